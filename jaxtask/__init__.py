@@ -1,0 +1,1 @@
+"""Task hardness, transferability and few-shot difficulty, before you train."""

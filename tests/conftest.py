@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache, and compiles each program once."""
+    os.environ["JAXTASK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    compiled = Path(__file__).parent.parent / ".pytest_cache" / "compiled"
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(compiled)
+    jax.config.update("jax_compilation_cache_dir", str(compiled))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets."""
+    if not os.environ.get("JAXTASK_DATA"):
+        pytest.skip("JAXTASK_DATA is not set")
+    return Path(os.environ["JAXTASK_DATA"])
