@@ -1,0 +1,7 @@
+"""Networks in Flax Linen, and their pretrained weights."""
+
+from jaxtask.models.backbones import BACKBONES, Backbone, make_backbone, normalise
+from jaxtask.models.conv4 import Conv4
+from jaxtask.models.resnet import ResNet
+
+__all__ = ["BACKBONES", "Backbone", "Conv4", "ResNet", "make_backbone", "normalise"]
