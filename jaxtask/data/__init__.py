@@ -1,0 +1,28 @@
+"""Readers that turn tables, folders and published data sets into one `Dataset`; images; episodes."""
+
+from jaxtask.data._digits import digits
+from jaxtask.data.cache import Images, load_images
+from jaxtask.data.dataset import MISSING, Attributes, Dataset, ImageSource
+from jaxtask.data.default_splits import ensure_class_splits, ensure_row_splits
+from jaxtask.data.episodes import Episodes, EpisodeSampler, load_episodes, save_episodes
+from jaxtask.data.images import ImageArrays, ImageFiles
+from jaxtask.data.loading import load
+
+__all__ = [
+    "MISSING",
+    "Attributes",
+    "Dataset",
+    "EpisodeSampler",
+    "Episodes",
+    "ImageArrays",
+    "ImageFiles",
+    "ImageSource",
+    "Images",
+    "digits",
+    "ensure_class_splits",
+    "ensure_row_splits",
+    "load",
+    "load_episodes",
+    "load_images",
+    "save_episodes",
+]

@@ -1,12 +1,15 @@
 """The one form that every reader returns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import difflib
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 MISSING = -1
+NO_YES = ("no", "yes")
 
 
 class ImageSource(Protocol):
@@ -28,10 +31,33 @@ class Attributes(NamedTuple):
     """What is known of each class.
 
     ``values`` is ``[classes, attributes]``: the probability that a class has an attribute, NaN if unknown.
+    If any attribute has several values (red, green, blue), it is ``[classes, attributes, values]`` instead:
+    a distribution over each attribute's ``value_names``, padded with zeros, and all NaN if unknown.
     """
 
     names: tuple[str, ...]
     values: np.ndarray
+    value_names: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def known(self) -> np.ndarray:
+        """``[classes, attributes]``: true where the value is known."""
+        return ~np.isnan(self.values if self.values.ndim == 2 else self.values[..., 0])
+
+    def one_hot(self) -> "Attributes":
+        """The same as ``[classes, columns]`` probabilities, with a column for each of several values.
+
+        This suits regression and training targets. Distances need ``values``, where each attribute counts once.
+        """
+        if self.values.ndim == 2:
+            return self
+        columns = {}
+        for attribute, (name, values) in enumerate(zip(self.names, self.value_names, strict=True)):
+            if values == NO_YES:
+                columns[name] = self.values[:, attribute, 1]
+            else:
+                columns |= {f"{name}={v}": self.values[:, attribute, i] for i, v in enumerate(values)}
+        return Attributes(tuple(columns), np.stack(list(columns.values()), axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,20 +92,120 @@ class Dataset:
     parts: np.ndarray | None = None
     notes: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name!r}: {len(self.labels):,} rows, {len(self.tasks):,} tasks>"
+
     def task_index(self, task: str) -> int:
         """The column of a task, by name."""
+        if task not in self.tasks:
+            raise ValueError(f"{self.name} has no task {task!r}. {suggest(task, self.tasks)}")
         return self.tasks.index(task)
 
+    def class_index(self, name: str) -> int:
+        """The index of a class, by name."""
+        if name not in self.class_names:
+            raise ValueError(f"{self.name} has no class {name!r}. {suggest(name, self.class_names)}")
+        return self.class_names.index(name)
+
     def rows(self, split: str | None = None) -> np.ndarray:
-        """Row indices of a split of rows or of classes; all rows for None."""
-        return np.arange(len(self.labels)) if split is None else self.splits[split]
+        """Row indices of a split of rows or of classes; all rows for None.
+
+        "val" means the validation rows if there are any, and otherwise the rows of the validation classes.
+        """
+        if split is None:
+            return np.arange(len(self.labels))
+        if split in self.splits:
+            return self.splits[split]
+        if split in self.class_splits:
+            return self.class_rows(split)
+        names = dict.fromkeys([*self.splits, *self.class_splits])
+        remedy = suggest(split, names) if names else "It is not split: a table needs a column named 'split'."
+        raise ValueError(f"{self.name} has no split {split!r}. {remedy}")
+
+    def class_rows(self, split: str) -> np.ndarray:
+        """Row indices of the examples of the "base", "val" or "novel" classes."""
+        if split not in self.class_splits:
+            remedy = suggest(split, self.class_splits) if self.class_splits else "Its classes are not split."
+            raise ValueError(f"{self.name} has no class split {split!r}. {remedy}")
+        return np.flatnonzero(np.isin(self.classes, self.class_splits[split]))
 
     @property
     def classes(self) -> np.ndarray:
         """The class of each row."""
-        return self.labels[:, self.task_index(self.class_task or "")]
+        return self.labels[:, self._class_column()]
 
     @property
     def class_names(self) -> tuple[str, ...]:
         """The name of each class."""
-        return self.label_names[self.task_index(self.class_task or "")]
+        return self.label_names[self._class_column()]
+
+    def _class_column(self) -> int:
+        if self.class_task is None:
+            raise ValueError(
+                f"{self.name} has no column of classes. Name that column 'class', or give its name as "
+                f"class_column. The columns are {listing(self.tasks)}."
+            )
+        return self.task_index(self.class_task)
+
+    def subset(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
+        """The data set with only these rows, given as indices or as a mask, in the order given.
+
+        Labels and classes keep their numbers. A class that loses all its rows leaves its class split.
+        """
+        chosen = np.asarray(rows)
+        try:
+            chosen = self.rows()[chosen if chosen.size else []]
+        except IndexError as error:
+            raise ValueError(f"Rows of {self.name} must be indices or a mask: {error}") from None
+        if chosen.ndim != 1:
+            raise ValueError(f"Rows of {self.name} must be a list of indices, not of shape {chosen.shape}.")
+        splits = {name: np.flatnonzero(np.isin(chosen, held)) for name, held in self.splits.items()}
+        classes = {name: c[np.isin(c, self.classes[chosen])] for name, c in self.class_splits.items()}
+        return replace(
+            self,
+            labels=self.labels[chosen],
+            splits=nonempty(splits),
+            class_splits=nonempty(classes),
+            images=None if self.images is None else _SomeImages(self.images, chosen),
+            parts=None if self.parts is None else self.parts[chosen],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _SomeImages:
+    source: ImageSource
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def name(self, row: int) -> str:
+        return self.source.name(int(self.rows[row]))
+
+    def read(self, row: int) -> bytes | np.ndarray:
+        return self.source.read(int(self.rows[row]))
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.source.fingerprint().encode() + self.rows.tobytes()).hexdigest()
+
+
+def nonempty(splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The splits that hold something."""
+    return {name: members for name, members in splits.items() if len(members)}
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """A few quoted names for a message, and how many more there are."""
+    quoted = [repr(str(name)) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+
+
+def suggest(wanted: str, names: Iterable[str]) -> str:
+    """A sentence that offers the names closest to a mistyped one, or else lists some."""
+    folded = {name.casefold(): name for name in names}
+    typed = str(wanted).casefold()
+    containing = [name for name in folded if len(typed) > 2 and typed in name]
+    close = containing[:3] or difflib.get_close_matches(typed, folded, n=3)
+    if close:
+        return f"Did you mean {' or '.join(repr(folded[name]) for name in close)}?"
+    return f"Choose from {listing(folded.values())}."
