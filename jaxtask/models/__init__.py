@@ -2,6 +2,16 @@
 
 from jaxtask.models.backbones import BACKBONES, Backbone, make_backbone, normalise
 from jaxtask.models.conv4 import Conv4
+from jaxtask.models.pretrained import Pretrained, load_resnet
 from jaxtask.models.resnet import ResNet
 
-__all__ = ["BACKBONES", "Backbone", "Conv4", "ResNet", "make_backbone", "normalise"]
+__all__ = [
+    "BACKBONES",
+    "Backbone",
+    "Conv4",
+    "Pretrained",
+    "ResNet",
+    "load_resnet",
+    "make_backbone",
+    "normalise",
+]

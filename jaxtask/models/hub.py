@@ -1,0 +1,125 @@
+"""The files of a published model, from a folder or from Hugging Face, and its weights as a Flax tree."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+Source = str | os.PathLike[str]
+
+_TORCH_LEAVES = {
+    "kernel": "weight",
+    "scale": "weight",
+    "embedding": "weight",
+    "mean": "running_mean",
+    "var": "running_var",
+}
+_UNLEARNED = ("num_batches_tracked", "position_ids")
+
+
+def find_file(source: Source, name: str) -> Path | None:
+    """One file of a model, or None if it has none of that name. A download is made once and kept."""
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return folder / name if (folder / name).is_file() else None
+    if folder.exists():
+        raise NotADirectoryError(f"{source} is a file. Give the folder with config.json and the weights.")
+    if (
+        not isinstance(source, str)
+        or folder.is_absolute()
+        or source.startswith(".")
+        or source.count("/") != 1
+    ):
+        raise FileNotFoundError(
+            f"There is no model folder {source}. Give a folder, or a Hugging Face name of the form owner/model."
+        )
+    return _download(source, name)
+
+
+def _download(repository: str, name: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repository, name)
+    if cached is not None:  # Either its path, or a record that the model has no such file.
+        return Path(cached) if isinstance(cached, str) else None
+    try:
+        return Path(hf_hub_download(repository, name))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.RepositoryNotFoundError as error:
+        raise FileNotFoundError(
+            f"{repository} is neither a folder nor a model that Hugging Face lets you read. "
+            "Check the spelling; for a private or gated model, run `hf auth login`."
+        ) from error
+    except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
+        cause = str(error.__cause__ or error).partition("\n")[0].rstrip(".")
+        raise ConnectionError(
+            f"{name} of {repository} is not in the Hugging Face cache and could not be downloaded ({cause}). "
+            "Check the connection, or give a folder that holds the model's files."
+        ) from error
+
+
+def require_file(source: Source, *names: str) -> Path:
+    """The first of ``names`` that the model has."""
+    for name in names:
+        if path := find_file(source, name):
+            return path
+    remedy = "Use a copy that has it, such as one written by `save_pretrained` of transformers."
+    raise FileNotFoundError(f"The model {source} has no {' or '.join(names)}. {remedy}")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A JSON file of settings."""
+    try:
+        settings = json.loads(path.read_bytes())
+    except ValueError:
+        settings = None
+    if not isinstance(settings, dict):
+        raise ValueError(f"{path} is not a JSON file of settings. Download or save the model again.")
+    return settings
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """The learned tensors of a safetensors file."""
+    try:
+        tensors = load_file(path)
+    except SafetensorError as error:
+        raise ValueError(f"{path} is damaged ({error}). Download or save the model again.") from error
+    return {name: tensor for name, tensor in tensors.items() if not name.endswith(_UNLEARNED)}
+
+
+def from_torch(
+    shapes: Mapping[str, Any], tensors: Mapping[str, np.ndarray], rename: Callable[[str], str], source: Source
+) -> dict[str, Any]:
+    """Float32 variables of the form of ``shapes``, from PyTorch's tensors, every one of which must be used.
+
+    ``rename`` turns a layer's dotted path in the Flax module into its name in PyTorch.
+    """
+    unused, variables = dict(tensors), {}
+    for (collection, *layers, leaf), wanted in flatten_dict(shapes).items():
+        name = f"{rename('.'.join(layers))}.{_TORCH_LEAVES.get(leaf, leaf)}".lstrip(".")
+        if name not in unused:
+            raise _mismatch(source, f"{name} is missing")
+        tensor = unused.pop(name)
+        if leaf == "kernel" and tensor.ndim > 1:
+            tensor = np.moveaxis(tensor, (1, 0), (-2, -1))
+        if tensor.shape != wanted.shape:
+            raise _mismatch(source, f"{name} has the shape {tensors[name].shape}")
+        variables[(collection, *layers, leaf)] = jnp.asarray(tensor.astype(np.float32))
+    if unused:
+        raise _mismatch(source, f"{min(unused)} has no place in it")
+    return unflatten_dict(variables)
+
+
+def _mismatch(source: Source, cause: str) -> ValueError:
+    return ValueError(
+        f"The weights of {source} do not fit the standard network that its config.json names: {cause}. "
+        "Choose a model without changes to the architecture."
+    )
