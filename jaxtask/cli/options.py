@@ -1,0 +1,50 @@
+"""The arguments and options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+Data = Annotated[
+    str,
+    typer.Argument(metavar="DATA", help="A table, a data set's folder, or tfds:NAME.", show_default=False),
+]
+Run = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A folder written by jaxtask train.", show_default=False)
+]
+AttributeTable = Annotated[
+    Path | None,
+    typer.Option(
+        "--attributes", metavar="TABLE", help="A class table: a row per class, a column per attribute."
+    ),
+]
+ClassColumn = Annotated[
+    str | None, typer.Option("--class-column", metavar="NAME", help="The column that holds each row's class.")
+]
+Split = Annotated[
+    str | None,
+    typer.Option(
+        "--split", metavar="NAME", help="Use only the rows of train, val or test, or of base or novel."
+    ),
+]
+Seed = Annotated[
+    int, typer.Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Seeds all that is random.")
+]
+Top = Annotated[int, typer.Option("--top", min=1, metavar="N", help="How many rows the terminal shows.")]
+OutputFormat = Annotated[
+    Format, typer.Option("--format", case_sensitive=False, help="A short table, or every row as CSV or JSON.")
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        "--out", file_okay=False, metavar="DIR", help="Write tables, figures and an HTML report here."
+    ),
+]

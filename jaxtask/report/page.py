@@ -1,0 +1,59 @@
+"""A report as one HTML page that needs no other file, no network and no script."""
+
+import base64
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+
+from jaxtask.report.document import Figure, Report, Table
+from jaxtask.report.tables import cells, numeric_columns
+from jaxtask.report.text import visible
+
+_MOST_ROWS = 500
+_WIDEST_UNSCALED = 11  # inches
+
+
+def to_html(report: Report, pictures: Mapping[str, bytes]) -> str:
+    """The page, given each figure's PNG by the figure's name."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jaxtask.report", "."),
+        autoescape=True,
+        finalize=visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    sections = [
+        (section.title, [_block(block, pictures) for block in section.blocks]) for section in report.sections
+    ]
+    template = environment.get_template("page.html")
+    return template.render(report=report, sections=sections, version=version("jaxtask"))
+
+
+def _block(block: str | Table | Figure, pictures: Mapping[str, bytes]) -> dict[str, Any]:
+    if isinstance(block, str):
+        return {"kind": "text", "text": block}
+    if isinstance(block, Figure):
+        return {
+            "kind": "figure",
+            "figure": block,
+            "png": base64.b64encode(pictures[block.name]).decode(),
+            "large": block.size[0] > _WIDEST_UNSCALED,
+        }
+    rows = (block.rows if block.name else block.brief()).head(_MOST_ROWS)
+    bar, lengths = None, []
+    if block.bar:
+        bar = list(block.rows if block.name else block.columns or block.rows).index(block.bar)
+        values = block.rows[block.bar].clip(lower=0)
+        lengths = (100 * values / values.max()).fillna(0).head(_MOST_ROWS).round().astype(int).tolist()
+    return {
+        "kind": "table",
+        "table": block,
+        "headings": [str(name).replace("_", " ") for name in rows.columns],
+        "numeric": numeric_columns(rows),
+        "lines": cells(rows),
+        "bar": bar,
+        "lengths": lengths,
+    }

@@ -1,0 +1,51 @@
+"""A table as cells for people, and as CSV or JSON for programs."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+
+from jaxtask.report.text import cell, visible
+
+__all__ = ["to_csv", "to_json"]
+
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
+
+
+def to_csv(rows: pd.DataFrame) -> str:
+    """CSV in full. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = rows.rename(columns=_inert)
+    for position, numeric in enumerate(numeric_columns(rows)):
+        if not numeric:
+            column = rows.iloc[:, position].astype(object)
+            safe.isetitem(position, column.map({value: _inert(value) for value in column.dropna().unique()}))
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def to_json(rows: pd.DataFrame) -> str:
+    """A JSON list of rows, one a line, with names exactly as given and null for NaN and infinity."""
+    names = [str(name) for name in rows.columns]
+    lines = (json.dumps(dict(zip(names, row, strict=True)), default=str) for row in _values(rows))
+    return "[\n" + ",\n".join(lines) + "\n]\n"
+
+
+def cells(rows: pd.DataFrame) -> list[list[str]]:
+    """Each value as rounded, harmless text."""
+    return [[cell(value) for value in row] for row in _values(rows)]
+
+
+def numeric_columns(rows: pd.DataFrame) -> list[bool]:
+    """Which columns hold numbers."""
+    return [dtype.kind in "iuf" for dtype in rows.dtypes]
+
+
+def _values(rows: pd.DataFrame) -> list[list[object]]:
+    known = rows.notna() & ~rows.isin([np.inf, -np.inf])
+    return rows.astype(object).where(known, None).to_numpy().tolist()
+
+
+def _inert(value: object) -> str:
+    text = visible(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,0 +1,101 @@
+import csv
+import io
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxtask.report.document import Figure, Report, Section, Table
+from jaxtask.report.folder import write
+from jaxtask.report.tables import to_csv, to_json
+from jaxtask.report.terminal import to_text
+from jaxtask.report.text import label
+
+NAMES = [
+    "<script>alert(1)</script>",
+    r"$\nonsense{$",
+    "[red]x[/blue]",
+    "a\x1b[2Jb",
+    "=1+1",
+    "-1",
+    ":smile:",
+    "鳥",
+]
+ROWS = pd.DataFrame(
+    {"task": NAMES, "value": [0.5, np.nan, np.inf, -1.25, 0, 1, 2, 1e-30], "n": range(8), "sure": [True] * 8}
+)
+
+
+def report(rows=ROWS, *more):
+    return Report(
+        "answer", NAMES[0], rows, [Section(NAMES[2], [NAMES[3], Table(rows, bar="n"), *more])], NAMES
+    )
+
+
+def test_json_is_valid_and_exact():
+    rows = json.loads(to_json(ROWS), parse_constant=pytest.fail)
+    assert [row["task"] for row in rows] == NAMES
+    assert [row["value"] for row in rows] == [0.5, None, None, -1.25, 0, 1, 2, 1e-30]
+    assert rows[1]["n"] == 1 and rows[1]["sure"] is True
+    assert json.loads(to_json(ROWS.head(0))) == []
+
+
+def test_csv_holds_no_formula_and_keeps_numbers():
+    header, *lines = csv.reader(io.StringIO(to_csv(ROWS.rename(columns={"n": "@n"}))))
+    assert header == ["task", "value", "'@n", "sure"]
+    assert [line[0] for line in lines[3:6]] == [r"a\x1b[2Jb", "'=1+1", "-1"]
+    assert [line[1] for line in lines[:4]] == ["0.5", "", "inf", "-1.25"]
+
+
+def test_terminal_shows_names_as_text():
+    text = to_text(report())
+    assert "\x1b" not in text
+    assert all(name in text for name in NAMES if "\x1b" not in name)
+
+
+def test_terminal_is_short_and_folds_names_but_not_numbers(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    rows = pd.DataFrame({"task": ["x" * 90] * 50, "conditional_entropy": np.arange(50) + 0.125, "n": 202_599})
+    text = to_text(Report("a", "A", rows, [Section("", [Table(rows, head=2, tail=1)])]))
+    assert max(map(len, text.splitlines())) <= 80
+    assert re.findall(r"(\d+)\.125 +202,599", text) == ["0", "1", "49"]
+    assert "3 of 50 rows" in text
+
+
+def test_page_is_self_contained_and_shows_names_as_text(tmp_path):
+    bars = Figure(
+        "bars", lambda figure: figure.subplots().barh([label(name) for name in NAMES], 1), size=(4, 2)
+    )
+    page = write(report(ROWS, bars), tmp_path / "new")
+    tags, texts = [], []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed(page.read_text(encoding="utf-8"))
+    assert not {"script", "link"} & {tag for tag, _ in tags}
+    assert [attributes["src"][:15] for _, attributes in tags if "src" in attributes] == ["data:image/png;"]
+    assert NAMES[0] in texts
+    assert (page.parent / "bars.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_report_replaces_its_own_files_only(tmp_path):
+    (tmp_path / "mine.csv").write_text("mine")
+    write(report(ROWS, Table(ROWS, "extra"), Table(ROWS, "edited")), tmp_path)
+    (tmp_path / "edited.csv").write_text("edited")
+    write(report(ROWS.head(2)), tmp_path)
+    assert len(pd.read_csv(tmp_path / "answer.csv")) == 2
+    assert sorted(path.stem for path in tmp_path.glob("*.csv")) == ["answer", "edited", "mine"]
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_users_file_is_never_overwritten(tmp_path, edited):
+    if edited:
+        write(report(), tmp_path)
+    (tmp_path / "answer.csv").write_text("mine")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(FileExistsError, match=r"answer\.csv"):
+        write(report(), tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
