@@ -153,6 +153,7 @@ def _append(folder: Path, source: ImageSource, size: int, skip: bool, done: int)
         for image in track(images, "Decoding images", len(source), done):
             pixels.write(image.pixels.tobytes())
             geometry.write(np.array(image.geometry, _GEOMETRY.base).tobytes())
-        for file in (pixels, geometry):
-            file.flush()
-            os.fsync(file.fileno())
+            pixels.flush()
+            geometry.flush()
+        os.fsync(pixels.fileno())
+        os.fsync(geometry.fileno())

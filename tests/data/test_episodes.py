@@ -1,0 +1,95 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy.stats import chisquare
+
+from jaxtask.data import Dataset, EpisodeSampler, load_episodes, save_episodes
+
+CLASSES = np.random.default_rng(0).permutation(np.repeat(np.arange(-1, 12), 20))
+DATASET = Dataset(
+    "birds",
+    ("class",),
+    CLASSES[:, None],
+    (tuple(f"bird {c}" for c in range(12)),),
+    "class",
+    class_splits={"base": np.arange(0, 12, 2), "novel": np.arange(1, 12, 2)},
+)
+
+
+def sampler(**changes):
+    return EpisodeSampler(DATASET, **{"split": "base", "way": 3, "shot": 2, "query": 4, "seed": 1} | changes)
+
+
+def test_episodes_are_well_formed_and_fair():
+    classes, support, query = sampler().sample(0, 1500)
+    assert (classes.shape, support.shape, query.shape) == ((1500, 3), (1500, 3, 2), (1500, 3, 4))
+    rows = np.concatenate([support, query], axis=-1)
+    assert (CLASSES[rows] == classes[..., None]).all()
+    assert np.diff(np.sort(classes)).all()
+    assert np.diff(np.sort(rows.reshape(1500, -1))).all()
+    assert chisquare(np.bincount(classes[:, 0] // 2)).pvalue > 0.001
+    for role in (support, query):
+        counts = np.bincount(role.ravel(), minlength=len(CLASSES))
+        for c in range(0, 12, 2):
+            assert chisquare(counts[c == CLASSES]).pvalue > 0.001
+
+
+def test_an_episode_depends_on_its_seed_and_number_alone():
+    whole = sampler().sample(0, 9)
+    np.testing.assert_equal(tuple(sampler().sample(6, 3)), tuple(part[6:] for part in whole))
+    np.testing.assert_equal(sampler(shot=5).sample(0, 9).classes, whole.classes)
+    assert not np.array_equal(sampler(seed=2).sample(0, 9).support, whole.support)
+    assert sampler().sample(4, 0).query.shape == (0, 3, 4)
+
+
+def test_named_tasks_get_fresh_images():
+    episodes = sampler().sample_tasks([[4, 0, 10], [4, 0, 10]])
+    assert (CLASSES[episodes.query] == [[4], [0], [10]]).all()
+    assert not np.array_equal(*episodes.query)
+    for task in ([4, 4, 0], [1, 2, 4], [0, 2]):
+        with pytest.raises(ValueError, match="3 different classes"):
+            sampler().sample_tasks([task])
+
+
+def test_base_classes_are_reindexed_for_a_head():
+    base = sampler()
+    np.testing.assert_array_equal(base.labels * 2, CLASSES[base.rows])
+    assert len(base.rows) == 120
+    assert len(sampler(split=None).rows) == 240
+
+
+def test_unreadable_rows_are_never_drawn():
+    readable = np.arange(len(CLASSES)) % 4 > 0
+    episodes = sampler(readable=readable).sample(0, 50)
+    assert readable[episodes.support].all()
+    assert readable[episodes.query].all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"shot": 5, "query": 16}, r"'bird 0' has 20 images.*needs 21 \(5 shot \+ 16 query\)"),
+        ({"readable": CLASSES != 4}, "'bird 4' has 0 images"),
+        ({"way": 7}, "need 7 classes, but birds has 6"),
+        ({"shot": 0}, "shot must be at least 1"),
+        ({"split": "val"}, "no 'val' classes"),
+    ],
+)
+def test_what_cannot_be_met_is_refused_at_once(changes, message):
+    with pytest.raises(ValueError, match=message):
+        sampler(**changes)
+
+
+def test_saved_episodes_come_back_and_are_checked(tmp_path):
+    path, episodes = tmp_path / "episodes.npz", sampler().sample(0, 5)
+    save_episodes(path, episodes)
+    np.testing.assert_equal(tuple(load_episodes(path, DATASET)), tuple(episodes))
+    with pytest.raises(ValueError, match="not drawn from"):
+        load_episodes(path, dataclasses.replace(DATASET, labels=DATASET.labels[::-1]))
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(ValueError, match="damaged"):
+        load_episodes(path)
+    np.savez(path, version=2)
+    with pytest.raises(ValueError, match="version 2"):
+        load_episodes(path)

@@ -1,0 +1,62 @@
+import pytest
+
+from jaxtask.data.folder import read_image_folder
+
+
+def read(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).touch()
+    return read_image_folder(root)
+
+
+def lists(splits):
+    return {name: list(members) for name, members in splits.items()}
+
+
+def test_leaves_at_any_depth_are_classes_and_strays_are_ignored(tmp_path):
+    strays = [".DS_Store", "cat/._1.jpg", "cat/Thumbs.db", "__MACOSX/cat/1.jpg", "cat/.checkpoints/1.jpg"]
+    dataset = read(tmp_path, "cat/2.JPG", "cat/1.png", "bird/gull/a.jpeg", "<b>/x.gif", "cover.png", *strays)
+    assert dataset.class_names == ("<b>", "bird/gull", "cat")
+    assert dataset.images.relative_paths == ("<b>/x.gif", "bird/gull/a.jpeg", "cat/1.png", "cat/2.JPG")
+    assert list(dataset.classes) == [0, 1, 2, 2]
+    assert not dataset.splits
+    assert "cover.png" in dataset.notes[0]
+
+
+def test_split_folders_that_share_classes_divide_only_rows(tmp_path):
+    dataset = read(tmp_path, "Train/a/1.jpg", "Train/b/1.jpg", "validation/b/2.jpg", "test/unlabelled.jpg")
+    assert list(dataset.classes) == [0, 1, 1]
+    assert lists(dataset.splits) == {"train": [0, 1], "val": [2]}
+    assert not dataset.class_splits
+    assert "test/unlabelled.jpg" in dataset.notes[0]
+
+
+def test_split_folders_with_their_own_classes_divide_classes(tmp_path):
+    dataset = read(tmp_path, "train/a/1.jpg", "train/d/1.jpg", "val/b/1.jpg", "test/c/1.jpg")
+    assert lists(dataset.class_splits) == {"base": [0, 3], "val": [1], "novel": [2]}
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert read(tmp_path, "bus/1.jpg", "train/1.jpg").class_names == ("bus", "train")
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    read(tmp_path, "data/a/1.jpg", "elsewhere/1.jpg")
+    (tmp_path / "data/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/a/loop").symlink_to(tmp_path / "data")
+    assert read_image_folder(tmp_path / "data").class_names == ("a", "b")
+
+
+def test_a_folder_without_classes_says_what_is_expected(tmp_path):
+    with pytest.raises(ValueError, match=r"cat/1\.jpg"):
+        read(tmp_path, "1.jpg")
+
+
+def test_omniglot(real_data):
+    dataset = read_image_folder(real_data / "omniglot")
+    assert len(dataset.labels) == 20 * 242
+    assert {name: len(classes) for name, classes in dataset.class_splits.items()} == {
+        "base": 136,
+        "novel": 106,
+    }
