@@ -2,6 +2,7 @@
 
 from jaxtask.data._digits import digits
 from jaxtask.data.cache import Images, load_images
+from jaxtask.data.class_table import load_class_table
 from jaxtask.data.dataset import MISSING, Attributes, Dataset, ImageSource
 from jaxtask.data.default_splits import ensure_class_splits, ensure_row_splits
 from jaxtask.data.episodes import Episodes, EpisodeSampler, load_episodes, save_episodes
@@ -22,6 +23,7 @@ __all__ = [
     "ensure_class_splits",
     "ensure_row_splits",
     "load",
+    "load_class_table",
     "load_episodes",
     "load_images",
     "save_episodes",

@@ -1,0 +1,253 @@
+"""A table with a row for each class and a column for each attribute."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jaxtask.data._cells import as_number, is_answer, name_key, yes_or_no
+from jaxtask.data._columns import Column, Notes, Table, as_labels, without_gaps
+from jaxtask.data._formats import TableSource, read_table, table_name
+from jaxtask.data._roles import class_column_of, is_id, is_named_id, split_column_of, splits_of
+from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset, listing, nonempty, suggest
+
+_CLASS_SPLITS = {"train": "base", "test": "novel"}
+_LARGEST_COUNT = 10
+
+
+def load_class_table(source: TableSource, *, class_column: str | None = None) -> Dataset:
+    """Reads a table of class attributes as a data set with one row for each class.
+
+    Cells hold yes or no, probabilities, percentages or words; an empty one is unknown. A column of words
+    is one attribute with several values. A column "split" gives the base, val and novel classes.
+
+    >>> table = load_class_table({"class": ["fox", "crow"], "flies": ["no", "yes"], "black": ["5%", "90%"]})
+    >>> table.class_names, table.attributes.values.tolist()
+    (('fox', 'crow'), [[0.0, 0.05], [1.0, 0.9]])
+    """
+    table, notes = read_table(source), Notes()
+    key = _key_column(table) if class_column is None else table.column(class_column)
+    classes = _class_names(table, key, notes)
+    split = split_column_of(table._replace(columns=[c for c in table.columns if c is not key]))
+
+    columns = []
+    for column in (without_gaps(c, notes) for c in table.columns if c is not key and c is not split):
+        if not column.values:
+            notes.add(column, "left out, having no value at all")
+        elif _describes(column):
+            notes.add(column, "an id or a description, not an attribute")
+        else:
+            columns.append(column)
+    if not columns:
+        raise ValueError(" ".join([f"{table.origin} has no column of attributes.", *notes.sentences()]))
+
+    percent = _is_in_percent(columns)
+    read = [_attribute(table, column, percent, notes) for column in columns]
+    tasks = [*(labels for labels in read if isinstance(labels, Column)), classes]
+    attributes = _attributes([column.name for column in columns], read)
+    splits = splits_of(without_gaps(split, notes), notes) if split else {}
+    return Dataset(
+        name=table_name(source),
+        tasks=tuple(task.name for task in tasks),
+        labels=np.stack([task.codes for task in tasks], axis=1, dtype=np.int32),
+        label_names=tuple(tuple(task.values) for task in tasks),
+        class_task=classes.name,
+        class_splits=_class_splits(splits),
+        attributes=attributes,
+        continuous_attributes=attributes,
+        notes=table.notes + notes.sentences(),
+    )
+
+
+def _key_column(table: Table) -> Column | None:
+    """The column named like one of classes, or else the first that names each row."""
+    named = class_column_of(table.columns)
+    naming = [c for c in table.columns if len(c.values) == len(c.codes)]
+    if named in naming:
+        return named
+    first = table.columns[0]
+    leading = [c for c in table.columns[: 1 + is_named_id(first)] if not all(map(is_answer, c.values))]
+    if leading and (named is None or leading[-1] in naming):
+        return next((c for c in reversed(leading) if c in naming), leading[0])
+    return named or (first if is_named_id(first) and first in naming and _counts_rows(first) else None)
+
+
+def _counts_rows(column: Column) -> bool:
+    """Whether an id column holds whole numbers. Without a header, even the first column may hold attributes."""
+    return all(map(str.isdecimal, column.values)) and (len(column.values) > 2 or column.name != "column 1")
+
+
+def _class_names(table: Table, key: Column | None, notes: Notes) -> Column:
+    count = len(table.columns[0].codes)
+    if key is None:
+        key = Column("class", np.arange(count), [str(row) for row in range(count)])
+        notes.add(key, "not in the table, so the classes are numbered from 0")
+        return key
+    if key.filled < count:
+        raise ValueError(f"{table.place(key, key.codes == MISSING)}: the class has no name. Give it one.")
+    if len(key.values) < count:
+        repeated = key.values[int(np.argmax(key.counts))]
+        raise ValueError(
+            f"{table.place(key, key.rows_with(repeated))}: {repeated!r} has several rows, but a class table "
+            "has one row for each class. Remove the repeats, or name the right column of classes 'class'."
+        )
+    return Column("class" if key.name == "column 1" else key.name, np.arange(count), key.cells())
+
+
+def _describes(column: Column) -> bool:
+    if all(map(is_answer, column.values)):
+        whole = all(map(str.isdecimal, column.values)) and len(column.values) == len(column.codes)
+        return whole and is_named_id(column) and is_id(column)
+    return is_id(column) or len(column.values) == len(column.codes) > _LARGEST_COUNT
+
+
+def _numbers(column: Column) -> np.ndarray | None:
+    """Each value as a number, if all are numbers or percentages."""
+    numbers = [as_number(value.rstrip(" %")) for value in column.values]
+    return None if None in numbers else np.array(numbers, float)
+
+
+def _is_marked_percent(column: Column) -> bool:
+    in_name = {"%", "percent", "pct"} & set(name_key(column.name).split())
+    return bool(in_name) or any(value.endswith("%") for value in column.values)
+
+
+def _is_in_percent(columns: Sequence[Column]) -> bool:
+    """Whether a table's plain numbers are percentages: most columns pass 1, and the largest suits 100."""
+    tops = [n.max() for c in columns if not _is_marked_percent(c) and (n := _numbers(c)) is not None]
+    above = sum(top > 1 for top in tops)
+    return above >= min(2, len(columns)) and 2 * above > len(tops) and _LARGEST_COUNT < max(tops) <= 100
+
+
+def _attribute(table: Table, column: Column, percent: bool, notes: Notes) -> Column | np.ndarray:
+    """A column as labels, or as a probability for each row."""
+    numbers = _numbers(column)
+    if numbers is None:
+        words = [value for value in column.values if as_number(value.rstrip(" %")) is None]
+        if len(words) < len(column.values) and yes_or_no(column.values) is None:
+            raise _refusal(table, column, words[0], "is a word among numbers. Leave unknown values empty")
+        return as_labels(column, notes)
+    if _is_marked_percent(column):
+        bare = [v for v, n in zip(column.values, numbers, strict=True) if 0 < n <= 1 and "%" not in v]
+        if bare and any("%" in value for value in column.values):
+            raise _refusal(table, column, bare[0], "has no % sign, unlike others. Write them all one way")
+        return _probabilities(table, column, numbers, 100, notes)
+    if percent:
+        if set(numbers) in ({0, 1}, {1}, {-1, 1}):
+            raise _refusal(
+                table, column, "1", "could be yes or 1% in a table of percentages. Write yes or 1%"
+            )
+        notes.add(column, "read as percentages")
+        return _probabilities(table, column, numbers, 100, notes)
+    if yes_or_no(column.values) is not None:
+        return as_labels(column, notes)
+    if numbers.max() > 1 and (column.categorical or set(numbers) <= set(range(_LARGEST_COUNT + 1))):
+        notes.add(column, "each number is a value of its own, and any two are equally far apart")
+        return as_labels(column, notes)
+    return _probabilities(table, column, numbers, 1, notes)
+
+
+def _probabilities(table: Table, column: Column, numbers: np.ndarray, scale: int, notes: Notes) -> np.ndarray:
+    if scale == 100 and (numbers == -1).any():
+        notes.add(column, "-1 read as unknown")
+        numbers = np.where(numbers == -1, np.nan, numbers)
+    outside = (numbers < 0) | (numbers > scale)
+    if outside.any():
+        remedy = (
+            "Write percentages with a % sign, group measurements into words, and leave unknown values empty"
+        )
+        kind = "probability from 0 to 1" if scale == 1 else "percentage from 0 to 100"
+        raise _refusal(table, column, column.values[int(np.argmax(outside))], f"is not a {kind}. {remedy}")
+    return np.append(numbers / scale, np.nan)[column.codes]
+
+
+def _refusal(table: Table, column: Column, value: str, problem: str) -> ValueError:
+    return ValueError(f"{table.place(column, column.rows_with(value))}: {value!r} {problem}.")
+
+
+def _attributes(names: Sequence[str], read: Sequence[Column | np.ndarray]) -> Attributes:
+    """Probabilities; or distributions, if any attribute has more than two values."""
+    value_names = [tuple(one.values) if isinstance(one, Column) else NO_YES for one in read]
+    width = max(2, *map(len, value_names))
+    one_hot = np.vstack([np.eye(width), np.full(width, np.nan)])
+    values = np.stack(
+        [
+            one_hot[one.codes] if isinstance(one, Column) else np.stack([1 - one, one], 1) @ one_hot[:2]
+            for one in read
+        ],
+        axis=1,
+    )
+    if width > 2:
+        return Attributes(tuple(names), values, tuple(value_names))
+    # Two words make a yes/no attribute, named after the second.
+    pairs = list(zip(names, value_names, strict=True))
+    last = [len(words) - 1 for words in value_names]
+    return Attributes(
+        tuple(name if words == NO_YES else f"{name}={words[-1]}" for name, words in pairs),
+        values[:, np.arange(len(read)), last],
+    )
+
+
+def _class_splits(splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    merged: dict[str, np.ndarray] = {}
+    for name, rows in splits.items():
+        name = _CLASS_SPLITS.get(name, name)
+        merged[name] = np.union1d(merged.get(name, rows), rows)
+    return merged
+
+
+def with_attributes(dataset: Dataset, table: Dataset) -> Dataset:
+    """The data set with a class table's attributes, and its split if it has one, joined by class name."""
+    if dataset.class_task is None and table.class_task in dataset.tasks:
+        dataset = replace(dataset, class_task=table.class_task)
+    if table.attributes is None:
+        raise ValueError(f"{table.name} has no class attributes.")
+    rows = _match(dataset.class_names, table.class_names)
+    present = np.isin(np.arange(len(rows)), dataset.classes)
+    if absent := [dataset.class_names[i] for i in np.flatnonzero(present & (rows == MISSING))]:
+        unused = [name for row, name in enumerate(table.class_names) if row not in rows]
+        raise ValueError(
+            f"The class table {table.name} has no row for {listing(absent)}, of the classes of {dataset.name}. "
+            + (suggest(absent[0], unused) if unused else "Add a row for each.")
+        )
+
+    def joined(attributes: Attributes | None) -> Attributes | None:
+        if attributes is None:
+            return None
+        padded = np.concatenate([attributes.values, np.full_like(attributes.values[:1], np.nan, float)])
+        return attributes._replace(values=padded[rows])
+
+    notes = [f"In {table.name}: {note}" for note in table.notes]
+    if extra := [table.class_names[i] for i in np.setdiff1d(np.arange(len(table.class_names)), rows)]:
+        notes.append(f"Left out {listing(extra)} of the class table: {dataset.name} has no such class.")
+    splits = {
+        name: np.flatnonzero(np.isin(rows, held) & present) for name, held in table.class_splits.items()
+    }
+    return replace(
+        dataset,
+        attributes=joined(table.attributes),
+        continuous_attributes=joined(table.continuous_attributes),
+        class_splits=nonempty(splits) or dataset.class_splits,
+        notes=(*dataset.notes, *notes),
+    )
+
+
+def _match(names: Sequence[str], listed: Sequence[str]) -> np.ndarray:
+    """Where each name is listed: exactly, or else as the only one with the same words or number; or -1."""
+    exact = {name: row for row, name in enumerate(listed)}
+    loose: dict[object, int] = {}
+    for row, name in enumerate(listed):
+        loose[_loose(name)] = MISSING if _loose(name) in loose else row
+    rows = np.array([exact.get(name, loose.get(_loose(name), MISSING)) for name in names], int)
+    contested = (np.bincount(rows + 1)[rows + 1] > 1) & np.array([name not in exact for name in names])
+    return np.where(contested, MISSING, rows)
+
+
+def _loose(name: str) -> object:
+    number = as_number(name)
+    if number is not None:
+        return number
+    # A yes/no class column has lost its own spelling.
+    if name.casefold() in ("no", "yes", "false", "true"):
+        return int(name.casefold() in ("yes", "true"))
+    return name_key(name).replace(" ", "") or name
