@@ -1,0 +1,24 @@
+"""Ways to learn, each a :class:`Method` of pure functions over any backbone."""
+
+from jaxtask.methods._apnet import apnet
+from jaxtask.methods._baseline import baseline_plus_plus
+from jaxtask.methods._maml import maml
+from jaxtask.methods._matchingnet import matchingnet
+from jaxtask.methods._protonet import protonet
+from jaxtask.methods._relationnet import relationnet
+from jaxtask.methods._supervised import supervised
+from jaxtask.methods.base import Batch, Method, Outcome, Variables
+
+__all__ = [
+    "Batch",
+    "Method",
+    "Outcome",
+    "Variables",
+    "apnet",
+    "baseline_plus_plus",
+    "maml",
+    "matchingnet",
+    "protonet",
+    "relationnet",
+    "supervised",
+]

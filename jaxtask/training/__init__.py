@@ -1,0 +1,20 @@
+"""One training loop for every method, and the use of what it learns."""
+
+from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation, augment
+from jaxtask.training.devices import AXIS, join_hosts
+from jaxtask.training.inference import Model
+from jaxtask.training.loop import Fitted, fit
+from jaxtask.training.sampling import episode_batches, shuffled_batches
+
+__all__ = [
+    "AUGMENTATIONS",
+    "AXIS",
+    "Augmentation",
+    "Fitted",
+    "Model",
+    "augment",
+    "episode_batches",
+    "fit",
+    "join_hosts",
+    "shuffled_batches",
+]

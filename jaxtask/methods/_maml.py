@@ -1,0 +1,93 @@
+"""Model-agnostic meta-learning."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxtask.methods._supervised import Classifier
+from jaxtask.methods.base import (
+    Batch,
+    Method,
+    Outcome,
+    Variables,
+    accuracy,
+    cross_entropy,
+    episode_labels,
+    from_network,
+    merge_leading,
+)
+
+_MOMENTUM = 0.9  # of the backbones' running statistics
+
+
+def _logits(network: Classifier, images: jax.Array, train: bool) -> jax.Array:
+    return network.score(network.embed(images, None, train), None, train)
+
+
+def _with_way(params: Any, way: int) -> Any:
+    """For another way than that of training, every class starts from the mean of the learned head."""
+    if len(params["head"]["bias"]) == way:
+        return params
+    return {
+        **params,
+        "head": jax.tree.map(lambda x: x.mean(-1, keepdims=True).repeat(way, -1), params["head"]),
+    }
+
+
+def maml(
+    backbone: nn.Module,
+    *,
+    way: int,
+    shot: int,
+    inner_steps: int = 5,
+    inner_rate: float = 0.01,
+    first_order: bool = False,
+    transductive: bool = True,
+) -> Method:
+    """MAML: weights from which a few gradient steps on the support set classify the queries.
+
+    BatchNorm uses the batch at hand. If ``transductive`` the queries are normalised by their own statistics;
+    if not, by the support set's, in training too. ``first_order`` holds the inner gradients constant.
+    Finn, Abbeel and Levine, "Model-agnostic meta-learning for fast adaptation of deep networks", ICML 2017.
+    """
+    plain = from_network(Classifier(backbone, way))
+
+    def forward(params: Any, statistics: Any, images: jax.Array, train: bool = True) -> tuple[jax.Array, Any]:
+        network = Classifier(backbone, len(params["head"]["bias"]))
+        variables = {"params": params, "batch_stats": statistics}
+        logits, changed = network.apply(variables, images, train, method=_logits, mutable=["batch_stats"])
+        return logits, changed["batch_stats"]
+
+    def classify(variables: Variables, query: jax.Array, support: jax.Array) -> tuple[jax.Array, Any]:
+        params, running = _with_way(variables["params"], len(support)), variables["batch_stats"]
+        images, labels = merge_leading(support), episode_labels(support)
+        gradient = jax.jit(
+            jax.grad(lambda params: cross_entropy(forward(params, running, images)[0], labels))
+        )
+        for _ in range(inner_steps):  # not a scan: on a CPU, convolutions' gradients are far slower in one
+            slope = gradient(jax.lax.stop_gradient(params) if first_order else params)
+            params = jax.tree.map(lambda weight, g: weight - inner_rate * g, params, slope)
+        if transductive:
+            return forward(params, running, query)
+        # A running average that starts from zero holds a fixed share of the batch's own statistics.
+        share = forward(params, jax.tree.map(jnp.zeros_like, running), images)[1]
+        logits, _ = forward(params, jax.tree.map(lambda x: x / (1 - _MOMENTUM), share), query, train=False)
+        return logits, jax.tree.map(lambda old, new: _MOMENTUM * old + new, running, share)
+
+    def init(key: jax.Array, batch: Batch) -> Variables:
+        return plain.init(key, Batch(merge_leading(batch.images), episode_labels(batch.images)))
+
+    def loss(variables: Variables, batch: Batch) -> tuple[jax.Array, Outcome]:
+        support, query = batch.images[:, :shot], batch.images[:, shot:]
+        logits, statistics = classify(variables, merge_leading(query), support)
+        labels = episode_labels(query)
+        return cross_entropy(logits, labels), Outcome(statistics, accuracy(logits, labels))
+
+    def predict(variables: Variables, query: jax.Array, support: jax.Array) -> jax.Array:
+        return classify(variables, query, support)[0]
+
+    return Method(
+        init, loss, predict, plain.embed, episodic=True, adapts_backbone=True, transductive=transductive
+    )

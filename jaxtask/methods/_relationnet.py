@@ -1,0 +1,57 @@
+"""Relation networks."""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxtask.methods.base import Batch, Method, Network, from_network, head_init, merge_leading
+from jaxtask.models.layers import batch_norm, halve, widen
+
+_SMALLEST_UNPADDED = 10  # the side of the smallest map that survives two unpadded blocks
+
+
+def _halve(maps: jax.Array) -> jax.Array:
+    """2 x 2 max-pooling, which leaves a single cell as it is."""
+    return halve(maps) if min(maps.shape[1:3]) > 1 else maps
+
+
+class _RelationNet(Network):
+    def embed(self, images: jax.Array, parts: Any, train: bool) -> jax.Array:
+        return self.backbone(images, train)
+
+    @nn.compact
+    def score(self, query: jax.Array, support: jax.Array, train: bool) -> jax.Array:
+        dtype = self.backbone.dtype
+        padding = "SAME" if min(query.shape[1:3]) < _SMALLEST_UNPADDED else "VALID"
+        conv = partial(
+            nn.Conv,
+            query.shape[-1],
+            (3, 3),
+            padding=padding,
+            use_bias=False,
+            kernel_init=head_init,
+            dtype=dtype,
+        )
+        norm = partial(batch_norm, train, dtype=dtype, axis_name=None)
+        # A convolution of two stacked maps is the sum of one over each, so it runs per map and not per pair.
+        pairs = conv(name="query")(query)[:, None] + conv(name="support")(support.mean(1))[None]
+        x = nn.relu(_halve(norm(name="norm1")(merge_leading(pairs))))
+        x = nn.relu(_halve(norm(name="norm2")(conv(name="joint")(x))))
+        x = nn.relu(nn.Dense(8, kernel_init=head_init, name="hidden")(widen(x).reshape(len(x), -1)))
+        return nn.Dense(1, kernel_init=head_init, name="relation")(x).reshape(len(query), len(support))
+
+    def objective(self, logits: jax.Array, labels: jax.Array, features: jax.Array, batch: Batch) -> jax.Array:
+        return jnp.mean(jnp.square(nn.sigmoid(logits) - nn.one_hot(labels, logits.shape[-1])))
+
+
+def relationnet(backbone: nn.Module, *, shot: int, transductive: bool = True) -> Method:
+    """RelationNet: a small network scores each pair of a query's map and a class's mean map.
+
+    The loss is the squared error of the scores' sigmoids. Give it a backbone with ``keep_resolution``.
+    If ``transductive``, prediction normalises over all of an episode's pairs; if not, by running statistics.
+    Sung et al., "Learning to compare: relation network for few-shot learning", CVPR 2018.
+    """
+    return from_network(_RelationNet(backbone), shot=shot, transductive=transductive)

@@ -1,0 +1,199 @@
+"""The accuracy of a trained run on data that it has not seen."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from jaxtask.data import Dataset, Episodes, EpisodeSampler
+from jaxtask.studies._run import Run, task_labels
+
+__all__ = ["Evaluation", "EvaluationSettings", "draw_episodes", "episode_accuracy", "evaluate"]
+
+_FEWEST_QUERIES = 5
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """What to test on. The defaults are those of Chen et al. (2019); all but ``split`` concern episodes.
+
+    Attributes:
+        split: By default the "test" rows, or the "novel" classes; of a target without those, all classes.
+        episodes: How many.
+        way: By default the run's.
+        shot: By default the run's.
+        query: 15, or as many down to 5 as the smallest class allows.
+        seed: Runs tested with the same seed on the same data meet the same episodes.
+        transductive: For MAML and RelationNet; by default as trained.
+    """
+
+    split: str | None = None
+    episodes: int = 600
+    way: int | None = None
+    shot: int | None = None
+    query: int | None = None
+    seed: int = 0
+    transductive: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.episodes < 2:
+            raise ValueError(f"An interval needs at least 2 episodes, not {self.episodes}.")
+
+
+class Evaluation(NamedTuple):
+    """A run's accuracy.
+
+    Attributes:
+        summary: One row: ``accuracy`` in 0..1, its 95% interval ``low`` to ``high``, and how it was measured.
+        details: A row for each episode or, of a supervised run, for each label.
+        episodes: The episodes; None for a supervised run.
+        notes: What was left out or assumed.
+    """
+
+    summary: pd.DataFrame
+    details: pd.DataFrame
+    episodes: Episodes | None
+    notes: tuple[str, ...]
+
+
+def evaluate(
+    run: Run,
+    settings: EvaluationSettings | None = None,
+    *,
+    target: Dataset | None = None,
+    episodes: Episodes | None = None,
+) -> Evaluation:
+    """Tests a run. A few-shot run may be given another data set as ``target``, and the episodes to meet.
+
+    The interval is Student's over episodes, or Wilson's over rows. It leaves out the spread between seeds.
+    """
+    settings = settings or EvaluationSettings()
+    if run.settings.few_shot:
+        return _on_episodes(run, settings, target, episodes)
+    if target is not None or episodes is not None:
+        raise ValueError(f"{run.folder} is a supervised run, so it is tested on rows of its own data.")
+    return _on_rows(run, settings.split or "test")
+
+
+def draw_episodes(run: Run, settings: EvaluationSettings, target: Dataset | None = None) -> Episodes:
+    """The episodes on which ``evaluate`` tests a run."""
+    dataset = target or run.dataset
+    split, readable = _class_split(dataset, settings), run.images(dataset).readable
+    rows = dataset.class_rows(split) if split else np.flatnonzero(dataset.classes >= 0)
+    sizes = np.unique_counts(dataset.classes[rows[readable[rows]]]).counts
+    way = run.settings.way if settings.way is None else settings.way
+    shot = run.settings.shot if settings.shot is None else settings.shot
+    query = (
+        fitting_query(15, sizes.min(initial=shot + 15) - shot) if settings.query is None else settings.query
+    )
+    sampler = EpisodeSampler(
+        dataset, split=split, way=way, shot=shot, query=query, seed=settings.seed, readable=readable
+    )
+    return sampler.sample(0, settings.episodes)
+
+
+def episode_accuracy(logits: np.ndarray) -> np.ndarray:
+    """Each episode's accuracy, from logits ``[episodes, way, query, way]``.
+
+    >>> episode_accuracy(np.array([[[[2.0, 1.0]], [[3.0, 0.0]]]]))
+    array([0.5])
+    """
+    return (logits.argmax(-1) == np.arange(logits.shape[1])[:, None]).mean((1, 2))
+
+
+def fitting_query(usual: int, available: int) -> int:
+    """The usual query count, or fewer for small classes. Classes too small for that are left to be refused."""
+    return int(min(usual, available)) if available >= _FEWEST_QUERIES else usual
+
+
+def _class_split(dataset: Dataset, settings: EvaluationSettings) -> str | None:
+    return settings.split or ("novel" if "novel" in dataset.class_splits else None)
+
+
+def _on_episodes(
+    run: Run, settings: EvaluationSettings, target: Dataset | None, episodes: Episodes | None
+) -> Evaluation:
+    dataset = target or run.dataset
+    split = (_class_split(dataset, settings) or "all") if episodes is None else "given"
+    episodes = draw_episodes(run, settings, dataset) if episodes is None else episodes
+    if len(episodes.classes) < 2:
+        raise ValueError("An interval needs at least 2 episodes.")
+    if settings.transductive is not None:
+        run = run.in_mode(transductive=settings.transductive)
+    accuracies = episode_accuracy(run.episode_logits(episodes, dataset))
+    count, way, query = episodes.query.shape
+    mean, reach = accuracies.mean(), stats.t.ppf(0.975, count - 1) * stats.sem(accuracies)
+    shape = {
+        "way": way,
+        "shot": episodes.support.shape[-1],
+        "query": query,
+        "episodes": count,
+        "chance": 1 / way,
+    }
+    summary = _summary(run, dataset, split, (mean, max(mean - reach, 0), min(mean + reach, 1)), shape)
+    names = np.array(dataset.class_names, object)[episodes.classes]
+    details = pd.DataFrame(
+        {"episode": range(count), "accuracy": accuracies, "classes": map(" | ".join, names)}
+    )
+    notes = (*run.notes, *(target.notes if target else _split_notes(run, split)))
+    return Evaluation(summary, details, episodes, notes)
+
+
+def _on_rows(run: Run, split: str) -> Evaluation:
+    dataset, notes = run.dataset, [*run.notes, *_split_notes(run, split)]
+    if split not in dataset.splits:
+        raise ValueError(f"{dataset.name} has no {split!r} rows. Its splits are {', '.join(dataset.splits)}.")
+    labels, readable = task_labels(dataset, run.settings), run.images().readable
+    rows, train = (
+        r[(labels[r] >= 0) & readable[r]] for r in (dataset.splits[split], dataset.splits["train"])
+    )
+    if not len(rows):
+        raise ValueError(f"No {split!r} row of {dataset.name} has a label for {run.settings.task!r}.")
+    if skipped := len(dataset.splits[split]) - len(rows):
+        notes.append(f"{skipped:,} {split!r} rows without a label or an image are left out.")
+    if unseen := int(np.isin(labels[rows], run.classes, invert=True).sum()):
+        notes.append(f"{unseen:,} rows have a label that training never saw. They count as errors.")
+    correct = run.classes[run.logits(rows).argmax(-1)] == labels[rows]
+    interval = stats.binomtest(int(correct.sum()), len(rows)).proportion_ci(method="wilson")
+    majority = np.mean(labels[rows] == np.bincount(labels[train]).argmax())
+    shape = {"task": run.settings.task, "rows": len(rows), "majority_accuracy": majority}
+    summary = _summary(run, dataset, split, (correct.mean(), interval.low, interval.high), shape)
+    names = np.array(dataset.label_names[dataset.task_index(run.settings.task or "")], object)
+    details = pd.Series(correct).groupby(names[labels[rows]]).agg(accuracy="mean", rows="size")
+    details = (
+        details.rename_axis("label").reset_index().sort_values("accuracy", kind="stable", ignore_index=True)
+    )
+    return Evaluation(summary, details, None, tuple(notes))
+
+
+def _split_notes(run: Run, split: str) -> tuple[str, ...]:
+    if split in ("train", "base"):
+        return (f"The run was trained on the {split!r} split, so this accuracy is too high for new data.",)
+    if split == "val" and "validation" in run.log:
+        return (
+            "The weights were chosen on the 'val' split, so this accuracy is a little high for new data.",
+        )
+    return ()
+
+
+def _summary(
+    run: Run, dataset: Dataset, split: str, accuracy: tuple[float, float, float], shape: dict[str, object]
+) -> pd.DataFrame:
+    method = run.model.method
+    row = {
+        "run": run.folder.name,
+        "method": run.settings.method,
+        **dict(zip(("accuracy", "low", "high"), map(float, accuracy), strict=True)),
+        "transductive": method.transductive,
+        "uses_parts": method.uses_parts,
+        "data": dataset.name,
+        "split": split,
+        **shape,
+        "backbone": run.settings.backbone,
+        "image_size": run.settings.image_size,
+        "steps": run.step,
+        "best_step": run.best_step,
+    }
+    return pd.DataFrame([row])

@@ -1,0 +1,147 @@
+"""Dividing work among devices and hosts. Every pmap is made here."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "devices"
+"""The mapped axis. Give it to a backbone as ``axis_name`` when one batch is split, but not for episodes."""
+
+T = TypeVar("T")
+U = TypeVar("U")
+_AHEAD = 4
+
+
+class Layout(NamedTuple):
+    """The devices that work on a batch, host by host, and into how many equal shares it is cut.
+
+    With fewer shares than devices, each share is repeated equally often. That leaves every mean as it is,
+    which padding would not do for BatchNorm.
+    """
+
+    devices: tuple[Any, ...]
+    shares: int
+
+    @property
+    def local(self) -> tuple[Any, ...]:
+        """The devices of this process."""
+        return tuple(device for device in self.devices if device.process_index == jax.process_index())
+
+    @property
+    def several_hosts(self) -> bool:
+        return len(self.local) < len(self.devices)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this process is the one that reads and writes the run folder."""
+        return self.devices[0] in self.local
+
+    def cut(self, rows: np.ndarray) -> np.ndarray:
+        """The share of each local device, along a new first axis."""
+        shares = rows.reshape(self.shares, -1, *rows.shape[1:])
+        return shares[[self.devices.index(device) % self.shares for device in self.local]]
+
+    def spread(self, tree: T) -> T:
+        """Puts each entry of the first axis on its local device."""
+        return self._put(tree, PartitionSpec(AXIS))
+
+    def replicate(self, tree: T) -> T:
+        """Puts a copy on each local device, as a mapped function returns it, so that it compiles once."""
+        return self._put(tree, PartitionSpec())
+
+    def _put(self, tree: T, spec: PartitionSpec) -> T:
+        return jax.device_put(tree, NamedSharding(Mesh(self.local, (AXIS,)), spec))
+
+    def from_leader(self, tree: T) -> T:
+        """The leader's arrays, on every host. The others give arrays of the same shapes."""
+        if not self.several_hosts:
+            return tree
+        return to_host(multihost_utils.broadcast_one_to_all(tree, is_source=self.leads))
+
+    def lead(self, work: Callable[[], T], otherwise: T) -> T:
+        """Runs ``work`` on the leader alone. If it fails, every host stops and none is left waiting."""
+        failed = True
+        try:
+            result = work() if self.leads else otherwise
+            failed = False
+        finally:
+            failed = bool(self.from_leader(np.array(failed, np.int32)))
+        if failed:
+            raise ValueError("The first host stopped. Its message gives the cause.")
+        return result
+
+
+def join_hosts(coordinator: str | None = None, *, hosts: int | None = None, host: int | None = None) -> int:
+    """Joins a job of several processes, before any other use of JAX, and returns this one's number.
+
+    Without arguments, JAX finds the others from a TPU pod, Slurm or MPI. Otherwise give the ``HOST:PORT`` at
+    which host 0 will listen, the number of ``hosts``, and this ``host``'s number.
+    """
+    by_hand = (coordinator, hosts, host) != (None, None, None)
+    if by_hand and (not coordinator or hosts is None or host is None or not 0 <= host < hosts):
+        raise ValueError(
+            "To join by hand, give the coordinator, the number of hosts N, and a host in 0..N-1."
+        )
+    loopback = (coordinator or "").startswith(("127.", "localhost:", "[::1]"))
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            hosts,
+            host,
+            cluster_detection_method="deactivate" if by_hand else None,
+            coordinator_bind_address=coordinator if loopback else None,
+        )
+    except (RuntimeError, ValueError) as error:
+        raise ConnectionError(
+            f"Could not join the other hosts: {error} Check the coordinator, the number of hosts and this host."
+        ) from error
+    return jax.process_index()
+
+
+def plan(batch: int, devices: Sequence[Any] | None = None) -> Layout:
+    """The fewest of ``devices`` (by default all) that cut a batch into the most equal shares."""
+    hosts: dict[int, list[Any]] = {}
+    for device in jax.devices() if devices is None else devices:
+        hosts.setdefault(device.process_index, []).append(device)
+    if jax.process_index() not in hosts or len(hosts) not in (1, jax.process_count()):
+        raise ValueError("Give devices of this process alone, or some of every process.")
+    most = min(map(len, hosts.values()))
+    each = max(range(1, most + 1), key=lambda count: math.gcd(batch, count * len(hosts)))
+    used = tuple(device for host in sorted(hosts) for device in hosts[host][:each])
+    return Layout(used, math.gcd(batch, len(used)))
+
+
+def pmap(function: Callable[[Any, Any], Any], devices: Sequence[Any], *, updates: bool) -> Any:
+    """Maps ``function(common, share)`` over devices. If it ``updates``, it returns a new ``common``."""
+    return jax.pmap(
+        function,
+        AXIS,
+        in_axes=(None, 0),
+        out_axes=None if updates else 0,
+        donate_argnums=(0,) if updates else (),
+        devices=devices,
+    )
+
+
+def to_host(tree: T) -> T:
+    """NumPy copies, which stay valid when the device's buffers are reused."""
+    return jax.tree.map(np.array, jax.device_get(tree))
+
+
+def prefetch(load: Callable[[T], U], items: Iterable[T]) -> Generator[U, None, None]:
+    """``map(load, items)``, with a thread working a few items ahead."""
+    with ThreadPoolExecutor(1, "jaxtask-input") as pool:
+        pending: deque[Future[U]] = deque()
+        for item in items:
+            pending.append(pool.submit(load, item))
+            if len(pending) > _AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,132 @@
+"""Applying trained weights to many images or episodes, on all local devices."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtask._progress import track
+from jaxtask.data import Episodes, Images
+from jaxtask.methods import Method, Variables
+from jaxtask.models import normalise
+from jaxtask.training.augmentation import centre_crop
+from jaxtask.training.devices import Layout, pmap, prefetch
+
+_PIXELS_PER_CALL = 2**17  # for each device; accelerators take more
+_ACCELERATOR_FACTOR = 16
+_IMAGES_PER_CALL = 256
+_EPISODES_PER_CALL = 50
+
+
+class Model(NamedTuple):
+    """A method with its weights, for images of ``size`` pixels. Larger images are cropped at the centre."""
+
+    method: Method
+    variables: Variables
+    size: int
+
+    def embed(self, images: Images, rows: np.ndarray) -> np.ndarray:
+        """``[rows, ...]``: what the method compares. It is a map for RelationNet, and otherwise a vector."""
+        rows = np.asarray(rows)
+        if self.method.uses_parts and images.parts is None:
+            raise ValueError(
+                "This model needs part locations, and these images have none. Train without parts."
+            )
+        if not images.readable[rows].all():
+            raise ValueError(
+                f"The image of row {rows[images.readable[rows].argmin()]} is unreadable. Leave it out."
+            )
+        columns = images.pixels, images.parts if self.method.uses_parts else None
+        pixels = _PIXELS_PER_CALL * (1 if jax.local_devices()[0].platform == "cpu" else _ACCELERATOR_FACTOR)
+        each = int(np.clip(pixels // self.size**2, 4, _IMAGES_PER_CALL))
+        return self._map(
+            _embed, len(rows), each, lambda i: jax.tree.map(lambda x: x[rows[i]], columns), "Features"
+        )
+
+    def head(self, features: np.ndarray) -> np.ndarray:
+        """``[rows, classes]`` logits of what ``embed`` returns, for a method that trains on plain batches."""
+        if self.method.episodic:
+            raise ValueError("A method that trains on episodes has no classes of its own: give it episodes.")
+        return self._map(_classify, len(features), 4 * _IMAGES_PER_CALL, features.__getitem__, "Classifying")
+
+    def episode_logits(self, images: Images, episodes: Episodes) -> np.ndarray:
+        """``[episodes, way, query, way]``. Each image is embedded once, where the method allows that."""
+        wanted = episodes.support, episodes.query
+        if self.method.adapts_backbone:
+            function, table, places = _adapt, images.pixels, wanted
+        else:
+            rows = np.unique(np.concatenate(wanted, axis=-1))
+            function, table = _compare, self.embed(images, rows)
+            places = np.searchsorted(rows, wanted[0]), np.searchsorted(rows, wanted[1])
+        # Episodes that convolve are large, and slower under vmap than one by one.
+        each = _EPISODES_PER_CALL if table.ndim == 2 else 1
+        count, way, query = episodes.query.shape
+        logits = self._map(function, count, each, lambda i: [table[place[i]] for place in places], "Episodes")
+        return logits.reshape(count, way, query, way)
+
+    def _map(
+        self,
+        function: Callable[..., Any],
+        count: int,
+        each: int,
+        take: Callable[[np.ndarray], Any],
+        title: str,
+    ) -> np.ndarray:
+        """Calls have one shape, so they compile once: the last is filled with repeats, which are cut off."""
+        if not count:
+            raise ValueError("There is nothing to predict: no rows or episodes were given.")
+        devices = tuple(jax.local_devices())
+        layout, stride = Layout(devices, len(devices)), each * len(devices)
+        mapped, variables = (
+            _compiled(function, self.method, self.size, devices),
+            layout.replicate(self.variables),
+        )
+
+        def load(start: int) -> Any:
+            return layout.spread(take(layout.cut(np.minimum(np.arange(start, start + stride), count - 1))))
+
+        pending: deque[jax.Array] = deque()
+        results = []
+        for share in track(prefetch(load, range(0, count, stride)), title, math.ceil(count / stride)):
+            pending.append(mapped(variables, share))
+            if len(pending) > 2:
+                results.append(np.asarray(pending.popleft()))
+        joined = np.concatenate([*results, *map(np.asarray, pending)])
+        joined = joined.reshape(-1, *joined.shape[2:])[:count]
+        if not np.isfinite(joined).all():
+            raise FloatingPointError(
+                "The model's outputs are not finite. Train it with a lower learning rate."
+            )
+        return joined
+
+
+@lru_cache(maxsize=32)
+def _compiled(function: Callable[..., Any], method: Method, size: int, devices: tuple[Any, ...]) -> Any:
+    return pmap(
+        lambda variables, share: function(Model(method, variables, size), share), devices, updates=False
+    )
+
+
+def _embed(model: Model, share: Any) -> jax.Array:
+    images, parts = centre_crop(*share, size=model.size)
+    return model.method.embed(model.variables, normalise(images), parts)
+
+
+def _classify(model: Model, features: jax.Array) -> jax.Array:
+    return model.method.predict(model.variables, features, None)
+
+
+def _compare(model: Model, share: Any) -> jax.Array:
+    def one(support: jax.Array, query: jax.Array) -> jax.Array:
+        return model.method.predict(model.variables, query.reshape(-1, *query.shape[2:]), support)
+
+    support, query = share
+    return one(support[0], query[0])[None] if len(support) == 1 else jax.vmap(one)(support, query)
+
+
+def _adapt(model: Model, share: Any) -> jax.Array:
+    return _compare(model, [normalise(centre_crop(pixels, None, size=model.size)[0]) for pixels in share])

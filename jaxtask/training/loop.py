@@ -1,0 +1,146 @@
+"""The one training loop."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from jaxtask._progress import track
+from jaxtask.methods import Batch, Method, Variables
+from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
+from jaxtask.training.devices import plan, prefetch, to_host
+from jaxtask.training.folder import Checkpoint, Line, RunFolder
+from jaxtask.training.journal import Callback, Journal
+from jaxtask.training.sampling import Sampler
+from jaxtask.training.step import Learner, Share, compiled_start, compiled_step
+
+_IN_FLIGHT = 4  # steps that the host may be ahead of the devices
+
+
+class Fitted(NamedTuple):
+    """The chosen weights, the step that they are from, the last weights, and the lines of the log."""
+
+    variables: Variables
+    best_step: int
+    last: Variables
+    log: tuple[Line, ...]
+
+
+def fit(
+    method: Method,
+    examples: Batch,
+    sample: Sampler,
+    *,
+    optimiser: optax.GradientTransformation,
+    steps: int,
+    seed: int = 0,
+    size: int | None = None,
+    augmentation: Augmentation = AUGMENTATIONS["none"],
+    schedule: Callable[[int], float] = lambda step: 1.0,
+    validate: Callable[[Variables], float] | None = None,
+    validate_every: int = 250,
+    callback: Callback | None = None,
+    log_every: int = 50,
+    folder: str | os.PathLike[str] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    about: Mapping[str, Any] | None = None,
+    checkpoint_seconds: float = 30,
+    devices: Sequence[Any] | None = None,
+) -> Fitted:
+    """Trains a method on all devices of all hosts. Their number does not affect the result, up to rounding.
+
+    Args:
+        method: What to train. Calls with the same method and optimiser objects share their compiled step.
+        examples: Arrays with a row per example; the images are square, uint8, and may be mapped from disk.
+        sample: Gives a step's rows for all devices together: ``[batch]``, or ``[episodes, way, shot + query]``.
+        optimiser: Any optax optimiser.
+        steps: The number of updates in all, those of a resumed run included.
+        seed: Seeds the first weights and the augmentation.
+        size: The side of the images that the network takes; by default that of ``examples``.
+        augmentation: How training images are changed.
+        schedule: A factor on each step's update. Unlike an optax schedule, it is not compiled in.
+        validate: Scores weights, higher being better. The best are returned; without it, the last.
+        validate_every: Steps between validations. The last step is validated too.
+        callback: Called with the step and the weights at each line of the log; what it returns joins the line.
+        log_every: Steps between lines of the log. Only then does the host read anything from the devices.
+        folder: Where to keep checkpoints and the log. A run found there is resumed or extended.
+        fixed: JSON values that a resumed run must share with the one in ``folder``.
+        about: JSON values to keep in ``folder`` that may change.
+        checkpoint_seconds: Time between checkpoints. The last step is always saved.
+        devices: The devices to use; by default all.
+
+    Raises:
+        FloatingPointError: The loss or the weights stopped being finite. No checkpoint holds such weights.
+    """
+    for name, count in (("steps", steps), ("validate_every", validate_every), ("log_every", log_every)):
+        if count < 1:
+            raise ValueError(f"{name} must be at least 1, not {count}.")
+    first = np.asarray(sample(0), np.int32)
+    learner = Learner(method, optimiser, augmentation, _checked_size(method, examples, first, size))
+    layout = plan(len(first), devices)
+    store = RunFolder(folder) if folder is not None and layout.leads else None
+    given = {"seed": seed, "batch shape": first.shape, "size": learner.size, "recipe": asdict(augmentation)}
+    unit = first[0] if method.episodic else first[:1]
+    state = to_host(compiled_start(learner)(np.uint32(seed), _take(examples, unit), unit))
+    journal = Journal(store, validate, validate_every, callback, log_every, checkpoint_seconds)
+
+    def load(step: int) -> Share:
+        rows = layout.cut(np.asarray(sample(step), np.int32))
+        return layout.spread(
+            Share(_take(examples, rows), rows, np.full(len(rows), schedule(step), np.float32))
+        )
+
+    with ExitStack() as stack:
+
+        def begin() -> Checkpoint | None:
+            if store is None:
+                return None
+            stack.enter_context(store.lock())
+            return store.begin(steps, given if fixed is None else fixed, about or {})
+
+        state = journal.resume(layout, state, layout.lead(begin, None), steps)
+        done, state = int(state.step), layout.replicate(state)
+        update = compiled_step(learner, layout.devices)
+        shares = stack.enter_context(closing(prefetch(load, range(done, steps))))
+        losses: deque[jax.Array] = deque()
+        for step in track(range(done + 1, steps + 1), "Training", steps, done):
+            asked = time.perf_counter()
+            share = next(shares)
+            journal.waiting += time.perf_counter() - asked
+            state, loss = update(state, share)
+            losses.append(loss)
+            if len(losses) > _IN_FLIGHT:
+                losses.popleft().block_until_ready()
+            if journal.after(step, state):
+                state = state._replace(totals=layout.replicate(np.zeros(3, np.float32)))
+        end = journal.close(steps, state)
+        layout.lead(lambda: journal.save(end), None)
+    variables, best_step = layout.from_leader((end.variables, np.int32(end.best_step)))
+    return Fitted(variables, int(best_step), end.state["variables"], end.log)
+
+
+def _checked_size(method: Method, examples: Batch, rows: np.ndarray, size: int | None) -> int:
+    shape = examples.images.shape
+    if len(shape) != 4 or shape[1] != shape[2] or shape[3] != 3 or examples.images.dtype != np.uint8:
+        raise ValueError(
+            f"Images must be uint8 [rows, side, side, 3], not {examples.images.dtype} {list(shape)}."
+        )
+    if any(len(column) != shape[0] for column in jax.tree.leaves(examples)):
+        raise ValueError(f"Labels, parts and attributes must each have a row for each of {shape[0]} images.")
+    if rows.ndim != (3 if method.episodic else 1):
+        needed = "[episodes, way, shot + query]" if method.episodic else "[batch]"
+        raise ValueError(f"This method needs rows of shape {needed} from sample, not {list(rows.shape)}.")
+    if size is not None and not 2 <= size <= shape[1]:
+        raise ValueError(f"size must be between 2 and the images' {shape[1]} px, not {size}.")
+    return size or shape[1]
+
+
+def _take(examples: Batch, rows: np.ndarray) -> Batch:
+    return jax.tree.map(lambda column: np.asarray(column)[rows], examples)

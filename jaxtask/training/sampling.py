@@ -1,0 +1,41 @@
+"""The rows of each step, as a pure function of the step's number."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from jaxtask.data import EpisodeSampler
+
+Sampler = Callable[[int], np.ndarray]
+
+
+def shuffled_batches(rows: np.ndarray, *, batch: int, seed: int = 0) -> Sampler:
+    """``step -> [batch]`` rows. Each pass is shuffled anew, and a batch may straddle two passes.
+
+    >>> sample = shuffled_batches(np.arange(6), batch=2)
+    >>> sorted(np.concatenate([sample(step) for step in range(3)]).tolist())
+    [0, 1, 2, 3, 4, 5]
+    """
+    if batch < 1 or not len(rows):
+        raise ValueError(f"Batches of {batch} cannot be drawn from {len(rows)} rows.")
+
+    @lru_cache(maxsize=2)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng([seed, epoch]).permutation(rows)
+
+    def sample(step: int) -> np.ndarray:
+        epochs, places = np.divmod(np.arange(step * batch, (step + 1) * batch), len(rows))
+        return np.concatenate([order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)])
+
+    return sample
+
+
+def episode_batches(sampler: EpisodeSampler, *, batch: int = 1) -> Sampler:
+    """``step -> [batch, way, shot + query]`` rows of the sampler's episodes, in order."""
+
+    def sample(step: int) -> np.ndarray:
+        episodes = sampler.sample(step * batch, batch)
+        return np.concatenate([episodes.support, episodes.query], axis=-1)
+
+    return sample

@@ -1,0 +1,99 @@
+"""One update of the weights, for any method."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxtask.methods import Batch, Method, Variables
+from jaxtask.models import normalise
+from jaxtask.training.augmentation import Augmentation, augment
+from jaxtask.training.devices import AXIS, pmap
+
+
+class State(NamedTuple):
+    """All that a step changes. ``totals`` sums the loss, the accuracy and 1 since the log's last line."""
+
+    step: Any
+    key: Any
+    variables: Variables
+    optimiser: Any
+    totals: Any
+
+
+class Share(NamedTuple):
+    """A device's input: examples as they are stored, their rows, and the factor on the learning rate."""
+
+    batch: Batch
+    rows: Any
+    factor: Any
+
+
+class Learner(NamedTuple):
+    """What decides the compiled programs. Seeds, data and schedules do not, so equal learners share them."""
+
+    method: Method
+    optimiser: optax.GradientTransformation
+    augmentation: Augmentation
+    size: int
+
+    def prepare(self, key: jax.Array, batch: Batch, rows: jax.Array) -> Batch:
+        """Augments each example by a key of its own, which the device that it is on does not affect."""
+
+        def one(row: jax.Array, image: jax.Array, parts: Any) -> tuple[jax.Array, Any]:
+            return augment(
+                jax.random.fold_in(key, row), image, parts, recipe=self.augmentation, size=self.size
+            )
+
+        flat = jax.tree.map(
+            lambda x: x.reshape(rows.size, *x.shape[rows.ndim :]), (rows, batch.images, batch.parts)
+        )
+        images, parts = jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), jax.vmap(one)(*flat))
+        return batch._replace(images=normalise(images), parts=parts)
+
+    def start(self, seed: jax.Array, batch: Batch, rows: jax.Array) -> State:
+        """The state before the first step, given any one batch or episode."""
+        init_key, key = jax.random.split(jax.random.key(seed))
+        variables = self.method.init(init_key, self.prepare(key, batch, rows))
+        optimiser = self.optimiser.init(variables["params"])
+        return State(jnp.int32(0), jax.random.key_data(key), variables, optimiser, jnp.zeros(3, jnp.float32))
+
+    def step(self, state: State, share: Share, *, unroll: bool) -> tuple[State, jax.Array]:
+        """The next state and the loss, the same on every device."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+        batch, params = self.prepare(key, share.batch, share.rows), state.variables["params"]
+
+        def measure(batch: Batch) -> tuple[Any, Any, jax.Array]:
+            (loss, outcome), gradient = jax.value_and_grad(
+                lambda params: self.method.loss({**state.variables, "params": params}, batch), has_aux=True
+            )(params)
+            return gradient, outcome.batch_stats, jnp.array([loss, outcome.accuracy, 1], jnp.float32)
+
+        if self.method.episodic:  # each episode has its own BatchNorm statistics
+            _, each = jax.lax.scan(lambda _, episode: (None, measure(episode)), None, batch, unroll=unroll)
+            measured = jax.tree.map(lambda x: x.mean(0), each)
+        else:
+            measured = measure(batch)
+        gradient, statistics, figures = jax.lax.pmean(measured, AXIS)
+        updates, optimiser = self.optimiser.update(gradient, state.optimiser, params)
+        params = optax.apply_updates(params, jax.tree.map(lambda update: share.factor * update, updates))
+        variables = {**state.variables, "params": params, "batch_stats": statistics}
+        return State(state.step + 1, state.key, variables, optimiser, state.totals + figures), figures[0]
+
+
+@lru_cache(maxsize=16)
+def compiled_start(learner: Learner) -> Callable[[Any, Batch, Any], State]:
+    """``learner.start``, compiled once."""
+    return jax.jit(learner.start)
+
+
+@lru_cache(maxsize=16)
+def compiled_step(
+    learner: Learner, devices: tuple[Any, ...]
+) -> Callable[[State, Share], tuple[State, jax.Array]]:
+    """``learner.step`` over devices, compiled once for each shape of batch."""
+    # On a CPU, convolutions' gradients are many times slower inside a loop.
+    return pmap(partial(learner.step, unroll=devices[0].platform == "cpu"), devices, updates=True)
