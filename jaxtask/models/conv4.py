@@ -34,8 +34,8 @@ class Conv4(nn.Module):
         x = images
         for block in range(1, 5):
             x = convolution(self.width, 3, dtype=self.dtype, name=f"conv{block}")(x)
-            x = batch_norm(train, dtype=self.dtype, axis_name=self.axis_name, name=f"bn{block}")(x)
-            x = nn.relu(halve(x) if block <= pooled else x)  # The two commute, and this order is less work.
+            norm = batch_norm(train, dtype=self.dtype, axis_name=self.axis_name, name=f"bn{block}")
+            x = nn.relu(norm(x, halve if block <= pooled else None))  # ReLU and pooling commute.
         return widen(x)
 
     @staticmethod

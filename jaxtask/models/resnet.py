@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxtask.models.layers import batch_norm, convolution, widen
+from jaxtask.models.layers import batch_norm, convolution, halve_overlapping, widen
 
 
 class _Block(nn.Module):
@@ -70,8 +70,8 @@ class ResNet(nn.Module):
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         """The feature map ``[N, H / 32, W / 32, C]`` (rounded up) of normalised images ``[N, H, W, 3]``."""
         norm = partial(batch_norm, train, dtype=self.dtype, axis_name=self.axis_name)
-        x = norm(name="bn1")(convolution(self.width, 7, 2, dtype=self.dtype, name="conv1")(images))
-        x = nn.relu(nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))))
+        x = convolution(self.width, 7, 2, dtype=self.dtype, name="conv1")(images)
+        x = halve_overlapping(x) if self.preactivation else nn.relu(norm(name="bn1")(x, halve_overlapping))
         for stage, blocks in enumerate(self.stages):
             for block in range(blocks):
                 x = _Block(
