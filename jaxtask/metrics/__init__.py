@@ -1,0 +1,43 @@
+"""The measures, as pure JAX functions. Import them from ``jaxtask``."""
+
+from .attributes import attribute_marginals, class_distances
+from .bounds import adaptation_bound, transfer_bound
+from .comparison import compare_sources
+from .counts import LabelCounts, soft_conditional_entropy
+from .distance import explain_task_distance, mean_task_distance, task_distance, task_distance_matrix
+from .entropy import (
+    conditional_entropy,
+    conditional_entropy_matrix,
+    entropy_table,
+    hardness,
+    mutual_information,
+    nce,
+    permutation_baseline,
+)
+from .matching import match
+from .tasks import expected_marginal_distance, sample_tasks, task_closeness
+
+__all__ = [
+    "LabelCounts",
+    "adaptation_bound",
+    "attribute_marginals",
+    "class_distances",
+    "compare_sources",
+    "conditional_entropy",
+    "conditional_entropy_matrix",
+    "entropy_table",
+    "expected_marginal_distance",
+    "explain_task_distance",
+    "hardness",
+    "match",
+    "mean_task_distance",
+    "mutual_information",
+    "nce",
+    "permutation_baseline",
+    "sample_tasks",
+    "soft_conditional_entropy",
+    "task_closeness",
+    "task_distance",
+    "task_distance_matrix",
+    "transfer_bound",
+]

@@ -1,0 +1,210 @@
+"""Contingency tables of pairs of tasks, counted in whichever way suits their numbers of classes."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ._checks import Array, namespace, traced
+from ._tiles import ceil_divide, tile_size, tiles
+from .labels import Labels
+
+_FEW_CLASSES = 16
+_WORD = 32
+_WORDS_PER_STEP = 16
+
+
+class Cells(NamedTuple):
+    """Counts of one pair of tasks. The first three broadcast together; a cell may be empty.
+
+    Attributes:
+        joint: The rows in each cell.
+        source: The rows of each cell's source class.
+        target: The rows of each cell's target class.
+        source_classes: The rows of each source class.
+        target_classes: The rows of each target class.
+    """
+
+    joint: jax.Array
+    source: jax.Array
+    target: jax.Array
+    source_classes: jax.Array
+    target_classes: jax.Array
+
+    @property
+    def total(self) -> jax.Array:
+        return self.target_classes.sum()
+
+
+Formula = Callable[[Cells], Any]
+
+
+def dense_cells(table: jax.Array) -> Cells:
+    """The cells of a ``[source classes, target classes]`` table."""
+    source, target = table.sum(1).astype(float), table.sum(0).astype(float)
+    return Cells(table.astype(float), source[:, None], target[None], source, target)
+
+
+def tally(segments: jax.Array, size: int, amounts: jax.Array) -> jax.Array:
+    """A segment sum that skips negative segments and does not stall: in integers as far as it can be."""
+    add = partial(jax.ops.segment_sum, segment_ids=segments, num_segments=size)
+    if not jnp.issubdtype(amounts.dtype, jnp.floating):
+        return add(amounts.astype(jnp.int32))
+    # Adding small floats to a large one loses them. So count whole units of 2^-30 of the total, twice.
+    total = 0.0
+    for _ in range(2):
+        exponent = jnp.frexp(lax.stop_gradient(amounts).sum(0, keepdims=True))[1]
+        unit = jnp.ldexp(jnp.ones((), amounts.dtype), jnp.maximum(exponent - 30, -120))
+        units = jnp.floor(amounts / unit)
+        total, amounts = total + add(units.astype(jnp.int32)) * unit, amounts - units * unit
+    return total + add(amounts)
+
+
+def count_table(z: jax.Array, y: jax.Array, weights: jax.Array | None, shape: tuple[int, int]) -> jax.Array:
+    """The dense table of two columns of codes."""
+    cell = z.astype(jnp.int32) * shape[1] + y
+    return tally(cell, shape[0] * shape[1], _amounts(z, y, weights)).reshape(shape)
+
+
+def _amounts(z: jax.Array, y: jax.Array, weights: jax.Array | None) -> jax.Array:
+    both = (z >= 0) & (y >= 0)
+    return both if weights is None else jnp.where(both, weights, 0)
+
+
+def sorted_cells(z: jax.Array, y: jax.Array, weights: jax.Array | None) -> tuple[Cells, jax.Array]:
+    """The cells that occur, found by sorting, and each row's cell. Memory is a few values a row."""
+    rows, amounts = len(z), _amounts(z, y, weights)
+
+    def group(*keys: jax.Array) -> jax.Array:
+        *keys_in_order, order = lax.sort((*keys, jnp.arange(rows)), num_keys=len(keys), is_stable=False)
+        starts = reduce(jnp.logical_or, [jnp.diff(key, prepend=key[:1]) != 0 for key in keys_in_order])
+        return jnp.zeros(rows, jnp.int32).at[order].set(jnp.cumsum(starts, dtype=jnp.int32))
+
+    cell, source, target = group(z, y), group(z), group(y)
+    joint, sources, targets = (tally(x, rows, amounts).astype(float) for x in (cell, source, target))
+    per_cell = (jnp.zeros(rows).at[cell].max(x) for x in (sources[source], targets[target]))
+    return Cells(joint, *per_cell, sources, targets), cell  # type: ignore[call-arg]
+
+
+def fits_dense(rows: int, shape: tuple[int, int]) -> bool:
+    """Whether the dense table is no more work than sorting the rows."""
+    return shape[0] * shape[1] <= min(max(16 * rows, 2**16), 2**26)
+
+
+def apply(formula: Formula, sources: Labels, targets: Labels, weights: Array | None) -> Any:
+    """``formula`` of every source with every target: each leaf of its result is ``[S, T]``."""
+    first, second = _alike(sources), _alike(targets)
+    blocks = [
+        [_apply(formula, z, None if y is z else y, weights, (z_size, y_size)) for y, y_size, _ in second]
+        for z, z_size, _ in first
+    ]
+    if len(first) == len(second) == 1:
+        return blocks[0][0]
+    rows, columns = (
+        np.argsort(np.concatenate([tasks for *_, tasks in groups])) for groups in (first, second)
+    )
+
+    def assemble(*leaves: jax.Array) -> jax.Array:
+        grid = [list(leaves[start : start + len(second)]) for start in range(0, len(leaves), len(second))]
+        return jnp.asarray(namespace(leaves).block(grid)[rows][:, columns])
+
+    return jax.tree.map(assemble, *(block for row in blocks for block in row))
+
+
+def _alike(labels: Labels) -> list[tuple[Array, int, np.ndarray]]:
+    """Groups of tasks with like numbers of classes, so that one large task does not slow the small ones."""
+    sizes = np.array(labels.sizes)
+    kinds = np.digitize(sizes, [4, _FEW_CLASSES, 256], right=True)
+    groups = []
+    for tasks in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
+        codes, size = (
+            labels.codes if len(tasks) == len(sizes) else labels.codes[:, tasks],
+            int(sizes[tasks].max()),
+        )
+        # Rounding up lets data with slightly different numbers of classes share a compiled program.
+        step = 1 << max(size.bit_length() - 3, 0)
+        narrow = codes.astype(np.int8, copy=False) if size < 128 and not traced(codes) else codes
+        groups.append((narrow, ceil_divide(size, step) * step, tasks))
+    return groups
+
+
+@partial(jax.jit, static_argnums=(0, 4))
+def _apply(
+    formula: Formula, z: jax.Array, y: jax.Array | None, weights: jax.Array | None, shape: tuple[int, int]
+) -> Any:
+    y = z if y is None else y
+    rows, pairs = len(z), z.shape[1] * y.shape[1]
+
+    def of_tables(tables: jax.Array) -> Any:
+        return jax.vmap(lambda table: formula(dense_cells(table)))(tables)
+
+    def of_pair(source: jax.Array, target: jax.Array) -> Any:
+        if fits_dense(rows, shape):
+            return formula(dense_cells(count_table(source, target, weights, shape)))
+        return formula(sorted_cells(source, target, weights)[0])
+
+    if pairs > 1 and max(shape) <= _FEW_CLASSES and weights is None:
+        return _by_bits(of_tables, z, y, shape)
+    if y.shape[1] > 1 and shape[1] <= _FEW_CLASSES and fits_dense(rows, shape):
+        return _by_rows(of_tables, z, y, weights, shape)
+    return lax.map(lambda source: lax.map(partial(of_pair, source), y.T), z.T)
+
+
+def _bits(codes: jax.Array, size: int) -> jax.Array:
+    """``[words, size, tasks]``: the rows of each class of each task, as sets of bits."""
+    rows, tasks = codes.shape
+    codes = jnp.pad(codes, ((0, -rows % (_WORD * _WORDS_PER_STEP)), (0, 0)), constant_values=-1)
+    codes = codes.reshape(_WORD, -1)
+
+    def members(label: jax.Array) -> jax.Array:
+        return sum((codes[bit] == label).astype(jnp.uint32) << bit for bit in range(_WORD))  # type: ignore[return-value]
+
+    return jax.vmap(members)(jnp.arange(size, dtype=codes.dtype)).reshape(size, -1, tasks).swapaxes(0, 1)
+
+
+def _by_bits(of_tables: Callable, z: jax.Array, y: jax.Array, shape: tuple[int, int]) -> Any:
+    """Few classes on both sides: a cell is the population count of two sets' intersection, 32 rows at once."""
+    sources, targets = _bits(z, shape[0]), _bits(y, shape[1])
+    words, width = len(sources), shape[1] * y.shape[1]
+    targets = targets.reshape(words, width)
+    step = tile_size(cpu=_WORDS_PER_STEP, accelerator=words)
+
+    def add(counts: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        shared = lax.population_count(block[0][:, :, None] & block[1][:, None])
+        # The CPU compiler vectorises a written-out sum, but not a reduction.
+        return counts + (sum(shared) if step == _WORDS_PER_STEP else shared.sum(0, dtype=jnp.uint32)), None
+
+    def of_sources(bits: jax.Array) -> Any:
+        blocks = (
+            bits.transpose(1, 0, 2).reshape(-1, step, len(bits) * shape[0]),
+            targets.reshape(-1, step, width),
+        )
+        counts = lax.scan(add, jnp.zeros((len(bits) * shape[0], width), jnp.uint32), blocks)[0]
+        return jax.vmap(of_tables)(
+            counts.reshape(-1, *shape, y.shape[1]).transpose(0, 3, 1, 2).astype(jnp.int32)
+        )
+
+    results = lax.map(of_sources, tiles(sources.transpose(2, 0, 1), 2**18 // (shape[0] * width)))
+    return jax.tree.map(lambda x: jnp.concatenate(x)[: z.shape[1]], results)
+
+
+def _by_rows(
+    of_tables: Callable, z: jax.Array, y: jax.Array, weights: jax.Array | None, shape: tuple[int, int]
+) -> Any:
+    """Few target classes: one segment sum per source, over whole rows of one-hot targets."""
+
+    def of_targets(targets: jax.Array) -> Any:
+        one_hot = targets.T[:, None] == jnp.arange(shape[1], dtype=y.dtype)[None, :, None]
+        amounts = one_hot if weights is None else one_hot * weights[:, None, None]
+        count = partial(tally, size=shape[0], amounts=amounts.reshape(len(z), -1))
+        return lax.map(
+            lambda source: of_tables(count(source).reshape(*shape, -1).transpose(2, 0, 1)),
+            z.T.astype(jnp.int32),
+        )
+
+    results = lax.map(of_targets, tiles(y.T, 2**24 // (shape[1] * max(len(z), shape[0]))))
+    return jax.tree.map(lambda x: jnp.hstack(x)[:, : y.shape[1]], results)
