@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtask.cli import evaluate, train, transfer
 from jaxtask.cli.output import answer, say
 from jaxtask.cli.process import keep_compiled_programs, messages
 
@@ -39,6 +40,9 @@ def _jaxtask(
 
 
 # Commands, in the order of --help.
+app.command()(transfer.transfer)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

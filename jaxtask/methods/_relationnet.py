@@ -1,6 +1,5 @@
 """Relation networks."""
 
-from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -8,14 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxtask.methods.base import Batch, Method, Network, from_network, head_init, merge_leading
-from jaxtask.models.layers import batch_norm, halve, widen
+from jaxtask.models.layers import batch_norm, convolution, halve, widen
 
 _SMALLEST_UNPADDED = 10  # the side of the smallest map that survives two unpadded blocks
-
-
-def _halve(maps: jax.Array) -> jax.Array:
-    """2 x 2 max-pooling, which leaves a single cell as it is."""
-    return halve(maps) if min(maps.shape[1:3]) > 1 else maps
 
 
 class _RelationNet(Network):
@@ -25,21 +19,18 @@ class _RelationNet(Network):
     @nn.compact
     def score(self, query: jax.Array, support: jax.Array, train: bool) -> jax.Array:
         dtype = self.backbone.dtype
-        padding = "SAME" if min(query.shape[1:3]) < _SMALLEST_UNPADDED else "VALID"
-        conv = partial(
-            nn.Conv,
-            query.shape[-1],
-            (3, 3),
-            padding=padding,
-            use_bias=False,
-            kernel_init=head_init,
-            dtype=dtype,
-        )
-        norm = partial(batch_norm, train, dtype=dtype, axis_name=None)
+        border = slice(None) if min(query.shape[1:3]) < _SMALLEST_UNPADDED else slice(1, -1)
+
+        def convolve(maps: jax.Array, name: str) -> jax.Array:
+            return convolution(query.shape[-1], 3, dtype=dtype, name=name)(maps)[:, border, border]
+
+        def activate(maps: jax.Array, name: str) -> jax.Array:
+            pool = halve if min(maps.shape[1:3]) > 1 else None
+            return nn.relu(batch_norm(train, dtype=dtype, axis_name=None, name=name)(maps, pool))
+
         # A convolution of two stacked maps is the sum of one over each, so it runs per map and not per pair.
-        pairs = conv(name="query")(query)[:, None] + conv(name="support")(support.mean(1))[None]
-        x = nn.relu(_halve(norm(name="norm1")(merge_leading(pairs))))
-        x = nn.relu(_halve(norm(name="norm2")(conv(name="joint")(x))))
+        pairs = convolve(query, "query")[:, None] + convolve(support.mean(1), "support")[None]
+        x = activate(convolve(activate(merge_leading(pairs), "norm1"), "joint"), "norm2")
         x = nn.relu(nn.Dense(8, kernel_init=head_init, name="hidden")(widen(x).reshape(len(x), -1)))
         return nn.Dense(1, kernel_init=head_init, name="relation")(x).reshape(len(query), len(support))
 

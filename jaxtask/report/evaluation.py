@@ -31,7 +31,7 @@ def training_report(run: "Run") -> Report:
     row |= {"seconds": log["seconds"].sum(), "waiting": log["waiting"].sum()}
     lines = [
         f"{run.step:,} steps in {row['seconds']:,.0f} s, of which {row['waiting']:,.1f} s waiting for input. "
-        f"At the end the training loss was {row['loss']:.3f} and the accuracy {log['accuracy'].iloc[-1]:.1%}.",
+        f"Training ended at loss {row['loss']:.3f} and accuracy {log['accuracy'].iloc[-1]:.1%}.",
         *([] if best is None else [f"Kept the weights of step {run.best_step:,}: {best:.1%} on validation."]),
         f"To test it: jaxtask evaluate {shlex.quote(str(run.folder))}",
     ]
@@ -53,8 +53,8 @@ def evaluation_report(result: "Evaluation", log: pd.DataFrame) -> Report:
     else:
         mode = "Transductive: queries are normalised together." if row.transductive else "Inductive."
         lines = [
-            f"{accuracy} over {row.episodes:,} {row.way}-way {row.shot}-shot episodes of {row.split} classes. "
-            f"Chance is {row.chance:.1%}.",
+            f"{accuracy} over {row.episodes:,} {row.way}-way {row.shot}-shot episodes "
+            f"of {row.split} classes. Chance is {row.chance:.1%}.",
             mode + " It uses part locations at test time." * bool(row.uses_parts),
         ]
         table = Table(worst, "episodes", bar="accuracy")

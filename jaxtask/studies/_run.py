@@ -52,7 +52,7 @@ class Run:
     Attributes:
         folder: Where it is kept.
         settings: Its settings, with the values that were chosen for those left as None.
-        data: The data, or where to find it; None if it was trained on a Dataset that has not been given again.
+        data: The data, or where to find it; None if it was in memory and has not been given again.
         classes: The labels that it was trained on. Output ``i`` of a head stands for ``classes[i]``.
         attribute_names: The attributes that it predicts, if it is an APNet.
         variables: The weights that did best on validation; without validation, the last.
@@ -87,7 +87,7 @@ class Run:
             given = self.data if isinstance(self.data, Dataset) else self.data.load()
         except FileNotFoundError as error:
             raise FileNotFoundError(
-                f"The data of {self.folder} was not found. If it has moved, give its new place (--data). {error}"
+                f"The data of {self.folder} was not found. If it has moved, name it with --data. {error}"
             ) from error
         dataset = with_splits(given, self.settings)
         now = label_digests(dataset, self.settings)
@@ -95,8 +95,8 @@ class Run:
             text.split()[0] for text in differences({name: self.digests[name] for name in now}, now)
         ]:
             raise ValueError(
-                f"The {' and '.join(changed)} of {dataset.name} are not those that {self.folder} was trained on. "
-                "Give the original data; to test on other classes, give them as the target."
+                f"The {' and '.join(changed)} of {dataset.name} are not those that {self.folder} was "
+                "trained on. Give the original data; to test on other classes, give them as the target."
             )
         return dataset
 
@@ -116,7 +116,7 @@ class Run:
         return load_images(dataset or self.dataset, size=size, skip_unreadable=self.settings.skip_unreadable)
 
     def features(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
-        """``[rows, width]``: the embedding of each image, by default of all. APNet's is its attributes' logits."""
+        """``[rows, width]``: each image's embedding, by default of all. APNet's is attribute logits."""
         images = self.images(dataset)
         features = self.model.embed(images, np.arange(len(images.pixels)) if rows is None else rows)
         return features.reshape(len(features), -1)

@@ -104,7 +104,7 @@ def episode_accuracy(logits: np.ndarray) -> np.ndarray:
 
 
 def fitting_query(usual: int, available: int) -> int:
-    """The usual query count, or fewer for small classes. Classes too small for that are left to be refused."""
+    """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
     return int(min(usual, available)) if available >= _FEWEST_QUERIES else usual
 
 

@@ -63,8 +63,8 @@ def train(
     classes = np.unique(labels[rows])
     if len(classes) < 2:
         raise ValueError(
-            f"There is nothing to learn: {settings.task or dataset.class_task!r} has {len(classes)} different "
-            f"labels among the training rows of {dataset.name}."
+            f"There is nothing to learn: {settings.task or dataset.class_task!r} has {len(classes)} "
+            f"different labels among the training rows of {dataset.name}."
         )
     settings, notes = _complete(settings, dataset, np.bincount(labels[rows])[classes].min())
     examples, attribute_names = _examples(dataset, settings, images, np.searchsorted(classes, labels))

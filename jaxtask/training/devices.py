@@ -100,7 +100,7 @@ def join_hosts(coordinator: str | None = None, *, hosts: int | None = None, host
         )
     except (RuntimeError, ValueError) as error:
         raise ConnectionError(
-            f"Could not join the other hosts: {error} Check the coordinator, the number of hosts and this host."
+            f"Could not join the other hosts: {error} Check the coordinator and the hosts' numbers."
         ) from error
     return jax.process_index()
 

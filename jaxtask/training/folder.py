@@ -94,7 +94,7 @@ class RunFolder:
             raise ValueError(f"{self._record} is damaged, or was not written by jaxtask.") from None
         if found != FORMAT_VERSION:
             raise ValueError(
-                f"{self.path} has format version {found}, and this jaxtask reads {FORMAT_VERSION}. Upgrade it."
+                f"{self.path} has format version {found}, not {FORMAT_VERSION}. Upgrade jaxtask to read it."
             )
         return record
 
@@ -134,7 +134,7 @@ class RunFolder:
             writer.writerows(lines)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Writes a checkpoint under another name, publishes it by renaming, and only then drops older ones."""
+        """Writes a checkpoint under another name, publishes it by renaming, then drops older ones."""
         scratch, final = self._checkpoints / ".partial", self._checkpoints / str(checkpoint.step)
         progress = json.dumps({"history": checkpoint.history, "closing": checkpoint.closing})
         if final.exists():  # the run was told to end at a step that it had saved in passing

@@ -59,7 +59,7 @@ def fit(
     Args:
         method: What to train. Calls with the same method and optimiser objects share their compiled step.
         examples: Arrays with a row per example; the images are square, uint8, and may be mapped from disk.
-        sample: Gives a step's rows for all devices together: ``[batch]``, or ``[episodes, way, shot + query]``.
+        sample: Gives a step's rows, for all devices: ``[batch]``, or ``[episodes, way, shot + query]``.
         optimiser: Any optax optimiser.
         steps: The number of updates in all, those of a resumed run included.
         seed: Seeds the first weights and the augmentation.
@@ -68,7 +68,7 @@ def fit(
         schedule: A factor on each step's update. Unlike an optax schedule, it is not compiled in.
         validate: Scores weights, higher being better. The best are returned; without it, the last.
         validate_every: Steps between validations. The last step is validated too.
-        callback: Called with the step and the weights at each line of the log; what it returns joins the line.
+        callback: Called with the step and the weights at each line of the log; its result joins the line.
         log_every: Steps between lines of the log. Only then does the host read anything from the devices.
         folder: Where to keep checkpoints and the log. A run found there is resumed or extended.
         fixed: JSON values that a resumed run must share with the one in ``folder``.
