@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.serialization import msgpack_restore
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -87,21 +89,37 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
-    """The learned tensors of a safetensors file."""
+    """The learned tensors of a safetensors file or of Flax's msgpack, named and laid out as in PyTorch."""
     try:
-        tensors = load_file(path)
-    except SafetensorError as error:
+        tensors = (
+            _as_torch(msgpack_restore(path.read_bytes())) if path.suffix == ".msgpack" else load_file(path)
+        )
+    except (SafetensorError, ValueError) as error:
         raise ValueError(f"{path} is damaged ({error}). Download or save the model again.") from error
     return {name: tensor for name, tensor in tensors.items() if not name.endswith(_UNLEARNED)}
 
 
+def _as_torch(params: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {
+        ".".join((*layers, _TORCH_LEAVES.get(leaf, leaf))): (
+            np.moveaxis(tensor, (-2, -1), (1, 0)) if leaf == "kernel" else tensor
+        )
+        for (*layers, leaf), tensor in flatten_dict(params).items()
+    }
+
+
 def from_torch(
-    shapes: Mapping[str, Any], tensors: Mapping[str, np.ndarray], rename: Callable[[str], str], source: Source
+    init: Callable[..., Any],
+    inputs: Sequence[np.ndarray],
+    tensors: Mapping[str, np.ndarray],
+    source: Source,
+    rename: Callable[[str], str] = str,
 ) -> dict[str, Any]:
-    """Float32 variables of the form of ``shapes``, from PyTorch's tensors, every one of which must be used.
+    """Float32 variables like those of ``init(key, *inputs)``, from PyTorch's tensors. Each must be used.
 
     ``rename`` turns a layer's dotted path in the Flax module into its name in PyTorch.
     """
+    shapes = jax.eval_shape(init, jax.random.key(0), *inputs)
     unused, variables = dict(tensors), {}
     for (collection, *layers, leaf), wanted in flatten_dict(shapes).items():
         name = f"{rename('.'.join(layers))}.{_TORCH_LEAVES.get(leaf, leaf)}".lstrip(".")

@@ -63,9 +63,8 @@ def load_resnet(source: hub.Source) -> Pretrained:
     if {f"{classifier}.weight", f"{classifier}.bias"} <= tensors.keys():
         weight, bias = (tensors.pop(f"{classifier}.{part}").astype(np.float32) for part in ("weight", "bias"))
         head = Head(jnp.asarray(weight.T), jnp.asarray(bias))
-    image = jax.ShapeDtypeStruct((1, 32, 32, 3), jnp.float32)
-    shapes = jax.eval_shape(partial(backbone.init, train=False), jax.random.key(0), image)
-    return Pretrained(backbone, hub.from_torch(shapes, tensors, rename, source), head)
+    init, image = partial(backbone.init, train=False), np.zeros((1, 32, 32, 3), np.float32)
+    return Pretrained(backbone, hub.from_torch(init, [image], tensors, source, rename), head)
 
 
 def _timm_network(config: Mapping[str, Any], source: hub.Source) -> ResNet:
