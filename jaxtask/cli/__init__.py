@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jaxtask.cli import evaluate, train, transfer
+from jaxtask.cli import demo, distance, evaluate, hardness, train, transfer, transferability
 from jaxtask.cli.output import answer, say
 from jaxtask.cli.process import keep_compiled_programs, messages
 
@@ -40,6 +40,10 @@ def _jaxtask(
 
 
 # Commands, in the order of --help.
+app.command()(demo.demo)
+app.command()(hardness.hardness)
+app.command()(transferability.transferability)
+app.command()(distance.distance)
 app.command()(transfer.transfer)
 app.command()(train.train)
 app.command()(evaluate.evaluate)

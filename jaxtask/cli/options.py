@@ -1,8 +1,9 @@
 """The arguments and options that several commands share."""
 
+import csv
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +12,26 @@ class Format(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
+
+
+def option(metavar: str, help: str) -> Any:
+    """An option named after its parameter, whose help gives its default."""
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def switch(names: str, help: str) -> Any:
+    """An option that takes no value."""
+    return typer.Option(names, help=help, show_default=False)
+
+
+def names(text: str) -> list[str]:
+    """Names between commas. One that holds a comma goes in double quotes.
+
+    >>> names('fox, "crow, hooded",')
+    ['fox', 'crow, hooded']
+    """
+    lines = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name.strip() for line in lines for name in line if name.strip()]
 
 
 Data = Annotated[

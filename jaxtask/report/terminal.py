@@ -3,7 +3,10 @@
 import pandas as pd
 import rich.box
 import rich.table
+from rich.align import Align
+from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import SegmentLines
 from rich.text import Text
 
 from jaxtask.report.document import Report, Table
@@ -13,6 +16,7 @@ from jaxtask.report.text import visible
 __all__ = ["to_text"]
 
 _WIDEST_PARAGRAPH = 100
+_GAP = 2
 
 
 def to_text(report: Report) -> str:
@@ -33,7 +37,7 @@ def to_text(report: Report) -> str:
                     console.print(Text(visible(block)), width=width)
                 elif isinstance(block, Table):
                     console.print()
-                    console.print(_grid(block))
+                    _print_table(console, block)
                     if footer := _footer(block):
                         console.print(Text(footer, style="dim"), width=width)
     return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
@@ -49,24 +53,41 @@ def _footer(table: Table) -> str:
     return (shown + visible(table.caption)).strip()
 
 
-def _grid(table: Table) -> rich.table.Table:
+def _print_table(console: Console, table: Table) -> None:
     rows = table.brief()
-    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     if _hidden(table):
         rows = pd.concat([rows.head(table.head), rows.tail(table.tail)])
-    lines = cells(rows)
-    for position, numeric in enumerate(numeric_columns(rows)):
-        heading = visible(rows.columns[position]).replace("_", " ")
-        # Names may fold over lines, but a number may not: its column is as wide as its longest word.
-        words = [*heading.split(), *(line[position] for line in lines)]
-        grid.add_column(
-            Text(heading),
-            justify="right" if numeric else "left",
-            overflow="fold",
-            width=max(map(len, words), default=1) if numeric else None,
-        )
-    for number, line in enumerate(lines):
-        if number == table.head and _hidden(table):
-            grid.add_row(Text("..."))
+    headings, lines = [visible(name).replace("_", " ") for name in rows.columns], cells(rows)
+    if _hidden(table) and table.tail:
+        lines.insert(table.head, ["...", *[""] * (len(headings) - 1)])
+    numeric = numeric_columns(rows)
+    widths = [
+        max(map(cell_len, [*heading.split(), *(line[place] for line in lines)]), default=1)
+        for place, heading in enumerate(headings)
+    ]
+    rest = sum(width + _GAP for width in widths[1:])
+    if not console.width / 3 < rest < console.width < rest + widths[0]:
+        console.print(_grid(headings, lines, numeric, widths))
+        return
+    # Names too long to stand beside their figures get a line of their own, and stay whole.
+    others = _grid(headings[1:], [line[1:] for line in lines], numeric[1:], widths[1:], wrap=False)
+    drawn = console.render_lines(Align.right(others))
+    top = len(drawn) - len(lines)
+    console.print(Text(headings[0], style="bold"))
+    console.print(SegmentLines(drawn[:top], new_lines=True))
+    for line, figures in zip(lines, drawn[top:], strict=True):
+        console.print(Text(line[0]))
+        console.print(SegmentLines([figures], new_lines=True))
+
+
+def _grid(
+    headings: list[str], lines: list[list[str]], numeric: list[bool], widths: list[int], wrap: bool = True
+) -> rich.table.Table:
+    """Text may fold over lines, but a number may not."""
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for heading, number, width in zip(headings, numeric, widths, strict=True):
+        fixed = width if number or not wrap else None
+        grid.add_column(Text(heading), justify="right" if number else "left", overflow="fold", width=fixed)
+    for line in lines:
         grid.add_row(*map(Text, line))
     return grid

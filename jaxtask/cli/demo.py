@@ -1,0 +1,57 @@
+"""``jaxtask demo``."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from jaxtask.cli import options
+from jaxtask.cli.options import Format, option
+from jaxtask.cli.output import answer, say, show
+
+_SOURCES = ("even", "prime", "five or more", "has a loop", "only straight lines", "is zero")
+
+
+def demo(
+    out: Annotated[
+        Path, typer.Option("--out", file_okay=False, metavar="DIR", help="Where the report goes.")
+    ] = Path("jaxtask-demo"),
+    steps: Annotated[int, option("N", "Updates of each network; 200.")] = 200,
+    seed: options.Seed = 0,
+    format: options.OutputFormat = Format.TABLE,
+) -> None:
+    """Predict from labels, train, transfer, and see if the prediction held. Offline."""
+    from jaxtask.data import digits
+    from jaxtask.report.demo import outcome, predictions
+    from jaxtask.report.distance import distance_report
+    from jaxtask.report.labels import hardness_report, transferability_report
+    from jaxtask.report.terminal import to_text
+    from jaxtask.studies.distance import DistanceSettings, measure_distance
+    from jaxtask.studies.labels import measure_hardness, measure_transferability
+
+    out.mkdir(parents=True, exist_ok=True)
+    dataset = digits()
+    few_shot = DistanceSettings(train_classes=tuple("01234"), way=3, explain=1, seed=seed)
+    # The digit itself determines every other task, which would hide all other relations.
+    sources = [task for task in dataset.tasks if task != dataset.class_task]
+    reports = [
+        hardness_report(measure_hardness(dataset), top=3),
+        transferability_report(measure_transferability(dataset, sources=sources), top=4),
+        distance_report(measure_distance(dataset, few_shot), top=3),
+    ]
+    predicted = predictions(reports)
+    if format is Format.TABLE:
+        answer(to_text(predicted) + "\n")
+
+    say(
+        f"Now the test: train a small network on each of {len(_SOURCES)} tasks, and transfer it to the others."
+    )
+    from jaxtask.report.transfer import transfer_report
+    from jaxtask.studies.train import TrainSettings
+    from jaxtask.studies.transfer import TransferSettings, measure_transfer
+
+    training = TrainSettings(image_size=16, steps=steps, batch_size=32, augmentation="none", seed=seed)
+    with TemporaryDirectory(prefix="jaxtask-demo-") as folder:
+        measured = measure_transfer(dataset, TransferSettings(training, _SOURCES), folder)
+    show(outcome(predicted, transfer_report(measured)), format, out)

@@ -1,0 +1,55 @@
+"""``jaxtask distance``."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from jaxtask.cli import options
+from jaxtask.cli.options import Format, option, switch
+from jaxtask.cli.output import show
+
+
+def distance(
+    data: options.Data,
+    classes: Annotated[
+        list[str] | None, option("A,B,...", "Score the task of these classes; repeat it for more tasks.")
+    ] = None,
+    train_classes: Annotated[str, option("A,B,...", "The classes of training; the base split.")] = "",
+    split: Annotated[str, option("NAME", "The classes to sample tasks from; novel.")] = "novel",
+    way: Annotated[int | None, option("N", "Classes in a sampled task; 5.")] = None,
+    tasks: Annotated[int, option("N", "Tasks to sample; 2400.")] = 2400,
+    train_tasks: Annotated[int, option("N", "Training tasks to average over; 10000.")] = 10_000,
+    method: Annotated[
+        Literal["exact", "marginal"],
+        typer.Option(help="Match the classes, or compare their mean attributes."),
+    ] = "exact",
+    continuous: Annotated[
+        bool, switch("--continuous", "Use attributes before the papers' threshold.")
+    ] = False,
+    attributes: options.AttributeTable = None,
+    class_column: options.ClassColumn = None,
+    seed: options.Seed = 0,
+    top: options.Top = 5,
+    format: options.OutputFormat = Format.TABLE,
+    out: options.Out = None,
+) -> None:
+    """Which few-shot tasks are far from training, and why?
+
+    DATA may also be a class table, or a table of examples with a column of classes.
+    """
+    from jaxtask.report.distance import distance_report
+    from jaxtask.studies.distance import DistanceSettings, load_classes, measure_distance
+
+    settings = DistanceSettings(
+        named_tasks=[options.names(task) for task in classes or ()],
+        train_classes=options.names(train_classes),
+        split=split,
+        way=way,
+        tasks=tasks,
+        train_tasks=train_tasks,
+        method=method,
+        continuous=continuous,
+        seed=seed,
+    )
+    result = measure_distance(load_classes(data, attributes=attributes, class_column=class_column), settings)
+    show(distance_report(result, top=top), format, out)

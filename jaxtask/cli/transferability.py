@@ -1,0 +1,37 @@
+"""``jaxtask transferability``."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from jaxtask.cli import options
+from jaxtask.cli.options import Format, option
+from jaxtask.cli.output import show
+
+
+def transferability(
+    data: options.Data,
+    source: Annotated[list[str] | None, option("TASK", "Only from this task; repeat it for more.")] = None,
+    target: Annotated[list[str] | None, option("TASK", "Only to this task; repeat it for more.")] = None,
+    rank_by: Annotated[
+        Literal["explained", "entropy"],
+        typer.Option(help="The held-out share of H(Y) that a source removes, or the paper's counted H(Y|Z)."),
+    ] = "explained",
+    split: options.Split = None,
+    attributes: options.AttributeTable = None,
+    class_column: options.ClassColumn = None,
+    seed: options.Seed = 0,
+    top: options.Top = 10,
+    format: options.OutputFormat = Format.TABLE,
+    out: options.Out = None,
+) -> None:
+    """What transfers to what? From labels alone."""
+    from jaxtask.data import load
+    from jaxtask.report.labels import transferability_report
+    from jaxtask.studies.labels import measure_transferability
+
+    dataset = load(data, attributes=attributes, class_column=class_column)
+    result = measure_transferability(
+        dataset, sources=source or None, targets=target or None, split=split, rank_by=rank_by, seed=seed
+    )
+    show(transferability_report(result, top=top), format, out)

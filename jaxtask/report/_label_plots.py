@@ -1,0 +1,139 @@
+"""Figures of hardness and transferability that stay legible at hundreds of tasks."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxtask.report.document import Figure
+from jaxtask.report.text import label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+_MOST_BARS = 360
+_BARS_IN_ONE_COLUMN = 45
+_TASKS_AT_A_GLANCE = 60
+_MOST_MAPPED = 400
+
+
+def hardness_bars(tasks: pd.DataFrame) -> Figure:
+    """A bar for each task, in up to three columns."""
+    caption = "Hardness of each task, hardest first."
+    if len(tasks) > _MOST_BARS:
+        tasks = pd.concat([tasks.head(_MOST_BARS // 2), tasks.tail(_MOST_BARS // 2)])
+        caption = f"The {_MOST_BARS // 2} hardest and the {_MOST_BARS // 2} easiest tasks."
+    # One task of many classes would flatten every other bar.
+    limit = max(min(tasks.hardness.max(), 2.5 * tasks.hardness.quantile(0.8)), math.log(2))
+    if (tasks.hardness > limit).any():
+        caption += " Orange bars are cut short."
+    columns = min(3, math.ceil(len(tasks) / _BARS_IN_ONE_COLUMN))
+    length = math.ceil(len(tasks) / columns)
+    font = 9 if columns == 1 else 7.5
+
+    def draw(canvas: "Canvas") -> None:
+        for column, axes in enumerate(canvas.subplots(1, columns, squeeze=False)[0]):
+            part = tasks.iloc[column * length : (column + 1) * length]
+            colours = np.where(part.hardness > limit, "C1", "C0")
+            bars = axes.barh(range(len(part)), part.hardness.clip(upper=limit), 0.72, color=colours)
+            axes.bar_label(bars, [f"{value:.2f}" for value in part.hardness], padding=2, fontsize=font - 1)
+            axes.set_yticks(range(len(part)), [label(name, 36) for name in part.task], fontsize=font)
+            axes.set(xlim=(0, 1.22 * limit), ylim=(length - 0.4, -0.6), xlabel="H(Y), nats")
+            axes.tick_params(axis="y", length=0)
+
+    return Figure("hardness-bars", draw, caption, (8 if columns == 1 else 11, 0.8 + length * font / 48))
+
+
+def heat_maps(pairs: pd.DataFrame) -> list[Figure]:
+    """The whole map and, if that is too large to read at a glance, its most related tasks before it."""
+    shares = pairs.pivot(index="source", columns="target", values="explained").clip(lower=0)
+    maps = []
+    for name, most in ("transfer-map-strongest", _TASKS_AT_A_GLANCE), ("transfer-map", _MOST_MAPPED):
+        if most == _MOST_MAPPED or max(shares.shape) > 1.5 * most:
+            maps.append(_heat_map(name, shares, most))
+    return maps
+
+
+def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
+    caption = "The share of each target's uncertainty that a source explains; related tasks are adjacent."
+    if max(shares.shape) > most:
+        strength = pd.concat([shares.max(axis=0), shares.max(axis=1)]).groupby(level=0).max()
+        shares = shares.loc[strength[shares.index].nlargest(most).index]
+        shares = shares[strength[shares.columns].nlargest(most).index]
+        caption = f"The {most} tasks with the strongest links. {caption}"
+    pitch = float(np.clip(8 / max(shares.shape), 0.105, 0.4))
+    font = min(9, 62 * pitch)
+    margin = 0.8 + font / 125 * max(len(label(task, 36)) for task in (*shares.index, *shares.columns))
+
+    def draw(canvas: "Canvas") -> None:
+        from matplotlib import colormaps
+        from matplotlib.colors import PowerNorm
+
+        rows = _cluster(shares)
+        square = set(shares.index) == set(shares.columns)
+        ordered = shares.loc[rows, rows if square else _cluster(shares.T)]
+        axes = canvas.subplots()
+        colours = colormaps["YlGnBu"].with_extremes(bad="#d9dde2")
+        image = axes.imshow(ordered, cmap=colours, norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
+        axes.set_yticks(range(len(ordered)), [label(task, 36) for task in ordered.index], fontsize=font)
+        targets = [label(task, 36) for task in ordered.columns]
+        axes.set_xticks(range(len(targets)), targets, fontsize=font, rotation=90)
+        axes.set(xlabel="target", ylabel="source")
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+        scale = canvas.colorbar(image, shrink=min(1, 4 / (pitch * len(ordered))), aspect=25, pad=0.015)
+        scale.set_ticks([0, 0.02, 0.1, 0.25, 0.5, 1], labels=["0", "2%", "10%", "25%", "50%", "100%"])
+
+    size = (margin + 0.8 + pitch * shares.shape[1], margin + pitch * max(shares.shape[0], 3))
+    return Figure(name, draw, caption, size)
+
+
+def _cluster(shares: pd.DataFrame) -> pd.Index:
+    """Orders the rows so that those which explain the same targets are neighbours."""
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    if len(shares) < 3:
+        return shares.index
+    itself = shares.index.to_numpy()[:, None] == shares.columns.to_numpy()
+    profiles = np.sqrt(np.where(itself, shares.max(axis=1).fillna(0).to_numpy()[:, None], shares.fillna(0)))
+    profiles /= np.linalg.norm(profiles, axis=1, keepdims=True) + 1e-9
+    return shares.index[leaves_list(linkage(profiles, "average", optimal_ordering=True))]
+
+
+def against_hardness(pairs: pd.DataFrame) -> Figure:
+    """How much of the conditional entropy is only the target's own hardness."""
+    limit = 1.05 * max(min(pairs.hardness.max(), 2.5 * pairs.hardness.quantile(0.8)), math.log(2))
+    shown = pairs[pairs.hardness <= limit]
+
+    def draw(canvas: "Canvas") -> None:
+        axes = canvas.subplots()
+        axes.axline((0, 0), slope=1, color="C6", linewidth=0.8)
+        size = float(np.clip(4000 / len(pairs), 5, 28))
+        for supported, colour, name in (False, "C1", "no clear gain"), (True, "C0", "clear gain"):
+            some = shown[shown.supported == supported]
+            axes.scatter(some.hardness, some.conditional_entropy, size, colour, alpha=0.6, lw=0, label=name)
+        axes.set(xlabel="hardness of the target, H(Y)", ylabel="conditional entropy, H(Y|Z)")
+        axes.legend(loc="upper left", markerscale=math.sqrt(28 / size))
+
+    caption = "Each point is a pair. On the line the source tells nothing, however low H(Y|Z) is."
+    if len(shown) < len(pairs):
+        caption += f" {len(pairs) - len(shown):,} pairs with much harder targets are off the scale."
+    return Figure("transfer-against-hardness", draw, caption, (7, 4.5))
+
+
+def ranking_bars(pairs: pd.DataFrame, varying: str) -> Figure:
+    """For one source or one target, what is left of H(Y) in each of the best pairs."""
+    best = pairs.head(30)
+
+    def draw(canvas: "Canvas") -> None:
+        axes, places = canvas.subplots(), range(len(best))
+        axes.barh(places, best.hardness, 0.72, color="#d9dde2", label="H(Y)")
+        axes.barh(places, best.conditional_entropy, 0.72, color="C0", label="H(Y|Z), counted")
+        axes.scatter(best.heldout_entropy, places, 22, "C1", zorder=3, label="H(Y|Z), held out")
+        axes.set_yticks(places, [label(name) for name in best[varying]])
+        axes.set(xlabel="nats", ylabel=varying, ylim=(len(best) - 0.4, -0.6))
+        canvas.legend(loc="outside upper center", ncols=3)
+
+    caption = "The grey that shows is what the source tells about the target."
+    return Figure("transfer-ranking", draw, caption, (8, 1.4 + 0.2 * len(best)))

@@ -1,0 +1,29 @@
+"""The demo's report: the label reports, cut short for the terminal, and then the test of their prediction."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxtask.report.document import Report, Section
+
+_TITLE = "jaxtask on 1,797 handwritten digits"
+_STORY = (
+    "Each digit answers eleven questions, such as whether it is even or has a loop. Each question is a task. "
+    "The first answers come from these labels alone, with no image and no training."
+)
+
+
+def predictions(reports: Sequence[Report]) -> Report:
+    """The reports as one. The terminal shows only the first section of each."""
+    sections = [Section("", [_STORY])]
+    for report in reports:
+        sections += [replace(section, terminal=not place) for place, section in enumerate(report.sections)]
+    notes = tuple(note for report in reports for note in report.notes)
+    return Report("demo", _TITLE, reports[0].rows, sections, notes)
+
+
+def outcome(predicted: Report, measured: Report) -> Report:
+    """The whole story for the page. The terminal, which has shown the predictions, gets only the verdict."""
+    verdict, *details = measured.sections
+    earlier = [replace(section, terminal=False) for section in predicted.sections]
+    sections = [*earlier, replace(verdict, title="Did the prediction hold?"), *details]
+    return Report("demo", _TITLE, measured.rows, sections, (*predicted.notes, *measured.notes))

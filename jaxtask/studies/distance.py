@@ -1,0 +1,260 @@
+"""Which few-shot tasks are far from training, and why: Task Attribute Distance (Hu et al., NeurIPS 2023)."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxtask import metrics
+from jaxtask.data import Attributes, Dataset, ensure_class_splits
+from jaxtask.data.dataset import NO_YES, listing, suggest
+from jaxtask.studies._classes import load_classes, with_marginals
+
+__all__ = ["Distance", "DistanceSettings", "load_classes", "measure_distance"]
+
+_WAY = 5
+_MOST_TASKS = 10**6
+
+
+@dataclass(frozen=True)
+class DistanceSettings:
+    """Which tasks to score. The defaults are Hu et al.'s sizes.
+
+    Attributes:
+        named_tasks: Tasks to score, each a list of class names. Sampled tasks then only give them a percentile.
+        train_classes: The classes of training. By default the "base" split or, without one, the unnamed classes.
+        split: The classes that tasks are sampled from.
+        way: Classes in a task: 5, or as many as there are.
+        tasks: How many different tasks to sample; all of them if there are no more.
+        train_tasks: How many training tasks to average over; all of them if there are no more.
+        method: "exact" or "marginal".
+        continuous: Use the attributes as they are before the papers' threshold and selection.
+        explain: How many of the farthest sampled tasks to take apart.
+        seed: Seeds the sampling.
+    """
+
+    named_tasks: Sequence[Sequence[str]] = ()
+    train_classes: Sequence[str] = ()
+    split: str = "novel"
+    way: int | None = None
+    tasks: int = 2400
+    train_tasks: int = 10_000
+    method: Literal["exact", "marginal"] = "exact"
+    continuous: bool = False
+    explain: int = 5
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("way", "tasks", "train_tasks"):
+            if (value := getattr(self, name)) is not None and not 1 <= value <= _MOST_TASKS:
+                raise ValueError(f"{name} must be from 1 to {_MOST_TASKS:,}, not {value}.")
+        for task in self.named_tasks:
+            if isinstance(task, str) or not task or len(set(task)) < len(task):
+                raise ValueError(f"A task is a list of different class names, which {task!r} is not.")
+        if len(ways := {len(task) for task in self.named_tasks} | ({self.way} if self.way else set())) > 1:
+            raise ValueError(
+                f"The tasks and the way must agree in size, not be {sorted(ways)}. Score them apart."
+            )
+
+
+class Distance(NamedTuple):
+    """Tasks, farthest from training first.
+
+    Attributes:
+        name: The data set's.
+        tasks: The named tasks, or else the sampled ones: a ``task`` number, its ``classes``, their mean
+            ``distance`` to training tasks, their ``closeness`` to each other by the continuous attributes, their
+            ``closest_pair``, and the share of sampled tasks that are below it in each (``..._percentile``).
+        classes: For each explained task and class: its ``share`` of the exact distance, and the
+            ``nearest_training_class``.
+        attributes: For each explained task and attribute: its ``share``, and the probability of its ``value``
+            ``in_task`` and ``in_training``.
+        sampled: The ``distance`` and ``closeness`` of the sampled tasks.
+        description: In words, what was compared with what.
+        notes: What was left out or assumed.
+    """
+
+    name: str
+    tasks: pd.DataFrame
+    classes: pd.DataFrame
+    attributes: pd.DataFrame
+    sampled: pd.DataFrame
+    description: str
+    notes: tuple[str, ...]
+
+
+def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None) -> Distance:
+    """Scores tasks by their mean distance to training tasks, and by how alike their own classes are.
+
+    A data set without class attributes gets them from its other tasks: each class's shares of their labels.
+    """
+    settings, dataset = settings or DistanceSettings(), with_marginals(dataset)
+    fine = dataset.continuous_attributes or dataset.attributes
+    attributes = fine if settings.continuous else dataset.attributes
+    assert attributes is not None and fine is not None
+    named = np.array([[dataset.class_index(name) for name in task] for task in settings.named_tasks], int)
+    base, pool, notes = _divide(dataset, attributes, named, settings)
+    way = named.shape[1] if named.size else settings.way or min(_WAY, len(pool))
+    if way > len(pool):
+        raise ValueError(
+            f"A {way}-way task cannot be drawn from {len(pool)} classes. Use --way {len(pool)} or less."
+        )
+    if way > len(base):
+        notes.append(f"There are only {len(base)} training classes, so only as many of a task's are matched.")
+    first, second = jax.random.split(jax.random.key(settings.seed))
+    sampled = _different_tasks(first, pool, way, settings.tasks)
+    train = _training_tasks(second, base, min(way, len(base)), settings.train_tasks)
+    tasks = np.concatenate([named.reshape(-1, way), sampled])
+
+    distance = metrics.mean_task_distance(
+        attributes.values,
+        novel_tasks=tasks,
+        train_tasks=train,
+        method=settings.method,
+        where=attributes.known,
+    )
+    table = pd.DataFrame({"distance": np.asarray(distance), "closeness": np.nan})
+    if way > 1:
+        table["closeness"] = np.asarray(metrics.task_closeness(fine.values, tasks=tasks, where=fine.known))
+    reference = table.iloc[len(named) :].reset_index(drop=True)
+    table = table.head(len(named) or len(table)).sort_values("distance", ascending=False, kind="stable")
+    tasks, names = tasks[table.index], np.array(dataset.class_names, object)
+    summary = {
+        "task": np.arange(1, len(tasks) + 1),
+        "classes": [", ".join(task) for task in names[tasks]],
+        "distance": table.distance,
+        "distance_percentile": _percentile(table.distance, reference.distance),
+        "closeness": table.closeness,
+        "closeness_percentile": _percentile(table.closeness, reference.closeness),
+        "closest_pair": [", ".join(pair) for pair in names[_closest_pairs(fine, tasks)]] if way > 1 else None,
+    }
+    by_class, by_attribute = _explain(attributes, names, tasks[: len(named) or settings.explain], train)
+    if settings.method != "exact":
+        notes.append("The shares of classes and attributes are those of the exact distance.")
+    description = (
+        f"{settings.method.capitalize()} distance by {len(attributes.names):,} attributes, averaged over "
+        f"{len(train):,} tasks of {len(base):,} training classes. {len(sampled):,} different {way}-way tasks were "
+        f"drawn from {len(pool):,} classes{' for comparison' if named.size else ''}."
+    )
+    found = pd.DataFrame(summary).reset_index(drop=True)
+    return Distance(dataset.name, found, by_class, by_attribute, reference, description, tuple(notes))
+
+
+def _divide(
+    dataset: Dataset, attributes: Attributes, named: np.ndarray, settings: DistanceSettings
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The training classes, the classes to sample tasks from, and all notes."""
+    names, described = np.array(dataset.class_names, object), np.flatnonzero(attributes.known.any(axis=1))
+    if len(blank := np.setdiff1d(named, described)):
+        raise ValueError(
+            f"No attribute of {listing(names[blank])} is known. Add some, or name other classes."
+        )
+    notes = []
+    if settings.train_classes:
+        base = np.unique([dataset.class_index(name) for name in settings.train_classes])
+        pool = np.setdiff1d(described, base)
+    elif named.size and not dataset.class_splits:
+        base, pool = np.setdiff1d(described, named), described
+        notes.append("The classes are not split, so all that were not named count as training classes.")
+    elif not dataset.class_splits and len(described) < 10 * (settings.way or _WAY):
+        # The usual fifth of so few classes would hardly make two tasks.
+        base, pool = np.array_split(np.random.default_rng(settings.seed).permutation(described), 2)
+        notes.append(
+            f"The classes are not split, so a random half stand for training: {listing(names[base])}."
+        )
+    else:
+        dataset = ensure_class_splits(dataset, val=False)
+        if settings.split not in dataset.class_splits:
+            remedy = suggest(settings.split, dataset.class_splits)
+            raise ValueError(f"{dataset.name} has no class split {settings.split!r}. {remedy}")
+        base, pool = dataset.class_splits["base"], dataset.class_splits[settings.split]
+    if len(blank := np.setdiff1d(np.union1d(base, pool), described)):
+        notes.append(f"Left out the classes {listing(names[blank])}: none of their attributes is known.")
+    base, pool = np.intersect1d(base, described), np.intersect1d(pool, described)
+    if named.size and len(pool) <= named.shape[1]:
+        pool = described
+    if not len(base) or not len(pool):
+        raise ValueError(f"{dataset.name} needs some classes to train on and others for tasks. Add classes.")
+    if len(seen := np.intersect1d(named, base)):
+        notes.append(f"The training classes include {listing(names[seen])}, which a task names.")
+    return base, pool, [*dataset.notes, *notes]
+
+
+def _training_tasks(key: jax.Array, classes: np.ndarray, way: int, count: int) -> np.ndarray:
+    if math.comb(len(classes), way) <= count:
+        return np.array(list(itertools.combinations(classes, way)))
+    return np.asarray(metrics.sample_tasks(key, classes, way=way, count=count))
+
+
+def _different_tasks(key: jax.Array, classes: np.ndarray, way: int, count: int) -> np.ndarray:
+    # Of twice as many drawn from more than twice as many, over half are different.
+    drawn = (
+        pd.DataFrame(np.sort(_training_tasks(key, classes, way, 2 * count + 20))).drop_duplicates().to_numpy()
+    )
+    return drawn[np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(len(drawn))[:count]]
+
+
+def _percentile(values: pd.Series, among: pd.Series) -> np.ndarray:
+    return np.where(values.isna(), np.nan, 100 * np.searchsorted(np.sort(among), values) / len(among))
+
+
+def _between(attributes: Attributes, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    known = attributes.known
+    return np.asarray(
+        metrics.class_distances(attributes.values[a], attributes.values[b], where=(known[a], known[b]))
+    )
+
+
+def _closest_pairs(attributes: Attributes, tasks: np.ndarray) -> np.ndarray:
+    used, places = np.unique(tasks, return_inverse=True)
+    pairs = np.stack(np.triu_indices(tasks.shape[1], 1))
+    gaps = _between(attributes, used, used)[places[:, pairs[0]], places[:, pairs[1]]]
+    return np.take_along_axis(tasks, pairs.T[gaps.argmin(axis=1)], axis=1)
+
+
+def _explain(
+    attributes: Attributes, names: np.ndarray, tasks: np.ndarray, train: np.ndarray
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    base, by_class, by_attribute = np.unique(train), [], []
+    for number, task in enumerate(tasks, 1):
+        found = metrics.explain_task_distance(
+            attributes.values, novel_task=task, train_tasks=train, where=attributes.known
+        )
+        total, nearest = (
+            float(found.distance) or math.inf,
+            base[_between(attributes, task, base).argmin(axis=1)],
+        )
+        for name, part, other in zip(names[task], found.by_class.tolist(), names[nearest], strict=True):
+            by_class.append((number, name, part / total, other))
+        for part, (name, *contrast) in zip(
+            found.by_attribute.tolist(), _contrasts(attributes, task, base), strict=True
+        ):
+            by_attribute.append((number, name, part / total, *contrast))
+
+    def ranked(lines: list[tuple], columns: str) -> pd.DataFrame:
+        table = pd.DataFrame(lines, columns=columns.split())
+        return table.sort_values(["task", "share"], ascending=[True, False], ignore_index=True)
+
+    return (
+        ranked(by_class, "task class share nearest_training_class"),
+        ranked(by_attribute, "task attribute share value in_task in_training"),
+    )
+
+
+def _contrasts(
+    attributes: Attributes, task: np.ndarray, base: np.ndarray
+) -> Iterator[tuple[str, str, float, float]]:
+    """Per attribute: yes, or the value that the task has most in excess, and its probability on each side."""
+    values = attributes.values.reshape(*attributes.known.shape, -1)
+    ours, theirs = (
+        np.ma.masked_invalid(values[classes]).mean(axis=0).filled(np.nan) for classes in (task, base)
+    )
+    for index, name in enumerate(attributes.names):
+        labels = attributes.value_names[index] if attributes.values.ndim == 3 else ("yes",)
+        value = 1 if labels == NO_YES else np.nan_to_num(ours[index] - theirs[index])[: len(labels)].argmax()
+        yield name, labels[value], ours[index, value], theirs[index, value]
