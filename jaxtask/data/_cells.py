@@ -9,6 +9,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
 _FILE = re.compile(r"\S\.[A-Za-z][A-Za-z0-9]{1,4}$")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 # Spreadsheets write true and false in their user's language.
 _YES = {"1", "+", "yes", "y", "true", "t", "ja", "oui", "si", "sí", "wahr", "vrai", "verdadero", "vero"}
@@ -30,7 +31,7 @@ def cell_text(value: object) -> str:
     if is_file_name(text.strip()):  # A path must match the disk exactly.
         return text.strip()
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE).translate(_FULL_WIDTH)
     return " ".join(text.split())
 
 

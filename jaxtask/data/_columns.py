@@ -116,7 +116,7 @@ def as_labels(column: Column, notes: Notes) -> Column:
     answers = yes_or_no(column.values)
     if answers is not None:
         return column.renamed([NO_YES[answers[value]] for value in column.values], NO_YES)
-    column = _merge_letter_case(column, notes)
+    column = _merge_spellings(column, notes)
     numbers = {value: number for value in column.values if (number := as_number(value)) is not None}
     words = sorted(value for value in column.values if value not in numbers)
     if min(numbers.values(), default=0) == -1:
@@ -129,17 +129,15 @@ def as_labels(column: Column, notes: Notes) -> Column:
     return column.renamed(column.values, [*sorted(numbers, key=lambda v: (numbers[v], v)), *words])
 
 
-def _merge_letter_case(column: Column, notes: Notes) -> Column:
-    """ "Cat" and "cat" are one label, by its commonest spelling. In short codes, "a" and "A" may differ."""
-    keys = [
-        value.casefold() if len(value) > 2 or value.casefold() == "no" else value for value in column.values
-    ]
+def _merge_spellings(column: Column, notes: Notes) -> Column:
+    """Makes one label of "Cat", "cat" and "cat.". In short codes, "a" and "A" may differ."""
+    keys = [v.casefold().rstrip(".") if len(v) > 2 or v.casefold() == "no" else v for v in column.values]
     if len(set(keys)) == len(keys):
         return column
     spellings = sorted(zip(column.counts.tolist(), column.values, keys, strict=True))
     commonest = {key: value for _, value, key in spellings}
     merged = next(key for key, count in Counter(keys).items() if count > 1)
-    notes.add(column, f"labels that differ only in letter case, such as {commonest[merged]!r}, are one label")
+    notes.add(column, f"spellings of one word, such as those of {commonest[merged]!r}, are one label")
     return column.renamed([commonest[key] for key in keys])
 
 

@@ -23,6 +23,8 @@ def read_delimited(text: bytes, origin: str, named_csv: bool = False) -> Table:
     """The table in UTF-8 text. In a file that is ``named_csv``, spaces separate only numbers."""
     if re.match(rb"\s*(\{\s*\"|\[\s*[\[{]|<(!doctype|html|\?xml))", text[:200], re.IGNORECASE):
         raise ValueError(f"{origin} holds JSON or a web page, not a table. Save the table as CSV.")
+    if fenced := re.fullmatch(rb"(?s)\s*```\w*(\n.*\n)```\s*", text):
+        text = fenced[1]
     if stated := re.match(rb'"?sep=([ -~\t])"?\n', text):
         text, delimiter = text[stated.end() - 1 :], stated[1].decode()
     else:
@@ -31,8 +33,8 @@ def read_delimited(text: bytes, origin: str, named_csv: bool = False) -> Table:
         text = _single_spaced(text)
     sample = list(islice(_records(text, delimiter, origin), SAMPLE_ROWS))
     rows = [cells for _, cells in sample]
-    if delimiter == " ":  # numpy.savetxt writes its header as a comment.
-        rows = [cells[1:] if cells[:1] == ["#"] and len(cells) > len(rows[-1]) else cells for cells in rows]
+    if delimiter == " ":
+        rows = _with_whole_titles(rows)
     header = _with_row_names(find_header(rows, origin), rows)
     skip = sample[header.start - 1][0] if header.start else 0
 
@@ -42,7 +44,9 @@ def read_delimited(text: bytes, origin: str, named_csv: bool = False) -> Table:
     records = list(
         islice(_records(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
     )
-    records = [(line, cells) for line, cells in records if not "".join(cells[:1]).startswith("# ")]
+    records = [
+        (line, cells) for line, cells in records if not (len(cells) == 1 and cells[0].startswith("# "))
+    ]
     lines = np.array([line for line, _ in records], int)
     table = table_from_rows(origin, header, [cells for _, cells in records], lines)
     _check_widths(table, header, dict(records))
@@ -108,6 +112,20 @@ def _single_spaced(text: bytes) -> bytes:
     return codes[:-1].tobytes().replace(b" \n", b"\n").rstrip()
 
 
+def _with_whole_titles(rows: list[list[str]]) -> list[list[str]]:
+    """Rejoins the words of each line above a spaced table, and uncovers a header written as a comment."""
+    lengths = Counter(len(cells) for cells in rows[len(rows) // 2 :] if cells)
+    width = max(lengths, key=lambda length: lengths[length], default=0)
+    for i, cells in enumerate(rows):
+        above_table = i + 1 < len(rows) and len(rows[i + 1]) == width and rows[i + 1][0] != "#"
+        if cells[:1] == ["#"] and len(cells) == width + 1 and above_table:
+            return [*rows[:i], cells[1:], *rows[i + 1 :]]
+        if cells[:1] != ["#"] and (len(cells) == width or (len(cells) == width - 1 and above_table)):
+            break
+        rows = [*rows[:i], [" ".join(cells)], *rows[i + 1 :]]
+    return rows
+
+
 def _with_row_names(header: Header, rows: list[list[str]]) -> Header:
     """R and CelebA write no cell in the header above the column that names the rows."""
     body = [cells for cells in rows[header.start :] if any(cells)]
@@ -126,12 +144,13 @@ def _parse_quickly(text: bytes, delimiter: str, skip: int, width: int) -> list[C
     body = io.BytesIO(text)
     for _ in range(skip):
         body.readline()
-    start = body.tell()
+    copy = pa.BufferOutputStream()  # Arrow's threads may outlive the call, so they get memory of their own.
+    copy.write(memoryview(text)[body.tell() :])
     width = width or body.readline().count(delimiter.encode()) + 1
     names = [str(column) for column in range(width)]
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(text).slice(start)),
+            pa.BufferReader(copy.getvalue()),
             pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
             pyarrow.csv.ParseOptions(
                 delimiter="\x01" if delimiter == _ONE_COLUMN else delimiter,
@@ -144,8 +163,14 @@ def _parse_quickly(text: bytes, delimiter: str, skip: int, width: int) -> list[C
         )
     except pa.ArrowInvalid:
         return None
-    arrays = [column.combine_chunks() for column in table.columns]
-    return [Column.of("", array.indices.to_numpy(), array.dictionary.to_pylist()) for array in arrays]
+    return [_column(column.combine_chunks()) for column in table.columns]
+
+
+def _column(array: pa.DictionaryArray) -> Column:
+    codes, cells = array.indices.to_numpy(), array.dictionary.to_pylist()
+    # Cleaning a long column of ids cell by cell would take longer than reading the file.
+    clean = all(cells) and re.fullmatch(r"[!-~]*", "".join(cells))
+    return Column("", codes, cells) if clean else Column.of("", codes, cells)
 
 
 def _check_widths(table: Table, header: Header, records: dict[int, list[str]]) -> None:

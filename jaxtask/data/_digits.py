@@ -26,15 +26,15 @@ _SHAPES = {
 }
 # The digits that have each label.
 _TASKS = {
-    "even": dict(no="13579", yes="02468"),
-    "prime": dict(no="014689", yes="2357"),
-    "five or more": dict(no="01234", yes="56789"),
-    "square": dict(no="235678", yes="0149"),
-    "is zero": dict(no="123456789", yes="0"),
-    "has a loop": dict(no="123457", yes="0689"),
-    "only straight lines": dict(no="0235689", yes="147"),
-    "loops": dict(none="123457", one="069", two="8"),
-    "size": dict(small="0123", medium="456", large="789"),
+    "even": {"no": "13579", "yes": "02468"},
+    "prime": {"no": "014689", "yes": "2357"},
+    "five or more": {"no": "01234", "yes": "56789"},
+    "square": {"no": "235678", "yes": "0149"},
+    "is zero": {"no": "123456789", "yes": "0"},
+    "has a loop": {"no": "123457", "yes": "0689"},
+    "only straight lines": {"no": "0235689", "yes": "147"},
+    "loops": {"none": "123457", "one": "069", "two": "8"},
+    "size": {"small": "0123", "medium": "456", "large": "789"},
     "remainder by three": {"0": "0369", "1": "147", "2": "258"},
     "digit": {digit: digit for digit in "0123456789"},
 }

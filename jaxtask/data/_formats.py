@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,8 @@ from jaxtask.data._header import SAMPLE_ROWS, find_header, table_from_rows
 from jaxtask.data._text import as_utf8, read_bytes
 from jaxtask.data.dataset import listing
 
-TableSource = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any] | np.ndarray
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any] | np.ndarray
+ROW_NAMES = "row name"
 
 
 def read_table(source: TableSource) -> Table:
@@ -41,6 +42,8 @@ def read_table(source: TableSource) -> Table:
     if not table.columns or not len(table.columns[0].codes):
         raise ValueError(" ".join([f"{table.origin} has no rows.", *table.notes]))
     columns = [replace(c, name=c.name or f"column {i}") for i, c in enumerate(table.columns, 1)]
+    if not table.columns[0].name and any(column.name for column in table.columns):
+        columns[0] = replace(columns[0], name=ROW_NAMES)
     repeated = [name for name, count in Counter(column.name for column in columns).items() if count > 1]
     if repeated:
         raise ValueError(
@@ -154,8 +157,8 @@ def _from_series(series: list[tuple[Any, Any]], origin: str) -> Table:
     for column in columns:
         if len(column.codes) != len(columns[0].codes):
             raise ValueError(
-                f"{origin} has {len(columns[0].codes):,} rows in {columns[0].name!r} but {len(column.codes):,} in "
-                f"{column.name!r}. Every column needs one value for each row."
+                f"{origin} has {len(columns[0].codes):,} rows in {columns[0].name!r} but "
+                f"{len(column.codes):,} in {column.name!r}. Every column needs one value for each row."
             )
     notes = (f"Left out {listing(nested)}: not one value for each row.",) if nested else ()
     return Table(origin, columns, notes=notes)

@@ -14,7 +14,9 @@ from jaxtask.data._columns import Column, Table
 from jaxtask.data.dataset import MISSING
 
 SAMPLE_ROWS = 200
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean)\b:?", re.IGNORECASE)
+_KEY = re.compile(r"id|name|class|label|species", re.IGNORECASE)
+_UNIT = re.compile(r"-|%|\(.*\)|\[.*\]|units?|[kmc]?[gm]")
 
 Row = Sequence[str]
 
@@ -33,22 +35,27 @@ def find_header(sample: Sequence[Sequence[object]], origin: str) -> Header:
     if not rows:
         raise ValueError(f"{origin} is empty. It needs a header and a row for each example.")
     widths = {i: _filled(row) for i, row in rows.items() if not _is_comment(row)} or dict.fromkeys(rows, 1)
-    widest = max(list(widths.values())[-SAMPLE_ROWS // 2 :])
+    widest = max(widths.values())
     # A header may leave the first column, of row names, without a name.
     wide = [i for i, width in widths.items() if 2 * (width + (not rows[i][0] and widest == 2)) > widest]
     at = wide[0]
-    for following in wide[1:4]:
+    for following in (i for i in wide[1:4] if rows[i] != rows[at]):
         below = [row for i, row in rows.items() if i > following]
         gap = following - 1 not in rows and following + 1 in rows
         if _is_better_header(rows[following], below, doubted=gap or widths[at] < widest - (not rows[at][0])):
             at = following
+            break
+        if any(cell in column for cell, column in _with_columns(rows[following], below)):
             break
     titles = [row for i, row in rows.items() if i < at]
     notes = [f"Skipped {len(titles)} line(s) above the table, from {_show(titles[0])}."] if titles else []
     if _is_data(rows[at], [row for i, row in rows.items() if i > at]):
         notes.append("The first row looks like data, not a header, so the columns are numbered.")
         return Header([], at, tuple(notes))
-    return Header(rows[at], at + 1, tuple(notes))
+    names = [rows[at][0].removeprefix("# "), *rows[at][1:]]
+    if _is_units(rows.get(at + 1, []), [row for i, row in rows.items() if i > at + 1]):
+        return Header(names, at + 2, (*notes, f"Skipped a row of units, {_show(rows[at + 1])}."))
+    return Header(names, at + 1, tuple(notes))
 
 
 def _filled(row: Row) -> int:
@@ -76,17 +83,34 @@ def _is_better_header(row: Row, below: Sequence[Row], doubted: bool) -> bool:
         return False
     if any(is_answer(cell) or is_file_name(cell) or cell in column for cell, column in pairs):
         return False
-    over_answers = sum(bool(column) and all(map(is_answer, column)) for _, column in pairs)
-    return over_answers >= 2 or (doubted and over_answers + len(below) // 10 > 0)
+    over_answers = sum(
+        all(map(is_answer, column)) and any(cell.casefold() not in GAP_WORDS for cell in column)
+        for _, column in pairs
+    )
+    over_labels = any(len(set(column)) < len(column) for _, column in pairs)
+    return over_answers >= 2 or (doubted and (over_answers > 0 or over_labels))
+
+
+def _is_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row under the header holds only the likes of "kg", "(%)" and "-", above numbers."""
+    pairs = _with_columns(row, below)
+    return bool(pairs) and all(
+        _UNIT.fullmatch(cell) and column and cell not in column and all(map(is_answer, column))
+        for cell, column in pairs
+    )
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
     pairs = _with_columns(row, below)
     if not below:
         return False
+    if any(column and all(map(is_file_name, [cell, *column])) for cell, column in pairs[:1]):
+        return True
     if len(pairs) > 1 and not is_answer(pairs[0][0]) and pairs[0][0] not in pairs[0][1]:
         first, pairs = pairs[0][0], pairs[1:]  # The name of a row, or of the column of those.
-        if not (re.search(r"\d", first) or is_file_name(first) or all(is_answer(c) for c, _ in pairs)):
+        if _KEY.fullmatch(first):
+            return False
+        if not (re.search(r"\d", first) or all(is_answer(c) for c, _ in pairs)):
             return False
     cells = [cell for cell, _ in pairs]
     if len(set(cells)) == len(cells) > 1 and all(map(str.isdecimal, cells)):
@@ -100,7 +124,7 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 
 def _belongs(cell: str, column: Sequence[str]) -> bool:
     """Whether a cell is of a kind with those under it."""
-    if is_file_name(cell) and column and all(map(is_file_name, column)):
+    if column and all(map(is_file_name, [cell, *column])):
         return True
     letters = set(column) <= set("YNyn") or set(column) <= set("TFtf")
     return is_answer(cell) or cell in column or (letters and yes_or_no({cell, *column}) is not None)
@@ -148,7 +172,7 @@ def table_from_columns(origin: str, header: Header, columns: Sequence[Column], l
 def _is_footer(columns: Sequence[Column], row: int) -> bool:
     """Whether a last row is a remark or a row of totals."""
     first, *rest = [column.values[column.codes[row]] if column.codes[row] >= 0 else "" for column in columns]
-    if not first or np.count_nonzero(columns[0].codes == columns[0].codes[row]) > 1:
+    if not first or is_file_name(first) or np.count_nonzero(columns[0].codes == columns[0].codes[row]) > 1:
         return False
     if any(rest):
         totals = all(not cell or cell.casefold() in GAP_WORDS or as_number(cell) is not None for cell in rest)

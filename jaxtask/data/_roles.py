@@ -23,7 +23,7 @@ _CLASS_NAMES = (
 )
 _ID = re.compile(
     r"(.* )?(id|ids|idx|index|uid|uuid|key|name|file|filename|path|filepath|url|no|nr|number|#)"
-    r"|row|image|img|sample|item|example|record|column 1|unnamed \d+"
+    r"|row|image|img|sample|item|example|record|unnamed \d+"
 )
 _MEASURE = re.compile(
     r"\b(age|height|weight|length|width|depth|mass|area|price|cost|income|salary|amount|score|count|duration"
@@ -44,6 +44,11 @@ def class_column_of(columns: Sequence[Column]) -> Column | None:
 def is_named_id(column: Column) -> bool:
     """Whether a column has a name that ids have."""
     return _ID.fullmatch(name_key(column.name)) is not None
+
+
+def is_named_quantity(column: Column) -> bool:
+    """Whether a column has a name such as "age" or "price"."""
+    return _MEASURE.search(name_key(column.name)) is not None
 
 
 def is_id(column: Column) -> bool:
@@ -71,13 +76,13 @@ def is_measurement(column: Column, whole_numbers_too: bool = True) -> bool:
         return distinct > _FEW_VALUES or rarely_repeated
     if not whole_numbers_too or is_named_id(column):
         return False
-    if _MEASURE.search(name_key(column.name)):
+    if is_named_quantity(column):
         return distinct > _FEW_VALUES or (rarely_repeated and distinct > 3)
     return distinct > _FEW_VALUES and rarely_repeated and max(numbers) - min(numbers) > 3 * column.filled
 
 
 def may_be_measurement(column: Column) -> bool:
-    """Whether a task's labels are numbers that do not look like codes: fractions, or many and not from 0 or 1."""
+    """Whether labels are numbers that do not look like codes: fractions, or many and not from 0 or 1."""
     numbers = [as_number(value) for value in column.values[:_SAMPLE]]
     known = [number for number in numbers if number is not None]
     if len(known) < len(numbers) or is_named_id(column):
@@ -92,17 +97,16 @@ def split_column_of(table: Table) -> Column | None:
             return column
     for column in table.columns:
         named = name_key(column.name) in ("set", "subset", "partition", "usage")
-        if 2 - named <= len(column.values) < 30 and all(v.casefold() in _SPLIT_WORDS for v in column.values):
+        if 2 - named <= len(column.values) < 30 and all(name_key(v) in _SPLIT_WORDS for v in column.values):
             return column
     return None
 
 
 def splits_of(column: Column, notes: Notes) -> dict[str, np.ndarray]:
     """The rows of each split. Names other than the usual ones are kept as they are."""
-    others = [value for value in column.values if value.casefold() not in _SPLIT_WORDS]
-    if others:
+    column = column.renamed([_SPLIT_WORDS.get(name_key(value), value) for value in column.values])
+    if others := [value for value in column.values if value not in _SPLIT_WORDS]:
         notes.add(column, f"{listing(sorted(others))} is not train, val or test, and is a split of its own")
     if column.filled < len(column.codes):
         notes.add(column, f"{len(column.codes) - column.filled:,} rows are in no split")
-    column = column.renamed([_SPLIT_WORDS.get(value.casefold(), value) for value in column.values])
     return {name: np.flatnonzero(column.rows_with(name)) for name in column.values}

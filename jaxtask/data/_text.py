@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ _PACKED: dict[bytes, Callable[[bytes], bytes]] = {
     b"BZh91AY": bz2.decompress,
     b"\xfd7zXZ\x00": lzma.decompress,
 }
+_CONTROL = re.compile("[\x01-\x08\x0e-\x19]")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -49,13 +51,17 @@ def read_text(path: Path) -> bytes:
 
 def _decode(content: bytes, origin: object) -> str:
     encodings = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)][:1]
-    if not encodings and b"\0" in content[:200]:
-        encodings = ["utf-16-le" if content[1:200:2].count(0) > content[:200:2].count(0) else "utf-16-be"]
+    # Without a mark, UTF-16 shows as a zero in every other byte.
+    fewer, more = sorted((content[:200:2].count(0), content[1:200:2].count(0)))
+    if not encodings and more > 8 * fewer and 5 * more > len(content[:200]):
+        encodings = ["utf-16-le" if content[1:200:2].count(0) == more else "utf-16-be"]
     for encoding in encodings or ["utf-8", "cp1252"]:
         try:
             text = content.decode(encoding)
         except UnicodeDecodeError:
             continue
-        if "\0" not in text:
-            return text
-    raise ValueError(f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
+        if not _CONTROL.search(text, endpos=2000):
+            return text.replace("\0", "")
+    raise ValueError(
+        f"{origin} is not a table or text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'."
+    )

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxtask.data._cells import is_file_name, plain_numbers
 from jaxtask.data._columns import Column
 from jaxtask.data._formats import read_table
 from jaxtask.data._release import Release, damaged, first_file, join
@@ -34,9 +35,9 @@ CELEBA = Release(
 def read_celeba(folder: Path) -> Dataset:
     """A task for each attribute and, where the copy has them, one for the identities."""
     path = CELEBA.file(folder, *_ATTRIBUTES)
-    files, *columns = read_table(path).columns
+    files, columns = _read(path)
     if len(files.values) != len(files.codes) or not columns:
-        raise damaged(path, "it does not have one line for each image, starting with the file's name")
+        raise damaged(path, "it does not have one line for each image, with its name and attributes")
     with path.open("rb") as file:
         stated = file.readline(100).strip()
     if stated.isdigit() and int(stated) != len(files.codes):
@@ -72,13 +73,20 @@ def read_celeba(folder: Path) -> Dataset:
     )
 
 
+def _read(path: Path) -> tuple[Column, list[Column]]:
+    """The column of file names, and the others."""
+    columns = read_table(path).columns
+    files = next((column for column in columns if any(map(is_file_name, column.values[:1]))), columns[0])
+    return files, [column.renamed(plain_numbers(column.values)) for column in columns if column is not files]
+
+
 def _joined(path: Path, names: list[str]) -> Column:
     """The value for each image in a file of names and values."""
-    columns = read_table(path).columns
-    if len(columns) != 2:
+    files, columns = _read(path)
+    if len(columns) != 1:
         raise damaged(path, "its lines are not a file name and a number")
-    listed = columns[0].cells()
-    return columns[1] if listed == names else columns[1].take(join(path, listed, names))
+    listed = files.cells()
+    return columns[0] if listed == names else columns[0].take(join(path, listed, names))
 
 
 def _decode(path: Path, column: Column, meanings: dict[str, int]) -> np.ndarray:

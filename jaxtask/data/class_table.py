@@ -7,8 +7,15 @@ import numpy as np
 
 from jaxtask.data._cells import as_number, is_answer, name_key, yes_or_no
 from jaxtask.data._columns import Column, Notes, Table, as_labels, without_gaps
-from jaxtask.data._formats import TableSource, read_table, table_name
-from jaxtask.data._roles import class_column_of, is_id, is_named_id, split_column_of, splits_of
+from jaxtask.data._formats import ROW_NAMES, TableSource, read_table, table_name
+from jaxtask.data._roles import (
+    class_column_of,
+    is_id,
+    is_named_id,
+    is_named_quantity,
+    split_column_of,
+    splits_of,
+)
 from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset, listing, nonempty, suggest
 
 _CLASS_SPLITS = {"train": "base", "test": "novel"}
@@ -36,6 +43,8 @@ def load_class_table(source: TableSource, *, class_column: str | None = None) ->
             notes.add(column, "left out, having no value at all")
         elif _describes(column):
             notes.add(column, "an id or a description, not an attribute")
+        elif len(column.values) == 1 and _has_words(column):
+            notes.add(column, "left out, having one word for all classes; for a tick, write yes and no")
         else:
             columns.append(column)
     if not columns:
@@ -60,21 +69,32 @@ def load_class_table(source: TableSource, *, class_column: str | None = None) ->
 
 
 def _key_column(table: Table) -> Column | None:
-    """The column named like one of classes, or else the first that names each row."""
+    """The column named like one of classes, or else the first that has a word or an id for each row."""
     named = class_column_of(table.columns)
-    naming = [c for c in table.columns if len(c.values) == len(c.codes)]
-    if named in naming:
+    distinct = [column for column in table.columns if len(column.values) == len(column.codes)]
+    if named in distinct:
         return named
     first = table.columns[0]
-    leading = [c for c in table.columns[: 1 + is_named_id(first)] if not all(map(is_answer, c.values))]
-    if leading and (named is None or leading[-1] in naming):
-        return next((c for c in reversed(leading) if c in naming), leading[0])
-    return named or (first if is_named_id(first) and first in naming and _counts_rows(first) else None)
+    if named is None and _has_words(first):
+        return next((c for c in distinct if is_named_id(c) and _has_words(c)), first)
+    words = [column for column in distinct if _has_words(column)]
+    if words and (words[0] is first or named is None):
+        return words[0]
+    return named or (first if _numbers_rows(first) else None)
 
 
-def _counts_rows(column: Column) -> bool:
-    """Whether an id column holds whole numbers. Without a header, even the first column may hold attributes."""
-    return all(map(str.isdecimal, column.values)) and (len(column.values) > 2 or column.name != "column 1")
+def _has_words(column: Column) -> bool:
+    answers = sum(map(is_answer, column.values))
+    return 2 * answers < len(column.values) and yes_or_no(column.values) is None
+
+
+def _numbers_rows(column: Column) -> bool:
+    """Whether a column holds whole-number ids: it is named so, or it counts the rows."""
+    count = len(column.codes)
+    if len(column.values) < count or not all(map(str.isdecimal, column.values)):
+        return False
+    numbers = [int(cell) for cell in column.cells()]
+    return is_named_id(column) or (count > 3 and numbers in (list(range(count)), list(range(1, count + 1))))
 
 
 def _class_names(table: Table, key: Column | None, notes: Notes) -> Column:
@@ -91,13 +111,12 @@ def _class_names(table: Table, key: Column | None, notes: Notes) -> Column:
             f"{table.place(key, key.rows_with(repeated))}: {repeated!r} has several rows, but a class table "
             "has one row for each class. Remove the repeats, or name the right column of classes 'class'."
         )
-    return Column("class" if key.name == "column 1" else key.name, np.arange(count), key.cells())
+    return Column("class" if key.name in ("column 1", ROW_NAMES) else key.name, np.arange(count), key.cells())
 
 
 def _describes(column: Column) -> bool:
     if all(map(is_answer, column.values)):
-        whole = all(map(str.isdecimal, column.values)) and len(column.values) == len(column.codes)
-        return whole and is_named_id(column) and is_id(column)
+        return _numbers_rows(column)
     return is_id(column) or len(column.values) == len(column.codes) > _LARGEST_COUNT
 
 
@@ -116,6 +135,8 @@ def _is_in_percent(columns: Sequence[Column]) -> bool:
     """Whether a table's plain numbers are percentages: most columns pass 1, and the largest suits 100."""
     tops = [n.max() for c in columns if not _is_marked_percent(c) and (n := _numbers(c)) is not None]
     above = sum(top > 1 for top in tops)
+    if 2 * sum(map(is_named_quantity, columns)) >= len(columns):
+        return False
     return above >= min(2, len(columns)) and 2 * above > len(tops) and _LARGEST_COUNT < max(tops) <= 100
 
 
@@ -180,11 +201,9 @@ def _attributes(names: Sequence[str], read: Sequence[Column | np.ndarray]) -> At
     if width > 2:
         return Attributes(tuple(names), values, tuple(value_names))
     # Two words make a yes/no attribute, named after the second.
-    pairs = list(zip(names, value_names, strict=True))
-    last = [len(words) - 1 for words in value_names]
+    pairs = zip(names, value_names, strict=True)
     return Attributes(
-        tuple(name if words == NO_YES else f"{name}={words[-1]}" for name, words in pairs),
-        values[:, np.arange(len(read)), last],
+        tuple(name if two == NO_YES else f"{name}={two[-1]}" for name, two in pairs), values[..., 1]
     )
 
 
@@ -207,7 +226,7 @@ def with_attributes(dataset: Dataset, table: Dataset) -> Dataset:
     if absent := [dataset.class_names[i] for i in np.flatnonzero(present & (rows == MISSING))]:
         unused = [name for row, name in enumerate(table.class_names) if row not in rows]
         raise ValueError(
-            f"The class table {table.name} has no row for {listing(absent)}, of the classes of {dataset.name}. "
+            f"The class table {table.name} has no row for {listing(absent)} of {dataset.name}. "
             + (suggest(absent[0], unused) if unused else "Add a row for each.")
         )
 

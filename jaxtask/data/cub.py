@@ -10,6 +10,7 @@ from jaxtask.data._release import (
     check_values,
     damaged,
     join,
+    read_lines,
     read_matrix,
     read_numbered,
     read_numbers,
@@ -42,7 +43,8 @@ def read_cub(folder: Path) -> Dataset:
     places = ("attributes.txt", "attributes/attributes.txt", "../attributes.txt")
     attribute_ids, names = read_numbered(CUB.file(folder, *places))
 
-    classes = join(class_list, class_ids, _per_image(CUB.file(folder, "image_class_labels.txt"), image_ids))
+    label_file = CUB.file(folder, "image_class_labels.txt")
+    classes = join(class_list, class_ids, _per_image(label_file, image_ids))
     split_file = CUB.file(folder, "train_test_split.txt")
     training = _per_image(split_file, image_ids)
     check_values(split_file, training, (0, 1))
@@ -56,6 +58,8 @@ def read_cub(folder: Path) -> Dataset:
     labelled = visible.any(axis=0)
 
     notes = []
+    if unlisted := len(read_lines(label_file)) - len(paths):
+        notes.append(f"Left out {unlisted:,} labelled images that images.txt does not list.")
     if not labelled.all():
         notes.append(f"Left out {(~labelled).sum()} of {len(names)} tasks: no image has a label for them.")
     if not pictured.all():
@@ -70,7 +74,7 @@ def read_cub(folder: Path) -> Dataset:
     class_splits = {"base": index % 2 == 0, "val": index % 4 == 1, "novel": index % 4 == 3}
     return Dataset(
         name=CUB.name,
-        tasks=(*(name for name, has in zip(names, labelled, strict=True) if has), "species"),
+        tasks=(*(names[i] for i in np.flatnonzero(labelled)), "species"),
         labels=np.column_stack([np.where(visible, present, MISSING)[:, labelled], classes]).astype(np.int32),
         label_names=(*[NO_YES] * labelled.sum(), tuple(species)),
         class_task="species",
@@ -115,7 +119,7 @@ def _answers(path: Path, image_ids: np.ndarray, attribute_ids: np.ndarray) -> tu
 
 
 def _vote(present: np.ndarray, visible: np.ndarray, classes: np.ndarray, default: np.ndarray) -> np.ndarray:
-    """Each class's majority. Unseen absences do not vote, a tie is present, and no votes leave the default."""
+    """Each class's majority, or the default without votes. Unseen absences do not vote; a tie is present."""
     yes = pd.DataFrame(present == 1).groupby(classes).sum().to_numpy()
     no = pd.DataFrame((present == 0) & visible).groupby(classes).sum().to_numpy()
     return np.where(yes + no > 0, yes >= no, default)

@@ -47,7 +47,7 @@ class Attributes(NamedTuple):
     def one_hot(self) -> "Attributes":
         """The same as ``[classes, columns]`` probabilities, with a column for each of several values.
 
-        This suits regression and training targets. Distances need ``values``, where each attribute counts once.
+        This suits regression and training. Distances need ``values``, where each attribute counts once.
         """
         if self.values.ndim == 2:
             return self

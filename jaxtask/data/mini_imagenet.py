@@ -18,8 +18,7 @@ class _Lists(Release):
     def is_in(self, folder: Path) -> bool:
         """Many folders have a train.csv. These name WordNet classes."""
         heads = [read_text(folder / mark)[:200] for mark in self.marks if (folder / mark).is_file()]
-        lists = [head for head in heads if re.match(rb"\W*filename\W+label\W*\n", head)]
-        return any(re.search(rb"\Wn\d{8}\W", head) for head in lists)
+        return any(re.search(rb"\n\W*n\d{8}", head) and b"filename" in head.lower() for head in heads)
 
 
 MINI_IMAGENET = _Lists(
@@ -38,10 +37,10 @@ def read_mini_imagenet(folder: Path) -> Dataset:
     labels, splits = [], {}
     for split in _SPLITS:
         path = MINI_IMAGENET.file(folder, f"{split}.csv")
-        table = read_table(path)
-        files, classes = table.column("filename"), table.column("label")
-        if min(files.filled, classes.filled) < len(files.codes):
-            raise damaged(path, "it has empty cells")
+        columns = {column.name.lower(): column for column in read_table(path).columns}
+        files, classes = columns.get("filename"), columns.get("label")
+        if not files or not classes or min(files.filled, classes.filled) < len(files.codes):
+            raise damaged(path, "it does not have a filename and a label in each row")
         splits[split] = len(paths) + np.arange(len(files.codes))
         paths += files.cells()
         labels += classes.cells()

@@ -75,7 +75,7 @@ def write_cub(root, *, classes=20, per_class=6, attributes=6, parts=15, images=F
 
 
 def write_awa2(root, *, classes=10, per_class=6, attributes=6, images=False):
-    """The last fifth of the classes are the test classes. As published, classes are not in alphabetical order."""
+    """The last fifth of the classes are the test classes. As published, they are not sorted by name."""
     rng = np.random.default_rng(0)
     folder = Path(root) / "Animals_with_Attributes2"
     species = [f"animal+{classes - i:02}" for i in range(classes)]
