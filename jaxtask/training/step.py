@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -72,16 +73,22 @@ class Learner(NamedTuple):
             )(params)
             return gradient, outcome.batch_stats, jnp.array([loss, outcome.accuracy, 1], jnp.float32)
 
-        if self.method.episodic:  # each episode has its own BatchNorm statistics
-            _, each = jax.lax.scan(lambda _, episode: (None, measure(episode)), None, batch, unroll=unroll)
-            measured = jax.tree.map(lambda x: x.mean(0), each)
-        else:
-            measured = measure(batch)
+        # Each episode has its own BatchNorm statistics.
+        measured = _mean_over(measure, batch, unroll) if self.method.episodic else measure(batch)
         gradient, statistics, figures = jax.lax.pmean(measured, AXIS)
         updates, optimiser = self.optimiser.update(gradient, state.optimiser, params)
         params = optax.apply_updates(params, jax.tree.map(lambda update: share.factor * update, updates))
         variables = {**state.variables, "params": params, "batch_stats": statistics}
         return State(state.step + 1, state.key, variables, optimiser, state.totals + figures), figures[0]
+
+
+def _mean_over(measure: Callable[[Batch], Any], episodes: Batch, unroll: bool) -> Any:
+    count = len(episodes.images)
+    if count > 1 and not unroll:
+        return jax.tree.map(lambda each: each.mean(0), jax.lax.map(measure, episodes))
+    traced_once = jax.jit(measure)
+    each = [traced_once(jax.tree.map(itemgetter(i), episodes)) for i in range(count)]
+    return jax.tree.map(lambda *values: sum(values) / count, *each)
 
 
 @lru_cache(maxsize=16)
