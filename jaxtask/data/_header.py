@@ -45,8 +45,10 @@ def find_header(sample: Sequence[Sequence[object]], origin: str) -> Header:
         if _is_better_header(rows[following], below, doubted=gap or widths[at] < widest - (not rows[at][0])):
             at = following
             break
-        if any(cell in column for cell, column in _with_columns(rows[following], below)):
-            break
+        if any(
+            cell and cell == other for row in below for cell, other in zip(rows[following], row, strict=False)
+        ):
+            break  # The data has begun.
     titles = [row for i, row in rows.items() if i < at]
     notes = [f"Skipped {len(titles)} line(s) above the table, from {_show(titles[0])}."] if titles else []
     if _is_data(rows[at], [row for i, row in rows.items() if i > at]):
