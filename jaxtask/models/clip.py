@@ -98,7 +98,7 @@ def _embed(encoder: nn.Module, variables: Mapping[str, Any], *inputs: jax.Array)
 
 
 def load_clip(source: hub.Source) -> Clip:
-    """A CLIP with a vision transformer, from a Hugging Face name or a folder, in the layout of transformers."""
+    """A ViT CLIP in the layout of transformers, from a Hugging Face name or a folder."""
     config = hub.read_settings(hub.require_file(source, "config.json"))
     if config.get("model_type") != "clip":
         raise _unsupported(source, f"its model_type is {config.get('model_type')!r}")

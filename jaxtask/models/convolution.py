@@ -16,7 +16,7 @@ _PART_IMAGES = 16
 
 
 class Convolution(nn.Module):
-    """A convolution of odd ``size`` without bias, padded equally all round ("SAME" is lopsided at stride 2)."""
+    """A convolution of odd ``size`` without bias, padded equally ("SAME" is lopsided at stride 2)."""
 
     features: int
     size: int
@@ -43,7 +43,7 @@ def _plain(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 
 def by_product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """Patches times kernel, less its rows and columns that meet only padding. For results of 2 x 2 or less."""
+    """Patches times kernel, less its rows and columns that meet only padding. For very small results."""
     pad = len(kernel) // 2
     count, height, width, channels = x.shape
     rows, columns = (

@@ -40,7 +40,7 @@ def find_file(source: Source, name: str) -> Path | None:
         or source.count("/") != 1
     ):
         raise FileNotFoundError(
-            f"There is no model folder {source}. Give a folder, or a Hugging Face name of the form owner/model."
+            f"There is no model folder {source}. Give a folder, or a Hugging Face name (owner/model)."
         )
     return _download(source, name)
 

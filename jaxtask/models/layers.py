@@ -49,7 +49,7 @@ class BatchNorm(nn.Module):
             return lax.broadcast_to_rank(values, x.ndim)
 
         if max_pool:
-            # Normalising is monotone in each channel, so pooling can come first and leave a quarter of the work.
+            # Normalising is monotone in each channel, so pooling can come first and save most of the work.
             sign = each(jnp.where(scale < 0, -1, 1).astype(x.dtype))
             x = max_pool(x * sign) * sign
         factor = scale * lax.rsqrt(variance + _EPSILON)

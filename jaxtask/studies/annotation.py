@@ -1,0 +1,254 @@
+"""Class attributes for data that has none, by asking CLIP about each image (Hu et al. 2023)."""
+
+import csv
+import hashlib
+import logging
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from jaxtask._files import atomic, cache_folder
+from jaxtask._progress import track
+from jaxtask.data import Dataset, ImageSource
+from jaxtask.data.dataset import NO_YES, listing
+from jaxtask.data.images import decode
+from jaxtask.models import Clip, load_clip
+
+__all__ = ["ATTRIBUTES", "COLOURS", "Annotation", "AnnotationSettings", "Prompt", "annotate", "read_prompts"]
+
+ATTRIBUTES = (
+    *("spotted", "striped"),
+    *("long", "round", "rectangular", "square"),
+    *("furry", "smooth", "rough", "shiny", "metallic", "vegetation", "wooden", "wet"),
+)
+"""The patterns, shapes and textures of Hu et al.'s supplement, Table 5."""
+
+COLOURS = ("black", "blue", "brown", "gray", "green", "orange", "pink", "red", "violet", "white", "yellow")
+"""The rest of that table, which the paper leaves out of its distances since CLIP sees too many colours."""
+
+_CACHE_VERSION = 1
+_BATCH = 64
+_ACCURACY_COLUMNS = ["attribute", "level", "count", "accuracy", "majority_accuracy", "auc"]
+_log = logging.getLogger(__name__)
+
+
+class Prompt(NamedTuple):
+    """An attribute's name, a caption of an image that has it, and a caption of one that does not."""
+
+    attribute: str
+    present: str
+    absent: str
+
+
+@dataclass(frozen=True)
+class AnnotationSettings:
+    """What to ask, and of which model.
+
+    Attributes:
+        model: A CLIP's Hugging Face name or folder.
+        attributes: Prompts, or words that complete "a photo of something that is ..." and "... is not ...".
+        per_class: At most this many images of each class, drawn by ``seed``; by default all.
+        seed: Seeds that draw.
+        skip_unreadable: Leave out images that are missing or damaged, in place of stopping.
+    """
+
+    model: str | os.PathLike[str] = "openai/clip-vit-base-patch32"
+    attributes: Sequence[str | Prompt] = ATTRIBUTES
+    per_class: int | None = None
+    seed: int = 0
+    skip_unreadable: bool = False
+
+
+class Annotation(NamedTuple):
+    """Model-labelled attributes.
+
+    Attributes:
+        table: A class table: ``class``, ``split`` if the classes are split, and a probability per attribute.
+        accuracy: A row for each attribute of which the data has true labels, by image or by class.
+        prompts: What was asked.
+        notes: What was left out or assumed.
+    """
+
+    table: pd.DataFrame
+    accuracy: pd.DataFrame
+    prompts: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> Annotation:
+    """Each class's mean, over its images, of the softmax between an attribute's two prompts.
+
+    The images' embeddings are cached as they are made: a killed call resumes, and new prompts are quick.
+    """
+    settings = settings or AnnotationSettings()
+    prompts = _prompts(settings.attributes)
+    if dataset.images is None:
+        raise ValueError(
+            f"{dataset.name} has no images to annotate. Give a folder of images, a class a folder."
+        )
+    rows = _chosen_rows(dataset, settings)
+    seen = dataset.images.fingerprint()  # Missing pictures are found out before a model is downloaded.
+    clip = load_clip(settings.model)
+    present, absent = np.split(
+        clip.embed_texts([p.present for p in prompts] + [p.absent for p in prompts]), 2
+    )
+    key = hashlib.sha256(f"{seen} {clip.fingerprint()}".encode() + rows.tobytes()).hexdigest()
+    folder = cache_folder("clip") / f"v{_CACHE_VERSION}-{key[:32]}"
+    readable, embeddings = _embed(clip, dataset.images, rows, folder, settings.skip_unreadable)
+    if not readable.any():
+        raise ValueError(f"No image of {dataset.name} can be read, such as {dataset.images.name(rows[0])}.")
+    logits = clip.scale * (embeddings[readable] @ (present - absent).T).astype(float)
+    if not np.isfinite(logits).all():
+        raise ValueError(f"{settings.model} gives embeddings that are not finite. Use another copy of it.")
+
+    by_image = pd.DataFrame(expit(logits), index=rows[readable], columns=[p.attribute for p in prompts])
+    by_class = by_image.groupby(dataset.classes[by_image.index]).mean()
+    notes = [
+        *dataset.notes,
+        f"These attributes are model-labelled, by {settings.model} from {len(by_image):,} images.",
+    ]
+    if not readable.all():
+        first = dataset.images.name(rows[readable.argmin()])
+        notes.append(f"Left out {(~readable).sum():,} unreadable images, such as {first}.")
+    if empty := [name for index, name in enumerate(dataset.class_names) if index not in by_class.index]:
+        notes.append(f"Left out the classes with no image: {listing(empty)}.")
+    accuracy = _accuracy(dataset, by_image, by_class)
+    return Annotation(_class_table(dataset, by_class), accuracy, pd.DataFrame(prompts), tuple(notes))
+
+
+def read_prompts(path: str | os.PathLike[str]) -> tuple[Prompt, ...]:
+    """The rows of a CSV file in UTF-8 with the columns ``attribute``, ``present`` and ``absent``."""
+    remedy = f"Save it as CSV in UTF-8 with the columns {', '.join(Prompt._fields)}."
+    try:
+        with Path(path).open(encoding="utf-8-sig", newline="") as file:
+            lines = [[cell.strip() for cell in line] for line in csv.reader(file, skipinitialspace=True)]
+    except (UnicodeError, csv.Error) as error:
+        raise ValueError(f"{path} cannot be read ({error}). {remedy}") from error
+    if len(lines) < 2 or tuple(map(str.lower, lines[0])) != Prompt._fields:
+        raise ValueError(f"{path} does not hold prompts. {remedy}")
+    for number, line in enumerate(lines, 1):
+        if any(line) and (len(line) != 3 or not all(line)):
+            raise ValueError(f"{path}, row {number}: give three cells, and quote a prompt that has a comma.")
+    return tuple(Prompt(*line) for line in lines[1:] if any(line))
+
+
+def _prompts(attributes: Sequence[str | Prompt]) -> list[Prompt]:
+    def complete(name: str) -> Prompt:
+        words = name.replace("_", " ")
+        return Prompt(
+            name, f"a photo of something that is {words}", f"a photo of something that is not {words}"
+        )
+
+    if isinstance(attributes, str | Prompt):
+        attributes = [attributes]
+    prompts = list(
+        dict.fromkeys(complete(one) if isinstance(one, str) else Prompt(*one) for one in attributes)
+    )
+    if not prompts:
+        raise ValueError("There is no attribute to ask about. Name at least one.")
+    taken = {"", "class", "split"}
+    for name, present, absent in prompts:
+        if _folded(name) in taken:
+            raise ValueError(f"An attribute cannot be named {name!r}: each column needs a name of its own.")
+        if _folded(present) == _folded(absent):
+            raise ValueError(f"The two prompts of {name!r} are the same. Make one describe its absence.")
+        taken.add(_folded(name))
+    return prompts
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+def _chosen_rows(dataset: Dataset, settings: AnnotationSettings) -> np.ndarray:
+    if settings.per_class is not None and settings.per_class < 1:
+        raise ValueError(f"per_class must be at least 1, not {settings.per_class}.")
+    rows = np.flatnonzero(dataset.classes >= 0)
+    if not len(rows):
+        raise ValueError(f"No row of {dataset.name} has a class.")
+    if settings.per_class is None:
+        return rows
+    shuffled = np.random.default_rng(settings.seed).permutation(rows)
+    return np.sort(pd.Series(shuffled).groupby(dataset.classes[shuffled]).head(settings.per_class))
+
+
+def _embed(
+    clip: Clip, images: ImageSource, rows: np.ndarray, folder: Path, skip: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are readable, and all rows' embeddings. Each batch is a file in ``folder``."""
+    size = min(_BATCH, len(rows))
+
+    def prepare(row: int) -> np.ndarray | None:
+        try:
+            return clip.prepare(decode(images, int(row), None).pixels)
+        except ValueError as error:
+            if skip:
+                return None
+            remedy = "Replace it, or skip such images with --skip-unreadable (skip_unreadable=True)."
+            raise ValueError(f"{error} {remedy}") from error
+
+    def batch(start: int) -> tuple[np.ndarray, np.ndarray]:
+        path = folder / f"{start}.npz"
+        if path.exists():
+            with np.load(path) as stored:
+                if skip or stored["readable"].all():
+                    return stored["readable"], stored["embeddings"]
+        prepared = list(pool.map(prepare, rows[start : start + size]))
+        readable = np.array([image is not None for image in prepared])
+        inputs = np.zeros((size, clip.image_size, clip.image_size, 3), np.float32)  # One shape compiles once.
+        for place in np.flatnonzero(readable):
+            inputs[place] = prepared[place]
+        embeddings = clip.embed_images(inputs)[: len(readable)]
+        with atomic(path) as scratch:
+            np.savez(scratch, readable=readable, embeddings=embeddings)
+        return readable, embeddings
+
+    starts = range(0, len(rows), size)
+    if folder.exists():
+        _log.info("Reusing the embeddings in %s.", folder)
+    with ThreadPoolExecutor() as pool:
+        readable, embeddings = zip(*map(batch, track(starts, "Embedding batches", len(starts))), strict=True)
+    return np.concatenate(readable), np.concatenate(embeddings)
+
+
+def _class_table(dataset: Dataset, by_class: pd.DataFrame) -> pd.DataFrame:
+    table = by_class.copy()
+    if dataset.class_splits:
+        split_of = {index: name for name, classes in dataset.class_splits.items() for index in classes}
+        table.insert(0, "split", [split_of.get(index) for index in table.index])
+    table.insert(0, "class", [dataset.class_names[index] for index in table.index])
+    return table.reset_index(drop=True)
+
+
+def _accuracy(dataset: Dataset, by_image: pd.DataFrame, by_class: pd.DataFrame) -> pd.DataFrame:
+    """Against the yes/no task of an attribute's name or, failing that, the class attribute of that name."""
+    truths: dict[str, tuple[str, np.ndarray]] = {}
+    for attributes in filter(None, (dataset.continuous_attributes, dataset.attributes)):
+        names, values, _ = attributes.one_hot()
+        truths |= {_folded(name): ("class", values[by_class.index, i]) for i, name in enumerate(names)}
+    asked = set(map(_folded, by_image.columns))
+    for column, task in enumerate(dataset.tasks):
+        if dataset.label_names[column] == NO_YES and _folded(task) in asked:
+            labels = dataset.labels[by_image.index, column]
+            if (labels >= 0).any():
+                truths[_folded(task)] = "image", np.where(labels < 0, np.nan, labels)
+
+    rows = []
+    for name in by_image.columns:
+        level, values = truths.get(_folded(name), ("", np.empty(0)))
+        known = ~np.isnan(values)
+        if known.any():
+            truth = values[known] >= 0.5
+            predicted = (by_image if level == "image" else by_class)[name].to_numpy()[known]
+            auc = roc_auc_score(truth, predicted) if 0 < truth.mean() < 1 else np.nan
+            majority = max(truth.mean(), 1 - truth.mean())
+            rows.append((name, level, len(truth), np.mean((predicted >= 0.5) == truth), majority, auc))
+    return pd.DataFrame(rows, columns=_ACCURACY_COLUMNS)
