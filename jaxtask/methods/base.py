@@ -129,8 +129,9 @@ def unit(x: jax.Array) -> jax.Array:
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """The mean negative log-likelihood."""
-    return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    """The mean negative log-likelihood; NaN if a label has no logit, where JAX would wrap it round."""
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    return jnp.where(labels < 0, jnp.nan, losses).mean()
 
 
 def accuracy(logits: jax.Array, labels: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from filelock import FileLock, Timeout
 
 from jaxtask._files import atomic
@@ -98,8 +99,10 @@ class RunFolder:
             )
         return record
 
-    def begin(self, steps: int, fixed: Mapping[str, Any], about: Mapping[str, Any]) -> Checkpoint | None:
-        """Checks that the folder is new or holds this run, describes the run, and returns its checkpoint."""
+    def begin(
+        self, steps: int, fixed: Mapping[str, Any], about: Mapping[str, Any], fresh: Any
+    ) -> Checkpoint | None:
+        """Describes the run, and returns its checkpoint if it has one. That must be shaped like ``fresh``."""
         if self._record.exists():
             before = self.record()["fixed"]
         elif self._checkpoints.exists() or self._log.exists():
@@ -115,11 +118,16 @@ class RunFolder:
                 f"{self.path} has already trained for {saved[-1]} steps. Ask for that many steps or more, "
                 f"or choose another folder for {steps}."
             )
+        checkpoint = self.restore() if saved else None
+        if checkpoint and jax.tree.map(np.shape, checkpoint.state) != jax.tree.map(np.shape, fresh):
+            raise ValueError(f"{self.path} holds another network or optimiser. Choose another folder.")
+        for leftover in self.path.glob(".partial-*"):
+            leftover.unlink()
         versions = {name: version(name) for name in _PACKAGES}
         record = {"format_version": FORMAT_VERSION, "steps": steps, "fixed": fixed, "about": about}
         with self._writing(), atomic(self._record) as scratch:
             scratch.write_text(json.dumps({**record, "versions": versions}, indent=2) + "\n", "utf-8")
-        return self.restore() if saved else None
+        return checkpoint
 
     def write_log(self, lines: tuple[Line, ...]) -> None:
         """Replaces ``metrics.csv``."""

@@ -31,7 +31,7 @@ class Model(NamedTuple):
 
     def embed(self, images: Images, rows: np.ndarray) -> np.ndarray:
         """``[rows, ...]``: what the method compares. It is a map for RelationNet, and otherwise a vector."""
-        rows = np.asarray(rows)
+        rows = np.arange(len(images.pixels))[rows]  # indices, also from a mask
         if self.method.uses_parts and images.parts is None:
             raise ValueError(
                 "This model needs part locations, and these images have none. Train without parts."

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
@@ -50,9 +51,6 @@ class Journal:
         return layout.from_leader(state)
 
     def _adopt(self, fresh: State, saved: Checkpoint) -> State:
-        expected, found = (jax.tree.map(np.shape, tree) for tree in (_stored(fresh), saved.state))
-        if expected != found:
-            raise ValueError("The folder holds a run of another network or optimiser. Choose another folder.")
         finished = saved.step == self._steps
         self._best, self._history, self._closing = (
             saved.best,
@@ -107,9 +105,9 @@ class Journal:
         self._saved, self._saved_at = mark, time.perf_counter()
 
     def _checkpoint(self, step: int, state: State) -> Checkpoint:
-        stored = to_host(_stored(state))
-        self._require_finite(step, stored)
-        return Checkpoint(step, stored, self._best, self._history, self._closing)
+        arrays = to_host(stored(state))
+        self._require_finite(step, arrays)
+        return Checkpoint(step, arrays, self._best, self._history, self._closing)
 
     def _line(self, step: int, state: State, validating: bool) -> Line:
         loss, accuracy, count = totals = to_host(state.totals).tolist()
@@ -148,6 +146,6 @@ class Journal:
             )
 
 
-def _stored(state: State) -> dict[str, object]:
+def stored(state: State) -> dict[str, Any]:
     """The optimiser's state is stored as a list of arrays, which outlives changes to optax's classes."""
     return {**state._asdict(), "optimiser": jax.tree.leaves(state.optimiser)}

@@ -17,7 +17,7 @@ from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
 from jaxtask.training.devices import plan, prefetch, to_host
 from jaxtask.training.folder import Checkpoint, Line, RunFolder
-from jaxtask.training.journal import Callback, Journal
+from jaxtask.training.journal import Callback, Journal, stored
 from jaxtask.training.sampling import Sampler
 from jaxtask.training.step import Learner, Share, compiled_start, compiled_step
 
@@ -103,11 +103,12 @@ def fit(
             if store is None:
                 return None
             stack.enter_context(store.lock())
-            return store.begin(steps, given if fixed is None else fixed, about or {})
+            return store.begin(steps, given if fixed is None else fixed, about or {}, stored(state))
 
         state = journal.resume(layout, state, layout.lead(begin, None), steps)
         done, state = int(state.step), layout.replicate(state)
-        update = compiled_step(learner, layout.devices)
+        # On a CPU, convolutions' gradients are many times slower inside a loop.
+        update = compiled_step(learner, layout.devices, unroll=layout.devices[0].platform == "cpu")
         shares = stack.enter_context(closing(prefetch(load, range(done, steps))))
         losses: deque[jax.Array] = deque()
         for step in track(range(done + 1, steps + 1), "Training", steps, done):

@@ -99,8 +99,7 @@ def compiled_start(learner: Learner) -> Callable[[Any, Batch, Any], State]:
 
 @lru_cache(maxsize=16)
 def compiled_step(
-    learner: Learner, devices: tuple[Any, ...]
+    learner: Learner, devices: tuple[Any, ...], *, unroll: bool
 ) -> Callable[[State, Share], tuple[State, jax.Array]]:
-    """``learner.step`` over devices, compiled once for each shape of batch."""
-    # On a CPU, convolutions' gradients are many times slower inside a loop.
-    return pmap(partial(learner.step, unroll=devices[0].platform == "cpu"), devices, updates=True)
+    """``learner.step`` over devices. ``unroll`` repeats the program for each episode, in place of a loop."""
+    return pmap(partial(learner.step, unroll=unroll), devices, updates=True)
