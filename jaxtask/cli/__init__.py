@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jaxtask.cli import demo, distance, evaluate, hardness, train, transfer, transferability
+from jaxtask.cli import annotate, demo, distance, evaluate, hardness, rank, train, transfer, transferability
 from jaxtask.cli.output import answer, say
 from jaxtask.cli.process import keep_compiled_programs, messages
 
@@ -47,6 +47,8 @@ app.command()(distance.distance)
 app.command()(transfer.transfer)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(rank.rank)
+app.command()(annotate.annotate)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -103,15 +103,17 @@ class Decoded(NamedTuple):
     geometry: tuple[int, int, int]
 
 
-def decode(source: ImageSource, row: int, size: int) -> Decoded:
-    """Reads one image and stretches it to a square. The content decides the format, not the file's name."""
+def decode(source: ImageSource, row: int, size: int | None) -> Decoded:
+    """Reads one image and, given a size, stretches it to a square. Its content decides its format."""
     try:
         with _open(source.read(row)) as image:
             width, height = image.size
-            image.draft(None, (2 * size, 2 * size))  # JPEG skips the detail that resizing would drop.
+            if size:
+                image.draft(None, (2 * size, 2 * size))  # JPEG skips the detail that resizing would drop.
             image.load()
             orientation = _orientation(image)
-            pixels = np.asarray(_rgb(image).resize((size, size), Image.Resampling.BILINEAR))
+            rgb = _rgb(image)
+            pixels = np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR) if size else rgb)
     except FileNotFoundError as error:
         raise ValueError(f"The image {source.name(row)} is missing.") from error
     except Image.UnidentifiedImageError as error:

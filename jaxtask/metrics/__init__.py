@@ -14,7 +14,10 @@ from .entropy import (
     nce,
     permutation_baseline,
 )
+from .evidence import logme
 from .matching import match
+from .rivals import emd, fid, task2vec_distance, task_fids
+from .scores import h_score, knn_accuracy, leep, transrate
 from .tasks import expected_marginal_distance, sample_tasks, task_closeness
 
 __all__ = [
@@ -25,10 +28,16 @@ __all__ = [
     "compare_sources",
     "conditional_entropy",
     "conditional_entropy_matrix",
+    "emd",
     "entropy_table",
     "expected_marginal_distance",
     "explain_task_distance",
+    "fid",
+    "h_score",
     "hardness",
+    "knn_accuracy",
+    "leep",
+    "logme",
     "match",
     "mean_task_distance",
     "mutual_information",
@@ -36,8 +45,11 @@ __all__ = [
     "permutation_baseline",
     "sample_tasks",
     "soft_conditional_entropy",
+    "task2vec_distance",
     "task_closeness",
     "task_distance",
     "task_distance_matrix",
+    "task_fids",
     "transfer_bound",
+    "transrate",
 ]

@@ -53,6 +53,12 @@ def test_images_and_their_parts_come_out_upright(tmp_path, orientation, file_for
         assert pixels[y, x, 0] > 200
 
 
+def test_without_a_size_an_image_keeps_its_own(tmp_path):
+    image = Image.new("L", (64, 32))
+    image.getexif()[274] = 6
+    assert decoded(tmp_path, image, "JPEG", None, exif=image.getexif()).pixels.shape == (64, 32, 3)
+
+
 def test_parts_that_are_hidden_or_outside_are_nan():
     parts = np.array([[[5, 10], [np.nan, np.nan], [21, 1]], [[0, 0], [1, 1], [2, 2]]])
     placed = place_parts(parts, np.array([[20, 20, 1], [0, 0, 0]]))

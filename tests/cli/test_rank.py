@@ -1,0 +1,35 @@
+import numpy as np
+
+from jaxtask.studies.train import TrainSettings, train
+from tests.data.layouts import write_cub
+
+
+def test_a_run_a_file_and_an_untrained_backbone_are_ranked(cli, tmp_path):
+    data = write_cub(tmp_path, classes=8, per_class=10, images=True)
+    train(
+        data, TrainSettings(method="supervised", backbone="conv4", image_size=16, steps=1), tmp_path / "run"
+    )
+    np.save(tmp_path / "<b>$x$.npy", np.random.default_rng(0).normal(size=(80, 64)))
+    names = [tmp_path / "<b>$x$.npy", tmp_path / "run", "conv4", tmp_path / "absent"]
+    command = ["rank", data, "--image-size", 16, *(word for name in names for word in ("--model", name))]
+
+    outcome = cli(*command, "--format", "json")
+    rows = {row["model"].rpartition("/")[2]: row for row in outcome.rows}
+    assert [rows[name]["rank"] for name in ("<b>$x$.npy", "absent")] == [3, None]
+    assert rows["run"]["leep"] < 0
+    assert rows["conv4"]["leep"] is None
+    for warning in ("run was trained on this data", "conv4 has random weights", "absent was not ranked"):
+        assert warning in outcome.err
+
+    outcome = cli(*command, "--out", tmp_path / "report")
+    assert "Start from" in outcome.out
+    assert "failed" in outcome.out
+    assert "&lt;b&gt;$x$.npy" in (tmp_path / "report/ranking.html").read_text()
+    assert (tmp_path / "report/stability.png").is_file()
+
+
+def test_no_usable_model_is_one_message(cli, tmp_path):
+    (tmp_path / "labels.csv").write_text("kind\n" + "a\nb\n" * 8)
+    outcome = cli("rank", tmp_path / "labels.csv", "--model", tmp_path / "absent.npy")
+    assert outcome.status == 1
+    assert "No model could be scored" in outcome.err
