@@ -23,7 +23,7 @@ from jaxtask.data.images import Decoded, decode, place_parts
 
 _VERSION = 1
 _BLOCK = 512
-_GEOMETRY = np.dtype(("<i4", 3))
+_GEOMETRY: np.dtype = np.dtype(("<i4", 3))
 _log = logging.getLogger(__name__)
 
 

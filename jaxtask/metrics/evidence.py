@@ -55,17 +55,17 @@ def _logme(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
     # if none is lost, other than those of dead features, and the noise is small beside the fit's error.
     s, v = jnp.linalg.eigh(gram(x), symmetrize_input=False)
     noise = jnp.finfo(x.dtype).eps * s[-1]
-    s = jnp.maximum(s, 0)
+    s = jnp.where(s > 2 * noise, s, 0)
     z2 = products(jax.ops.segment_sum(x, labels, count), v.T) ** 2
-    fit = _fit(s, divide(z2, jnp.where(s > noise, s, jnp.where(s > 0, noise, 0))[None]), sizes, features)
+    fit = _fit(s, divide(z2, s[None]), sizes, features)
     sound = (sizes == 0) | (noise * sizes < 0.1 * (fit.ridge + s[0]) * fit.error)
-    resolved = (s < 2 * noise).sum() <= (x == 0).all(0).sum()
+    resolved = (s == 0).sum() <= (x == 0).all(0).sum()
     return jax.lax.cond(sound.all() & resolved, lambda: fit.evidence, by_svd)
 
 
 @_logme.defjvp
 def _logme_jvp(count: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    """The precisions are at an optimum, so they can be held still. An SVD's own gradient fails at low rank."""
+    """The precisions are at an optimum, so they can be held still. An SVD's gradient fails at low rank."""
     features, labels = primals
     fit, u, root, vt = _fit_by_svd(features, labels, count)
     rows, sizes = len(features), class_sizes(labels, count, features)

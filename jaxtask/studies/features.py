@@ -5,7 +5,7 @@ import logging
 import os
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -135,7 +135,7 @@ def _read(path: Path, dataset: Dataset, rows: np.ndarray) -> Features:
         else:
             with stored:
                 arrays = {"features": stored[stored.files[0]]} if len(stored) == 1 else dict(stored)
-        found = [arrays["features"], arrays.get("probabilities")]
+        found: list[Any] = [arrays["features"], arrays.get("probabilities")]
     except Exception as error:  # NumPy, zipfile and zlib each have their own.
         raise ValueError(f"{path} is damaged or holds no array of features. {layout}") from error
     for array in found:
@@ -146,5 +146,4 @@ def _read(path: Path, dataset: Dataset, rows: np.ndarray) -> Features:
                 f"{path} holds {array.dtype} {list(array.shape)}, but {dataset.name} needs numbers of shape "
                 f"[{len(dataset.labels)}, width]. {layout}"
             )
-    return Features(*(None if array is None else np.asarray(array[rows]) for array in found))  # type:
-    ignore[arg - type]
+    return Features(np.asarray(found[0][rows]), None if found[1] is None else found[1][rows])

@@ -71,11 +71,9 @@ class Ranking(NamedTuple):
 
     Attributes:
         models: A row per model, best first: its ``rank``, each score, the share of subsamples in which it
-            came
-            ``first``, its ``best_rank`` and ``worst_rank`` among them, and the ``error`` if it has no rank.
+            came ``first``, its ``best_rank`` and ``worst_rank`` there, and the ``error`` if it has no rank.
         subsamples: The deciding score of each ranked model on each subsample.
-        scores: For each score, the model it prefers, its Kendall tau with the recommended order, and its
-            time.
+        scores: For each score, the model it prefers, its Kendall tau with the order, and its time.
         target: The task's name.
         rows: How many rows were scored.
         by: The deciding score.
@@ -121,7 +119,8 @@ def rank_models(
     if any(len(np.unique(labels[half])) < 2 for half in halves):
         raise ValueError(f"{target} has too few rows outside its largest class to test an order. Add rows.")
 
-    records, trials, seconds = [], {}, []
+    records: list[dict[str, Any]] = []
+    trials, seconds = {}, []
     for name, model in named.items():
         _log.info("Scoring %s", name)
         try:

@@ -1,8 +1,7 @@
 """Task2Vec: a task's embedding is the Fisher information of a frozen probe's filters on it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -11,59 +10,48 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from jaxtask._progress import track
 from jaxtask.data import Dataset, load_images
 from jaxtask.models import Backbone, Pretrained, normalise
 from jaxtask.models.convolution import Convolution
 from jaxtask.studies.features import Candidate, extract_features, open_model
 
-__all__ = ["task2vec_embeddings"]
+__all__ = ["task2vec_embedder"]
 
 _BATCH = 10
 
 
-def task2vec_embeddings(
-    dataset: Dataset,
-    tasks: Sequence[np.ndarray] | np.ndarray,
-    *,
-    probe: Candidate,
-    image_size: int = 224,
-    samples: int | None = None,
-    seed: int = 0,
-) -> np.ndarray:
-    """``[tasks, filters]`` embeddings for ``jaxtask.task2vec_distance``. Their norms score difficulty.
+def task2vec_embedder(
+    dataset: Dataset, *, probe: Candidate, image_size: int = 224, samples: int | None = None, seed: int = 0
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from a task's rows to its embedding ``[filters]``, for ``jaxtask.task2vec_distance``.
 
     A logistic head is fitted on the probe's features. The squared gradient of one image's log-likelihood, for
     a label drawn from that model, is averaged over images and over the weights of each convolutional filter.
+    An embedding does not depend on the calls before it, and its norm is a score of difficulty.
     Achille et al., "Task2Vec: task embedding for meta-learning", ICCV 2019.
 
     Args:
-        dataset: Its classes are the labels.
-        tasks: The rows of each task. An embedding does not depend on the other tasks.
+        dataset: Its classes are the labels. The features of all its images are computed here, once.
         probe: A pretrained ResNet, or its name or folder.
         image_size: The side at which the probe sees images.
-        samples: The most images of a task to take gradients on, which is nearly all the cost. The head uses
-            all.
+        samples: The most images of a task to take gradients on, which is nearly all the cost.
         seed: Seeds the choice of those images, and the draws.
     """
     network = open_model(probe, seed=seed)
     if not isinstance(network, Pretrained):
-        given = network if isinstance(network, Path) else network.folder
-        raise ValueError(
-            f"The probe must be a pretrained ResNet, such as timm/resnet18.a1_in1k, not {given}."
-        )
-    if not len(tasks) or (samples is not None and samples < 1):
-        raise ValueError("Task2Vec needs at least one task, and at least one sample of each.")
-    used = np.unique(np.concatenate([np.ravel(rows) for rows in tasks]))
-    if not np.isin(used, dataset.rows()[dataset.classes >= 0]).all():
-        raise ValueError(f"Tasks must be rows of {dataset.name} that have a class.")
-    dataset = dataset.subset(used)
+        raise ValueError(f"The probe must be a pretrained ResNet (timm/resnet18.a1_in1k, say), not {probe}.")
+    if samples is not None and samples < 1:
+        raise ValueError(f"samples must be at least 1, not {samples}.")
     features = extract_features(dataset, network, image_size=image_size).values
     pixels = load_images(dataset, size=image_size).pixels
+    labelled = np.flatnonzero(dataset.classes >= 0)
 
     def embed(rows: np.ndarray) -> np.ndarray:
-        if len(np.unique(dataset.classes[rows])) < 2:
-            raise ValueError("Each task needs images of two or more classes.")
+        rows = np.ravel(rows)
+        if not np.isin(rows, labelled).all():
+            raise ValueError(f"A task must be rows of {dataset.name} that have a class.")
+        if not len(rows) or np.ptp(dataset.classes[rows]) == 0:
+            raise ValueError("A task needs images of two or more classes.")
         rng = np.random.default_rng(seed)
         slopes = _feature_gradients(features[rows], dataset.classes[rows], rng)
         chosen = rng.permutation(len(rows))[:samples]
@@ -75,9 +63,7 @@ def task2vec_embeddings(
         ]
         return np.sum(sums, axis=0) / len(chosen)
 
-    return np.stack(
-        [embed(np.searchsorted(used, np.ravel(rows))) for rows in track(tasks, "Task2Vec", len(tasks))]
-    )
+    return embed
 
 
 def _feature_gradients(features: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -118,9 +104,8 @@ def _squared_gradients(backbone: Backbone, variables: Any, pixels: jax.Array, sl
             return result if nudges is None else result + nudges[len(seen) - 1]
 
         with nn.intercept_methods(watch):
-            features = backbone.pool(backbone.apply(variables, normalise(pixels), False))  # type:
-            ignore[arg - type]
-        return jnp.sum(features * slopes), seen
+            maps: Any = backbone.apply(variables, normalise(pixels), False)
+        return jnp.sum(backbone.pool(maps) * slopes), seen
 
     zeros = [jnp.zeros(result.shape, result.dtype) for _, result in jax.eval_shape(forward, None)[1]]
     gradients, seen = jax.grad(forward, has_aux=True)(zeros)

@@ -9,7 +9,7 @@ from jaxtask import task2vec_distance
 from jaxtask.data import digits
 from jaxtask.models import Pretrained, ResNet, normalise
 from jaxtask.studies import task2vec
-from jaxtask.studies.task2vec import task2vec_embeddings
+from jaxtask.studies.task2vec import task2vec_embedder
 
 
 @pytest.fixture(scope="module")
@@ -62,23 +62,20 @@ def test_random_signs_have_the_covariance_of_drawn_labels(way):
 def test_a_then_b_then_a_gives_the_same_a_and_leaves_the_probe_alone(probe):
     dataset, before = digits(), jax.tree.map(np.array, probe.variables)
     a, b = (np.flatnonzero(np.isin(dataset.classes, classes))[:126] for classes in ([0, 1, 2], [4, 7, 9]))
-    first, other, again, sibling = task2vec_embeddings(
-        dataset, [a[:63], b[:63], a[:63], a[63:]], probe=probe, image_size=16
-    )
+    embed = task2vec_embedder(dataset, probe=probe, image_size=16)
+    first, other, again, sibling = map(embed, [a[:63], b[:63], a[:63], a[63:]])
     np.testing.assert_array_equal(first, again)
-    np.testing.assert_allclose(
-        task2vec_embeddings(dataset, [a[:63]], probe=probe, image_size=16)[0], first, rtol=1e-3
-    )
     jax.tree.map(np.testing.assert_array_equal, before, probe.variables)
     assert task2vec_distance(first, sibling) < task2vec_distance(first, other)
-    fewer = task2vec_embeddings(dataset, [a[:63]], probe=probe, image_size=16, samples=31)[0]
+    fewer = task2vec_embedder(dataset, probe=probe, image_size=16, samples=31)(a[:63])
     assert fewer.sum() == pytest.approx(first.sum(), rel=0.3)
 
 
 def test_bad_tasks_and_probes_are_refused(probe):
+    embed = task2vec_embedder(digits(), probe=probe, image_size=16)
     with pytest.raises(ValueError, match="two or more classes"):
-        task2vec_embeddings(digits(), [[0, 10]], probe=probe, image_size=16)
+        embed([0, 10])
     with pytest.raises(ValueError, match="rows of"):
-        task2vec_embeddings(digits(), [[0, -1]], probe=probe, image_size=16)
+        embed([0, -1])
     with pytest.raises(ValueError, match="pretrained ResNet"):
-        task2vec_embeddings(digits(), [[0, 1]], probe="features.npy")
+        task2vec_embedder(digits(), probe="features.npy")
