@@ -1,0 +1,27 @@
+"""Table 2, row 9: each attribute's entropy given CelebA's identity, or the species elsewhere. Needs no images."""
+
+from tran_published import IDENTITY_ENTROPY
+from tran_setup import counted_split, parser, show
+
+from jaxtask.data import load
+from jaxtask.studies.labels import measure_transferability
+
+dataset = load(parser(__doc__).parse_args().data)
+source = dataset.class_task or "identity"
+pairs = measure_transferability(
+    dataset, sources=[source], split=counted_split(dataset), rank_by="entropy"
+).pairs
+pairs["paper"] = pairs.target.map(IDENTITY_ENTROPY)
+show(
+    pairs[
+        [
+            "target",
+            "conditional_entropy",
+            "paper",
+            "heldout_entropy",
+            "hardness",
+            "mutual_information",
+            "rows",
+        ]
+    ]
+)

@@ -1,0 +1,57 @@
+"""Table 1: the hardness of three-class tasks, each merged from two attributes, and a dedicated network's accuracy.
+
+A row with both attributes takes the first; that is our choice. So are the merges for AwA2 and CUB.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from tran_published import MERGED
+from tran_setup import parser, show, sweep
+
+from jaxtask.data import load
+
+MERGES = {
+    "CelebA": list(MERGED),
+    "AwA2": ["big,small", "fast,slow", "stripes,spots", "hooves,paws", "swims,flys", "grazer,hunter"],
+    "CUB": [
+        "has_bill_shape::cone,has_bill_shape::all-purpose",
+        "has_bill_shape::dagger,has_bill_shape::needle",
+        "has_shape::perching-like,has_shape::duck-like",
+        "has_shape::gull-like,has_shape::hawk-like",
+        "has_wing_pattern::solid,has_wing_pattern::striped",
+        "has_belly_pattern::spotted,has_belly_pattern::striped",
+    ],
+}
+
+
+def merged(dataset, merge):
+    """0 where the first attribute holds, else 1 where the second does, else 2; -1 if either is missing."""
+    first, second = merge.split(",")
+    a, b = (dataset.labels[:, dataset.task_index(name.removeprefix("!"))] for name in (first, second))
+    return np.select(
+        [(a < 0) | (b < 0), a != first.startswith("!"), b != second.startswith("!")], [-1, 0, 1], 2
+    )
+
+
+options = parser(__doc__, trains=True)
+options.add_argument(
+    "--merge", action="append", metavar="A,B", help="two attributes; !A means not A; repeatable"
+)
+arguments = options.parse_args()
+dataset = load(arguments.data)
+merges = arguments.merge or MERGES.get(dataset.name) or options.error("name some attributes with --merge")
+dataset = replace(
+    dataset,
+    tasks=(*dataset.tasks, *merges),
+    labels=np.column_stack([dataset.labels, *(merged(dataset, merge) for merge in merges)]),
+    label_names=(*dataset.label_names, *((*merge.split(","), "other") for merge in merges)),
+)
+sources = sweep(dataset, arguments, merges, merges).sources.sort_values("hardness", ascending=False)
+table = sources[["source", "hardness"]].assign(
+    paper_hardness=sources.source.map({merge: figures[0] for merge, figures in MERGED.items()}),
+    dedicated_accuracy=1 - sources.dedicated_error,
+    paper_accuracy=sources.source.map({merge: figures[1] for merge, figures in MERGED.items()}),
+    majority_accuracy=1 - sources.majority_error,
+)
+show(table)

@@ -1,0 +1,149 @@
+import json
+import shutil
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from scipy.stats import pearsonr
+from sklearn.svm import LinearSVC
+
+from jaxtask.data import digits
+from jaxtask.studies import _svm, _sweep
+from jaxtask.studies.train import TrainSettings, open_run
+from jaxtask.studies.transfer import TransferSettings, measure_transfer
+
+TRAINING = TrainSettings(image_size=16, steps=40, batch_size=32, augmentation="none")
+TARGETS = ("even", "prime", "is zero", "loops", "patchy", "constant", "untested")
+SETTINGS = TransferSettings(TRAINING, ("even", "prime", "constant"), TARGETS)
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    data = digits().subset(np.arange(500))
+    square, rows = data.labels[:, data.task_index("square")], np.arange(500)
+    extra = {
+        "patchy": np.where(rows % 3, square, -1),
+        "constant": 0 * square,
+        "untested": np.where(np.isin(rows, data.splits["test"]), -1, square),
+    }
+    return replace(
+        data,
+        tasks=(*data.tasks, *extra),
+        labels=np.column_stack([data.labels, *extra.values()]),
+        label_names=(*data.label_names, *[("no", "yes")] * 3),
+    )
+
+
+@pytest.fixture(scope="module")
+def swept(dataset, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    return folder, measure_transfer(dataset, SETTINGS, folder)
+
+
+@pytest.fixture(scope="module")
+def run(dataset, swept):
+    folder, result = swept
+    return open_run(folder / "networks" / result.sources.network[0], dataset)
+
+
+def labelled(dataset, task, split):
+    rows = dataset.splits[split]
+    rows = rows[dataset.labels[rows, dataset.task_index(task)] >= 0]
+    return rows, dataset.labels[rows, dataset.task_index(task)]
+
+
+def test_errors_are_those_of_an_svm_on_the_labelled_rows(dataset, swept, run):
+    (train, y), (test, truth) = (labelled(dataset, "patchy", split) for split in ("train", "test"))
+    error = 1 - LinearSVC().fit(run.features(train), y).score(run.features(test), truth)
+    majority = np.mean(truth != np.bincount(y).argmax())
+    found = swept[1].pairs.set_index(["source", "target"]).loc["even", "patchy"]
+    assert [found.test_error, found.gain, found.test_rows] == pytest.approx(
+        [error, majority - error, len(test)]
+    )
+    assert found.gain > 0.1
+    test, truth = labelled(dataset, "even", "test")
+    assert swept[1].sources.dedicated_error[0] == pytest.approx(np.mean(run.logits(test).argmax(1) != truth))
+
+
+@pytest.mark.parametrize("target", ["prime", "is zero", "loops", "patchy"])
+def test_theorem_1_holds_for_the_trained_network(dataset, swept, run, target):
+    rows, y = labelled(dataset, target, "train")
+    z, source = dataset.labels[rows, dataset.task_index("even")], softmax(run.logits(rows), axis=1)
+    given = pd.crosstab(z, y, normalize="index").to_numpy()
+    attained = np.log((source @ given)[np.arange(len(y)), y]).mean()
+    bound = swept[1].pairs.set_index(["source", "target"]).bound["even", target]
+    assert bound == pytest.approx(np.log(source[np.arange(len(z)), z] * given[z, y]).mean(), abs=1e-4)
+    assert bound <= attained
+
+
+def test_correlations_leave_out_targets_that_cannot_be_scored(swept):
+    result = swept[1]
+    own = result.pairs[result.pairs.source == "even"].set_index("target")
+    assert own.status[["constant", "untested"]].tolist() == ["one class", "no test labels"]
+    own, found = own.drop(["constant", "untested"]), result.sources.iloc[0]
+    assert (found.r, found.p) == pytest.approx(
+        tuple(pearsonr(own.conditional_entropy, own.test_error)), abs=1e-5
+    )
+    assert found.hardness_r == pytest.approx(pearsonr(own.hardness, own.test_error)[0], abs=1e-5)
+    assert found.information_r == pytest.approx(pearsonr(own.mutual_information, own.gain)[0], abs=1e-5)
+    assert all(text in " ".join(result.notes) for text in ("sources 'constant'", "one class", "'untested'"))
+
+
+def test_finished_sources_need_no_network(dataset, swept, tmp_path):
+    shutil.copytree(swept[0] / "results", tmp_path / "results")
+    pd.testing.assert_frame_equal(measure_transfer(dataset, SETTINGS, tmp_path).pairs, swept[1].pairs)
+    assert not (tmp_path / "networks").exists()
+
+
+def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
+    dataset, swept, tmp_path, monkeypatch, caplog
+):
+    def interrupted(train, test):
+        yield next(_svm.fit_svms(train, test))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_sweep, "fit_svms", interrupted)
+        measure_transfer(dataset, SETTINGS, tmp_path, job=(2, 2))
+    (kept,) = (tmp_path / "results").iterdir()
+    assert list(json.loads(kept.read_text())["targets"]) == ["even"]
+    assert measure_transfer(dataset, SETTINGS, tmp_path, job=(1, 2)).unfinished == ("prime",)
+    pd.testing.assert_frame_equal(
+        measure_transfer(dataset, SETTINGS, tmp_path, job=(2, 2)).pairs, swept[1].pairs
+    )
+    with jax.log_compiles():
+        _sweep.Sweep(tmp_path, dataset, {}).complete(dataset, replace(TRAINING, task="patchy"), [], None)
+    assert "Compiling" not in caplog.text
+
+
+def test_other_settings_data_and_formats_are_refused(dataset, swept, tmp_path):
+    with pytest.raises(ValueError, match="steps was 40 and is now 41"):
+        measure_transfer(dataset, replace(SETTINGS, training=replace(TRAINING, steps=41)), swept[0])
+    with pytest.raises(ValueError, match="labels was"):
+        measure_transfer(replace(dataset, labels=dataset.labels[::-1]), SETTINGS, swept[0])
+    (tmp_path / "results").mkdir()
+    for text, message in ('{"format_version": 2}', "format version 2"), ("{", "damaged"):
+        (tmp_path / "results" / "source-even.json").write_text(text)
+        with pytest.raises(ValueError, match=message):
+            measure_transfer(dataset, SETTINGS, tmp_path)
+
+
+def test_a_source_that_diverges_does_not_lose_the_others(dataset, swept, tmp_path, monkeypatch):
+    def diverge(data, settings, out, devices):
+        raise FloatingPointError("The loss is not finite.")
+
+    shutil.copytree(swept[0] / "results", tmp_path / "results")
+    monkeypatch.setattr(_sweep, "train", diverge)
+    result = measure_transfer(dataset, replace(SETTINGS, sources=("square", "even", "prime")), tmp_path)
+    assert result.sources.source.tolist() == ["even", "prime"] and not result.unfinished
+    assert "Left out the source 'square'. The loss is not finite." in result.notes
+
+
+def test_an_unconverged_svm_is_marked_and_still_scored():
+    rng = np.random.default_rng(0)
+    examples = _svm.Examples(100 + rng.random((20, 30)), rng.integers(0, 2, (20, 1)))
+    (outcome,) = _svm.fit_svms(examples, examples)
+    assert outcome.status == "not converged" and 0 <= outcome.test_error <= 1
