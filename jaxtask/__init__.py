@@ -1,6 +1,6 @@
 """Task hardness, transferability and few-shot difficulty, before you train.
 
-The names here are those of ``jaxtask.metrics``. They load on first use, so that the command line starts at once.
+The names here are those of ``jaxtask.metrics``. They load on first use, so that commands start at once.
 """
 
 from importlib import import_module

@@ -12,7 +12,7 @@ _SMALL_MEAN, _WINDOW = 24, 64
 
 
 def _mean_log_ratio(cells: Cells, numerator: jax.Array, denominator: jax.Array) -> jax.Array:
-    """The mean over rows of log(numerator / denominator). An empty cell adds nothing, to the gradient either."""
+    """The mean over rows of log(numerator / denominator). An empty cell adds nothing, nor any gradient."""
     filled = cells.joint > 1e-12 * cells.total
     logs = jnp.log(jnp.where(filled, numerator, 1) / jnp.where(filled, denominator, 1))
     return (cells.joint * logs).sum() / cells.total

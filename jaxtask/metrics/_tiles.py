@@ -19,7 +19,7 @@ def ceil_divide(a: int, b: int) -> int:
 
 
 def tiles(rows: jax.Array, most: int) -> jax.Array:
-    """``rows`` in equal tiles of at most ``most``, along a new first axis. The last row fills the last tile."""
+    """``rows`` in equal tiles of at most ``most``, along a new first axis, padded with the last row."""
     count = ceil_divide(len(rows), max(most, 1))
     size = ceil_divide(len(rows), count)
     padding = [(0, count * size - len(rows))] + [(0, 0)] * (rows.ndim - 1)

@@ -41,7 +41,7 @@ class Described(NamedTuple):
     """Checked attributes, 0 where unknown. ``known`` is None where all are known."""
 
     values: Array
-    known: Array | None
+    known: Any
 
     def select(self, classes: Any) -> "Described":
         return jax.tree.map(lambda x: namespace(x, classes).asarray(x)[classes], self)
@@ -157,7 +157,7 @@ def attribute_marginals(
         labels: ``[n, L]`` answers from 0 to ``num_values - 1``. Yes/no answers may be probabilities.
         classes: ``[n]`` class indices, from 0 to ``num_classes - 1``.
         num_classes: The number of rows of the result.
-        num_values: With 2, ``values`` is ``[classes, L]``, the share of yes; else ``[classes, L, num_values]``.
+        num_values: With 2, ``values`` is the share of yes, ``[classes, L]``; else it has a third axis.
         where: ``[n, L]`` or ``[n]`` mask of the answers that were given. NaN answers are left out too.
 
     >>> attribute_marginals([[1], [0], [1]], classes=[0, 0, 1], num_classes=2).values.tolist()
@@ -178,7 +178,7 @@ def attribute_marginals(
     answers, index = xp.where(given, answers, 0), xp.where(given.any(1), index, 0)
     ok = require_indices("classes", index, num_classes) & require(
         (answers >= 0) & (answers <= num_values - 1) & (num_values == 2 or answers % 1 == 0),
-        f"labels must run from 0 to {num_values - 1}. Raise num_values, or mask missing answers with `where`.",
+        f"labels must run from 0 to {num_values - 1}. Raise num_values, or mask missing ones with `where`.",
     )
     return nan_unless(ok, _marginals(answers, index.astype(np.int32), given, num_classes, num_values))
 

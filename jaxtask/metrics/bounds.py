@@ -23,7 +23,8 @@ def transfer_bound(
 ) -> jax.Array:
     """l_Z - H(Y|Z): a floor under the target's mean log-likelihood with the best new head on frozen features.
 
-    ``source_log_likelihood``, l_Z, is the source model's mean over the same rows. Theorem 1 of Tran et al. 2019.
+    ``source_log_likelihood``, l_Z, is the source model's mean over the same rows.
+    Theorem 1 of Tran et al. 2019.
 
     >>> round(float(transfer_bound(source_log_likelihood=-0.1, source=[0, 0], target=[0, 1])), 4)
     -0.7931
@@ -65,9 +66,9 @@ def adaptation_bound(
 ) -> BoundTerms:
     """The terms of Corollary 1 of Hu et al. 2023, which holds with probability ``1 - delta``.
 
-    The VC term of a task with m examples is sqrt(4 (d log(2 e m / d) + log(4 / delta)) / m). Where d > 2m that
-    growth bound does not hold, and 2m log 2 takes its place. At few-shot sizes the term alone exceeds 1: the
-    bound then orders tasks by distance, but does not limit their error.
+    The VC term of a task with m examples is sqrt(4 (d log(2 e m / d) + log(4 / delta)) / m). Where d > 2m
+    that growth bound does not hold, and 2m log 2 takes its place. At few-shot sizes the term alone exceeds 1:
+    the bound then orders tasks by distance, but does not limit their error.
 
     Args:
         train_errors: The error on each training task, or their mean.

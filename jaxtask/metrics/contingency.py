@@ -55,7 +55,7 @@ def tally(segments: jax.Array, size: int, amounts: jax.Array) -> jax.Array:
     if not jnp.issubdtype(amounts.dtype, jnp.floating):
         return add(amounts.astype(jnp.int32))
     # Adding small floats to a large one loses them. So count whole units of 2^-30 of the total, twice.
-    total = 0.0
+    total = jnp.zeros((), amounts.dtype)
     for _ in range(2):
         exponent = jnp.frexp(lax.stop_gradient(amounts).sum(0, keepdims=True))[1]
         unit = jnp.ldexp(jnp.ones((), amounts.dtype), jnp.maximum(exponent - 30, -120))
@@ -167,7 +167,7 @@ def _bits(codes: jax.Array, size: int) -> jax.Array:
 
 
 def _by_bits(of_tables: Callable, z: jax.Array, y: jax.Array, shape: tuple[int, int]) -> Any:
-    """Few classes on both sides: a cell is the population count of two sets' intersection, 32 rows at once."""
+    """Few classes on both sides: a cell counts the bits that two sets share, 32 rows at once."""
     sources, targets = _bits(z, shape[0]), _bits(y, shape[1])
     words, width = len(sources), shape[1] * y.shape[1]
     targets = targets.reshape(words, width)

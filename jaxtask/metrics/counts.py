@@ -92,7 +92,8 @@ class LabelCounts(NamedTuple):
             )
         ok = require(
             (self.faults == 0) & (self.table >= 0).all(),
-            "A label outside the class counts, a bad weight or more than 2^31 rows in a cell went into these counts.",
+            "A label outside the class counts, a bad weight or over 2^31 rows a cell went into these counts. "
+            "Mask such rows with `where`, and start again from LabelCounts.zeros.",
         )
         value = _read(formula, self.table)
         require(self.table.any(), NO_ROWS)

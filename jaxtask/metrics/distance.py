@@ -50,8 +50,8 @@ def task_distance(
     """The distance between two tasks, from the attributes of their classes: 0 to 1.
 
     "exact" is the mean class distance over the cheapest one-to-one matching, which
-    ``match(class_distances(a, b))`` gives; every class of the smaller task is matched. "marginal" is the class
-    distance between the tasks' mean attributes, and is at most the exact one for tasks of equal size.
+    ``match(class_distances(a, b))`` gives; every class of the smaller task is matched. "marginal" is the
+    class distance between the tasks' mean attributes, and is at most the exact one for tasks of equal size.
     ``a``, ``b`` and ``where`` are as in `class_distances`.
 
     >>> a, b = [[0, 0], [1, 1]], [[0, 1], [1, 0]]
@@ -109,7 +109,8 @@ def explain_task_distance(
 ) -> Explanation:
     """The classes and attributes that make one task, ``[way]`` class indices, far from the training tasks.
 
-    >>> found = explain_task_distance([[0, 0], [1, 1], [0, 1], [1, 1]], novel_task=[0, 1], train_tasks=[[2, 3]])
+    >>> attributes = [[0, 0], [1, 1], [0, 1], [1, 1]]
+    >>> found = explain_task_distance(attributes, novel_task=[0, 1], train_tasks=[[2, 3]])
     >>> found.by_class.tolist(), found.by_attribute.tolist()
     ([0.25, 0.0], [0.0, 0.25])
     """
@@ -182,7 +183,7 @@ def _distances(
         data, function, work = classes, _marginal, 4 * classes.values[0].size
 
     run = partial(function, data, train=train, mean=mean)
-    # A constant made inside a trace is a tracer too, so this sees an enclosing jit even with constant arguments.
+    # Inside a jit even a new constant is a tracer, so this sees one whose arguments are all constant.
     if traced(data, novel, train, jax.device_put(0)):
         distances = run(novel)
     else:

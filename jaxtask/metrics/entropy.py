@@ -166,7 +166,7 @@ def conditional_entropy_matrix(
     weights: ArrayLike | None = None,
     estimator: Estimator = "plugin",
 ) -> jax.Array:
-    """``[S, T]``: `conditional_entropy` of each column of ``[n, T]`` targets given each of ``[n, S]`` sources.
+    """``[S, T]``: `conditional_entropy` of each of ``[n, T]`` targets given each of ``[n, S]`` sources.
 
     A pair uses the rows that both tasks label, and is NaN if there are none.
 

@@ -46,9 +46,9 @@ def encode(name: str, labels: Array, num_classes: ClassCounts = None, where: Arr
     if num_classes is not None:
         return _promised(name, labels, num_classes, where)
     if traced(labels):
-        codes, sizes = jax.vmap(_ranks, 1, 1)(labels), (len(labels),) * labels.shape[1]
-    else:
-        codes, sizes = _encode_on_host(np.asarray(labels))
+        ranks = jax.vmap(_ranks, 1, 1)(jnp.asarray(labels))
+        return Labels(_masked(ranks, where), (len(labels),) * labels.shape[1], True)
+    codes, sizes = _encode_on_host(np.asarray(labels))
     return Labels(_masked(codes, where), sizes, True)
 
 
@@ -64,7 +64,8 @@ def _ranks(column: jax.Array) -> jax.Array:
 
 def _narrow(labels: np.ndarray, dtype: type) -> tuple[np.ndarray, int, int]:
     """A narrow copy of integer labels, with their true range, from one pass over memory."""
-    narrow, lows, highs = np.empty_like(labels, dtype), [], []
+    narrow: np.ndarray = np.empty_like(labels, dtype)
+    lows, highs = [], []
     # A DataFrame's values lie column by column.
     wide, out = (labels.T, narrow.T) if labels.flags.f_contiguous else (labels, narrow)
     if wide.flags.c_contiguous and out.flags.c_contiguous:
@@ -134,14 +135,14 @@ def _promised(name: str, labels: Array, num_classes: int | Sequence[int], where:
     counted = labels == labels if where is None else (labels == labels) & where
     valid = (labels >= 0) & (labels < limits[None])
     if jnp.issubdtype(labels.dtype, jnp.floating):
-        valid &= np.floor(labels) == labels if not traced(labels) else jnp.floor(labels) == labels
+        valid &= namespace(labels).floor(labels) == labels
     wrong = counted & ~valid
 
     def message() -> str:
         row, task = np.argwhere(wrong)[0]
         return (
-            f"{name} has the label {labels[row, task]} in row {row}, but with {sizes[task]} classes labels are "
-            f"0 to {sizes[task] - 1}. Leave the class count out, or mask missing labels with `where`."
+            f"{name} has the label {labels[row, task]} in row {row}, but {sizes[task]} classes run from 0 "
+            f"to {sizes[task] - 1}. Leave the class count out, or mask missing labels with `where`."
         )
 
     ok = ~wrong.any(0) if traced(wrong) else require(~wrong, message)

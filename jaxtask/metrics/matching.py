@@ -169,8 +169,10 @@ def _assign(steps: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
         placed = s.placed + free
         row = jnp.clip(jnp.where(free, placed, _pick(owner, column)), 0, len(rows) - 1)
         dual = _take(flat, _pick(starts, row) + _pick(columns, column)) - _pick(price, column)
-        onward = [jnp.where(free, 0, x) for x in (length - dual, trail, s.seen | 1 << column)]
-        return _Search(owner, price, distance, via, path, placed, row, *onward, free * trail, length)
+        offset, onward, seen = (jnp.where(free, 0, x) for x in (length - dual, trail, s.seen | 1 << column))
+        return _Search(
+            owner, price, distance, via, path, placed, row, offset, onward, seen, free * trail, length
+        )
 
     grid = jnp.zeros_like(columns, steps.dtype)
     start = _Search(grid - 1, grid, grid + far, grid, grid, *[grid[0]] * 7)

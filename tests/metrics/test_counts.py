@@ -35,7 +35,7 @@ def test_merged_counts_are_the_contingency_table():
     counts = empty.update(source=[0, 0], target=[0, 1]) + empty.update(source=[0, 1], target=[1, 1])
     assert counts.table.tolist() == [[1, 2], [0, 1]]
     expected = conditional_entropy(source=[0, 0, 0, 1], target=[0, 1, 1, 1], estimator="heldout")
-    assert counts.conditional_entropy("heldout") == pytest.approx(expected)
+    assert counts.conditional_entropy("heldout") == pytest.approx(float(expected))
     with pytest.raises(ValueError, match="No row counts"):
         empty.hardness()
     with pytest.raises(ValueError, match="cannot be merged"):
@@ -60,12 +60,12 @@ def test_soft_labels_extend_hard_ones_with_finite_gradients():
     value, gradients = jax.value_and_grad(lambda x: soft_conditional_entropy(**x))(
         {"source": source, "target": target}
     )
-    assert value == pytest.approx(conditional_entropy(source=z, target=y), abs=1e-6)
+    assert value == pytest.approx(float(conditional_entropy(source=z, target=y)), abs=1e-6)
     assert all(np.isfinite(g).all() for g in gradients.values())
     masked = soft_conditional_entropy(
         source=np.where(y[:, None] > 0, source, np.nan), target=target, where=y > 0
     )
-    assert masked == pytest.approx(conditional_entropy(source=z, target=y, where=y > 0), abs=1e-6)
+    assert masked == pytest.approx(float(conditional_entropy(source=z, target=y, where=y > 0)), abs=1e-6)
 
 
 def test_soft_gradient_matches_finite_differences_and_survives_saturation():
@@ -74,7 +74,7 @@ def test_soft_gradient_matches_finite_differences_and_survives_saturation():
 
     logits, direction = np.random.default_rng(0).normal(size=(2, 4, 3))
     slope = (loss(logits + 0.01 * direction) - loss(logits - 0.01 * direction)) / 0.02
-    assert (jax.grad(loss)(logits) * direction).sum() == pytest.approx(slope, abs=1e-4)
+    assert (jax.grad(loss)(logits) * direction).sum() == pytest.approx(float(slope), abs=1e-4)
     for scale in (20, 40, 80, 1000):
         assert np.isfinite(jax.grad(loss)(scale * logits)).all()
 

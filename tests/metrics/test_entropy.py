@@ -17,7 +17,7 @@ LOG2 = np.log(2)
 
 
 def close(value, tolerance=3e-6):
-    return pytest.approx(value, abs=tolerance)
+    return pytest.approx(jax.tree.map(float, value), abs=tolerance)
 
 
 def reference(z, y):

@@ -1,0 +1,38 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxtask
+
+
+def entropies(labels):
+    source, target = labels[:, 0], labels[:, 1]
+    counts = jaxtask.LabelCounts.zeros(num_source=3, num_target=3).update(source=source, target=target)
+    return (
+        jaxtask.conditional_entropy(source=source, target=target, estimator="heldout"),
+        jaxtask.entropy_table(sources=labels, targets=labels, num_source=(3, 40), num_target=3),
+        counts.conditional_entropy(),
+    )
+
+
+def distances(attributes):
+    def total(attributes, way, method):
+        tasks = np.arange(2 * way).reshape(2, way)
+        bulk = jaxtask.mean_task_distance(attributes, novel_tasks=tasks, train_tasks=tasks, method=method)
+        return bulk.sum() + jaxtask.task_distance(attributes[:way], attributes[way:], method)
+
+    return (
+        total(attributes, 3, "exact"),
+        total(attributes, 3, "marginal"),
+        jax.grad(total)(attributes, 8, "exact"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [(entropies, np.zeros((500, 2), np.int32)), (distances, np.zeros((16, 4), np.float32))],
+)
+def test_metrics_lower_for_accelerators_without_leaving_the_device(function, argument):
+    exported = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(argument)
+    assert exported.platforms == ("cuda", "tpu")
+    assert "callback" not in exported.mlir_module()
