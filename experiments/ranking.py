@@ -28,9 +28,10 @@ from jaxtask.studies.ranking import SCORES, score_features
 def probe_accuracy(values, labels, train, test):
     centred = values - values[train].mean(0, dtype=np.float64)
     _, spectrum, basis = np.linalg.svd(centred[train], full_matrices=False)
-    x = centred @ basis.T / (np.linalg.norm(spectrum) / np.sqrt(len(train)) or 1)  # The same fit, but
-    narrower. search = GridSearchCV(LogisticRegression(max_iter=2000), {"C": [1, 10, 100, 1000]}, cv=3) return
-    search.fit(x[train], labels[train]).score(x[test], labels[test])
+    scale = np.linalg.norm(spectrum) / np.sqrt(len(train)) or 1
+    x = centred @ basis.T / scale  # The same fit, on no more columns than there are rows.
+    search = GridSearchCV(LogisticRegression(max_iter=2000), {"C": [1, 10, 100, 1000]}, cv=3)
+    return search.fit(x[train], labels[train]).score(x[test], labels[test])
 
 
 def measure(dataset, models, image_size, seed):
@@ -69,19 +70,20 @@ def judge(models):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__,
-    formatter_class=argparse.RawDescriptionHelpFormatter) parser.add_argument("data", nargs="+")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", nargs="+")
     parser.add_argument("--model", action="append", required=True, help="as for jaxtask rank")
-    parser.add_argument("--image-size", type=int, default=224) parser.add_argument("--seed", type=int,
-    default=0) parser.add_argument("--out", type=Path, help="a folder for the tables") arguments =
-    parser.parse_args() for number, source in enumerate(arguments.data, 1):
+    parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, help="a folder for the tables")
+    arguments = parser.parse_args()
+    for number, source in enumerate(arguments.data, 1):
         dataset = load(source)
         models = pd.DataFrame(measure(dataset, arguments.model, arguments.image_size, arguments.seed))
         scores = pd.DataFrame(judge(models))
         print(f"{dataset.name}: {models['rows'][0]:,} rows scored")
         for table in (models[["model", "width", "accuracy", *SCORES]], scores):
-            print(table.to_string(index=False, float_format="{:.3f}".format, na_rep="-"), end="\n\n",
-            flush=True)
+            print(table.to_string(index=False, float_format="{:.3f}".format, na_rep="-") + "\n", flush=True)
         if arguments.out:
             arguments.out.mkdir(parents=True, exist_ok=True)
             for name, table in (("models", models), ("scores", scores)):
