@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/training.py [--device cpu|gpu] [--bfloat16] [--repeats N] [--toy]
 
-A step is the forward pass, cross-entropy, the backward pass and Adam, on a batch that is already on the device.
+A step is the forward pass, cross-entropy, the backward pass and Adam, on a batch already on the device.
 Both libraries start from the same weights, and must give the same first loss. PyTorch runs eagerly, in
 whichever of its two memory formats is faster. Without PyTorch for a device, its columns are empty.
 """

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["annotation_report"]
 
 _MOST_TICKS = 50
+_BRIEF = {"attribute": "attribute", "mean": "mean", "spread": "spread", "most": "highest in"}
 
 
 def annotation_report(result: "Annotation", name: str, top: int = 15) -> Report:
@@ -39,7 +40,8 @@ def annotation_report(result: "Annotation", name: str, top: int = 15) -> Report:
     )
     sections = [
         Section(
-            "Attributes", [Table(summary, "attribute_summary", head=top, bar="spread", caption=spread), heat]
+            "Attributes",
+            [Table(summary, "attribute_summary", _BRIEF, head=top, bar="spread", caption=spread), heat],
         ),
         Section("Against true labels", _accuracy_blocks(result.accuracy, top)),
         Section("Prompts", [Table(result.prompts, "prompts")], terminal=False),
