@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from jaxtask.cli import annotate, demo, distance, evaluate, hardness, rank, train, transfer, transferability
+from jaxtask.cli import (
+    annotate,
+    demo,
+    distance,
+    evaluate,
+    forecast,
+    hardness,
+    rank,
+    train,
+    transfer,
+    transferability,
+)
 from jaxtask.cli.output import answer, say
 from jaxtask.cli.process import keep_compiled_programs, messages
 
@@ -47,6 +58,7 @@ app.command()(distance.distance)
 app.command()(transfer.transfer)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(forecast.forecast)
 app.command()(rank.rank)
 app.command()(annotate.annotate)
 

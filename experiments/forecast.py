@@ -1,0 +1,110 @@
+"""The forecast against what few-shot runs then score on their novel classes, beside TAD and the ceiling.
+
+Each task gets one episode to test on. The ceiling predicts it by the mean of further episodes of the same
+classes. Every r is signed so that a useful predictor has a positive one. With --terms, only the validation
+classes are used: it compares sets of terms, each task being forecast by a fit without its classes.
+"""
+
+import argparse
+import math
+
+import jax
+import numpy as np
+import pandas as pd
+from common import show
+from scipy import stats
+
+import jaxtask
+from jaxtask.data import EpisodeSampler
+from jaxtask.studies.forecast import ForecastSettings, forecast
+from jaxtask.studies.train import open_run
+
+HARDEST = 0.05
+
+
+def confusions(run, members, about, repeat):
+    """[tasks, repeat, way, way]: the share of the queries of class i that were called j."""
+    sampler = EpisodeSampler(
+        run.dataset,
+        split="novel",
+        way=about.way,
+        shot=about.shot,
+        query=about["query"],
+        readable=run.images().readable,
+    )
+    called = run.episode_logits(sampler.sample_tasks(members.repeat(repeat, axis=0))).argmax(-1)
+    return np.eye(about.way)[called].mean(2).reshape(len(members), repeat, about.way, about.way)
+
+
+def skill(ease, accuracy):
+    """The correlation, and the points lost on the hardest tasks with half the width of their 95% interval."""
+    hardest = np.zeros(len(ease), bool)
+    hardest[np.argsort(ease, kind="stable")[: max(2, math.ceil(HARDEST * len(ease)))]] = True
+    error = (1 - hardest.mean()) * np.hypot(stats.sem(accuracy[hardest]), stats.sem(accuracy[~hardest]))
+    drop = accuracy[hardest].mean() - accuracy.mean()
+    return {"r": np.corrcoef(ease, accuracy)[0, 1], "hardest": 100 * drop, "hardest_reach": 196 * error}
+
+
+def on_novel_classes(run, arguments):
+    result = forecast(
+        run, ForecastSettings(tasks=arguments.tasks, validation_tasks=arguments.validation_tasks)
+    )
+    about, tasks, members, dataset = result.summary.iloc[0], result.tasks, result.members, run.dataset
+    measured = confusions(run, members, about, 1 + arguments.repeats)
+    accuracy = np.diagonal(measured, axis1=2, axis2=3).mean(-1)
+    one, others = accuracy[:, 0], accuracy[:, 1:].mean(1)
+
+    i, j = np.triu_indices(about.way, 1)
+    names, mean = (
+        np.array(dataset.class_names)[np.sort([members[:, i], members[:, j]], axis=0)],
+        measured.mean(1),
+    )
+    mutual = pd.Series((mean[:, i, j] + mean[:, j, i]).ravel()).groupby([*names.reshape(2, -1)]).mean()
+    mutual.index.names = ["first", "second"]
+    checks = {
+        "accuracy": one.mean(),
+        "forecast": tasks.accuracy.mean(),
+        "episodes_inside": ((tasks.low <= one) & (one <= tasks.high)).mean(),
+        "means_inside": pd.Series(accuracy.mean(1)).between(tasks.mean_low, tasks.mean_high).mean(),
+        "episode_width": (tasks.high - tasks.low).mean(),
+        "mean_width": (tasks.mean_high - tasks.mean_low).mean(),
+        "pair_r": result.pairs.set_index(["first", "second"]).confusion.corr(mutual),
+        "validation_r": about.r,
+    }
+
+    binary, fine = dataset.attributes, dataset.continuous_attributes
+    train = jaxtask.sample_tasks(jax.random.key(0), run.classes, way=about.way, count=arguments.train_tasks)
+    rivals = {
+        "tad": -jaxtask.mean_task_distance(
+            binary.values, novel_tasks=members, train_tasks=train, where=binary.known
+        ),
+        "closeness": -jaxtask.task_closeness(fine.values, tasks=members, where=fine.known),
+        "ceiling": others,
+    }
+    yield {"predictor": "forecast", **skill(tasks.accuracy.to_numpy(), one), **checks}
+    for name, ease in rivals.items():
+        yield {"predictor": name, **skill(np.asarray(ease), one)}
+
+
+def on_validation_classes(run, arguments):
+    for terms in arguments.terms:
+        settings = ForecastSettings(
+            tasks=1, validation_tasks=arguments.validation_tasks, terms=terms.split("+")
+        )
+        yield {"terms": terms, **forecast(run, settings).summary.iloc[0][["r", "error", "constant_error"]]}
+
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("runs", nargs="+", help="folders of few-shot runs on data with attributes")
+parser.add_argument("--data", help="their data, if it has moved")
+parser.add_argument("--tasks", type=int, default=2400)
+parser.add_argument("--repeats", type=int, default=10, help="further episodes of each task, for the ceiling")
+parser.add_argument("--validation-tasks", type=int, default=400)
+parser.add_argument("--train-tasks", type=int, default=10_000)
+parser.add_argument("--terms", nargs="+", metavar="A+B", help="such as: tad map map+attributes")
+arguments = parser.parse_args()
+
+study = on_validation_classes if arguments.terms else on_novel_classes
+runs = [open_run(folder, arguments.data) for folder in arguments.runs]
+rows = [{"method": run.settings.method, **row} for run in runs for row in study(run, arguments)]
+show(pd.DataFrame(rows))

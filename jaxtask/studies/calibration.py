@@ -1,0 +1,193 @@
+"""Does mixing prototypes with the base classes matched to them help? After Hu et al., arXiv 2403.03535."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from jaxtask import metrics
+from jaxtask._progress import track
+from jaxtask.data import Attributes, Episodes
+from jaxtask.methods import Method, Variables
+from jaxtask.studies._paired import training_tasks
+from jaxtask.studies._run import Run
+from jaxtask.studies.evaluation import EvaluationSettings, draw_episodes, episode_accuracy
+
+__all__ = ["Calibration", "CalibrationSettings", "calibrate", "matched_classes"]
+
+_TASKS_PER_CALL = 200
+
+
+@dataclass(frozen=True)
+class CalibrationSettings:
+    """How to mix. These details are our choice.
+
+    Attributes:
+        evaluation: The episodes of the test. Those for tuning have the same shape.
+        weights: The base classes' weights to try on the validation classes. 0 is always tried.
+        tuning_episodes: Episodes of validation classes.
+        train_tasks: How many training tasks to search.
+        nearest_tasks: How many of them, the nearest, each task is matched to.
+        base_classes: How many base classes, the most often matched, each class is mixed with.
+    """
+
+    evaluation: EvaluationSettings = EvaluationSettings(episodes=2400)  # noqa: RUF009 (it is frozen)
+    weights: Sequence[float] = (0.1, 0.2, 0.3, 0.45, 0.6, 0.8)
+    tuning_episodes: int = 600
+    train_tasks: int = 10_000
+    nearest_tasks: int = 200
+    base_classes: int = 5
+
+    def __post_init__(self) -> None:
+        for name in ("train_tasks", "nearest_tasks", "base_classes"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be 1 or more, not {getattr(self, name)}.")
+        if not all(0 <= weight <= 1 for weight in self.weights):
+            raise ValueError(f"The weights must be from 0 to 1, not {self.weights}.")
+
+
+class Calibration(NamedTuple):
+    """What a ``mixture`` of the "matched" base classes bought, beside as many "random" ones, or "all".
+
+    Attributes:
+        summary: For each ``mixture``, and first for "none": its tuned ``weight``, its ``accuracy``, its
+            ``gain`` over none and the ``lead`` of "matched" over it, each with a paired 95% interval.
+        tuning: The ``accuracy`` on validation classes of each ``mixture`` and ``weight``.
+        episodes: Each episode's accuracy, a column for each mixture.
+        notes: What was left out or assumed.
+    """
+
+    summary: pd.DataFrame
+    tuning: pd.DataFrame
+    episodes: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibration:
+    """Moves each support feature to ``(1 - weight) * feature + weight * mixture of base prototypes``.
+
+    The method then predicts as ever. Each mixture gets the weight that does best on the validation classes.
+    It needs the attributes of the novel classes at test time, which the plain methods do not.
+    """
+    settings = settings or CalibrationSettings()
+    test = settings.evaluation
+    way = run.settings.way if test.way is None else test.way
+    attributes, train = training_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
+    run = run if test.transductive is None else run.in_mode(transductive=test.transductive)
+    if run.model.method.adapts_backbone:
+        raise ValueError(f"{run.settings.method} has no prototypes to mix: it adapts its whole network.")
+    if "val" not in run.dataset.class_splits or test.split == "val":
+        raise ValueError(
+            "Calibration is tuned on 'val' classes and tested on others. Train on data whose classes are "
+            "split into base, val and novel, and test on the novel ones."
+        )
+    tested = draw_episodes(run, test)
+    tuned = draw_episodes(run, replace(test, split="val", episodes=settings.tuning_episodes))
+    mixer, base = _Mixer.of(run), np.unique(train)
+
+    def mixtures(episodes: Episodes) -> dict[str, np.ndarray]:
+        matched = matched_classes(attributes, episodes.classes, train, settings)[..., base]
+        random = np.random.default_rng(test.seed).permuted(matched, axis=-1)
+        return {"matched": matched, "random": random, "all": np.full_like(matched, 1 / len(base))}
+
+    grid, prototypes = sorted({0.0, *settings.weights}), mixer.prototypes(base)
+    tuning = pd.DataFrame(
+        [
+            (name, weight, mixer.accuracy(tuned, shares, prototypes, weight).mean())
+            for name, shares in mixtures(tuned).items()
+            for weight in grid
+        ],
+        columns=["mixture", "weight", "accuracy"],
+    )
+    best = tuning.loc[tuning.groupby("mixture").accuracy.idxmax()].set_index("mixture").weight
+    weights, shares = {"none": 0.0, **best.to_dict()}, mixtures(tested)
+    accuracy = pd.DataFrame(
+        {
+            name: mixer.accuracy(tested, mixed, prototypes, weights[name])
+            for name, mixed in {"none": shares["all"], **shares}.items()
+        }
+    )
+    rows = [
+        {"mixture": name, "weight": weights[name], "accuracy": own.mean()}
+        | _paired("gain", own - accuracy["none"])
+        | _paired("lead", accuracy["matched"] - own)
+        for name, own in accuracy.items()
+    ]
+    return Calibration(pd.DataFrame(rows), tuning, accuracy, run.notes)
+
+
+def matched_classes(
+    attributes: Attributes, tasks: np.ndarray, train: np.ndarray, settings: CalibrationSettings | None = None
+) -> np.ndarray:
+    """``[tasks, way, classes]``: each class's shares of the base classes most often matched to it.
+
+    They are counted over the training tasks that are nearest to its task.
+
+    >>> attributes = Attributes(("flies", "swims"), np.array([[1.0, 0], [0, 1], [0, 0.9], [0.9, 0]]))
+    >>> matched_classes(attributes, np.array([[2, 3]]), np.array([[0, 1]])).tolist()
+    [[[0.0, 1.0, 0.0, 0.0], [1.0, 0.0, 0.0, 0.0]]]
+    """
+    settings = settings or CalibrationSettings()
+    if train.shape[1] < tasks.shape[1]:
+        raise ValueError(f"{tasks.shape[1]}-way tasks need as many base classes to match. Lower the way.")
+    values, known, found = attributes.values, attributes.known, []
+    for start in track(starts := range(0, len(tasks), _TASKS_PER_CALL), "Matching", len(starts)):
+        some = tasks[start : start + _TASKS_PER_CALL]
+        distances = metrics.task_distance_matrix(values, novel_tasks=some, train_tasks=train, where=known)
+        count = min(settings.nearest_tasks, len(train))
+        for task, near in zip(some, np.argpartition(distances, count - 1)[:, :count], strict=True):
+            why = metrics.explain_task_distance(values, novel_task=task, train_tasks=train[near], where=known)
+            found.append(np.asarray(why.matched))
+    shares = np.stack(found)
+    np.put_along_axis(shares, np.argsort(-shares, kind="stable")[..., settings.base_classes :], 0, axis=-1)
+    return shares / shares.sum(-1, keepdims=True)
+
+
+def _paired(name: str, differences: pd.Series) -> dict[str, float]:
+    mean, reach = differences.mean(), stats.t.ppf(0.975, len(differences) - 1) * differences.sem()
+    return {name: mean, f"{name}_low": mean - reach, f"{name}_high": mean + reach}
+
+
+class _Mixer(NamedTuple):
+    """A run with the features of its readable rows."""
+
+    run: Run
+    rows: np.ndarray
+    features: np.ndarray
+
+    @classmethod
+    def of(cls, run: Run) -> "_Mixer":
+        images = run.images()
+        rows = np.flatnonzero(images.readable)
+        return cls(run, rows, run.model.embed(images, rows))
+
+    def prototypes(self, classes: np.ndarray) -> np.ndarray:
+        labels = self.run.dataset.classes[self.rows]
+        return np.stack([self.features[labels == label].mean(0) for label in classes])
+
+    def accuracy(
+        self, episodes: Episodes, shares: np.ndarray, prototypes: np.ndarray, weight: float
+    ) -> np.ndarray:
+        method, variables = self.run.model.method, jax.device_put(self.run.variables)
+        support, query = (np.searchsorted(self.rows, rows) for rows in (episodes.support, episodes.query))
+        count, each, logits = len(support), 50 if self.features.ndim == 2 else 1, []
+        for start in track(starts := range(0, count, each), f"Mixing at {weight:g}", len(starts)):
+            i = np.minimum(np.arange(start, start + each), count - 1)  # one shape, so it compiles once
+            own, others = self.features[support[i]], np.tensordot(shares[i], prototypes, 1)[:, :, None]
+            mixed = (1 - weight) * own + weight * others
+            logits.append(np.asarray(_predict(method, variables, mixed, self.features[query[i]])))
+        return episode_accuracy(np.concatenate(logits)[:count].reshape(*query.shape, -1))
+
+
+@partial(jax.jit, static_argnums=0)
+def _predict(method: Method, variables: Variables, support: jax.Array, query: jax.Array) -> jax.Array:
+    def one(support: jax.Array, query: jax.Array) -> jax.Array:
+        return method.predict(variables, jnp.concatenate(query), support)
+
+    return jax.vmap(one)(support, query)

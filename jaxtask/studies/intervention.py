@@ -1,0 +1,141 @@
+"""Do extra labels help most on the tasks that are far from training? After Hu et al., arXiv 2403.03535."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtask import metrics
+from jaxtask.studies._paired import resampled, training_tasks
+from jaxtask.studies._run import Run
+from jaxtask.studies.evaluation import EvaluationSettings, draw_episodes, episode_accuracy
+
+__all__ = ["Intervention", "InterventionSettings", "compare_interventions", "intervene"]
+
+
+@dataclass(frozen=True)
+class InterventionSettings:
+    """Who gets how many extra labels. These details are our choice.
+
+    Attributes:
+        evaluation: The episodes. Its shot is what every task has at first.
+        extra: More support images for each class of a chosen task.
+        share: The share of tasks that is chosen.
+        worst: The share of episodes that counts as the worst.
+        train_tasks: How many training tasks a distance is averaged over.
+    """
+
+    evaluation: EvaluationSettings = EvaluationSettings(episodes=2400)  # noqa: RUF009 (it is frozen)
+    extra: int = 4
+    share: float = 0.2
+    worst: float = 0.05
+    train_tasks: int = 10_000
+
+    def __post_init__(self) -> None:
+        if min(self.extra, self.train_tasks) < 1:
+            raise ValueError(
+                f"extra and train_tasks must be 1 or more, not {self.extra}, {self.train_tasks}."
+            )
+        if not (0 < self.share < 1 and 0 < self.worst < 1):
+            raise ValueError(f"share and worst must lie between 0 and 1, not {self.share}, {self.worst}.")
+
+
+class Intervention(NamedTuple):
+    """What the extra labels bought.
+
+    Attributes:
+        summary: For each ``score`` and ``outcome`` ("mean" or "worst"): the accuracy ``without`` extra
+            labels, with them on ``random`` tasks and on the ``chosen`` ones, and the ``gain`` of the last
+            over random tasks with its paired 95% interval, ``low`` to ``high``.
+        episodes: Each episode's accuracy ``before`` and ``after``, and its scores.
+        notes: What was left out or assumed.
+    """
+
+    summary: pd.DataFrame
+    episodes: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+def intervene(
+    run: Run,
+    settings: InterventionSettings | None = None,
+    *,
+    scores: Mapping[str, Callable[[np.ndarray], np.ndarray]] | None = None,
+) -> Intervention:
+    """Gives extra support images to the tasks with the highest exact TAD, and to as many random tasks.
+
+    Each episode is run with and without them, on the same queries. ``scores`` adds other ways to choose:
+    each takes tasks ``[n, way]`` of class indices and returns a number for each, higher for harder.
+    """
+    settings = settings or InterventionSettings()
+    test = settings.evaluation
+    way = run.settings.way if test.way is None else test.way
+    shot = run.settings.shot if test.shot is None else test.shot
+    if shot < 1:
+        raise ValueError(f"shot must be at least 1, not {shot}.")
+    attributes, train = training_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
+    more = draw_episodes(run, replace(test, shot=shot + settings.extra))
+    distance = metrics.mean_task_distance(
+        attributes.values, novel_tasks=more.classes, train_tasks=train, where=attributes.known
+    )
+    values = {"tad": np.asarray(distance)} | {name: f(more.classes) for name, f in (scores or {}).items()}
+    run = run if test.transductive is None else run.in_mode(transductive=test.transductive)
+    before, after = (
+        episode_accuracy(run.episode_logits(episodes))
+        for episodes in (more._replace(support=more.support[..., :shot]), more)
+    )
+    summary = compare_interventions(before, after, values, settings)
+    return Intervention(summary, pd.DataFrame(values | {"before": before, "after": after}), run.notes)
+
+
+def compare_interventions(
+    before: np.ndarray,
+    after: np.ndarray,
+    scores: Mapping[str, np.ndarray],
+    settings: InterventionSettings | None = None,
+) -> pd.DataFrame:
+    """``Intervention.summary`` from each episode's accuracy without and with the labels, and its scores.
+
+    The control gives every task the same chance of the labels, so it carries no noise of its own.
+
+    >>> before, after = np.array([0.2, 0.8] * 50), np.full(100, 0.8)
+    >>> table = compare_interventions(before, after, {"own": -before}, InterventionSettings(share=0.5))
+    >>> table.loc[0, ["without", "random", "chosen"]].astype(float).round(2).tolist()
+    [0.5, 0.65, 0.8]
+    """
+    settings = settings or InterventionSettings()
+    for name, values in [("before", before), ("after", after), *scores.items()]:
+        if np.shape(values) != (len(before),) or len(before) < 2 or not np.isfinite(values).all():
+            raise ValueError(f"{name!r} must hold a finite number for each of 2 or more episodes.")
+    both = np.stack([before, after])
+
+    def gain(chosen: np.ndarray, share: float, episodes: np.ndarray) -> float:
+        own, chance = both[:, episodes], chosen[episodes]
+        return _lowest(own, chance, share) - _lowest(own, chance.mean(), share)
+
+    rows = []
+    for name, score in scores.items():
+        chosen = _choose(np.asarray(score), settings.share)
+        for outcome, share in ("mean", 1.0), ("worst", settings.worst):
+            levels = (_lowest(both, chance, share) for chance in (0.0, settings.share, chosen))
+            paired = resampled(partial(gain, chosen, share), len(before), settings.evaluation.seed)
+            rows.append((name, outcome, *levels, *paired))
+    columns = ["score", "outcome", "without", "random", "chosen", "gain", "low", "high"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _choose(score: np.ndarray, share: float) -> np.ndarray:
+    """Each task's chance of the labels: 1 above the cut, and at the cut an equal part of what is left."""
+    _, level, count = np.unique(-score.astype(float), return_inverse=True, return_counts=True)
+    return np.clip((share * len(score) - (count.cumsum() - count)) / count, 0, 1)[level]
+
+
+def _lowest(both: np.ndarray, chance: np.ndarray | float, share: float) -> float:
+    """The mean of the lowest ``share`` of accuracies, where each episode has its second with that chance."""
+    chance = np.broadcast_to(chance, both.shape[1])
+    values, mass = both.ravel(), np.concatenate([1 - chance, chance]) / len(chance)
+    order = values.argsort() if share < 1 else slice(None)
+    return float(values[order] @ np.diff(np.minimum(mass[order].cumsum(), share), prepend=0) / share)
