@@ -20,8 +20,8 @@ class _MatchingNet(Network):
     def score(self, query: jax.Array, support: jax.Array, train: bool) -> jax.Array:
         way, shot, width = support.shape
         memory = merge_leading(support)
-        forward = nn.RNN(_lstm(width, "forward"))
-        backward = nn.RNN(_lstm(width, "backward"), reverse=True, keep_order=True)
+        forward: Any = nn.RNN(_lstm(width, "forward"))
+        backward: Any = nn.RNN(_lstm(width, "backward"), reverse=True, keep_order=True)
         memory = memory + forward(memory) + backward(memory)
 
         def read(cell: nn.OptimizedLSTMCell, carry: Any, _: None) -> tuple[Any, None]:

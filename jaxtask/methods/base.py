@@ -85,7 +85,8 @@ class Network(nn.Module):
             features = self.embed(batch.images, batch.parts, True)
             logits, labels = self.score(features, None, True), batch.labels
         else:
-            features = self.embed(*jax.tree.map(merge_leading, (batch.images, batch.parts)), True)
+            images, parts = jax.tree.map(merge_leading, (batch.images, batch.parts))
+            features = self.embed(images, parts, True)
             features = features.reshape(*batch.images.shape[:2], *features.shape[1:])
             logits = self.score(merge_leading(features[:, shot:]), features[:, :shot], True)
             labels = episode_labels(features[:, shot:])

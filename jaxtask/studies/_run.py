@@ -54,6 +54,7 @@ class Run:
         settings: Its settings, with the values that were chosen for those left as None.
         data: The data, or where to find it; None if it was in memory and has not been given again.
         classes: The labels that it was trained on. Output ``i`` of a head stands for ``classes[i]``.
+        class_names: Their names.
         attribute_names: The attributes that it predicts, if it is an APNet.
         variables: The weights that did best on validation; without validation, the last.
         step: The steps trained so far.
@@ -67,6 +68,7 @@ class Run:
     settings: TrainSettings
     data: Dataset | DataSource | None
     classes: np.ndarray
+    class_names: tuple[str, ...]
     attribute_names: tuple[str, ...]
     variables: Variables
     step: int
@@ -160,6 +162,7 @@ def open_run(folder: str | os.PathLike[str], data: Data | None = None) -> Run:
         settings=TrainSettings(**record["fixed"]["settings"], steps=record["steps"]),
         data=source if data is None else as_source(data),
         classes=np.array(about["classes"]),
+        class_names=tuple(about.get("class_names", ())),
         attribute_names=tuple(about["attribute_names"]),
         variables=checkpoint.variables,
         step=checkpoint.step,

@@ -138,6 +138,8 @@ def _on_episodes(
         {"episode": range(count), "accuracy": accuracies, "classes": map(" | ".join, names)}
     )
     notes = (*run.notes, *(target.notes if target else _split_notes(run, split)))
+    if (target or split == "given") and (met := len(set(names.ravel()).intersection(run.class_names))):
+        notes += (f"{met} of these classes share a name with a training class, so they may not be new.",)
     return Evaluation(summary, details, episodes, notes)
 
 

@@ -91,9 +91,12 @@ def train(
     digests |= {
         name: digest(x) for name in ("parts", "attributes") if (x := getattr(examples, name)) is not None
     }
+    names = dataset.label_names[dataset.task_index(settings.task)] if settings.task else dataset.class_names
+    class_names = tuple(names[label] for label in classes)
     about = {
         "source": source.absolute()._asdict() if isinstance(source, DataSource) else None,
         "classes": classes.tolist(),
+        "class_names": class_names,
         "attribute_names": attribute_names,
         "notes": (*dataset.notes, *notes),
     }
@@ -122,6 +125,7 @@ def train(
         settings=replace(settings, epochs=None),
         data=dataset,
         classes=classes,
+        class_names=class_names,
         attribute_names=attribute_names,
         variables=fitted.variables,
         step=settings.steps,

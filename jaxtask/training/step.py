@@ -93,8 +93,8 @@ def _mean_over(measure: Callable[[Batch], Any], episodes: Batch, unroll: bool) -
 
 @lru_cache(maxsize=16)
 def compiled_start(learner: Learner) -> Callable[[Any, Batch, Any], State]:
-    """``learner.start``, compiled once."""
-    return jax.jit(learner.start)
+    """``learner.start``, compiled once. It runs once a run, so optimising it costs more than it saves."""
+    return jax.jit(learner.start, compiler_options={"xla_backend_optimization_level": 0})
 
 
 @lru_cache(maxsize=16)
