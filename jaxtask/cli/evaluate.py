@@ -1,44 +1,112 @@
 """``jaxtask evaluate``."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jaxtask.cli import options
-from jaxtask.cli.options import Format
-from jaxtask.cli.output import show
+from jaxtask.cli.options import Format, option, switch
+from jaxtask.cli.output import say, show
+
+if TYPE_CHECKING:
+    from jaxtask.report.document import Report
+    from jaxtask.studies.difficulty import Difficulty
+
+_EPISODES = "episodes.npz"
 
 
 def evaluate(
-    run: options.Run,
+    runs: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="Folders written by jaxtask train.", show_default=False),
+    ],
     data: Annotated[
-        str | None, typer.Option("--data", metavar="DATA", help="The run's own data, if it has moved.")
+        str | None, typer.Option("--data", metavar="DATA", help="The runs' own data, if it has moved.")
     ] = None,
     target: Annotated[
-        str | None, typer.Option("--target", metavar="DATA", help="Test a few-shot run on another data set.")
+        str | None, typer.Option("--target", metavar="DATA", help="Test few-shot runs on another data set.")
     ] = None,
     split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="What to test on; the test rows, or the novel classes.")
+        str | None, option("NAME", "What to test on; the test rows, or the novel classes.")
     ] = None,
-    episodes: Annotated[int, typer.Option(metavar="N", help="How many episodes.")] = 600,
-    way: Annotated[int | None, typer.Option(metavar="N", help="Classes in an episode; as trained.")] = None,
-    shot: Annotated[int | None, typer.Option(metavar="K", help="Support images a class; as trained.")] = None,
-    query: Annotated[int | None, typer.Option(metavar="N", help="Queries a class; 15, or what fits.")] = None,
+    episodes: Annotated[int | None, option("N", "How many episodes; 600.")] = None,
+    way: Annotated[int | None, option("N", "Classes in an episode; as trained.")] = None,
+    shot: Annotated[int | None, option("K", "Support images a class; as trained.")] = None,
+    query: Annotated[int | None, option("N", "Queries a class; 15, or what fits.")] = None,
+    episodes_from: Annotated[
+        Path | None, option("FILE", f"Meet the {_EPISODES} of an earlier --out.")
+    ] = None,
     transductive: Annotated[
         bool | None,
         typer.Option("--transductive/--inductive", help="The mode of MAML and RelationNet; as trained."),
     ] = None,
+    attributes: Annotated[Path | None, option("TABLE", "A class table for the runs' data, for TAD.")] = None,
+    target_attributes: Annotated[Path | None, option("TABLE", "A class table for the target.")] = None,
+    rivals: Annotated[bool, switch("--rivals", "Also measure FID, EMD and Task2Vec. Slow.")] = False,
+    probe: Annotated[str | None, option("NAME", "Their ResNet; timm/resnet101.a1_in1k.")] = None,
+    probe_size: Annotated[int | None, option("PX", "The side at which it sees images; 224.")] = None,
+    task2vec_tasks: Annotated[int | None, option("N", "Episodes that Task2Vec measures; 200.")] = None,
+    task2vec_samples: Annotated[
+        int | None, option("N", "Images of each that it differentiates; all.")
+    ] = None,
+    per_task: Annotated[bool, switch("--per-task", "Print a row for each episode.")] = False,
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """How accurate is a trained run, on rows or classes that it has not seen?"""
-    from jaxtask.data import load
+    """How accurate is a trained run, on rows or classes that it has not seen?
+
+    Several few-shot runs meet the same episodes and are compared in pairs. Where classes have attributes,
+    accuracy is set against each task's distance from training.
+    """
+    drawing = _given(split=split, episodes=episodes, way=way, shot=shot, query=query)
+    probing = _given(
+        probe=probe, image_size=probe_size, task2vec_tasks=task2vec_tasks, task2vec_samples=task2vec_samples
+    )
+    if episodes_from and drawing:
+        raise ValueError(f"--episodes-from fixes the episodes. Leave out --{', --'.join(drawing)}.")
+    if target_attributes and not target:
+        raise ValueError("--target-attributes describes the classes of --target. Give that too.")
+
+    from jaxtask.data import load, load_episodes
+    from jaxtask.report.difficulty import difficulty_report
     from jaxtask.report.evaluation import evaluation_report
     from jaxtask.studies import evaluation
+    from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
+    from jaxtask.studies.rivals import RivalSettings
     from jaxtask.studies.train import open_run
 
-    settings = evaluation.EvaluationSettings(split, episodes, way, shot, query, seed, transductive)
-    opened = open_run(run, data)
-    result = evaluation.evaluate(opened, settings, target=None if target is None else load(target))
-    show(evaluation_report(result, opened.log), format, out)
+    probed = RivalSettings(**probing) if rivals or probing else None
+    settings = DifficultySettings(**drawing, seed=seed, transductive=transductive, rivals=probed)
+    opened = [open_run(run, data) for run in runs]
+    first, about_episodes = opened[0], target or episodes_from or attributes or probed or per_task
+    if len(opened) == 1 and not first.settings.few_shot and not about_episodes:
+        show(evaluation_report(evaluation.evaluate(first, settings), first.log), format, out)
+        return
+    if out and (out / _EPISODES).exists() and not (out / "evaluation.html").exists():
+        raise FileExistsError(f"{out / _EPISODES} is not from an evaluation. Move it, or give another --out.")
+    other = None if target is None else load(target, attributes=target_attributes)
+    given = None if episodes_from is None else load_episodes(episodes_from, other or first.dataset)
+    result = measure_difficulty(opened, settings, target=other, attributes=attributes, episodes=given)
+    _publish(result, difficulty_report(result, log=first.log), per_task, format, out)
+
+
+def _given(**values: object) -> dict:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _publish(
+    result: "Difficulty", report: "Report", per_task: bool, format: Format, out: Path | None
+) -> None:
+    from jaxtask.data import save_episodes
+    from jaxtask.report.difficulty import task_report
+
+    if out is not None:
+        from jaxtask.report.folder import write
+
+        page = write(report, out)
+        save_episodes(out / _EPISODES, result.episodes)
+    show(task_report(result) if per_task else report, format)
+    if out is not None:
+        say(f"Report: {page}")

@@ -1,0 +1,95 @@
+"""The Task Attribute Distance of episodes from a run's training classes, by true or predicted attributes."""
+
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxtask import metrics
+from jaxtask.data import Attributes, Dataset
+from jaxtask.data.dataset import NO_YES, listing
+from jaxtask.studies._classes import with_marginals
+from jaxtask.studies._run import Run
+from jaxtask.studies.distance import _training_tasks
+
+
+class Tasks(NamedTuple):
+    """Novel and training tasks ``[tasks, way]``, as class indices of two data sets, which may be the same."""
+
+    novel: np.ndarray
+    train: np.ndarray
+
+    @classmethod
+    def draw(cls, novel: np.ndarray, base: np.ndarray, *, count: int, seed: int) -> "Tasks":
+        """The training tasks are those that ``measure_distance`` draws from the same seed."""
+        key = jax.random.split(jax.random.key(seed))[1]
+        return cls(novel, _training_tasks(key, base, min(novel.shape[1], len(base)), count))
+
+    def distances(
+        self, attributes: Attributes, first_novel: int, method: Literal["exact", "marginal"]
+    ) -> np.ndarray:
+        """Each novel task's mean distance. Its data set's classes start at row ``first_novel``."""
+        # Each set of classes is measured once, so that rounding cannot tell its episodes apart.
+        different, places = np.unique(np.sort(self.novel), axis=0, return_inverse=True)
+        found = metrics.mean_task_distance(
+            attributes.values,
+            novel_tasks=different + first_novel,
+            train_tasks=self.train,
+            method=method,
+            where=attributes.known,
+        )
+        return np.asarray(found, float)[places.ravel()]
+
+
+def shared_attributes(source: Dataset, target: Dataset, tasks: Tasks) -> Attributes:
+    """The attributes that both have, by name: a row for each class of the source, and then of the target."""
+    first, second = (with_marginals(dataset).attributes for dataset in (source, target))
+    assert first is not None and second is not None
+    ours, theirs = _by_name(first), _by_name(second)
+    joined = {name: _stacked(ours[name], theirs[name]) for name in ours if name in theirs}
+    if not joined:
+        raise ValueError(
+            f"{source.name} and {target.name} have no attribute of the same name. Describe both alike, "
+            "as jaxtask annotate does, and give the tables with --attributes and --target-attributes."
+        )
+    width = max(table.shape[1] for table in joined.values())
+    if first.values.ndim == second.values.ndim == 2:
+        values = np.stack([table["yes"] for table in joined.values()], axis=1)
+    else:
+        values = np.stack([np.pad(t, ((0, 0), (0, width - t.shape[1]))) for t in joined.values()], axis=1)
+        values[np.isnan(values).any(axis=-1)] = np.nan
+    attributes = Attributes(tuple(joined), values)
+    names = np.array([*source.class_names, *target.class_names], object)
+    used = np.union1d(tasks.train, tasks.novel + len(source.class_names))
+    if len(blank := used[~attributes.known[used].any(axis=1)]):
+        raise ValueError(f"No attribute of {listing(names[blank])} is known. Add some to the class table.")
+    return attributes
+
+
+def predicted_attributes(run: Run, dataset: Dataset, classes: np.ndarray, most: int) -> np.ndarray:
+    """``[classes of the data set, attributes]``: APNet's mean over images of ``classes``; NaN for others."""
+    rows = some_rows(dataset, classes, most, run.images(dataset).readable)
+    by_image = pd.DataFrame(run.predicted_attributes(rows, dataset), dtype=float)
+    return by_image.groupby(dataset.classes[rows]).mean().reindex(range(len(dataset.class_names))).to_numpy()
+
+
+def some_rows(dataset: Dataset, classes: np.ndarray, most: int, readable: np.ndarray) -> np.ndarray:
+    """The readable rows of these classes, or a fixed random choice of ``most`` from a larger class."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(dataset.classes, classes) & readable))
+    return np.sort(pd.Series(rows).groupby(dataset.classes[rows]).head(most))
+
+
+def _by_name(attributes: Attributes) -> dict[str, pd.DataFrame]:
+    """For each attribute, the classes' distributions over its named values."""
+    names, values, labels = attributes
+    if values.ndim == 2:
+        values, labels = np.stack([1 - values, values], axis=-1), (NO_YES,) * len(names)
+    return {
+        name: pd.DataFrame(values[:, i, : len(labels[i])], columns=labels[i]) for i, name in enumerate(names)
+    }
+
+
+def _stacked(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    values = first.columns.union(second.columns, sort=False)
+    return pd.concat([table.reindex(columns=values, fill_value=0.0) for table in (first, second)])

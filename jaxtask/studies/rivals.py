@@ -1,0 +1,174 @@
+"""TAD's rivals for episodes: FID, EMD and Task2Vec, on the features of a pretrained ResNet."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxtask import metrics
+from jaxtask._progress import track
+from jaxtask.data import Dataset, Episodes, EpisodeSampler
+from jaxtask.models import Pretrained
+from jaxtask.studies._kept import kept
+from jaxtask.studies._run import digest
+from jaxtask.studies.features import extract_features, open_model
+from jaxtask.studies.task2vec import task2vec_embedder
+
+__all__ = ["RivalSettings", "Rivals", "measure_rivals"]
+
+_PIECE = 200
+_TASK2VEC_PIECE = 10
+
+
+@dataclass(frozen=True)
+class RivalSettings:
+    """How to measure. The depth of the probe is Hu et al.'s; the rest is our choice.
+
+    Attributes:
+        probe: A pretrained ResNet, or its name or folder.
+        image_size: The side at which it sees images.
+        task2vec_tasks: Task2Vec is slow, so it measures only this many of the first episodes; 0 for none.
+        task2vec_samples: The most images of a task to take gradients on; by default all.
+        task2vec_references: How many training tasks it compares each with.
+    """
+
+    probe: str | os.PathLike[str] | Pretrained = "timm/resnet101.a1_in1k"
+    image_size: int = 224
+    task2vec_tasks: int = 200
+    task2vec_samples: int | None = None
+    task2vec_references: int = 10
+
+    def __post_init__(self) -> None:
+        limits = {"image_size": 4, "task2vec_tasks": 0, "task2vec_samples": 1, "task2vec_references": 1}
+        for name, least in limits.items():
+            if (value := getattr(self, name)) is not None and value < least:
+                raise ValueError(f"{name} must be at least {least}, not {value}.")
+
+
+class Rivals(NamedTuple):
+    """Distances from training, and what they cost.
+
+    Attributes:
+        distances: A row for each episode: ``fid``, ``emd``, and ``task2vec`` with ``task2vec_norm``, which
+            are NaN for the episodes that Task2Vec left out.
+        times: For each ``distance``: its ``tasks``, its own ``seconds``, compiling included, and the
+            ``feature_seconds`` that all share, for reading the images and running the probe.
+    """
+
+    distances: pd.DataFrame
+    times: pd.DataFrame
+
+
+def measure_rivals(
+    dataset: Dataset,
+    episodes: Episodes,
+    *,
+    training: Dataset,
+    settings: RivalSettings | None = None,
+    seed: int = 0,
+) -> Rivals:
+    """Compares each episode's images, support and query together, with those of ``training``.
+
+    FID is to all the training images. EMD moves the episode's class means to those of the training classes,
+    which weigh their shares of the images. Task2Vec is the mean distance to a few training tasks.
+    Finished pieces are cached with their times, so an interrupted call goes on where it stopped.
+
+    Args:
+        dataset: The data that the episodes were drawn from.
+        episodes: The tasks to measure.
+        training: Only the rows of the training classes, as ``data.subset(data.class_rows("base"))`` gives.
+        settings: How to measure.
+        seed: Seeds Task2Vec.
+    """
+    settings = settings or RivalSettings()
+    probe = open_model(settings.probe, seed=seed)
+    if not isinstance(probe, Pretrained):
+        raise ValueError(f"The probe must be a ResNet such as timm/resnet18.a1_in1k, not {settings.probe}.")
+    rows = np.concatenate([episodes.support, episodes.query], axis=-1)
+    used, tasks = np.unique(rows, return_inverse=True)
+    tasks, sides = tasks.reshape(rows.shape), (dataset.subset(used), training)
+    seen = [(side.images and side.images.fingerprint(), digest(side.classes)) for side in sides]
+    key = (repr(probe.backbone), digest(*jax.tree.leaves(probe.variables)), settings.image_size, seen)
+
+    @cache
+    def features() -> list[np.ndarray]:
+        return [extract_features(side, probe, image_size=settings.image_size).values for side in sides]
+
+    feature_seconds = kept((key, "features"), lambda: len(features()))[1]
+    novel, base = features()
+    by_class = pd.DataFrame(base).groupby(training.classes)
+    means, sizes = by_class.mean().to_numpy(), by_class.size().to_numpy()
+
+    def fids(piece: np.ndarray) -> list[float]:
+        return metrics.task_fids(novel, tasks=piece.reshape(len(piece), -1), reference=base).tolist()
+
+    def emds(piece: np.ndarray) -> list[float]:
+        return [float(metrics.emd(novel[task].mean(1), means, b_weights=sizes)) for task in piece]
+
+    found = {
+        "fid": _in_pieces("FID", key, fids, tasks, _PIECE),
+        "emd": _in_pieces("EMD", key, emds, tasks, _PIECE),
+    }
+    distances = pd.DataFrame({name: values for name, (values, _) in found.items()})
+    if settings.task2vec_tasks:
+        found["task2vec"] = _in_pieces(
+            "Task2Vec",
+            (key, settings.task2vec_samples, settings.task2vec_references, seed),
+            _task2vec(sides, tasks.shape[1:], probe, settings, seed),
+            tasks[: settings.task2vec_tasks],
+            _TASK2VEC_PIECE,
+        )
+        distances = distances.join(pd.DataFrame(found["task2vec"][0], columns=["task2vec", "task2vec_norm"]))
+    times = [(name, len(values), seconds, feature_seconds) for name, (values, seconds) in found.items()]
+    return Rivals(distances, pd.DataFrame(times, columns=["distance", "tasks", "seconds", "feature_seconds"]))
+
+
+def _in_pieces(
+    name: str, key: object, measure: Callable[[np.ndarray], list], tasks: np.ndarray, size: int
+) -> tuple[list, float]:
+    values, total = [], 0.0
+    starts = range(0, len(tasks), size)
+    for start in track(starts, f"{name}, {size} tasks at a time", len(starts)):
+        piece = tasks[start : start + size]
+        found, seconds = kept((key, name, digest(piece)), lambda: measure(piece))  # noqa: B023
+        values, total = values + found, total + seconds
+    return values, total
+
+
+def _task2vec(
+    sides: tuple[Dataset, Dataset],
+    shape: tuple[int, ...],
+    probe: Pretrained,
+    settings: RivalSettings,
+    seed: int,
+) -> Callable[[np.ndarray], list]:
+    """From tasks to their mean distances and their norms. Nothing is embedded until it is called."""
+    (novel, training), (way, images) = sides, shape
+
+    @cache
+    def embedder(side: Dataset) -> Callable[[np.ndarray], np.ndarray]:
+        return task2vec_embedder(
+            side, probe=probe, image_size=settings.image_size, samples=settings.task2vec_samples, seed=seed
+        )
+
+    @cache
+    def references() -> list[np.ndarray]:
+        sizes = np.unique_counts(training.classes).counts
+        query = min(images, sizes.min()) - 1
+        sampler = EpisodeSampler(
+            training, split=None, way=min(way, len(sizes)), shot=1, query=query, seed=seed
+        )
+        drawn = sampler.sample(0, settings.task2vec_references)
+        return [embedder(training)(task.ravel()) for task in np.concatenate([drawn.support, drawn.query], -1)]
+
+    def measure(task: np.ndarray) -> list[float]:
+        embedding = embedder(novel)(task.ravel())
+        distance = np.mean([metrics.task2vec_distance(embedding, other) for other in references()])
+        return [float(distance), float(np.linalg.norm(embedding))]
+
+    return lambda tasks: [measure(task) for task in tasks]
