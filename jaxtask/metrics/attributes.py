@@ -69,6 +69,8 @@ def describe(name: str, attributes: ArrayLike, where: ArrayLike | None) -> tuple
         known = as_mask("where", where)
         require_shape("where", known, classes=len(values), attributes=values.shape[1])
         values = namespace(values, known).where(_like(known, values), values, 0)
+        if not traced(known) and known.all():
+            known = None
     if values.ndim == 3:
         return Described(values, known), require_distributions(name, values, True if known is None else known)
     return Described(values, known), require_probabilities(name, values)
@@ -88,10 +90,18 @@ def describe_both(a: ArrayLike, b: ArrayLike, where: Masks | None) -> tuple[Desc
     return first, second, first_ok & second_ok
 
 
+@jax.custom_jvp
+def _absolute(x: jax.Array) -> jax.Array:
+    """|x| with gradient 0 at 0, so that equal attributes are not pushed apart."""
+    return jnp.abs(x)
+
+
+_absolute.defjvps(lambda tangent, _, x: tangent * jnp.sign(x))
+
+
 def attribute_shares(a: Described, b: Described) -> jax.Array:
     """``[A, B, attributes]``: each attribute's part of each class distance. NaN if none is known to both."""
-    gap = jnp.asarray(a.values)[:, None] - jnp.asarray(b.values)[None]
-    gap = jnp.where(gap == 0, 0, jnp.abs(gap))  # Equal values get no gradient.
+    gap = _absolute(jnp.asarray(a.values)[:, None] - jnp.asarray(b.values)[None])
     if gap.ndim == 4:
         gap = gap.sum(-1) / 2
     if a.known is None and b.known is None:

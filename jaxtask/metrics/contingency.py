@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ._bitsets import by_bits
 from ._checks import Array, namespace, traced
-from ._tiles import ceil_divide, tile_size, tiles
+from ._tiles import ceil_divide, tiles
 from .labels import Labels
 
 _FEW_CLASSES = 16
-_WORD = 32
-_WORDS_PER_STEP = 16
 
 
 class Cells(NamedTuple):
@@ -98,8 +97,12 @@ def fits_dense(rows: int, shape: tuple[int, int]) -> bool:
 def apply(formula: Formula, sources: Labels, targets: Labels, weights: Array | None) -> Any:
     """``formula`` of every source with every target: each leaf of its result is ``[S, T]``."""
     first, second = _alike(sources), _alike(targets)
+    complete = not any(traced(x.codes) or x.codes.min() < 0 for x in (sources, targets))
     blocks = [
-        [_apply(formula, z, None if y is z else y, weights, (z_size, y_size)) for y, y_size, _ in second]
+        [
+            _apply(formula, z, None if y is z else y, weights, (z_size, y_size), complete)
+            for y, y_size, _ in second
+        ]
         for z, z_size, _ in first
     ]
     if len(first) == len(second) == 1:
@@ -132,9 +135,14 @@ def _alike(labels: Labels) -> list[tuple[Array, int, np.ndarray]]:
     return groups
 
 
-@partial(jax.jit, static_argnums=(0, 4))
+@partial(jax.jit, static_argnums=(0, 4, 5))
 def _apply(
-    formula: Formula, z: jax.Array, y: jax.Array | None, weights: jax.Array | None, shape: tuple[int, int]
+    formula: Formula,
+    z: jax.Array,
+    y: jax.Array | None,
+    weights: jax.Array | None,
+    shape: tuple[int, int],
+    complete: bool,
 ) -> Any:
     y = z if y is None else y
     rows, pairs = len(z), z.shape[1] * y.shape[1]
@@ -148,48 +156,10 @@ def _apply(
         return formula(sorted_cells(source, target, weights)[0])
 
     if pairs > 1 and max(shape) <= _FEW_CLASSES and weights is None:
-        return _by_bits(of_tables, z, y, shape)
+        return by_bits(of_tables, z, y, shape, complete and min(shape) > 1)
     if y.shape[1] > 1 and shape[1] <= _FEW_CLASSES and fits_dense(rows, shape):
         return _by_rows(of_tables, z, y, weights, shape)
     return lax.map(lambda source: lax.map(partial(of_pair, source), y.T), z.T)
-
-
-def _bits(codes: jax.Array, size: int) -> jax.Array:
-    """``[words, size, tasks]``: the rows of each class of each task, as sets of bits."""
-    rows, tasks = codes.shape
-    codes = jnp.pad(codes, ((0, -rows % (_WORD * _WORDS_PER_STEP)), (0, 0)), constant_values=-1)
-    codes = codes.reshape(_WORD, -1)
-
-    def members(label: jax.Array) -> jax.Array:
-        return sum((codes[bit] == label).astype(jnp.uint32) << bit for bit in range(_WORD))  # type: ignore[return-value]
-
-    return jax.vmap(members)(jnp.arange(size, dtype=codes.dtype)).reshape(size, -1, tasks).swapaxes(0, 1)
-
-
-def _by_bits(of_tables: Callable, z: jax.Array, y: jax.Array, shape: tuple[int, int]) -> Any:
-    """Few classes on both sides: a cell counts the bits that two sets share, 32 rows at once."""
-    sources, targets = _bits(z, shape[0]), _bits(y, shape[1])
-    words, width = len(sources), shape[1] * y.shape[1]
-    targets = targets.reshape(words, width)
-    step = tile_size(cpu=_WORDS_PER_STEP, accelerator=words)
-
-    def add(counts: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        shared = lax.population_count(block[0][:, :, None] & block[1][:, None])
-        # The CPU compiler vectorises a written-out sum, but not a reduction.
-        return counts + (sum(shared) if step == _WORDS_PER_STEP else shared.sum(0, dtype=jnp.uint32)), None
-
-    def of_sources(bits: jax.Array) -> Any:
-        blocks = (
-            bits.transpose(1, 0, 2).reshape(-1, step, len(bits) * shape[0]),
-            targets.reshape(-1, step, width),
-        )
-        counts = lax.scan(add, jnp.zeros((len(bits) * shape[0], width), jnp.uint32), blocks)[0]
-        return jax.vmap(of_tables)(
-            counts.reshape(-1, *shape, y.shape[1]).transpose(0, 3, 1, 2).astype(jnp.int32)
-        )
-
-    results = lax.map(of_sources, tiles(sources.transpose(2, 0, 1), 2**18 // (shape[0] * width)))
-    return jax.tree.map(lambda x: jnp.concatenate(x)[: z.shape[1]], results)
 
 
 def _by_rows(
