@@ -4,15 +4,17 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist
 from sklearn.linear_model import RidgeCV
 
 from jaxtask import metrics
 from jaxtask.studies.distance import _training_tasks
 
-TERMS = ("map", "attributes", "spread", "closeness", "tad")
-_FLOOR = 0.02  # of the usual distance between base classes; it keeps the logarithm finite for twins
+TERMS = ("map", "attributes", "closeness", "tad")
+"""A pair's distance after the ridge map, or by its attributes; its task's closeness, or its task's TAD."""
+
 _TRAIN_TASKS = 2000
+_PENALTIES = np.logspace(-3, 1.5, 19)  # times the attributes' total variance
 
 Term = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From attributes ``[classes, L]`` and tasks ``[n, way]`` to values for ``[n, way, way]`` pairs."""
@@ -23,12 +25,14 @@ def fit_terms(
 ) -> Term:
     """The named terms along a last axis, from the ``features`` and ``labels`` of the base classes' images."""
     classes = np.unique(labels)
-    base, groups = attributes[classes], [features[labels == label] for label in classes]
-    prototypes = np.stack([group.mean(0, float) for group in groups])
+    base = attributes[classes]
+    prototypes = np.stack([features[labels == label].mean(0, float) for label in classes])
     # A rotation that keeps every distance, and leaves no more columns than classes.
     axes, lengths, _ = np.linalg.svd(prototypes - prototypes.mean(0), full_matrices=False)
-    place = _ridge(base, axes * lengths)
-    spread = _ridge(base, np.log([group.var(0).sum() + 1e-12 for group in groups]))
+    ridge = RidgeCV(base.var(0).sum() * _PENALTIES).fit(base, axes * lengths / (lengths[0] or 1))
+
+    def closeness(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        return np.asarray(metrics.task_closeness(values, tasks=tasks))[:, None, None]
 
     def tad(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         way = min(tasks.shape[1], len(base))
@@ -37,12 +41,9 @@ def fit_terms(
         return np.asarray(found)[:, None, None]
 
     terms: dict[str, Term] = {
-        "map": lambda values, tasks: _log_distances(place(values), tasks, place(base), "sqeuclidean"),
-        "attributes": lambda values, tasks: _log_distances(values, tasks, base, "cityblock"),
-        "spread": lambda values, tasks: (own := spread(values)[tasks])[:, None] + own[..., None],
-        "closeness": lambda values, tasks: np.asarray(metrics.task_closeness(values, tasks=tasks))[
-            :, None, None
-        ],
+        "map": lambda values, tasks: _distances(ridge.predict(values), tasks, "euclidean"),
+        "attributes": lambda values, tasks: _distances(values, tasks, "cityblock"),
+        "closeness": closeness,
         "tad": tad,
     }
 
@@ -55,12 +56,5 @@ def fit_terms(
     return measure
 
 
-def _ridge(attributes: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Ridge regression, with the penalty that best predicts a class that is left out."""
-    penalties = attributes.var(0).sum() * np.logspace(-3, 1.5, 19)
-    return RidgeCV(penalties).fit(attributes, targets).predict
-
-
-def _log_distances(points: np.ndarray, tasks: np.ndarray, base: np.ndarray, metric: str) -> np.ndarray:
-    usual = pdist(base, metric).mean() or 1
-    return np.log(np.stack([cdist(points[task], points[task], metric) for task in tasks]) / usual + _FLOOR)
+def _distances(points: np.ndarray, tasks: np.ndarray, metric: str) -> np.ndarray:
+    return np.stack([cdist(points[task], points[task], metric) for task in tasks])

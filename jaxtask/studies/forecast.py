@@ -37,7 +37,7 @@ class ForecastSettings:
         shot: Support images of each class; by default the run's.
         query: Queries of each class in the episode that the interval is for: 15, or as many as fit.
         validation_tasks: Tasks of validation classes on which the model is run, three episodes each.
-        terms: What the odds of a mistake may depend on, of ``TERMS``.
+        terms: What the odds of a mistake may depend on, of ``TERMS``. On CUB the others add nothing.
         seed: Seeds the sampling.
     """
 
@@ -47,7 +47,7 @@ class ForecastSettings:
     shot: int | None = None
     query: int | None = None
     validation_tasks: int = 400
-    terms: Sequence[str] = ("map", "attributes")
+    terms: Sequence[str] = ("map",)
     seed: int = 0
 
     def __post_init__(self) -> None:

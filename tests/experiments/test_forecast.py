@@ -25,8 +25,8 @@ def test_the_forecast_nears_the_ceiling_where_attributes_decide(table):
 
 
 def test_terms_are_compared_on_validation_classes(table):
-    found = table("forecast", *TOY, "--terms", "attributes", "map+spread")
-    assert found.error["map+spread"] < found.error["attributes"] < found.constant_error["attributes"]
+    found = table("forecast", *TOY, "--terms", "attributes", "map+attributes")
+    assert found.error["map+attributes"] < found.error["attributes"] < found.constant_error["attributes"]
 
 
 def test_intervention(table):
