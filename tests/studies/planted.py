@@ -21,7 +21,6 @@ from jaxtask.training import Model
 NOISE = 0.15
 ATTRIBUTES = ("red", "green", "blue", "idle 1", "idle 2", "idle 3")
 SETTINGS = TrainSettings(method="protonet", image_size=4, way=3, augmentation="none")
-WEIGHTS = {"scale": np.float32(1)}
 NEAREST = Method(
     init=None,
     loss=None,
@@ -63,9 +62,19 @@ def described(dataset, values):
 
 
 def run_on(dataset, settings=SETTINGS):
-    base, digests = dataset.class_splits["base"], label_digests(dataset, settings)
     return PlantedRun(
-        Path("planted"), settings, dataset, base, (), WEIGHTS, 0, 0, pd.DataFrame(), (), digests
+        folder=Path("planted"),
+        settings=settings,
+        data=dataset,
+        classes=dataset.class_splits["base"],
+        class_names=tuple(dataset.class_names[i] for i in dataset.class_splits["base"]),
+        attribute_names=(),
+        variables={"scale": np.float32(1)},
+        step=0,
+        best_step=0,
+        log=pd.DataFrame(),
+        notes=(),
+        digests=label_digests(dataset, settings),
     )
 
 
