@@ -195,12 +195,10 @@ def _find(source: str) -> Path:
     found = found or [folder for folder in _prepared_folders(home / name) if version in ("", folder.name)]
     if not found:
         raise FileNotFoundError(
-            f"No prepared TFDS data set {source!r} is in {home}. Run `tfds build {name}`, set TFDS_DATA_DIR to "
-            "the local folder that holds it, or give the folder with its dataset_info.json. "
+            f"No prepared TFDS data set {source!r} is in {home}. Run `tfds build {name}`, set "
+            "TFDS_DATA_DIR to the local folder that holds it, or give the folder with its dataset_info.json. "
             "See https://www.tensorflow.org/datasets/catalog/overview."
         )
     if len(configs := sorted({folder.parent.name for folder in found})) > 1:
-        raise ValueError(
-            f"{source} has several configurations. Add one after a slash: {', '.join(configs)}."
-        )
+        raise ValueError(f"{source} has several configurations. Add one after a slash: {', '.join(configs)}.")
     return found[-1].absolute()

@@ -89,4 +89,4 @@ def _draw_stability(ranking: "Ranking", ranked: pd.DataFrame, figure: "matplotli
     axes.scatter(ranked[ranking.by], list(places.values()), marker="D", color="C1", label="all rows")
     axes.set_yticks(list(places.values()), [label(name) for name in places])
     axes.set(xlabel=f"{_TITLES[ranking.by]} score", ylim=(len(places) - 0.5, -0.5))
-    axes.legend(loc="lower right")
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)

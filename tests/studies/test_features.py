@@ -22,14 +22,15 @@ def network():
 
 @pytest.fixture
 def embedded(monkeypatch, tmp_path):
-    """The first row of each piece that is computed, with an empty cache."""
+    """The first row of each piece that is computed, with an empty cache and no rounding of products."""
     starts, embed = [], Model.embed
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path))
     monkeypatch.setattr(features, "_ROWS_PER_FILE", 20)
     monkeypatch.setattr(
         Model, "embed", lambda self, images, rows: starts.append(rows[0]) or embed(self, images, rows)
     )
-    return starts
+    with jax.default_matmul_precision("highest"):
+        yield starts
 
 
 def test_features_and_probabilities_are_the_network_s(network, embedded):

@@ -64,7 +64,7 @@ def test_a_then_b_then_a_gives_the_same_a_and_leaves_the_probe_alone(probe):
     a, b = (np.flatnonzero(np.isin(dataset.classes, classes))[:126] for classes in ([0, 1, 2], [4, 7, 9]))
     embed = task2vec_embedder(dataset, probe=probe, image_size=16)
     first, other, again, sibling = map(embed, [a[:63], b[:63], a[:63], a[63:]])
-    np.testing.assert_array_equal(first, again)
+    np.testing.assert_allclose(first, again, rtol=1e-5)  # A GPU may add in any order.
     jax.tree.map(np.testing.assert_array_equal, before, probe.variables)
     assert task2vec_distance(first, sibling) < task2vec_distance(first, other)
     fewer = task2vec_embedder(dataset, probe=probe, image_size=16, samples=31)(a[:63])
