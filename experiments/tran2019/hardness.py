@@ -1,4 +1,4 @@
-"""Tables 3, 4 and 5: the hardness of each attribute of CelebA, AwA2 or CUB, beside the paper's. Needs no images."""
+"""Tables 3, 4 and 5: the hardness of each attribute of CelebA, AwA2 or CUB, beside the paper's."""
 
 from tran_published import AWA2_HARDNESS, CELEBA_HARDNESS, CUB_HARDNESS
 from tran_setup import counted_split, parser, show

@@ -1,4 +1,4 @@
-"""Table 2, row 9: each attribute's entropy given CelebA's identity, or the species elsewhere. Needs no images."""
+"""Table 2, row 9: each attribute's entropy given CelebA's identity, or the species elsewhere."""
 
 from tran_published import IDENTITY_ENTROPY
 from tran_setup import counted_split, parser, show

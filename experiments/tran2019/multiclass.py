@@ -1,4 +1,4 @@
-"""Table 1: the hardness of three-class tasks, each merged from two attributes, and a dedicated network's accuracy.
+"""Table 1: the hardness and dedicated accuracy of three-class tasks, each merged from two attributes.
 
 A row with both attributes takes the first; that is our choice. So are the merges for AwA2 and CUB.
 """

@@ -1,4 +1,4 @@
-"""Figures printed in the supplement of Tran, Nguyen and Hassner (ICCV 2019), under the data sets' own names."""
+"""Figures printed in the supplement of Tran, Nguyen and Hassner (ICCV 2019), under the data's own names."""
 
 
 def _figures(text):

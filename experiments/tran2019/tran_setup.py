@@ -1,26 +1,17 @@
-"""What the scripts for Tran et al. share: their command line, their presets, and which rows the paper counts."""
+"""What the scripts for Tran et al. share: their options, their presets, and which rows the paper counts."""
 
-import argparse
-import logging
-from dataclasses import replace
+import sys
 from pathlib import Path
 
-from jaxtask.report.folder import write
-from jaxtask.report.tables import to_csv
+sys.path.append(str(Path(__file__).parent.parent))
+from common import command_line, log, publish, resized, show
+
+__all__ = ["attributes_of", "counted_split", "parser", "show", "spread", "sweep"]
 
 
 def parser(description, *, trains=False):
-    """DATA, and for a script that trains, its folder and its size."""
-    found = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    found.add_argument("data", help="the folder of CelebA, AwA2 or CUB")
+    found = command_line(description, "CelebA, AwA2 or CUB", trains=trains)
     if trains:
-        found.add_argument(
-            "--out", type=Path, required=True, help="keeps all work; repeat a command to resume"
-        )
-        found.add_argument("--preset", choices=["paper", "small"], default="small")
-        found.add_argument("--backbone", help="in place of the preset's")
-        found.add_argument("--image-size", type=int, help="in place of the preset's")
-        found.add_argument("--steps", type=int, help="in place of the preset's epochs")
         found.add_argument("--job", type=int, nargs=2, metavar=("I", "N"), help="do the I-th of N shares")
     return found
 
@@ -45,26 +36,13 @@ def sweep(dataset, arguments, sources, targets):
     from jaxtask.studies.train import TRAN_2019, TrainSettings
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
-    logging.basicConfig(format="%(message)s")
-    log = logging.getLogger("jaxtask")
-    log.setLevel(logging.INFO)
     small = TrainSettings(backbone="resnet18v2", image_size=32, epochs=5, decay_epochs=4)
-    training = TRAN_2019 if arguments.preset == "paper" else small
-    given = {
-        name: value for name in ("backbone", "image_size", "steps") if (value := getattr(arguments, name))
-    }
-    training = replace(training, **given, epochs=None if arguments.steps else training.epochs)
+    training = resized(TRAN_2019 if arguments.preset == "paper" else small, arguments)
     result = measure_transfer(
         dataset, TransferSettings(training, sources, targets), arguments.out, job=arguments.job
     )
-    for note in result.notes:
-        log.info("note: %s", note)
     if result.unfinished:
-        raise SystemExit(0)
-    log.info("Report: %s", write(transfer_report(result), arguments.out))
+        log.info("Other jobs have yet to finish %d sources.", len(result.unfinished))
+        sys.exit(0)
+    publish(transfer_report(result), arguments.out)
     return result
-
-
-def show(table):
-    """Prints CSV, with a digit more than the paper has."""
-    print(to_csv(table.round(4)), end="")

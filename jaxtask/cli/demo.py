@@ -17,7 +17,7 @@ def demo(
     out: Annotated[
         Path, typer.Option("--out", file_okay=False, metavar="DIR", help="Where the report goes.")
     ] = Path("jaxtask-demo"),
-    steps: Annotated[int, option("N", "Updates of each network; 200.")] = 200,
+    steps: Annotated[int, option("N", "Updates of each network; 250.")] = 250,
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
@@ -33,25 +33,24 @@ def demo(
     out.mkdir(parents=True, exist_ok=True)
     dataset = digits()
     few_shot = DistanceSettings(train_classes=tuple("01234"), way=3, explain=1, seed=seed)
-    # The digit itself determines every other task, which would hide all other relations.
-    sources = [task for task in dataset.tasks if task != dataset.class_task]
     reports = [
         hardness_report(measure_hardness(dataset), top=3),
-        transferability_report(measure_transferability(dataset, sources=sources), top=4),
+        transferability_report(measure_transferability(dataset), top=4),
         distance_report(measure_distance(dataset, few_shot), top=3),
     ]
     predicted = predictions(reports)
     if format is Format.TABLE:
         answer(to_text(predicted) + "\n")
 
-    say(
-        f"Now the test: train a small network on each of {len(_SOURCES)} tasks, and transfer it to the others."
-    )
+    say(f"Now the test: a small network for each of {len(_SOURCES)} tasks, transferred to the others.")
     from jaxtask.report.transfer import transfer_report
     from jaxtask.studies.train import TrainSettings
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
-    training = TrainSettings(image_size=16, steps=steps, batch_size=32, augmentation="none", seed=seed)
+    # At the usual rate so short a run leaves the features much as they began, whatever the source.
+    training = TrainSettings(
+        image_size=16, steps=steps, learning_rate=0.03, batch_size=32, augmentation="none", seed=seed
+    )
     with TemporaryDirectory(prefix="jaxtask-demo-") as folder:
         measured = measure_transfer(dataset, TransferSettings(training, _SOURCES), folder)
     show(outcome(predicted, transfer_report(measured)), format, out)

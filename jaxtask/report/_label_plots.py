@@ -18,14 +18,18 @@ _TASKS_AT_A_GLANCE = 60
 _MOST_MAPPED = 400
 
 
+def _usual_limit(hardness: pd.Series) -> float:
+    """The end of an axis that leaves out tasks of so many classes that they would flatten all the others."""
+    return 1.1 * max(hardness[hardness <= 2.5 * hardness.quantile(0.8)].max(), math.log(2))
+
+
 def hardness_bars(tasks: pd.DataFrame) -> Figure:
     """A bar for each task, in up to three columns."""
     caption = "Hardness of each task, hardest first."
     if len(tasks) > _MOST_BARS:
         tasks = pd.concat([tasks.head(_MOST_BARS // 2), tasks.tail(_MOST_BARS // 2)])
         caption = f"The {_MOST_BARS // 2} hardest and the {_MOST_BARS // 2} easiest tasks."
-    # One task of many classes would flatten every other bar.
-    limit = max(min(tasks.hardness.max(), 2.5 * tasks.hardness.quantile(0.8)), math.log(2))
+    limit = _usual_limit(tasks.hardness)
     if (tasks.hardness > limit).any():
         caption += " Orange bars are cut short."
     columns = min(3, math.ceil(len(tasks) / _BARS_IN_ONE_COLUMN))
@@ -64,7 +68,11 @@ def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
         caption = f"The {most} tasks with the strongest links. {caption}"
     pitch = float(np.clip(8 / max(shares.shape), 0.105, 0.4))
     font = min(9, 62 * pitch)
-    margin = 0.8 + font / 125 * max(len(label(task, 36)) for task in (*shares.index, *shares.columns))
+    margin = max(
+        1.3, 0.3 + font / 115 * max(len(label(task, 36)) for task in (*shares.index, *shares.columns))
+    )
+    width, height = pitch * shares.shape[1], pitch * shares.shape[0]
+    size = (margin + width + 1.1, margin + max(height, 1.5) + 0.15)
 
     def draw(canvas: "Canvas") -> None:
         from matplotlib import colormaps
@@ -73,19 +81,24 @@ def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
         rows = _cluster(shares)
         square = set(shares.index) == set(shares.columns)
         ordered = shares.loc[rows, rows if square else _cluster(shares.T)]
-        axes = canvas.subplots()
+        # Placed by hand, in inches: automatic layout measures hundreds of labels several times over.
+        canvas.set_layout_engine("none")
+        top, inches = size[1] - 0.15, np.tile(size, 2)
+        axes = canvas.add_axes(tuple(np.array([margin, top - height, width, height]) / inches))
         colours = colormaps["YlGnBu"].with_extremes(bad="#d9dde2")
-        image = axes.imshow(ordered, cmap=colours, norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
-        axes.set_yticks(range(len(ordered)), [label(task, 36) for task in ordered.index], fontsize=font)
-        targets = [label(task, 36) for task in ordered.columns]
-        axes.set_xticks(range(len(targets)), targets, fontsize=font, rotation=90)
-        axes.set(xlabel="target", ylabel="source")
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
-        scale = canvas.colorbar(image, shrink=min(1, 4 / (pitch * len(ordered))), aspect=25, pad=0.015)
+        mesh = axes.pcolormesh(ordered.to_numpy()[::-1], cmap=colours, norm=PowerNorm(0.5, 0, 1))
+        for place, task in enumerate(ordered.index[::-1]):
+            axes.text(-0.3, place + 0.5, label(task, 36), size=font, ha="right", va="center")
+        for place, task in enumerate(ordered.columns):
+            axes.text(place + 0.5, -0.3, label(task, 36), size=font, ha="center", va="top", rotation=90)
+        axes.text(-0.3, -0.3, "rows: sources\ncolumns: targets", size=8, ha="right", va="top", color="C6")
+        axes.set_axis_off()
+        tall = np.clip(height, 1.5, 4)
+        scale = canvas.colorbar(
+            mesh, canvas.add_axes(tuple(np.array([size[0] - 0.9, top - tall, 0.16, tall]) / inches))
+        )
         scale.set_ticks([0, 0.02, 0.1, 0.25, 0.5, 1], labels=["0", "2%", "10%", "25%", "50%", "100%"])
 
-    size = (margin + 0.8 + pitch * shares.shape[1], margin + pitch * max(shares.shape[0], 3))
     return Figure(name, draw, caption, size)
 
 
@@ -103,7 +116,7 @@ def _cluster(shares: pd.DataFrame) -> pd.Index:
 
 def against_hardness(pairs: pd.DataFrame) -> Figure:
     """How much of the conditional entropy is only the target's own hardness."""
-    limit = 1.05 * max(min(pairs.hardness.max(), 2.5 * pairs.hardness.quantile(0.8)), math.log(2))
+    limit = _usual_limit(pairs.hardness)
     shown = pairs[pairs.hardness <= limit]
 
     def draw(canvas: "Canvas") -> None:

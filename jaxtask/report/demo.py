@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from jaxtask.report.document import Report, Section
 
-_TITLE = "jaxtask on 1,797 handwritten digits"
 _STORY = (
     "Each digit answers eleven questions, such as whether it is even or has a loop. Each question is a task. "
     "The first answers come from these labels alone, with no image and no training."
@@ -18,7 +17,9 @@ def predictions(reports: Sequence[Report]) -> Report:
     for report in reports:
         sections += [replace(section, terminal=not place) for place, section in enumerate(report.sections)]
     notes = tuple(note for report in reports for note in report.notes)
-    return Report("demo", _TITLE, reports[0].rows, sections, notes)
+    return Report(
+        "demo", "Predictions from the labels of 1,797 handwritten digits", reports[0].rows, sections, notes
+    )
 
 
 def outcome(predicted: Report, measured: Report) -> Report:
@@ -26,4 +27,10 @@ def outcome(predicted: Report, measured: Report) -> Report:
     verdict, *details = measured.sections
     earlier = [replace(section, terminal=False) for section in predicted.sections]
     sections = [*earlier, replace(verdict, title="Did the prediction hold?"), *details]
-    return Report("demo", _TITLE, measured.rows, sections, (*predicted.notes, *measured.notes))
+    return Report(
+        "demo",
+        "Handwritten digits: prediction and outcome",
+        measured.rows,
+        sections,
+        (*predicted.notes, *measured.notes),
+    )

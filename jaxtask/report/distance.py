@@ -21,7 +21,7 @@ def distance_report(result: Distance, *, top: int = 5) -> Report:
     tasks, sampled = result.tasks, result.sampled
     named = len(tasks) != len(sampled)
     low, median, high = sampled.distance.quantile([0, 0.5, 1])
-    summary = f"{result.description} Their distances run from {low:.3f} to {high:.3f}, with a median of {median:.3f}."
+    summary = f"{result.description} Their distances run from {low:.3f} to {high:.3f}, median {median:.3f}."
     view = tasks.round({"distance_percentile": 0, "closeness_percentile": 0})
     view = view.astype({"distance_percentile": "Int64", "closeness_percentile": "Int64"})
     columns = {"task": "task", "classes": "classes", "distance": "distance"}

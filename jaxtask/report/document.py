@@ -9,7 +9,7 @@ import pandas as pd
 if TYPE_CHECKING:
     import matplotlib.figure
 
-__all__ = ["Figure", "Report", "Section", "Table"]
+__all__ = ["Block", "Figure", "Report", "Section", "Table"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +59,15 @@ class Figure:
     size: tuple[float, float] = (9, 4.5)
 
 
+Block = str | Table | Figure
+
+
 @dataclass(frozen=True)
 class Section:
     """Paragraphs, tables and figures under a title. With ``terminal=False`` only the page has them."""
 
     title: str
-    blocks: Sequence[str | Table | Figure]
+    blocks: Sequence[Block]
     terminal: bool = True
 
 

@@ -18,7 +18,7 @@ _COLOURS = ["#2166ac", "#e08214", "#1b9e77", "#b2182b", "#8073ac", "#56b4e9", "#
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,
     "font.size": 9.5,
-    "axes.prop_cycle": matplotlib.cycler(color=_COLOURS),
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#9aa3ad",

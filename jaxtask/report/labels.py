@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from jaxtask.report._label_plots import against_hardness, hardness_bars, heat_maps, ranking_bars
-from jaxtask.report.document import Figure, Report, Section, Table
+from jaxtask.report.document import Block, Report, Section, Table
 from jaxtask.studies.labels import Hardness, Transferability
 
 __all__ = ["hardness_report", "transferability_report"]
@@ -45,7 +45,7 @@ def hardness_report(result: Hardness, *, top: int = 10) -> Report:
 def transferability_report(result: Transferability, *, top: int = 10) -> Report:
     """The best sources of one target, the best targets of one source, or the best of all pairs."""
     pairs = result.pairs
-    blocks: list[str | Table | Figure] = [*_verdicts(result)]
+    blocks: list[Block] = [*_verdicts(result)]
     if pairs.target.nunique() == 1 or pairs.source.nunique() == 1:
         varying = "source" if pairs.target.nunique() == 1 else "target"
         first = pairs.iloc[0]
@@ -58,7 +58,15 @@ def transferability_report(result: Transferability, *, top: int = 10) -> Report:
     else:
         columns = {"pair": "source -> target", "gain": "gain", **_FIGURES}
         caption = f"Each target with its best source. {_LEGEND}"
-        blocks.append(Table(_view(pairs.drop_duplicates("target")), None, columns, top, caption=caption))
+        best = pairs.drop_duplicates("target")
+        wins = best.source[best.supported].value_counts()
+        if len(wins) and wins.iloc[0] > max(len(best) / 3, 3):
+            leader = wins.index[0]
+            blocks.append(
+                f"{leader} is the best source for {wins.iloc[0]:,} of {len(best):,} targets. Apart from it:"
+            )
+            best = pairs[pairs.source != leader].drop_duplicates("target")
+        blocks.append(Table(_view(best), None, columns, top, caption=caption))
         sections = [
             Section("What transfers to what?", blocks),
             Section("Which source helps the most tasks?", [_sources(pairs, min(top, 5))]),
@@ -81,16 +89,17 @@ def _view(pairs: pd.DataFrame) -> pd.DataFrame:
 def _verdicts(result: Transferability) -> Iterator[str]:
     pairs = result.pairs
     if not pairs.supported.any():
-        yield "The data cannot support a ranking: no source tells clearly more about its target than chance would."
+        yield "The data cannot support a ranking: no source tells clearly more than chance would."
         return
     if result.comparisons.empty:
         yield f"In {pairs.supported.sum():,} of {len(pairs):,} pairs the source tells more than chance would."
     for found in result.comparisons.itertuples():
-        gap = f"held-out H(Y|Z) differs by {found.difference:z.3f}, 95% interval {found.low:z.3f} to {found.high:z.3f}"
+        interval = f"95% interval {found.low:z.3f} to {found.high:z.3f}"
+        gap = f"held-out H(Y|Z) differs by {found.difference:z.3f}, {interval}"
         if found.decided:
             yield f"For {found.target}, {found.best} is clearly a better source than {found.next}: {gap}."
         else:
-            yield f"For {found.target}, the data cannot support ranking {found.best} above {found.next}: {gap}."
+            yield f"For {found.target}, the data cannot rank {found.best} above {found.next}: {gap}."
 
 
 def _sources(pairs: pd.DataFrame, top: int) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from jaxtask.report.document import Figure, Report, Table
+from jaxtask.report.document import Block, Figure, Report
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
@@ -32,7 +32,7 @@ def to_html(report: Report, pictures: Mapping[str, bytes]) -> str:
     return template.render(report=report, sections=sections, version=version("jaxtask"))
 
 
-def _block(block: str | Table | Figure, pictures: Mapping[str, bytes]) -> dict[str, Any]:
+def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
     if isinstance(block, str):
         return {"kind": "text", "text": block}
     if isinstance(block, Figure):

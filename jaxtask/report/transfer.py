@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
-from jaxtask.report.document import Figure, Report, Section, Table
+from jaxtask.report.document import Block, Figure, Report, Section, Table
 from jaxtask.report.text import cell, label
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["transfer_report"]
 
 _LEVEL = 0.05
+_FEW_TARGETS = 20
 _PANELS = 24
 _NAMED_POINTS = 15
 _AXES = {
@@ -37,20 +39,20 @@ def transfer_report(result: "Transfer") -> Report:
     correlations = {"source": "source", "targets": "targets", "r": "r", "p": "p", "hardness_r": "r of H(Y)"}
     correlations |= {"mean_gain": "mean gain", "information_r": "r of I, gain"}
     own = {"source": "source", "classes": "classes", "hardness": "H(Y)", "dedicated_error": "own error"}
-    prediction = [
+    prediction: list[Block] = [
         *_verdict(sources),
         Table(
             sources,
             columns=correlations,
-            caption="Over a source's targets, r correlates H(Y|Z) with test error, and r of H(Y) uses hardness "
-            "alone. Gain is the majority class's error less the SVM's; I is mutual information.",
+            caption="Over a source's targets, r correlates H(Y|Z) with test error, and r of H(Y) uses "
+            "hardness alone. Gain is the majority error less the SVM's; I is mutual information.",
         ),
         *_scatters(result, "conditional_entropy", "test_error", "", "Lower entropy should mean lower error."),
         *_scatters(
             result, "mutual_information", "gain", "information_", "More information should mean more gain."
         ),
     ]
-    hardness = [
+    hardness: list[Block] = [
         _hardness_verdict(result.hardness.iloc[0]),
         Table(
             sources.sort_values("hardness", ascending=False),
@@ -69,21 +71,30 @@ def transfer_report(result: "Transfer") -> Report:
 
 
 def _held(r: pd.Series, p: pd.Series) -> str:
-    return f"{((r > 0) & (p < _LEVEL)).sum()} of {r.count()} sources (median r {r.median():.2f})"
+    sure = ((r > 0) & (p < _LEVEL)).sum()
+    positive = f"r is positive for {(r > 0).sum()} of {r.count()} sources, {sure} at p < {_LEVEL}"
+    return f"median r is {r.median():.2f}; {positive}"
 
 
 def _verdict(sources: pd.DataFrame) -> Iterator[str]:
     if sources.r.isna().all():
         yield "No correlation can be given: a source needs three targets that differ in entropy and in error."
         return
-    yield f"Test error rose with H(Y|Z), at p < {_LEVEL}, for {_held(sources.r, sources.p)}."
+    share = ((sources.r > 0) & (sources.p < _LEVEL)).sum() / sources.r.count()
+    answer = "held" if share > 0.8 else "held in part" if share else "was not confirmed"
+    yield f"The prediction {answer}. For H(Y|Z) against test error, {_held(sources.r, sources.p)}."
+    if share < 1 and (most := sources.targets.max()) < _FEW_TARGETS:
+        t = stdtrit(most - 2, 1 - _LEVEL / 2)
+        needed = t / math.sqrt(most - 2 + t**2)
+        yield f"The test is weak: with only {most} targets, p < {_LEVEL} takes an r above {needed:.2f}."
     if sources.hardness_r.notna().any():
-        yield f"H(Y) alone, which ignores the source, did so for {_held(sources.hardness_r, sources.hardness_p)}."
+        yield f"For H(Y) alone, which ignores the source, median r is {sources.hardness_r.median():.2f}."
     if sources.information_r.notna().any():
         gain = 100 * sources.mean_gain.mean()
         yield (
-            f"The SVMs were {abs(gain):.1f} points {'better' if gain > 0 else 'worse'} than the majority class on "
-            f"average. That gain rose with mutual information for {_held(sources.information_r, sources.information_p)}."
+            f"On average the SVMs were {abs(gain):.1f} points {'better' if gain > 0 else 'worse'} than the "
+            "majority class. For mutual information against that gain, "
+            f"{_held(sources.information_r, sources.information_p)}."
         )
 
 

@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 def fit_svms(train: Examples, test: Examples) -> Iterator[Outcome]:
-    """Yields, in order, the outcome of scikit-learn's default ``LinearSVC`` on each target's labelled rows."""
+    """Yields, in order, the outcome of scikit-learn's default ``LinearSVC`` on each target's rows."""
 
     def fit(target: int) -> Outcome:
         known, scored = train.labels[:, target] >= 0, test.labels[:, target] >= 0
@@ -53,7 +53,7 @@ def fit_svms(train: Examples, test: Examples) -> Iterator[Outcome]:
 
 
 def _threads(train: Examples) -> int:
-    # With fewer rows than features liblinear solves the dual, whose one random stream all threads would share.
+    # With fewer rows than features liblinear solves the dual, whose random stream threads would share.
     rows = (train.labels >= 0).sum(axis=0)
     if ((rows > 0) & (rows < train.features.shape[1])).any():
         return 1

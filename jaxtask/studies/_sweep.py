@@ -69,13 +69,13 @@ class Sweep:
         run = train(data, settings, self.network(source), devices=jax.local_devices())
         columns = [dataset.task_index(target) for target in targets]
         train_rows, test_rows = dataset.splits["train"], dataset.splits["test"]
-        training = Examples(run.features(train_rows), dataset.labels[np.ix_(train_rows, columns)])
-        testing = Examples(run.features(test_rows), dataset.labels[np.ix_(test_rows, columns)])
+        training = Examples(run.features(train_rows), dataset.labels[train_rows][:, columns])
+        testing = Examples(run.features(test_rows), dataset.labels[test_rows][:, columns])
         labels = dataset.labels[:, dataset.task_index(source)]
         likelihood, _ = _score(run, training.features, labels[train_rows])
         _, predicted = _score(run, testing.features, labels[test_rows])
 
-        # A network has no error of its own where the test rows hold only new classes, as CelebA's identities do.
+        # A network has no error of its own if all test classes are new, as CelebA's identities are.
         testable = np.isin(labels[test_rows], run.classes).any()
         known = labels[test_rows] >= 0
         record = kept or {
@@ -117,7 +117,7 @@ def _read(path: Path) -> Record:
 
 
 def _score(run: Run, features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per row, the network's log-probability of the label (NaN if it has no such output) and its best label."""
+    """Per row, the log-probability of its label (NaN if the head lacks it), and the predicted label."""
     outputs = np.searchsorted(run.classes, labels).clip(max=len(run.classes) - 1)
     likelihood, predicted = np.empty(len(labels)), np.empty_like(labels)
     for start in range(0, len(labels), _ROWS_PER_HEAD):

@@ -26,8 +26,10 @@ class DistanceSettings:
     """Which tasks to score. The defaults are Hu et al.'s sizes.
 
     Attributes:
-        named_tasks: Tasks to score, each a list of class names. Sampled tasks then only give them a percentile.
-        train_classes: The classes of training. By default the "base" split or, without one, the unnamed classes.
+        named_tasks: Tasks to score, each a list of class names. Sampled tasks then only give them a
+            percentile.
+        train_classes: The classes of training. By default the "base" split or, without one, the unnamed
+            classes.
         split: The classes that tasks are sampled from.
         way: Classes in a task: 5, or as many as there are.
         tasks: How many different tasks to sample; all of them if there are no more.
@@ -68,8 +70,9 @@ class Distance(NamedTuple):
     Attributes:
         name: The data set's.
         tasks: The named tasks, or else the sampled ones: a ``task`` number, its ``classes``, their mean
-            ``distance`` to training tasks, their ``closeness`` to each other by the continuous attributes, their
-            ``closest_pair``, and the share of sampled tasks that are below it in each (``..._percentile``).
+            ``distance`` to training tasks, their ``closeness`` to each other by the continuous attributes,
+            their ``closest_pair``, and the share of sampled tasks that are below it in each
+            (``..._percentile``).
         classes: For each explained task and class: its ``share`` of the exact distance, and the
             ``nearest_training_class``.
         attributes: For each explained task and attribute: its ``share``, and the probability of its ``value``
@@ -138,8 +141,8 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
         notes.append("The shares of classes and attributes are those of the exact distance.")
     description = (
         f"{settings.method.capitalize()} distance by {len(attributes.names):,} attributes, averaged over "
-        f"{len(train):,} tasks of {len(base):,} training classes. {len(sampled):,} different {way}-way tasks were "
-        f"drawn from {len(pool):,} classes{' for comparison' if named.size else ''}."
+        f"{len(train):,} tasks of {len(base):,} training classes. {len(sampled):,} different {way}-way "
+        f"tasks were drawn from {len(pool):,} classes{' for comparison' if named.size else ''}."
     )
     found = pd.DataFrame(summary).reset_index(drop=True)
     return Distance(dataset.name, found, by_class, by_attribute, reference, description, tuple(notes))

@@ -19,6 +19,7 @@ _FEW_ROWS_PER_CLASS = 20
 _LEVEL = 0.05
 _NEGLIGIBLE = 0.0005  # nats
 _MOST_PAIRS = 10**7
+_COMPARISON = "target best next difference low high rows decided"
 _COLUMNS = (
     "source target conditional_entropy hardness mutual_information majority_error rows "
     "heldout_entropy shuffled_entropy explained supported source_classes"
@@ -43,11 +44,12 @@ class Transferability(NamedTuple):
     Attributes:
         name: The data set's.
         pairs: Best first. Over the ``rows`` that both tasks label: the counted ``conditional_entropy``, the
-            target's ``hardness`` and ``majority_error``, the ``mutual_information``, the ``heldout_entropy``, and
-            the ``shuffled_entropy`` that an unrelated source would get. ``explained`` is 1 - held out / hardness.
-            ``supported`` says that the gain is beyond chance, allowing for the number of pairs.
-        comparisons: For each named target, its ``best`` source against the ``next``: the ``difference`` of their
-            held-out entropies, its 95% interval from ``low`` to ``high``, and whether that is ``decided``.
+            target's ``hardness`` and ``majority_error``, the ``mutual_information``, the ``heldout_entropy``,
+            and the ``shuffled_entropy`` that an unrelated source would get. ``explained`` is 1 - held out /
+            hardness. ``supported`` says that the gain is beyond chance, allowing for the number of pairs.
+        comparisons: For each named target, its ``best`` source against the ``next``: the ``difference`` of
+            their held-out entropies, its 95% interval from ``low`` to ``high``, and whether that is
+            ``decided``.
         notes: What was left out, and warnings.
     """
 
@@ -106,8 +108,9 @@ def measure_transferability(
         sources: Task names; by default all.
         targets: Task names; by default all. Naming them also compares each one's two best sources.
         split: Use only its rows.
-        rank_by: "explained" puts supported pairs first, by the share of H(Y) that the source removes. "entropy"
-            is the paper's order, which also favours near-constant targets and sources of many classes.
+        rank_by: "explained" puts supported pairs first, by the share of H(Y) that the source removes.
+            "entropy" is the paper's order, which also favours near-constant targets and sources of many
+            classes.
         seed: Seeds the resampling.
 
     >>> from jaxtask.data import load
@@ -135,7 +138,7 @@ def measure_transferability(
         )
     pairs = _rank(_judge(pairs), rank_by)
     compared = [] if targets is None else list(_compare(dataset, rows, pairs, seed))
-    comparisons = pd.DataFrame(compared, columns="target best next difference low high rows decided".split())
+    comparisons = pd.DataFrame(compared, columns=_COMPARISON.split())
     notes = list(dict.fromkeys([*dataset.notes, *notes, *more, *_warnings(pairs)]))
     return Transferability(_name(dataset, split), pairs, comparisons, tuple(notes))
 
@@ -175,7 +178,7 @@ def _rank(pairs: pd.DataFrame, rank_by: str) -> pd.DataFrame:
 def _compare(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame, seed: int) -> Iterator[tuple]:
     for target, ranked in pairs[pairs.explained.notna()].groupby("target", sort=False):
         names = ranked.source.head(2).tolist()
-        labels = dataset.labels[np.ix_(rows, [dataset.task_index(task) for task in (*names, target)])]
+        labels = dataset.labels[:, [dataset.task_index(task) for task in (*names, target)]][rows]
         shared = (labels >= 0).all(axis=1)
         if len(names) == 2 and shared.sum() > 1:
             first, second, own = labels.T

@@ -32,9 +32,11 @@ class TransferSettings:
     """What to transfer.
 
     Attributes:
-        training: How each source's network is trained; ``jaxtask.studies.train.TRAN_2019`` is the paper's way.
+        training: How each source's network is trained; ``jaxtask.studies.train.TRAN_2019`` is the paper's
+            way.
         sources: The tasks to train on; by default all.
-        targets: The tasks to transfer to; by default all with at most 20 classes, since each class costs an SVM.
+        targets: The tasks to transfer to; by default all with at most 20 classes, since each class costs an
+            SVM.
     """
 
     training: TrainSettings = field(default_factory=TrainSettings)
@@ -53,12 +55,12 @@ class Transfer(NamedTuple):
 
     Attributes:
         name: The data set's.
-        pairs: Per source and target: the entropies, the SVM's ``test_error``, the ``majority_error`` of always
-            giving the commonest training label, their difference ``gain``, Theorem 1's ``bound`` on the
-            training log-likelihood, and a ``status``.
-        sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets, Pearson's
-            ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test error
-            (``hardness_r``), and of mutual information against gain (``information_r``).
+        pairs: Per source and target: the entropies, the SVM's ``test_error``, the ``majority_error`` of
+            always giving the commonest training label, their difference ``gain``, Theorem 1's ``bound`` on
+            the training log-likelihood, and a ``status``.
+        sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets,
+            Pearson's ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test
+            error (``hardness_r``), and of mutual information against gain (``information_r``).
         hardness: One row: ``r`` and ``p`` of hardness against dedicated error, over ``sources`` sources.
         unfinished: The sources that other jobs have yet to finish.
         notes: What was left out or assumed.
@@ -134,8 +136,8 @@ def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], li
     sources, targets = chosen_tasks(dataset, settings.sources), chosen_tasks(dataset, settings.targets)
     if len(dataset.tasks) < 2:
         raise ValueError(
-            f"Transfer needs two tasks or more, and {dataset.name} has only {listing(dataset.tasks)}. Give a table "
-            "with a column of image paths and several of labels, or a class table (--attributes)."
+            f"Transfer needs two tasks or more, and {dataset.name} has only {listing(dataset.tasks)}. "
+            "Give a table with a column of image paths and several columns of labels."
         )
     large = [task for task in targets if len(dataset.label_names[dataset.task_index(task)]) > _MANY_CLASSES]
     if settings.targets is not None or not large or large == targets:

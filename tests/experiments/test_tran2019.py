@@ -1,6 +1,4 @@
 import io
-import logging
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -15,21 +13,6 @@ from tests.data import layouts
 SCRIPTS = Path(__file__).parents[2] / "experiments" / "tran2019"
 TOY = ["--backbone", "conv4", "--image-size", 16, "--steps", 2]
 CELEBA = ["Male", "Goatee", "No_Beard"]
-
-
-@pytest.fixture
-def script(monkeypatch, capsys):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    monkeypatch.setattr("jaxtask.report.folder.to_png", lambda figure: b"")  # The commands' tests draw them.
-    level = logging.getLogger("jaxtask").level
-
-    def run(name, *arguments):
-        monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
-        runpy.run_path(str(SCRIPTS / f"{name}.py"), run_name="__main__")
-        return capsys.readouterr().out
-
-    yield run
-    logging.getLogger("jaxtask").setLevel(level)
 
 
 def table(text):
