@@ -53,6 +53,10 @@ def train(
             "--transductive/--inductive", "MAML, RelationNet: normalise queries together (default) or not."
         ),
     ] = None,
+    scaled: Annotated[
+        bool | None,
+        switch("--scaled/--unscaled", "ProtoNet: scale distances (default), or not, as published."),
+    ] = None,
     first_order: Annotated[bool | None, switch("--first-order", "MAML: no second derivatives.")] = None,
     inner_steps: Annotated[int | None, option("N", "MAML: steps on the support set; 5.")] = None,
     inner_rate: Annotated[float | None, option("RATE", "MAML: their learning rate; 0.01.")] = None,

@@ -43,6 +43,7 @@ class TrainSettings:
         seed: Seeds the weights, the batches and the augmentation, but not the splits.
         skip_unreadable: Leave out images that cannot be read, where the default is to stop.
         transductive: MAML and RelationNet normalise queries together, as published.
+        scaled: ProtoNet divides its logits by the root of the number of features, to learn sooner.
         first_order: MAML ignores second derivatives.
         inner_steps: MAML's steps on the support set.
         inner_rate: Their learning rate.
@@ -70,6 +71,7 @@ class TrainSettings:
     seed: int = 0
     skip_unreadable: bool = False
     transductive: bool = True
+    scaled: bool = True
     first_order: bool = False
     inner_steps: int = 5
     inner_rate: float = 0.01
@@ -147,6 +149,7 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
         query=15 if data == "sun" else 16,
         augmentation=recipes[data],
         validate_every=500,
+        scaled=False,
         beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
     )
     if method == "baseline++":
@@ -157,7 +160,7 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
 def make_method(settings: TrainSettings, outputs: int) -> methods.Method:
     """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object."""
     shaping = ("method", "backbone", "way", "shot", "bfloat16", "transductive", "first_order", "inner_steps")
-    kept = {name: getattr(settings, name) for name in (*shaping, "inner_rate", "beta", "parts")}
+    kept = {name: getattr(settings, name) for name in (*shaping, "inner_rate", "beta", "parts", "scaled")}
     return _make_method(TrainSettings(**kept), outputs)
 
 
@@ -175,7 +178,7 @@ def _make_method(s: TrainSettings, outputs: int) -> methods.Method:
         case "baseline++":
             return methods.baseline_plus_plus(backbone, classes=outputs)
         case "protonet":
-            return methods.protonet(backbone, shot=s.shot)
+            return methods.protonet(backbone, shot=s.shot, scaled=s.scaled)
         case "matchingnet":
             return methods.matchingnet(backbone, shot=s.shot)
         case "relationnet":

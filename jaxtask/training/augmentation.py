@@ -105,7 +105,7 @@ def _resample(image: jax.Array, view: _View, size: int) -> jax.Array:
     )
     left, top = (jnp.minimum(z.astype(jnp.int32), side - 2) for z in (x, y))
     across, down = (x - left)[..., None], (y - top)[..., None]
-    pixels = jnp.reshape(image, (side * side, -1))
+    pixels = jnp.asarray(image).reshape(side * side, -1)
 
     def row(first: jax.Array) -> jax.Array:
         a, b = (pixels.at[i].get(mode="promise_in_bounds").astype(jnp.float32) for i in (first, first + 1))

@@ -39,11 +39,11 @@ def points(values):
 
 
 def start(method, batch):
-    return jax.device_get(jax.jit(method.init)(KEY, batch))
+    return jax.device_get(toy.quickly(method.init)(KEY, batch))
 
 
 def loss(method, variables, batch):
-    return float(jax.jit(method.loss)(variables, batch)[0])
+    return float(toy.quickly(method.loss)(variables, batch)[0])
 
 
 def unit(x):
@@ -59,11 +59,14 @@ def test_supervised_by_hand():
     assert outcome.accuracy == 0.5
 
 
-def test_protonet_by_hand():
-    # Prototypes 1 and 4. Query 2 is at squared distances 1 and 4; query 4 at 9 and 0.
-    episode = Batch(points([[[0], [2], [2]], [[3], [5], [4]]]))
-    value = loss(methods.protonet(Pixels(), shot=2), {"params": {}, "batch_stats": {}}, episode)
-    assert value == pytest.approx((np.log(1 + np.e**-3) + np.log(1 + np.e**-9)) / 2, rel=1e-5)
+@pytest.mark.parametrize(("scaled", "divisor"), [(False, 1), (True, 2)])
+def test_protonet_by_hand(scaled, divisor):
+    # Prototypes 1 and 4, in the first of four features. The queries' squared distances are 1, 4 and 9, 0.
+    episode = Batch(points(np.array([[[0], [2], [2]], [[3], [5], [4]]]) * [1, 0, 0, 0]))
+    value = loss(
+        methods.protonet(Pixels(), shot=2, scaled=scaled), {"params": {}, "batch_stats": {}}, episode
+    )
+    assert value == pytest.approx(np.log(1 + np.exp(np.array([-3, -9]) / divisor)).mean(), rel=1e-5)
 
 
 def test_matchingnet_against_the_recipe():
@@ -138,7 +141,7 @@ def test_maml_gradient_against_finite_differences(transductive):
         )
         variables = jax.tree.map(lambda x: x.astype("f8"), start(method, episode))
         flat, unflatten = ravel_pytree(variables["params"])
-        both = jax.jit(
+        both = toy.quickly(
             jax.value_and_grad(lambda w: method.loss({**variables, "params": unflatten(w)}, episode)[0])
         )
         for direction in np.random.default_rng(0).normal(size=(3, len(flat))):
@@ -158,7 +161,7 @@ def test_first_order_maml_takes_the_gradient_at_the_adapted_weights():
 
     for _ in range(2):
         weights = weights - 0.5 * slope(weights, x[:, 0])
-    head = jax.jit(jax.grad(lambda v: method.loss(v, Batch(points(x)))[0]))(variables)["params"]["head"]
+    head = toy.quickly(jax.grad(lambda v: method.loss(v, Batch(points(x)))[0]))(variables)["params"]["head"]
     np.testing.assert_allclose(np.vstack([head["kernel"], head["bias"]]), slope(weights, x[:, 1]), atol=1e-6)
 
 
@@ -167,7 +170,9 @@ def test_inductive_maml_normalises_by_the_support_set():
         methods.maml(toy.Tiny(), way=3, shot=2, inner_steps=1, transductive=mode) for mode in (True, False)
     ]
     variables, support = start(modes[0], EPISODE), EPISODE.images[:, :2]
-    logits = [jax.jit(method.predict)(variables, support.reshape(6, 6, 6, 3), support) for method in modes]
+    logits = [
+        toy.quickly(method.predict)(variables, support.reshape(6, 6, 6, 3), support) for method in modes
+    ]
     np.testing.assert_allclose(*logits, atol=1e-5)
 
 
@@ -212,7 +217,7 @@ def test_apnet_by_hand():
     )
     classes = -(log_softmax([0.6 / 0.2, 0.8 / 0.2])[0] + log_softmax([0, 1 / 0.2])[1]) / 2
     known = -np.log(expit(np.array([1, 3, 0, 1, 0, 2]))).mean()
-    value, gradient = jax.jit(jax.value_and_grad(lambda v: method.loss(v, episode)[0]))(variables)
+    value, gradient = toy.quickly(jax.value_and_grad(lambda v: method.loss(v, episode)[0]))(variables)
     assert value == pytest.approx(classes + 0.6 * known, rel=1e-5)
     assert np.isfinite(ravel_pytree(gradient)[0]).all()
 
@@ -222,7 +227,7 @@ def test_apnet_reads_features_at_the_parts():
     variables = {"params": {"head": {"kernel": np.eye(4), "bias": np.zeros(4)}}}
     image = np.array([[1, 2], [3, 10]], "f4").reshape(1, 2, 2, 1)
     parts = np.array([[[0.9, 0.1], [0.25, 0.5], [np.nan, np.nan]]])  # top right, midway down the left, hidden
-    np.testing.assert_allclose(jax.jit(method.embed)(variables, image, parts), [[2, 2, 4, 4]])
+    np.testing.assert_allclose(toy.quickly(method.embed)(variables, image, parts), [[2, 2, 4, 4]])
 
 
 @pytest.mark.parametrize(
@@ -244,7 +249,7 @@ def test_only_transductive_logits_depend_on_companions(method):
     batch = EPISODE._replace(attributes=np.ones((3, 4, 5)))
     variables = start(method, batch if method.episodic else Batch(EPISODE.images[:, 0], np.arange(3)))
 
-    @jax.jit
+    @toy.quickly
     def logits(images):
         x = images if method.adapts_backbone else method.embed(variables, images, None)
         return method.predict(variables, x[3:], x[:3, None])

@@ -30,7 +30,7 @@ DATA = Dataset(
 PLAIN = TrainSettings(
     image_size=6, steps=6, batch_size=8, learning_rate=0.03, optimiser="sgd", validate_every=3
 )
-FEW = replace(PLAIN, method="protonet", way=3, batch_size=None, inner_steps=1)
+FEW = replace(PLAIN, method="protonet", way=3, batch_size=None, inner_steps=1, augmentation="none")
 SHORT = EvaluationSettings(episodes=8)
 
 
