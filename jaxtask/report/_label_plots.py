@@ -105,13 +105,14 @@ def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
 def _cluster(shares: pd.DataFrame) -> pd.Index:
     """Orders the rows so that those which explain the same targets are neighbours."""
     from scipy.cluster.hierarchy import leaves_list, linkage
+    from scipy.spatial.distance import pdist
 
     if len(shares) < 3:
         return shares.index
     itself = shares.index.to_numpy()[:, None] == shares.columns.to_numpy()
     profiles = np.sqrt(np.where(itself, shares.max(axis=1).fillna(0).to_numpy()[:, None], shares.fillna(0)))
     profiles /= np.linalg.norm(profiles, axis=1, keepdims=True) + 1e-9
-    return shares.index[leaves_list(linkage(profiles, "average", optimal_ordering=True))]
+    return shares.index[leaves_list(linkage(pdist(profiles), "average", optimal_ordering=True))]
 
 
 def against_hardness(pairs: pd.DataFrame) -> Figure:

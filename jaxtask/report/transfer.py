@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 __all__ = ["transfer_report"]
 
 _LEVEL = 0.05
+_NO_BETTER = 0.01
 _FEW_TARGETS = 20
 _PANELS = 24
-_NAMED_POINTS = 15
 _AXES = {
     "conditional_entropy": "H(Y|Z), nats",
     "test_error": "test error",
@@ -58,8 +58,9 @@ def transfer_report(result: "Transfer") -> Report:
             sources.sort_values("hardness", ascending=False),
             columns=own | {"majority_error": "majority error"},
         ),
-        _hardness_scatter(sources),
     ]
+    if sources.compared.any():
+        hardness.append(_hardness_scatter(sources[sources.compared]))
     sections = [
         Section("Conditional entropy against test error", prediction),
         Section("Hardness against a dedicated network's error", hardness),
@@ -82,6 +83,8 @@ def _verdict(sources: pd.DataFrame) -> Iterator[str]:
         return
     share = ((sources.r > 0) & (sources.p < _LEVEL)).sum() / sources.r.count()
     answer = "held" if share > 0.8 else "held in part" if share else "was not confirmed"
+    if share and sources.hardness_r.median() > sources.r.median() - _NO_BETTER:
+        answer += ", but hardness alone predicts as well"
     yield f"The prediction {answer}. For H(Y|Z) against test error, {_held(sources.r, sources.p)}."
     if share < 1 and (most := sources.targets.max()) < _FEW_TARGETS:
         t = stdtrit(most - 2, 1 - _LEVEL / 2)
@@ -148,13 +151,12 @@ def _hardness_scatter(sources: pd.DataFrame) -> Figure:
         axes.vlines(sources.hardness, sources.dedicated_error, sources.majority_error, "#d9dde2", zorder=0)
         axes.scatter(sources.hardness, sources.majority_error, 40, "C6", marker="_", label="majority class")
         axes.scatter(sources.hardness, sources.dedicated_error, 24, "C0", label="dedicated network")
-        if len(sources) <= _NAMED_POINTS:
-            last = sources.loc[sources.hardness.idxmax()]
-            place = last.hardness, last.dedicated_error
-            axes.annotate(
-                label(last.source), place, (-6, 0), textcoords="offset points", ha="right", va="center"
-            )
         axes.set(xlabel="hardness H(Y), nats", ylabel="test error", xlim=0, ylim=0)
         axes.legend(loc="upper left")
 
-    return Figure("transfer-hardness", draw, "Each source's own network, tested on its own task.", (6.5, 4))
+    return Figure(
+        "transfer-hardness",
+        draw,
+        "Each source of few classes, with its network's error on its own task.",
+        (6.5, 4),
+    )

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,9 @@ class Sweep:
         records = {}
         for path in sorted((self.folder / "results").glob("source-*.json")):
             record = _read(path)
-            if changes := list(differences(record["fixed"], self.fixed)):
+            # A setting that is newer than the record has its default, as when a run is reopened.
+            training = asdict(TrainSettings()) | record["fixed"]["training"]
+            if changes := list(differences(record["fixed"] | {"training": training}, self.fixed)):
                 raise ValueError(
                     f"{self.folder} holds a transfer run with other settings or data: {'; '.join(changes)}. "
                     "Only the sources and targets may change. Restore them, or choose another folder."

@@ -176,7 +176,7 @@ def _divide(
             remedy = suggest(settings.split, dataset.class_splits)
             raise ValueError(f"{dataset.name} has no class split {settings.split!r}. {remedy}")
         base, pool = dataset.class_splits["base"], dataset.class_splits[settings.split]
-    if len(blank := np.setdiff1d(np.union1d(base, pool), described)):
+    if len(blank := np.setdiff1d(dataset.classes[dataset.classes >= 0], described)):
         notes.append(f"Left out the classes {listing(names[blank])}: none of their attributes is known.")
     base, pool = np.intersect1d(base, described), np.intersect1d(pool, described)
     if named.size and len(pool) <= named.shape[1]:

@@ -201,4 +201,4 @@ def _warnings(pairs: pd.DataFrame) -> Iterator[str]:
     if len(constant := pairs.groupby("target", sort=False).hardness.max().loc[lambda most: most == 0]):
         yield f"{listing(constant.index)}: all rows have one label, so H(Y|Z) is 0 from any source."
     if apart := int((pairs.rows == 0).sum()):
-        yield f"{apart:,} pairs have no labelled row in common, and so no values."
+        yield f"Pairs with no labelled row in common have no values: {apart:,} of {len(pairs):,}."

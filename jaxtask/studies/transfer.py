@@ -61,7 +61,7 @@ class Transfer(NamedTuple):
         sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets,
             Pearson's ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test
             error (``hardness_r``), and of mutual information against gain (``information_r``).
-        hardness: One row: ``r`` and ``p`` of hardness against dedicated error, over ``sources`` sources.
+        hardness: One row: ``r`` and ``p`` of hardness against dedicated error, over the ``compared`` sources.
         unfinished: The sources that other jobs have yet to finish.
         notes: What was left out or assumed.
     """
@@ -234,7 +234,8 @@ def _summarise(
     sources = pd.DataFrame(lines).astype({"dedicated_error": float})
 
     # One task of very many classes would make any such correlation look perfect.
-    comparable = sources[(sources.classes <= _MANY_CLASSES) & sources.dedicated_error.notna()]
+    sources["compared"] = (sources.classes <= _MANY_CLASSES) & sources.dedicated_error.notna()
+    comparable = sources[sources.compared]
     r, p = _correlation(comparable.hardness, comparable.dedicated_error)
     hardness = pd.DataFrame({"r": [r], "p": [p], "sources": [len(comparable)]})
     return Transfer(dataset.name, pairs, sources, hardness, unfinished, (*notes, *_warnings(pairs, sources)))

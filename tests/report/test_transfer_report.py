@@ -9,7 +9,7 @@ from jaxtask.studies.transfer import Transfer
 
 def report_of(r, p, gain=0.1):
     sources = pd.DataFrame({"r": r, "p": p, "targets": 10, "hardness_r": 0.5, "mean_gain": gain})
-    sources = sources.assign(source="z", information_r=0.1, information_p=0.9, hardness=0.6)
+    sources = sources.assign(source="z", information_r=0.1, information_p=0.9, hardness=0.6, compared=True)
     hardness = pd.DataFrame({"r": [np.nan], "p": np.nan, "sources": 2})
     return transfer_report(Transfer("toy", pd.DataFrame(), sources, hardness, (), ()))
 
@@ -19,6 +19,7 @@ def report_of(r, p, gain=0.1):
     [
         ([0.9, 0.8], [0.001, 0.01], 0.1, "The prediction held."),
         ([0.9, 0.8], [0.001, 0.01], -0.02, "2.0 points worse than the majority class"),
+        ([0.5, 0.4], [0.01, 0.01], 0.1, "held, but hardness alone predicts as well"),
         ([0.9, -0.9], [0.001, 0.001], 0.1, "held in part"),
         ([0.5, 0.4], [0.2, 0.3], 0.1, "was not confirmed"),
         ([0.5, 0.4], [0.2, 0.3], 0.1, "an r above 0.63"),  # Tables give 0.632 for 8 degrees of freedom.

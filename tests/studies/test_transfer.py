@@ -94,6 +94,10 @@ def test_correlations_leave_out_targets_that_cannot_be_scored(swept):
 
 def test_finished_sources_need_no_network(dataset, swept, tmp_path):
     shutil.copytree(swept[0] / "results", tmp_path / "results")
+    for path in (tmp_path / "results").iterdir():  # As if written before this setting existed.
+        record = json.loads(path.read_text())
+        del record["fixed"]["training"]["first_order"]
+        path.write_text(json.dumps(record))
     pd.testing.assert_frame_equal(measure_transfer(dataset, SETTINGS, tmp_path).pairs, swept[1].pairs)
     assert not (tmp_path / "networks").exists()
 
