@@ -119,11 +119,14 @@ def plan(batch: int, devices: Sequence[Any] | None = None) -> Layout:
 
 
 def pmap(function: Callable[[Any, Any], Any], devices: Sequence[Any], *, updates: bool) -> Any:
-    """Maps ``function(common, share)`` over devices. If it ``updates``, it returns a new ``common``."""
+    """Maps ``function(common, share)`` over devices. If it ``updates``, it returns a new ``common``.
+
+    If not, ``share`` must be given by keyword.
+    """
     return jax.pmap(
         function,
         AXIS,
-        in_axes=(None, 0),
+        in_axes=(None, 0) if updates else (None,),
         out_axes=None if updates else 0,
         donate_argnums=(0,) if updates else (),
         devices=devices,

@@ -92,7 +92,8 @@ class Model(NamedTuple):
         pending: deque[jax.Array] = deque()
         results = []
         for share in track(prefetch(load, range(0, count, stride)), title, math.ceil(count / stride)):
-            pending.append(mapped(variables, share))
+            # By keyword: JAX misreads in_axes if there are no variables and the share has two arrays.
+            pending.append(mapped(variables, share=share))
             if len(pending) > 2:
                 results.append(np.asarray(pending.popleft()))
         joined = np.concatenate([*results, *map(np.asarray, pending)])

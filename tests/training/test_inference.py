@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from jaxtask.data import Episodes, Images
+from jaxtask.methods import Method
 from jaxtask.models import normalise
 from jaxtask.training import Model
 from tests.training import toy
@@ -63,3 +64,15 @@ def test_what_cannot_be_predicted_is_refused():
         apnet.embed(IMAGES, [])
     with pytest.raises(ValueError, match="no classes of its own"):
         apnet.head(np.zeros((1, 5)))
+
+
+def test_a_model_without_weights():
+    def nearest(variables, query, support):
+        return -abs(query[:, None] - support.mean(1)[None]).sum(-1)
+
+    colours = Method(None, None, nearest, lambda variables, images, parts: images.mean((1, 2)), episodic=True)
+    rows = np.arange(48).reshape(2, 3, 8)
+    logits = Model(colours, {}, 6).episode_logits(
+        IMAGES, Episodes(rows[..., 0] // 8, rows[..., :2], rows[..., 2:])
+    )
+    assert (logits.argmax(-1) == np.arange(3)[:, None]).all()
