@@ -32,7 +32,8 @@ def forecast_report(result: Forecast, *, top: int = 5) -> Report:
         headline = (
             f"Expect {tasks.accuracy.mean():.0%} over {len(tasks):,} {shape} tasks of {about.classes:,} "
             f"unseen classes: from {tasks.accuracy.min():.0%} on the hardest to "
-            f"{tasks.accuracy.max():.0%} on the easiest."
+            f"{tasks.accuracy.max():.0%} on the easiest. Tasks share classes, so their errors do not "
+            "cancel: the overall figure may be several points off."
         )
     view = tasks.assign(
         expected=tasks.accuracy.map("{:.0%}".format),
@@ -71,7 +72,7 @@ def forecast_report(result: Forecast, *, top: int = 5) -> Report:
 
 
 def _ranges(low: pd.Series, high: pd.Series) -> list[str]:
-    return [f"{100 * a:.0f}-{b:.0%}" for a, b in zip(low, high, strict=True)]
+    return [f"{100 * a:.0f}\N{NON-BREAKING HYPHEN}{b:.0%}" for a, b in zip(low, high, strict=True)]
 
 
 def _trust(about: pd.Series, validation: pd.DataFrame) -> list[str | Figure]:

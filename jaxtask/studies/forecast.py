@@ -130,7 +130,6 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
         "run": run.folder.name,
         "method": run.settings.method,
         "data": (table or seen).name,
-        "named": bool(settings.named_tasks),
         "way": way,
         "shot": sampler.shot,
         "query": sampler.query,
