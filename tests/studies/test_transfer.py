@@ -109,6 +109,7 @@ def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
         yield next(_svm.fit_svms(train, test))
         raise KeyboardInterrupt
 
+    shutil.copytree(swept[0] / "networks", tmp_path / "networks")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(_sweep, "fit_svms", interrupted)
         measure_transfer(dataset, SETTINGS, tmp_path, job=(2, 2))
