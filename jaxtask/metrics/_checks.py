@@ -18,6 +18,11 @@ def traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def transforming(*values: Any) -> bool:
+    """As ``traced``, but also inside a ``jit`` in which the values are constants."""
+    return traced(*values, jax.device_put(0))
+
+
 def namespace(*values: Any) -> ModuleType:
     """NumPy where the values can be seen, so that checking them compiles nothing; otherwise jax.numpy."""
     return jnp if traced(*values) else np

@@ -1,12 +1,16 @@
 """Cutting large jobs into tiles that bound memory, and spreading them over cores and devices."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from ._checks import Array
 
 
 def tile_size(*, cpu: int, accelerator: int) -> int:
@@ -26,23 +30,32 @@ def tiles(rows: jax.Array, most: int) -> jax.Array:
     return jnp.pad(rows, padding, mode="edge").reshape(count, size, *rows.shape[1:])
 
 
-def spread(function: Callable[[np.ndarray], jax.Array], rows: np.ndarray, most: int) -> jax.Array:
-    """``function(rows)`` for a function that treats each row alone, in blocks of at most ``most`` rows.
-
-    XLA runs a loop of small kernels on one core, so each core or device gets a thread that feeds it.
-    """
+def spread(function: Callable[[np.ndarray], jax.Array], rows: Array, most: int) -> jax.Array:
+    """``function(rows)`` for a function that treats each row alone, in blocks of at most ``most`` rows."""
     if len(rows) <= most:
-        return function(rows)
-    devices = jax.local_devices()
+        return function(np.asarray(rows))
+    count = min(ceil_divide(len(rows), most * _workers()) * _workers(), len(rows))
+    blocks = np.asarray(rows).take(np.arange(count * ceil_divide(len(rows), count)), 0, mode="clip")
+    results = in_parallel([partial(function, block) for block in np.split(blocks, count)])
+    return jnp.asarray(np.concatenate(results)[: len(rows)])
+
+
+def in_parallel(calls: Sequence[Callable[[], Any]]) -> list[Any]:
+    """The results of untraced calls, on the host. Each core or device has a thread that feeds it.
+
+    XLA compiles a program, and runs a loop of small kernels, on one core only.
+    """
+    chosen, wide = (jax.config.values[name] for name in ("jax_default_device", "jax_enable_x64"))
+    devices = jax.local_devices() if chosen is None else [chosen]
+
+    def run(turn: int) -> Any:
+        with jax.default_device(devices[turn % len(devices)]), jax.enable_x64(wide):
+            return jax.device_get(calls[turn]())
+
+    with ThreadPoolExecutor(_workers()) as pool:
+        return list(pool.map(run, range(len(calls))))
+
+
+def _workers() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = max(cores, len(devices)) if devices[0].platform == "cpu" else len(devices)
-    count = min(ceil_divide(len(rows), most * workers) * workers, len(rows))
-    size = ceil_divide(len(rows), count)
-    wide = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-
-    def run(block: int) -> np.ndarray:
-        with jax.default_device(devices[block % len(devices)]), jax.enable_x64(wide):
-            return np.asarray(function(rows.take(range(block * size, (block + 1) * size), 0, mode="clip")))
-
-    with ThreadPoolExecutor(workers) as pool:
-        return jnp.asarray(np.concatenate(list(pool.map(run, range(count))))[: len(rows)])
+    return max(jax.local_device_count(), cores if jax.default_backend() == "cpu" else 2)

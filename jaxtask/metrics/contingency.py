@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 
 from ._bitsets import by_bits
-from ._checks import Array, namespace, traced
-from ._tiles import ceil_divide, tiles
+from ._checks import Array, namespace, traced, transforming
+from ._tiles import ceil_divide, in_parallel, tiles
 from .labels import Labels
 
 _FEW_CLASSES = 16
@@ -98,15 +98,15 @@ def apply(formula: Formula, sources: Labels, targets: Labels, weights: Array | N
     """``formula`` of every source with every target: each leaf of its result is ``[S, T]``."""
     first, second = _alike(sources), _alike(targets)
     complete = not any(traced(x.codes) or x.codes.min() < 0 for x in (sources, targets))
-    blocks = [
-        [
-            _apply(formula, z, None if y is z else y, weights, (z_size, y_size), complete)
-            for y, y_size, _ in second
-        ]
+    calls = [
+        partial(_apply, formula, z, None if y is z else y, weights, (z_size, y_size), complete)
         for z, z_size, _ in first
+        for y, y_size, _ in second
     ]
-    if len(first) == len(second) == 1:
-        return blocks[0][0]
+    if len(calls) == 1:
+        return calls[0]()
+    in_place = transforming(sources.codes, targets.codes, weights)
+    blocks = [call() for call in calls] if in_place else in_parallel(calls)
     rows, columns = (
         np.argsort(np.concatenate([tasks for *_, tasks in groups])) for groups in (first, second)
     )
@@ -115,7 +115,7 @@ def apply(formula: Formula, sources: Labels, targets: Labels, weights: Array | N
         grid = [list(leaves[start : start + len(second)]) for start in range(0, len(leaves), len(second))]
         return jnp.asarray(namespace(leaves).block(grid)[rows][:, columns])
 
-    return jax.tree.map(assemble, *(block for row in blocks for block in row))
+    return jax.tree.map(assemble, *blocks)
 
 
 def _alike(labels: Labels) -> list[tuple[Array, int, np.ndarray]]:

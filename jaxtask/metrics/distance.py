@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from ._checks import Array, Flag, as_array, nan_unless, require_shape, require_size, traced
+from ._checks import Array, Flag, as_array, nan_unless, require_shape, require_size, traced, transforming
 from ._tiles import spread, tile_size, tiles
 from .attributes import (
     Described,
@@ -183,12 +183,11 @@ def _distances(
         data, function, work = classes, _marginal, 4 * classes.values[0].size
 
     run = partial(function, data, train=train, mean=mean)
-    # Inside a jit even a new constant is a tracer, so this sees one whose arguments are all constant.
-    if traced(data, novel, train, jax.device_put(0)):
+    if transforming(data, novel, train):
         distances = run(novel)
     else:
         block = tile_size(cpu=10**9, accelerator=10**11) // (work * len(train))
-        distances = spread(run, np.asarray(novel), max(block, 1))
+        distances = spread(run, novel, max(block, 1))
     require_shared(distances)
     return nan_unless(ok & novel_ok & train_ok, distances)
 
