@@ -1,7 +1,7 @@
 """The report of a forecast."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -52,7 +52,10 @@ def forecast_report(result: Forecast, *, top: int = 5) -> Report:
         f"with {about['query']} queries a class."
     )
     ranked = Figure("forecast-tasks", partial(_draw_tasks, tasks, 1 / about.way), size=(9, 3.6))
-    blocks = [f"{headline} Chance is {1 / about.way:.0%}.", Table(view, None, columns, top, caption=caption)]
+    blocks: list[str | Table | Figure] = [
+        f"{headline} Chance is {1 / about.way:.0%}.",
+        Table(view, None, columns, top, caption=caption),
+    ]
     confused = Table(
         result.pairs,
         "forecast-pairs",
@@ -104,7 +107,7 @@ def _draw_tasks(tasks: pd.DataFrame, chance: float, canvas: "Canvas") -> None:
         ("task's mean", tasks.mean_low, tasks.mean_high, 0.35),
     )
     for name, low, high, alpha in bands:
-        style = {"color": "C0", "alpha": alpha, "label": f"90% interval: {name}"}
+        style: dict[str, Any] = {"color": "C0", "alpha": alpha, "label": f"90% interval: {name}"}
         if len(tasks) > _MOST_BARS:
             axes.fill_between(number, 100 * low, 100 * high, lw=0, **style)
         else:
