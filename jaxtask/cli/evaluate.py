@@ -44,7 +44,7 @@ def evaluate(
     attributes: Annotated[Path | None, option("TABLE", "A class table for the runs' data, for TAD.")] = None,
     target_attributes: Annotated[Path | None, option("TABLE", "A class table for the target.")] = None,
     rivals: Annotated[bool, switch("--rivals", "Also measure FID, EMD and Task2Vec. Slow.")] = False,
-    probe: Annotated[str | None, option("NAME", "Their ResNet; timm/resnet101.a1_in1k.")] = None,
+    probe: Annotated[str | None, option("NAME", "Their ResNet; timm/resnet18.a1_in1k.")] = None,
     probe_size: Annotated[int | None, option("PX", "The side at which it sees images; 224.")] = None,
     task2vec_tasks: Annotated[int | None, option("N", "Episodes that Task2Vec measures; 200.")] = None,
     task2vec_samples: Annotated[

@@ -120,29 +120,24 @@ def _distances(result: Difficulty) -> list[Section]:
         f"So the 95% intervals hold for these {len(np.unique(result.classes)):,} classes, and not for others."
     )
     table = Table(view, head=len(view), caption=caption)
-    sections = [Section("Are far tasks harder?", [text, table, _scatter(result, names[0])])]
-    if len(names) == 1:
-        return sections
+    section = Section("Are far tasks harder?", [text, table, _scatter(result, names[0])])
+    return [section, *_comparison(result, share)] if len(names) > 1 else [section]
 
-    changes = effects.assign(points=[_cell(row) for row in effects.itertuples()])
-    grid = changes.pivot(index="distance", columns="run", values="points").loc[names, list(result.accuracies)]
-    if len(names) < len(grid.columns):
-        grid = grid.rename(index=_name).T.rename_axis("run")
-    else:
-        grid = grid.rename(index=_name)
-    sizes = effects.groupby("distance", sort=False).tasks.first()
-    fewer = [
-        f" {_name(name)} has only the first {n:,} tasks."
-        for name, n in sizes.items()
-        if n < len(result.tasks)
-    ]
-    caption = f"Points of accuracy on the farthest {share} less all, with 95% intervals." + "".join(fewer)
+
+def _comparison(result: Difficulty, share: str) -> list[Section]:
+    effects, columns = result.effects, {}
+    for name, rows in effects.groupby("distance", sort=False):
+        reach = 100 * (rows.change_high - rows.change).max()
+        below = "-" if math.isnan(reach) else f"{reach:.1f}", f"{rows.tasks.iloc[0]:,}"
+        columns[_name(name)] = [*(100 * rows.change).map("{:+z.1f}".format), *below]
+    grid = pd.DataFrame({"run": [*result.accuracies, "± at most", "tasks"], **columns})
+    caption = f"Points of accuracy on the farthest {share} less that on all, with 95% intervals."
     figure = Figure("farthest", partial(_draw_changes, effects, share), caption, (9, 3.8))
-    table = Table(grid.reset_index(allow_duplicates=True), head=len(grid), caption=caption)
-    others = [_scatter(result, name) for name in names[1:]]
+    others = [_scatter(result, name) for name in effects.distance.unique()[1:]]
     return [
-        *sections,
-        Section("Which distance finds the hard tasks?", [table, figure]),
+        Section(
+            "Which distance finds the hard tasks?", [Table(grid, head=len(grid), caption=caption), figure]
+        ),
         Section("Accuracy against the other distances", others, terminal=False),
     ]
 
@@ -167,14 +162,9 @@ def _name(distance: str) -> str:
 def _points(rows: pd.DataFrame, name: str, scale: int = 100, digits: int = 1) -> list[str]:
     values = scale * rows[[name, f"{name}_low", f"{name}_high"]].to_numpy()
     return [
-        f"{value:+z.{digits}f}" + f" ({low:+z.{digits}f} to {high:+z.{digits}f})" * (not math.isnan(low))
+        f"{value:+z.{digits}f}" + f" ({low:+.{digits}f} to {high:+.{digits}f})" * (not math.isnan(low))
         for value, low, high in values
     ]
-
-
-def _cell(row: tuple) -> str:
-    change, reach = 100 * row.change, 100 * (row.change_high - row.change)  # type: ignore[attr-defined]
-    return f"{change:+z.1f}" + f" ±{reach:.1f}" * (not math.isnan(reach))
 
 
 def _scatter(result: Difficulty, name: str) -> Figure:
@@ -220,6 +210,7 @@ def _draw_changes(effects: pd.DataFrame, share: str, canvas: "Canvas") -> None:
     for place, (run, rows) in enumerate(runs):
         x = np.arange(len(names)) + 0.6 * ((place + 0.5) / len(runs) - 0.5)
         reach, marker = 100 * (rows.change_high - rows.change), "osD^"[place // 7 % 4]
+        # The space before each name keeps one that starts with an underscore in the legend.
         panel.errorbar(x, 100 * rows.change, reach, fmt=marker, ms=4, lw=1.2, label=f" {label(run, 26)}")
     panel.axhline(0, color="k", lw=0.8)
     panel.set_xticks(range(len(names)), [label(_name(name), 18) for name in names])

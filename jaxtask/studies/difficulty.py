@@ -21,6 +21,7 @@ from jaxtask.studies.rivals import RivalSettings, measure_rivals
 
 if TYPE_CHECKING:
     from jaxtask.data._formats import TableSource
+    from jaxtask.metrics.distance import Method
 
 __all__ = ["Difficulty", "DifficultySettings", "measure_difficulty"]
 
@@ -256,7 +257,7 @@ def _measure(
     tasks = Tasks.draw(episodes.classes, first.classes, count=settings.train_tasks, seed=settings.seed)
     offset = len(source.class_names)
 
-    def add(name: str, attributes: Attributes, method: str, feature_seconds: float = 0) -> None:
+    def add(name: str, attributes: Attributes, method: "Method", feature_seconds: float = 0) -> None:
         found.distances[name], seconds = timed(partial(tasks.distances, attributes, offset, method))
         found.times.append((name, count, seconds, feature_seconds))
 

@@ -27,7 +27,7 @@ _TASK2VEC_PIECE = 10
 
 @dataclass(frozen=True)
 class RivalSettings:
-    """How to measure. The depth of the probe is Hu et al.'s; the rest is our choice.
+    """How to measure. The defaults are our choice; Hu et al.'s probe is a ResNet-101.
 
     Attributes:
         probe: A pretrained ResNet, or its name or folder.
@@ -37,7 +37,7 @@ class RivalSettings:
         task2vec_references: How many training tasks it compares each with.
     """
 
-    probe: str | os.PathLike[str] | Pretrained = "timm/resnet101.a1_in1k"
+    probe: str | os.PathLike[str] | Pretrained = "timm/resnet18.a1_in1k"
     image_size: int = 224
     task2vec_tasks: int = 200
     task2vec_samples: int | None = None
@@ -131,7 +131,8 @@ def measure_rivals(
 def _in_pieces(
     name: str, key: object, measure: Callable[[np.ndarray], list], tasks: np.ndarray, size: int
 ) -> tuple[list, float]:
-    values, total = [], 0.0
+    values: list = []
+    total = 0.0
     starts = range(0, len(tasks), size)
     for start in track(starts, f"{name}, {size} tasks at a time", len(starts)):
         piece = tasks[start : start + size]
