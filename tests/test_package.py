@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -50,3 +51,12 @@ def test_links_lead_somewhere(page):
 def test_every_export_is_in_the_api_page():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert [name for name in jaxtask.__all__ if f"`{name}" not in text] == []
+
+
+@pytest.mark.parametrize(
+    "script", sorted((ROOT / "docs" / "examples").glob("*.py")), ids=lambda path: path.name
+)
+def test_an_example_runs_and_answers(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="__main__")
+    assert capsys.readouterr().out.strip()
