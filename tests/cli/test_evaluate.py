@@ -20,7 +20,9 @@ def cub(tmp_path_factory):
 def runs(cub):
     return [
         train(
-            cub, TrainSettings("protonet", image_size=16, steps=1, validation_episodes=2, seed=seed), folder
+            cub,
+            TrainSettings("protonet", image_size=16, steps=1, validation_episodes=2, scaled=False, seed=seed),
+            folder,
         ).folder
         for seed, folder in enumerate([cub.parent / "first", cub.parent / "<b>$x$"])
     ]

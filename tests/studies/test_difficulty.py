@@ -21,7 +21,7 @@ from jaxtask.studies.train import TrainSettings, train
 from tests.data import layouts
 from tests.few_shot import write_birds, write_probe
 
-TOY = TrainSettings(method="protonet", image_size=16, steps=1, validation_episodes=2)
+TOY = TrainSettings(method="protonet", image_size=16, steps=1, validation_episodes=2, scaled=False)
 FEW = DifficultySettings(episodes=40)
 
 
