@@ -18,9 +18,8 @@ _MOST_POINTS = 5000
 
 def distance_report(result: Distance, *, top: int = 5) -> Report:
     """The farthest tasks, what makes them far, and the tasks whose own classes are most alike."""
-    tasks, sampled = result.tasks, result.sampled
-    named = len(tasks) != len(sampled)
-    low, median, high = sampled.distance.quantile([0, 0.5, 1])
+    tasks, named = result.tasks, result.named
+    low, median, high = result.sampled.distance.quantile([0, 0.5, 1])
     summary = f"{result.description} Their distances run from {low:.3f} to {high:.3f}, median {median:.3f}."
     view = tasks.round({"distance_percentile": 0, "closeness_percentile": 0})
     view = view.astype({"distance_percentile": "Int64", "closeness_percentile": "Int64"})
@@ -30,7 +29,7 @@ def distance_report(result: Distance, *, top: int = 5) -> Report:
         "Distance runs from 0 to 1. Far tasks tend to be harder, though it tells little of any one task."
     )
     far = Table(view, None, columns, top, bar="distance", caption=caption)
-    sections = [Section("Which tasks are far from training?", [summary, far, _spread(result, named)])]
+    sections = [Section("Which tasks are far from training?", [summary, far, _spread(result)])]
 
     for number in result.classes.task.unique():
         classes, attributes = (table[table.task == number] for table in (result.classes, result.attributes))
@@ -55,9 +54,9 @@ def distance_report(result: Distance, *, top: int = 5) -> Report:
     return Report("distance", f"Task distance in {result.name}", tasks, sections, result.notes)
 
 
-def _spread(result: Distance, named: bool) -> Figure:
+def _spread(result: Distance) -> Figure:
     sampled, marked = result.sampled, result.tasks.head(len(result.classes.task.unique()))
-    points, name = sampled.head(_MOST_POINTS), "your tasks" if named else "farthest tasks"
+    points, name = sampled.head(_MOST_POINTS), "your tasks" if result.named else "farthest tasks"
 
     def draw(canvas: "Canvas") -> None:
         spread, both = canvas.subplots(1, 2, sharex=True)

@@ -28,11 +28,15 @@ def load_classes(
             return examples
     except ValueError:  # Probabilities are not labels. If the table is faulty, its other reader says so.
         pass
-    hint = "If it has a row for each example, name its column of classes with --class-column."
+    hint = (
+        f"If {Path(source).name} has a row for each example, name its column of classes with --class-column."
+    )
     try:
         table = load_class_table(source, class_column=class_column)
     except ValueError as error:
-        raise ValueError(f"{error} {hint}" if class_column is None else str(error)) from None
+        if class_column is not None:
+            raise
+        raise ValueError(f"{hint}\nIf it has a row for each class: {error}") from None
     note = (
         f"Read {table.name} as a table of {len(table.class_names):,} classes, named by {table.class_task!r}."
     )
@@ -43,6 +47,18 @@ def with_marginals(dataset: Dataset) -> Dataset:
     """The data set with class attributes: its own, or else each class's shares of the other tasks' labels."""
     if dataset.attributes is not None:
         return dataset
+    attributes, notes = _marginals(dataset)
+    return replace(
+        dataset, attributes=attributes, continuous_attributes=attributes, notes=(*dataset.notes, *notes)
+    )
+
+
+def class_attributes(dataset: Dataset) -> Attributes:
+    """The attributes that ``with_marginals`` gives it."""
+    return dataset.attributes or _marginals(dataset)[0]
+
+
+def _marginals(dataset: Dataset) -> tuple[Attributes, list[str]]:
     classes = dataset.classes
     others = {task: i for i, task in enumerate(dataset.tasks) if task != dataset.class_task}
     kept = {task: i for task, i in others.items() if len(dataset.label_names[i]) <= _MOST_VALUES}
@@ -74,6 +90,4 @@ def with_marginals(dataset: Dataset) -> Dataset:
     ]
     if left := [task for task in others if task not in kept]:
         notes.append(f"Left out {listing(left)}: an attribute has at most {_MOST_VALUES} values.")
-    return replace(
-        dataset, attributes=attributes, continuous_attributes=attributes, notes=(*dataset.notes, *notes)
-    )
+    return attributes, notes

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtask.data import Attributes
 from jaxtask.studies._classes import with_marginals
 from jaxtask.studies._run import Run
-from jaxtask.studies.distance import _training_tasks
+from jaxtask.studies._tasks import random_tasks
 
 _RESAMPLES = 1000
 
@@ -21,7 +21,7 @@ def training_tasks(run: Run, *, way: int, count: int, seed: int) -> tuple[Attrib
     base = run.classes[attributes.known[run.classes].any(axis=1)]
     if not len(base):
         raise ValueError(f"No attribute of a base class of {run.dataset.name} is known. Add some.")
-    return attributes, _training_tasks(jax.random.key(seed), base, min(way, len(base)), count)
+    return attributes, random_tasks(jax.random.key(seed), base, way, count)
 
 
 def require_few_shot(run: Run) -> None:

@@ -11,7 +11,7 @@ from jaxtask.data import Attributes, Dataset
 from jaxtask.data.dataset import NO_YES, listing
 from jaxtask.studies._classes import with_marginals
 from jaxtask.studies._run import Run
-from jaxtask.studies.distance import _training_tasks
+from jaxtask.studies._tasks import random_tasks
 
 
 class Tasks(NamedTuple):
@@ -24,7 +24,7 @@ class Tasks(NamedTuple):
     def draw(cls, novel: np.ndarray, base: np.ndarray, *, count: int, seed: int) -> "Tasks":
         """The training tasks are those that ``measure_distance`` draws from the same seed."""
         key = jax.random.split(jax.random.key(seed))[1]
-        return cls(novel, _training_tasks(key, base, min(novel.shape[1], len(base)), count))
+        return cls(novel, random_tasks(key, base, novel.shape[1], count))
 
     def distances(
         self, attributes: Attributes, first_novel: int, method: Literal["exact", "marginal"]

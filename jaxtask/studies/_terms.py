@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import RidgeCV
 
 from jaxtask import metrics
-from jaxtask.studies.distance import _training_tasks
+from jaxtask.studies._tasks import random_tasks
 
 TERMS = ("map", "attributes", "closeness", "tad")
 """A pair's distance after the ridge map, or by its attributes; its task's closeness, or its task's TAD."""
@@ -36,7 +36,7 @@ def fit_terms(
 
     def tad(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         way = min(tasks.shape[1], len(base))
-        train = len(values) + _training_tasks(jax.random.key(seed), np.arange(len(base)), way, _TRAIN_TASKS)
+        train = len(values) + random_tasks(jax.random.key(seed), np.arange(len(base)), way, _TRAIN_TASKS)
         found = metrics.mean_task_distance(np.vstack([values, base]), novel_tasks=tasks, train_tasks=train)
         return np.asarray(found)[:, None, None]
 

@@ -1,9 +1,9 @@
 """Which few-shot tasks are far from training, and why: Task Attribute Distance (Hu et al., NeurIPS 2023)."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -11,14 +11,18 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
+from jaxtask._progress import track
 from jaxtask.data import Attributes, Dataset, ensure_class_splits
 from jaxtask.data.dataset import NO_YES, listing, suggest
-from jaxtask.studies._classes import load_classes, with_marginals
+from jaxtask.metrics.distance import MAX_PAIRS
+from jaxtask.studies._classes import class_attributes, load_classes, with_marginals
+from jaxtask.studies._tasks import different_tasks, random_tasks
 
 __all__ = ["Distance", "DistanceSettings", "load_classes", "measure_distance"]
 
 _WAY = 5
 _MOST_TASKS = 10**6
+_WORK_AT_ONCE = 4 * 10**9  # Pairs of tasks times the way cubed: seconds of a CPU.
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Distance(NamedTuple):
         attributes: For each explained task and attribute: its ``share``, and the probability of its ``value``
             ``in_task`` and ``in_training``.
         sampled: The ``distance`` and ``closeness`` of the sampled tasks.
+        named: Whether ``tasks`` are named ones.
         description: In words, what was compared with what.
         notes: What was left out or assumed.
     """
@@ -87,6 +92,7 @@ class Distance(NamedTuple):
     classes: pd.DataFrame
     attributes: pd.DataFrame
     sampled: pd.DataFrame
+    named: bool
     description: str
     notes: tuple[str, ...]
 
@@ -97,9 +103,8 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
     A data set without class attributes gets them from its other tasks: each class's shares of their labels.
     """
     settings, dataset = settings or DistanceSettings(), with_marginals(dataset)
-    fine = dataset.continuous_attributes or dataset.attributes
-    attributes = fine if settings.continuous else dataset.attributes
-    assert attributes is not None and fine is not None
+    fine = dataset.continuous_attributes or class_attributes(dataset)
+    attributes = fine if settings.continuous else class_attributes(dataset)
     named = np.array([[dataset.class_index(name) for name in task] for task in settings.named_tasks], int)
     base, pool, notes = _divide(dataset, attributes, named, settings)
     way = named.shape[1] if named.size else settings.way or min(_WAY, len(pool))
@@ -110,18 +115,11 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
     if way > len(base):
         notes.append(f"There are only {len(base)} training classes, so only as many of a task's are matched.")
     first, second = jax.random.split(jax.random.key(settings.seed))
-    sampled = _different_tasks(first, pool, way, settings.tasks)
-    train = _training_tasks(second, base, min(way, len(base)), settings.train_tasks)
+    sampled = different_tasks(first, pool, way, settings.tasks)
+    train = random_tasks(second, base, way, settings.train_tasks)
     tasks = np.concatenate([named.reshape(-1, way), sampled])
 
-    distance = metrics.mean_task_distance(
-        attributes.values,
-        novel_tasks=tasks,
-        train_tasks=train,
-        method=settings.method,
-        where=attributes.known,
-    )
-    table = pd.DataFrame({"distance": np.asarray(distance), "closeness": np.nan})
+    table = pd.DataFrame({"distance": _distances(attributes, tasks, train, settings), "closeness": np.nan})
     if way > 1:
         table["closeness"] = np.asarray(metrics.task_closeness(fine.values, tasks=tasks, where=fine.known))
     reference = table.iloc[len(named) :].reset_index(drop=True)
@@ -145,7 +143,9 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
         f"tasks were drawn from {len(pool):,} classes{' for comparison' if named.size else ''}."
     )
     found = pd.DataFrame(summary).reset_index(drop=True)
-    return Distance(dataset.name, found, by_class, by_attribute, reference, description, tuple(notes))
+    return Distance(
+        dataset.name, found, by_class, by_attribute, reference, bool(named.size), description, tuple(notes)
+    )
 
 
 def _divide(
@@ -168,7 +168,8 @@ def _divide(
         # The usual fifth of so few classes would hardly make two tasks.
         base, pool = np.array_split(np.random.default_rng(settings.seed).permutation(described), 2)
         notes.append(
-            f"The classes are not split, so a random half stand for training: {listing(names[base])}."
+            f"The classes are not split, so a random half stand for training: {listing(names[base])}. "
+            "Choose them with --train-classes, or for every command with a class table's 'split' column."
         )
     else:
         dataset = ensure_class_splits(dataset, val=False)
@@ -188,18 +189,27 @@ def _divide(
     return base, pool, [*dataset.notes, *notes]
 
 
-def _training_tasks(key: jax.Array, classes: np.ndarray, way: int, count: int) -> np.ndarray:
-    if math.comb(len(classes), way) <= count:
-        return np.array(list(itertools.combinations(classes, way)))
-    return np.asarray(metrics.sample_tasks(key, classes, way=way, count=count))
-
-
-def _different_tasks(key: jax.Array, classes: np.ndarray, way: int, count: int) -> np.ndarray:
-    # Of twice as many drawn from more than twice as many, over half are different.
-    drawn = (
-        pd.DataFrame(np.sort(_training_tasks(key, classes, way, 2 * count + 20))).drop_duplicates().to_numpy()
+def _distances(
+    attributes: Attributes, tasks: np.ndarray, train: np.ndarray, settings: DistanceSettings
+) -> np.ndarray:
+    """Each task's mean distance. A long job is done in equal parts, to show its progress."""
+    if len(tasks) * len(train) > MAX_PAIRS:
+        raise ValueError(
+            f"{len(tasks):,} tasks against {len(train):,} are over {MAX_PAIRS:,} pairs. "
+            "Lower --tasks or --train-tasks."
+        )
+    work = len(tasks) * len(train) * (tasks.shape[1] if settings.method == "exact" else _WAY) ** 3
+    count = min(math.ceil(work / _WORK_AT_ONCE), len(tasks))
+    parts = np.resize(tasks, (count, math.ceil(len(tasks) / count), tasks.shape[1]))
+    mean = partial(
+        metrics.mean_task_distance,
+        attributes.values,
+        train_tasks=train,
+        method=settings.method,
+        where=attributes.known,
     )
-    return drawn[np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(len(drawn))[:count]]
+    found = [np.asarray(mean(novel_tasks=part)) for part in track(parts, "Measuring distances", count)]
+    return np.concatenate(found)[: len(tasks)]
 
 
 def _percentile(values: pd.Series, among: pd.Series) -> np.ndarray:
@@ -228,10 +238,8 @@ def _explain(
         found = metrics.explain_task_distance(
             attributes.values, novel_task=task, train_tasks=train, where=attributes.known
         )
-        total, nearest = (
-            float(found.distance) or math.inf,
-            base[_between(attributes, task, base).argmin(axis=1)],
-        )
+        total = float(found.distance) or math.inf
+        nearest = base[_between(attributes, task, base).argmin(axis=1)]
         for name, part, other in zip(names[task], found.by_class.tolist(), names[nearest], strict=True):
             by_class.append((number, name, part / total, other))
         for part, (name, *contrast) in zip(

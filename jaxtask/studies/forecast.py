@@ -13,9 +13,10 @@ from jaxtask.data.dataset import listing
 from jaxtask.studies import _confusion
 from jaxtask.studies._paired import require_few_shot
 from jaxtask.studies._run import Run
+from jaxtask.studies._tasks import different_tasks
 from jaxtask.studies._terms import TERMS, fit_terms
 from jaxtask.studies._unseen import Roles, assign_roles
-from jaxtask.studies.distance import DistanceSettings, _different_tasks
+from jaxtask.studies.distance import DistanceSettings
 from jaxtask.studies.evaluation import fitting_query
 
 __all__ = ["TERMS", "Forecast", "ForecastSettings", "forecast"]
@@ -165,7 +166,7 @@ def _tasks(run: Run, roles: Roles, settings: ForecastSettings) -> np.ndarray:
         )
     if roles.named.size:
         return roles.named
-    return _different_tasks(jax.random.key(settings.seed), roles.pool, way, count)
+    return different_tasks(jax.random.key(settings.seed), roles.pool, way, count)
 
 
 def _sampler(
