@@ -3,14 +3,13 @@
 from jaxtask.data._digits import digits
 from jaxtask.data.cache import Images, load_images
 from jaxtask.data.class_table import load_class_table
-from jaxtask.data.dataset import MISSING, Attributes, Dataset, ImageSource
+from jaxtask.data.dataset import Attributes, Dataset, ImageSource
 from jaxtask.data.default_splits import ensure_class_splits, ensure_row_splits
 from jaxtask.data.episodes import Episodes, EpisodeSampler, load_episodes, save_episodes
 from jaxtask.data.images import ImageArrays, ImageFiles
 from jaxtask.data.loading import load
 
 __all__ = [
-    "MISSING",
     "Attributes",
     "Dataset",
     "EpisodeSampler",

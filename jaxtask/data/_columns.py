@@ -1,5 +1,6 @@
 """A table as named columns of text, and a column as labels."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,8 @@ import numpy as np
 
 from jaxtask.data._cells import GAP_WORDS, as_number, cell_text, gaps_among, plain_numbers, yes_or_no
 from jaxtask.data.dataset import MISSING, NO_YES, listing, suggest
+
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]{2})[ _-](?=[^\W\d_]{2})")
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +133,11 @@ def as_labels(column: Column, notes: Notes) -> Column:
 
 
 def _merge_spellings(column: Column, notes: Notes) -> Column:
-    """Makes one label of "Cat", "cat" and "cat.". In short codes, "a" and "A" may differ."""
-    keys = [v.casefold().rstrip(".") if len(v) > 2 or v.casefold() == "no" else v for v in column.values]
+    """Makes one label of "Roe deer", "roe-deer" and "roe deer.". In short codes, "a" and "A" may differ."""
+    keys = [
+        _BETWEEN_WORDS.sub("", v.casefold()).rstrip(".") if len(v) > 2 or v.casefold() == "no" else v
+        for v in column.values
+    ]
     if len(set(keys)) == len(keys):
         return column
     spellings = sorted(zip(column.counts.tolist(), column.values, keys, strict=True))

@@ -88,9 +88,7 @@ def _unpack(file: io.BytesIO) -> pd.DataFrame | dict[str, np.ndarray] | list[Any
     if "xl/workbook.xml" in members:
         import openpyxl
 
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # About styles and extensions, which do not matter here.
+        with warnings.catch_warnings(action="ignore"):  # About styles and extensions.
             return list(openpyxl.load_workbook(file, data_only=True).worksheets)
     if all(name.endswith(".npy") for name in members):
         file.seek(0)

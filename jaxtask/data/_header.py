@@ -57,6 +57,8 @@ def find_header(sample: Sequence[Sequence[object]], origin: str) -> Header:
     names = [rows[at][0].removeprefix("# "), *rows[at][1:]]
     if _is_units(rows.get(at + 1, []), [row for i, row in rows.items() if i > at + 1]):
         return Header(names, at + 2, (*notes, f"Skipped a row of units, {_show(rows[at + 1])}."))
+    if not _is_surely_header(rows[at], [row for i, row in rows.items() if i > at]):
+        notes.append(f"Took {_show(rows[at])} for the header. If it is data, put a row of names above it.")
     return Header(names, at + 1, tuple(notes))
 
 
@@ -91,6 +93,16 @@ def _is_better_header(row: Row, below: Sequence[Row], doubted: bool) -> bool:
     )
     over_labels = any(len(set(column)) < len(column) for _, column in pairs)
     return over_answers >= 2 or (doubted and (over_answers > 0 or over_labels))
+
+
+def _is_surely_header(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a cell is a usual name of a column, or unlike those below: a word above numbers or repeats."""
+    return not row[0] or any(
+        _KEY.fullmatch(cell)
+        or all(is_answer(value) or is_file_name(value) for value in column)
+        or (cell not in column and 4 * len(set(column)) <= len(column))
+        for cell, column in _with_columns(row, below)
+    )
 
 
 def _is_units(row: Row, below: Sequence[Row]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxtask.data._cells import as_number, is_file_name, name_key, yes_or_no
+from jaxtask.data._cells import as_number, is_answer, is_file_name, name_key, yes_or_no
 from jaxtask.data._columns import Column, Notes, Table
 from jaxtask.data.dataset import listing
 from jaxtask.data.folder import SPLIT_NAMES
@@ -28,6 +28,10 @@ _ID = re.compile(
 _MEASURE = re.compile(
     r"\b(age|height|weight|length|width|depth|mass|area|price|cost|income|salary|amount|score|count|duration"
     r"|time|timestamp|temperature|distance|speed|mm|cm|kg)\b"
+)
+_REMARKS = re.compile(r"(.* )?(notes|comments?|remarks?)|note|description|caption")
+_DATE = re.compile(
+    r"(\d{4}-\d\d?-\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)([ T]\d.*)?|\d\d?:\d\d(:.*)?"
 )
 _SPLIT_WORDS = SPLIT_NAMES | {"dev": "val", "base": "base", "novel": "novel"}
 _FEW_VALUES = 10
@@ -62,6 +66,20 @@ def is_id(column: Column) -> bool:
     if is_named_id(column) or all(map(is_file_name, column.values[:_SAMPLE])):
         return 3 * distinct > 2 * filled
     return filled >= _MANY_VALUES and 10 * distinct > 9 * filled
+
+
+def is_remarks(column: Column) -> bool:
+    """Whether a column is free text: named like "notes", with phrases or with many empty cells."""
+    if not _REMARKS.fullmatch(name_key(column.name)) or all(map(is_answer, column.values)):
+        return False
+    return 2 * column.filled < len(column.codes) or any(v.count(" ") > 1 for v in column.values[:_SAMPLE])
+
+
+def is_dates(column: Column) -> bool:
+    """Whether a column holds dates or times of day, too many to be a few batches."""
+    sample = column.values[:_SAMPLE]
+    dates = sum(_DATE.fullmatch(value) is not None for value in sample)
+    return 5 * dates > 4 * len(sample) and (dates > _FEW_VALUES or 2 * dates > column.filled)
 
 
 def is_measurement(column: Column, whole_numbers_too: bool = True) -> bool:

@@ -1,7 +1,6 @@
 """A table with a row for each class and a column for each attribute."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from jaxtask.data._roles import (
     is_id,
     is_named_id,
     is_named_quantity,
+    is_remarks,
     split_column_of,
     splits_of,
 )
-from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset, listing, nonempty, suggest
+from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset
 
 _CLASS_SPLITS = {"train": "base", "test": "novel"}
 _LARGEST_COUNT = 10
@@ -117,7 +117,7 @@ def _class_names(table: Table, key: Column | None, notes: Notes) -> Column:
 def _describes(column: Column) -> bool:
     if all(map(is_answer, column.values)):
         return _numbers_rows(column)
-    return is_id(column) or len(column.values) == len(column.codes) > _LARGEST_COUNT
+    return is_id(column) or is_remarks(column) or len(column.values) == len(column.codes) > _LARGEST_COUNT
 
 
 def _numbers(column: Column) -> np.ndarray | None:
@@ -213,60 +213,3 @@ def _class_splits(splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         name = _CLASS_SPLITS.get(name, name)
         merged[name] = np.union1d(merged.get(name, rows), rows)
     return merged
-
-
-def with_attributes(dataset: Dataset, table: Dataset) -> Dataset:
-    """The data set with a class table's attributes, and its split if it has one, joined by class name."""
-    if dataset.class_task is None and table.class_task in dataset.tasks:
-        dataset = replace(dataset, class_task=table.class_task)
-    if table.attributes is None:
-        raise ValueError(f"{table.name} has no class attributes.")
-    rows = _match(dataset.class_names, table.class_names)
-    present = np.isin(np.arange(len(rows)), dataset.classes)
-    if absent := [dataset.class_names[i] for i in np.flatnonzero(present & (rows == MISSING))]:
-        unused = [name for row, name in enumerate(table.class_names) if row not in rows]
-        raise ValueError(
-            f"The class table {table.name} has no row for {listing(absent)} of {dataset.name}. "
-            + (suggest(absent[0], unused) if unused else "Add a row for each.")
-        )
-
-    def joined(attributes: Attributes | None) -> Attributes | None:
-        if attributes is None:
-            return None
-        padded = np.concatenate([attributes.values, np.full_like(attributes.values[:1], np.nan, float)])
-        return attributes._replace(values=padded[rows])
-
-    notes = [f"In {table.name}: {note}" for note in table.notes]
-    if extra := [table.class_names[i] for i in np.setdiff1d(np.arange(len(table.class_names)), rows)]:
-        notes.append(f"Left out {listing(extra)} of the class table: {dataset.name} has no such class.")
-    splits = {
-        name: np.flatnonzero(np.isin(rows, held) & present) for name, held in table.class_splits.items()
-    }
-    return replace(
-        dataset,
-        attributes=joined(table.attributes),
-        continuous_attributes=joined(table.continuous_attributes),
-        class_splits=nonempty(splits) or dataset.class_splits,
-        notes=(*dataset.notes, *notes),
-    )
-
-
-def _match(names: Sequence[str], listed: Sequence[str]) -> np.ndarray:
-    """Where each name is listed: exactly, or else as the only one with the same words or number; or -1."""
-    exact = {name: row for row, name in enumerate(listed)}
-    loose: dict[object, int] = {}
-    for row, name in enumerate(listed):
-        loose[_loose(name)] = MISSING if _loose(name) in loose else row
-    rows = np.array([exact.get(name, loose.get(_loose(name), MISSING)) for name in names], int)
-    contested = (np.bincount(rows + 1)[rows + 1] > 1) & np.array([name not in exact for name in names])
-    return np.where(contested, MISSING, rows)
-
-
-def _loose(name: str) -> object:
-    number = as_number(name)
-    if number is not None:
-        return number
-    # A yes/no class column has lost its own spelling.
-    if name.casefold() in ("no", "yes", "false", "true"):
-        return int(name.casefold() in ("yes", "true"))
-    return name_key(name).replace(" ", "") or name

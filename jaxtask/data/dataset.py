@@ -143,7 +143,7 @@ class Dataset:
         if self.class_task is None:
             raise ValueError(
                 f"{self.name} has no column of classes. Name that column 'class', or give its name as "
-                f"class_column. The columns are {listing(self.tasks)}."
+                f"--class-column (class_column in Python). The columns are {listing(self.tasks)}."
             )
         return self.task_index(self.class_task)
 

@@ -9,9 +9,11 @@ from jaxtask.data._columns import Column, Notes, Table, as_labels, without_gaps
 from jaxtask.data._formats import TableSource, read_table, table_name
 from jaxtask.data._roles import (
     class_column_of,
+    is_dates,
     is_id,
     is_measurement,
     is_named_id,
+    is_remarks,
     may_be_measurement,
     split_column_of,
     splits_of,
@@ -66,6 +68,9 @@ def _as_task(column: Column, notes: Notes, is_class: bool, declared: bool) -> Co
         if is_measurement(column, whole_numbers_too=not is_class):
             notes.add(column, "measurements, not a task; to use them, group the values into classes")
             return None
+        if not is_class and (is_remarks(column) or is_dates(column)):
+            notes.add(column, "dates or free text, not a task")
+            return None
         if not is_class and is_id(column):
             notes.add(column, "an id, not a task: nearly every row has a value of its own")
             return None
@@ -78,7 +83,7 @@ def _as_task(column: Column, notes: Notes, is_class: bool, declared: bool) -> Co
         if may_be_measurement(column):
             notes.add(column, "each number is read as a class; if they are measurements, remove the column")
         elif is_named_id(column) and len(column.values) > 2:
-            notes.add(column, "named like an id, but its values repeat, so it is a task")
+            notes.add(column, "named like an id, but a task, since values repeat")
     return column
 
 

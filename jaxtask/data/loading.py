@@ -6,10 +6,11 @@ from pathlib import Path
 
 from jaxtask.data._cells import name_key
 from jaxtask.data._formats import TableSource
+from jaxtask.data._join import with_attributes
 from jaxtask.data._release import Release
 from jaxtask.data.awa2 import AWA2, read_awa2
 from jaxtask.data.celeba import CELEBA, read_celeba
-from jaxtask.data.class_table import load_class_table, with_attributes
+from jaxtask.data.class_table import load_class_table
 from jaxtask.data.cub import CUB, read_cub
 from jaxtask.data.dataset import Dataset, listing, suggest
 from jaxtask.data.folder import read_image_folder

@@ -171,7 +171,10 @@ RANDOM = np.random.default_rng(0)
         ("code", [f"s{i}" for i in range(1000)], "an id"),
         ("clip", [f"{i}.wav" for i in range(1000)], "an id"),
         ("photo", [f"{i // 2}.JPG" for i in range(1000)], "file names"),
-        ("taken", pd.date_range("2024-01-01", periods=1000, freq="min"), "an id"),
+        ("taken", pd.date_range("2024-01-01", periods=1000, freq="min"), "dates"),
+        ("day", [f"{1 + i % 28}/3/2024" for i in range(1000)], "dates"),
+        ("Notes", [None] * 996 + ["check", "check", "fogged", "ask Pat"], "free text"),
+        ("comment", ["it may be a fox", "fine"] * 500, "free text"),
         ("signal", RANDOM.normal(size=1000), "measurements"),
         ("label", RANDOM.normal(size=1000), "measurements"),
         ("rounded", RANDOM.normal(size=1000).round(1), "measurements"),
@@ -322,3 +325,23 @@ def test_pickles_are_never_run(tmp_path):
 def test_bad_objects(source, message):
     with pytest.raises(ValueError, match=message):
         load(source)
+
+
+def test_a_header_that_may_be_data_is_noted(tmp_path):
+    path = tmp_path / "words.csv"
+    path.write_text("cat,furry\ncrow,feathered\nfrog,slimy\n")
+    assert any("Took 'cat furry' for the header" in note for note in load(path).notes)
+    for plain in "species,skin\ncrow,feathered\nfrog,slimy\n", "animal,flies\ncrow,yes\nfrog,no\n":
+        path.write_text(plain)
+        assert not load(path).notes
+
+
+def test_spaces_and_hyphens_make_no_new_word_but_codes_and_musical_notes_stay():
+    data = load(
+        {
+            "animal": ["roe deer", "roe deer", "Roe-deer", "roe_deer", "fox"],
+            "code": ["A-B1", "AB1", "A-B1", "AB1", "AB1"],
+            "note": ["C", "D", "C", "E", "C"],
+        }
+    )
+    assert data.label_names == (("fox", "roe deer"), ("A-B1", "AB1"), ("C", "D", "E"))
