@@ -8,20 +8,7 @@ from jaxtask.studies.labels import measure_transferability
 
 dataset = load(parser(__doc__).parse_args().data)
 source = dataset.class_task or "identity"
-pairs = measure_transferability(
-    dataset, sources=[source], split=counted_split(dataset), rank_by="entropy"
-).pairs
-pairs["paper"] = pairs.target.map(IDENTITY_ENTROPY)
-show(
-    pairs[
-        [
-            "target",
-            "conditional_entropy",
-            "paper",
-            "heldout_entropy",
-            "hardness",
-            "mutual_information",
-            "rows",
-        ]
-    ]
-)
+result = measure_transferability(dataset, sources=[source], split=counted_split(dataset), rank_by="entropy")
+pairs = result.pairs.assign(paper=result.pairs.target.map(IDENTITY_ENTROPY))
+columns = "target conditional_entropy paper heldout_entropy hardness mutual_information rows"
+show(pairs[columns.split()])

@@ -19,7 +19,7 @@ from jaxtask.cli import (
     transferability,
 )
 from jaxtask.cli.output import answer, say
-from jaxtask.cli.process import keep_compiled_programs, messages
+from jaxtask.cli.process import exit_quickly, keep_compiled_programs, messages
 
 __all__ = ["main"]
 
@@ -66,6 +66,7 @@ app.command()(annotate.annotate)
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. With JAXTASK_DEBUG set, an error keeps its traceback."""
     keep_compiled_programs()
+    exit_quickly()
     try:
         with messages():
             app(args=arguments, prog_name="jaxtask")

@@ -21,7 +21,7 @@ def demo(
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """Predict from labels, train, transfer, and see if the prediction held. Offline."""
+    """Predict from labels, train, and see if it held. Offline."""
     from jaxtask.data import digits
     from jaxtask.report.demo import outcome, predictions
     from jaxtask.report.distance import distance_report
@@ -42,7 +42,7 @@ def demo(
     if format is Format.TABLE:
         answer(to_text(predicted) + "\n")
 
-    say(f"Now the test: a small network for each of {len(_SOURCES)} tasks, transferred to the others.")
+    say(f"Now the test: {len(_SOURCES)} networks learn a task each, and lend their features to the rest.")
     from jaxtask.report.transfer import transfer_report
     from jaxtask.studies.train import TrainSettings
     from jaxtask.studies.transfer import TransferSettings, measure_transfer

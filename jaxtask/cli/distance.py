@@ -14,7 +14,9 @@ def distance(
     classes: Annotated[
         list[str] | None, option("A,B,...", "Score the task of these classes; repeat it for more tasks.")
     ] = None,
-    train_classes: Annotated[str, option("A,B,...", "The classes of training; the base split.")] = "",
+    train_classes: Annotated[
+        str, option("A,B,...", "The classes of training; by default the base split.")
+    ] = "",
     split: Annotated[str, option("NAME", "The classes to sample tasks from; novel.")] = "novel",
     way: Annotated[int | None, option("N", "Classes in a sampled task; 5.")] = None,
     tasks: Annotated[int, option("N", "Tasks to sample; 2400.")] = 2400,

@@ -33,7 +33,7 @@ def show(report: "Report", format: Format = Format.TABLE, out: Path | None = Non
     else:
         answer(to_csv(report.rows) if format is Format.CSV else to_json(report.rows))
     for note in dict.fromkeys(report.notes):
-        say(f"note: {note}")
+        say(note.replace("W", "w", 1) if note.startswith("Warning: ") else f"note: {note}")
     if page:
         say(f"Report: {page}")
 

@@ -1,5 +1,7 @@
 """Settings of the whole process, which a command may make and a library may not."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -21,6 +23,12 @@ def keep_compiled_programs() -> None:
         if os.access(folder, os.W_OK):
             os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def exit_quickly() -> None:
+    """Spares the interpreter its last search for garbage among the many objects of pandas and JAX."""
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

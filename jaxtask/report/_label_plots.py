@@ -98,6 +98,7 @@ def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
             mesh, canvas.add_axes(tuple(np.array([size[0] - 0.9, top - tall, 0.16, tall]) / inches))
         )
         scale.set_ticks([0, 0.02, 0.1, 0.25, 0.5, 1], labels=["0", "2%", "10%", "25%", "50%", "100%"])
+        scale.set_label("of the target explained", size=8, color="C6", labelpad=0)
 
     return Figure(name, draw, caption, size)
 

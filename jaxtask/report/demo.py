@@ -23,10 +23,22 @@ def predictions(reports: Sequence[Report]) -> Report:
 
 
 def outcome(predicted: Report, measured: Report) -> Report:
-    """The whole story for the page. The terminal, which has shown the predictions, gets only the verdict."""
+    """The whole story for the page. The terminal, which has shown the predictions, gets only the rest."""
     verdict, *details = measured.sections
     earlier = [replace(section, terminal=False) for section in predicted.sections]
-    sections = [*earlier, replace(verdict, title="Did the prediction hold?"), *details]
+    error, guessing = measured.rows[["test_error", "majority_error"]].median()
+    meaning = (
+        f"Features learnt for one task typically got {error:.0%} of another task's test digits wrong, where "
+        f"always giving its commonest label gets {guessing:.0%} wrong. Digits are so easy that almost any "
+        "features serve, which leaves the labels little to predict. So take this as a tour of the method, "
+        "not as evidence for or against it; jaxtask transfer runs the same test on your own images."
+    )
+    sections = [
+        *earlier,
+        replace(verdict, title="Did the prediction hold?"),
+        *details,
+        Section("What does this mean?", [meaning]),
+    ]
     return Report(
         "demo",
         "Handwritten digits: prediction and outcome",

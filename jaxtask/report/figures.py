@@ -9,8 +9,6 @@ import matplotlib.style
 
 from jaxtask.report.document import Figure
 
-__all__ = ["to_png"]
-
 _DOTS_PER_INCH = 130
 _MOST_DOTS = 5000
 # "C0" to "C6" in a plot name these colours, which stay distinct under the common kinds of colour blindness.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from jaxtask.data.dataset import listing
 from jaxtask.report._label_plots import against_hardness, hardness_bars, heat_maps, ranking_bars
 from jaxtask.report.document import Block, Report, Section, Table
 from jaxtask.studies.labels import Hardness, Transferability
@@ -29,9 +30,11 @@ def hardness_report(result: Hardness, *, top: int = 10) -> Report:
     """The hardest ``top`` tasks and the easiest few."""
     tasks = result.tasks
     hardest, easiest = tasks.iloc[0], tasks.iloc[-1]
-    summary = f"{hardest.task} has a hardness of {hardest.hardness:.3f} nats."
+    summary = f"'{hardest.task}' has a hardness of {hardest.hardness:.3f} nats."
     if len(tasks) > 1:
-        summary = f"Of {len(tasks):,} tasks, {hardest.task} is the hardest and {easiest.task} the easiest."
+        summary = (
+            f"Of {len(tasks):,} tasks, '{hardest.task}' is the hardest and '{easiest.task}' the easiest."
+        )
     columns = {name: name for name in ("task", "hardness", "classes", "majority_error", "rows")}
     caption = (
         "Hardness is the entropy H(Y) of the labels, in nats; an even yes/no task has 0.693. "
@@ -66,10 +69,16 @@ def transferability_report(result: Transferability, *, top: int = 10) -> Report:
                 f"{leader} is the best source for {wins.iloc[0]:,} of {len(best):,} targets. Apart from it:"
             )
             best = pairs[pairs.source != leader].drop_duplicates("target")
+        if best.supported.any():
+            helped = pairs.target[pairs.supported]
+            alone, best = best.target[~best.target.isin(helped)], best[best.target.isin(helped)]
+            caption += f" No source clearly helps {listing(alone)}." if len(alone) else ""
         blocks.append(Table(_view(best), None, columns, top, caption=caption))
         sections = [
             Section("What transfers to what?", blocks),
-            Section("Which source helps the most tasks?", [_sources(pairs, min(top, 5))]),
+            Section(
+                "Which source helps the most tasks?", [_sources(pairs, min(top, 5))], pairs.supported.any()
+            ),
             Section("The map", heat_maps(pairs), terminal=False),
             Section("Low entropy is not always transfer", [against_hardness(pairs)], terminal=False),
         ]
@@ -111,4 +120,5 @@ def _sources(pairs: pd.DataFrame, top: int) -> Table:
     table = table.astype({"targets_helped": int}).assign(best_for=best.reindex(table.index, fill_value=0))
     table = table.sort_values("mean_gain", ascending=False, kind="stable").reset_index()
     caption = "A source of many classes tells more, but is also harder to learn: see its hardness."
-    return Table(table, "transferability-sources", head=top, bar="mean_gain", caption=caption)
+    head = min(top, int((table.targets_helped > 0).sum()))
+    return Table(table, "transferability-sources", head=head, bar="mean_gain", caption=caption)

@@ -8,8 +8,6 @@ import pandas as pd
 
 from jaxtask.report.text import cell, visible
 
-__all__ = ["to_csv", "to_json"]
-
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 

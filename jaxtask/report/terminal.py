@@ -3,7 +3,6 @@
 import pandas as pd
 import rich.box
 import rich.table
-from rich.align import Align
 from rich.cells import cell_len
 from rich.console import Console
 from rich.segment import SegmentLines
@@ -70,13 +69,14 @@ def _print_table(console: Console, table: Table) -> None:
         console.print(_grid(headings, lines, numeric, widths))
         return
     # Names too long to stand beside their figures get a line of their own, and stay whole.
-    others = _grid(headings[1:], [line[1:] for line in lines], numeric[1:], widths[1:], wrap=False)
-    drawn = console.render_lines(Align.right(others))
+    widths[0] = console.width - rest
+    fitting = [[name if cell_len(name) <= widths[0] else "", *figures] for name, *figures in lines]
+    drawn = console.render_lines(_grid(headings, fitting, numeric, widths, wrap=False))
     top = len(drawn) - len(lines)
-    console.print(Text(headings[0], style="bold"))
     console.print(SegmentLines(drawn[:top], new_lines=True))
-    for line, figures in zip(lines, drawn[top:], strict=True):
-        console.print(Text(line[0]))
+    for line, shown, figures in zip(lines, fitting, drawn[top:], strict=True):
+        if line != shown:
+            console.print(Text(line[0]))
         console.print(SegmentLines([figures], new_lines=True))
 
 

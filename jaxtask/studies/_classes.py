@@ -36,7 +36,9 @@ def load_classes(
     except ValueError as error:
         if class_column is not None:
             raise
-        raise ValueError(f"{hint}\nIf it has a row for each class: {error}") from None
+        raise ValueError(
+            f"Found no classes with attributes. {hint}\nIf it has a row for each class: {error}"
+        ) from None
     note = (
         f"Read {table.name} as a table of {len(table.class_names):,} classes, named by {table.class_task!r}."
     )

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxtask import metrics
+import jaxtask
 from jaxtask.data import Dataset
+
+_SMALL_JOB = 10**7  # Rows and cells, over all pairs.
 
 
 def chosen_tasks(dataset: Dataset, names: Sequence[str] | None) -> list[str]:
@@ -25,6 +27,16 @@ def pair_entropies(
     """A row for each source and target, in that order, with the fields of ``entropy_table``."""
     labels = dataset.labels[rows]
     z, y = (labels[:, [dataset.task_index(task) for task in tasks]] for tasks in (sources, targets))
-    table = metrics.entropy_table(sources=z.clip(0), targets=y.clip(0), where=(z >= 0, y >= 0))
+    # Each group of class counts is compiled apart. A small job ends sooner as one group, of the largest.
+    most_z, most_y = (max(int(side.max(initial=0)) + 1, 2) for side in (z, y))
+    work = len(rows) + min(most_z * most_y, 2**16 + 16 * len(rows))
+    small = len(sources) * len(targets) * work <= _SMALL_JOB
+    table = jaxtask.entropy_table(
+        sources=z.clip(0),
+        targets=y.clip(0),
+        num_source=most_z if small else None,
+        num_target=most_y if small else None,
+        where=(z >= 0, y >= 0),
+    )
     pairs = pd.MultiIndex.from_product([sources, targets], names=["source", "target"]).to_frame(index=False)
     return pairs.assign(**{name: np.asarray(values).ravel() for name, values in table._asdict().items()})

@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
-from jaxtask import metrics
+import jaxtask  # Loads JAX on first use, so hardness and mistakes do not wait for it.
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import listing
 from jaxtask.studies._pairs import chosen_tasks, pair_entropies
@@ -68,21 +66,8 @@ def measure_hardness(dataset: Dataset, *, split: str | None = None) -> Hardness:
     """
     rows = dataset.rows(split)
     tasks, notes = _labelled(dataset, rows, dataset.tasks)
-    columns = [dataset.task_index(task) for task in tasks]
-    labels = dataset.labels[rows][:, columns]
-    nothing = np.zeros((len(rows), 1), np.int8)
-    values = metrics.conditional_entropy_matrix(
-        sources=nothing, targets=labels.clip(0), where=(None, labels >= 0)
-    )
-    lines = []
-    for column, own, hardness in zip(columns, labels.T, np.asarray(values)[0].tolist(), strict=True):
-        counts = np.bincount(own + 1)[1:]
-        classes = np.count_nonzero(counts)
-        line = {"task": dataset.tasks[column], "hardness": hardness, "classes": classes}
-        line["balance"] = min(hardness / np.log(classes), 1) if classes > 1 else np.nan
-        line["majority_label"] = dataset.label_names[column][counts.argmax()]
-        lines.append(line | {"majority_error": 1 - counts.max() / counts.sum(), "rows": counts.sum()})
-    table = pd.DataFrame(lines).sort_values("hardness", ascending=False, kind="stable", ignore_index=True)
+    table = pd.DataFrame([_hardness(dataset, rows, task) for task in tasks])
+    table = table.sort_values("hardness", ascending=False, kind="stable", ignore_index=True)
     if len(constant := table.task[table.classes == 1]):
         notes.append(f"{listing(constant)}: all rows have one label, so there is nothing to learn.")
     if len(thin := table.task[table.rows < _FEW_ROWS_PER_CLASS * (table.classes - 1)]):
@@ -90,6 +75,22 @@ def measure_hardness(dataset: Dataset, *, split: str | None = None) -> Hardness:
             f"{listing(thin)}: few rows per class, so more data would probably show a higher hardness."
         )
     return Hardness(_name(dataset, split), table, (*dataset.notes, *notes))
+
+
+def _hardness(dataset: Dataset, rows: np.ndarray, task: str) -> dict[str, object]:
+    column = dataset.task_index(task)
+    counts = np.bincount(dataset.labels[rows, column] + 1)[1:]
+    shares = np.sort(counts[counts > 0]) / counts.sum()
+    hardness = shares @ np.log(1 / shares)
+    return {
+        "task": task,
+        "hardness": hardness,
+        "classes": len(shares),
+        "balance": min(hardness / np.log(len(shares)), 1) if len(shares) > 1 else np.nan,
+        "majority_label": dataset.label_names[column][counts.argmax()],
+        "majority_error": 1 - shares[-1],
+        "rows": counts.sum(),
+    }
 
 
 def measure_transferability(
@@ -125,13 +126,12 @@ def measure_transferability(
     target_names, more = _labelled(dataset, rows, chosen_tasks(dataset, targets))
     if len(source_names) * len(target_names) > _MOST_PAIRS:
         raise ValueError(f"There are over {_MOST_PAIRS:,} pairs of tasks. Name some sources or targets.")
+    alone = len({*source_names, *target_names}) == 1
+    if alone and (sources is None or targets is None):
+        problem = f"Transfer needs two tasks or more, and {dataset.name} has only {listing(source_names)}."
+        raise ValueError(" ".join([problem, *dataset.notes]))
     pairs = pair_entropies(dataset, rows, source_names, target_names)
-    if sources is None or targets is None or len(pairs) > 1:
-        pairs = pairs[pairs.source != pairs.target]
-    if pairs.empty:
-        raise ValueError(
-            f"Transfer needs two tasks or more, and {dataset.name} has only {listing(source_names)}."
-        )
+    pairs = pairs if alone else pairs[pairs.source != pairs.target]
     if not pairs.rows.any():
         raise ValueError(
             "No row has labels of both a source and a target. The tasks must label the same examples."
@@ -150,16 +150,16 @@ def _name(dataset: Dataset, split: str | None) -> str:
 def _labelled(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str]) -> tuple[list[str], list[str]]:
     """The tasks that label some of the rows, and a note on the others."""
     has_labels = dict(zip(dataset.tasks, (dataset.labels >= 0)[rows].any(axis=0), strict=True))
-    kept, empty = (
-        [task for task in tasks if has_labels[task]],
-        [task for task in tasks if not has_labels[task]],
-    )
+    kept = [task for task in tasks if has_labels[task]]
+    empty = [task for task in tasks if not has_labels[task]]
     if not kept:
         raise ValueError(f"{listing(empty)}: no label in the chosen rows of {dataset.name}. Choose others.")
     return kept, [f"Left out {listing(empty)}: no label in the chosen rows."] if empty else []
 
 
 def _judge(pairs: pd.DataFrame) -> pd.DataFrame:
+    from scipy.special import chdtrc
+
     pairs = pairs.rename(columns={"heldout": "heldout_entropy", "shuffled": "shuffled_entropy"})
     explained = (1 - pairs.heldout_entropy / pairs.hardness.where(pairs.hardness > 0)).clip(lower=0)
     # A G-test. Its degrees of freedom are its mean under shuffling, which holds for sparse tables too.
@@ -176,13 +176,15 @@ def _rank(pairs: pd.DataFrame, rank_by: str) -> pd.DataFrame:
 
 
 def _compare(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame, seed: int) -> Iterator[tuple]:
+    import jax
+
     for target, ranked in pairs[pairs.explained.notna()].groupby("target", sort=False):
         names = ranked.source.head(2).tolist()
         labels = dataset.labels[:, [dataset.task_index(task) for task in (*names, target)]][rows]
         shared = (labels >= 0).all(axis=1)
         if len(names) == 2 and shared.sum() > 1:
             first, second, own = labels.T
-            found = metrics.compare_sources(
+            found = jaxtask.compare_sources(
                 jax.random.key(seed), first=first, second=second, target=own, where=shared
             )
             decided = bool(found.high < -_NEGLIGIBLE and ranked.supported.iloc[0])

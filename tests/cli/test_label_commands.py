@@ -118,12 +118,17 @@ def test_help_imports_nothing_heavy(cli):
     assert cli("--version").out.startswith("jaxtask 0.")
 
 
+def test_hardness_needs_no_jax(labels):
+    done, modules = imported_by("hardness", labels)
+    assert "hardest" in done.stdout and not modules & {"jax", "scipy"}
+
+
 def test_a_label_command_is_light_keeps_its_programs_and_survives_a_closed_pipe(labels, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     reader, writer = os.pipe()
     os.close(reader)
     done, modules = imported_by(
-        "hardness", labels, environment=environment | {"JAXTASK_CACHE": str(tmp_path)}, stdout=writer
+        "transferability", labels, environment=environment | {"JAXTASK_CACHE": str(tmp_path)}, stdout=writer
     )
     os.close(writer)
     assert done.returncode == 141 and "Broken" not in done.stderr

@@ -46,6 +46,7 @@ def test_demo_answers_from_labels_before_it_trains_and_runs_again(cli, tmp_path,
         "What transfers to what?",
         "far from training?",
         "Did the prediction hold?",
+        "What does this mean?",
     ]
     page = (tmp_path / "jaxtask-demo" / "demo.html").read_text()
     assert all(question in shown.out and question in page for question in questions)
@@ -53,4 +54,4 @@ def test_demo_answers_from_labels_before_it_trains_and_runs_again(cli, tmp_path,
     assert len(cli("demo", "--steps", 1, "--format", "json").rows) == 10
 
     monkeypatch.setattr("jaxtask.studies.transfer.measure_transfer", interrupt)
-    assert [question in cli("demo").out for question in questions[2:]] == [True, False]
+    assert [question in cli("demo").out for question in questions[2:]] == [True, False, False]

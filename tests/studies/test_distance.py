@@ -52,6 +52,15 @@ def test_a_named_task_is_placed_among_the_sampled_and_explained(dataset):
         assert nearest == NAMES[GAPS[NAMES.index(name), :4].argmin()]
 
 
+def test_a_long_job_in_parts_gives_the_same_and_an_absurd_one_is_refused(dataset, monkeypatch):
+    whole = measure_distance(dataset, DistanceSettings(way=3)).tasks
+    monkeypatch.setattr("jaxtask.studies.distance._WORK_AT_ONCE", 400)  # Ten tasks in three parts of four.
+    pd.testing.assert_frame_equal(measure_distance(dataset, DistanceSettings(way=3)).tasks, whole)
+    monkeypatch.setattr("jaxtask.studies.distance.MAX_PAIRS", 39)
+    with pytest.raises(ValueError, match="--train-tasks"):
+        measure_distance(dataset, DistanceSettings(way=3))
+
+
 def test_without_a_split_the_unnamed_classes_train():
     result = measure_distance(load_class_table(TABLE), DistanceSettings(named_tasks=[["a", "b", "c"]]))
     assert result.tasks.distance[0] == pytest.approx(brute_force([0, 1, 2], range(3, 9)), abs=1e-6)
