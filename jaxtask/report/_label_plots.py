@@ -61,6 +61,8 @@ def heat_maps(pairs: pd.DataFrame) -> list[Figure]:
 
 def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
     caption = "The share of each target's uncertainty that a source explains; related tasks are adjacent."
+    if shares.isna().any(axis=None):
+        caption += " Grey is a task with itself, a target of one label, or a pair with no row in common."
     if max(shares.shape) > most:
         strength = pd.concat([shares.max(axis=0), shares.max(axis=1)]).groupby(level=0).max()
         shares = shares.loc[strength[shares.index].nlargest(most).index]

@@ -11,6 +11,7 @@ from jaxtask.studies.labels import Hardness, Transferability
 
 __all__ = ["hardness_report", "transferability_report"]
 
+_MOST_SENTENCES = 3
 _FIGURES = {
     "conditional_entropy": "H(Y|Z)",
     "hardness": "H(Y)",
@@ -48,7 +49,7 @@ def hardness_report(result: Hardness, *, top: int = 10) -> Report:
 def transferability_report(result: Transferability, *, top: int = 10) -> Report:
     """The best sources of one target, the best targets of one source, or the best of all pairs."""
     pairs = result.pairs
-    blocks: list[Block] = [*_verdicts(result)]
+    blocks: list[Block] = [*_verdicts(result, top)]
     if pairs.target.nunique() == 1 or pairs.source.nunique() == 1:
         varying = "source" if pairs.target.nunique() == 1 else "target"
         first = pairs.iloc[0]
@@ -95,13 +96,20 @@ def _view(pairs: pd.DataFrame) -> pd.DataFrame:
     return pairs.round(3).assign(pair=pairs.source + " -> " + pairs.target, gain=gain)
 
 
-def _verdicts(result: Transferability) -> Iterator[str]:
+def _verdicts(result: Transferability, top: int) -> Iterator[Block]:
     pairs = result.pairs
     if not pairs.supported.any():
         yield "The data cannot support a ranking: no source tells clearly more than chance would."
         return
     if result.comparisons.empty:
         yield f"In {pairs.supported.sum():,} of {len(pairs):,} pairs the source tells more than chance would."
+    if len(result.comparisons) > _MOST_SENTENCES:
+        columns = {name: name for name in ("target", "best", "next", "low", "high")} | {
+            "decided": "clearly better"
+        }
+        caption = "Low and high bound the difference of the two sources' held-out H(Y|Z): a 95% interval."
+        yield Table(result.comparisons.round(3), None, columns, top, caption=caption)
+        return
     for found in result.comparisons.itertuples():
         interval = f"95% interval {found.low:z.3f} to {found.high:z.3f}"
         gap = f"held-out H(Y|Z) differs by {found.difference:z.3f}, {interval}"

@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import subprocess
 import sys
 
@@ -51,6 +52,8 @@ def test_transferability_says_when_a_ranking_holds(cli, labels, tmp_path):
         "=1+1 is clearly a better source"
         in cli("transferability", labels, "--target", "[red]", "--out", tmp_path).out
     )
+    many = cli("transferability", labels, *(f"--target={name}" for name in ODD[:4])).out
+    assert "clearly a better" not in many and re.search(r"\[red\] +=1\+1 .* yes\n", many) and fits(many)
     unsure = cli("transferability", labels, "--target", ODD[0]).out
     assert "cannot support a ranking" in unsure and "%?" in unsure and fits(unsure)
     (pair,) = cli(
@@ -120,7 +123,7 @@ def test_help_imports_nothing_heavy(cli):
 
 def test_hardness_needs_no_jax(labels):
     done, modules = imported_by("hardness", labels)
-    assert "hardest" in done.stdout and not modules & {"jax", "scipy"}
+    assert "hardest" in done.stdout and not modules & {"jax", "scipy", "PIL"}
 
 
 def test_a_label_command_is_light_keeps_its_programs_and_survives_a_closed_pipe(labels, tmp_path):
