@@ -1,4 +1,4 @@
-"""Where caches live, and how to write a file so that a kill or a full disk leaves no half of it."""
+"""Stored files: where caches live, format versions, and writes that a kill or a full disk cannot halve."""
 
 import os
 import uuid
@@ -11,6 +11,12 @@ def cache_folder(kind: str) -> Path:
     """The folder for one kind of cached file, under ``JAXTASK_CACHE`` or the user's cache folder."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxtask"
     return Path(os.environ.get("JAXTASK_CACHE") or default).absolute() / kind
+
+
+def require_version(path: str | os.PathLike[str], found: object, known: int) -> None:
+    """Refuses a file of another format version."""
+    if found != known:
+        raise ValueError(f"{path} has format version {found}, not {known}. Upgrade jaxtask to read it.")
 
 
 @contextmanager

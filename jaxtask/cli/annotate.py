@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jaxtask.cli import options
+from jaxtask.cli import _training, options
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
 
@@ -29,7 +29,7 @@ def annotate(
     per_class: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Use at most this many images of each class.")
     ] = None,
-    skip_unreadable: Annotated[bool, switch("--skip-unreadable", "Leave out damaged images.")] = False,
+    skip_unreadable: _training.SkipUnreadable = False,
     class_column: options.ClassColumn = None,
     seed: options.Seed = 0,
     top: options.Top = 15,

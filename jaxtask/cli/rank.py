@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from jaxtask.cli import options
-from jaxtask.cli.options import Format, option, switch
+from jaxtask.cli import _training, options
+from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
 
@@ -28,7 +28,7 @@ def rank(
     image_size: Annotated[int, option("PX", "The side of the images; 224. A run keeps its own.")] = 224,
     max_rows: Annotated[int, option("N", "Score a sample of this many rows at most; 5000.")] = 5000,
     subsamples: Annotated[int, option("N", "Try the order on this many random halves; 20.")] = 20,
-    skip_unreadable: Annotated[bool, switch("--skip-unreadable", "Leave out damaged images.")] = False,
+    skip_unreadable: _training.SkipUnreadable = False,
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,

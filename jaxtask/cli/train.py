@@ -1,12 +1,12 @@
 """``jaxtask train``."""
 
-from dataclasses import replace
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jaxtask.cli import options
+from jaxtask.cli import _training, options
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
 
@@ -21,13 +21,10 @@ def train(
             "NAME", "supervised (default), protonet, matchingnet, relationnet, maml, baseline++ or apnet."
         ),
     ] = "supervised",
-    backbone: Annotated[
-        str | None,
-        option("NAME", "conv4 (default), or resnet18, 34, 50 or 101, with v2 for pre-activation."),
-    ] = None,
-    image_size: Annotated[int | None, option("PX", "The side of the network's input; 32.")] = None,
+    backbone: _training.Backbone = None,
+    image_size: _training.ImageSize = None,
     steps: Annotated[int | None, option("N", "Updates in all; 1000. Raise it to extend a run.")] = None,
-    epochs: Annotated[float | None, option("N", "Passes over the images, in place of --steps.")] = None,
+    epochs: _training.Epochs = None,
     task: Annotated[
         str | None, option("NAME", "The column that a supervised run learns; the classes.")
     ] = None,
@@ -35,13 +32,10 @@ def train(
     shot: Annotated[int | None, option("K", "Support images of each class; 1.")] = None,
     query: Annotated[int | None, option("N", "Query images of each class; 16, or what fits.")] = None,
     batch_size: Annotated[int | None, option("N", "Images or episodes in an update, on all devices.")] = None,
-    augmentation: Annotated[
-        str | None,
-        option("NAME", "none, shift (default if grey), shift-flip (if colour), standard, cub or sun."),
-    ] = None,
-    optimiser: Annotated[str | None, option("NAME", "adam (default) or sgd.")] = None,
-    learning_rate: Annotated[float | None, option("RATE", "The first learning rate; 0.001.")] = None,
-    decay_epochs: Annotated[float | None, option("N", "Divide the rate by 10 every N epochs.")] = None,
+    augmentation: _training.Augmentation = None,
+    optimiser: _training.Optimiser = None,
+    learning_rate: _training.LearningRate = None,
+    decay_epochs: _training.DecayEpochs = None,
     validate_every: Annotated[int | None, option("N", "Steps between validations; 250.")] = None,
     validation_episodes: Annotated[int | None, option("N", "Episodes in a validation; 200.")] = None,
     paper: Annotated[
@@ -64,8 +58,8 @@ def train(
     parts: Annotated[
         bool | None, switch("--parts/--no-parts", "APNet: use part locations; by default if there are any.")
     ] = None,
-    bfloat16: Annotated[bool | None, switch("--bfloat16", "Convolve in bfloat16, for GPUs and TPUs.")] = None,
-    skip_unreadable: Annotated[bool | None, switch("--skip-unreadable", "Leave out damaged images.")] = None,
+    bfloat16: _training.Bfloat16 = None,
+    skip_unreadable: _training.SkipUnreadable = False,
     seed: options.Seed = 0,
     attributes: options.AttributeTable = None,
     class_column: options.ClassColumn = None,
@@ -78,8 +72,6 @@ def train(
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
     """Train a classifier or a few-shot method. The same command again resumes it."""
-    if steps is not None and epochs is not None:
-        raise ValueError("Give --steps or --epochs, not both.")
     from jaxtask.report.evaluation import training_report
     from jaxtask.studies import train as study
     from jaxtask.training import join_hosts
@@ -90,13 +82,14 @@ def train(
         settings = study.TRAN_2019
     else:
         settings = study.hu_2023(method, shot=shot or 1, backbone=backbone or "conv4", data=paper)
-    given = {name: context.params[name] for name in vars(settings) if context.params[name] is not None}
-    settings = replace(settings if steps is None else replace(settings, epochs=None), **given)
+    settings = _training.overridden(settings, context.params)
+    if not settings.few_shot and (way, shot, query) != (None, None, None):
+        logging.getLogger(__name__).warning(
+            "--way, --shot and --query do nothing without a few-shot --method."
+        )
     leads = True
     if distributed or (coordinator, hosts, host) != (None, None, None):
         leads = join_hosts(coordinator, hosts=hosts, host=host) == 0
-    run = study.train(
-        study.DataSource(data, str(attributes) if attributes else None, class_column), settings, out
-    )
+    run = study.train(_training.data_source(context.params), settings, out)
     if leads:
         show(training_report(run), format)

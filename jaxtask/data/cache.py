@@ -10,6 +10,7 @@ import logging
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from filelock import FileLock, Timeout
 from jaxtask._files import cache_folder
 from jaxtask._progress import track
 from jaxtask.data.dataset import Dataset, ImageSource
-from jaxtask.data.images import Decoded, decode, place_parts
+from jaxtask.data.images import Decoded, decode_or_skip, place_parts
 
 _VERSION = 1
 _BLOCK = 512
@@ -67,12 +68,18 @@ def load_images(dataset: Dataset, *, size: int, skip_unreadable: bool = False) -
             raise ValueError(
                 f"No image of {dataset.name} can be read. Check that {first} is in place and whole."
             )
-        _log.warning("Skipped %d unreadable images, such as %s.", (~readable).sum(), first)
+        _warn_once(f"Skipped {(~readable).sum():,} unreadable images, such as {first}.")
     return Images(
         pixels=np.memmap(entry / "pixels", np.uint8, "r", shape=(len(source), size, size, 3)),
         parts=None if dataset.parts is None else place_parts(dataset.parts, geometry),
         readable=readable,
     )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """One command may load the same images many times."""
+    _log.warning("%s", message)
 
 
 def _lock(entry: Path) -> FileLock:
@@ -104,13 +111,7 @@ def _is_current(entry: Path, source: ImageSource, size: int, skip: bool) -> bool
 
 
 def _attempt(source: ImageSource, row: int, size: int, skip: bool) -> Decoded:
-    try:
-        return decode(source, row, size)
-    except ValueError as error:
-        if not skip:
-            remedy = "Replace it, or skip such images with --skip-unreadable (skip_unreadable=True)."
-            raise ValueError(f"{error} {remedy}") from error
-        return Decoded(np.zeros((size, size, 3), np.uint8), (0, 0, 0))
+    return decode_or_skip(source, row, size, skip) or Decoded(np.zeros((size, size, 3), np.uint8), (0, 0, 0))
 
 
 def _build(entry: Path, source: ImageSource, size: int, skip: bool) -> None:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtask._files import atomic
-from jaxtask.data.dataset import Dataset
+from jaxtask._files import atomic, require_version
+from jaxtask.data.dataset import Dataset, listing
 
-_VERSION = 1
+_FORMAT_VERSION = 1
 
 
 class Episodes(NamedTuple):
@@ -67,11 +67,13 @@ class EpisodeSampler:
         self.rows = np.flatnonzero(usable if readable is None else usable & readable)
         self.labels = np.searchsorted(self.classes, dataset.classes[self.rows])
         sizes = np.bincount(self.labels, minlength=len(self.classes))
-        if short := int((sizes < shot + query).sum()):
+        if len(short := self.classes[sizes < shot + query]):
+            names, least = dataset.class_names, self.classes[sizes.argmin()]
+            others = [names[index] for index in short if index != least]
             raise ValueError(
-                f"Class {dataset.class_names[self.classes[sizes.argmin()]]!r} has {sizes.min()} images, but "
-                f"an episode needs {shot + query} ({shot} shot + {query} query). {short} of {len(sizes)} "
-                "classes are too small. Lower the shot or query count, or leave those classes out."
+                f"Class {names[least]!r} has {sizes.min()} images, but an episode needs {shot + query} "
+                f"({shot} shot + {query} query). {f'Too small as well: {listing(others)}. ' * bool(others)}"
+                "Lower --shot or --query, or remove such classes from the data."
             )
         self._members = np.split(self.rows[np.argsort(self.labels, kind="stable")], np.cumsum(sizes)[:-1])
 
@@ -115,7 +117,7 @@ def _classes_of(dataset: Dataset, split: str | None) -> np.ndarray:
 def save_episodes(path: str | os.PathLike[str], episodes: Episodes) -> None:
     """Writes episodes to an ``.npz`` file, whole or not at all."""
     with atomic(Path(path)) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(file, version=_VERSION, **episodes._asdict())
+        np.savez_compressed(file, version=_FORMAT_VERSION, **episodes._asdict())
 
 
 def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) -> Episodes:
@@ -124,14 +126,13 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
         with Path(path).open("rb") as file:
             stored = np.load(file)
             version = int(stored["version"])
-            if version == _VERSION:
+            if version == _FORMAT_VERSION:
                 episodes = Episodes(*(stored[name] for name in Episodes._fields))
     except (KeyError, IndexError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(
             f"{path} is damaged or is not a file of episodes. Sample and save them again."
         ) from error
-    if version != _VERSION:
-        raise ValueError(f"{path} has format version {version}, not {_VERSION}. Upgrade jaxtask to read it.")
+    require_version(path, version, _FORMAT_VERSION)
     if dataset is not None:
         rows = np.concatenate([episodes.support, episodes.query], axis=-1)
         if (rows >= len(dataset.labels)).any() or (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxtask.data.dataset import Dataset
+from jaxtask.data.dataset import Dataset, listing
 from jaxtask.data.images import SUFFIXES, ImageFiles
 
 SPLIT_NAMES = {
@@ -53,9 +53,7 @@ def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
     if strays := [
         "/".join((*folder, name)) for folder in found if folder not in leaves for name in found[folder]
     ]:
-        notes.append(
-            f"Left out {len(strays)} images that are not in a class's leaf folder, such as {strays[0]}."
-        )
+        notes.append(f"Left out the images that are not in a class's leaf folder: {listing(strays, 3)}.")
     return Dataset(
         name=root.resolve().name,
         tasks=("class",),

@@ -5,30 +5,16 @@ import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
 
 from jaxtask.data.dataset import ImageSource
 
-SUFFIXES = frozenset(
-    {
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".jfif",
-        ".jpeg",
-        ".jpg",
-        ".pbm",
-        ".pgm",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    }
-)
+if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
+    from PIL import Image
+
+SUFFIXES = frozenset(".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 
 # By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
@@ -105,6 +91,8 @@ class Decoded(NamedTuple):
 
 def decode(source: ImageSource, row: int, size: int | None) -> Decoded:
     """Reads one image and, given a size, stretches it to a square. Its content decides its format."""
+    from PIL import Image
+
     try:
         with _open(source.read(row)) as image:
             width, height = image.size
@@ -127,6 +115,17 @@ def decode(source: ImageSource, row: int, size: int | None) -> Decoded:
     return Decoded(pixels.swapaxes(0, 1) if swap else pixels, (width, height, orientation))
 
 
+def decode_or_skip(source: ImageSource, row: int, size: int | None, skip: bool) -> Decoded | None:
+    """As ``decode``, but an unreadable image is None if it may be skipped."""
+    try:
+        return decode(source, row, size)
+    except ValueError as error:
+        if skip:
+            return None
+        remedy = "Replace it, or skip such images with --skip-unreadable (skip_unreadable=True)."
+        raise ValueError(f"{error} {remedy}") from error
+
+
 def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
     """Turns ``[rows, parts, 2]`` stored pixels into fractions of the upright image; NaN if outside it."""
     turns = _TURNS[geometry[:, None, 2]]
@@ -137,20 +136,26 @@ def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
     return np.where(inside, placed, np.nan).astype(np.float32)
 
 
-def _open(content: bytes | np.ndarray) -> Image.Image:
+def _open(content: bytes | np.ndarray) -> "Image.Image":
+    from PIL import Image
+
     if isinstance(content, np.ndarray):
         return Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content)
     Image.init()
     return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _orientation(image: Image.Image) -> int:
+def _orientation(image: "Image.Image") -> int:
+    from PIL import ExifTags
+
     orientation = image.getexif().get(ExifTags.Base.Orientation)
     return int(orientation) if orientation is not None and orientation in range(1, 9) else 1
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def _rgb(image: "Image.Image") -> "Image.Image":
     """Pillow's own conversion would clip deep images, and show whatever colour lies under transparency."""
+    from PIL import Image
+
     if image.mode.startswith(("I", "F")):
         values, top = np.asarray(image), 1 if image.mode == "F" else 65535
         if not ((values >= 0) & (values <= top)).all():

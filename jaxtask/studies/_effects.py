@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from jaxtask.studies._intervals import mean_interval, student
+
 _BINS = 9
 
 
 def paired_difference(first: pd.Series, second: pd.Series) -> dict[str, float]:
     """The mean of ``first - second`` over the same tasks, with Student's 95% interval."""
-    gaps = first - second
-    return _interval("difference", gaps.mean(), gaps.sem(), len(gaps) - 1)
+    return mean_interval("difference", first - second)
 
 
 def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
@@ -41,7 +42,7 @@ def effects(accuracies: pd.DataFrame, distances: pd.DataFrame, share: float) -> 
         far, rest = accuracy[chosen], accuracy.drop(chosen)
         # The farthest tasks are among all, so the change is a multiple of their gap to the rest.
         error = len(rest) / len(accuracy) * math.hypot(far.sem(), rest.sem())
-        change = _interval("change", far.mean() - accuracy.mean(), error, min(len(far), len(rest)) - 1)
+        change = student("change", far.mean() - accuracy.mean(), error, min(len(far), len(rest)) - 1)
         counts = {"tasks": len(accuracy), "farthest_tasks": len(far)}
         means = {"accuracy": accuracy.mean(), "farthest_accuracy": far.mean()}
         rows.append({"distance": name, "run": run, **change, **_line(distance, accuracy), **counts, **means})
@@ -58,17 +59,12 @@ def binned_means(accuracies: pd.DataFrame, distances: pd.DataFrame) -> pd.DataFr
         for run, (number, members) in itertools.product(accuracies, bins):
             accuracy = accuracies[run][members.index]
             place = {"start": edges[number], "end": edges[number + 1], "mean_distance": members.mean()}
-            mean = _interval("accuracy", accuracy.mean(), accuracy.sem(), len(accuracy) - 1)
+            mean = mean_interval("accuracy", accuracy)
             rows.append({"distance": name, "run": run, **place, "tasks": len(members), **mean})
     return pd.DataFrame(rows)
 
 
 def _line(distance: pd.Series, accuracy: pd.Series) -> dict[str, float]:
     line = stats.linregress(distance, accuracy)
-    slope = _interval("slope", line.slope, line.stderr, len(distance) - 2)
+    slope = student("slope", line.slope, line.stderr, len(distance) - 2)
     return {**slope, "intercept": line.intercept, "r": line.rvalue if accuracy.nunique() > 1 else np.nan}
-
-
-def _interval(name: str, value: float, error: float, freedom: int) -> dict[str, float]:
-    reach = stats.t.ppf(0.975, freedom) * error
-    return {name: value, f"{name}_low": value - reach, f"{name}_high": value + reach}

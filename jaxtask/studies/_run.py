@@ -1,48 +1,27 @@
 """A trained run: its settings, its data and its best weights."""
 
-import hashlib
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxtask.data import Dataset, Episodes, Images, ensure_class_splits, ensure_row_splits, load, load_images
+from jaxtask.data import Dataset, Episodes, Images
 from jaxtask.methods import Variables
+from jaxtask.studies._run_data import (
+    Data,
+    DataSource,
+    as_dataset,
+    as_source,
+    label_digests,
+    stored_images,
+    with_splits,
+)
 from jaxtask.studies._settings import TrainSettings, make_method
-from jaxtask.training import AUGMENTATIONS, Model
-from jaxtask.training.folder import RunFolder, differences
-
-
-class DataSource(NamedTuple):
-    """The arguments of ``jaxtask.data.load``, which a run keeps so that it can find its data again."""
-
-    path: str
-    attributes: str | None = None
-    class_column: str | None = None
-
-    def load(self) -> Dataset:
-        """Reads the data."""
-        return load(self.path, attributes=self.attributes, class_column=self.class_column)
-
-    def absolute(self) -> "DataSource":
-        """The same from any working directory."""
-        path, attributes = (
-            str(Path(name).absolute()) if name and Path(name).exists() else name
-            for name in (self.path, self.attributes)
-        )
-        return DataSource(str(path), attributes, self.class_column)
-
-
-Data = Dataset | DataSource | str | os.PathLike[str]
-
-
-def as_source(data: Data) -> Dataset | DataSource:
-    """A path becomes a ``DataSource``."""
-    return data if isinstance(data, Dataset | DataSource) else DataSource(os.fspath(data))
+from jaxtask.training import Model
+from jaxtask.training.folder import RunFolder
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,16 +65,14 @@ class Run:
         if self.data is None:
             raise ValueError(f"{self.folder} was trained on data in memory. Give that data when opening it.")
         try:
-            given = self.data if isinstance(self.data, Dataset) else self.data.load()
+            given = as_dataset(self.data)
         except FileNotFoundError as error:
             raise FileNotFoundError(
                 f"The data of {self.folder} was not found. If it has moved, name it with --data. {error}"
             ) from error
         dataset = with_splits(given, self.settings)
         now = label_digests(dataset, self.settings)
-        if changed := [
-            text.split()[0] for text in differences({name: self.digests[name] for name in now}, now)
-        ]:
+        if changed := [name for name in now if now[name] != self.digests[name]]:
             raise ValueError(
                 f"The {' and '.join(changed)} of {dataset.name} are not those that {self.folder} was "
                 "trained on. Give the original data; to test on other classes, give them as the target."
@@ -108,14 +85,15 @@ class Run:
         method = make_method(self.settings, len(self.attribute_names or self.classes))
         return Model(method, self.variables, self.settings.image_size)
 
-    def in_mode(self, *, transductive: bool) -> "Run":
-        """The same weights, predicting transductively or not. Only MAML and RelationNet have both modes."""
+    def in_mode(self, *, transductive: bool | None) -> "Run":
+        """The same weights, predicting transductively or not (MAML, RelationNet); None is as trained."""
+        if transductive is None:
+            return self
         return replace(self, settings=replace(self.settings, transductive=transductive))
 
     def images(self, dataset: Dataset | None = None) -> Images:
         """The images of a data set, by default its own, at the size that it needs."""
-        size = AUGMENTATIONS[self.settings.augmentation or "none"].stored_size(self.settings.image_size)
-        return load_images(dataset or self.dataset, size=size, skip_unreadable=self.settings.skip_unreadable)
+        return stored_images(dataset or self.dataset, self.settings)
 
     def features(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
         """``[rows, width]``: each image's embedding, by default of all. APNet's is attribute logits."""
@@ -137,9 +115,17 @@ class Run:
 
     def episode_logits(self, episodes: Episodes, dataset: Dataset | None = None) -> np.ndarray:
         """``[episodes, way, query, way]`` for episodes of any way, shot and query count."""
-        if not self.settings.few_shot:
-            raise ValueError(f"{self.folder} is a supervised run. Episodes need a few-shot method.")
+        require_few_shot(self)
         return self.model.episode_logits(self.images(dataset), episodes)
+
+
+def require_few_shot(run: Run) -> None:
+    """Refuses a supervised run."""
+    if not run.settings.few_shot:
+        raise ValueError(
+            f"{run.folder} is a supervised run, which cannot learn new classes. "
+            "Train a few-shot method, such as --method protonet."
+        )
 
 
 def open_run(folder: str | os.PathLike[str], data: Data | None = None) -> Run:
@@ -171,41 +157,3 @@ def open_run(folder: str | os.PathLike[str], data: Data | None = None) -> Run:
         notes=notes,
         digests=record["fixed"]["digests"],
     )
-
-
-def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
-    """The label of each row that the run learns."""
-    return dataset.classes if settings.task is None else dataset.labels[:, dataset.task_index(settings.task)]
-
-
-def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
-    """The data with something to train on and something to test on. No validation split is made up."""
-    if settings.few_shot:
-        return ensure_class_splits(dataset, val=False)
-    dataset = ensure_row_splits(dataset, val=False)
-    labels = task_labels(dataset, settings)
-    known = labels[dataset.splits["train"]]
-    seen = {
-        name: rows for name, rows in dataset.splits.items() if np.isin(labels[rows], known[known >= 0]).any()
-    }
-    if len(seen) == len(dataset.splits) or "train" not in seen:
-        return dataset
-    unseen = " and ".join(repr(name) for name in dataset.splits if name not in seen)
-    note = f"No label of the {unseen} rows occurs in training, so those rows are not used."
-    return ensure_row_splits(replace(dataset, splits=seen, notes=(*dataset.notes, note)), val=False)
-
-
-def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
-    """Digests that change when the labels or the splits do."""
-    splits = dataset.class_splits if settings.few_shot else dataset.splits
-    members = [np.asarray(splits.get(name, ()), "<i8") for name in ("train", "base", "val", "test", "novel")]
-    return {"labels": digest(task_labels(dataset, settings).astype("<i8")), "splits": digest(*members)}
-
-
-def digest(*arrays: np.ndarray) -> str:
-    """A short digest of the arrays' shapes and contents."""
-    total = hashlib.sha256()
-    for array in arrays:
-        total.update(str(array.shape).encode())
-        total.update(np.ascontiguousarray(array).data)
-    return total.hexdigest()[:16]

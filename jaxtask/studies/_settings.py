@@ -10,6 +10,7 @@ import optax
 from jaxtask import methods
 from jaxtask.data.dataset import suggest
 from jaxtask.models import BACKBONES, make_backbone
+from jaxtask.studies._checks import require_at_least
 from jaxtask.training import AUGMENTATIONS, AXIS
 
 METHODS = ("supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++", "apnet")
@@ -21,7 +22,7 @@ class TrainSettings:
     """How to train. None means a default that depends on the method or the data; a run records its value.
 
     Attributes:
-        method: One of ``METHODS``.
+        method: "supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++" or "apnet".
         backbone: One of ``jaxtask.models.BACKBONES``.
         image_size: The side of the network's input, in pixels.
         steps: The number of updates.
@@ -84,20 +85,11 @@ class TrainSettings:
             value = getattr(self, name)
             if value not in allowed and (name in choices or value is not None):
                 raise ValueError(f"There is no {name} {value!r}. {suggest(str(value), allowed)}")
-        counts = (
-            "steps",
-            "shot",
-            "query",
-            "batch_size",
-            "validate_every",
-            "validation_episodes",
-            "inner_steps",
-        )
-        for name, least in (
-            dict.fromkeys(counts, 1) | {"image_size": 4, "way": 2, "seed": 0, "beta": 0}
-        ).items():
-            if (value := getattr(self, name)) is not None and not least <= value < 2**31:
-                raise ValueError(f"{name} must be at least {least} and below 2**31, not {value}.")
+        require_at_least(self, steps=1, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
+        require_at_least(self, validate_every=1, validation_episodes=1, seed=0, beta=0)
+        for name, value in vars(self).items():
+            if isinstance(value, int | float) and value >= 2**31:
+                raise ValueError(f"{name} must be below 2**31, not {value}.")
         for name in ("epochs", "learning_rate", "decay_epochs", "inner_rate"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be a positive number, not {value}.")

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from scipy.special import log_softmax
 
-from jaxtask._files import atomic
+from jaxtask._files import atomic, require_version
 from jaxtask._progress import track
 from jaxtask.data import Dataset
+from jaxtask.studies._run_data import Data
 from jaxtask.studies._svm import Examples, fit_svms
 from jaxtask.studies.train import Run, TrainSettings, train
 from jaxtask.training.folder import differences
@@ -64,7 +65,7 @@ class Sweep:
         )
 
     def complete(
-        self, data: Any, settings: TrainSettings, targets: Sequence[str], kept: Record | None
+        self, data: Data, settings: TrainSettings, targets: Sequence[str], kept: Record | None
     ) -> None:
         """Trains or reopens the network of ``settings.task``, and keeps each target's result as it comes."""
         source, dataset = str(settings.task), self.dataset
@@ -111,10 +112,7 @@ def _read(path: Path) -> Record:
         version = record["format_version"]
     except (ValueError, KeyError, TypeError):
         raise ValueError(f"{path} is damaged. Delete it, and its source will be measured again.") from None
-    if version != _FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}; this jaxtask reads {_FORMAT_VERSION}. Upgrade it."
-        )
+    require_version(path, version, _FORMAT_VERSION)
     return record
 
 

@@ -9,8 +9,9 @@ import pandas as pd
 from jaxtask import metrics
 from jaxtask.data import Attributes, Dataset
 from jaxtask.data.dataset import NO_YES, listing
-from jaxtask.studies._classes import with_marginals
-from jaxtask.studies._run import Run
+from jaxtask.studies._classes import class_attributes
+from jaxtask.studies._run import Run, require_few_shot
+from jaxtask.studies._run_data import some_rows
 from jaxtask.studies._tasks import random_tasks
 
 
@@ -44,8 +45,7 @@ class Tasks(NamedTuple):
 
 def shared_attributes(source: Dataset, target: Dataset, tasks: Tasks) -> Attributes:
     """The attributes that both have, by name: a row for each class of the source, and then of the target."""
-    first, second = (with_marginals(dataset).attributes for dataset in (source, target))
-    assert first is not None and second is not None
+    first, second = class_attributes(source), class_attributes(target)
     ours, theirs = _by_name(first), _by_name(second)
     joined = {name: _stacked(ours[name], theirs[name]) for name in ours if name in theirs}
     if not joined:
@@ -67,17 +67,27 @@ def shared_attributes(source: Dataset, target: Dataset, tasks: Tasks) -> Attribu
     return attributes
 
 
+def run_tasks(run: Run, *, way: int, count: int, seed: int) -> tuple[Attributes, np.ndarray]:
+    """The attributes of a few-shot run's data, and tasks of the classes that it was trained on."""
+    require_few_shot(run)
+    attributes = class_attributes(run.dataset)
+    base = run.classes[attributes.known[run.classes].any(axis=1)]
+    if not len(base):
+        raise ValueError(f"No attribute of a base class of {run.dataset.name} is known. Add some.")
+    return attributes, random_tasks(jax.random.key(seed), base, way, count)
+
+
 def predicted_attributes(run: Run, dataset: Dataset, classes: np.ndarray, most: int) -> np.ndarray:
     """``[classes of the data set, attributes]``: APNet's mean over images of ``classes``; NaN for others."""
-    rows = some_rows(dataset, classes, most, run.images(dataset).readable)
+    rows = class_sample(run, dataset, classes, most)
     by_image = pd.DataFrame(run.predicted_attributes(rows, dataset), dtype=float)
     return by_image.groupby(dataset.classes[rows]).mean().reindex(range(len(dataset.class_names))).to_numpy()
 
 
-def some_rows(dataset: Dataset, classes: np.ndarray, most: int, readable: np.ndarray) -> np.ndarray:
-    """The readable rows of these classes, or a fixed random choice of ``most`` from a larger class."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(dataset.classes, classes) & readable))
-    return np.sort(pd.Series(rows).groupby(dataset.classes[rows]).head(most))
+def class_sample(run: Run, dataset: Dataset, classes: np.ndarray, most: int) -> np.ndarray:
+    """The rows of these classes that the run can read, at most ``most`` of each."""
+    rows = np.flatnonzero(np.isin(dataset.classes, classes) & run.images(dataset).readable)
+    return some_rows(dataset, rows, most, seed=0)
 
 
 def _by_name(attributes: Attributes) -> dict[str, pd.DataFrame]:

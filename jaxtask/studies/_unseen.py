@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtask.data import Attributes, Dataset
 from jaxtask.data.dataset import listing, suggest
-from jaxtask.studies._classes import with_marginals
+from jaxtask.studies._classes import class_attributes, with_marginals
 from jaxtask.studies._confusion import FEWEST_CLASSES
 
 
@@ -46,6 +46,9 @@ def assign_roles(dataset: Dataset, table: Dataset | None, named_tasks: Sequence[
             raise ValueError(f"No attribute of {listing(names[blank])} is known. Add some, or name others.")
         notes.append(f"Left out {listing(names[blank])}: none of their attributes is known.")
         pool = np.setdiff1d(pool, blank)
+    if "val" not in splits and table is None and not named.size and len(pool) >= FEWEST_CLASSES + 2:
+        # The rest stand in for validation classes.
+        pool = np.sort(np.random.default_rng(0).permutation(pool)[max(FEWEST_CLASSES, len(pool) // 2) :])
     if len(partly := pool[~known[pool].all(axis=1)]):
         notes.append(
             f"Unknown attributes of {listing(names[partly])} are taken to be the base classes' mean. "
@@ -63,8 +66,8 @@ def assign_roles(dataset: Dataset, table: Dataset | None, named_tasks: Sequence[
     if "val" not in splits and len(val) < FEWEST_CLASSES:
         raise ValueError(
             "A forecast is fitted on classes that the run was not trained on, and this run has no 'val' "
-            "classes. Name a few classes (--classes) or give a table of new ones (--table), and the other "
-            "novel classes will serve; or train again with a class table whose 'split' column has 'val'."
+            f"classes and too few novel ones to spare {FEWEST_CLASSES}. Give a table of new classes "
+            "(--table), or train again with a class table whose 'split' column has 'val'."
         )
     if "val" not in splits:
         notes.append(
@@ -95,9 +98,7 @@ def _pool(dataset: Dataset, table: Dataset | None) -> np.ndarray:
 
 
 def _finest(dataset: Dataset) -> Attributes:
-    attributes = dataset.continuous_attributes or dataset.attributes
-    assert attributes is not None
-    return attributes.one_hot()
+    return (dataset.continuous_attributes or class_attributes(dataset)).one_hot()
 
 
 def _is_binary(values: np.ndarray) -> bool:
@@ -111,8 +112,7 @@ def _shared_attributes(dataset: Dataset, table: Dataset | None) -> tuple[np.ndar
         return own.values, own.values, []
     new = _finest(table)
     if _is_binary(new.values) and not _is_binary(own.values):
-        assert dataset.attributes is not None
-        own = dataset.attributes.one_hot()
+        own = class_attributes(dataset).one_hot()
         own = own._replace(values=np.floor(own.values + 0.5))
         notes.append(f"{table.name} holds only yes and no, so the run's attributes are read that way too.")
     shared = [name for name in own.names if name in new.names]

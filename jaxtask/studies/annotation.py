@@ -1,12 +1,12 @@
 """Class attributes for data that has none, by asking CLIP about each image (Hu et al. 2023)."""
 
 import csv
-import hashlib
 import logging
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +15,14 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from jaxtask._files import atomic, cache_folder
 from jaxtask._progress import track
 from jaxtask.data import Dataset, ImageSource
 from jaxtask.data.dataset import NO_YES, listing
-from jaxtask.data.images import decode
+from jaxtask.data.images import decode_or_skip
 from jaxtask.models import Clip, load_clip
+from jaxtask.studies._cache import Arrays, digest, entry, kept_arrays
+from jaxtask.studies._checks import require_at_least
+from jaxtask.studies._run_data import some_rows
 
 __all__ = ["ATTRIBUTES", "COLOURS", "Annotation", "AnnotationSettings", "Prompt", "annotate", "read_prompts"]
 
@@ -34,7 +36,6 @@ ATTRIBUTES = (
 COLOURS = ("black", "blue", "brown", "gray", "green", "orange", "pink", "red", "violet", "white", "yellow")
 """The rest of that table, which the paper leaves out of its distances since CLIP sees too many colours."""
 
-_CACHE_VERSION = 1
 _BATCH = 64
 _ACCURACY_COLUMNS = ["attribute", "level", "count", "accuracy", "majority_accuracy", "auc"]
 _log = logging.getLogger(__name__)
@@ -65,6 +66,9 @@ class AnnotationSettings:
     per_class: int | None = None
     seed: int = 0
     skip_unreadable: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(self, per_class=1)
 
 
 class Annotation(NamedTuple):
@@ -100,8 +104,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
     present, absent = np.split(
         clip.embed_texts([p.present for p in prompts] + [p.absent for p in prompts]), 2
     )
-    key = hashlib.sha256(f"{seen} {clip.fingerprint()}".encode() + rows.tobytes()).hexdigest()
-    folder = cache_folder("clip") / f"v{_CACHE_VERSION}-{key[:32]}"
+    folder = entry("clip", seen, clip.fingerprint(), digest(rows))
     readable, embeddings = _embed(clip, dataset.images, rows, folder, settings.skip_unreadable)
     if not readable.any():
         raise ValueError(f"No image of {dataset.name} can be read, such as {dataset.images.name(rows[0])}.")
@@ -169,15 +172,10 @@ def _folded(name: str) -> str:
 
 
 def _chosen_rows(dataset: Dataset, settings: AnnotationSettings) -> np.ndarray:
-    if settings.per_class is not None and settings.per_class < 1:
-        raise ValueError(f"per_class must be at least 1, not {settings.per_class}.")
     rows = np.flatnonzero(dataset.classes >= 0)
     if not len(rows):
         raise ValueError(f"No row of {dataset.name} has a class.")
-    if settings.per_class is None:
-        return rows
-    shuffled = np.random.default_rng(settings.seed).permutation(rows)
-    return np.sort(pd.Series(shuffled).groupby(dataset.classes[shuffled]).head(settings.per_class))
+    return some_rows(dataset, rows, settings.per_class or len(rows), settings.seed)
 
 
 def _embed(
@@ -187,36 +185,30 @@ def _embed(
     size = min(_BATCH, len(rows))
 
     def prepare(row: int) -> np.ndarray | None:
-        try:
-            return clip.prepare(decode(images, int(row), None).pixels)
-        except ValueError as error:
-            if skip:
-                return None
-            remedy = "Replace it, or skip such images with --skip-unreadable (skip_unreadable=True)."
-            raise ValueError(f"{error} {remedy}") from error
+        image = decode_or_skip(images, int(row), None, skip)
+        return None if image is None else clip.prepare(image.pixels)
 
-    def batch(start: int) -> tuple[np.ndarray, np.ndarray]:
-        path = folder / f"{start}.npz"
-        if path.exists():
-            with np.load(path) as stored:
-                if skip or stored["readable"].all():
-                    return stored["readable"], stored["embeddings"]
+    def embed(start: int) -> Arrays:
         prepared = list(pool.map(prepare, rows[start : start + size]))
         readable = np.array([image is not None for image in prepared])
         inputs = np.zeros((size, clip.image_size, clip.image_size, 3), np.float32)  # One shape compiles once.
         for place in np.flatnonzero(readable):
             inputs[place] = prepared[place]
-        embeddings = clip.embed_images(inputs)[: len(readable)]
-        with atomic(path) as scratch:
-            np.savez(scratch, readable=readable, embeddings=embeddings)
-        return readable, embeddings
+        return {"readable": readable, "embeddings": clip.embed_images(inputs)[: len(readable)]}
+
+    def usable(batch: Arrays) -> bool:
+        return skip or bool(batch["readable"].all())
 
     starts = range(0, len(rows), size)
     if folder.exists():
         _log.info("Reusing the embeddings in %s.", folder)
     with ThreadPoolExecutor() as pool:
-        readable, embeddings = zip(*map(batch, track(starts, "Embedding batches", len(starts))), strict=True)
-    return np.concatenate(readable), np.concatenate(embeddings)
+        batches = [
+            kept_arrays(folder / f"{start}.npz", partial(embed, start), usable=usable)
+            for start in track(starts, "Embedding batches", len(starts))
+        ]
+    readable, embeddings = (np.concatenate([b[name] for b in batches]) for name in ("readable", "embeddings"))
+    return readable, embeddings
 
 
 def _class_table(dataset: Dataset, by_class: pd.DataFrame) -> pd.DataFrame:

@@ -9,17 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from jaxtask import metrics
 from jaxtask._progress import track
 from jaxtask.data import Attributes, Episodes
 from jaxtask.methods import Method, Variables
-from jaxtask.studies._paired import training_tasks
+from jaxtask.studies._checks import require_at_least
+from jaxtask.studies._intervals import mean_interval
 from jaxtask.studies._run import Run
+from jaxtask.studies._tad import run_tasks
 from jaxtask.studies.evaluation import EvaluationSettings, draw_episodes, episode_accuracy
 
-__all__ = ["Calibration", "CalibrationSettings", "calibrate", "matched_classes"]
+__all__ = ["Calibration", "CalibrationSettings", "calibrate"]
 
 _TASKS_PER_CALL = 200
 
@@ -45,9 +46,7 @@ class CalibrationSettings:
     base_classes: int = 5
 
     def __post_init__(self) -> None:
-        for name in ("train_tasks", "nearest_tasks", "base_classes"):
-            if getattr(self, name) < 1:
-                raise ValueError(f"{name} must be 1 or more, not {getattr(self, name)}.")
+        require_at_least(self, train_tasks=1, nearest_tasks=1, base_classes=1)
         if not all(0 <= weight <= 1 for weight in self.weights):
             raise ValueError(f"The weights must be from 0 to 1, not {self.weights}.")
 
@@ -78,8 +77,8 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
     settings = settings or CalibrationSettings()
     test = settings.evaluation
     way = run.settings.way if test.way is None else test.way
-    attributes, train = training_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
-    run = run if test.transductive is None else run.in_mode(transductive=test.transductive)
+    attributes, train = run_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
+    run = run.in_mode(transductive=test.transductive)
     if run.model.method.adapts_backbone:
         raise ValueError(f"{run.settings.method} has no prototypes to mix: it adapts its whole network.")
     if "val" not in run.dataset.class_splits or test.split == "val":
@@ -115,8 +114,8 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
     )
     rows = [
         {"mixture": name, "weight": weights[name], "accuracy": own.mean()}
-        | _paired("gain", own - accuracy["none"])
-        | _paired("lead", accuracy["matched"] - own)
+        | mean_interval("gain", own - accuracy["none"])
+        | mean_interval("lead", accuracy["matched"] - own)
         for name, own in accuracy.items()
     ]
     return Calibration(pd.DataFrame(rows), tuning, accuracy, run.notes)
@@ -147,11 +146,6 @@ def matched_classes(
     shares = np.stack(found)
     np.put_along_axis(shares, np.argsort(-shares, kind="stable")[..., settings.base_classes :], 0, axis=-1)
     return shares / shares.sum(-1, keepdims=True)
-
-
-def _paired(name: str, differences: pd.Series) -> dict[str, float]:
-    mean, reach = differences.mean(), stats.t.ppf(0.975, len(differences) - 1) * differences.sem()
-    return {name: mean, f"{name}_low": mean - reach, f"{name}_high": mean + reach}
 
 
 class _Mixer(NamedTuple):

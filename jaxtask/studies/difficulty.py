@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,18 +10,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxtask.data import Attributes, Dataset, Episodes, load
+from jaxtask.data import Dataset, Episodes
 from jaxtask.data.dataset import listing
 from jaxtask.studies import _effects
-from jaxtask.studies._kept import kept, timed
-from jaxtask.studies._run import Run, digest
-from jaxtask.studies._tad import Tasks, predicted_attributes, shared_attributes, some_rows
+from jaxtask.studies._cache import digest, kept
+from jaxtask.studies._checks import require_at_least
+from jaxtask.studies._episode_distances import measure_distances, same_data
+from jaxtask.studies._run import Run
 from jaxtask.studies.evaluation import EvaluationSettings, draw_episodes, evaluate
-from jaxtask.studies.rivals import RivalSettings, measure_rivals
+from jaxtask.studies.rivals import RivalSettings
 
 if TYPE_CHECKING:
     from jaxtask.data._formats import TableSource
-    from jaxtask.metrics.distance import Method
 
 __all__ = ["Difficulty", "DifficultySettings", "measure_difficulty"]
 
@@ -50,9 +50,7 @@ class DifficultySettings(EvaluationSettings):
         super().__post_init__()
         if not 0 < self.farthest <= 0.5:
             raise ValueError(f"farthest is a share of the tasks, above 0 and up to 0.5, not {self.farthest}.")
-        for name, least in {"train_tasks": 1, "images_per_class": 2}.items():
-            if getattr(self, name) < least:
-                raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}.")
+        require_at_least(self, train_tasks=1, images_per_class=2)
 
 
 class Difficulty(NamedTuple):
@@ -95,12 +93,6 @@ class Difficulty(NamedTuple):
         return table.rename_axis("episode").reset_index()
 
 
-class _Measured(NamedTuple):
-    distances: dict[str, "np.ndarray | pd.Series"]
-    times: list[tuple[str, int, float, float]]
-    notes: list[str]
-
-
 def measure_difficulty(
     runs: Sequence[Run],
     settings: DifficultySettings | None = None,
@@ -123,7 +115,7 @@ def measure_difficulty(
     """
     settings, named = settings or DifficultySettings(), _named(runs)
     first = runs[0]
-    apart = [name for name, run in named.items() if not _same_data(run, first)]
+    apart = [name for name, run in named.items() if not same_data(run, first)]
     if apart and target is None:
         raise ValueError(
             f"{listing(apart)} and {first.folder.name!r} were trained on different data. "
@@ -132,7 +124,7 @@ def measure_difficulty(
     dataset = target or first.dataset
     if episodes is None:
         episodes = draw_episodes(first, settings, dataset)
-    measured = _measure(named, settings, dataset, episodes, attributes, own=target is None)
+    measured = measure_distances(named, settings, dataset, episodes, attributes, own=target is None)
 
     summary, accuracies = _evaluate(named, settings, dataset, episodes)
     distances = pd.DataFrame(measured.distances, index=accuracies.index)
@@ -168,12 +160,6 @@ def _named(runs: Sequence[Run]) -> dict[str, Run]:
         if len(named) == len(runs):
             return named
     raise ValueError("A run is given twice. Give each once.")
-
-
-def _same_data(run: Run, other: Run) -> bool:
-    if run.digests["labels"] != other.digests["labels"]:
-        return False
-    return run.data == other.data or run.dataset.class_names == other.dataset.class_names
 
 
 def _evaluate(
@@ -220,77 +206,3 @@ def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, spl
     elif split == "val" and any("validation" in run.log for run in runs.values()):
         notes.append("The weights were chosen on the 'val' split, so accuracy is a little high for new data.")
     return notes
-
-
-def _measure(
-    runs: dict[str, Run],
-    settings: DifficultySettings,
-    dataset: Dataset,
-    episodes: Episodes,
-    table: "TableSource | Dataset | None",
-    own: bool,
-) -> _Measured:
-    """Every distance that can be had. What stops one is an error if it was asked for, or else a note."""
-    found, first, count = _Measured({}, [], []), next(iter(runs.values())), len(episodes.classes)
-    try:
-        if not all(
-            _same_data(run, first) and np.array_equal(run.classes, first.classes) for run in runs.values()
-        ):
-            raise ValueError(
-                "The runs were trained on different classes: evaluate each alone for its distances."
-            )
-        source = first.dataset
-    except (ValueError, FileNotFoundError) as reason:
-        if table is not None or settings.rivals:
-            raise
-        return found._replace(notes=[f"No distance from training was measured. {reason}"])
-    if table is not None:
-        described = load(source, attributes=table)
-        found.notes.extend(described.notes[len(source.notes) :])
-        source = replace(source, attributes=described.attributes)
-    dataset = source if own else dataset
-    if not own and (both := {source.class_names[i] for i in first.classes} & _names(dataset, episodes)):
-        found.notes.append(
-            f"Classes of these episodes have the names of training classes: {listing(sorted(both))}."
-        )
-
-    tasks = Tasks.draw(episodes.classes, first.classes, count=settings.train_tasks, seed=settings.seed)
-    offset = len(source.class_names)
-
-    def add(name: str, attributes: Attributes, method: "Method", feature_seconds: float = 0) -> None:
-        found.distances[name], seconds = timed(partial(tasks.distances, attributes, offset, method))
-        found.times.append((name, count, seconds, feature_seconds))
-
-    try:
-        attributes = shared_attributes(source, dataset, tasks)
-        add("tad", attributes, "exact")
-        add("marginal_tad", attributes, "marginal")
-        if not own or source.attributes is None:
-            found.notes.append(f"TAD uses {len(attributes.names):,} attributes: {listing(attributes.names)}.")
-    except ValueError as reason:
-        if table is not None:
-            raise
-        if source.attributes or dataset.attributes:
-            found.notes.append(f"TAD was not measured. {reason}")
-
-    apnets = {name: run for name, run in runs.items() if run.attribute_names}
-    for name, run in apnets.items():
-        sides = ((source, first.classes), (dataset, episodes.classes))
-        means, seconds = timed(
-            lambda: [predicted_attributes(run, *side, settings.images_per_class) for side in sides]  # noqa: B023
-        )
-        column = "d_theta" if len(apnets) == 1 else f"d_theta_{name}"
-        add(column, Attributes(run.attribute_names, np.concatenate(means)), "exact", seconds)
-
-    if settings.rivals:
-        rows = some_rows(source, first.classes, settings.images_per_class, first.images(source).readable)
-        rivals = measure_rivals(
-            dataset, episodes, training=source.subset(rows), settings=settings.rivals, seed=settings.seed
-        )
-        found.distances.update(rivals.distances.items())
-        found.times.extend(rivals.times.itertuples(index=False, name=None))
-    return found
-
-
-def _names(dataset: Dataset, episodes: Episodes) -> set[str]:
-    return {dataset.class_names[index] for index in np.unique(episodes.classes)}

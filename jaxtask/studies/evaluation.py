@@ -8,9 +8,12 @@ import pandas as pd
 from scipy import stats
 
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
-from jaxtask.studies._run import Run, task_labels
+from jaxtask.studies._checks import require_at_least
+from jaxtask.studies._intervals import mean_interval
+from jaxtask.studies._run import Run
+from jaxtask.studies._run_data import task_labels, usable_rows
 
-__all__ = ["Evaluation", "EvaluationSettings", "draw_episodes", "episode_accuracy", "evaluate"]
+__all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
 
 _FEWEST_QUERIES = 5
 
@@ -40,6 +43,7 @@ class EvaluationSettings:
     def __post_init__(self) -> None:
         if self.episodes < 2:
             raise ValueError(f"An interval needs at least 2 episodes, not {self.episodes}.")
+        require_at_least(self, way=2, shot=1, query=1, seed=0)
 
 
 class Evaluation(NamedTuple):
@@ -105,7 +109,7 @@ def episode_accuracy(logits: np.ndarray) -> np.ndarray:
 
 def fitting_query(usual: int, available: int) -> int:
     """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
-    return int(min(usual, available)) if available >= _FEWEST_QUERIES else usual
+    return int(np.clip(available, _FEWEST_QUERIES, usual))
 
 
 def _class_split(dataset: Dataset, settings: EvaluationSettings) -> str | None:
@@ -120,11 +124,10 @@ def _on_episodes(
     episodes = draw_episodes(run, settings, dataset) if episodes is None else episodes
     if len(episodes.classes) < 2:
         raise ValueError("An interval needs at least 2 episodes.")
-    if settings.transductive is not None:
-        run = run.in_mode(transductive=settings.transductive)
+    run = run.in_mode(transductive=settings.transductive)
     accuracies = episode_accuracy(run.episode_logits(episodes, dataset))
     count, way, query = episodes.query.shape
-    mean, reach = accuracies.mean(), stats.t.ppf(0.975, count - 1) * stats.sem(accuracies)
+    mean, low, high = mean_interval("accuracy", pd.Series(accuracies)).values()
     shape = {
         "way": way,
         "shot": episodes.support.shape[-1],
@@ -132,7 +135,7 @@ def _on_episodes(
         "episodes": count,
         "chance": 1 / way,
     }
-    summary = _summary(run, dataset, split, (mean, max(mean - reach, 0), min(mean + reach, 1)), shape)
+    summary = _summary(run, dataset, split, (mean, max(low, 0), min(high, 1)), shape)
     names = np.array(dataset.class_names, object)[episodes.classes]
     details = pd.DataFrame(
         {"episode": range(count), "accuracy": accuracies, "classes": map(" | ".join, names)}
@@ -147,10 +150,8 @@ def _on_rows(run: Run, split: str) -> Evaluation:
     dataset, notes = run.dataset, [*run.notes, *_split_notes(run, split)]
     if split not in dataset.splits:
         raise ValueError(f"{dataset.name} has no {split!r} rows. Its splits are {', '.join(dataset.splits)}.")
-    labels, readable = task_labels(dataset, run.settings), run.images().readable
-    rows, train = (
-        r[(labels[r] >= 0) & readable[r]] for r in (dataset.splits[split], dataset.splits["train"])
-    )
+    labels, images = task_labels(dataset, run.settings), run.images()
+    rows, train = (usable_rows(dataset.splits[name], labels, images) for name in (split, "train"))
     if not len(rows):
         raise ValueError(f"No {split!r} row of {dataset.name} has a label for {run.settings.task!r}.")
     if skipped := len(dataset.splits[split]) - len(rows):

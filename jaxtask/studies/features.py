@@ -1,6 +1,5 @@
 """The features that a model gives a data set's images, computed once and kept on disk."""
 
-import hashlib
 import logging
 import os
 from functools import lru_cache, partial
@@ -11,18 +10,17 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from jaxtask._files import atomic, cache_folder
 from jaxtask.data import Dataset, load_images
 from jaxtask.methods import Method, supervised
 from jaxtask.models import BACKBONES, Backbone, Pretrained, load_resnet, make_backbone
-from jaxtask.studies._run import Run, digest, open_run
+from jaxtask.studies._cache import Arrays, digest, entry, kept_arrays
+from jaxtask.studies._run import Run, open_run
 from jaxtask.training import Model
 
-__all__ = ["Candidate", "Features", "extract_features", "open_model"]
+__all__ = ["Features", "extract_features"]
 
 Candidate = str | os.PathLike[str] | Pretrained | Run
 
-_VERSION = 1
 _ROWS_PER_FILE = 4096
 _log = logging.getLogger(__name__)
 
@@ -35,11 +33,7 @@ class Features(NamedTuple):
 
 
 def open_model(model: Candidate, *, seed: int = 0) -> Pretrained | Run | Path:
-    """Loads a model by what a user calls it. A file of features comes back as its path.
-
-    That is a run folder, a folder of weights, a Hugging Face name, an ``.npy`` or ``.npz`` file, or a
-    backbone's name (``untrained:conv4``, or just ``conv4``), which gets random weights from ``seed``.
-    """
+    """Loads a model by what a user calls it. A file of features comes back as its path."""
     if isinstance(model, Pretrained | Run):
         return model
     path = Path(model).expanduser()
@@ -53,6 +47,14 @@ def open_model(model: Candidate, *, seed: int = 0) -> Pretrained | Run | Path:
         variables = initialise(jax.random.key(seed), np.zeros((1, 32, 32, 3), np.float32))
         return Pretrained(backbone, variables, None)  # type: ignore[arg-type]
     return load_resnet(model)
+
+
+def open_probe(probe: Candidate, seed: int) -> Pretrained:
+    """As ``open_model``, where only a backbone will do."""
+    network = open_model(probe, seed=seed)
+    if not isinstance(network, Pretrained):
+        raise ValueError(f"The probe must be a pretrained ResNet such as timm/resnet18.a1_in1k, not {probe}.")
+    return network
 
 
 def is_untrained(model: Candidate) -> bool:
@@ -71,6 +73,9 @@ def extract_features(
     seed: int = 0,
 ) -> Features:
     """The pooled features of ``rows``, by default all. Only those images are read.
+
+    ``model`` is a ``Run`` or its folder, a ``Pretrained``, a folder of weights, a Hugging Face name, an
+    ``.npy`` or ``.npz`` file, or ``untrained:BACKBONE``, which gets random weights from ``seed``.
 
     A run sees images as in its own evaluation; other networks see the whole image at ``image_size``. The
     cache is keyed on the weights, the images and those settings, and an interrupted call goes on where it
@@ -94,19 +99,16 @@ def extract_features(
         *jax.tree.leaves((network.variables, images.parts if network.method.uses_parts else None))
     )
     pixels = dataset.images and dataset.images.fingerprint(), images.pixels.shape, network.size
-    key = hashlib.sha256(repr((architecture, weights, pixels)).encode()).hexdigest()[:32]
-    count, pieces = len(images.pixels), []
-    for start in range(0, count, _ROWS_PER_FILE):
-        path = cache_folder("features") / f"v{_VERSION}-{key}" / f"{start}.npy"
-        try:
-            pieces.append(np.load(path))
-        except (OSError, ValueError, EOFError):
-            stop = min(start + _ROWS_PER_FILE, count)
-            if count > _ROWS_PER_FILE:
-                _log.info("Features of images %d to %d of %d", start + 1, stop, count)
-            pieces.append(network.embed(images, np.arange(start, stop)).reshape(stop - start, -1))
-            _keep(path, pieces[-1])
-    values = np.concatenate(pieces)
+    folder, count = entry("features", architecture, weights, pixels), len(images.pixels)
+
+    def embed(start: int) -> Arrays:
+        stop = min(start + _ROWS_PER_FILE, count)
+        if count > _ROWS_PER_FILE:
+            _log.info("Features of images %d to %d of %d", start + 1, stop, count)
+        return {"values": network.embed(images, np.arange(start, stop)).reshape(stop - start, -1)}
+
+    starts = range(0, count, _ROWS_PER_FILE)
+    values = np.concatenate([kept_arrays(folder / f"{i}.npz", partial(embed, i))["values"] for i in starts])
     return Features(values, None if head is None else softmax(np.asarray(head(values)), axis=1))
 
 
@@ -114,14 +116,6 @@ def extract_features(
 def _embedding(backbone: Backbone) -> Method:
     """One method for each architecture, so that all its weights share a compiled program."""
     return supervised(backbone, classes=1)
-
-
-def _keep(path: Path, values: np.ndarray) -> None:
-    try:
-        with atomic(path) as scratch:
-            np.save(scratch, values)
-    except OSError as error:
-        _log.warning("The features could not be cached in %s: %s", path.parent, error)
 
 
 def _read(path: Path, dataset: Dataset, rows: np.ndarray) -> Features:

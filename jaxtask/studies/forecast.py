@@ -11,15 +11,14 @@ import pandas as pd
 from jaxtask.data import Dataset, EpisodeSampler
 from jaxtask.data.dataset import listing
 from jaxtask.studies import _confusion
-from jaxtask.studies._paired import require_few_shot
-from jaxtask.studies._run import Run
+from jaxtask.studies._run import Run, require_few_shot
 from jaxtask.studies._tasks import different_tasks
 from jaxtask.studies._terms import TERMS, fit_terms
 from jaxtask.studies._unseen import Roles, assign_roles
 from jaxtask.studies.distance import DistanceSettings
 from jaxtask.studies.evaluation import fitting_query
 
-__all__ = ["TERMS", "Forecast", "ForecastSettings", "forecast"]
+__all__ = ["Forecast", "ForecastSettings", "forecast"]
 
 _LEVEL = 0.9
 _REPEATS = 3  # episodes of each validation task
@@ -38,7 +37,7 @@ class ForecastSettings:
         shot: Support images of each class; by default the run's.
         query: Queries of each class in the episode that the interval is for: 15, or as many as fit.
         validation_tasks: Tasks of validation classes on which the model is run, three episodes each.
-        terms: What the odds of a mistake may depend on, of ``TERMS``. On CUB the others add nothing.
+        terms: What the odds of a mistake may depend on: "map", "attributes", "closeness" or "tad".
         seed: Seeds the sampling.
     """
 

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
-from jaxtask.studies._paired import resampled, training_tasks
+from jaxtask.studies._checks import require_at_least
+from jaxtask.studies._intervals import resampled
 from jaxtask.studies._run import Run
+from jaxtask.studies._tad import run_tasks
 from jaxtask.studies.evaluation import EvaluationSettings, draw_episodes, episode_accuracy
 
 __all__ = ["Intervention", "InterventionSettings", "compare_interventions", "intervene"]
@@ -35,10 +37,7 @@ class InterventionSettings:
     train_tasks: int = 10_000
 
     def __post_init__(self) -> None:
-        if min(self.extra, self.train_tasks) < 1:
-            raise ValueError(
-                f"extra and train_tasks must be 1 or more, not {self.extra}, {self.train_tasks}."
-            )
+        require_at_least(self, extra=1, train_tasks=1)
         if not (0 < self.share < 1 and 0 < self.worst < 1):
             raise ValueError(f"share and worst must lie between 0 and 1, not {self.share}, {self.worst}.")
 
@@ -74,15 +73,13 @@ def intervene(
     test = settings.evaluation
     way = run.settings.way if test.way is None else test.way
     shot = run.settings.shot if test.shot is None else test.shot
-    if shot < 1:
-        raise ValueError(f"shot must be at least 1, not {shot}.")
-    attributes, train = training_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
+    attributes, train = run_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
     more = draw_episodes(run, replace(test, shot=shot + settings.extra))
     distance = metrics.mean_task_distance(
         attributes.values, novel_tasks=more.classes, train_tasks=train, where=attributes.known
     )
     values = {"tad": np.asarray(distance)} | {name: f(more.classes) for name, f in (scores or {}).items()}
-    run = run if test.transductive is None else run.in_mode(transductive=test.transductive)
+    run = run.in_mode(transductive=test.transductive)
     before, after = (
         episode_accuracy(run.episode_logits(episodes))
         for episodes in (more._replace(support=more.support[..., :shot]), more)

@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau, rankdata
 
-from jaxtask.data import Dataset, load_images
+from jaxtask.data import Dataset, ensure_class_splits, ensure_row_splits, load_images
 from jaxtask.metrics import h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.studies._run import Run, label_digests
+from jaxtask.studies._checks import require_at_least
+from jaxtask.studies._run import Run
+from jaxtask.studies._run_data import label_digests
 from jaxtask.studies.features import Candidate, Features, extract_features, is_untrained, open_model
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
@@ -40,7 +42,7 @@ class RankingSettings:
 
     Attributes:
         task: The target; by default the classes, or the only task.
-        split: Use only these rows.
+        split: Use only these rows. Data that is not split is divided as ``train`` divides it.
         by: The one of ``SCORES`` that gives the recommended order.
         max_rows: More labelled rows than this are sampled, class by class.
         image_size: The side at which networks see images. A run keeps its own.
@@ -61,9 +63,7 @@ class RankingSettings:
     def __post_init__(self) -> None:
         if self.by not in SCORES:
             raise ValueError(f"There is no score {self.by!r}. Choose from {', '.join(SCORES)}.")
-        for name, least in (("max_rows", 8), ("image_size", 1), ("subsamples", 1)):
-            if getattr(self, name) < least:
-                raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}.")
+        require_at_least(self, max_rows=8, image_size=1, subsamples=1)
 
 
 class Ranking(NamedTuple):
@@ -105,13 +105,14 @@ def rank_models(
 ) -> Ranking:
     """Scores each model on the same rows of a target task, without training anything.
 
-    ``models`` are what ``features.open_model`` takes, in a list or under names of your own. One that fails is
+    ``models`` are what ``extract_features`` takes, in a list or under names of your own. One that fails is
     marked and the rest are ranked; only if all fail is it an error.
     """
     settings = settings or RankingSettings()
     if isinstance(models, str) or not models:
         raise ValueError("Give a list of one or more models to rank.")
     named = models if isinstance(models, Mapping) else {str(model): model for model in models}
+    dataset = _with_split(dataset, settings.split)
     rng, notes = np.random.default_rng(settings.seed), list(dataset.notes)
     target, rows = _target_rows(dataset, settings, rng, notes)
     labels = dataset.labels[rows, dataset.task_index(target)]
@@ -149,6 +150,15 @@ def rank_models(
     long = subsamples.reset_index(names="subsample").melt("subsample", var_name="model", value_name="score")
     agreement = _agreement(table, pd.DataFrame(seconds), settings.by)
     return Ranking(table, long, agreement, target, len(rows), settings.by, (*notes, *failures))
+
+
+def _with_split(dataset: Dataset, split: str | None) -> Dataset:
+    """Data that lacks the split is divided as ``train`` divides it, so that a run's rows can be held out."""
+    if split in ("base", "novel") and split not in dataset.class_splits:
+        return ensure_class_splits(dataset, val=False)
+    if split in ("train", "test") and split not in dataset.splits:
+        return ensure_row_splits(dataset, val=False)
+    return dataset
 
 
 def _target_rows(
@@ -219,11 +229,12 @@ def _warnings(
         return []
     notes = [note for note in opened.notes if "is unfinished" in note]
     with suppress(ValueError):  # Data without the run's task is not its data.
-        held_out = settings.split == ("novel" if opened.settings.few_shot else "test")
-        if label_digests(dataset, opened.settings)["labels"] == opened.digests["labels"] and not held_out:
-            notes.append(
-                f"{name} was trained on this data, which flatters it. Hold its rows out with --split."
-            )
+        unseen = "novel" if opened.settings.few_shot else "test"
+        if (
+            label_digests(dataset, opened.settings)["labels"] == opened.digests["labels"]
+            and settings.split != unseen
+        ):
+            notes.append(f"{name} was trained on this data, which flatters it. Give --split {unseen}.")
     return notes
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import jax
@@ -14,9 +14,9 @@ from jaxtask import metrics
 from jaxtask._progress import track
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.models import Pretrained
-from jaxtask.studies._kept import kept
-from jaxtask.studies._run import digest
-from jaxtask.studies.features import extract_features, open_model
+from jaxtask.studies._cache import digest, kept
+from jaxtask.studies._checks import require_at_least
+from jaxtask.studies.features import extract_features, open_probe
 from jaxtask.studies.task2vec import task2vec_embedder
 
 __all__ = ["RivalSettings", "Rivals", "measure_rivals"]
@@ -44,10 +44,7 @@ class RivalSettings:
     task2vec_references: int = 10
 
     def __post_init__(self) -> None:
-        limits = {"image_size": 4, "task2vec_tasks": 0, "task2vec_samples": 1, "task2vec_references": 1}
-        for name, least in limits.items():
-            if (value := getattr(self, name)) is not None and value < least:
-                raise ValueError(f"{name} must be at least {least}, not {value}.")
+        require_at_least(self, image_size=4, task2vec_tasks=0, task2vec_samples=1, task2vec_references=1)
 
 
 class Rivals(NamedTuple):
@@ -86,9 +83,7 @@ def measure_rivals(
         seed: Seeds Task2Vec.
     """
     settings = settings or RivalSettings()
-    probe = open_model(settings.probe, seed=seed)
-    if not isinstance(probe, Pretrained):
-        raise ValueError(f"The probe must be a ResNet such as timm/resnet18.a1_in1k, not {settings.probe}.")
+    probe = open_probe(settings.probe, seed)
     rows = np.concatenate([episodes.support, episodes.query], axis=-1)
     used, tasks = np.unique(rows, return_inverse=True)
     tasks, sides = tasks.reshape(rows.shape), (dataset.subset(used), training)
@@ -136,7 +131,7 @@ def _in_pieces(
     starts = range(0, len(tasks), size)
     for start in track(starts, f"{name}, {size} tasks at a time", len(starts)):
         piece = tasks[start : start + size]
-        found, seconds = kept((key, name, digest(piece)), lambda: measure(piece))  # noqa: B023
+        found, seconds = kept((key, name, digest(piece)), partial(measure, piece))
         values, total = values + found, total + seconds
     return values, total
 

@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from jaxtask.data import Dataset, load_images
-from jaxtask.models import Backbone, Pretrained, normalise
+from jaxtask.models import Backbone, normalise
 from jaxtask.models.convolution import Convolution
-from jaxtask.studies.features import Candidate, extract_features, open_model
+from jaxtask.studies.features import Candidate, extract_features, open_probe
 
 __all__ = ["task2vec_embedder"]
 
@@ -37,9 +37,7 @@ def task2vec_embedder(
         samples: The most images of a task to take gradients on, which is nearly all the cost.
         seed: Seeds the choice of those images, and the draws.
     """
-    network = open_model(probe, seed=seed)
-    if not isinstance(network, Pretrained):
-        raise ValueError(f"The probe must be a pretrained ResNet (timm/resnet18.a1_in1k, say), not {probe}.")
+    network = open_probe(probe, seed)
     if samples is not None and samples < 1:
         raise ValueError(f"samples must be at least 1, not {samples}.")
     features = extract_features(dataset, network, image_size=image_size).values

@@ -10,25 +10,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxtask.data import Dataset, EpisodeSampler, Images, load_images
+from jaxtask.data import Dataset, EpisodeSampler, Images
 from jaxtask.methods import Batch, Method, Variables
-from jaxtask.studies._run import (
+from jaxtask.studies._cache import digest
+from jaxtask.studies._run import Run, open_run
+from jaxtask.studies._run_data import (
     Data,
     DataSource,
-    Run,
+    as_dataset,
     as_source,
-    digest,
     label_digests,
-    open_run,
+    stored_images,
     task_labels,
+    usable_rows,
     with_splits,
 )
-from jaxtask.studies._settings import METHODS, TRAN_2019, TrainSettings, hu_2023, make_method, make_optimiser
+from jaxtask.studies._settings import TRAN_2019, TrainSettings, hu_2023, make_method, make_optimiser
 from jaxtask.studies.evaluation import episode_accuracy, fitting_query
 from jaxtask.training import AUGMENTATIONS, Model, episode_batches, fit, shuffled_batches
 from jaxtask.training.journal import Callback
 
-__all__ = ["METHODS", "TRAN_2019", "DataSource", "Run", "TrainSettings", "hu_2023", "open_run", "train"]
+__all__ = ["TRAN_2019", "DataSource", "Run", "TrainSettings", "hu_2023", "open_run", "train"]
 
 _pixel_digests: dict[Any, str] = {}
 
@@ -54,10 +56,10 @@ def train(
         callback: As for ``jaxtask.training.fit``, and so are ``checkpoint_seconds`` and ``devices``.
     """
     source = as_source(data)
-    dataset = with_splits(source if isinstance(source, Dataset) else source.load(), settings)
+    dataset = with_splits(as_dataset(source), settings)
     settings, images = _load_images(dataset, settings)
     labels = task_labels(dataset, settings)
-    rows = _usable(
+    rows = usable_rows(
         dataset.class_rows("base") if settings.few_shot else dataset.splits["train"], labels, images
     )
     classes = np.unique(labels[rows])
@@ -86,6 +88,8 @@ def train(
         notes.append(f"The run keeps its last weights, since it cannot validate. {reason}")
     if not settings.few_shot and (missing := int((labels[dataset.splits["train"]] < 0).sum())):
         notes.append(f"{missing:,} training rows have no label and are left out.")
+    if skipped := int((~images.readable).sum()):
+        notes.append(f"{skipped:,} of {len(images.readable):,} images are unreadable and are left out.")
 
     digests = label_digests(dataset, settings) | {"images": _pixel_digest(images)}
     digests |= {
@@ -137,16 +141,11 @@ def train(
 
 
 def _load_images(dataset: Dataset, settings: TrainSettings) -> tuple[TrainSettings, Images]:
-    size = AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size)
-    images = load_images(dataset, size=size, skip_unreadable=settings.skip_unreadable)
+    images = stored_images(dataset, settings)
     if settings.augmentation is None:
         some = images.pixels[:: max(1, len(images.pixels) // 200)]
         settings = replace(settings, augmentation="shift-flip" if np.ptp(some, axis=-1).any() else "shift")
     return settings, images
-
-
-def _usable(rows: np.ndarray, labels: np.ndarray, images: Images) -> np.ndarray:
-    return rows[(labels[rows] >= 0) & images.readable[rows]]
 
 
 def _complete(settings: TrainSettings, dataset: Dataset, smallest: int) -> tuple[TrainSettings, list[str]]:
@@ -205,8 +204,11 @@ def _validation(
     """The accuracy of given weights on the "val" split. Raises ValueError if that split cannot give one."""
     labels = task_labels(dataset, settings)
     if "val" not in (dataset.class_splits if settings.few_shot else dataset.splits):
-        raise ValueError(f"{dataset.name} has no 'val' {'classes' if settings.few_shot else 'rows'}.")
-    rows = _usable(dataset.class_rows("val") if settings.few_shot else dataset.splits["val"], labels, images)
+        unit, place = ("classes", "class table") if settings.few_shot else ("rows", "table of labels")
+        raise ValueError(f"{dataset.name} has no 'val' {unit}; a 'split' column in a {place} can name some.")
+    rows = usable_rows(
+        dataset.class_rows("val") if settings.few_shot else dataset.splits["val"], labels, images
+    )
     if not len(rows):
         raise ValueError("No 'val' row has a label and an image.")
     episodes = None

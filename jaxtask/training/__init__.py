@@ -1,6 +1,6 @@
 """One training loop for every method, and the use of what it learns."""
 
-from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation, augment
+from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
 from jaxtask.training.devices import AXIS, join_hosts
 from jaxtask.training.inference import Model
 from jaxtask.training.loop import Fitted, fit
@@ -12,7 +12,6 @@ __all__ = [
     "Augmentation",
     "Fitted",
     "Model",
-    "augment",
     "episode_batches",
     "fit",
     "join_hosts",

@@ -3,6 +3,7 @@
 import csv
 import errno
 import json
+import logging
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -15,11 +16,12 @@ import jax
 import numpy as np
 from filelock import FileLock, Timeout
 
-from jaxtask._files import atomic
+from jaxtask._files import atomic, require_version
 from jaxtask.methods import Variables
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 _KEPT = 2  # so that a reader is not overtaken by a run that goes on
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PACKAGES = ("jaxtask", "jax", "flax", "optax", "orbax-checkpoint", "numpy")
 
 Line = dict[str, float]
@@ -93,10 +95,7 @@ class RunFolder:
             found = record["format_version"]
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"{self._record} is damaged, or was not written by jaxtask.") from None
-        if found != FORMAT_VERSION:
-            raise ValueError(
-                f"{self.path} has format version {found}, not {FORMAT_VERSION}. Upgrade jaxtask to read it."
-            )
+        require_version(self.path, found, _FORMAT_VERSION)
         return record
 
     def begin(
@@ -124,7 +123,7 @@ class RunFolder:
         for leftover in self.path.glob(".partial-*"):
             leftover.unlink()
         versions = {name: version(name) for name in _PACKAGES}
-        record = {"format_version": FORMAT_VERSION, "steps": steps, "fixed": fixed, "about": about}
+        record = {"format_version": _FORMAT_VERSION, "steps": steps, "fixed": fixed, "about": about}
         with self._writing(), atomic(self._record) as scratch:
             scratch.write_text(json.dumps({**record, "versions": versions}, indent=2) + "\n", "utf-8")
         return checkpoint
@@ -189,9 +188,7 @@ class RunFolder:
         try:
             yield
         except (OSError, ValueError) as error:
-            code = getattr(error, "errno", None) or errno.EIO
-            for known in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                code = known if os.strerror(known) in str(error) else code
+            code = _lack_of_room(str(error)) or getattr(error, "errno", None) or errno.EIO
             raise OSError(
                 code,
                 f"Could not write to {self.path}: {os.strerror(code)}. What was saved is intact; "
@@ -200,19 +197,32 @@ class RunFolder:
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    """Names what changed, looking into nested mappings."""
+    """Names what changed, looking into nested mappings. The values of "digests" would tell a user nothing."""
     for name in {**before, **now}:
         old, new = before.get(name), now.get(name)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
-            yield from differences(old, new)
+            if name == "digests":
+                yield from (f"the {part} differ" for part in {**old, **new} if old.get(part) != new.get(part))
+            else:
+                yield from differences(old, new)
         elif old != new:
             yield f"{name} was {old!r} and is now {new!r}"
+
+
+def _lack_of_room(message: str) -> int | None:
+    return next((code for code in _NO_ROOM if os.strerror(code) in message), None)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """On a full disk, each of Orbax's threads logs a traceback of the error that it then raises."""
+    return not (record.exc_info and _lack_of_room(str(record.exc_info[1])))
 
 
 def _checkpointer() -> Any:
     """One process works alone: every host has all the weights, so none need wait for another."""
     import orbax.checkpoint as ocp  # slow to import, and needed only here
 
+    logging.getLogger("absl").addFilter(_is_news)
     this = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=this, active_processes={this})
     return ocp.Checkpointer(

@@ -75,7 +75,7 @@ def test_another_data_set_with_class_tables(cli, runs, cub, tmp_path):
         (("--target-attributes", "table.csv"), "--target"),
         (("--out", "."), "not from an evaluation"),
         (("--task2vec-samples", 0), "at least 1"),
-        (("--probe", "features.npy"), "must be a ResNet"),
+        (("--probe", "features.npy"), "must be a pretrained ResNet"),
         (("--way", 8), "need 8 classes"),
     ],
 )

@@ -48,10 +48,9 @@ def test_new_classes_in_a_table(cli, folder):
 
 
 def test_mistakes_get_one_message(cli, folder):
-    own = "--attributes", folder / "own.csv"
     for arguments, message in [
         ((), "no attributes"),
-        (own, "no 'val' classes"),
+        (("--attributes", folder / "own.csv", "--classes", "kind 7,kin 8"), "Did you mean 'kind 8'"),
         (("--classes", "a"), "2 or more"),
     ]:
         done = cli("forecast", folder / "run", *QUICK, *arguments)

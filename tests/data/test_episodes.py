@@ -71,6 +71,7 @@ def test_unreadable_rows_are_never_drawn():
     [
         ({"shot": 5, "query": 16}, r"'bird 0' has 20 images.*needs 21 \(5 shot \+ 16 query\)"),
         ({"readable": CLASSES != 4}, "'bird 4' has 0 images"),
+        ({"readable": ~np.isin(CLASSES, (2, 4))}, "'bird 2' has 0 images.*Too small as well: 'bird 4'. "),
         ({"way": 7}, "need 7 classes, but birds has 6"),
         ({"shot": 0}, "shot must be at least 1"),
         ({"split": "val"}, "no 'val' classes"),

@@ -14,7 +14,7 @@ import pandas as pd
 from jaxtask.data import Attributes, Dataset
 from jaxtask.data.images import ImageArrays
 from jaxtask.methods import Method
-from jaxtask.studies._run import label_digests
+from jaxtask.studies._run_data import label_digests
 from jaxtask.studies.train import Run, TrainSettings
 from jaxtask.training import Model
 

@@ -49,7 +49,7 @@ def test_only_what_is_new_or_lost_is_computed(network, embedded, tmp_path):
 
     first = extract()
     assert embedded == [0, 20, 40]
-    (piece,) = tmp_path.glob("features/*/20.npy")
+    (piece,) = tmp_path.glob("features/*/20.npz")
     piece.write_bytes(piece.read_bytes()[:150])
     np.testing.assert_allclose(extract(), first, atol=1e-6)
     assert embedded == [20]

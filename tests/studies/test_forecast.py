@@ -136,8 +136,11 @@ def test_without_validation_classes_other_novel_ones_stand_in():
     run = run_on(colours(base=8, val=0, novel=10, per_class=16))
     found = forecast(run, replace(QUICK, named_tasks=[["c8", "c9", "c10"]]))
     assert "7 other novel classes" in found.notes[0] and found.tasks.low[0] > 0
-    with pytest.raises(ValueError, match=r"no 'val' classes.*--classes"):
-        forecast(run, QUICK)
+    halved = forecast(run, QUICK)
+    assert "5 other novel classes" in halved.notes[0] and len(np.unique(halved.members)) == 5
+    assert halved.members.min() >= 8
+    with pytest.raises(ValueError, match=r"no 'val' classes.*--table"):
+        forecast(run_on(colours(base=8, val=0, novel=4, per_class=16)), QUICK)
 
 
 def test_too_few_validation_classes_give_no_narrow_interval():

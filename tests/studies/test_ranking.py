@@ -7,7 +7,9 @@ from scipy.special import softmax
 
 from experiments.benchmarks import score_formulas
 from jaxtask.data import load
-from jaxtask.studies.ranking import SCORES, RankingSettings, _sample, rank_models
+from jaxtask.studies._run_data import with_splits
+from jaxtask.studies.ranking import SCORES, RankingSettings, _sample, _with_split, rank_models
+from jaxtask.studies.train import TrainSettings
 
 LABELS = np.arange(80) % 4
 DATASET = load({"kind": LABELS})
@@ -44,6 +46,13 @@ def test_models_are_ranked_and_failing_ones_marked(tmp_path):
         formula = getattr(score_formulas, score.replace("knn", "knn_accuracy"))
         assert table[score][1] == pytest.approx(formula(given, LABELS), rel=1e-3)
     assert set(ranking.scores["choice"]) == {"good"}
+
+
+def test_data_without_splits_is_divided_as_for_training():
+    data = load({"class": np.arange(80) % 10})
+    for split, method in ("test", "supervised"), ("novel", "protonet"):
+        held_out = _with_split(data, split).rows(split)
+        np.testing.assert_array_equal(held_out, with_splits(data, TrainSettings(method)).rows(split))
 
 
 def test_equals_share_first_place_with_a_warning(tmp_path):

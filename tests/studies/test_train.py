@@ -7,10 +7,11 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from jaxtask.data import Attributes, Dataset, ImageArrays
+from jaxtask.data import Attributes, Dataset, EpisodeSampler, ImageArrays, load_class_table
 from jaxtask.studies import _settings
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
-from jaxtask.studies.train import METHODS, TRAN_2019, TrainSettings, hu_2023, open_run, train
+from jaxtask.studies.forecast import ForecastSettings, forecast
+from jaxtask.studies.train import TRAN_2019, TrainSettings, hu_2023, open_run, train
 from tests.training import toy
 
 CLASSES = toy.examples().labels
@@ -53,8 +54,8 @@ def protonet(tmp_path_factory):
     return train(DATA, FEW, tmp_path_factory.mktemp("run"))
 
 
-@pytest.mark.parametrize("method", METHODS[1:])
-def test_every_few_shot_method_trains_and_is_labelled(method, tmp_path):
+@pytest.mark.parametrize("method", _settings.METHODS[1:])
+def test_every_few_shot_method_trains_is_labelled_and_is_forecast(method, tmp_path):
     batch = 8 if method == "baseline++" else 1
     train(DATA, replace(FEW, method=method, batch_size=batch, steps=2), tmp_path)
     run = open_run(tmp_path, DATA)
@@ -67,6 +68,14 @@ def test_every_few_shot_method_trains_and_is_labelled(method, tmp_path):
         assert run.logits([0]).shape == (1, 3)
     if method == "apnet":
         np.testing.assert_allclose(run.predicted_attributes(), expit(run.features()), atol=1e-6)
+
+    # A forecast is fitted to the method's own answers.
+    table = {"class": ["one", "two", "three"], **{name: [0.0, 0.5, 1.0] for name in "vwxyz"}}
+    found = forecast(run, ForecastSettings(validation_tasks=20), table=load_class_table(table))
+    sampler = EpisodeSampler(DATA, split="novel", way=3, shot=1, query=7)
+    same = sampler.sample_tasks(sampler.sample(0, 20).classes.repeat(3, axis=0))
+    np.testing.assert_allclose(found.validation.accuracy, evaluate(run, episodes=same).details.accuracy)
+    assert 1 / 3 - 1e-6 <= found.tasks.accuracy.item() <= 1
 
 
 def test_a_run_reopens_as_it_was(supervised):
@@ -155,8 +164,8 @@ def test_test_rows_of_unseen_classes_are_replaced(tmp_path):
     ("data", "change", "name"),
     [
         (DATA, {"learning_rate": 0.5}, "learning_rate was 0.03 and is now 0.5"),
-        (replace(DATA, images=ImageArrays(255 - toy.examples().images)), {}, "images was"),
-        (replace(DATA, splits={**DATA.splits, "val": DATA.splits["val"][1:]}), {}, "splits was"),
+        (replace(DATA, images=ImageArrays(255 - toy.examples().images)), {}, "the images differ"),
+        (replace(DATA, splits={**DATA.splits, "val": DATA.splits["val"][1:]}), {}, "the splits differ"),
     ],
 )
 def test_changed_settings_or_data_are_refused_by_name(supervised, data, change, name):
@@ -167,7 +176,7 @@ def test_changed_settings_or_data_are_refused_by_name(supervised, data, change, 
 @pytest.mark.parametrize(
     ("data", "settings", "message"),
     [
-        (DATA, replace(FEW, shot=5), r"Class 'a' has 8 images, but an episode needs 21"),
+        (DATA, replace(FEW, shot=5), r"Class 'a' has 8 images, but an episode needs 10"),
         (DATA, replace(FEW, way=4), "4-way episodes need 4 classes"),
         (replace(DATA, attributes=None), replace(FEW, method="apnet"), "needs the attributes"),
         (replace(DATA, parts=None), replace(FEW, method="apnet", parts=True), "no part locations"),

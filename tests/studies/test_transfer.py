@@ -10,9 +10,9 @@ from scipy.special import softmax
 from scipy.stats import pearsonr
 from sklearn.svm import LinearSVC
 
-from jaxtask.data import digits
+from jaxtask.data import digits, load
 from jaxtask.studies import _svm, _sweep
-from jaxtask.studies.train import TrainSettings, open_run
+from jaxtask.studies.train import TrainSettings, open_run, train
 from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
 TRAINING = TrainSettings(image_size=16, steps=40, batch_size=32, augmentation="none")
@@ -47,6 +47,20 @@ def swept(dataset, tmp_path_factory):
 def run(dataset, swept):
     folder, result = swept
     return open_run(folder / "networks" / result.sources.network[0], dataset)
+
+
+def test_class_attributes_are_the_tasks_of_data_that_has_only_classes(dataset, tmp_path):
+    """The network has the shape of the sweep's, so nothing is compiled."""
+    table = {"class": dataset.class_names, "odd": [0.1, 0.5] * 5, "small": [1, 1, 1, None, *[0] * 6]}
+    only = replace(
+        dataset, tasks=("digit",), labels=dataset.classes[:, None], label_names=(dataset.class_names,)
+    )
+    data = load(only, attributes=table)
+    idle = measure_transfer(data, TransferSettings(TRAINING, ["odd"], ["small"]), tmp_path, job=(2, 2))
+    assert idle.unfinished == ("odd",)
+    train(data, replace(TRAINING, task="odd", steps=1), tmp_path / "run")
+    labels, digit = open_run(tmp_path / "run", data).dataset.labels, dataset.classes
+    np.testing.assert_array_equal(labels.T, [digit, digit % 2, np.where(digit == 3, -1, digit < 3)])
 
 
 def labelled(dataset, task, split):
@@ -127,7 +141,7 @@ def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
 def test_other_settings_data_and_formats_are_refused(dataset, swept, tmp_path):
     with pytest.raises(ValueError, match="steps was 40 and is now 41"):
         measure_transfer(dataset, replace(SETTINGS, training=replace(TRAINING, steps=41)), swept[0])
-    with pytest.raises(ValueError, match="labels was"):
+    with pytest.raises(ValueError, match="the labels differ"):
         measure_transfer(replace(dataset, labels=dataset.labels[::-1]), SETTINGS, swept[0])
     (tmp_path / "results").mkdir()
     for text, message in ('{"format_version": 2}', "format version 2"), ("{", "damaged"):

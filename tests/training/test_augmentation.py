@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from jaxtask.training import AUGMENTATIONS, Augmentation, augment
-from jaxtask.training.augmentation import _jitter, centre_crop
+from jaxtask.training import AUGMENTATIONS, Augmentation
+from jaxtask.training.augmentation import _jitter, augment, centre_crop
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
 

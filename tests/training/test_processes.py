@@ -34,6 +34,7 @@ def finish(process, status):
     finally:
         process.kill()
     assert process.returncode == status, err
+    assert status >= 0 or "Traceback" not in err  # Not even from a library's threads.
     return out
 
 

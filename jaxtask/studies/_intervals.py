@@ -1,0 +1,29 @@
+"""95% intervals over episodes."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+_RESAMPLES = 1000
+
+
+def student(name: str, value: float, error: float, freedom: int) -> dict[str, float]:
+    """The columns ``name``, ``name_low`` and ``name_high``, from an estimate and its standard error."""
+    reach = stats.t.ppf(0.975, freedom) * error
+    return {name: value, f"{name}_low": value - reach, f"{name}_high": value + reach}
+
+
+def mean_interval(name: str, values: pd.Series) -> dict[str, float]:
+    """The same for a mean. That of differences on the same episodes gives a paired interval."""
+    return student(name, values.mean(), values.sem(), len(values) - 1)
+
+
+def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -> tuple[float, float, float]:
+    """A statistic of episodes ``0..count-1``, given their indices, and its 95% bootstrap interval."""
+    rng = np.random.default_rng(seed)
+    low, high = np.quantile(
+        [statistic(rng.integers(count, size=count)) for _ in range(_RESAMPLES)], [0.025, 0.975]
+    )
+    return statistic(np.arange(count)), float(low), float(high)
