@@ -4,6 +4,7 @@ The names here are those of ``jaxtask.metrics``. They load on first use, so that
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,11 +14,11 @@ else:
     def __getattr__(name):
         if name == "__version__":
             return import_module("importlib.metadata").version(__name__)
+        if name == "metrics":
+            return import_module(".metrics", __name__)
         # `from jaxtask import cli` asks here first, and must not load JAX.
-        if name not in ("cli", "data", "methods", "models", "report", "studies", "training"):
-            metrics = import_module(".metrics", __name__)
-            if name == "metrics":
-                return metrics
+        if name.isidentifier() and not find_spec(f"{__name__}.{name}"):
+            metrics = __getattr__("metrics")
             if name == "__all__" or name in metrics.__all__:
                 return getattr(metrics, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

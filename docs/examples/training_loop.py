@@ -1,7 +1,7 @@
 """Add jaxtask to a pmapped Flax loop of your own: a TAD term in the loss, and H(Y|Z) counted as it trains.
 
-The network learns to name a class. It is also asked for a set of attribute descriptions, one an output, with no
-word on which output is which class: TAD matches them to the true descriptions, and its gradient moves them there.
+The network learns to name a class. It also learns a set of attribute descriptions, without being told which
+is which class: TAD matches them to the true ones, and its gradient moves them there.
 """
 
 import flax.linen as nn

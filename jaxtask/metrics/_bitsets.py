@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ._tiles import tile_size, tiles
+from ._tiles import tile_size, tiles, varying
 
 _WORD = 32
 _WORDS_PER_STEP = 16
@@ -63,7 +63,7 @@ def _counts(a: jax.Array, b: jax.Array) -> list[jax.Array]:
         return [total + count(x) for total, x in zip(counts, sets, strict=True)], None
 
     zeros = [jnp.zeros(shape, int) for shape in ((a.shape[1], b.shape[1]), a.shape[1], b.shape[1])]
-    return lax.scan(add, zeros, [x.reshape(-1, step, x.shape[1]) for x in (a, b)])[0]
+    return lax.scan(add, varying(zeros, a, b), [x.reshape(-1, step, x.shape[1]) for x in (a, b)])[0]
 
 
 def _with_rest(counts: jax.Array, total: jax.Array | int, axis: int) -> jax.Array:

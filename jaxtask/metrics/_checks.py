@@ -29,9 +29,12 @@ def namespace(*values: Any) -> ModuleType:
 
 
 def as_array(value: Any) -> Array:
-    """A traced value as it is, anything else on the host at full width."""
+    """A traced value in one piece, anything else on the host at full width. Masked entries become NaN."""
     if isinstance(value, jax.core.Tracer):
-        return value  # type: ignore[return-value]
+        sharding = jax.typeof(value).sharding  # Sorts and scatters refuse an explicitly sharded operand.
+        return jax.reshard(value, sharding.update(spec=jax.P())) if any(sharding.spec) else value
+    if np.ma.is_masked(value):
+        return value.astype(float).filled(np.nan)
     try:
         return np.asarray(value)
     except jax.errors.TracerArrayConversionError:
@@ -70,25 +73,39 @@ def nan_unless(ok: Flag, result: Any) -> Any:
     return jax.tree.map(lambda x: x * factor if jnp.issubdtype(x.dtype, jnp.floating) else x, result)
 
 
-def as_mask(name: str, where: Any) -> Array:
+def as_mask(where: Any, name: str = "where", **axes: int | None) -> tuple[Array, Flag]:
     """``where`` as booleans. Row numbers or weights in its place would be misread, so they are refused."""
     mask = as_array(where)
-    if mask.dtype != bool and not traced(mask):
-        require(
-            (mask == 0) | (mask == 1), f"{name} must be a mask of True and False, not indices or weights."
-        )
-    return mask.astype(bool)
+    require_shape(name, mask, **axes)
+    if mask.dtype == bool:
+        return mask, True
+    message = f"{name} must be a mask of True and False, not indices or weights."
+    return mask.astype(bool), require((mask == 0) | (mask == 1), message)
+
+
+def require_indices(name: str, index: Array, classes: int) -> Flag:
+    """Checks class indices, which JAX would wrap or clamp."""
+    if not jnp.issubdtype(index.dtype, jnp.integer):
+        raise ValueError(f"{name} must hold integer class indices, not {index.dtype} values.")
+    return require(
+        (index >= np.int32(0)) & (index < np.int32(classes)),  # A plain int would wrap to a narrow type.
+        lambda: (
+            f"{name} runs from {index.min()} to {index.max()}, but with {classes} classes "
+            f"the indices are 0 to {classes - 1}."
+        ),
+    )
 
 
 def require_probabilities(name: str, values: Array) -> Flag:
     """Checks that every value lies in [0, 1], give or take rounding."""
 
     def message() -> str:
-        if np.isnan(values).any():
+        seen = np.asarray(jax.lax.stop_gradient(values))  # Under `grad` alone, the values can be seen.
+        if np.isnan(seen).any():
             return f"{name} holds NaN. Fill unknown values in, or mask them with `where`."
-        remedy = "If they are percent, divide by 100" if values.min() >= 0 else "Convert logits or scores"
+        remedy = "If they are percent, divide by 100" if seen.min() >= 0 else "Convert logits or scores"
         return (
-            f"{name} must be probabilities from 0 to 1, but run from {values.min():g} to {values.max():g}. "
+            f"{name} must be probabilities from 0 to 1, but run from {seen.min():g} to {seen.max():g}. "
             f"{remedy}, and mask codes for unknown values, such as -1 among percent, with `where`."
         )
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -20,6 +20,18 @@ def tile_size(*, cpu: int, accelerator: int) -> int:
 
 def ceil_divide(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def round_up(size: int) -> int:
+    """At most a quarter more than ``size``, so that data of slightly different sizes share a program."""
+    step = 1 << max(size.bit_length() - 3, 0)
+    return ceil_divide(size, step) * step
+
+
+def varying(start: Any, *like: Any) -> Any:
+    """``start``, marked as differing between devices where ``like`` does, which ``shard_map`` requires."""
+    nothing = reduce(jnp.logical_or, [jnp.zeros_like(x, bool, shape=()) for x in jax.tree.leaves(like)])
+    return jax.tree.map(lambda x: x + nothing, start)
 
 
 def tiles(rows: jax.Array, most: int) -> jax.Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from ._checks import (
     Array,
@@ -19,12 +19,14 @@ from ._checks import (
     nan_unless,
     require,
     require_distributions,
+    require_indices,
     require_probabilities,
     require_shape,
     require_size,
     traced,
 )
 from ._tiles import tile_size
+from .contingency import tally
 
 Masks = tuple[ArrayLike | None, ArrayLike | None]
 NOTHING_SHARED = "Two classes have no attribute that is known for both. Fill some in, or leave one class out."
@@ -65,15 +67,17 @@ def describe(name: str, attributes: ArrayLike, where: ArrayLike | None) -> tuple
     require_shape(
         name, values, classes=None, attributes=None, **({"values": None} if values.ndim == 3 else {})
     )
+    ok: Flag = True
     if where is not None:
-        known = as_mask("where", where)
-        require_shape("where", known, classes=len(values), attributes=values.shape[1])
+        known, ok = as_mask(where, classes=len(values), attributes=values.shape[1])
         values = namespace(values, known).where(_like(known, values), values, 0)
         if not traced(known) and known.all():
             known = None
     if values.ndim == 3:
-        return Described(values, known), require_distributions(name, values, True if known is None else known)
-    return Described(values, known), require_probabilities(name, values)
+        ok &= require_distributions(name, values, True if known is None else known)
+    else:
+        ok &= require_probabilities(name, values)
+    return Described(values, known), ok
 
 
 def describe_both(a: ArrayLike, b: ArrayLike, where: Masks | None) -> tuple[Described, Described, Flag]:
@@ -174,20 +178,21 @@ def attribute_marginals(
     [[0.5], [1.0]]
     """
     answers, index = as_array(labels), as_array(classes)
+    if answers.dtype.kind not in "biu":
+        answers = as_floats(answers)
     require_shape("labels", answers, rows=None, attributes=None)
     require_shape("classes", index, rows=len(answers))
     require_size("The table of marginals", num_classes * answers.shape[1] * num_values, "Use fewer values.")
     given = answers == answers
+    ok: Flag = True
     if where is not None:
-        mask = as_mask("where", where)
-        require_shape(
-            "where", mask, rows=len(answers), **({"attributes": given.shape[1]} if mask.ndim > 1 else {})
-        )
+        columns = {"attributes": answers.shape[1]} if as_array(where).ndim > 1 else {}
+        mask, ok = as_mask(where, "where", rows=len(answers), **columns)
         given = given & mask.reshape(len(mask), -1)
     xp = namespace(answers, index, given)
     answers, index = xp.where(given, answers, 0), xp.where(given.any(1), index, 0)
-    ok = require_indices("classes", index, num_classes) & require(
-        (answers >= 0) & (answers <= num_values - 1) & (num_values == 2 or answers % 1 == 0),
+    ok &= require_indices("classes", index, num_classes) & require(
+        (answers >= 0) & (answers <= np.int32(num_values - 1)) & (num_values == 2 or answers % 1 == 0),
         f"labels must run from 0 to {num_values - 1}. Raise num_values, or mask missing ones with `where`.",
     )
     return nan_unless(ok, _marginals(answers, index.astype(np.int32), given, num_classes, num_values))
@@ -197,23 +202,18 @@ def attribute_marginals(
 def _marginals(
     answers: jax.Array, index: jax.Array, given: jax.Array, classes: int, values: int
 ) -> Marginals:
-    counts = jax.ops.segment_sum(given.astype(jnp.int32), index, classes)
+    counts = tally(index, classes, given)
     if values == 2:
-        totals = jax.ops.segment_sum(answers, index, classes)
+        totals = tally(index, classes, answers)
     else:
         cell = (index[:, None], jnp.arange(answers.shape[1])[None], answers.astype(jnp.int32))
         totals = jnp.zeros((*counts.shape, values), jnp.int32).at[cell].add(given.astype(jnp.int32))
     return Marginals(totals / _like(counts.clip(1), totals), counts > 0)
 
 
-def require_indices(name: str, index: Array, classes: int) -> Flag:
-    """Checks class indices, which JAX would wrap or clamp."""
-    if not jnp.issubdtype(index.dtype, jnp.integer):
-        raise ValueError(f"{name} must hold integer class indices, not {index.dtype} values.")
-    return require(
-        (index >= 0) & (index < classes),
-        lambda: (
-            f"{name} runs from {index.min()} to {index.max()}, but with {classes} classes "
-            f"the indices are 0 to {classes - 1}."
-        ),
-    )
+def check_tasks(name: str, tasks: ArrayLike, classes: Described) -> tuple[Array, Flag]:
+    """``[tasks, way]`` class indices that are safe to index with."""
+    index = as_array(tasks)
+    require_shape(name, index, tasks=None, way=None)
+    ok = require_indices(name, index, len(classes.values))
+    return index.astype(np.int32).clip(0, len(classes.values) - 1), ok

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from . import _formulas
 from ._checks import namespace, nan_unless, require
@@ -55,11 +55,11 @@ def compare_sources(
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; not {confidence}.")
     rows = len(as_labels("target", target, rows=None))
-    mask, _, _ = check_rows(rows, where, None)
+    mask, _, ok = check_rows(rows, where, None)
     named = {"first": first, "second": second, "target": target}
     a, b, y = (encode(name, as_labels(name, x, rows=rows)[:, None], None, mask) for name, x in named.items())
     counted = (a.codes >= 0) & (b.codes >= 0) & (y.codes >= 0)
-    ok = require(
+    ok &= require(
         counted.sum() > 1, "Fewer than two rows have labels of all three tasks. Check `where` and the labels."
     )
     codes = [namespace(counted).where(counted, x.codes, MISSING)[:, 0].astype(np.int32) for x in (a, b, y)]

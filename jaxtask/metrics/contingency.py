@@ -11,7 +11,7 @@ from jax import lax
 
 from ._bitsets import by_bits
 from ._checks import Array, namespace, traced, transforming
-from ._tiles import ceil_divide, in_parallel, tiles
+from ._tiles import in_parallel, round_up, tiles
 from .labels import Labels
 
 _FEW_CLASSES = 16
@@ -26,6 +26,7 @@ class Cells(NamedTuple):
         target: The rows of each cell's target class.
         source_classes: The rows of each source class.
         target_classes: The rows of each target class.
+        rows: All rows: an exact integer, if they have no weights.
     """
 
     joint: jax.Array
@@ -33,6 +34,7 @@ class Cells(NamedTuple):
     target: jax.Array
     source_classes: jax.Array
     target_classes: jax.Array
+    rows: jax.Array
 
     @property
     def total(self) -> jax.Array:
@@ -45,7 +47,7 @@ Formula = Callable[[Cells], Any]
 def dense_cells(table: jax.Array) -> Cells:
     """The cells of a ``[source classes, target classes]`` table."""
     source, target = table.sum(1).astype(float), table.sum(0).astype(float)
-    return Cells(table.astype(float), source[:, None], target[None], source, target)
+    return Cells(table.astype(float), source[:, None], target[None], source, target, table.sum())
 
 
 def tally(segments: jax.Array, size: int, amounts: jax.Array) -> jax.Array:
@@ -85,8 +87,8 @@ def sorted_cells(z: jax.Array, y: jax.Array, weights: jax.Array | None) -> tuple
 
     cell, source, target = group(z, y), group(z), group(y)
     joint, sources, targets = (tally(x, rows, amounts).astype(float) for x in (cell, source, target))
-    per_cell = (jnp.zeros(rows).at[cell].max(x) for x in (sources[source], targets[target]))
-    return Cells(joint, *per_cell, sources, targets), cell  # type: ignore[call-arg]
+    of_source, of_target = (jnp.zeros(rows).at[cell].max(x) for x in (sources[source], targets[target]))
+    return Cells(joint, of_source, of_target, sources, targets, amounts.sum()), cell
 
 
 def fits_dense(rows: int, shape: tuple[int, int]) -> bool:
@@ -124,14 +126,10 @@ def _alike(labels: Labels) -> list[tuple[Array, int, np.ndarray]]:
     kinds = np.digitize(sizes, [4, _FEW_CLASSES, 256], right=True)
     groups = []
     for tasks in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
-        codes, size = (
-            labels.codes if len(tasks) == len(sizes) else labels.codes[:, tasks],
-            int(sizes[tasks].max()),
-        )
-        # Rounding up lets data with slightly different numbers of classes share a compiled program.
-        step = 1 << max(size.bit_length() - 3, 0)
+        codes = labels.codes if len(tasks) == len(sizes) else labels.codes[:, tasks]
+        size = int(sizes[tasks].max())
         narrow = codes.astype(np.int8, copy=False) if size < 128 and not traced(codes) else codes
-        groups.append((narrow, ceil_divide(size, step) * step, tasks))
+        groups.append((narrow, round_up(size), tasks))
     return groups
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from . import _formulas
 from ._checks import (
@@ -22,7 +22,7 @@ from ._checks import (
     require_size,
 )
 from .contingency import Formula, count_table, dense_cells
-from .entropy import NO_ROWS, Estimator, check_pair, check_rows
+from .entropy import NO_ROWS, NOT_WHOLE, Estimator, check_pair, check_rows
 
 
 class LabelCounts(NamedTuple):
@@ -97,7 +97,7 @@ class LabelCounts(NamedTuple):
         )
         value = _read(formula, self.table)
         require(self.table.any(), NO_ROWS)
-        require(value == value, 'The held-out estimator needs whole-number weights. Use estimator="plugin".')
+        require(value == value, NOT_WHOLE)
         return nan_unless(ok, value)
 
 

@@ -7,22 +7,30 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
-from ._checks import Array, Flag, as_array, nan_unless, require_shape, require_size, traced, transforming
-from ._tiles import spread, tile_size, tiles
+from . import _sweeps
+from ._checks import (
+    Array,
+    as_array,
+    nan_unless,
+    require_shape,
+    require_size,
+    traced,
+    transforming,
+)
+from ._tiles import round_up, spread, tile_size, varying
 from .attributes import (
     Described,
     Masks,
     attribute_shares,
+    check_tasks,
     describe,
     describe_both,
     distance_table,
-    require_indices,
     require_shared,
 )
-from .matching import SUBSET_WAYS, Solver, by_assignment, by_subsets, match
+from .matching import SUBSET_WAYS
 
 Method = Literal["exact", "marginal"]
 MAX_PAIRS = 10**11
@@ -59,13 +67,17 @@ def task_distance(
     (0.5, 0.0)
     """
     first, second, ok = describe_both(a, b, where)
-    if _is_exact(method):
-        distance = match(distance_table(first, second)).cost
-    else:
-        first, second = (x.average(np.arange(len(x.values))[None]) for x in (first, second))
-        distance = distance_table(first, second)[0, 0]
+    distance = _one_pair(first, second, _is_exact(method))
     require_shared(distance)
     return nan_unless(ok, distance)
+
+
+@partial(jax.jit, static_argnames="exact")
+def _one_pair(a: Described, b: Described, exact: bool) -> jax.Array:
+    rows, columns = (jnp.arange(len(x.values))[None] for x in (a, b))
+    if exact:
+        return _sweeps.exact_or_nan(distance_table(a, b), rows, columns, mean=False)[0, 0]
+    return distance_table(a.average(rows), b.average(columns))[0, 0]
 
 
 def mean_task_distance(
@@ -128,21 +140,14 @@ def explain_task_distance(
 def _explain(task: Described, classes: Described, train: jax.Array) -> Explanation:
     way = len(task.values)
     shares = attribute_shares(task, classes)
-    table, complete = _usable(shares.sum(-1), jnp.arange(way), train)
+    table, complete = _sweeps.usable(shares.sum(-1), jnp.arange(way), train)
     # The cost is linear in the table while the matchings stand, so its gradient counts the matches.
-    plan = jax.grad(lambda table: _exact(table, jnp.arange(way)[None], train, True)[0])(table)
+    cost = partial(_sweeps.exact, novel=jnp.arange(way)[None], train=train, mean=True)
+    plan = jax.grad(lambda table: cost(table)[0])(varying(table, train))
     parts = (plan[..., None] * jnp.nan_to_num(shares)).sum(1)
     return nan_unless(
         complete, Explanation(parts.sum(), parts.sum(1), parts.sum(0), plan * min(way, train.shape[1]))
     )
-
-
-def check_tasks(name: str, tasks: ArrayLike, classes: Described) -> tuple[Array, Flag]:
-    """``[tasks, way]`` class indices that are safe to index with."""
-    index = as_array(tasks)
-    require_shape(name, index, tasks=None, way=None)
-    ok = require_indices(name, index, len(classes.values))
-    return index.astype(np.int32).clip(0, len(classes.values) - 1), ok
 
 
 def _is_exact(method: str) -> bool:
@@ -175,21 +180,23 @@ def _distances(
 
     if _is_exact(method):
         (first, novel), (second, train) = _used(classes, novel), _used(classes, train)
-        table, function = distance_table(first, second), _exact_or_nan
         way = max(novel.shape[1], train.shape[1])
         work = way * 2**way // 2 if way <= SUBSET_WAYS else 10 * way**3
-        data: Any = table if traced(table) else np.asarray(table)
+        distances = _run(_sweeps.exact_or_nan, distance_table(first, second), novel, train, mean, work)
+    elif mean and classes.known is None and len(novel) >= tile_size(cpu=128, accelerator=2**16):
+        distances = _sweeps.mean_marginal(classes.values, novel, train)
     else:
-        data, function, work = classes, _marginal, 4 * classes.values[0].size
-
-    run = partial(function, data, train=train, mean=mean)
-    if transforming(data, novel, train):
-        distances = run(novel)
-    else:
-        block = tile_size(cpu=10**9, accelerator=10**11) // (work * len(train))
-        distances = spread(run, novel, max(block, 1))
+        distances = _run(_sweeps.marginal, classes, novel, train, mean, work=4 * classes.values[0].size)
     require_shared(distances)
     return nan_unless(ok & novel_ok & train_ok, distances)
+
+
+def _run(kernel: Callable, data: Any, novel: Array, train: Array, mean: bool, work: int) -> jax.Array:
+    """Calls a kernel that does ``work`` for each pair: outside a transformation, on all cores or devices."""
+    if transforming(data, novel, train):
+        return kernel(data, novel, train, mean)
+    block = tile_size(cpu=10**9, accelerator=10**11) // (work * len(train))
+    return spread(partial(kernel, jax.device_get(data), train=train, mean=mean), novel, max(block, 1))
 
 
 def _used(classes: Described, tasks: Array) -> tuple[Described, Array]:
@@ -198,75 +205,8 @@ def _used(classes: Described, tasks: Array) -> tuple[Described, Array]:
         return classes, tasks
     if not traced(tasks):
         used, renumbered = np.unique(tasks, return_inverse=True)
+        used = np.resize(used, min(round_up(len(used)), len(classes.values)))
         return classes.select(used), renumbered.astype(np.int32).reshape(tasks.shape)
     if tasks.size < len(classes.values):
         return classes.select(tasks.ravel()), np.arange(tasks.size, dtype=np.int32).reshape(tasks.shape)
     return classes, tasks
-
-
-def _usable(table: jax.Array, rows: jax.Array, columns: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The table fit for a solver, and for each of ``rows`` whether it is known against all of ``columns``."""
-    used = jnp.zeros(table.shape[1], bool).at[columns].set(True)
-    valid = (table >= 0) & (table <= 1.01)
-    return jnp.where(valid, table, 0), (valid | ~used[None]).all(1)[rows].all(-1)
-
-
-@partial(jax.jit, static_argnames="mean")
-def _exact_or_nan(table: jax.Array, novel: jax.Array, train: jax.Array, mean: bool) -> jax.Array:
-    table, complete = _usable(table, novel, train)
-    return nan_unless(complete if mean else complete[:, None], _exact(table, novel, train, mean))
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _exact(table: jax.Array, novel: jax.Array, train: jax.Array, mean: bool) -> jax.Array:
-    if max(novel.shape[1], train.shape[1]) > SUBSET_WAYS:
-        return _assigned(table, novel, train, mean)
-    return _sweep(partial(by_subsets, table), novel, train, tile_size(cpu=2**13, accelerator=2**24), mean)
-
-
-@_exact.defjvp
-def _exact_jvp(mean: bool, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    """The gradient lies on the matched pairs, which only an assignment names."""
-    table, novel, train = primals
-    return jax.jvp(lambda table: _assigned(table, novel, train, mean), (table,), tangents[:1])
-
-
-def _assigned(table: jax.Array, novel: jax.Array, train: jax.Array, mean: bool) -> jax.Array:
-    pairs = tile_size(cpu=2**13, accelerator=2**23) // max(novel.shape[1], train.shape[1])
-    return _sweep(partial(by_assignment, table), novel, train, pairs, mean)
-
-
-@partial(jax.jit, static_argnames="mean")
-def _marginal(classes: Described, novel: jax.Array, train: jax.Array, mean: bool) -> jax.Array:
-    def against(train: jax.Array) -> Solver:
-        second = classes.average(train)
-        return lambda novel: attribute_shares(classes.average(novel), second).sum(-1)
-
-    return _sweep(
-        against, novel, train, tile_size(cpu=2**18, accelerator=2**27) // classes.values[0].size, mean
-    )
-
-
-def _sweep(
-    against: Callable[[jax.Array], Solver], novel: jax.Array, train: jax.Array, pairs: int, mean: bool
-) -> jax.Array:
-    """All distances, or each row's mean, in tiles of about ``pairs``, with training tasks along the lanes."""
-    train_tiles = tiles(train, min(pairs, tile_size(cpu=512, accelerator=2**14)))
-    novel_tiles = tiles(novel, pairs // train_tiles.shape[1])
-    real = jnp.arange(train_tiles[..., 0].size).reshape(train_tiles.shape[:2]) < len(train)
-
-    def columns(tile: jax.Array, real: jax.Array) -> jax.Array:
-        solve = against(tile)
-        row = (lambda a: jnp.where(real[None], solve(a), 0).sum(1)) if mean else solve
-        return jnp.concatenate(lax.map(jax.checkpoint(row), novel_tiles))[: len(novel)]
-
-    if not mean:
-        return jnp.hstack(lax.map(lambda x: columns(*x), (train_tiles, real)))[:, : len(train)]
-
-    def add(carry: tuple, tile: tuple) -> tuple[tuple, None]:
-        total, lost = carry  # Kahan's sum: there may be thousands of tiles.
-        term = columns(*tile) - lost
-        return (total + term, lax.stop_gradient(total + term - total - term)), None
-
-    zeros = jnp.zeros(len(novel))
-    return lax.scan(add, (zeros, zeros), (train_tiles, real))[0][0] / len(train)

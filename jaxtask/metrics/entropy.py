@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from . import _formulas
 from ._checks import (
@@ -36,6 +36,7 @@ Where = ArrayLike | tuple[ArrayLike | None, ArrayLike | None] | None
 NO_ROWS = (
     "No row counts: each is masked, has weight 0 or lacks a label. Check `where`, `weights` and the labels."
 )
+NOT_WHOLE = 'The held-out estimator needs whole-number weights. Use estimator="plugin".'
 
 
 class PairEntropies(NamedTuple):
@@ -196,7 +197,7 @@ def _everything(cells: Cells) -> PairEntropies:
         hardness=_formulas.target_entropy(cells),
         mutual_information=_formulas.information(cells),
         majority_error=(cells.total - cells.target_classes.max()) / cells.total,
-        rows=cells.joint.astype(jnp.int32).sum(),
+        rows=cells.rows,
         source_classes=(cells.source_classes > 0).sum(),
         heldout=_formulas.heldout(cells),
         shuffled=_formulas.shuffled(cells),
@@ -207,21 +208,16 @@ def check_rows(
     rows: int, where: ArrayLike | None, weights: ArrayLike | None
 ) -> tuple[Array | None, Array | None, Flag]:
     """The checked mask, as a column, and the checked weights, 0 where masked."""
-    mask = None if where is None else as_mask("where", where)
-    if mask is not None:
-        require_shape("where", mask, rows=rows)
+    mask, ok = (None, True) if where is None else as_mask(where, rows=rows)
     column = None if mask is None else mask[:, None]
     if weights is None:
-        return column, None, True
+        return column, None, ok
     amounts = as_floats(weights)
     require_shape("weights", amounts, rows=rows)
     if mask is not None:
         amounts = namespace(mask, amounts).where(mask, amounts, 0)
-    return (
-        column,
-        amounts,
-        require((amounts >= 0) & (amounts < np.inf), "weights must be finite and 0 or more."),
-    )
+    ok &= require((amounts >= 0) & (amounts < np.inf), "weights must be finite and 0 or more.")
+    return column, amounts, ok
 
 
 def check_pair(
@@ -231,19 +227,16 @@ def check_pair(
     source = as_labels("source", source, rows=None)
     target = as_labels("target", target, rows=len(source))
     mask, weights, ok = check_rows(len(source), where, weights)
-    z, y = (
-        encode("source", source[:, None], num_source, mask),
-        encode("target", target[:, None], num_target, mask),
-    )
-    return z, y, weights, ok & require(z.ok, "") & require(y.ok, "")
+    z = encode("source", source[:, None], num_source, mask)
+    y = encode("target", target[:, None], num_target, mask)
+    ok = ok & z.ok & y.ok
+    return z, y, weights, ok if ok is True else jnp.all(ok)
 
 
 def _require_whole(formula: Formula, weights: Array | None) -> Flag:
     if formula is not _formulas.heldout or weights is None:
         return True
-    return require(
-        weights % 1 == 0, 'The held-out estimator needs whole-number weights. Use estimator="plugin".'
-    )
+    return require(weights % 1 == 0, NOT_WHOLE)
 
 
 def _of_pair(
@@ -283,10 +276,11 @@ def _of_all_pairs(
     ok &= _require_whole(formula, weights)
 
     def encode_side(name: str, labels: Array, counts: ClassCounts, own: Any) -> Labels:
-        if own is not None:
-            own = as_mask("where", own)
-            require_shape(f"The mask of {name}", own, rows=len(labels), tasks=labels.shape[1])
-        return encode(name, labels, counts, mask if own is None else own)
+        if own is None:
+            return encode(name, labels, counts, mask)
+        own, own_ok = as_mask(own, f"The mask of {name}", rows=len(labels), tasks=labels.shape[1])
+        encoded = encode(name, labels, counts, own)
+        return encoded._replace(ok=encoded.ok & own_ok)
 
     source_mask, target_mask = where if per_task else (None, None)
     z = encode_side("sources", sources, num_source, source_mask)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
-from jaxtask.metrics._checks import nan_unless
-from jaxtask.metrics._features import divide, gram, products, rescale
-from jaxtask.metrics.scores import class_sizes, labelled
+from ._checks import nan_unless
+from ._features import divide, gram, products, rescale
+from .scores import class_sizes, labelled
 
 _MOST_STEPS = 1000
 

@@ -27,10 +27,10 @@ class Labels(NamedTuple):
 
 def as_labels(name: str, labels: Any, **axes: int | None) -> Array:
     """``labels`` as an array with the named axes, before JAX can narrow or NumPy can merge any of them."""
+    if np.ma.is_masked(labels):
+        labels = labels.tolist()  # With None for what is masked.
     array = as_array(labels)
-    if isinstance(labels, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(labels), None, array.astype(object))  # type: ignore[call-overload]
-    elif isinstance(labels, list | tuple) and not traced(array) and array.dtype.kind in "USf":
+    if isinstance(labels, list | tuple) and not traced(array) and array.dtype.kind in "USf":
         array = np.array(labels, object)  # Else NaN among words becomes "nan", and large integers round.
     elif hasattr(labels, "to_numpy") and array.dtype.kind == "f" and hasattr(labels, "isna"):
         array = labels.to_numpy(object)  # A pandas table of mixed columns rounds its integers likewise.
@@ -133,7 +133,7 @@ def _promised(name: str, labels: Array, num_classes: int | Sequence[int], where:
 
     xp = namespace(labels, where)
     counted = labels == labels if where is None else (labels == labels) & where
-    valid = (labels >= 0) & (labels < limits[None])
+    valid = (labels >= np.int32(0)) & (labels < limits[None])
     if jnp.issubdtype(labels.dtype, jnp.floating):
         valid &= namespace(labels).floor(labels) == labels
     wrong = counted & ~valid

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from ._checks import as_floats, nan_unless, require_shape
+from ._tiles import varying
 
 SUBSET_WAYS = 6  # The subset programme doubles with each way.
 _LANE_WAYS = 31  # A set of columns is the bits of one integer.
@@ -174,6 +175,6 @@ def _assign(steps: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
             owner, price, distance, via, path, placed, row, offset, onward, seen, free * trail, length
         )
 
-    grid = jnp.zeros_like(columns, steps.dtype)
+    grid = varying(jnp.zeros(columns.shape, steps.dtype), steps, rows, columns)
     start = _Search(grid - 1, grid, grid + far, grid, grid, *[grid[0]] * 7)
     return augmented(lax.while_loop(lambda s: (s.placed < len(rows)).any(), advance, start))

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
-from jaxtask.metrics._checks import Array, Flag, as_array, as_floats, nan_unless, require, require_shape
-from jaxtask.metrics._features import as_features, centre, compress, divide, norm, products, unit_rows
+from ._checks import Array, Flag, as_array, as_floats, nan_unless, require, require_shape
+from ._features import as_features, centre, compress, divide, norm, products, unit_rows
 
 
 def fid(a: ArrayLike, b: ArrayLike) -> jax.Array:
@@ -108,9 +108,8 @@ def _emd(a: jax.Array, b: jax.Array, supply: jax.Array, demand: jax.Array) -> ja
     fixed = jax.lax.stop_gradient(problem)
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in problem)
     slopes = jax.pure_callback(_transport, shapes, *fixed, vmap_method="sequential")
-    moved = sum(
-        jnp.sum(slopes[side] * (problem[side] - fixed[side])) for side in (1, 2)
-    )  # Zero, with a slope.
+    # Zero, with a slope.
+    moved = sum(jnp.sum(slopes[side] * (problem[side] - fixed[side])) for side in (1, 2))
     return jnp.sum(slopes[0] * cost) + moved
 
 

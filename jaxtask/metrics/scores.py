@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
-from jaxtask.metrics._checks import (
+from ._checks import (
     Array,
     Flag,
     as_floats,
@@ -22,7 +22,7 @@ from jaxtask.metrics._checks import (
     require_shape,
     traced,
 )
-from jaxtask.metrics._features import (
+from ._features import (
     as_features,
     centre,
     compress,
@@ -32,7 +32,8 @@ from jaxtask.metrics._features import (
     rescale,
     unit_rows,
 )
-from jaxtask.metrics.labels import as_labels, encode
+from ._tiles import ceil_divide, varying
+from .labels import as_labels, encode
 
 _BLOCK = 1024
 
@@ -74,8 +75,8 @@ def knn_accuracy(features: ArrayLike, labels: Any, *, k: int = 1) -> jax.Array:
 def _knn_accuracy(features: jax.Array, labels: jax.Array, k: int) -> jax.Array:
     """Visits each pair of blocks once, and uses its similarities for the rows of both."""
     rows = len(features)
-    blocks = -(-rows // _BLOCK)
-    size = -(-rows // blocks)
+    blocks = ceil_divide(rows, _BLOCK)
+    size = ceil_divide(rows, blocks)
     x = jnp.pad(unit_rows(jax.lax.stop_gradient(features)), ((0, blocks * size - rows), (0, 0)))
     x, ids = x.reshape(blocks, size, -1), jnp.arange(blocks * size).reshape(blocks, size)
 
@@ -92,7 +93,8 @@ def _knn_accuracy(features: jax.Array, labels: jax.Array, k: int) -> jax.Array:
         return merge(merge(best, i, j, similarity), j, i, jnp.where(i == j, -jnp.inf, similarity.T)), None
 
     start = jnp.full((blocks, size, k), -jnp.inf, x.dtype), jnp.zeros((blocks, size, k), ids.dtype)
-    neighbours = labels[jax.lax.scan(visit, start, np.triu_indices(blocks))[0][1].reshape(-1, k)[:rows]]
+    (_, nearest), _ = jax.lax.scan(visit, varying(start, x), np.triu_indices(blocks))
+    neighbours = labels[nearest.reshape(-1, k)[:rows]]
     votes = (neighbours[:, :, None] == neighbours[:, None, :]).sum(2)
     return jnp.mean(neighbours[jnp.arange(rows), votes.argmax(1)] == labels, dtype=x.dtype)
 

@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.special import gammaln
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from ._checks import as_array, nan_unless, require, require_shape, require_size, traced
-from .attributes import Described, attribute_shares, describe, require_shared
-from .distance import check_tasks
+from .attributes import Described, attribute_shares, check_tasks, describe, require_shared
 
 
 def sample_tasks(key: jax.Array, classes: int | ArrayLike, *, way: int, count: int) -> jax.Array:
