@@ -27,6 +27,8 @@ def forecast_report(result: Forecast, *, top: int = 5) -> Report:
             f"Expect {only.accuracy:.0%} on this {shape} task. With 90% confidence, its mean over many "
             f"episodes is {only.mean_low:.0%} to {only.mean_high:.0%}, and one episode "
             f"{only.low:.0%} to {only.high:.0%}."
+            if only.mean_high - only.mean_low < 1
+            else f"Expect roughly {only.accuracy:.0%} on this {shape} task. No useful interval can be given."
         )
     else:
         headline = (

@@ -73,7 +73,9 @@ def _feature_gradients(features: np.ndarray, labels: np.ndarray, rng: np.random.
     """
     centred = features - features.mean(0, dtype=np.float64)
     scale = centred.std() or 1.0
-    head = LogisticRegression(C=1 / np.sqrt(features.shape[1]), max_iter=1000).fit(centred / scale, labels)
+    # Weights regularise as C would, which scikit-learn is renaming.
+    share = np.full(len(labels), 1 / np.sqrt(features.shape[1]))
+    head = LogisticRegression(max_iter=1000).fit(centred / scale, labels, sample_weight=share)
     p = head.predict_proba(centred / scale)
     weights = head.coef_ if len(head.coef_) > 1 else np.concatenate([0 * head.coef_, head.coef_])
     noise = np.sqrt(p) * rng.choice([-1, 1], p.shape)

@@ -204,8 +204,8 @@ def _validation(
     """The accuracy of given weights on the "val" split. Raises ValueError if that split cannot give one."""
     labels = task_labels(dataset, settings)
     if "val" not in (dataset.class_splits if settings.few_shot else dataset.splits):
-        unit, place = ("classes", "class table") if settings.few_shot else ("rows", "table of labels")
-        raise ValueError(f"{dataset.name} has no 'val' {unit}; a 'split' column in a {place} can name some.")
+        unit = "classes" if settings.few_shot else "rows"
+        raise ValueError(f"{dataset.name} has no 'val' {unit}: a val/ folder or a 'split' column gives some.")
     rows = usable_rows(
         dataset.class_rows("val") if settings.few_shot else dataset.splits["val"], labels, images
     )

@@ -152,6 +152,7 @@ class RunFolder:
         shutil.rmtree(scratch, ignore_errors=True)
         try:
             with self._writing():
+                _require_room(self.path, sum(array.nbytes for array in jax.tree.leaves(arrays)))
                 scratch.mkdir(parents=True)
                 _checkpointer().save(scratch / "arrays", arrays)
                 (scratch / "progress.json").write_text(progress, "utf-8")
@@ -207,6 +208,13 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[s
                 yield from differences(old, new)
         elif old != new:
             yield f"{name} was {old!r} and is now {new!r}"
+
+
+def _require_room(folder: Path, size: int) -> None:
+    """Asked first, because TensorStore's abandoned writes print errors that cannot be silenced."""
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < size:  # Some network file systems report only zeros.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _lack_of_room(message: str) -> int | None:

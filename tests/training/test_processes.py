@@ -34,7 +34,7 @@ def finish(process, status):
     finally:
         process.kill()
     assert process.returncode == status, err
-    assert status >= 0 or "Traceback" not in err  # Not even from a library's threads.
+    assert "ERROR:absl" not in err  # Orbax would log a full disk at length.
     return out
 
 
