@@ -312,3 +312,47 @@ def test_a_large_job_of_constants_inside_jit_stays_in_the_trace(monkeypatch):
     expected = reference_matrix(SMOOTH, *arguments.values()).mean(1)
     assert_close(mean_task_distance(SMOOTH, **arguments), expected)
     assert_close(jax.jit(lambda: mean_task_distance(SMOOTH, **arguments))(), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.float16, jnp.bfloat16])
+def test_narrow_answers_neither_overflow_nor_stall(dtype):
+    answers = (np.arange(4000)[:, None] % 4 > 0).astype(dtype)
+    assert jaxtask.attribute_marginals(answers, classes=[0] * 4000, num_classes=1).values == 0.75
+
+
+def test_narrow_traced_indices_are_checked_against_a_wide_count():
+    attributes, chosen = np.linspace(0, 1, 301)[:, None], np.array([[60, 210]], np.uint8)
+    assert_close(jax.jit(jaxtask.task_closeness)(attributes, tasks=chosen), [0.5])
+
+
+def test_masked_arrays_and_percent_under_grad_are_refused():
+    with pytest.raises(ValueError, match="mask them with `where`"):
+        task_distance(np.ma.masked_less(SMOOTH[:2], 0.5), SMOOTH[:2])
+    with pytest.raises(ValueError, match="percent"):
+        jax.grad(task_distance)(100 * SMOOTH[:2], SMOOTH[:2])
+
+
+@pytest.mark.parametrize("attributes", [SMOOTH, BINARY, np.stack([SMOOTH / 2, SMOOTH / 2, 1 - SMOOTH], -1)])
+def test_mean_marginal_distance_of_many_tasks(attributes):
+    novel, train = tasks(130, 4), tasks(10_000, 2, 1)
+    distances = cdist(*(attributes[x].mean(1).reshape(len(x), -1) for x in (novel, train)), "cityblock")
+    found = mean_task_distance(attributes, novel_tasks=novel, train_tasks=train, method="marginal")
+    assert_close(found, distances.mean(1) / (9 if attributes.ndim == 2 else 18))
+
+
+def test_marginal_gradient_is_the_same_with_and_without_visiting_pairs():
+    arguments = {"novel_tasks": tasks(130, 2), "train_tasks": tasks(9, 2, 1), "method": "marginal"}
+
+    def gradient(function):
+        return jax.jit(jax.grad(lambda x: function(x, **arguments).mean()))(SMOOTH)
+
+    assert_close(gradient(mean_task_distance), gradient(task_distance_matrix))
+
+
+def test_other_tasks_of_many_classes_reuse_the_compiled_program(caplog):
+    attributes, novel = np.random.default_rng(0).random((300, 3)), np.arange(40).reshape(20, 2)
+    mean_task_distance(attributes, novel_tasks=novel, train_tasks=novel)
+    with jax.log_compiles():
+        found = mean_task_distance(attributes, novel_tasks=novel % 37, train_tasks=novel)
+    assert "Compiling" not in caplog.text
+    assert_close(found, reference_matrix(attributes, novel % 37, novel).mean(1))

@@ -1,6 +1,5 @@
 import itertools
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -118,18 +117,18 @@ def test_masks_drop_rows_and_row_order_is_nothing(metric):
     assert metric(source=np.where(keep, z, -9), target=y, where=keep, num_source=4) == close(expected)
 
 
-@pytest.mark.parametrize("metric", PAIR_METRICS)
 @pytest.mark.parametrize("stated", [{}, {"num_source": 4, "num_target": 3}])
-def test_same_values_under_transformations(metric, stated):
+def test_same_values_under_transformations(stated):
     labels = related(4 * 300, (4, 3)).reshape(4, 300, 2)
 
     def function(x):
-        return metric(source=x[:, 0], target=x[:, 1], **stated)
+        return jnp.stack([metric(source=x[:, 0], target=x[:, 1], **stated) for metric in PAIR_METRICS])
 
     expected = np.array([function(x) for x in labels])
-    assert jax.jit(function)(labels[0]) == close(expected[0])
-    chex.assert_trees_all_close(np.asarray(jax.vmap(function)(labels)), expected, atol=3e-6)
-    chex.assert_trees_all_close(np.asarray(jax.pmap(function, backend="cpu")(labels)), expected, atol=3e-6)
+    np.testing.assert_allclose(jax.jit(jax.vmap(function))(labels), expected, atol=3e-6)
+    np.testing.assert_allclose(jax.pmap(function, backend="cpu")(labels), expected, atol=3e-6)
+    bare = jax.vmap(lambda x: conditional_entropy(source=x[:, 0], target=x[:, 1], **stated))
+    np.testing.assert_allclose(bare(labels), expected[:, 0], atol=3e-6)
 
 
 @pytest.mark.parametrize("estimator", ["plugin", "heldout"])
@@ -151,6 +150,11 @@ def test_counts_do_not_stall_past_two_to_the_24():
     y[: 2**22] = 1
     assert hardness(y) == close(entropy([1, 5]))
     assert hardness(y, weights=np.full(len(y), 0.1, np.float32)) == close(entropy([1, 5]))
+
+
+def test_the_number_of_rows_is_exact_past_two_to_the_24():
+    labels = np.zeros((2**24 + 1, 1), np.int8)
+    assert entropy_table(sources=labels, targets=labels).rows.item() == 2**24 + 1
 
 
 def test_many_classes_on_both_sides_allocate_no_table():
@@ -201,11 +205,13 @@ def test_bad_traced_values_give_nan():
         assert np.isnan(function(np.array([0, 0, label]), ones, everything))
     assert np.isnan(function(good, -ones, everything))
     assert np.isnan(function(good, ones, ~everything))
+    assert np.isnan(function(good, ones, np.array([1, 0.5, 1])))
 
 
 def test_narrow_traced_labels_are_checked_against_a_wide_count():
     labels = np.array([0, 255, 3, 3], np.uint8)
     assert jax.jit(lambda y: hardness(y, num_classes=256))(labels) == close(1.5 * LOG2)
+    assert np.isnan(jax.jit(lambda y: hardness(y, num_classes=2))(np.array([0, 2**32 - 1], np.uint32)))
 
 
 @pytest.mark.parametrize("sizes", [(2, 2, 2), (2, 300, 9, 3)])
