@@ -30,7 +30,9 @@ def probe_accuracy(values, labels, train, test):
     _, spectrum, basis = np.linalg.svd(centred[train], full_matrices=False)
     scale = np.linalg.norm(spectrum) / np.sqrt(len(train)) or 1
     x = centred @ basis.T / scale  # The same fit, on no more columns than there are rows.
-    search = GridSearchCV(LogisticRegression(max_iter=2000), {"C": [1, 10, 100, 1000]}, cv=3)
+    probe, inverse = LogisticRegression(max_iter=2000), np.array([1.0, 10, 100, 1000])
+    grid = {"alpha": 1 / inverse} if "alpha" in probe.get_params() else {"C": inverse}  # scikit-learn 1.10
+    search = GridSearchCV(probe, grid, cv=3)
     return search.fit(x[train], labels[train]).score(x[test], labels[test])
 
 
