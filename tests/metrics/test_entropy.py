@@ -309,10 +309,11 @@ def test_comparison_finds_the_better_source_and_seldom_a_false_one():
             )
             for i, p in ((1, noise[0]), (2, noise[1]))
         )
-        return jaxtask.compare_sources(keys[5], first=first, second=second, target=y), (first, second, y)
+        found = jaxtask.compare_sources(jax.random.key(1), first=first, second=second, target=y)
+        return found, (first, second, y)
 
     keys = jax.random.split(jax.random.key(0), 60)
-    many = jax.jit(lambda noise: jax.lax.map(lambda key: compare(key, noise), keys))
+    many = jax.jit(lambda noise: jax.vmap(compare, (0, None))(keys, noise))  # One draw of resamples for all.
     found, (first, second, y) = many((0.3, 0.7))
     assert (found.high < 0).mean() > 0.9
     difference = heldout(source=first[0], target=y[0]) - heldout(source=second[0], target=y[0])
