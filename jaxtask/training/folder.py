@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -211,10 +212,17 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[s
 
 
 def _require_room(folder: Path, size: int) -> None:
-    """Asked first, because TensorStore's abandoned writes print errors that cannot be silenced."""
-    usage = shutil.disk_usage(folder)
-    if usage.total and usage.free < size:  # Some network file systems report only zeros.
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    """Asked first, because TensorStore's abandoned writes print errors that cannot be silenced.
+
+    Reserving the space for a moment also finds a quota, which the disk's free space does not show.
+    """
+    if hasattr(os, "posix_fallocate"):
+        try:
+            with tempfile.TemporaryFile(dir=folder) as trial:
+                os.posix_fallocate(trial.fileno(), 0, size)
+        except OSError as error:
+            if error.errno in _NO_ROOM:  # Any other error means that this file system cannot reserve.
+                raise
 
 
 def _lack_of_room(message: str) -> int | None:

@@ -28,13 +28,14 @@ def start(*arguments):
     )
 
 
-def finish(process, status):
+def finish(process, status, quiet=True):
     try:
         out, err = process.communicate(timeout=300)
     finally:
         process.kill()
     assert process.returncode == status, err
     assert "ERROR:absl" not in err  # Orbax would log a full disk at length.
+    assert status >= 0 or not quiet or "Traceback" not in err  # Not even from a library's threads.
     return out
 
 
@@ -54,6 +55,12 @@ def test_kills_and_a_full_disk_change_nothing(tmp_path):
         pd.read_csv(tmp_path / "metrics.csv")[columns], pd.DataFrame(whole.log)[columns]
     )
     assert not list(tmp_path.rglob(".partial*"))
+
+
+def test_a_disk_that_fills_in_mid_write_loses_nothing(tmp_path):
+    out = finish(start("_disk_fills_after_the_check", tmp_path), -signal.SIGKILL, quiet=False)
+    assert "File too large. What was saved is intact" in out
+    chex.assert_trees_all_equal(toy.train(folder=tmp_path)[:3], toy.train()[:3])
 
 
 def test_two_processes_agree_with_one(tmp_path):

@@ -115,6 +115,11 @@ def _disk_full_then_killed_in_checkpoint(folder):
     train(folder=folder, checkpoint_seconds=0)
 
 
+def _disk_fills_after_the_check(folder):
+    os.posix_fallocate = lambda *_: None
+    _disk_full_then_killed_in_checkpoint(folder)
+
+
 def _host(folder, port, host):
     jax.config.update("jax_num_cpu_devices", 2)
     join_hosts(f"127.0.0.1:{port}", hosts=2, host=int(host))
