@@ -19,6 +19,7 @@ from ._checks import as_floats, nan_unless, require_shape
 from ._tiles import varying
 
 SUBSET_WAYS = 6  # The subset programme doubles with each way.
+_SHORT = 15
 _LANE_WAYS = 31  # A set of columns is the bits of one integer.
 
 Solver = Callable[[jax.Array], jax.Array]
@@ -117,6 +118,11 @@ def _pick(array: jax.Array, index: jax.Array) -> jax.Array:
     )
 
 
+def _smallest(array: jax.Array) -> jax.Array:
+    """Each lane's minimum. XLA copies a short chain into each reader, and is slow at a long reduction."""
+    return array.min(0) if len(array) <= _SHORT else reduce(jnp.minimum, array)
+
+
 class _Search(NamedTuple):
     """Shortest-path searches for a free column, one problem to a lane. Sets of columns are bit masks."""
 
@@ -162,7 +168,7 @@ def _assign(steps: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
 
         # One minimum finds the nearest unseen column, a free one on a tie.
         tagged = jnp.minimum(distance, far >> 6) << 6 | jnp.where(owner < 0, index, index + 32)
-        nearest = reduce(jnp.minimum, jnp.where(s.seen[None] >> index & 1, far, tagged))
+        nearest = _smallest(jnp.where(s.seen[None] >> index & 1, far, tagged))
         length, column = nearest >> 6, nearest & 31
         trail = _pick(path, column) | 1 << column
         free = (nearest & 32 == 0) & (s.placed < len(rows))
