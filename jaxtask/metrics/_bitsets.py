@@ -38,14 +38,20 @@ def by_bits(of_tables: Callable, z: jax.Array, y: jax.Array, shape: tuple[int, i
 def _bits(codes: jax.Array, first: int, size: int) -> jax.Array:
     """``[words, classes, tasks]``: the rows of each class from ``first`` on."""
     rows, tasks = codes.shape
-    codes = jnp.pad(codes, ((0, -rows % (_WORD * _WORDS_PER_STEP)), (0, 0)), constant_values=-1)
-    codes = codes.reshape(_WORD, -1)
+    whole = rows - rows % _WORD
+    labels = jnp.arange(first, size, dtype=codes.dtype)[:, None]
 
-    def members(label: jax.Array) -> jax.Array:
-        return reduce(jnp.add, [(codes[bit] == label).astype(jnp.uint32) << bit for bit in range(_WORD)])
+    def members(part: jax.Array, bit: Any) -> jax.Array:
+        return (part[..., None, :] == labels[None]).astype(jnp.uint32) << bit
 
-    sets = jax.vmap(members)(jnp.arange(first, size, dtype=codes.dtype))
-    return sets.reshape(size - first, -1, tasks).swapaxes(0, 1)
+    # Padding the codes would copy them all, so the last few rows get a word of their own.
+    parts = jnp.split(codes[:whole], _WORD)
+    words = reduce(jnp.add, map(members, parts, range(_WORD)))
+    last = members(codes[whole:], jnp.arange(rows - whole, dtype=jnp.uint32)[:, None, None]).sum(
+        0, jnp.uint32, keepdims=True
+    )
+    empty = jnp.zeros((-(len(words) + 1) % _WORDS_PER_STEP, size - first, tasks), jnp.uint32)
+    return jnp.concatenate([words, last, empty])
 
 
 def _counts(a: jax.Array, b: jax.Array) -> list[jax.Array]:

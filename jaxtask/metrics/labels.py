@@ -1,7 +1,7 @@
 """Labels of any kind, turned into small integer codes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from ._checks import Array, Flag, as_array, namespace, require, require_shape, t
 
 MISSING = -1
 _CACHED_ENTRIES = 2**16
+_ALIGNMENT = 64  # bytes
 ClassCounts = int | Sequence[int] | None
 
 
@@ -62,9 +63,16 @@ def _ranks(column: jax.Array) -> jax.Array:
     return jnp.where(column == column, ranks, MISSING)
 
 
+def _aligned_like(labels: np.ndarray, dtype: type) -> np.ndarray:
+    """``np.empty_like``, at an address from which JAX on a CPU can read without making a copy."""
+    memory = np.empty(labels.size * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    order: Literal["C", "F"] = "F" if labels.flags.f_contiguous else "C"
+    return np.ndarray(labels.shape, dtype, memory.data, -memory.ctypes.data % _ALIGNMENT, order=order)
+
+
 def _narrow(labels: np.ndarray, dtype: type) -> tuple[np.ndarray, int, int]:
     """A narrow copy of integer labels, with their true range, from one pass over memory."""
-    narrow: np.ndarray = np.empty_like(labels, dtype)
+    narrow = _aligned_like(labels, dtype)
     lows, highs = [], []
     # A DataFrame's values lie column by column.
     wide, out = (labels.T, narrow.T) if labels.flags.f_contiguous else (labels, narrow)

@@ -253,6 +253,15 @@ def test_matrix_traced_and_weighted(counts):
     np.testing.assert_allclose(function(labels, weights), expected, atol=3e-6)
 
 
+@pytest.mark.parametrize("rows", [31, 32, 33, 480, 512])
+def test_matrix_counts_the_rows_of_a_last_partial_word(rows):
+    labels = related(rows, (2, 3, 2))
+    expected = [[reference(z, y) for y in labels.T] for z in labels.T]
+    np.testing.assert_allclose(
+        conditional_entropy_matrix(sources=labels, targets=labels), expected, atol=3e-6
+    )
+
+
 def test_matrix_of_many_tasks_in_tiles():
     labels = related(100, [2] * 401)
     matrix = conditional_entropy_matrix(sources=np.asfortranarray(labels), targets=labels[:, ::-1])
