@@ -22,7 +22,7 @@ from ._checks import (
     require_size,
 )
 from .contingency import Formula, count_table, dense_cells
-from .entropy import NO_ROWS, NOT_WHOLE, Estimator, check_pair, check_rows
+from .entropy import NO_ROWS, NOT_WHOLE, Estimator, check_pair, check_rows, require_scale
 
 
 class LabelCounts(NamedTuple):
@@ -95,6 +95,7 @@ class LabelCounts(NamedTuple):
             "A label outside the class counts, a bad weight or over 2^31 rows a cell went into these counts. "
             "Mask such rows with `where`, and start again from LabelCounts.zeros.",
         )
+        ok &= require_scale(self.table)
         value = _read(formula, self.table)
         require(self.table.any(), NO_ROWS)
         require(value == value, NOT_WHOLE)
@@ -129,6 +130,7 @@ def soft_conditional_entropy(
     require_shape("target", y, rows=len(z), classes=None)
     require_size("The table of counts", z.shape[1] * y.shape[1], "Use conditional_entropy on hard labels.")
     mask, amounts, ok = check_rows(len(z), where, weights)
+    ok &= require_scale(amounts)
 
     def counted(name: str, probabilities: Array) -> tuple[Array, Flag]:
         values = as_floats(probabilities)

@@ -233,10 +233,20 @@ def check_pair(
     return z, y, weights, ok if ok is True else jnp.all(ok)
 
 
-def _require_whole(formula: Formula, weights: Array | None) -> Flag:
-    if formula is not _formulas.heldout or weights is None:
+def require_scale(weights: Array | None) -> Flag:
+    """Near the ends of float32, small weights count as 0 and sums overflow."""
+    if weights is None:
         return True
-    return require(weights % 1 == 0, NOT_WHOLE)
+    largest = weights.max()
+    return require(
+        (largest == 0) | ((largest > 1e-25) & (largest < 1e25)),
+        "The weights are too small or too large to add up. Scale them so that the largest is near 1.",
+    )
+
+
+def _require_usable(formula: Formula, weights: Array | None) -> Flag:
+    whole = weights is None or formula is not _formulas.heldout or require(weights % 1 == 0, NOT_WHOLE)
+    return whole & require_scale(weights)
 
 
 def _of_pair(
@@ -249,7 +259,7 @@ def _of_pair(
     weights: Any,
 ) -> jax.Array:
     z, y, weights, ok = check_pair(source, target, num_source, num_target, where, weights)
-    ok &= _require_whole(formula, weights)
+    ok &= _require_usable(formula, weights)
     value = apply(formula, z, y, weights).reshape(())
     if not traced(value):
         require(not np.isnan(float(value)), NO_ROWS)
@@ -273,7 +283,7 @@ def _of_all_pairs(
     )
     per_task = isinstance(where, tuple) and len(where) == 2 and np.ndim(where[0]) + np.ndim(where[1]) > 0
     mask, weights, ok = check_rows(len(sources), None if per_task else where, weights)
-    ok &= _require_whole(formula, weights)
+    ok &= _require_usable(formula, weights)
 
     def encode_side(name: str, labels: Array, counts: ClassCounts, own: Any) -> Labels:
         if own is None:

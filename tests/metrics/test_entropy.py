@@ -193,6 +193,22 @@ def test_bad_input_is_named(arguments, message):
         conditional_entropy(**{"source": [0, 1, 2, 3], "target": [0, 0, 1, 1], **arguments})
 
 
+@pytest.mark.parametrize("scale", [3e-38, 1e38])
+def test_weights_at_the_ends_of_float32_give_no_number(scale):
+    z, y, weights = np.zeros(4, int), np.array([0, 0, 1, 1]), np.array([3, 2, 0.1, 0.3]) * scale
+    counts = jaxtask.LabelCounts.zeros(num_source=1, num_target=2)
+    for function in (
+        lambda w: conditional_entropy(source=z, target=y, weights=w),
+        lambda w: conditional_entropy_matrix(sources=z[:, None], targets=y[:, None], weights=w),
+        lambda w: jaxtask.soft_conditional_entropy(source=np.ones((4, 1)), target=np.eye(2)[y], weights=w),
+        lambda w: counts.update(source=z, target=y, weights=w).hardness(),
+    ):
+        assert function(weights / scale).item() == close(entropy([5, 0.4]))
+        with pytest.raises(ValueError, match=r"Scale them|a bad weight"):
+            function(weights)
+        assert np.isnan(jax.jit(function)(weights)).all()
+
+
 def test_bad_traced_values_give_nan():
     @jax.jit
     def function(z, weights, where):
