@@ -1,16 +1,24 @@
 """The look of every figure."""
 
 import io
+import logging
+import re
 import warnings
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import matplotlib.figure
 import matplotlib.style
+from matplotlib import font_manager
 
 from jaxtask.report.document import Figure
 
+_log = logging.getLogger(__name__)
+
 _DOTS_PER_INCH = 130
 _MOST_DOTS = 5000
+_NO_GLYPH = r"Glyph (\d+) .* missing from"
 # "C0" to "C6" in a plot name these colours, which stay distinct under the common kinds of colour blindness.
 _COLOURS = ["#2166ac", "#e08214", "#1b9e77", "#b2182b", "#8073ac", "#56b4e9", "#7f7f7f"]
 _STYLE: dict[str, Any] = {
@@ -33,10 +41,43 @@ _STYLE: dict[str, Any] = {
 
 def to_png(figure: Figure) -> bytes:
     """Draws a figure, with no window and whatever the user's Matplotlib settings are."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    png, missing = _draw(figure, [])
+    if fonts := sorted(set(filter(None, map(_font_with, missing)))):
+        png, missing = _draw(figure, fonts)
+    if missing:
+        _log.warning(
+            "No font has %r, so %s.png shows boxes. Install one, and delete fontlist-*.json in %s.",
+            "".join(sorted(missing)[:5]),
+            figure.name,
+            matplotlib.get_cachedir(),
+        )
+    return png
+
+
+def _draw(figure: Figure, fallbacks: list[str]) -> tuple[bytes, set[str]]:
+    """The picture, and the characters that its fonts lack."""
+    style = _STYLE | {"font.family": ["DejaVu Sans", *fallbacks]}
+    with matplotlib.style.context(["default", style]), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _NO_GLYPH)
         canvas = matplotlib.figure.Figure(figsize=figure.size, layout="constrained")
         figure.draw(canvas)
         file = io.BytesIO()
         canvas.savefig(file, format="png", dpi=min(_DOTS_PER_INCH, _MOST_DOTS / max(figure.size)))
-    return file.getvalue()
+    missing = set()
+    for each in caught:
+        if found := re.match(_NO_GLYPH, str(each.message)):
+            missing.add(chr(int(found[1])))
+        else:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    return file.getvalue(), missing
+
+
+@cache
+def _font_with(character: str) -> str | None:
+    """An installed font that has the character. "Last Resort" has a box for every one."""
+    for font in font_manager.fontManager.ttflist:
+        if font.style == "normal" and font.weight == 400 and not font.name.startswith((".", "Last")):
+            with suppress(OSError, RuntimeError):  # The list of fonts may be out of date.
+                if font_manager.get_font(font.fname).get_char_index(ord(character)):
+                    return font.name
+    return None

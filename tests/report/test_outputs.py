@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from jaxtask.report.document import Figure, Report, Section, Table
+from jaxtask.report.figures import to_png
 from jaxtask.report.folder import write
 from jaxtask.report.tables import to_csv, to_json
 from jaxtask.report.terminal import to_text
@@ -79,6 +80,13 @@ def test_page_is_self_contained_and_shows_names_as_text(tmp_path):
     assert [attributes["src"][:15] for _, attributes in tags if "src" in attributes] == ["data:image/png;"]
     assert NAMES[0] in texts
     assert (page.parent / "bars.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("name", "drawn"), [("wren", True), ("\u210a", True), ("\u0378", False)])
+def test_a_figure_borrows_missing_characters_from_other_fonts_or_says_so(name, drawn, caplog):
+    """Of Matplotlib's own fonts, STIX has U+210A and DejaVu Sans does not. U+0378 is unassigned."""
+    to_png(Figure("names", lambda figure: figure.text(0, 0, name), size=(1, 1)))
+    assert ("names.png shows boxes" in caplog.text) != drawn
 
 
 def test_a_report_replaces_its_own_files_only(tmp_path):
