@@ -106,8 +106,9 @@ def test_unlabelled_and_test_rows_do_not_affect_training(tmp_path):
     labels[2::8, 0] = -1
     pixels = toy.examples().images.copy()
     pixels[np.arange(48) % 8 < 3] = 0
+    settings, cpus = replace(PLAIN, task="odd"), jax.devices("cpu")  # A GPU's sums vary in order.
     first, second = (
-        train(replace(DATA, labels=labels, images=images), replace(PLAIN, task="odd"), tmp_path / name)
+        train(replace(DATA, labels=labels, images=images), settings, tmp_path / name, devices=cpus)
         for name, images in (("first", DATA.images), ("second", ImageArrays(pixels)))
     )
     chex.assert_trees_all_equal(first.variables, second.variables)
