@@ -47,9 +47,8 @@ def _bits(codes: jax.Array, first: int, size: int) -> jax.Array:
     # Padding the codes would copy them all, so the last few rows get a word of their own.
     parts = jnp.split(codes[:whole], _WORD)
     words = reduce(jnp.add, map(members, parts, range(_WORD)))
-    last = members(codes[whole:], jnp.arange(rows - whole, dtype=jnp.uint32)[:, None, None]).sum(
-        0, jnp.uint32, keepdims=True
-    )
+    bits = jnp.arange(rows - whole, dtype=jnp.uint32)[:, None, None]
+    last = members(codes[whole:], bits).sum(0, jnp.uint32, keepdims=True)
     empty = jnp.zeros((-(len(words) + 1) % _WORDS_PER_STEP, size - first, tasks), jnp.uint32)
     return jnp.concatenate([words, last, empty])
 

@@ -49,6 +49,13 @@ def test_accuracy_stands_beside_the_papers(toy, data, source, target, paper):
     assert row.paper == paper and 25 < row.accuracy <= 100
 
 
+def test_table_3_has_resnet_18(toy, data, root):
+    (row,) = toy("accuracy", data["CUB"], "--backbone", "resnet18").itertuples()
+    published = importlib.import_module("hu_published").ACCURACY["CUB", "CUB", "resnet18", 1]["protonet"]
+    assert (row.paper, row.paper_interval) == published and 25 < row.accuracy <= 100
+    assert (root / "runs/CUB-resnet18-1-shot/protonet/run.json").exists()
+
+
 def test_figure_2_across_data_sets(toy, data, root):
     for name in ("miniImageNet", "CUB"):
         classes = load(data[name]).class_names
