@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
+from jaxtask._core.errors import InputError
 from jaxtask.cli.options import option, switch
 
 if TYPE_CHECKING:
-    from jaxtask.studies.train import DataSource, TrainSettings
+    from jaxtask.runs import DataSource, TrainSettings
 
 Backbone = Annotated[
     str | None, option("NAME", "conv4 (default), or resnet18, 34, 50 or 101, with v2 for pre-activation.")
@@ -28,13 +29,13 @@ def overridden(settings: "TrainSettings", given: Mapping[str, Any]) -> "TrainSet
     """The settings, but for those that a command was given as options of the same name."""
     if given["steps"] is not None:
         if given["epochs"] is not None:
-            raise ValueError("Give --steps or --epochs, not both.")
+            raise InputError("Give --steps or --epochs, not both.")
         settings = replace(settings, epochs=None)
     return replace(settings, **{name: given[name] for name in vars(settings) if given.get(name) is not None})
 
 
 def data_source(given: Mapping[str, Any]) -> "DataSource":
     """From DATA, --attributes and --class-column."""
-    from jaxtask.studies.train import DataSource
+    from jaxtask.runs import DataSource
 
     return DataSource(given["data"], given["attributes"] and str(given["attributes"]), given["class_column"])

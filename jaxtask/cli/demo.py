@@ -44,7 +44,7 @@ def demo(
 
     say(f"Now the test: {len(_SOURCES)} networks learn a task each, and lend their features to the rest.")
     from jaxtask.report.transfer import transfer_report
-    from jaxtask.studies.train import TrainSettings
+    from jaxtask.runs import TrainSettings
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
     # At the usual rate so short a run leaves the features much as they began, whatever the source.

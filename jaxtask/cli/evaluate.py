@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jaxtask._core.errors import InputError, OccupiedError
 from jaxtask.cli import options
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import say, show
@@ -65,17 +66,17 @@ def evaluate(
         probe=probe, image_size=probe_size, task2vec_tasks=task2vec_tasks, task2vec_samples=task2vec_samples
     )
     if episodes_from and drawing:
-        raise ValueError(f"--episodes-from fixes the episodes. Leave out --{', --'.join(drawing)}.")
+        raise InputError(f"--episodes-from fixes the episodes. Leave out --{', --'.join(drawing)}.")
     if target_attributes and not target:
-        raise ValueError("--target-attributes describes the classes of --target. Give that too.")
+        raise InputError("--target-attributes describes the classes of --target. Give that too.")
 
     from jaxtask.data import load, load_episodes
     from jaxtask.report.difficulty import difficulty_report
     from jaxtask.report.evaluation import evaluation_report
+    from jaxtask.runs import open_run
     from jaxtask.studies import evaluation
     from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
     from jaxtask.studies.rivals import RivalSettings
-    from jaxtask.studies.train import open_run
 
     probed = RivalSettings(**probing) if rivals or probing else None
     settings = DifficultySettings(**drawing, seed=seed, transductive=transductive, rivals=probed)
@@ -85,7 +86,7 @@ def evaluate(
         show(evaluation_report(evaluation.evaluate(first, settings), first.log), format, out)
         return
     if out and (out / _EPISODES).exists() and not (out / "evaluation.html").exists():
-        raise FileExistsError(f"{out / _EPISODES} is not from an evaluation. Move it, or give another --out.")
+        raise OccupiedError(f"{out / _EPISODES} is not from an evaluation. Move it, or give another --out.")
     other = None if target is None else load(target, attributes=target_attributes)
     given = None if episodes_from is None else load_episodes(episodes_from, other or first.dataset)
     result = measure_difficulty(opened, settings, target=other, attributes=attributes, episodes=given)

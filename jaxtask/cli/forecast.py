@@ -43,8 +43,8 @@ def forecast(
     """
     from jaxtask.data import load, load_class_table
     from jaxtask.report.forecast import forecast_report
+    from jaxtask.runs import open_run
     from jaxtask.studies import forecast as study
-    from jaxtask.studies.train import open_run
 
     settings = study.ForecastSettings(
         named_tasks=[options.names(task) for task in classes or ()],

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from jaxtask._files import cache_folder
+from jaxtask._core.files import cache_folder
 from jaxtask.cli.output import LogHandler
 
 

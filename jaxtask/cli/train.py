@@ -72,16 +72,16 @@ def train(
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
     """Train a classifier or a few-shot method. The same command again resumes it."""
+    from jaxtask import runs
     from jaxtask.report.evaluation import training_report
-    from jaxtask.studies import train as study
     from jaxtask.training import join_hosts
 
     if paper is None:
-        settings = study.TrainSettings()
+        settings = runs.TrainSettings()
     elif paper == "tran":
-        settings = study.TRAN_2019
+        settings = runs.TRAN_2019
     else:
-        settings = study.hu_2023(method, shot=shot or 1, backbone=backbone or "conv4", data=paper)
+        settings = runs.hu_2023(method, shot=shot or 1, backbone=backbone or "conv4", data=paper)
     settings = _training.overridden(settings, context.params)
     if not settings.few_shot and (way, shot, query) != (None, None, None):
         logging.getLogger(__name__).warning(
@@ -90,6 +90,6 @@ def train(
     leads = True
     if distributed or (coordinator, hosts, host) != (None, None, None):
         leads = join_hosts(coordinator, hosts=hosts, host=host) == 0
-    run = study.train(_training.data_source(context.params), settings, out)
+    run = runs.train(_training.data_source(context.params), settings, out)
     if leads:
         show(training_report(run), format)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtask._core.errors import InputError
 from jaxtask.cli import _training, options
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
@@ -48,9 +49,9 @@ def transfer(
     The same command again resumes it, and may add sources and targets.
     """
     if not (share := re.fullmatch(r"(\d+)/(\d+)", job)):
-        raise ValueError(f"--job takes the form I/N, as in 2/8, not {job!r}.")
+        raise InputError(f"--job takes the form I/N, as in 2/8, not {job!r}.")
     from jaxtask.report.transfer import transfer_report
-    from jaxtask.studies.train import TRAN_2019, TrainSettings
+    from jaxtask.runs import TRAN_2019, TrainSettings
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
     training = _training.overridden(TRAN_2019 if paper else TrainSettings(), context.params)

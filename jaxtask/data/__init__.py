@@ -1,13 +1,13 @@
 """Readers that turn tables, folders and published data sets into one `Dataset`; images; episodes."""
 
-from jaxtask.data._digits import digits
-from jaxtask.data.cache import Images, load_images
-from jaxtask.data.class_table import load_class_table
+from jaxtask.data._images.cache import Images, load_images
+from jaxtask.data._images.decoding import ImageArrays, ImageFiles
+from jaxtask.data._readers.class_table import load_class_table
+from jaxtask.data._readers.digits import digits
 from jaxtask.data.dataset import Attributes, Dataset, ImageSource
-from jaxtask.data.default_splits import ensure_class_splits, ensure_row_splits
 from jaxtask.data.episodes import Episodes, EpisodeSampler, load_episodes, save_episodes
-from jaxtask.data.images import ImageArrays, ImageFiles
 from jaxtask.data.loading import load
+from jaxtask.data.splits import ensure_class_splits, ensure_row_splits
 
 __all__ = [
     "Attributes",

@@ -1,12 +1,14 @@
 """The one form that every reader returns."""
 
-import difflib
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import listing, suggest
 
 MISSING = -1
 NO_YES = ("no", "yes")
@@ -98,13 +100,13 @@ class Dataset:
     def task_index(self, task: str) -> int:
         """The column of a task, by name."""
         if task not in self.tasks:
-            raise ValueError(f"{self.name} has no task {task!r}. {suggest(task, self.tasks)}")
+            raise InputError(f"{self.name} has no task {task!r}. {suggest(task, self.tasks)}")
         return self.tasks.index(task)
 
     def class_index(self, name: str) -> int:
         """The index of a class, by name."""
         if name not in self.class_names:
-            raise ValueError(f"{self.name} has no class {name!r}. {suggest(name, self.class_names)}")
+            raise InputError(f"{self.name} has no class {name!r}. {suggest(name, self.class_names)}")
         return self.class_names.index(name)
 
     def rows(self, split: str | None = None) -> np.ndarray:
@@ -120,13 +122,13 @@ class Dataset:
             return self.class_rows(split)
         names = dict.fromkeys([*self.splits, *self.class_splits])
         remedy = suggest(split, names) if names else "It is not split: a table needs a column named 'split'."
-        raise ValueError(f"{self.name} has no split {split!r}. {remedy}")
+        raise InputError(f"{self.name} has no split {split!r}. {remedy}")
 
     def class_rows(self, split: str) -> np.ndarray:
         """Row indices of the examples of the "base", "val" or "novel" classes."""
         if split not in self.class_splits:
             remedy = suggest(split, self.class_splits) if self.class_splits else "Its classes are not split."
-            raise ValueError(f"{self.name} has no class split {split!r}. {remedy}")
+            raise InputError(f"{self.name} has no class split {split!r}. {remedy}")
         return np.flatnonzero(np.isin(self.classes, self.class_splits[split]))
 
     @property
@@ -141,7 +143,7 @@ class Dataset:
 
     def _class_column(self) -> int:
         if self.class_task is None:
-            raise ValueError(
+            raise InputError(
                 f"{self.name} has no column of classes. Name that column 'class', or give its name as "
                 f"--class-column (class_column in Python). The columns are {listing(self.tasks)}."
             )
@@ -156,9 +158,9 @@ class Dataset:
         try:
             chosen = self.rows()[chosen if chosen.size else []]
         except IndexError as error:
-            raise ValueError(f"Rows of {self.name} must be indices or a mask: {error}") from None
+            raise InputError(f"Rows of {self.name} must be indices or a mask: {error}") from None
         if chosen.ndim != 1:
-            raise ValueError(f"Rows of {self.name} must be a list of indices, not of shape {chosen.shape}.")
+            raise InputError(f"Rows of {self.name} must be a list of indices, not of shape {chosen.shape}.")
         splits = {name: np.flatnonzero(np.isin(chosen, held)) for name, held in self.splits.items()}
         classes = {name: c[np.isin(c, self.classes[chosen])] for name, c in self.class_splits.items()}
         return replace(
@@ -192,20 +194,3 @@ class _SomeImages:
 def nonempty(splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The splits that hold something."""
     return {name: members for name, members in splits.items() if len(members)}
-
-
-def listing(names: Iterable[object], most: int = 8) -> str:
-    """A few quoted names for a message, and how many more there are."""
-    quoted = [repr(str(name)) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
-
-
-def suggest(wanted: str, names: Iterable[str]) -> str:
-    """A sentence that offers the names closest to a mistyped one, or else lists some."""
-    folded = {name.casefold(): name for name in names}
-    typed = str(wanted).casefold()
-    containing = [name for name in folded if len(typed) > 2 and typed in name]
-    close = containing[:3] or difflib.get_close_matches(typed, folded, n=3)
-    if close:
-        return f"Did you mean {' or '.join(repr(folded[name]) for name in close)}?"
-    return f"Choose from {listing(folded.values())}."

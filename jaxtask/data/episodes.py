@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtask._files import atomic, require_version
-from jaxtask.data.dataset import Dataset, listing
+from jaxtask._core.errors import InputError
+from jaxtask._core.files import atomic, require_version
+from jaxtask._core.wording import listing
+from jaxtask.data.dataset import Dataset
 
 _FORMAT_VERSION = 1
 
@@ -54,12 +56,12 @@ class EpisodeSampler:
             ("seed", seed, 0),
         ):
             if value < least:
-                raise ValueError(f"{name} must be at least {least}, not {value}.")
+                raise InputError(f"{name} must be at least {least}, not {value}.")
         self.way, self.shot, self.query, self.seed = way, shot, query, seed
         self.classes = _classes_of(dataset, split)
         if len(self.classes) < way:
             place = f" in its {split!r} split" if split else ""
-            raise ValueError(
+            raise InputError(
                 f"{way}-way episodes need {way} classes, but {dataset.name} has {len(self.classes)}{place}. "
                 "Lower the way, or give a split with more classes."
             )
@@ -70,7 +72,7 @@ class EpisodeSampler:
         if len(short := self.classes[sizes < shot + query]):
             names, least = dataset.class_names, self.classes[sizes.argmin()]
             others = [names[index] for index in short if index != least]
-            raise ValueError(
+            raise InputError(
                 f"Class {names[least]!r} has {sizes.min()} images, but an episode needs {shot + query} "
                 f"({shot} shot + {query} query). {f'Too small as well: {listing(others)}. ' * bool(others)}"
                 "Lower --shot or --query, or remove such classes from the data."
@@ -80,7 +82,7 @@ class EpisodeSampler:
     def sample(self, start: int, count: int) -> Episodes:
         """Episodes ``start`` to ``start + count - 1``. Their classes do not depend on shot or query."""
         if start < 0 or count < 0:
-            raise ValueError(f"start and count cannot be negative; got {start} and {count}.")
+            raise InputError(f"start and count cannot be negative; got {start} and {count}.")
         chosen = [self._rng(start + i, 0).choice(self.classes, self.way, replace=False) for i in range(count)]
         return self.sample_tasks(np.array(chosen, np.int32).reshape(count, self.way), start)
 
@@ -89,7 +91,7 @@ class EpisodeSampler:
         classes = np.asarray(classes)
         shaped = classes.shape[1:] == (self.way,) and np.isin(classes, self.classes).all()
         if not shaped or not np.diff(np.sort(classes)).all():
-            raise ValueError(
+            raise InputError(
                 f"Each task must be a row of {self.way} different classes of the sampler's split."
             )
         need = self.shot + self.query
@@ -107,7 +109,7 @@ def _classes_of(dataset: Dataset, split: str | None) -> np.ndarray:
     if split is None:
         return np.unique(dataset.classes[dataset.classes >= 0])
     if split not in dataset.class_splits:
-        raise ValueError(
+        raise InputError(
             f"{dataset.name} has no {split!r} classes; its class splits are {list(dataset.class_splits)}. "
             "Name one of those, or draw the missing ones with jaxtask.data.ensure_class_splits."
         )
@@ -129,7 +131,7 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
             if version == _FORMAT_VERSION:
                 episodes = Episodes(*(stored[name] for name in Episodes._fields))
     except (KeyError, IndexError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(
+        raise InputError(
             f"{path} is damaged or is not a file of episodes. Sample and save them again."
         ) from error
     require_version(path, version, _FORMAT_VERSION)
@@ -138,5 +140,5 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
         if (rows >= len(dataset.labels)).any() or (
             dataset.classes[rows] != episodes.classes[..., None]
         ).any():
-            raise ValueError(f"The episodes in {path} were not drawn from {dataset.name}. Sample them again.")
+            raise InputError(f"The episodes in {path} were not drawn from {dataset.name}. Sample them again.")
     return episodes

@@ -4,20 +4,22 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from jaxtask.data._cells import name_key
-from jaxtask.data._formats import TableSource
-from jaxtask.data._join import with_attributes
-from jaxtask.data._release import Release
-from jaxtask.data.awa2 import AWA2, read_awa2
-from jaxtask.data.celeba import CELEBA, read_celeba
-from jaxtask.data.class_table import load_class_table
-from jaxtask.data.cub import CUB, read_cub
-from jaxtask.data.dataset import Dataset, listing, suggest
-from jaxtask.data.folder import read_image_folder
-from jaxtask.data.label_table import read_label_table
-from jaxtask.data.mini_imagenet import MINI_IMAGENET, read_mini_imagenet
-from jaxtask.data.sun import SUN, read_sun
-from jaxtask.data.tfds import is_prepared, read_tfds
+from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.wording import listing, suggest
+from jaxtask.data._readers.awa2 import AWA2, read_awa2
+from jaxtask.data._readers.celeba import CELEBA, read_celeba
+from jaxtask.data._readers.class_table import load_class_table
+from jaxtask.data._readers.cub import CUB, read_cub
+from jaxtask.data._readers.folder import read_image_folder
+from jaxtask.data._readers.join import with_attributes
+from jaxtask.data._readers.label_table import read_label_table
+from jaxtask.data._readers.mini_imagenet import MINI_IMAGENET, read_mini_imagenet
+from jaxtask.data._readers.release import Release
+from jaxtask.data._readers.sun import SUN, read_sun
+from jaxtask.data._readers.tfds import is_prepared, read_tfds
+from jaxtask.data._tables.cells import name_key
+from jaxtask.data._tables.formats import TableSource
+from jaxtask.data.dataset import Dataset
 
 _READERS = {
     AWA2: read_awa2,
@@ -83,7 +85,7 @@ def _read_folder(path: Path) -> Dataset:
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     inside = {entry: named for entry in entries if (named := _named(entry)) and named.is_in(entry)}
     if len(inside) > 1:
-        raise ValueError(f"{path} holds several data sets. Give one of {listing(inside)}.")
+        raise InputError(f"{path} holds several data sets. Give one of {listing(inside)}.")
     for folder, release in inside.items():
         return _READERS[release](folder)
 
@@ -95,11 +97,11 @@ def _read_folder(path: Path) -> Dataset:
     try:
         dataset = read_image_folder(path)
     except ValueError as error:
-        raise ValueError(
+        raise InputError(
             f"{error} To read a table, give its file: {listing(tables)}." if tables else error
         ) from None
     if tables and len(dataset.class_names) == 1:
-        raise ValueError(
+        raise InputError(
             f"{path} has only one class folder. To read a table, give its file: {listing(tables)}."
         )
     return dataset
@@ -111,10 +113,10 @@ def _named(path: Path) -> Release | None:
     return next((r for r in _READERS if key in [name_key(folder.casefold()) for folder in r.folders]), None)
 
 
-def _not_found(path: Path) -> FileNotFoundError:
+def _not_found(path: Path) -> MissingError:
     if release := _named(path):
         return release.missing(f"{path} does not exist")
     beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
     hint = suggest(path.name, beside)
     remedy = hint if hint.startswith("Did") else "Give a table, a data set's folder or tfds:NAME."
-    return FileNotFoundError(f"{path} does not exist. {remedy}")
+    return MissingError(f"{path} does not exist. {remedy}")

@@ -1,11 +1,20 @@
 """The measures, as pure JAX functions. Import them from ``jaxtask``."""
 
-from .attributes import attribute_marginals, class_distances
-from .bounds import adaptation_bound, transfer_bound
-from .comparison import compare_sources
+from jaxtask._core.errors import InputError
+
+from .attributes import Marginals, attribute_marginals, class_distances
+from .bounds import BoundTerms, adaptation_bound, transfer_bound
+from .comparison import Comparison, compare_sources
 from .counts import LabelCounts, soft_conditional_entropy
-from .distance import explain_task_distance, mean_task_distance, task_distance, task_distance_matrix
+from .distance import (
+    Explanation,
+    explain_task_distance,
+    mean_task_distance,
+    task_distance,
+    task_distance_matrix,
+)
 from .entropy import (
+    PairEntropies,
     conditional_entropy,
     conditional_entropy_matrix,
     entropy_table,
@@ -15,13 +24,20 @@ from .entropy import (
     permutation_baseline,
 )
 from .evidence import logme
-from .matching import match
+from .matching import Matching, match
 from .rivals import emd, fid, task2vec_distance, task_fids
 from .scores import h_score, knn_accuracy, leep, transrate
 from .tasks import expected_marginal_distance, sample_tasks, task_closeness
 
 __all__ = [
+    "BoundTerms",
+    "Comparison",
+    "Explanation",
+    "InputError",
     "LabelCounts",
+    "Marginals",
+    "Matching",
+    "PairEntropies",
     "adaptation_bound",
     "attribute_marginals",
     "class_distances",

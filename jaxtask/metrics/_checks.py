@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtask._core.errors import InputError
+
 Array = np.ndarray | jax.Array
 Flag = bool | np.bool_ | Array
 MAX_ENTRIES = 2**28
@@ -53,7 +55,7 @@ def require_shape(name: str, array: Array, **axes: int | None) -> None:
         for found, size in zip(array.shape, axes.values(), strict=True)
     ):
         wanted = ", ".join(axis if size is None else f"{axis}={size}" for axis, size in axes.items())
-        raise ValueError(f"{name} has shape {list(array.shape)}; give a non-empty array of shape [{wanted}].")
+        raise InputError(f"{name} has shape {list(array.shape)}; give a non-empty array of shape [{wanted}].")
 
 
 def require(ok: Flag, message: str | Callable[[], str]) -> Flag:
@@ -61,7 +63,7 @@ def require(ok: Flag, message: str | Callable[[], str]) -> Flag:
     if traced(ok):
         return jnp.all(ok)
     if not np.all(ok):
-        raise ValueError(message if isinstance(message, str) else message())
+        raise InputError(message if isinstance(message, str) else message())
     return True
 
 
@@ -86,7 +88,7 @@ def as_mask(where: Any, name: str = "where", **axes: int | None) -> tuple[Array,
 def require_indices(name: str, index: Array, classes: int) -> Flag:
     """Checks class indices, which JAX would wrap or clamp."""
     if not jnp.issubdtype(index.dtype, jnp.integer):
-        raise ValueError(f"{name} must hold integer class indices, not {index.dtype} values.")
+        raise InputError(f"{name} must hold integer class indices, not {index.dtype} values.")
     return require(
         (index >= np.int32(0)) & (index < np.int32(classes)),  # A plain int would wrap to a narrow type.
         lambda: (
@@ -122,4 +124,4 @@ def require_distributions(name: str, values: Array, where: Flag = True) -> Flag:
 def require_size(what: str, entries: int, remedy: str) -> None:
     """Refuses an array of more than a gibibyte before it is allocated."""
     if entries > MAX_ENTRIES:
-        raise ValueError(f"{what} would have {entries:,} entries; the limit is {MAX_ENTRIES:,}. {remedy}")
+        raise InputError(f"{what} would have {entries:,} entries; the limit is {MAX_ENTRIES:,}. {remedy}")

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxtask._core.errors import InputError
+
 from ._checks import nan_unless
 from .contingency import Cells, Formula
 
@@ -108,5 +110,5 @@ def _chance_divergence(a: jax.Array, b: jax.Array, n: jax.Array) -> jax.Array:
 
 def estimator_named(name: str) -> Formula:
     if name not in ("plugin", "heldout"):
-        raise ValueError(f'estimator must be "plugin" or "heldout", not {name!r}.')
+        raise InputError(f'estimator must be "plugin" or "heldout", not {name!r}.')
     return plugin if name == "plugin" else heldout

@@ -9,6 +9,8 @@ import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
+from jaxtask._core.errors import InputError
+
 from ._checks import (
     Array,
     Flag,
@@ -83,11 +85,11 @@ def describe(name: str, attributes: ArrayLike, where: ArrayLike | None) -> tuple
 def describe_both(a: ArrayLike, b: ArrayLike, where: Masks | None) -> tuple[Described, Described, Flag]:
     """Checks two sets of classes that are described by the same attributes."""
     if where is not None and not (isinstance(where, tuple) and len(where) == 2):
-        raise ValueError("where must be a pair: (known attributes of a, known attributes of b).")
+        raise InputError("where must be a pair: (known attributes of a, known attributes of b).")
     where_a, where_b = where or (None, None)
     (first, first_ok), (second, second_ok) = describe("a", a, where_a), describe("b", b, where_b)
     if first.values.shape[1:] != second.values.shape[1:]:
-        raise ValueError(
+        raise InputError(
             f"a has shape {list(first.values.shape)} and b {list(second.values.shape)}. "
             "Describe both by the same attributes, with a row per class."
         )

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtask._core.errors import InputError
+
 from . import _formulas
 from ._checks import namespace, nan_unless, require
 from .contingency import count_table, dense_cells, fits_dense, sorted_cells
@@ -53,7 +55,7 @@ def compare_sources(
     True
     """
     if not 0 < confidence < 1:
-        raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; not {confidence}.")
+        raise InputError(f"confidence must lie between 0 and 1, such as 0.95; not {confidence}.")
     rows = len(as_labels("target", target, rows=None))
     mask, _, ok = check_rows(rows, where, None)
     named = {"first": first, "second": second, "target": target}

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtask._core.errors import InputError
+
 from . import _formulas
 from ._checks import (
     Array,
@@ -65,7 +67,7 @@ class LabelCounts(NamedTuple):
     def merge(self, other: "LabelCounts") -> "LabelCounts":
         """The counts of both sets of rows."""
         if self.table.shape != other.table.shape:
-            raise ValueError(f"Counts of shapes {self.table.shape} and {other.table.shape} cannot be merged.")
+            raise InputError(f"Counts of shapes {self.table.shape} and {other.table.shape} cannot be merged.")
         table = self.table + other.table
         faulty = (self.faults != 0) | (other.faults != 0) | (table < 0).any()
         return LabelCounts(table, faulty.astype(jnp.int32))
@@ -87,7 +89,7 @@ class LabelCounts(NamedTuple):
 
     def _read(self, formula: Formula) -> jax.Array:
         if self.table.ndim != 2:
-            raise ValueError(
+            raise InputError(
                 "These counts have a leading axis. Sum over it: jax.tree.map(lambda x: x.sum(0), counts)."
             )
         ok = require(

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtask._core.errors import InputError
+
 from . import _sweeps
 from ._checks import (
     Array,
@@ -152,7 +154,7 @@ def _explain(task: Described, classes: Described, train: jax.Array) -> Explanati
 
 def _is_exact(method: str) -> bool:
     if method not in ("exact", "marginal"):
-        raise ValueError(f'method must be "exact" or "marginal", not {method!r}.')
+        raise InputError(f'method must be "exact" or "marginal", not {method!r}.')
     return method == "exact"
 
 
@@ -169,7 +171,7 @@ def _distances(
     train, train_ok = check_tasks("train_tasks", train, classes)
     pairs = len(novel) * len(train)
     if pairs > MAX_PAIRS:
-        raise ValueError(
+        raise InputError(
             f"{pairs:,} pairs of tasks are past the limit of {MAX_PAIRS:,} a call. Use fewer training tasks: "
             "10,000 give a mean to about 1% of its spread."
         )

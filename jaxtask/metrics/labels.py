@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtask._core.errors import InputError
+
 from ._checks import Array, Flag, as_array, namespace, require, require_shape, traced
 
 MISSING = -1
@@ -125,7 +127,7 @@ def _is_missing(value: Any) -> bool:
 def _promised(name: str, labels: Array, num_classes: int | Sequence[int], where: Array | None) -> Labels:
     counts = np.asarray(num_classes) if not traced(num_classes) else np.array(0)
     if counts.dtype.kind not in "iu" or counts.shape not in ((), labels.shape[1:]) or (counts < 1).any():
-        raise ValueError(
+        raise InputError(
             f"The number of classes of {name} must be a positive integer, or one for each task, "
             f"and static under jit; not {num_classes!r}."
         )
@@ -161,7 +163,7 @@ def _promised(name: str, labels: Array, num_classes: int | Sequence[int], where:
 def _as_numbers(name: str, labels: Array) -> np.ndarray:
     values = labels.ravel().tolist()
     if any(isinstance(x, str | bytes) for x in values):
-        raise ValueError(
+        raise InputError(
             f"{name} holds text, but a class count promises labels 0 to K - 1. Leave the count out."
         )
     return np.array([np.nan if _is_missing(x) else x for x in values], float).reshape(labels.shape)

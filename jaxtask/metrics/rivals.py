@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtask._core.errors import InputError
+
 from ._checks import Array, Flag, as_array, as_floats, nan_unless, require, require_shape
 from ._features import as_features, centre, compress, divide, norm, products, unit_rows
 
@@ -42,7 +44,7 @@ def task_fids(features: ArrayLike, *, tasks: ArrayLike, reference: ArrayLike) ->
     rows = as_array(tasks)
     require_shape("tasks", rows, tasks=None, rows=None)
     if not jnp.issubdtype(rows.dtype, jnp.integer):
-        raise ValueError(f"tasks must hold row numbers of features, not {rows.dtype}.")
+        raise InputError(f"tasks must hold row numbers of features, not {rows.dtype}.")
     _require_covariance(rows.shape[1], len(base))
     ok = require((rows >= -1) & (rows < len(images)), f"tasks must be rows 0 to {len(images) - 1}, or -1.")
     ok &= require((rows >= 0).sum(1) > 1, "Each task needs 2 or more rows for its covariance.")
@@ -51,7 +53,7 @@ def task_fids(features: ArrayLike, *, tasks: ArrayLike, reference: ArrayLike) ->
 
 def _require_covariance(*sizes: int) -> None:
     if min(sizes) < 2:
-        raise ValueError("FID needs 2 or more rows on each side to estimate a covariance.")
+        raise InputError("FID needs 2 or more rows on each side to estimate a covariance.")
 
 
 @jax.jit

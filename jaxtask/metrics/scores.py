@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtask._core.errors import InputError
+
 from ._checks import (
     Array,
     Flag,
@@ -67,7 +69,7 @@ def knn_accuracy(features: ArrayLike, labels: Any, *, k: int = 1) -> jax.Array:
     """
     x, codes, _, ok = labelled(features, labels, None)
     if not 1 <= k < len(x):
-        raise ValueError(f"k must be from 1 to {len(x) - 1}, the number of other rows, not {k}.")
+        raise InputError(f"k must be from 1 to {len(x) - 1}, the number of other rows, not {k}.")
     return nan_unless(ok, _knn_accuracy(x, codes, k))
 
 

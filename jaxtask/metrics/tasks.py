@@ -9,6 +9,8 @@ from jax import lax
 from jax.scipy.special import gammaln
 from numpy.typing import ArrayLike
 
+from jaxtask._core.errors import InputError
+
 from ._checks import as_array, nan_unless, require, require_shape, require_size, traced
 from .attributes import Described, attribute_shares, check_tasks, describe, require_shared
 
@@ -24,17 +26,17 @@ def sample_tasks(key: jax.Array, classes: int | ArrayLike, *, way: int, count: i
     pool = np.arange(classes) if isinstance(classes, int | np.integer) else as_array(classes)
     require_shape("classes", pool, classes=None)
     if not jnp.issubdtype(pool.dtype, jnp.integer):
-        raise ValueError(f"classes must hold integer class indices, not {pool.dtype} values.")
+        raise InputError(f"classes must hold integer class indices, not {pool.dtype} values.")
     if not traced(pool):
         require(
             len(np.unique(pool)) == len(pool), "classes repeats a class. Give each once, not one per example."
         )
     if not 1 <= way <= len(pool):
-        raise ValueError(
+        raise InputError(
             f"A {way}-way task cannot be drawn from {len(pool)} classes. Use 1 to {len(pool)} ways."
         )
     if count < 1:
-        raise ValueError(f"The number of tasks must be 1 or more, not {count}.")
+        raise InputError(f"The number of tasks must be 1 or more, not {count}.")
     require_size("The list of tasks", count * way, "Ask for fewer tasks.")
     return _sample(key, pool, way, count)
 
@@ -71,7 +73,7 @@ def expected_marginal_distance(
     train, train_ok = check_tasks("train_classes", pool[None], classes)
     way = novel.shape[1] if way is None else way
     if not 1 <= way <= len(pool):
-        raise ValueError(f"A {way}-way task cannot be drawn from {len(pool)} training classes. Lower `way`.")
+        raise InputError(f"A {way}-way task cannot be drawn from {len(pool)} training classes. Lower `way`.")
     base = classes.select(train[0]).values
     binary = require(
         (base == 0) | (base == 1),
@@ -108,7 +110,7 @@ def task_closeness(attributes: ArrayLike, *, tasks: ArrayLike, where: ArrayLike 
     classes, ok = describe("attributes", attributes, where)
     index, index_ok = check_tasks("tasks", tasks, classes)
     if index.shape[1] < 2:
-        raise ValueError("A task of one class has no other to be close to. Use 2 or more ways.")
+        raise InputError("A task of one class has no other to be close to. Use 2 or more ways.")
     closeness = _closeness(classes, index)
     require_shared(closeness)
     return nan_unless(ok & index_ok, closeness)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxtask._core.errors import InputError
 from jaxtask.models.conv4 import Conv4
 from jaxtask.models.resnet import ResNet
 
@@ -25,7 +26,7 @@ def make_backbone(
     (3, 4, 6, 3)
     """
     if name not in BACKBONES:
-        raise ValueError(f"There is no backbone {name!r}. Choose from {', '.join(BACKBONES)}.")
+        raise InputError(f"There is no backbone {name!r}. Choose from {', '.join(BACKBONES)}.")
     if name == "conv4":
         return Conv4(dtype=dtype, axis_name=axis_name, keep_resolution=keep_resolution)
     depth = int(name.removeprefix("resnet").removesuffix("v2"))

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
+from jaxtask._core.errors import InputError
 from jaxtask.models import hub
 from jaxtask.models.clip_network import ACTIVATIONS, ImageEncoder, TextEncoder, Tower
 
@@ -54,11 +55,11 @@ class Clip:
         """A text's tokens, the marks of start and end included. One that the model cannot hold is refused."""
         tokens, most = self._tokenizer.encode(text).ids, self._text_encoder.context
         if len(tokens) > most:
-            raise ValueError(
+            raise InputError(
                 f"The text {text!r} has {len(tokens)} tokens, but CLIP reads {most}. Shorten it."
             )
         if max(tokens) >= self._text_encoder.vocabulary:
-            raise ValueError(
+            raise InputError(
                 "This model's tokenizer.json has tokens that its weights lack. Use the model's own."
             )
         return tokens
@@ -159,11 +160,11 @@ def _read_tokenizer(path: Path) -> Any:
         tokenizer = Tokenizer.from_str(json.dumps(settings))
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Needed from 1.0 on.
     except Exception as error:  # Before 1.0, the library raises nothing more specific.
-        raise ValueError(f"{path} is not a tokenizer ({error}). Download or save the model again.") from error
+        raise InputError(f"{path} is not a tokenizer ({error}). Download or save the model again.") from error
 
 
-def _unsupported(source: hub.Source, cause: str) -> ValueError:
-    return ValueError(
+def _unsupported(source: hub.Source, cause: str) -> InputError:
+    return InputError(
         f"{source} is not a standard CLIP: {cause}. Choose one in the layout of transformers, such as "
         "openai/clip-vit-base-patch32."
     )

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from jaxtask._core.errors import InputError
 from jaxtask.models.layers import batch_norm, convolution, halve, widen
 
 
@@ -28,7 +29,7 @@ class Conv4(nn.Module):
         """The feature map ``[N, h, w, width]`` of normalised images ``[N, H, W, 3]``."""
         pooled = 2 if self.keep_resolution else 4
         if min(images.shape[1:3]) < 2**pooled:
-            raise ValueError(
+            raise InputError(
                 f"Conv4 needs images of {2**pooled} px or more, not {min(images.shape[1:3])} px."
             )
         x = images

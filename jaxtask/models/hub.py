@@ -14,6 +14,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from jaxtask._core.errors import InputError, MissingError
+
 Source = str | os.PathLike[str]
 
 _TORCH_LEAVES = {
@@ -39,7 +41,7 @@ def find_file(source: Source, name: str) -> Path | None:
         or source.startswith(".")
         or source.count("/") != 1
     ):
-        raise FileNotFoundError(
+        raise MissingError(
             f"There is no model folder {source}. Give a folder, or a Hugging Face name (owner/model)."
         )
     return _download(source, name)
@@ -56,7 +58,7 @@ def _download(repository: str, name: str) -> Path | None:
     except errors.RemoteEntryNotFoundError:
         return None
     except errors.RepositoryNotFoundError as error:
-        raise FileNotFoundError(
+        raise MissingError(
             f"{repository} is neither a folder nor a model that Hugging Face lets you read. "
             "Check the spelling; for a private or gated model, run `hf auth login`."
         ) from error
@@ -74,7 +76,7 @@ def require_file(source: Source, *names: str) -> Path:
         if path := find_file(source, name):
             return path
     remedy = "Use a copy that has it, such as one written by `save_pretrained` of transformers."
-    raise FileNotFoundError(f"The model {source} has no {' or '.join(names)}. {remedy}")
+    raise MissingError(f"The model {source} has no {' or '.join(names)}. {remedy}")
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -84,7 +86,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     except ValueError:
         settings = None
     if not isinstance(settings, dict):
-        raise ValueError(f"{path} is not a JSON file of settings. Download or save the model again.")
+        raise InputError(f"{path} is not a JSON file of settings. Download or save the model again.")
     return settings
 
 
@@ -95,7 +97,7 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
             _as_torch(msgpack_restore(path.read_bytes())) if path.suffix == ".msgpack" else load_file(path)
         )
     except (SafetensorError, ValueError) as error:
-        raise ValueError(f"{path} is damaged ({error}). Download or save the model again.") from error
+        raise InputError(f"{path} is damaged ({error}). Download or save the model again.") from error
     return {name: tensor for name, tensor in tensors.items() if not name.endswith(_UNLEARNED)}
 
 
@@ -136,8 +138,8 @@ def from_torch(
     return unflatten_dict(variables)
 
 
-def _mismatch(source: Source, cause: str) -> ValueError:
-    return ValueError(
+def _mismatch(source: Source, cause: str) -> InputError:
+    return InputError(
         f"The weights of {source} do not fit the standard network that its config.json names: {cause}. "
         "Choose a model without changes to the architecture."
     )

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtask._core.errors import InputError
 from jaxtask.models import hub
 from jaxtask.models.backbones import BACKBONES, IMAGENET_DEVIATION, IMAGENET_MEAN, make_backbone
 from jaxtask.models.resnet import ResNet
@@ -111,8 +112,8 @@ def _transformers_name(layer: str) -> str:
     return re.sub(r"stage(\d+)_block(\d+)", rf"encoder.stages.\1.layers.\2.{place}.{kind}", block)
 
 
-def _unsupported(source: hub.Source, cause: str) -> ValueError:
-    return ValueError(
+def _unsupported(source: hub.Source, cause: str) -> InputError:
+    return InputError(
         f"{source} is not a standard ResNet: {cause}. Choose one of timm's {', '.join(_TIMM_ARCHITECTURES)} "
         "(such as timm/resnet18.a1_in1k), or a ResNet of transformers (such as microsoft/resnet-50)."
     )

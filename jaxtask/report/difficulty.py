@@ -11,8 +11,8 @@ import pandas as pd
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.evaluation import evaluation_report
 from jaxtask.report.text import label
-from jaxtask.studies._effects import farthest
 from jaxtask.studies.difficulty import Difficulty
+from jaxtask.studies.difficulty._effects import farthest
 from jaxtask.studies.evaluation import Evaluation
 
 if TYPE_CHECKING:

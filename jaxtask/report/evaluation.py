@@ -11,8 +11,8 @@ from jaxtask.report.document import Figure, Report, Section, Table
 if TYPE_CHECKING:
     import matplotlib.figure
 
+    from jaxtask.runs import Run
     from jaxtask.studies.evaluation import Evaluation
-    from jaxtask.studies.train import Run
 
 __all__ = ["evaluation_report", "training_report"]
 

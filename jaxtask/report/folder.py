@@ -6,7 +6,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from jaxtask._files import atomic
+from jaxtask._core.errors import OccupiedError
+from jaxtask._core.files import atomic
 from jaxtask.report.document import Figure, Report, Table
 from jaxtask.report.figures import to_png
 from jaxtask.report.page import to_html
@@ -43,7 +44,7 @@ def _publish(folder: Path, report: str, files: Mapping[str, bytes]) -> None:
         name for name in new if (folder / name).exists() and (name, _digest(folder / name)) not in ours
     ]
     if foreign:
-        raise FileExistsError(
+        raise OccupiedError(
             f"{folder} holds {', '.join(foreign)}, which jaxtask did not write or which was edited since. "
             "Nothing was overwritten: move that away, or give --out another folder."
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from jaxtask.data.dataset import listing
+from jaxtask._core.wording import listing
 from jaxtask.report._label_plots import against_hardness, hardness_bars, heat_maps, ranking_bars
 from jaxtask.report.document import Block, Report, Section, Table
 from jaxtask.studies.labels import Hardness, Transferability

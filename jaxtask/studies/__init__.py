@@ -1,0 +1,1 @@
+"""A module for each question. A study returns tables and notes; it neither prints nor plots."""

@@ -15,14 +15,15 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from jaxtask._progress import track
+from jaxtask._core.cache import Arrays, digest, entry, kept_arrays
+from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.progress import track
+from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, ImageSource
-from jaxtask.data.dataset import NO_YES, listing
-from jaxtask.data.images import decode_or_skip
+from jaxtask.data._images.decoding import decode_or_skip
+from jaxtask.data.dataset import NO_YES
 from jaxtask.models import Clip, load_clip
-from jaxtask.studies._cache import Arrays, digest, entry, kept_arrays
-from jaxtask.studies._checks import require_at_least
-from jaxtask.studies._run_data import some_rows
+from jaxtask.runs.data import some_rows
 
 __all__ = ["ATTRIBUTES", "COLOURS", "Annotation", "AnnotationSettings", "Prompt", "annotate", "read_prompts"]
 
@@ -95,7 +96,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
     settings = settings or AnnotationSettings()
     prompts = _prompts(settings.attributes)
     if dataset.images is None:
-        raise ValueError(
+        raise InputError(
             f"{dataset.name} has no images to annotate. Give a folder of images, a class a folder."
         )
     rows = _chosen_rows(dataset, settings)
@@ -107,10 +108,10 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
     folder = entry("clip", seen, clip.fingerprint(), digest(rows))
     readable, embeddings = _embed(clip, dataset.images, rows, folder, settings.skip_unreadable)
     if not readable.any():
-        raise ValueError(f"No image of {dataset.name} can be read, such as {dataset.images.name(rows[0])}.")
+        raise InputError(f"No image of {dataset.name} can be read, such as {dataset.images.name(rows[0])}.")
     logits = clip.scale * (embeddings[readable] @ (present - absent).T).astype(float)
     if not np.isfinite(logits).all():
-        raise ValueError(f"{settings.model} gives embeddings that are not finite. Use another copy of it.")
+        raise InputError(f"{settings.model} gives embeddings that are not finite. Use another copy of it.")
 
     by_image = pd.DataFrame(expit(logits), index=rows[readable], columns=[p.attribute for p in prompts])
     by_class = by_image.groupby(dataset.classes[by_image.index]).mean()
@@ -134,12 +135,12 @@ def read_prompts(path: str | os.PathLike[str]) -> tuple[Prompt, ...]:
         with Path(path).open(encoding="utf-8-sig", newline="") as file:
             lines = [[cell.strip() for cell in line] for line in csv.reader(file, skipinitialspace=True)]
     except (UnicodeError, csv.Error) as error:
-        raise ValueError(f"{path} cannot be read ({error}). {remedy}") from error
+        raise InputError(f"{path} cannot be read ({error}). {remedy}") from error
     if len(lines) < 2 or tuple(map(str.lower, lines[0])) != Prompt._fields:
-        raise ValueError(f"{path} does not hold prompts. {remedy}")
+        raise InputError(f"{path} does not hold prompts. {remedy}")
     for number, line in enumerate(lines, 1):
         if any(line) and (len(line) != 3 or not all(line)):
-            raise ValueError(f"{path}, row {number}: give three cells, and quote a prompt that has a comma.")
+            raise InputError(f"{path}, row {number}: give three cells, and quote a prompt that has a comma.")
     return tuple(Prompt(*line) for line in lines[1:] if any(line))
 
 
@@ -156,13 +157,13 @@ def _prompts(attributes: Sequence[str | Prompt]) -> list[Prompt]:
         dict.fromkeys(complete(one) if isinstance(one, str) else Prompt(*one) for one in attributes)
     )
     if not prompts:
-        raise ValueError("There is no attribute to ask about. Name at least one.")
+        raise InputError("There is no attribute to ask about. Name at least one.")
     taken = {"", "class", "split"}
     for name, present, absent in prompts:
         if _folded(name) in taken:
-            raise ValueError(f"An attribute cannot be named {name!r}: each column needs a name of its own.")
+            raise InputError(f"An attribute cannot be named {name!r}: each column needs a name of its own.")
         if _folded(present) == _folded(absent):
-            raise ValueError(f"The two prompts of {name!r} are the same. Make one describe its absence.")
+            raise InputError(f"The two prompts of {name!r} are the same. Make one describe its absence.")
         taken.add(_folded(name))
     return prompts
 
@@ -174,7 +175,7 @@ def _folded(name: str) -> str:
 def _chosen_rows(dataset: Dataset, settings: AnnotationSettings) -> np.ndarray:
     rows = np.flatnonzero(dataset.classes >= 0)
     if not len(rows):
-        raise ValueError(f"No row of {dataset.name} has a class.")
+        raise InputError(f"No row of {dataset.name} has a class.")
     return some_rows(dataset, rows, settings.per_class or len(rows), settings.seed)
 
 

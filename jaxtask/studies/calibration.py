@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
-from jaxtask._progress import track
+from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Episodes
 from jaxtask.methods import Method, Variables
-from jaxtask.studies._checks import require_at_least
-from jaxtask.studies._intervals import mean_interval
-from jaxtask.studies._run import Run
-from jaxtask.studies._tad import run_tasks
-from jaxtask.studies.evaluation import EvaluationSettings, draw_episodes, episode_accuracy
+from jaxtask.runs.episodes import EvaluationSettings, draw_episodes, episode_accuracy
+from jaxtask.runs.run import Run
+from jaxtask.studies._shared.intervals import mean_interval
+from jaxtask.studies._shared.tad import run_tasks
 
 __all__ = ["Calibration", "CalibrationSettings", "calibrate"]
 
@@ -48,7 +48,7 @@ class CalibrationSettings:
     def __post_init__(self) -> None:
         require_at_least(self, train_tasks=1, nearest_tasks=1, base_classes=1)
         if not all(0 <= weight <= 1 for weight in self.weights):
-            raise ValueError(f"The weights must be from 0 to 1, not {self.weights}.")
+            raise InputError(f"The weights must be from 0 to 1, not {self.weights}.")
 
 
 class Calibration(NamedTuple):
@@ -80,9 +80,9 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
     attributes, train = run_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
     run = run.in_mode(transductive=test.transductive)
     if run.model.method.adapts_backbone:
-        raise ValueError(f"{run.settings.method} has no prototypes to mix: it adapts its whole network.")
+        raise InputError(f"{run.settings.method} has no prototypes to mix: it adapts its whole network.")
     if "val" not in run.dataset.class_splits or test.split == "val":
-        raise ValueError(
+        raise InputError(
             "Calibration is tuned on 'val' classes and tested on others. Train on data whose classes are "
             "split into base, val and novel, and test on the novel ones."
         )
@@ -134,7 +134,7 @@ def matched_classes(
     """
     settings = settings or CalibrationSettings()
     if train.shape[1] < tasks.shape[1]:
-        raise ValueError(f"{tasks.shape[1]}-way tasks need as many base classes to match. Lower the way.")
+        raise InputError(f"{tasks.shape[1]}-way tasks need as many base classes to match. Lower the way.")
     values, known, found = attributes.values, attributes.known, []
     for start in track(starts := range(0, len(tasks), _TASKS_PER_CALL), "Matching", len(starts)):
         some = tasks[start : start + _TASKS_PER_CALL]

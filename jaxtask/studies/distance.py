@@ -11,17 +11,18 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
-from jaxtask._progress import track
+from jaxtask._core.errors import InputError
+from jaxtask._core.progress import track
+from jaxtask._core.wording import listing, suggest
 from jaxtask.data import Attributes, Dataset, ensure_class_splits
-from jaxtask.data.dataset import NO_YES, listing, suggest
+from jaxtask.data.dataset import NO_YES
 from jaxtask.metrics.distance import MAX_PAIRS
-from jaxtask.studies._classes import class_attributes, load_classes, with_marginals
-from jaxtask.studies._tasks import different_tasks, random_tasks
+from jaxtask.studies._shared.classes import class_attributes, load_classes, with_marginals
+from jaxtask.studies._shared.tasks import check_tasks, different_tasks, random_tasks
 
 __all__ = ["Distance", "DistanceSettings", "load_classes", "measure_distance"]
 
 _WAY = 5
-_MOST_TASKS = 10**6
 _WORK_AT_ONCE = 4 * 10**9  # Pairs of tasks times the way cubed: seconds of a CPU.
 
 
@@ -56,16 +57,7 @@ class DistanceSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("way", "tasks", "train_tasks"):
-            if (value := getattr(self, name)) is not None and not 1 <= value <= _MOST_TASKS:
-                raise ValueError(f"{name} must be from 1 to {_MOST_TASKS:,}, not {value}.")
-        for task in self.named_tasks:
-            if isinstance(task, str) or not task or len(set(task)) < len(task):
-                raise ValueError(f"A task is a list of different class names, which {task!r} is not.")
-        if len(ways := {len(task) for task in self.named_tasks} | ({self.way} if self.way else set())) > 1:
-            raise ValueError(
-                f"The tasks and the way must agree in size, not be {sorted(ways)}. Score them apart."
-            )
+        check_tasks(self.named_tasks, self.way, tasks=self.tasks, train_tasks=self.train_tasks)
 
 
 class Distance(NamedTuple):
@@ -109,7 +101,7 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
     base, pool, notes = _divide(dataset, attributes, named, settings)
     way = named.shape[1] if named.size else settings.way or min(_WAY, len(pool))
     if way > len(pool):
-        raise ValueError(
+        raise InputError(
             f"A {way}-way task cannot be drawn from {len(pool)} classes. Use --way {len(pool)} or less."
         )
     if way > len(base):
@@ -154,7 +146,7 @@ def _divide(
     """The training classes, the classes to sample tasks from, and all notes."""
     names, described = np.array(dataset.class_names, object), np.flatnonzero(attributes.known.any(axis=1))
     if len(blank := np.setdiff1d(named, described)):
-        raise ValueError(
+        raise InputError(
             f"No attribute of {listing(names[blank])} is known. Add some, or name other classes."
         )
     notes = []
@@ -175,7 +167,7 @@ def _divide(
         dataset = ensure_class_splits(dataset, val=False)
         if settings.split not in dataset.class_splits:
             remedy = suggest(settings.split, dataset.class_splits)
-            raise ValueError(f"{dataset.name} has no class split {settings.split!r}. {remedy}")
+            raise InputError(f"{dataset.name} has no class split {settings.split!r}. {remedy}")
         base, pool = dataset.class_splits["base"], dataset.class_splits[settings.split]
     if len(blank := np.setdiff1d(dataset.classes[dataset.classes >= 0], described)):
         notes.append(f"Left out the classes {listing(names[blank])}: none of their attributes is known.")
@@ -183,7 +175,7 @@ def _divide(
     if named.size and len(pool) <= named.shape[1]:
         pool = described
     if not len(base) or not len(pool):
-        raise ValueError(f"{dataset.name} needs some classes to train on and others for tasks. Add classes.")
+        raise InputError(f"{dataset.name} needs some classes to train on and others for tasks. Add classes.")
     if len(seen := np.intersect1d(named, base)):
         notes.append(f"The training classes include {listing(names[seen])}, which a task names.")
     return base, pool, [*dataset.notes, *notes]
@@ -194,7 +186,7 @@ def _distances(
 ) -> np.ndarray:
     """Each task's mean distance. A long job is done in equal parts, to show its progress."""
     if len(tasks) * len(train) > MAX_PAIRS:
-        raise ValueError(
+        raise InputError(
             f"{len(tasks):,} tasks against {len(train):,} are over {MAX_PAIRS:,} pairs. "
             "Lower --tasks or --train-tasks."
         )

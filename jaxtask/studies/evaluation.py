@@ -1,49 +1,19 @@
 """The accuracy of a trained run on data that it has not seen."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from jaxtask.data import Dataset, Episodes, EpisodeSampler
-from jaxtask.studies._checks import require_at_least
-from jaxtask.studies._intervals import mean_interval
-from jaxtask.studies._run import Run
-from jaxtask.studies._run_data import task_labels, usable_rows
+from jaxtask._core.errors import InputError
+from jaxtask.data import Dataset, Episodes
+from jaxtask.runs.data import task_labels, usable_rows
+from jaxtask.runs.episodes import EvaluationSettings, class_split, draw_episodes, episode_accuracy
+from jaxtask.runs.run import Run
+from jaxtask.studies._shared.intervals import mean_interval
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
-
-_FEWEST_QUERIES = 5
-
-
-@dataclass(frozen=True)
-class EvaluationSettings:
-    """What to test on. The defaults are those of Chen et al. (2019); all but ``split`` concern episodes.
-
-    Attributes:
-        split: By default the "test" rows, or the "novel" classes; of a target without those, all classes.
-        episodes: How many.
-        way: By default the run's.
-        shot: By default the run's.
-        query: 15, or as many down to 5 as the smallest class allows.
-        seed: Runs tested with the same seed on the same data meet the same episodes.
-        transductive: For MAML and RelationNet; by default as trained.
-    """
-
-    split: str | None = None
-    episodes: int = 600
-    way: int | None = None
-    shot: int | None = None
-    query: int | None = None
-    seed: int = 0
-    transductive: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.episodes < 2:
-            raise ValueError(f"An interval needs at least 2 episodes, not {self.episodes}.")
-        require_at_least(self, way=2, shot=1, query=1, seed=0)
 
 
 class Evaluation(NamedTuple):
@@ -77,53 +47,18 @@ def evaluate(
     if run.settings.few_shot:
         return _on_episodes(run, settings, target, episodes)
     if target is not None or episodes is not None:
-        raise ValueError(f"{run.folder} is a supervised run, so it is tested on rows of its own data.")
+        raise InputError(f"{run.folder} is a supervised run, so it is tested on rows of its own data.")
     return _on_rows(run, settings.split or "test")
-
-
-def draw_episodes(run: Run, settings: EvaluationSettings, target: Dataset | None = None) -> Episodes:
-    """The episodes on which ``evaluate`` tests a run."""
-    dataset = target or run.dataset
-    split, readable = _class_split(dataset, settings), run.images(dataset).readable
-    rows = dataset.class_rows(split) if split else np.flatnonzero(dataset.classes >= 0)
-    sizes = np.unique_counts(dataset.classes[rows[readable[rows]]]).counts
-    way = run.settings.way if settings.way is None else settings.way
-    shot = run.settings.shot if settings.shot is None else settings.shot
-    query = (
-        fitting_query(15, sizes.min(initial=shot + 15) - shot) if settings.query is None else settings.query
-    )
-    sampler = EpisodeSampler(
-        dataset, split=split, way=way, shot=shot, query=query, seed=settings.seed, readable=readable
-    )
-    return sampler.sample(0, settings.episodes)
-
-
-def episode_accuracy(logits: np.ndarray) -> np.ndarray:
-    """Each episode's accuracy, from logits ``[episodes, way, query, way]``.
-
-    >>> episode_accuracy(np.array([[[[2.0, 1.0]], [[3.0, 0.0]]]]))
-    array([0.5])
-    """
-    return (logits.argmax(-1) == np.arange(logits.shape[1])[:, None]).mean((1, 2))
-
-
-def fitting_query(usual: int, available: int) -> int:
-    """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
-    return int(np.clip(available, _FEWEST_QUERIES, usual))
-
-
-def _class_split(dataset: Dataset, settings: EvaluationSettings) -> str | None:
-    return settings.split or ("novel" if "novel" in dataset.class_splits else None)
 
 
 def _on_episodes(
     run: Run, settings: EvaluationSettings, target: Dataset | None, episodes: Episodes | None
 ) -> Evaluation:
     dataset = target or run.dataset
-    split = (_class_split(dataset, settings) or "all") if episodes is None else "given"
+    split = (class_split(dataset, settings) or "all") if episodes is None else "given"
     episodes = draw_episodes(run, settings, dataset) if episodes is None else episodes
     if len(episodes.classes) < 2:
-        raise ValueError("An interval needs at least 2 episodes.")
+        raise InputError("An interval needs at least 2 episodes.")
     run = run.in_mode(transductive=settings.transductive)
     accuracies = episode_accuracy(run.episode_logits(episodes, dataset))
     count, way, query = episodes.query.shape
@@ -149,11 +84,11 @@ def _on_episodes(
 def _on_rows(run: Run, split: str) -> Evaluation:
     dataset, notes = run.dataset, [*run.notes, *_split_notes(run, split)]
     if split not in dataset.splits:
-        raise ValueError(f"{dataset.name} has no {split!r} rows. Its splits are {', '.join(dataset.splits)}.")
+        raise InputError(f"{dataset.name} has no {split!r} rows. Its splits are {', '.join(dataset.splits)}.")
     labels, images = task_labels(dataset, run.settings), run.images()
     rows, train = (usable_rows(dataset.splits[name], labels, images) for name in (split, "train"))
     if not len(rows):
-        raise ValueError(f"No {split!r} row of {dataset.name} has a label for {run.settings.task!r}.")
+        raise InputError(f"No {split!r} row of {dataset.name} has a label for {run.settings.task!r}.")
     if skipped := len(dataset.splits[split]) - len(rows):
         notes.append(f"{skipped:,} {split!r} rows without a label or an image are left out.")
     if unseen := int(np.isin(labels[rows], run.classes, invert=True).sum()):

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
-from jaxtask.studies._checks import require_at_least
-from jaxtask.studies._intervals import resampled
-from jaxtask.studies._run import Run
-from jaxtask.studies._tad import run_tasks
-from jaxtask.studies.evaluation import EvaluationSettings, draw_episodes, episode_accuracy
+from jaxtask._core.errors import InputError, require_at_least
+from jaxtask.runs.episodes import EvaluationSettings, draw_episodes, episode_accuracy
+from jaxtask.runs.run import Run
+from jaxtask.studies._shared.intervals import resampled
+from jaxtask.studies._shared.tad import run_tasks
 
 __all__ = ["Intervention", "InterventionSettings", "compare_interventions", "intervene"]
 
@@ -39,7 +39,7 @@ class InterventionSettings:
     def __post_init__(self) -> None:
         require_at_least(self, extra=1, train_tasks=1)
         if not (0 < self.share < 1 and 0 < self.worst < 1):
-            raise ValueError(f"share and worst must lie between 0 and 1, not {self.share}, {self.worst}.")
+            raise InputError(f"share and worst must lie between 0 and 1, not {self.share}, {self.worst}.")
 
 
 class Intervention(NamedTuple):
@@ -106,7 +106,7 @@ def compare_interventions(
     settings = settings or InterventionSettings()
     for name, values in [("before", before), ("after", after), *scores.items()]:
         if np.shape(values) != (len(before),) or len(before) < 2 or not np.isfinite(values).all():
-            raise ValueError(f"{name!r} must hold a finite number for each of 2 or more episodes.")
+            raise InputError(f"{name!r} must hold a finite number for each of 2 or more episodes.")
     both = np.stack([before, after])
 
     def gain(chosen: np.ndarray, share: float, episodes: np.ndarray) -> float:

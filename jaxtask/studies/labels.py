@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 import jaxtask  # Loads JAX on first use, so hardness and mistakes do not wait for it.
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
-from jaxtask.data.dataset import listing
-from jaxtask.studies._pairs import chosen_tasks, pair_entropies
+from jaxtask.studies._shared.pairs import chosen_tasks, pair_entropies
 
 __all__ = ["Hardness", "Transferability", "measure_hardness", "measure_transferability"]
 
@@ -120,20 +121,20 @@ def measure_transferability(
     [['wings', True], ['black', False]]
     """
     if rank_by not in ("explained", "entropy"):
-        raise ValueError(f'rank_by must be "explained" or "entropy", not {rank_by!r}.')
+        raise InputError(f'rank_by must be "explained" or "entropy", not {rank_by!r}.')
     rows = dataset.rows(split)
     source_names, notes = _labelled(dataset, rows, chosen_tasks(dataset, sources))
     target_names, more = _labelled(dataset, rows, chosen_tasks(dataset, targets))
     if len(source_names) * len(target_names) > _MOST_PAIRS:
-        raise ValueError(f"There are over {_MOST_PAIRS:,} pairs of tasks. Name some sources or targets.")
+        raise InputError(f"There are over {_MOST_PAIRS:,} pairs of tasks. Name some sources or targets.")
     alone = len({*source_names, *target_names}) == 1
     if alone and (sources is None or targets is None):
         problem = f"Transfer needs two tasks or more, and {dataset.name} has only {listing(source_names)}."
-        raise ValueError(" ".join([problem, *dataset.notes]))
+        raise InputError(" ".join([problem, *dataset.notes]))
     pairs = pair_entropies(dataset, rows, source_names, target_names)
     pairs = pairs if alone else pairs[pairs.source != pairs.target]
     if not pairs.rows.any():
-        raise ValueError(
+        raise InputError(
             "No row has labels of both a source and a target. The tasks must label the same examples."
         )
     pairs = _rank(_judge(pairs), rank_by)
@@ -153,7 +154,7 @@ def _labelled(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str]) -> tuple
     kept = [task for task in tasks if has_labels[task]]
     empty = [task for task in tasks if not has_labels[task]]
     if not kept:
-        raise ValueError(f"{listing(empty)}: no label in the chosen rows of {dataset.name}. Choose others.")
+        raise InputError(f"{listing(empty)}: no label in the chosen rows of {dataset.name}. Choose others.")
     return kept, [f"Left out {listing(empty)}: no label in the chosen rows."] if empty else []
 
 

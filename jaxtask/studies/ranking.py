@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau, rankdata
 
+from jaxtask._core.errors import InputError, require_at_least
 from jaxtask.data import Dataset, ensure_class_splits, ensure_row_splits, load_images
 from jaxtask.metrics import h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.studies._checks import require_at_least
-from jaxtask.studies._run import Run
-from jaxtask.studies._run_data import label_digests
-from jaxtask.studies.features import Candidate, Features, extract_features, is_untrained, open_model
+from jaxtask.runs.data import label_digests
+from jaxtask.runs.features import Candidate, Features, extract_features, is_untrained, open_model
+from jaxtask.runs.run import Run
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
 
@@ -62,7 +62,7 @@ class RankingSettings:
 
     def __post_init__(self) -> None:
         if self.by not in SCORES:
-            raise ValueError(f"There is no score {self.by!r}. Choose from {', '.join(SCORES)}.")
+            raise InputError(f"There is no score {self.by!r}. Choose from {', '.join(SCORES)}.")
         require_at_least(self, max_rows=8, image_size=1, subsamples=1)
 
 
@@ -110,7 +110,7 @@ def rank_models(
     """
     settings = settings or RankingSettings()
     if isinstance(models, str) or not models:
-        raise ValueError("Give a list of one or more models to rank.")
+        raise InputError("Give a list of one or more models to rank.")
     named = models if isinstance(models, Mapping) else {str(model): model for model in models}
     dataset = _with_split(dataset, settings.split)
     rng, notes = np.random.default_rng(settings.seed), list(dataset.notes)
@@ -118,7 +118,7 @@ def rank_models(
     labels = dataset.labels[rows, dataset.task_index(target)]
     halves = [_sample(rng, labels, len(rows) // 2) for _ in range(settings.subsamples)]
     if any(len(np.unique(labels[half])) < 2 for half in halves):
-        raise ValueError(f"{target} has too few rows outside its largest class to test an order. Add rows.")
+        raise InputError(f"{target} has too few rows outside its largest class to test an order. Add rows.")
 
     records: list[dict[str, Any]] = []
     trials, seconds = {}, []
@@ -138,7 +138,7 @@ def rank_models(
         f"{record['model']} was not ranked: {record['error']}" for record in records if record["error"]
     ]
     if not trials:
-        raise ValueError("\n".join(["No model could be scored.", *failures]))
+        raise InputError("\n".join(["No model could be scored.", *failures]))
 
     subsamples = pd.DataFrame(trials)
     table = _order(pd.DataFrame(records), subsamples, settings.by)
@@ -166,7 +166,7 @@ def _target_rows(
 ) -> tuple[str, np.ndarray]:
     target = settings.task or dataset.class_task or (dataset.tasks[0] if len(dataset.tasks) == 1 else None)
     if target is None:
-        raise ValueError(f"{dataset.name} has {len(dataset.tasks)} tasks. Name the target with --task.")
+        raise InputError(f"{dataset.name} has {len(dataset.tasks)} tasks. Name the target with --task.")
     labels, rows = dataset.labels[:, dataset.task_index(target)], dataset.rows(settings.split)
     if unlabelled := (labels[rows] < 0).sum():
         notes.append(f"Left out {unlabelled:,} rows with no label for {target}.")
@@ -180,7 +180,7 @@ def _target_rows(
         rows = rows[readable]
     sizes = np.unique(labels[rows], return_counts=True)[1]
     if (sizes > 1).sum() < 2:
-        raise ValueError(f"Ranking needs two classes of {target} with two or more rows each.")
+        raise InputError(f"Ranking needs two classes of {target} with two or more rows each.")
     if lone := (sizes == 1).sum():
         notes.append(
             f"{lone:,} classes have one row, which no neighbour can match: k-NN accuracy is lowered."
@@ -202,7 +202,7 @@ def _measure(
 ) -> tuple[dict[str, float], dict[str, float], list[float]]:
     """Every score, the seconds it took, and the deciding score on each half."""
     if by in _OF_PROBABILITIES and features.probabilities is None:
-        raise ValueError(f"It has no classifier, which {by} needs. Rank by another score.")
+        raise InputError(f"It has no classifier, which {by} needs. Rank by another score.")
     scores, seconds = {}, {}
     for name in SCORES:
         start = time.perf_counter()
@@ -216,7 +216,7 @@ def _measure(
         for i in halves
     ]
     if not np.isfinite([scores[by], *trials]).all():
-        raise ValueError(f"Its {by} score is not finite.")
+        raise InputError(f"Its {by} score is not finite.")
     return scores, seconds, trials
 
 

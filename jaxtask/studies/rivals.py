@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
-from jaxtask._progress import track
+from jaxtask._core.cache import digest, kept
+from jaxtask._core.errors import require_at_least
+from jaxtask._core.progress import track
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.models import Pretrained
-from jaxtask.studies._cache import digest, kept
-from jaxtask.studies._checks import require_at_least
-from jaxtask.studies.features import extract_features, open_probe
+from jaxtask.runs.features import extract_features, open_probe
 from jaxtask.studies.task2vec import task2vec_embedder
 
 __all__ = ["RivalSettings", "Rivals", "measure_rivals"]

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from jaxtask._core.errors import InputError
 from jaxtask.data import Dataset, load_images
 from jaxtask.models import Backbone, normalise
 from jaxtask.models.convolution import Convolution
-from jaxtask.studies.features import Candidate, extract_features, open_probe
+from jaxtask.runs.features import Candidate, extract_features, open_probe
 
 __all__ = ["task2vec_embedder"]
 
@@ -39,7 +40,7 @@ def task2vec_embedder(
     """
     network = open_probe(probe, seed)
     if samples is not None and samples < 1:
-        raise ValueError(f"samples must be at least 1, not {samples}.")
+        raise InputError(f"samples must be at least 1, not {samples}.")
     features = extract_features(dataset, network, image_size=image_size).values
     pixels = load_images(dataset, size=image_size).pixels
     labelled = np.flatnonzero(dataset.classes >= 0)
@@ -47,9 +48,9 @@ def task2vec_embedder(
     def embed(rows: np.ndarray) -> np.ndarray:
         rows = np.ravel(rows)
         if not np.isin(rows, labelled).all():
-            raise ValueError(f"A task must be rows of {dataset.name} that have a class.")
+            raise InputError(f"A task must be rows of {dataset.name} that have a class.")
         if not len(rows) or np.ptp(dataset.classes[rows]) == 0:
-            raise ValueError("A task needs images of two or more classes.")
+            raise InputError("A task needs images of two or more classes.")
         rng = np.random.default_rng(seed)
         slopes = _feature_gradients(features[rows], dataset.classes[rows], rng)
         chosen = rng.permutation(len(rows))[:samples]

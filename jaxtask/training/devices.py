@@ -11,6 +11,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxtask._core.errors import InputError
+
 AXIS = "devices"
 """The mapped axis. Give it to a backbone as ``axis_name`` when one batch is split, but not for episodes."""
 
@@ -74,35 +76,8 @@ class Layout(NamedTuple):
         finally:
             failed = bool(self.from_leader(np.array(failed, np.int32)))
         if failed:
-            raise ValueError("The first host stopped. Its message gives the cause.")
+            raise InputError("The first host stopped. Its message gives the cause.")
         return result
-
-
-def join_hosts(coordinator: str | None = None, *, hosts: int | None = None, host: int | None = None) -> int:
-    """Joins a job of several processes, before any other use of JAX, and returns this one's number.
-
-    Without arguments, JAX finds the others from a TPU pod, Slurm or MPI. Otherwise give the ``HOST:PORT`` at
-    which host 0 will listen, the number of ``hosts``, and this ``host``'s number.
-    """
-    by_hand = (coordinator, hosts, host) != (None, None, None)
-    if by_hand and (not coordinator or hosts is None or host is None or not 0 <= host < hosts):
-        raise ValueError(
-            "To join by hand, give the coordinator, the number of hosts N, and a host in 0..N-1."
-        )
-    loopback = (coordinator or "").startswith(("127.", "localhost:", "[::1]"))
-    try:
-        jax.distributed.initialize(
-            coordinator,
-            hosts,
-            host,
-            cluster_detection_method="deactivate" if by_hand else None,
-            coordinator_bind_address=coordinator if loopback else None,
-        )
-    except (RuntimeError, ValueError) as error:
-        raise ConnectionError(
-            f"Could not join the other hosts: {error} Check the coordinator and the hosts' numbers."
-        ) from error
-    return jax.process_index()
 
 
 def plan(batch: int, devices: Sequence[Any] | None = None) -> Layout:
@@ -111,7 +86,7 @@ def plan(batch: int, devices: Sequence[Any] | None = None) -> Layout:
     for device in jax.devices() if devices is None else devices:
         hosts.setdefault(device.process_index, []).append(device)
     if jax.process_index() not in hosts or len(hosts) not in (1, jax.process_count()):
-        raise ValueError("Give devices of this process alone, or some of every process.")
+        raise InputError("Give devices of this process alone, or some of every process.")
     most = min(map(len, hosts.values()))
     each = max(range(1, most + 1), key=lambda count: math.gcd(batch, count * len(hosts)))
     used = tuple(device for host in sorted(hosts) for device in hosts[host][:each])

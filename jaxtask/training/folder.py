@@ -17,7 +17,8 @@ import jax
 import numpy as np
 from filelock import FileLock, Timeout
 
-from jaxtask._files import atomic, require_version
+from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.files import atomic, require_version
 from jaxtask.methods import Variables
 
 _FORMAT_VERSION = 1
@@ -81,7 +82,7 @@ class RunFolder:
         try:
             held = FileLock(self.path / ".lock", timeout=0).acquire()
         except Timeout:
-            raise ValueError(
+            raise InputError(
                 f"Another process is training in {self.path}. Wait for it, or choose another folder."
             ) from None
         with held:
@@ -90,12 +91,12 @@ class RunFolder:
     def record(self) -> dict[str, Any]:
         """The contents of ``run.json``."""
         if not self._record.is_file():
-            raise FileNotFoundError(f"{self.path} is not a run: it has no run.json. jaxtask train makes one.")
+            raise MissingError(f"{self.path} is not a run: it has no run.json. jaxtask train makes one.")
         try:
             record = json.loads(self._record.read_text("utf-8"))
             found = record["format_version"]
         except (ValueError, KeyError, TypeError):
-            raise ValueError(f"{self._record} is damaged, or was not written by jaxtask.") from None
+            raise InputError(f"{self._record} is damaged, or was not written by jaxtask.") from None
         require_version(self.path, found, _FORMAT_VERSION)
         return record
 
@@ -106,21 +107,21 @@ class RunFolder:
         if self._record.exists():
             before = self.record()["fixed"]
         elif self._checkpoints.exists() or self._log.exists():
-            raise ValueError(f"{self.path} holds files of another program. Choose another folder.")
+            raise InputError(f"{self.path} holds files of another program. Choose another folder.")
         fixed, saved = json.loads(json.dumps(fixed)), self._steps()
         if saved and (changes := list(differences(before, fixed))):
-            raise ValueError(
+            raise InputError(
                 f"{self.path} holds a run with other settings or data: {'; '.join(changes)}. "
                 "Only the length of a run may change. Restore them, or choose another folder."
             )
         if saved and saved[-1] > steps:
-            raise ValueError(
+            raise InputError(
                 f"{self.path} has already trained for {saved[-1]} steps. Ask for that many steps or more, "
                 f"or choose another folder for {steps}."
             )
         checkpoint = self.restore() if saved else None
         if checkpoint and jax.tree.map(np.shape, checkpoint.state) != jax.tree.map(np.shape, fresh):
-            raise ValueError(f"{self.path} holds another network or optimiser. Choose another folder.")
+            raise InputError(f"{self.path} holds another network or optimiser. Choose another folder.")
         for leftover in self.path.glob(".partial-*"):
             leftover.unlink()
         versions = {name: version(name) for name in _PACKAGES}
@@ -169,7 +170,7 @@ class RunFolder:
     def restore(self) -> Checkpoint:
         """The latest checkpoint, as NumPy arrays."""
         if not (saved := self._steps()):
-            raise ValueError(f"{self.path} has no checkpoint yet. Repeat its training command.")
+            raise InputError(f"{self.path} has no checkpoint yet. Repeat its training command.")
         folder = self._checkpoints / str(saved[-1])
         try:
             progress = json.loads((folder / "progress.json").read_text("utf-8"))
@@ -177,7 +178,7 @@ class RunFolder:
             lines = tuple(progress["history"]), tuple(progress["closing"])
             return Checkpoint(saved[-1], arrays["state"], arrays.get("best"), *lines)
         except Exception as error:  # Orbax raises plain Exceptions too
-            raise ValueError(
+            raise InputError(
                 f"The checkpoint {folder} cannot be read. Delete that folder to go on from the one before."
             ) from error
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtask._progress import track
+from jaxtask._core.errors import InputError
+from jaxtask._core.progress import track
 from jaxtask.data import Episodes, Images
 from jaxtask.methods import Method, Variables
 from jaxtask.models import normalise
@@ -33,11 +34,11 @@ class Model(NamedTuple):
         """``[rows, ...]``: what the method compares. It is a map for RelationNet, and otherwise a vector."""
         rows = np.arange(len(images.pixels))[rows]  # indices, also from a mask
         if self.method.uses_parts and images.parts is None:
-            raise ValueError(
+            raise InputError(
                 "This model needs part locations, and these images have none. Train without parts."
             )
         if not images.readable[rows].all():
-            raise ValueError(
+            raise InputError(
                 f"The image of row {rows[images.readable[rows].argmin()]} is unreadable. Leave it out."
             )
         columns = images.pixels, images.parts if self.method.uses_parts else None
@@ -50,7 +51,7 @@ class Model(NamedTuple):
     def head(self, features: np.ndarray) -> np.ndarray:
         """``[rows, classes]`` logits of what ``embed`` returns, for a method that trains on plain batches."""
         if self.method.episodic:
-            raise ValueError("A method that trains on episodes has no classes of its own: give it episodes.")
+            raise InputError("A method that trains on episodes has no classes of its own: give it episodes.")
         return self._map(_classify, len(features), 4 * _IMAGES_PER_CALL, features.__getitem__, "Classifying")
 
     def episode_logits(self, images: Images, episodes: Episodes) -> np.ndarray:
@@ -78,7 +79,7 @@ class Model(NamedTuple):
     ) -> np.ndarray:
         """Calls have one shape, so they compile once: the last is filled with repeats, which are cut off."""
         if not count:
-            raise ValueError("There is nothing to predict: no rows or episodes were given.")
+            raise InputError("There is nothing to predict: no rows or episodes were given.")
         devices = tuple(jax.local_devices())
         layout, stride = Layout(devices, len(devices)), each * len(devices)
         mapped, variables = (

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxtask._core.errors import InputError
 from jaxtask.methods import Variables
 from jaxtask.training.devices import Layout, to_host
 from jaxtask.training.folder import Checkpoint, Line, RunFolder
@@ -118,7 +119,7 @@ class Journal:
             line["validation"] = self._score(step, to_host(state.variables))
         if self.callback and (extra := self.callback(step, to_host(state.variables))):
             if taken := sorted(_OWN_COLUMNS.intersection(extra)):
-                raise ValueError(
+                raise InputError(
                     f"The log already has a column {taken[0]!r}. Give the callback's another name."
                 )
             line |= {name: float(value) for name, value in extra.items()}

@@ -12,7 +12,8 @@ import jax
 import numpy as np
 import optax
 
-from jaxtask._progress import track
+from jaxtask._core.errors import InputError
+from jaxtask._core.progress import track
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
 from jaxtask.training.devices import plan, prefetch, to_host
@@ -81,7 +82,7 @@ def fit(
     """
     for name, count in (("steps", steps), ("validate_every", validate_every), ("log_every", log_every)):
         if count < 1:
-            raise ValueError(f"{name} must be at least 1, not {count}.")
+            raise InputError(f"{name} must be at least 1, not {count}.")
     first = np.asarray(sample(0), np.int32)
     learner = Learner(method, optimiser, augmentation, _checked_size(method, examples, first, size))
     layout = plan(len(first), devices)
@@ -130,16 +131,16 @@ def fit(
 def _checked_size(method: Method, examples: Batch, rows: np.ndarray, size: int | None) -> int:
     shape = examples.images.shape
     if len(shape) != 4 or shape[1] != shape[2] or shape[3] != 3 or examples.images.dtype != np.uint8:
-        raise ValueError(
+        raise InputError(
             f"Images must be uint8 [rows, side, side, 3], not {examples.images.dtype} {list(shape)}."
         )
     if any(len(column) != shape[0] for column in jax.tree.leaves(examples)):
-        raise ValueError(f"Labels, parts and attributes must each have a row for each of {shape[0]} images.")
+        raise InputError(f"Labels, parts and attributes must each have a row for each of {shape[0]} images.")
     if rows.ndim != (3 if method.episodic else 1):
         needed = "[episodes, way, shot + query]" if method.episodic else "[batch]"
-        raise ValueError(f"This method needs rows of shape {needed} from sample, not {list(rows.shape)}.")
+        raise InputError(f"This method needs rows of shape {needed} from sample, not {list(rows.shape)}.")
     if size is not None and not 2 <= size <= shape[1]:
-        raise ValueError(f"size must be between 2 and the images' {shape[1]} px, not {size}.")
+        raise InputError(f"size must be between 2 and the images' {shape[1]} px, not {size}.")
     return size or shape[1]
 
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from jaxtask._core.errors import InputError
 from jaxtask.data import EpisodeSampler
 
 Sampler = Callable[[int], np.ndarray]
@@ -18,7 +19,7 @@ def shuffled_batches(rows: np.ndarray, *, batch: int, seed: int = 0) -> Sampler:
     [0, 1, 2, 3, 4, 5]
     """
     if batch < 1 or not len(rows):
-        raise ValueError(f"Batches of {batch} cannot be drawn from {len(rows)} rows.")
+        raise InputError(f"Batches of {batch} cannot be drawn from {len(rows)} rows.")
 
     @lru_cache(maxsize=2)
     def order(epoch: int) -> np.ndarray:

@@ -10,15 +10,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jaxtask.data import cache, load_images
-from jaxtask.data.folder import read_image_folder
-from jaxtask.data.images import ImageFiles
+from jaxtask.data import load_images
+from jaxtask.data._images import cache
+from jaxtask.data._images.decoding import ImageFiles
+from jaxtask.data._readers.folder import read_image_folder
 
 ROWS = 40
 # Prints each row that it reads. It can die at a given row, or be unable to write past a given size.
 CHILD = """
 import os, resource, signal, sys
-from jaxtask.data import cache, folder, images
+from jaxtask.data._images import cache, decoding as images
+from jaxtask.data._readers import folder
 path, fatal, limit = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 cache._BLOCK = 4
 resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxtask.data.folder import read_image_folder
+from jaxtask.data._readers.folder import read_image_folder
 
 
 def read(root, *paths):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from jaxtask.data.images import ImageArrays, ImageFiles, decode, place_parts
+from jaxtask.data._images.decoding import ImageArrays, ImageFiles, decode, place_parts
 
 ORANGE = (200, 100, 50)
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from jaxtask.data import load_images
-from jaxtask.data.tfds import is_prepared, read_tfds
+from jaxtask.data._readers.tfds import is_prepared, read_tfds
 
 tfds = pytest.importorskip("tensorflow_datasets")
 SPLITS = {"train": range(12), "validation": range(12, 16), "test": range(16, 20)}

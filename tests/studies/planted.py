@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from jaxtask.data import Attributes, Dataset
-from jaxtask.data.images import ImageArrays
+from jaxtask.data._images.decoding import ImageArrays
 from jaxtask.methods import Method
-from jaxtask.studies._run_data import label_digests
+from jaxtask.runs.data import label_digests
 from jaxtask.studies.train import Run, TrainSettings
 from jaxtask.training import Model
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from jaxtask.studies import _effects
+from jaxtask.studies.difficulty import _effects
 
 
 def simulated(seed, count=400):

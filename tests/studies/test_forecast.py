@@ -6,8 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from jaxtask.data import load_class_table
-from jaxtask.studies import _confusion
-from jaxtask.studies.forecast import TERMS, ForecastSettings, forecast
+from jaxtask.studies.forecast import TERMS, ForecastSettings, _confusion, forecast
 from tests.studies.planted import ATTRIBUTES, SETTINGS, colours, described, run_on, simulated_accuracy
 
 QUICK = ForecastSettings(tasks=30, validation_tasks=30)

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from experiments.benchmarks import score_formulas
 from jaxtask.data import load
-from jaxtask.studies._run_data import with_splits
+from jaxtask.runs.data import with_splits
 from jaxtask.studies.ranking import SCORES, RankingSettings, _sample, _with_split, rank_models
 from jaxtask.studies.train import TrainSettings
 

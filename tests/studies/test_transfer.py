@@ -11,9 +11,8 @@ from scipy.stats import pearsonr
 from sklearn.svm import LinearSVC
 
 from jaxtask.data import digits, load
-from jaxtask.studies import _svm, _sweep
 from jaxtask.studies.train import TrainSettings, open_run, train
-from jaxtask.studies.transfer import TransferSettings, measure_transfer
+from jaxtask.studies.transfer import TransferSettings, _sources, _svm, measure_transfer
 
 TRAINING = TrainSettings(image_size=16, steps=40, batch_size=32, augmentation="none")
 TARGETS = ("even", "prime", "is zero", "loops", "patchy", "constant", "untested")
@@ -125,7 +124,7 @@ def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
 
     shutil.copytree(swept[0] / "networks", tmp_path / "networks")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_sweep, "fit_svms", interrupted)
+        patch.setattr(_sources, "fit_svms", interrupted)
         measure_transfer(dataset, SETTINGS, tmp_path, job=(2, 2))
     (kept,) = (tmp_path / "results").iterdir()
     assert list(json.loads(kept.read_text())["targets"]) == ["even"]
@@ -134,7 +133,7 @@ def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
         measure_transfer(dataset, SETTINGS, tmp_path, job=(2, 2)).pairs, swept[1].pairs
     )
     with jax.log_compiles():
-        _sweep.Sweep(tmp_path, dataset, {}).complete(dataset, replace(TRAINING, task="patchy"), [], None)
+        _sources.Sweep(tmp_path, dataset, {}).complete(dataset, replace(TRAINING, task="patchy"), [], None)
     assert "Compiling" not in caplog.text
 
 
@@ -155,7 +154,7 @@ def test_a_source_that_diverges_does_not_lose_the_others(dataset, swept, tmp_pat
         raise FloatingPointError("The loss is not finite.")
 
     shutil.copytree(swept[0] / "results", tmp_path / "results")
-    monkeypatch.setattr(_sweep, "train", diverge)
+    monkeypatch.setattr(_sources, "train", diverge)
     result = measure_transfer(dataset, replace(SETTINGS, sources=("square", "even", "prime")), tmp_path)
     assert result.sources.source.tolist() == ["even", "prime"] and not result.unfinished
     assert "Left out the source 'square'. The loss is not finite." in result.notes

@@ -1,0 +1,1 @@
+"""Where images come from, their decoding, and its cache."""

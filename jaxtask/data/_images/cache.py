@@ -1,0 +1,161 @@
+"""Images decoded once, into a file that is mapped and may exceed memory.
+
+An entry is a folder of two raw arrays with a record per row: ``pixels`` and ``geometry``, which is zero
+for an unreadable image. Both grow by plain writes under another name, so a full disk is an error and not a
+signal, and a killed process leaves a prefix to go on from. Renaming the folder publishes it.
+"""
+
+import errno
+import logging
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.files import cache_folder
+from jaxtask._core.progress import track
+from jaxtask.data._images.decoding import Decoded, decode_or_skip, place_parts
+from jaxtask.data.dataset import Dataset, ImageSource
+
+_VERSION = 1
+_BLOCK = 512
+_GEOMETRY: np.dtype = np.dtype(("<i4", 3))
+_log = logging.getLogger(__name__)
+
+
+class Images(NamedTuple):
+    """A data set's images, row for row.
+
+    Attributes:
+        pixels: Read-only uint8 ``[rows, size, size, 3]``, mapped from disk; black where unreadable.
+        parts: ``[rows, parts, 2]`` x and y in 0..1, NaN where hidden; None if the data set has no parts.
+        readable: Boolean ``[rows]``.
+    """
+
+    pixels: np.ndarray
+    parts: np.ndarray | None
+    readable: np.ndarray
+
+
+def load_images(dataset: Dataset, *, size: int, skip_unreadable: bool = False) -> Images:
+    """The images, upright and stretched to ``size`` x ``size``. Only the first call decodes them.
+
+    A missing or damaged image raises ValueError, unless ``skip_unreadable`` asks to mark it and go on.
+    """
+    source = dataset.images
+    if source is None or not len(source):
+        raise InputError(
+            f"{dataset.name} has no images. Give a folder of images, a table with a column of paths, "
+            "or a data set together with its images."
+        )
+    if size < 1:
+        raise InputError(f"The image size must be at least 1 pixel, not {size}.")
+    entry = cache_folder("images") / f"v{_VERSION}-{source.fingerprint()[:32]}-{size}px"
+    if not _is_current(entry, source, size, skip_unreadable):
+        with _lock(entry):
+            if not _is_current(entry, source, size, skip_unreadable):
+                _build(entry, source, size, skip_unreadable)
+    geometry = np.fromfile(entry / "geometry", _GEOMETRY)
+    readable = geometry[:, 0] > 0
+    if not readable.all():
+        first = source.name(int(readable.argmin()))
+        if not readable.any():
+            raise InputError(
+                f"No image of {dataset.name} can be read. Check that {first} is in place and whole."
+            )
+        _warn_once(f"Skipped {(~readable).sum():,} unreadable images, such as {first}.")
+    return Images(
+        pixels=np.memmap(entry / "pixels", np.uint8, "r", shape=(len(source), size, size, 3)),
+        parts=None if dataset.parts is None else place_parts(dataset.parts, geometry),
+        readable=readable,
+    )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """One command may load the same images many times."""
+    _log.warning("%s", message)
+
+
+def _lock(entry: Path) -> FileLock:
+    """One builder at a time. The system releases the lock of a killed process."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(entry.with_suffix(".lock"))
+    try:
+        lock.acquire(blocking=False)
+        lock.release()
+    except Timeout:
+        _log.info("Waiting for another process that is decoding the same images.")
+    return lock
+
+
+def _whole_rows(folder: Path, size: int) -> int:
+    try:
+        pixels, geometry = ((folder / name).stat().st_size for name in ("pixels", "geometry"))
+    except FileNotFoundError:
+        return 0
+    return min(pixels // (3 * size**2), geometry // _GEOMETRY.itemsize)
+
+
+def _is_current(entry: Path, source: ImageSource, size: int, skip: bool) -> bool:
+    """Whether the entry is whole. Its unreadable images are tried again: the fault may have passed."""
+    if _whole_rows(entry, size) != len(source):
+        return False
+    unreadable = np.flatnonzero(np.fromfile(entry / "geometry", _GEOMETRY)[:, 0] == 0)
+    return not any(_attempt(source, int(row), size, skip).geometry[0] for row in unreadable)
+
+
+def _attempt(source: ImageSource, row: int, size: int, skip: bool) -> Decoded:
+    return decode_or_skip(source, row, size, skip) or Decoded(np.zeros((size, size, 3), np.uint8), (0, 0, 0))
+
+
+def _build(entry: Path, source: ImageSource, size: int, skip: bool) -> None:
+    partial = entry.with_suffix(".partial")
+    done = _whole_rows(partial, size)
+    if done and not skip:  # An interrupted call may have skipped some.
+        done = int(np.append(np.fromfile(partial / "geometry", _GEOMETRY, done)[:, 0], 0).argmin())
+    needed = (len(source) - done) * 3 * size**2
+    shutil.rmtree(entry, ignore_errors=True)
+    try:
+        if shutil.disk_usage(entry.parent).free < needed:
+            raise OSError(errno.ENOSPC, "No space")
+        partial.mkdir(exist_ok=True)
+        _append(partial, source, size, skip, done)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            f"There is no room in {entry.parent} for {needed / 1e6:,.1f} MB of decoded images. Free some "
+            "space, choose a smaller image size, or set JAXTASK_CACHE to a folder on another disk."
+        ) from error
+    partial.rename(entry)
+
+
+def _append(folder: Path, source: ImageSource, size: int, skip: bool, done: int) -> None:
+    with (
+        (folder / "pixels").open("ab") as pixels,
+        (folder / "geometry").open("ab") as geometry,
+        ThreadPoolExecutor(min(32, os.cpu_count() or 1)) as pool,
+    ):
+        pixels.truncate(done * 3 * size**2)
+        geometry.truncate(done * _GEOMETRY.itemsize)
+        images = (
+            image
+            for start in range(done, len(source), _BLOCK)
+            for image in pool.map(
+                lambda row: _attempt(source, row, size, skip), range(start, min(start + _BLOCK, len(source)))
+            )
+        )
+        for image in track(images, "Decoding images", len(source), done):
+            pixels.write(image.pixels.tobytes())
+            geometry.write(np.array(image.geometry, _GEOMETRY.base).tobytes())
+            pixels.flush()
+            geometry.flush()
+        os.fsync(pixels.fileno())
+        os.fsync(geometry.fileno())

@@ -1,0 +1,167 @@
+"""Where images come from, and how any of them becomes an upright RGB square."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from jaxtask._core.errors import InputError
+from jaxtask.data.dataset import ImageSource
+
+if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
+    from PIL import Image
+
+SUFFIXES = frozenset(".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
+
+# By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
+_TURNS = np.array(
+    [[0, 0, 0], [0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [0, 1, 1], [1, 1, 1], [1, 0, 1]], bool
+)
+
+
+class ImageFiles:
+    """One file per row, at ``root / relative_path``. The files need not exist until they are read."""
+
+    def __init__(self, root: str | os.PathLike[str], relative_paths: Iterable[str | os.PathLike[str]]):
+        self.root = Path(root).absolute()
+        self.relative_paths = tuple(os.fspath(path) for path in relative_paths)
+
+    def __len__(self) -> int:
+        return len(self.relative_paths)
+
+    def name(self, row: int) -> str:
+        return str(self.root / self.relative_paths[row])
+
+    def read(self, row: int) -> bytes:
+        return (self.root / self.relative_paths[row]).read_bytes()
+
+    def fingerprint(self) -> str:
+        """A digest of each file's place, size and times. It changes, too, when the files are moved."""
+        root = self.root.resolve()
+        digest = hashlib.sha256(os.fsencode(root))
+        for path in self.relative_paths:
+            try:
+                stat = (root / path).stat()
+                state = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+            except OSError:
+                state = "missing"
+            digest.update(ascii((path, state)).encode())
+        return digest.hexdigest()
+
+
+class ImageArrays:
+    """Images in memory: uint8 ``[rows, height, width]``, or with a last axis of 1, 3 or 4 channels."""
+
+    def __init__(self, pixels: np.ndarray):
+        pixels = np.asarray(pixels)
+        shaped = pixels.ndim == 3 or (pixels.ndim == 4 and pixels.shape[-1] in (1, 3, 4))
+        if pixels.dtype != np.uint8 or not shaped:
+            raise InputError(
+                f"Images must be uint8 [rows, height, width] or [rows, height, width, 1, 3 or 4], not "
+                f"{pixels.dtype} {list(pixels.shape)}. Scale them to 0..255 and put the channels last."
+            )
+        self.pixels = pixels
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def name(self, row: int) -> str:
+        return f"image {row}"
+
+    def read(self, row: int) -> np.ndarray:
+        return np.asarray(_rgb(_open(self.pixels[row])))
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(str(self.pixels.shape).encode())
+        for image in self.pixels:
+            digest.update(image.tobytes())
+        return digest.hexdigest()
+
+
+class Decoded(NamedTuple):
+    """Upright uint8 pixels ``[size, size, 3]``, and the stored image's width, height and EXIF orientation."""
+
+    pixels: np.ndarray
+    geometry: tuple[int, int, int]
+
+
+def decode(source: ImageSource, row: int, size: int | None) -> Decoded:
+    """Reads one image and, given a size, stretches it to a square. Its content decides its format."""
+    from PIL import Image
+
+    try:
+        with _open(source.read(row)) as image:
+            width, height = image.size
+            if size:
+                image.draft(None, (2 * size, 2 * size))  # JPEG skips the detail that resizing would drop.
+            image.load()
+            orientation = _orientation(image)
+            rgb = _rgb(image)
+            pixels = np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR) if size else rgb)
+    except FileNotFoundError as error:
+        raise InputError(f"The image {source.name(row)} is missing.") from error
+    except Image.UnidentifiedImageError as error:
+        raise InputError(
+            f"{source.name(row)} is not an image: it may be empty, or a web page saved by a failed download."
+        ) from error
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"The image {source.name(row)} cannot be read: {error}.") from error
+    mirror_x, mirror_y, swap = _TURNS[orientation]
+    pixels = pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
+    return Decoded(pixels.swapaxes(0, 1) if swap else pixels, (width, height, orientation))
+
+
+def decode_or_skip(source: ImageSource, row: int, size: int | None, skip: bool) -> Decoded | None:
+    """As ``decode``, but an unreadable image is None if it may be skipped."""
+    try:
+        return decode(source, row, size)
+    except ValueError as error:
+        if skip:
+            return None
+        remedy = "Replace it, or skip such images with --skip-unreadable (skip_unreadable=True)."
+        raise InputError(f"{error} {remedy}") from error
+
+
+def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
+    """Turns ``[rows, parts, 2]`` stored pixels into fractions of the upright image; NaN if outside it."""
+    turns = _TURNS[geometry[:, None, 2]]
+    placed = parts / np.where(geometry[:, None, :2] > 0, geometry[:, None, :2], np.nan)
+    placed = np.where(turns[..., :2], 1 - placed, placed)
+    placed = np.where(turns[..., 2:], placed[..., ::-1], placed)
+    inside = ((placed >= 0) & (placed <= 1)).all(axis=-1, keepdims=True)
+    return np.where(inside, placed, np.nan).astype(np.float32)
+
+
+def _open(content: bytes | np.ndarray) -> "Image.Image":
+    from PIL import Image
+
+    if isinstance(content, np.ndarray):
+        return Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content)
+    Image.init()
+    return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _orientation(image: "Image.Image") -> int:
+    from PIL import ExifTags
+
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return int(orientation) if orientation is not None and orientation in range(1, 9) else 1
+
+
+def _rgb(image: "Image.Image") -> "Image.Image":
+    """Pillow's own conversion would clip deep images, and show whatever colour lies under transparency."""
+    from PIL import Image
+
+    if image.mode.startswith(("I", "F")):
+        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not ((values >= 0) & (values <= top)).all():
+            raise InputError(f"its values lie outside 0..{top}; save it with 8 or 16 bits")
+        image = Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,1 @@
+"""A file for each layout. Each returns a `Dataset` without opening an image."""

@@ -1,0 +1,205 @@
+"""Data sets that TensorFlow Datasets has prepared on a local disk. Needs neither TensorFlow nor a network."""
+
+import os
+import re
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.progress import track
+from jaxtask.data._images.decoding import ImageFiles
+from jaxtask.data.dataset import MISSING, NO_YES, Dataset
+from jaxtask.data.splits import SPLIT_NAMES, disjoint_class_splits
+
+_VERSION = re.compile(r"\d+\.\d+\.\d+")
+_IDENTITY = "identity/Identity_No"  # CelebA stores its classes as plain integers.
+
+
+def is_prepared(path: str | os.PathLike[str]) -> bool:
+    """Whether a folder is a prepared data set, or holds versions of one."""
+    return bool(_prepared_folders(Path(path)))
+
+
+def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
+    """Reads a prepared folder, or ``name[/config][:version]`` from ``TFDS_DATA_DIR``.
+
+    Every ClassLabel and every boolean feature, however nested, is a task. Rows are in the order of the
+    records, which TFDS has shuffled.
+    """
+    folder = _find(os.fspath(name_or_folder))
+    tfds = _import_tfds()
+    try:
+        builder = tfds.builder_from_directory(folder)
+        records = _Records(builder, folder)
+        features = dict(_leaves(builder.info.features, tfds))
+        keys = [key for key, feature in features.items() if _is_task(key, feature, tfds)]
+        labels = np.empty((len(records), len(keys)), np.int64)
+        for row in track(range(len(records)), "Reading labels", len(records)):
+            example = records.example(row)
+            labels[row] = [next(iter(example[key].int64_list.value), MISSING) for key in keys]
+    except Exception as error:  # Each file format's library has errors of its own.
+        raise InputError(f"TFDS cannot read {folder}: {error}. Prepare the data set again.") from error
+    if not keys:
+        raise InputError(f"{folder} has no ClassLabel or boolean feature to use as a task: {list(features)}.")
+
+    label_names = []
+    for column, key in enumerate(keys):
+        if key == _IDENTITY:
+            values, labels[:, column] = np.unique(labels[:, column], return_inverse=True)
+            label_names.append(tuple(map(str, values)))
+        else:
+            label_names.append(tuple(getattr(features[key], "names", NO_YES)))
+    ends = ["identity" if key == _IDENTITY else key.rpartition("/")[2] for key in keys]
+    tasks = tuple(end if ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True))
+    preferred = (*(builder.info.supervised_keys or ())[1:2], "label", *keys)
+    class_column = next(
+        (keys.index(key) for key in preferred if key in keys and features[key].np_dtype != np.bool_), None
+    )
+    pictures = [key for key, feature in features.items() if isinstance(feature, tfds.features.Image)]
+    records.image_key = "image" if "image" in pictures else next(iter(pictures), None)
+    unused = [key for key in features if key not in (*keys, records.image_key)]
+    return Dataset(
+        name=builder.name,
+        tasks=tasks,
+        labels=labels.astype(np.int32),
+        label_names=tuple(label_names),
+        class_task=None if class_column is None else tasks[class_column],
+        splits=records.splits,
+        class_splits={}
+        if class_column is None
+        else disjoint_class_splits(labels[:, class_column], records.splits),
+        images=records if records.image_key else None,
+        notes=(f"Left out features that are not labels: {', '.join(unused)}.",) * bool(unused),
+    )
+
+
+class _Records:
+    """The records of all splits, end to end, as an ``ImageSource``."""
+
+    def __init__(self, builder: Any, folder: Path):
+        from tensorflow_datasets.proto import tf_example_pb2
+
+        self.image_key: str | None = None
+        self.splits: dict[str, np.ndarray] = {}
+        self._folder, self._parse, self._lock = folder, tf_example_pb2.Example.FromString, threading.Lock()
+        self._names = sorted(name for name, split in builder.info.splits.items() if split.num_examples)
+        self._sources = [_open_split(builder, name) for name in self._names]
+        self._starts = np.cumsum([0, *map(len, self._sources)])
+        for name, start, stop in zip(self._names, self._starts, self._starts[1:], strict=False):
+            self.splits[SPLIT_NAMES.get(name, name)] = np.arange(start, stop)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _locate(self, row: int) -> tuple[int, int]:
+        split = int(np.searchsorted(self._starts, row, side="right")) - 1
+        return split, int(row - self._starts[split])
+
+    def example(self, row: int) -> Any:
+        split, index = self._locate(row)
+        with self._lock:
+            record = bytes(self._sources[split][index])
+        return self._parse(record).features.feature
+
+    def name(self, row: int) -> str:
+        split, index = self._locate(row)
+        return f"{self._folder} ({self._names[split]} record {index})"
+
+    def read(self, row: int) -> bytes:
+        return b"".join(self.example(row)[self.image_key].bytes_list.value)
+
+    def fingerprint(self) -> str:
+        return ImageFiles(self._folder, sorted(self._folder.iterdir())).fingerprint()
+
+
+class _TFRecords:
+    """Random access to TFRecord files, which TFDS itself reads only through TensorFlow.
+
+    A record is its length in 8 bytes, a 4-byte checksum, the content and another checksum.
+    """
+
+    def __init__(self, paths: Sequence[Path], expected: int):
+        self._places = []
+        for path in paths:
+            with path.open("rb") as file:
+                size = path.stat().st_size
+                while len(header := file.read(12)) == 12:
+                    (length,) = struct.unpack_from("<Q", header)
+                    if file.tell() + length + 4 > size:
+                        raise InputError(f"{path.name} is cut short")
+                    self._places.append((path, file.tell(), length))
+                    file.seek(length + 4, os.SEEK_CUR)
+        if len(self._places) != expected:
+            raise InputError(f"a split has {len(self._places)} records of {expected}")
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: int) -> bytes:
+        path, offset, length = self._places[index]
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+
+
+def _open_split(builder: Any, name: str) -> Any:
+    if builder.info.file_format is None or builder.info.file_format.value == "tfrecord":
+        split = builder.info.splits[name]
+        return _TFRecords([Path(path) for path in split.filepaths], split.num_examples)
+    return builder.as_data_source(name, deserialize_method=_import_tfds().decode.DeserializeMethod.RAW_BYTES)
+
+
+def _import_tfds() -> ModuleType:
+    os.environ.setdefault("NO_GCE_CHECK", "true")
+    try:
+        import tensorflow_datasets
+    except ImportError as error:
+        raise InputError("Reading TFDS data needs an extra: pip install 'jaxtask[tfds]'.") from error
+    return tensorflow_datasets
+
+
+def _leaves(feature: Any, tfds: ModuleType, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    if isinstance(feature, tfds.features.FeaturesDict):
+        for name in sorted(feature.keys()):
+            yield from _leaves(feature[name], tfds, (*path, name))
+    else:
+        yield "/".join(path), feature
+
+
+def _is_task(key: str, feature: Any, tfds: ModuleType) -> bool:
+    if isinstance(feature, tfds.features.ClassLabel):
+        return bool(feature.num_classes)
+    scalar = isinstance(feature, tfds.features.Tensor) and feature.shape == ()
+    return scalar and (feature.np_dtype == np.bool_ or key == _IDENTITY)
+
+
+def _prepared_folders(path: Path) -> list[Path]:
+    """The folder itself, or those below it at ``version`` or ``config/version``, newest last."""
+    if (path / "dataset_info.json").is_file() and (path / "features.json").is_file():
+        return [path]
+    found = [file.parent for depth in ("*.*.*", "*/*.*.*") for file in path.glob(f"{depth}/features.json")]
+    versions = [folder for folder in found if _VERSION.fullmatch(folder.name)]
+    return sorted(versions, key=lambda folder: [int(part) for part in folder.name.split(".")])
+
+
+def _find(source: str) -> Path:
+    """Only ever a local path: TFDS's own look-up by name can reach for cloud storage."""
+    home = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    name, _, version = source.removeprefix("tfds:").partition(":")
+    found = [] if source.startswith("tfds:") else _prepared_folders(Path(source).expanduser())
+    found = found or [folder for folder in _prepared_folders(home / name) if version in ("", folder.name)]
+    if not found:
+        raise MissingError(
+            f"No prepared TFDS data set {source!r} is in {home}. Run `tfds build {name}`, set "
+            "TFDS_DATA_DIR to the local folder that holds it, or give the folder with its dataset_info.json. "
+            "See https://www.tensorflow.org/datasets/catalog/overview."
+        )
+    if len(configs := sorted({folder.parent.name for folder in found})) > 1:
+        raise InputError(f"{source} has several configurations. Add one after a slash: {', '.join(configs)}.")
+    return found[-1].absolute()

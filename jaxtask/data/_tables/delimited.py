@@ -1,0 +1,189 @@
+"""Tables in text: separated by commas, semicolons, tabs, bars or spaces."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from jaxtask._core.errors import InputError
+from jaxtask.data._tables.cells import is_answer
+from jaxtask.data._tables.columns import Column, Table
+from jaxtask.data._tables.header import SAMPLE_ROWS, Header, find_header, table_from_columns, table_from_rows
+
+_DELIMITERS = "\t;,|"
+_ONE_COLUMN = "\0"
+
+
+def read_delimited(text: bytes, origin: str, named_csv: bool = False) -> Table:
+    """The table in UTF-8 text. In a file that is ``named_csv``, spaces separate only numbers."""
+    if re.match(rb"\s*(\{\s*\"|\[\s*[\[{]|<(!doctype|html|\?xml))", text[:200], re.IGNORECASE):
+        raise InputError(f"{origin} holds JSON or a web page, not a table. Save the table as CSV.")
+    if fenced := re.fullmatch(rb"(?s)\s*```\w*(\n.*\n)```\s*", text):
+        text = fenced[1]
+    if stated := re.match(rb'"?sep=([ -~\t])"?\n', text):
+        text, delimiter = text[stated.end() - 1 :], stated[1].decode()
+    else:
+        delimiter = _delimiter(text, origin, named_csv)
+    if delimiter == " ":
+        text = _single_spaced(text)
+    sample = list(islice(_records(text, delimiter, origin), SAMPLE_ROWS))
+    rows = [cells for _, cells in sample]
+    if delimiter == " ":
+        rows = _with_whole_titles(rows)
+    header = _with_row_names(find_header(rows, origin), rows)
+    skip = sample[header.start - 1][0] if header.start else 0
+
+    columns = _parse_quickly(text, delimiter, skip, len(header.names))
+    if columns is not None:
+        return table_from_columns(origin, header, columns, skip + 1 + np.arange(len(columns[0].codes)))
+    records = list(
+        islice(_records(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
+    )
+    records = [
+        (line, cells) for line, cells in records if not (len(cells) == 1 and cells[0].startswith("# "))
+    ]
+    lines = np.array([line for line, _ in records], int)
+    table = table_from_rows(origin, header, [cells for _, cells in records], lines)
+    _check_widths(table, header, dict(records))
+    return table
+
+
+def _records(
+    text: bytes, delimiter: str, origin: str, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each record, and the number of its last line."""
+    lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
+    done = 0
+    try:
+        for cells in reader:
+            done = reader.line_num
+            yield done, cells
+    except csv.Error:
+        raise InputError(f"{origin}, line {done + 1}: a quotation mark is opened and never closed.") from None
+
+
+def _delimiter(text: bytes, origin: str, named_csv: bool) -> str:
+    """The delimiter that cuts most of the first lines into equally many cells."""
+    lines = [line for line in islice(io.BytesIO(text), SAMPLE_ROWS) if line.strip()]
+    lines = [line for line in lines if not line.startswith(b"# ")] or lines
+    scores = {}
+    for delimiter in _DELIMITERS:
+        # Quoted text hides delimiters, and may be cut short here.
+        rows = re.sub(rb'"[^"]*"', b"_", b"".join(lines)).splitlines()
+        widths = Counter(row.count(delimiter.encode()) for row in rows)
+        scores[delimiter] = max((n / len(rows) for width, n in widths.items() if width), default=0)
+        if 2 * widths[0] > len(rows) and not (delimiter.encode() in rows[-1] and len(rows) < 12):
+            scores[delimiter] = 0
+    best = max(scores, key=lambda delimiter: scores[delimiter])
+
+    words = [line.decode().split() for line in lines]
+    body = words[len(words) // 2 :]
+    numeric = bool(body) and all(len(row) > 1 and any(map(is_answer, row)) for row in body)
+    if (
+        best == ","
+        and numeric
+        and not any(b"," in re.sub(rb"\d,\d", b"", line) for line in lines[-len(body) :])
+    ):
+        # Only digits touch the commas: they are decimal commas, unless the header has them too.
+        return " " if scores[best] < 1 and not re.search(rb"[^\d\s],\S", b"".join(lines)) else best
+    if scores[best]:
+        return best
+    even = len({len(row) for row in words}) == 1
+    spaced = numeric and (not named_csv or even or len(body[-1]) > 2)
+    return " " if spaced or (not named_csv and (even or _mostly_even(words))) else _ONE_COLUMN
+
+
+def _mostly_even(words: list[list[str]]) -> bool:
+    """Whether lines under a title have equally many words. A one-word header is that of one column."""
+    widths = {len(row) for row in words[min(3, len(words) // 2) :]}
+    return len(widths) == 1 and min(widths) > 1 and len(words[0]) > 1
+
+
+def _single_spaced(text: bytes) -> bytes:
+    codes = np.frombuffer(b"\n" + text.replace(b"\t", b" ") + b"\n", np.uint8)
+    gap = codes <= ord(" ")
+    codes = codes[1:][(codes[1:] != ord(" ")) | ~gap[:-1]]
+    return codes[:-1].tobytes().replace(b" \n", b"\n").rstrip()
+
+
+def _with_whole_titles(rows: list[list[str]]) -> list[list[str]]:
+    """Rejoins the words of each line above a spaced table, and uncovers a header written as a comment."""
+    lengths = Counter(len(cells) for cells in rows[len(rows) // 2 :] if cells)
+    width = max(lengths, key=lambda length: lengths[length], default=0)
+    for i, cells in enumerate(rows):
+        above_table = i + 1 < len(rows) and len(rows[i + 1]) == width and rows[i + 1][0] != "#"
+        if cells[:1] == ["#"] and len(cells) == width + 1 and above_table:
+            return [*rows[:i], cells[1:], *rows[i + 1 :]]
+        if cells[:1] != ["#"] and (len(cells) == width or (len(cells) == width - 1 and above_table)):
+            break
+        rows = [*rows[:i], [" ".join(cells)], *rows[i + 1 :]]
+    return rows
+
+
+def _with_row_names(header: Header, rows: list[list[str]]) -> Header:
+    """R and CelebA write no cell in the header above the column that names the rows."""
+    body = [cells for cells in rows[header.start :] if any(cells)]
+    longer = header.names and all(len(cells) == len(header.names) + 1 for cells in body)
+    if longer and any(cells[-1].strip() for cells in body) and len({cells[0] for cells in body}) == len(body):
+        return header._replace(names=["", *header.names])
+    return header
+
+
+def _parse_quickly(text: bytes, delimiter: str, skip: int, width: int) -> list[Column] | None:
+    """The columns of a regular file. None leaves an irregular one to the slower, more exact reader."""
+    if b'"' in text and (
+        text.count(b'"') % 2 or (delimiter != " " and re.search(rb'(?m)(^|[\t;,|]) +"', text))
+    ):
+        return None
+    body = io.BytesIO(text)
+    for _ in range(skip):
+        body.readline()
+    copy = pa.BufferOutputStream()  # Arrow's threads may outlive the call, so they get memory of their own.
+    copy.write(memoryview(text)[body.tell() :])
+    width = width or body.readline().count(delimiter.encode()) + 1
+    names = [str(column) for column in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(copy.getvalue()),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
+            pyarrow.csv.ParseOptions(
+                delimiter="\x01" if delimiter == _ONE_COLUMN else delimiter,
+                newlines_in_values=b'"' in text,
+                ignore_empty_lines=False,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return [_column(column.combine_chunks()) for column in table.columns]
+
+
+def _column(array: pa.DictionaryArray) -> Column:
+    codes, cells = array.indices.to_numpy(), array.dictionary.to_pylist()
+    # Cleaning a long column of ids cell by cell would take longer than reading the file.
+    clean = all(cells) and re.fullmatch(r"[!-~]*", "".join(cells))
+    return Column("", codes, cells) if clean else Column.of("", codes, cells)
+
+
+def _check_widths(table: Table, header: Header, records: dict[int, list[str]]) -> None:
+    """Refuses rows whose cells may have slipped into other columns."""
+    kept = {line: records[line] for line in np.asarray(table.lines).tolist()}
+    width = len(header.names or next(iter(kept.values())))
+    named = max((i + 1 for i, name in enumerate(header.names) if name), default=width)
+    for line, cells in kept.items():
+        if len(cells) < named:
+            remedy = "Give every row a cell for each column, empty if its value is missing."
+        elif any(cell.strip() for cell in cells[width:]):
+            remedy = "Put quotation marks round any value that holds the separator."
+        else:
+            continue
+        raise InputError(f"{table.origin}, line {line} has {len(cells)} cells for {named} columns. {remedy}")

@@ -1,0 +1,200 @@
+"""Finds the table in a sheet of cells: under its titles, above its footers, between its empty rows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.errors import InputError
+from jaxtask.data._tables.cells import GAP_WORDS, as_number, cell_text, is_answer, is_file_name, yes_or_no
+from jaxtask.data._tables.columns import Column, Table
+from jaxtask.data.dataset import MISSING
+
+SAMPLE_ROWS = 200
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean)\b:?", re.IGNORECASE)
+_KEY = re.compile(r"id|name|class|label|species", re.IGNORECASE)
+_UNIT = re.compile(r"-|%|\(.*\)|\[.*\]|units?|[kmc]?[gm]")
+
+Row = Sequence[str]
+
+
+class Header(NamedTuple):
+    """The columns' names (none if the sheet has no header), and the index of the first row of data."""
+
+    names: list[str]
+    start: int
+    notes: tuple[str, ...]
+
+
+def find_header(sample: Sequence[Sequence[object]], origin: str) -> Header:
+    """Tells titles, header and data apart in the first rows of a sheet."""
+    rows = {i: row for i, cells in enumerate(sample) if any(row := [cell_text(cell) for cell in cells])}
+    if not rows:
+        raise InputError(f"{origin} is empty. It needs a header and a row for each example.")
+    widths = {i: _filled(row) for i, row in rows.items() if not _is_comment(row)} or dict.fromkeys(rows, 1)
+    widest = max(widths.values())
+    # A header may leave the first column, of row names, without a name.
+    wide = [i for i, width in widths.items() if 2 * (width + (not rows[i][0] and widest == 2)) > widest]
+    at = wide[0]
+    for following in (i for i in wide[1:4] if rows[i] != rows[at]):
+        below = [row for i, row in rows.items() if i > following]
+        gap = following - 1 not in rows and following + 1 in rows
+        if _is_better_header(rows[following], below, doubted=gap or widths[at] < widest - (not rows[at][0])):
+            at = following
+            break
+        if any(
+            cell and cell == other for row in below for cell, other in zip(rows[following], row, strict=False)
+        ):
+            break  # The data has begun.
+    titles = [row for i, row in rows.items() if i < at]
+    notes = [f"Skipped {len(titles)} line(s) above the table, from {_show(titles[0])}."] if titles else []
+    if _is_data(rows[at], [row for i, row in rows.items() if i > at]):
+        notes.append("The first row looks like data, not a header, so the columns are numbered.")
+        return Header([], at, tuple(notes))
+    names = [rows[at][0].removeprefix("# "), *rows[at][1:]]
+    if _is_units(rows.get(at + 1, []), [row for i, row in rows.items() if i > at + 1]):
+        return Header(names, at + 2, (*notes, f"Skipped a row of units, {_show(rows[at + 1])}."))
+    if not _is_surely_header(rows[at], [row for i, row in rows.items() if i > at]):
+        notes.append(f"Took {_show(rows[at])} for the header. If it is data, put a row of names above it.")
+    return Header(names, at + 1, tuple(notes))
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _is_comment(row: Row) -> bool:
+    return row[0].startswith("# ") and _filled(row) == 1
+
+
+def _show(row: Row) -> str:
+    return repr(" ".join(filter(None, row))[:60])
+
+
+def _with_columns(row: Row, below: Sequence[Row]) -> list[tuple[str, list[str]]]:
+    """Each filled cell of a row, and the filled cells under it, leaving out repeats of the whole row."""
+    others = [other for other in below if other != row]
+    return [(cell, [r[i] for r in others if i < len(r) and r[i]]) for i, cell in enumerate(row) if cell]
+
+
+def _is_better_header(row: Row, below: Sequence[Row], doubted: bool) -> bool:
+    """Whether this row, and not a wide title above it, names the columns."""
+    pairs = _with_columns(row, below)
+    if not below or _filled(row) < max(map(_filled, below)) - (not row[0]):
+        return False
+    if any(is_answer(cell) or is_file_name(cell) or cell in column for cell, column in pairs):
+        return False
+    over_answers = sum(
+        all(map(is_answer, column)) and any(cell.casefold() not in GAP_WORDS for cell in column)
+        for _, column in pairs
+    )
+    over_labels = any(len(set(column)) < len(column) for _, column in pairs)
+    return over_answers >= 2 or (doubted and (over_answers > 0 or over_labels))
+
+
+def _is_surely_header(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a cell is a usual name of a column, or unlike those below: a word above numbers or repeats."""
+    return not row[0] or any(
+        _KEY.fullmatch(cell)
+        or all(is_answer(value) or is_file_name(value) for value in column)
+        or (cell not in column and 4 * len(set(column)) <= len(column))
+        for cell, column in _with_columns(row, below)
+    )
+
+
+def _is_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row under the header holds only the likes of "kg", "(%)" and "-", above numbers."""
+    pairs = _with_columns(row, below)
+    return bool(pairs) and all(
+        _UNIT.fullmatch(cell) and column and cell not in column and all(map(is_answer, column))
+        for cell, column in pairs
+    )
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    pairs = _with_columns(row, below)
+    if not below:
+        return False
+    if any(column and all(map(is_file_name, [cell, *column])) for cell, column in pairs[:1]):
+        return True
+    if len(pairs) > 1 and not is_answer(pairs[0][0]) and pairs[0][0] not in pairs[0][1]:
+        first, pairs = pairs[0][0], pairs[1:]  # The name of a row, or of the column of those.
+        if _KEY.fullmatch(first):
+            return False
+        if not (re.search(r"\d", first) or all(is_answer(c) for c, _ in pairs)):
+            return False
+    cells = [cell for cell, _ in pairs]
+    if len(set(cells)) == len(cells) > 1 and all(map(str.isdecimal, cells)):
+        # Numbers can name columns: 0, 1, 2 from pandas, or years.
+        counting = len(cells) > 2 and int(cells[0]) < 2 and set(np.diff([int(c) for c in cells])) == {1}
+        foreign = [cell not in column and 2 * len(set(column)) <= len(column) for cell, column in pairs]
+        if all(foreign) or (counting and cells[-1] not in pairs[-1][1]):
+            return False
+    return all(_belongs(cell, column) or (row in below and len(row) == 1) for cell, column in pairs)
+
+
+def _belongs(cell: str, column: Sequence[str]) -> bool:
+    """Whether a cell is of a kind with those under it."""
+    if column and all(map(is_file_name, [cell, *column])):
+        return True
+    letters = set(column) <= set("YNyn") or set(column) <= set("TFtf")
+    return is_answer(cell) or cell in column or (letters and yes_or_no({cell, *column}) is not None)
+
+
+def table_from_rows(
+    origin: str, header: Header, rows: Sequence[Sequence[object]], lines: np.ndarray
+) -> Table:
+    """The table of a header and the rows of cells under it."""
+    columns = [
+        Column.of("", *pd.factorize(np.array([cell_text(cell) for cell in cells], object)))
+        for cells in zip_longest(*rows)
+    ]
+    return table_from_columns(origin, header, columns, lines)
+
+
+def table_from_columns(origin: str, header: Header, columns: Sequence[Column], lines: np.ndarray) -> Table:
+    """Names the columns, and drops the rows and columns that hold no data."""
+    names = [*header.names, *[""] * (len(columns) - len(header.names))]
+    named = [replace(c, name=name) for name, c in zip(names, columns, strict=False) if name or c.values]
+    filled = sum((column.codes != MISSING for column in named), np.zeros(len(lines), np.int32))
+    keep, notes = filled > 0, list(header.notes)
+
+    titled = [column for column in named if column.name]
+    if len(titled) > 1 and all(column.name in column.values for column in reversed(titled)):
+        repeats = np.logical_and.reduce([column.rows_with(column.name) for column in titled])
+        if repeats.any():
+            notes.append(f"Skipped a repeat of the header at line {lines[repeats][0]}.")
+            keep &= ~repeats
+    for row in np.flatnonzero(keep)[:0:-1]:
+        if len(named) < 2 or not _is_footer(named, row):
+            break
+        notes.append(f"Skipped line {lines[row]}, a footer: {named[0].values[named[0].codes[row]][:60]!r}.")
+        keep[row] = False
+
+    if not keep.any():
+        raise InputError(f"{origin} has no rows under its header, {_show(names)}.")
+    if not keep.all():
+        named = [column.take(keep) for column in named]
+    return Table(
+        origin, [column for column in named if column.name or column.values], lines[keep], tuple(notes)
+    )
+
+
+def _is_footer(columns: Sequence[Column], row: int) -> bool:
+    """Whether a last row is a remark or a row of totals."""
+    first, *rest = [column.values[column.codes[row]] if column.codes[row] >= 0 else "" for column in columns]
+    if not first or is_file_name(first) or np.count_nonzero(columns[0].codes == columns[0].codes[row]) > 1:
+        return False
+    if any(rest):
+        totals = all(not cell or cell.casefold() in GAP_WORDS or as_number(cell) is not None for cell in rest)
+        return totals and _TOTAL.fullmatch(first) is not None
+    most_words = max(value.count(" ") for value in columns[0].values[: max(len(columns[0].values) // 2, 1)])
+    return (
+        first.startswith(("#", "(", "*"))
+        or _TOTAL.match(first) is not None
+        or first.count(" ") > most_words + 1
+    )

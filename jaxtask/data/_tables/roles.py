@@ -1,0 +1,130 @@
+"""Tells a table's columns of ids, measurements, classes and splits from the rest."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxtask._core.wording import listing
+from jaxtask.data._tables.cells import as_number, is_answer, is_file_name, name_key, yes_or_no
+from jaxtask.data._tables.columns import Column, Notes, Table
+from jaxtask.data.splits import SPLIT_NAMES
+
+_CLASS_NAMES = (
+    "class",
+    "class name",
+    "classname",
+    "species",
+    "identity",
+    "label",
+    "class id",
+    "classes",
+    "labels",
+)
+_ID = re.compile(
+    r"(.* )?(id|ids|idx|index|uid|uuid|key|name|file|filename|path|filepath|url|no|nr|number|#)"
+    r"|row|image|img|sample|item|example|record|unnamed \d+"
+)
+_MEASURE = re.compile(
+    r"\b(age|height|weight|length|width|depth|mass|area|price|cost|income|salary|amount|score|count|duration"
+    r"|time|timestamp|temperature|distance|speed|mm|cm|kg)\b"
+)
+_REMARKS = re.compile(r"(.* )?(notes|comments?|remarks?)|note|description|caption")
+_DATE = re.compile(
+    r"(\d{4}-\d\d?-\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)([ T]\d.*)?|\d\d?:\d\d(:.*)?"
+)
+_SPLIT_WORDS = SPLIT_NAMES | {"dev": "val", "base": "base", "novel": "novel"}
+_FEW_VALUES = 10
+_MANY_VALUES = 20
+_SAMPLE = 1000
+
+
+def class_column_of(columns: Sequence[Column]) -> Column | None:
+    """The column whose name says that it holds the classes."""
+    keys = {name_key(column.name): column for column in reversed(columns)}
+    return next((keys[name] for name in _CLASS_NAMES if name in keys), None)
+
+
+def is_named_id(column: Column) -> bool:
+    """Whether a column has a name that ids have."""
+    return _ID.fullmatch(name_key(column.name)) is not None
+
+
+def is_named_quantity(column: Column) -> bool:
+    """Whether a column has a name such as "age" or "price"."""
+    return _MEASURE.search(name_key(column.name)) is not None
+
+
+def is_id(column: Column) -> bool:
+    """Whether a column names its rows, rather than grouping them: nearly every value occurs once.
+
+    In a very short table a task can look like that, so there it takes the name of an id, too.
+    """
+    distinct, filled = len(column.values), column.filled
+    if yes_or_no(column.values[:30]) is not None:
+        return False
+    if is_named_id(column) or all(map(is_file_name, column.values[:_SAMPLE])):
+        return 3 * distinct > 2 * filled
+    return filled >= _MANY_VALUES and 10 * distinct > 9 * filled
+
+
+def is_remarks(column: Column) -> bool:
+    """Whether a column is free text: named like "notes", with phrases or with many empty cells."""
+    if not _REMARKS.fullmatch(name_key(column.name)) or all(map(is_answer, column.values)):
+        return False
+    return 2 * column.filled < len(column.codes) or any(v.count(" ") > 1 for v in column.values[:_SAMPLE])
+
+
+def is_dates(column: Column) -> bool:
+    """Whether a column holds dates or times of day, too many to be a few batches."""
+    sample = column.values[:_SAMPLE]
+    dates = sum(_DATE.fullmatch(value) is not None for value in sample)
+    return 5 * dates > 4 * len(sample) and (dates > _FEW_VALUES or 2 * dates > column.filled)
+
+
+def is_measurement(column: Column, whole_numbers_too: bool = True) -> bool:
+    """Whether a column holds quantities: fractions of many values, or whole numbers that are no codes."""
+    sample = column.values[:_SAMPLE]
+    numbers = [n for value in sample if (n := as_number(value.strip(" %$€£"))) is not None]
+    if 5 * len(numbers) <= 4 * len(sample):
+        return False
+    distinct = len(column.values)
+    rarely_repeated = 2 * distinct > column.filled
+    if any(number != int(number) for number in numbers):
+        return distinct > _FEW_VALUES or rarely_repeated
+    if not whole_numbers_too or is_named_id(column):
+        return False
+    if is_named_quantity(column):
+        return distinct > _FEW_VALUES or (rarely_repeated and distinct > 3)
+    return distinct > _FEW_VALUES and rarely_repeated and max(numbers) - min(numbers) > 3 * column.filled
+
+
+def may_be_measurement(column: Column) -> bool:
+    """Whether labels are numbers that do not look like codes: fractions, or many and not from 0 or 1."""
+    numbers = [as_number(value) for value in column.values[:_SAMPLE]]
+    known = [number for number in numbers if number is not None]
+    if len(known) < len(numbers) or is_named_id(column):
+        return False
+    return any(n != int(n) for n in known) or (len(known) > _MANY_VALUES and min(known) not in (-1, 0, 1))
+
+
+def split_column_of(table: Table) -> Column | None:
+    """The column named "split", or else one that holds only words such as train and test."""
+    for column in table.columns:
+        if name_key(column.name) == "split" and yes_or_no(column.values) is None:
+            return column
+    for column in table.columns:
+        named = name_key(column.name) in ("set", "subset", "partition", "usage")
+        if 2 - named <= len(column.values) < 30 and all(name_key(v) in _SPLIT_WORDS for v in column.values):
+            return column
+    return None
+
+
+def splits_of(column: Column, notes: Notes) -> dict[str, np.ndarray]:
+    """The rows of each split. Names other than the usual ones are kept as they are."""
+    column = column.renamed([_SPLIT_WORDS.get(name_key(value), value) for value in column.values])
+    if others := [value for value in column.values if value not in _SPLIT_WORDS]:
+        notes.add(column, f"{listing(sorted(others))} is not train, val or test, and is a split of its own")
+    if column.filled < len(column.codes):
+        notes.add(column, f"{len(column.codes) - column.filled:,} rows are in no split")
+    return {name: np.flatnonzero(column.rows_with(name)) for name in column.values}

@@ -1,0 +1,95 @@
+"""The names of splits, and seeded splits for data sets that lack them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from jaxtask._core.errors import InputError
+from jaxtask.data.dataset import Dataset
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+CLASS_SPLITS = {"train": "base", "val": "val", "test": "novel"}
+
+
+def disjoint_class_splits(classes: np.ndarray, splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The classes of each split of rows, if several splits have classes and share none."""
+    groups = {
+        group: np.unique(classes[splits[name]]) for name, group in CLASS_SPLITS.items() if name in splits
+    }
+    groups = {group: members[members >= 0] for group, members in groups.items() if (members >= 0).any()}
+    if len(groups) < 2 or np.bincount(np.concatenate(list(groups.values()))).max() > 1:
+        return {}
+    return groups
+
+
+def ensure_row_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) -> Dataset:
+    """The data set with "train", "test" and, if ``val``, "val" rows, and a note on any it lacked.
+
+    Without splits the shares are 70, 10 and 20%, within each class. Given test rows are never touched.
+    """
+    rows = np.arange(len(dataset.labels))
+    strata = dataset.classes if dataset.class_task else np.zeros_like(rows)
+    shares = {"test": 0.2, "val": 0.125 if val else 0}
+    splits, note = _complete(dataset.splits, rows, strata, ("train", "test"), shares, "rows", seed)
+    return replace(dataset, splits=splits, notes=dataset.notes + note) if note else dataset
+
+
+def ensure_class_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) -> Dataset:
+    """The data set with "base", "novel" and, if ``val``, "val" classes, and a note on any it lacked.
+
+    Without splits the shares are 60, 20 and 20%. Given novel classes are never touched.
+    """
+    classes = np.unique(dataset.classes[dataset.classes >= 0])
+    strata = np.zeros(len(dataset.class_names), int)
+    shares = {"novel": 0.2, "val": (0.125 if "novel" in dataset.class_splits else 0.25) if val else 0}
+    splits, note = _complete(
+        dataset.class_splits, classes, strata, ("base", "novel"), shares, "classes", seed
+    )
+    return replace(dataset, class_splits=splits, notes=dataset.notes + note) if note else dataset
+
+
+def _complete(
+    given: Mapping[str, np.ndarray],
+    everything: np.ndarray,
+    strata: np.ndarray,
+    names: tuple[str, str],
+    shares: Mapping[str, float],
+    unit: str,
+    seed: int,
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """Draws each missing split as a share of what is then left for training."""
+    train, test = names
+    splits = {name: np.asarray(members) for name, members in given.items() if len(members)}
+    changes = []
+    if train not in splits:
+        splits[train] = np.setdiff1d(everything, np.concatenate([everything[:0], *splits.values()]))
+        if not len(splits[train]):  # One split holds everything, so it divides nothing.
+            splits = {train: everything}
+        changes.append(f"{train!r} is the rest")
+    if test not in splits and "val" in splits:
+        splits[test] = splits.pop("val")
+        changes.append(f"its own 'val' {unit} serve as {test!r}")
+    rng = np.random.default_rng(seed)
+    for name, share in shares.items():
+        if share and name not in splits:
+            drawn = _draw(rng, strata[splits[train]], share)
+            if not drawn.any():
+                raise InputError(f"There are too few {unit} to set some aside as {name!r}. Add more data.")
+            splits[name], splits[train] = splits[train][drawn], splits[train][~drawn]
+            changes.insert(0, f"{drawn.sum():,} {unit} were drawn as {name!r} (seed {seed})")
+    return splits, (f"The data set lacks a full split of its {unit}: {'; '.join(changes)}.",) * bool(changes)
+
+
+def _draw(rng: np.random.Generator, strata: np.ndarray, share: float) -> np.ndarray:
+    """Marks a share of each stratum, to within one member, and always leaves each stratum one."""
+    order = np.lexsort((rng.random(len(strata)), strata))
+    spare = order[1:][strata[order[1:]] == strata[order[:-1]]]
+    count = min(max(round(share * len(strata)), 1), len(spare))
+    drawn = np.zeros(len(strata), bool)
+    drawn[spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]] = True
+    return drawn

@@ -1,0 +1,114 @@
+"""The data as a run sees it: where it is, and its labels, splits and images."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.cache import digest
+from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
+from jaxtask.data.dataset import MISSING, NO_YES
+from jaxtask.runs.settings import TrainSettings
+from jaxtask.training import AUGMENTATIONS
+
+
+class DataSource(NamedTuple):
+    """The arguments of ``jaxtask.data.load``, which a run keeps so that it can find its data again."""
+
+    path: str
+    attributes: str | None = None
+    class_column: str | None = None
+
+    def load(self) -> Dataset:
+        """Reads the data."""
+        return load(self.path, attributes=self.attributes, class_column=self.class_column)
+
+    def absolute(self) -> "DataSource":
+        """The same from any working directory."""
+        path, attributes = (
+            str(Path(name).absolute()) if name and Path(name).exists() else name
+            for name in (self.path, self.attributes)
+        )
+        return DataSource(str(path), attributes, self.class_column)
+
+
+Data = Dataset | DataSource | str | os.PathLike[str]
+
+
+def as_source(data: Data) -> Dataset | DataSource:
+    """A path becomes a ``DataSource``."""
+    return data if isinstance(data, Dataset | DataSource) else DataSource(os.fspath(data))
+
+
+def as_dataset(data: Data) -> Dataset:
+    """Reads the data, unless it is in memory."""
+    source = as_source(data)
+    return source if isinstance(source, Dataset) else source.load()
+
+
+def with_attribute_tasks(dataset: Dataset) -> Dataset:
+    """If the classes are the only task, each class attribute becomes a yes/no task of the class's rows."""
+    if dataset.attributes is None or dataset.tasks != (dataset.class_task,):
+        return dataset
+    names, values, _ = dataset.attributes.one_hot()
+    answers = np.where(np.isnan(values), MISSING, values >= 0.5)[dataset.classes]
+    answers[dataset.classes < 0] = MISSING
+    note = "An image has the attributes of its class: yes from a probability of 50%."
+    return replace(
+        dataset,
+        tasks=(*dataset.tasks, *names),
+        labels=np.hstack([dataset.labels, answers]).astype(dataset.labels.dtype),
+        label_names=(*dataset.label_names, *[NO_YES] * len(names)),
+        notes=(*dataset.notes, note),
+    )
+
+
+def stored_images(dataset: Dataset, settings: TrainSettings) -> Images:
+    """The images at the size from which the settings' augmentation crops."""
+    size = AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size)
+    return load_images(dataset, size=size, skip_unreadable=settings.skip_unreadable)
+
+
+def usable_rows(rows: np.ndarray, labels: np.ndarray, images: Images) -> np.ndarray:
+    """Those that have a label and a readable image."""
+    return rows[(labels[rows] >= 0) & images.readable[rows]]
+
+
+def some_rows(dataset: Dataset, rows: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """A random choice of at most ``most`` of these rows from each class, in order."""
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    return np.sort(pd.Series(shuffled).groupby(dataset.classes[shuffled]).head(most))
+
+
+def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
+    """The label of each row that the run learns."""
+    return dataset.classes if settings.task is None else dataset.labels[:, dataset.task_index(settings.task)]
+
+
+def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
+    """The data with something to train on and something to test on. No validation split is made up."""
+    if settings.few_shot:
+        return ensure_class_splits(dataset, val=False)
+    if settings.task is not None and settings.task not in dataset.tasks:
+        dataset = with_attribute_tasks(dataset)
+    dataset = ensure_row_splits(dataset, val=False)
+    labels = task_labels(dataset, settings)
+    known = labels[dataset.splits["train"]]
+    seen = {
+        name: rows for name, rows in dataset.splits.items() if np.isin(labels[rows], known[known >= 0]).any()
+    }
+    if len(seen) == len(dataset.splits) or "train" not in seen:
+        return dataset
+    unseen = " and ".join(repr(name) for name in dataset.splits if name not in seen)
+    note = f"No label of the {unseen} rows occurs in training, so those rows are not used."
+    return ensure_row_splits(replace(dataset, splits=seen, notes=(*dataset.notes, note)), val=False)
+
+
+def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
+    """Digests that change when the labels or the splits do."""
+    splits = dataset.class_splits if settings.few_shot else dataset.splits
+    members = [np.asarray(splits.get(name, ()), "<i8") for name in ("train", "base", "val", "test", "novel")]
+    return {"labels": digest(task_labels(dataset, settings).astype("<i8")), "splits": digest(*members)}

@@ -1,0 +1,75 @@
+"""The episodes on which a run is tested, and its accuracy on each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtask._core.errors import InputError, require_at_least
+from jaxtask.data import Dataset, Episodes, EpisodeSampler
+from jaxtask.runs.run import Run
+
+_FEWEST_QUERIES = 5
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """What to test on. The defaults are those of Chen et al. (2019); all but ``split`` concern episodes.
+
+    Attributes:
+        split: By default the "test" rows, or the "novel" classes; of a target without those, all classes.
+        episodes: How many.
+        way: By default the run's.
+        shot: By default the run's.
+        query: 15, or as many down to 5 as the smallest class allows.
+        seed: Runs tested with the same seed on the same data meet the same episodes.
+        transductive: For MAML and RelationNet; by default as trained.
+    """
+
+    split: str | None = None
+    episodes: int = 600
+    way: int | None = None
+    shot: int | None = None
+    query: int | None = None
+    seed: int = 0
+    transductive: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.episodes < 2:
+            raise InputError(f"An interval needs at least 2 episodes, not {self.episodes}.")
+        require_at_least(self, way=2, shot=1, query=1, seed=0)
+
+
+def draw_episodes(run: Run, settings: EvaluationSettings, target: Dataset | None = None) -> Episodes:
+    """The episodes on which ``evaluate`` tests a run."""
+    dataset = target or run.dataset
+    split, readable = class_split(dataset, settings), run.images(dataset).readable
+    rows = dataset.class_rows(split) if split else np.flatnonzero(dataset.classes >= 0)
+    sizes = np.unique_counts(dataset.classes[rows[readable[rows]]]).counts
+    way = run.settings.way if settings.way is None else settings.way
+    shot = run.settings.shot if settings.shot is None else settings.shot
+    query = (
+        fitting_query(15, sizes.min(initial=shot + 15) - shot) if settings.query is None else settings.query
+    )
+    sampler = EpisodeSampler(
+        dataset, split=split, way=way, shot=shot, query=query, seed=settings.seed, readable=readable
+    )
+    return sampler.sample(0, settings.episodes)
+
+
+def episode_accuracy(logits: np.ndarray) -> np.ndarray:
+    """Each episode's accuracy, from logits ``[episodes, way, query, way]``.
+
+    >>> episode_accuracy(np.array([[[[2.0, 1.0]], [[3.0, 0.0]]]]))
+    array([0.5])
+    """
+    return (logits.argmax(-1) == np.arange(logits.shape[1])[:, None]).mean((1, 2))
+
+
+def fitting_query(usual: int, available: int) -> int:
+    """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
+    return int(np.clip(available, _FEWEST_QUERIES, usual))
+
+
+def class_split(dataset: Dataset, settings: EvaluationSettings) -> str | None:
+    """The split whose classes are tested; None for all classes."""
+    return settings.split or ("novel" if "novel" in dataset.class_splits else None)

@@ -1,0 +1,194 @@
+"""The settings of a training run, and the method and optimiser that they describe."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import jax.numpy as jnp
+import optax
+
+from jaxtask import methods
+from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.wording import suggest
+from jaxtask.models import BACKBONES, make_backbone
+from jaxtask.training import AUGMENTATIONS, AXIS
+
+METHODS = ("supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++", "apnet")
+_BATCHES = {"supervised": 64, "baseline++": 16, "maml": 4}
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """How to train. None means a default that depends on the method or the data; a run records its value.
+
+    Attributes:
+        method: "supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++" or "apnet".
+        backbone: One of ``jaxtask.models.BACKBONES``.
+        image_size: The side of the network's input, in pixels.
+        steps: The number of updates.
+        epochs: If given, it sets ``steps``: passes over the training images.
+        task: The column that a supervised run learns; by default the classes.
+        way: Classes in an episode.
+        shot: Support images of each class.
+        query: Query images of each class in training: 16, or as many down to 5 as the smallest class allows.
+        batch_size: Images or episodes in an update, over all devices: 64 images for supervised runs, 16 for
+            Baseline++, 4 episodes for MAML, and otherwise 1.
+        augmentation: A name in ``jaxtask.training.AUGMENTATIONS``. By default "shift-flip" for colour images,
+            and "shift" for grey ones, which are often characters.
+        optimiser: "adam", or "sgd" with momentum 0.9.
+        learning_rate: Its first value.
+        decay_epochs: If given, the rate is divided by 10 each time this many epochs have passed.
+        validate_every: Steps between validations, where the data has a "val" split.
+        validation_episodes: Episodes in a validation; they are the same each time.
+        bfloat16: Compute convolutions in bfloat16. Weights stay float32.
+        seed: Seeds the weights, the batches and the augmentation, but not the splits.
+        skip_unreadable: Leave out images that cannot be read, where the default is to stop.
+        transductive: MAML and RelationNet normalise queries together, as published.
+        scaled: ProtoNet divides its logits by the root of the number of features, to learn sooner.
+        first_order: MAML ignores second derivatives.
+        inner_steps: MAML's steps on the support set.
+        inner_rate: Their learning rate.
+        beta: The weight of APNet's attribute loss.
+        parts: APNet uses part locations; by default, if the data has them.
+    """
+
+    method: str = "supervised"
+    backbone: str = "conv4"
+    image_size: int = 32
+    steps: int = 1000
+    epochs: float | None = None
+    task: str | None = None
+    way: int = 5
+    shot: int = 1
+    query: int | None = None
+    batch_size: int | None = None
+    augmentation: str | None = None
+    optimiser: str = "adam"
+    learning_rate: float = 1e-3
+    decay_epochs: float | None = None
+    validate_every: int = 250
+    validation_episodes: int = 200
+    bfloat16: bool = False
+    seed: int = 0
+    skip_unreadable: bool = False
+    transductive: bool = True
+    scaled: bool = True
+    first_order: bool = False
+    inner_steps: int = 5
+    inner_rate: float = 0.01
+    beta: float = 0.6
+    parts: bool | None = None
+
+    def __post_init__(self) -> None:
+        choices = {"method": METHODS, "backbone": BACKBONES, "optimiser": ("adam", "sgd")}
+        for name, allowed in {**choices, "augmentation": (*AUGMENTATIONS,)}.items():
+            value = getattr(self, name)
+            if value not in allowed and (name in choices or value is not None):
+                raise InputError(f"There is no {name} {value!r}. {suggest(str(value), allowed)}")
+        require_at_least(self, steps=1, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
+        require_at_least(self, validate_every=1, validation_episodes=1, seed=0, beta=0)
+        for name, value in vars(self).items():
+            if isinstance(value, int | float) and value >= 2**31:
+                raise InputError(f"{name} must be below 2**31, not {value}.")
+        for name in ("epochs", "learning_rate", "decay_epochs", "inner_rate"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"{name} must be a positive number, not {value}.")
+        if self.task is not None and self.few_shot:
+            raise InputError(
+                f"{self.method} learns the classes, not a task. Name their column as the class column."
+            )
+
+    @property
+    def few_shot(self) -> bool:
+        """Whether the run is tested on episodes of classes that it has not seen."""
+        return self.method != "supervised"
+
+    @property
+    def batch(self) -> int:
+        """``batch_size``, or the method's own."""
+        return self.batch_size or _BATCHES.get(self.method, 1)
+
+
+TRAN_2019 = TrainSettings(
+    backbone="resnet18v2",
+    image_size=224,
+    epochs=40,
+    optimiser="sgd",
+    learning_rate=0.01,
+    decay_epochs=12,
+    augmentation="shift-flip",
+    validate_every=2500,
+)
+"""Tran et al.'s network and schedule. The optimiser, image size, batch and augmentation are our choice."""
+
+
+def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = "cub") -> TrainSettings:
+    """Hu et al.'s settings for a few-shot method on "cub", "sun" or "miniimagenet".
+
+    The number of updates gives 60,000 episodes for 1 shot and otherwise 40,000; for Baseline++, 200 epochs.
+
+    >>> hu_2023("maml", shot=5).steps
+    10000
+    """
+    recipes = {"cub": "cub", "sun": "sun", "miniimagenet": "standard"}
+    if data not in recipes:
+        raise InputError(f"Hu et al. have no settings for {data!r}. {suggest(data, recipes)}")
+    settings = TrainSettings(
+        method=method,
+        backbone=backbone,
+        image_size=84 if backbone == "conv4" else 224,
+        shot=shot,
+        query=15 if data == "sun" else 16,
+        augmentation=recipes[data],
+        validate_every=500,
+        scaled=False,
+        beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
+    )
+    if method == "baseline++":
+        return replace(settings, epochs=200)
+    return replace(settings, steps=(60_000 if shot == 1 else 40_000) // settings.batch)
+
+
+def make_method(settings: TrainSettings, outputs: int) -> methods.Method:
+    """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object."""
+    shaping = ("method", "backbone", "way", "shot", "bfloat16", "transductive", "first_order", "inner_steps")
+    kept = {name: getattr(settings, name) for name in (*shaping, "inner_rate", "beta", "parts", "scaled")}
+    return _make_method(TrainSettings(**kept), outputs)
+
+
+@lru_cache(maxsize=32)
+def _make_method(s: TrainSettings, outputs: int) -> methods.Method:
+    backbone = make_backbone(
+        s.backbone,
+        dtype=jnp.bfloat16 if s.bfloat16 else jnp.float32,
+        axis_name=AXIS if s.method in ("supervised", "baseline++") else None,
+        keep_resolution=s.method == "relationnet",
+    )
+    match s.method:
+        case "supervised":
+            return methods.supervised(backbone, classes=outputs)
+        case "baseline++":
+            return methods.baseline_plus_plus(backbone, classes=outputs)
+        case "protonet":
+            return methods.protonet(backbone, shot=s.shot, scaled=s.scaled)
+        case "matchingnet":
+            return methods.matchingnet(backbone, shot=s.shot)
+        case "relationnet":
+            return methods.relationnet(backbone, shot=s.shot, transductive=s.transductive)
+        case "apnet":
+            return methods.apnet(backbone, shot=s.shot, attributes=outputs, beta=s.beta, parts=bool(s.parts))
+    return methods.maml(
+        backbone,
+        way=s.way,
+        shot=s.shot,
+        inner_steps=s.inner_steps,
+        inner_rate=s.inner_rate,
+        first_order=s.first_order,
+        transductive=s.transductive,
+    )
+
+
+@lru_cache(maxsize=32)
+def make_optimiser(name: str, learning_rate: float) -> optax.GradientTransformation:
+    """The same object for the same settings, so that runs share their compiled step."""
+    return optax.adam(learning_rate) if name == "adam" else optax.sgd(learning_rate, momentum=0.9)

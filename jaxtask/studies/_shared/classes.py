@@ -1,0 +1,97 @@
+"""Classes with attributes, from whatever form the user has them in."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxtask import metrics
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import listing
+from jaxtask.data import Attributes, Dataset, load, load_class_table
+from jaxtask.data.dataset import NO_YES
+
+_MOST_VALUES = 32
+
+
+def load_classes(
+    source: str | os.PathLike[str],
+    *,
+    attributes: str | os.PathLike[str] | None = None,
+    class_column: str | None = None,
+) -> Dataset:
+    """As ``jaxtask.data.load``, but a table in which no class has two rows is read as a class table."""
+    if attributes is not None or not Path(source).expanduser().is_file():
+        return load(source, attributes=attributes, class_column=class_column)
+    try:
+        examples = load(source, class_column=class_column)
+        if examples.class_task is not None and (examples.classes >= 0).sum() > len(examples.class_names):
+            return examples
+    except ValueError:  # Probabilities are not labels. If the table is faulty, its other reader says so.
+        pass
+    hint = (
+        f"If {Path(source).name} has a row for each example, name its column of classes with --class-column."
+    )
+    try:
+        table = load_class_table(source, class_column=class_column)
+    except ValueError as error:
+        if class_column is not None:
+            raise
+        raise InputError(
+            f"Found no classes with attributes. {hint}\nIf it has a row for each class: {error}"
+        ) from None
+    note = (
+        f"Read {table.name} as a table of {len(table.class_names):,} classes, named by {table.class_task!r}."
+    )
+    return replace(table, notes=(note if class_column else f"{note} {hint}", *table.notes))
+
+
+def with_marginals(dataset: Dataset) -> Dataset:
+    """The data set with class attributes: its own, or else each class's shares of the other tasks' labels."""
+    if dataset.attributes is not None:
+        return dataset
+    attributes, notes = _marginals(dataset)
+    return replace(
+        dataset, attributes=attributes, continuous_attributes=attributes, notes=(*dataset.notes, *notes)
+    )
+
+
+def class_attributes(dataset: Dataset) -> Attributes:
+    """The attributes that ``with_marginals`` gives it."""
+    return dataset.attributes or _marginals(dataset)[0]
+
+
+def _marginals(dataset: Dataset) -> tuple[Attributes, list[str]]:
+    classes = dataset.classes
+    others = {task: i for i, task in enumerate(dataset.tasks) if task != dataset.class_task}
+    kept = {task: i for task, i in others.items() if len(dataset.label_names[i]) <= _MOST_VALUES}
+    if not kept:
+        raise InputError(
+            f"{dataset.name} has no attributes to measure distance by. Give a class table (--attributes), "
+            "or make one with jaxtask annotate."
+        )
+    labels, values = dataset.labels[:, list(kept.values())], [dataset.label_names[i] for i in kept.values()]
+    width = max(2, *map(len, values))
+    found = metrics.attribute_marginals(
+        labels,
+        classes=classes,
+        num_classes=len(dataset.class_names),
+        num_values=width,
+        where=(labels >= 0) & (classes >= 0)[:, None],
+    )
+    shares = np.array(found.values, float)
+    shares[~np.asarray(found.known)] = np.nan
+    if width > 2:
+        attributes = Attributes(tuple(kept), shares, tuple(values))
+    else:
+        names = (
+            task if two == NO_YES else f"{task}={two[-1]}" for task, two in zip(kept, values, strict=True)
+        )
+        attributes = Attributes(tuple(names), shares)
+    notes = [
+        f"The attributes of each {dataset.class_task!r} are its shares of the labels in {len(kept)} columns."
+    ]
+    if left := [task for task in others if task not in kept]:
+        notes.append(f"Left out {listing(left)}: an attribute has at most {_MOST_VALUES} values.")
+    return attributes, notes

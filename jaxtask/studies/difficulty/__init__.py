@@ -1,0 +1,185 @@
+"""Few-shot runs on the same episodes: which is better, and how accuracy falls with distance from training."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.cache import digest, kept
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import listing
+from jaxtask.data import Dataset, Episodes
+from jaxtask.runs.episodes import draw_episodes
+from jaxtask.runs.run import Run
+from jaxtask.studies.difficulty import _effects
+from jaxtask.studies.difficulty._distances import measure_distances, same_data
+from jaxtask.studies.difficulty._settings import DifficultySettings
+from jaxtask.studies.evaluation import evaluate
+
+if TYPE_CHECKING:
+    from jaxtask.data._tables.formats import TableSource
+
+__all__ = ["Difficulty", "DifficultySettings", "measure_difficulty"]
+
+_FEWEST_TASKS = 4
+_SECONDS_WORTH_KEEPING = 10
+_log = logging.getLogger(__name__)
+
+
+class Difficulty(NamedTuple):
+    """Accuracies are from 0 to 1, and each ``x_low`` to ``x_high`` is a 95% interval. Tables may be empty.
+
+    Attributes:
+        summary: A row for each run, as from ``evaluate``. Several have their ``difference`` from the first.
+        differences: For every two runs, the paired ``difference`` of the better ``run`` from the other.
+        accuracies: A row for each episode, and a column for each run.
+        distances: A row for each episode, and a column for each distance that could be measured: ``tad``,
+            ``marginal_tad``, an APNet's ``d_theta``, and the rivals.
+        effects: For each ``distance`` and ``run``: the ``change`` from all tasks to the farthest, the
+            ``slope`` and ``intercept`` of accuracy on distance, and Pearson's ``r`` over tasks.
+        bins: For each ``distance`` and ``run``, the mean ``accuracy`` in nine bins of equal width.
+        times: The ``seconds`` that each ``distance`` took, and the ``feature_seconds`` that it needed first.
+        episodes: What every run met.
+        classes: ``[episodes, way]``: the names of their classes.
+        settings: As given.
+        notes: What was left out or assumed.
+    """
+
+    summary: pd.DataFrame
+    differences: pd.DataFrame
+    accuracies: pd.DataFrame
+    distances: pd.DataFrame
+    effects: pd.DataFrame
+    bins: pd.DataFrame
+    times: pd.DataFrame
+    episodes: Episodes
+    classes: np.ndarray
+    settings: DifficultySettings
+    notes: tuple[str, ...]
+
+    @property
+    def tasks(self) -> pd.DataFrame:
+        """A row for each episode: its ``accuracy`` (``accuracy_RUN`` of several), distances and classes."""
+        several = len(self.summary) > 1
+        accuracies = self.accuracies.rename(columns=lambda run: f"accuracy_{run}" if several else "accuracy")
+        table = accuracies.join(self.distances).assign(classes=[" | ".join(task) for task in self.classes])
+        return table.rename_axis("episode").reset_index()
+
+
+def measure_difficulty(
+    runs: Sequence[Run],
+    settings: DifficultySettings | None = None,
+    *,
+    target: Dataset | None = None,
+    attributes: "TableSource | Dataset | None" = None,
+    episodes: Episodes | None = None,
+) -> Difficulty:
+    """Tests few-shot runs on the same episodes, and sets accuracy against each task's distance from training.
+
+    Intervals count the luck of the episodes. Tasks share classes, so they say nothing of other classes, and
+    nothing of other training seeds. Slow pieces are cached, so an interrupted call goes on where it stopped.
+
+    Args:
+        runs: One or more. The first gives the way and the shot, unless the settings do.
+        settings: What to test on, and what to measure.
+        target: Another data set to test on. TAD uses the attributes that both have, matched by name.
+        attributes: A class table for the runs' data, in place of its own attributes. Its split is ignored.
+        episodes: The episodes to meet, in place of new ones.
+    """
+    settings, named = settings or DifficultySettings(), _named(runs)
+    first = runs[0]
+    apart = [name for name, run in named.items() if not same_data(run, first)]
+    if apart and target is None:
+        raise InputError(
+            f"{listing(apart)} and {first.folder.name!r} were trained on different data. "
+            "Name the data to test them on with --target."
+        )
+    dataset = target or first.dataset
+    if episodes is None:
+        episodes = draw_episodes(first, settings, dataset)
+    measured = measure_distances(named, settings, dataset, episodes, attributes, own=target is None)
+
+    summary, accuracies = _evaluate(named, settings, dataset, episodes)
+    distances = pd.DataFrame(measured.distances, index=accuracies.index)
+    usable = distances.loc[:, (distances.count() >= _FEWEST_TASKS) & (distances.nunique() > 1)]
+    notes = [*_notes(named, target, episodes, summary.split[0]), *measured.notes]
+    if left := [name for name in distances if name not in usable]:
+        notes.append(f"There are too few different tasks to set accuracy against {listing(left)}.")
+    return Difficulty(
+        summary=summary,
+        differences=_effects.paired_differences(accuracies),
+        accuracies=accuracies,
+        distances=distances,
+        effects=_effects.effects(accuracies, usable, settings.farthest),
+        bins=_effects.binned_means(accuracies, usable),
+        times=pd.DataFrame(measured.times, columns=["distance", "tasks", "seconds", "feature_seconds"]),
+        episodes=episodes,
+        classes=np.array(dataset.class_names, object)[episodes.classes],
+        settings=settings,
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _named(runs: Sequence[Run]) -> dict[str, Run]:
+    """Each run under as much of the end of its path as tells them all apart."""
+    if not runs:
+        raise InputError("There is no run to test. Give at least one.")
+    if plain := [run.folder for run in runs if not run.settings.few_shot]:
+        raise InputError(
+            f"Supervised runs have no episodes. Evaluate {listing(plain)} alone, on its own rows."
+        )
+    for depth in range(1, max(len(run.folder.parts) for run in runs) + 1):
+        named = {"/".join(run.folder.parts[-depth:]): run for run in runs}
+        if len(named) == len(runs):
+            return named
+    raise InputError("A run is given twice. Give each once.")
+
+
+def _evaluate(
+    runs: dict[str, Run], settings: DifficultySettings, dataset: Dataset, episodes: Episodes
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def test(run: Run) -> tuple[dict[str, object], list[float]]:
+        result = evaluate(run, settings, target=dataset, episodes=episodes)
+        return result.summary.to_dict("records")[0], result.details.accuracy.tolist()
+
+    parts = () if dataset.parts is None else (dataset.parts,)
+    tested = dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts), settings.transductive
+    inside = (name for name, held in dataset.class_splits.items() if np.isin(episodes.classes, held).all())
+    place, rows, columns = {"data": dataset.name, "split": next(inside, "all")}, [], {}
+    for name, run in runs.items():
+        if len(runs) > 1:
+            _log.info("Testing %s", name)
+        key = (tested, run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables)))
+        (row, columns[name]), _ = kept(key, partial(test, run), above=_SECONDS_WORTH_KEEPING)
+        rows.append({**row, "run": name, **place})
+    summary, accuracies = pd.DataFrame(rows), pd.DataFrame(columns)
+    if len(runs) == 1:
+        return summary, accuracies
+    paired = pd.DataFrame(
+        _effects.paired_difference(accuracies[name], accuracies.iloc[:, 0]) for name in runs
+    )
+    return pd.concat(
+        [summary.loc[:, :"high"], paired, summary.loc[:, "high":].iloc[:, 1:]], axis=1
+    ), accuracies
+
+
+def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, split: str) -> list[str]:
+    notes = [note for run in runs.values() for note in run.notes] + list(target.notes if target else ())
+    if len({(run.settings.way, run.settings.shot) for run in runs.values()}) > 1:
+        _, way, shot = episodes.support.shape
+        notes.append(
+            f"The runs were trained for different ways or shots. All met {way}-way {shot}-shot tasks."
+        )
+    if target is not None:
+        return notes
+    if seen := [name for name, run in runs.items() if np.isin(episodes.classes, run.classes).any()]:
+        notes.append(
+            f"{listing(seen)} trained on classes of these episodes: the accuracy is too high for new ones."
+        )
+    elif split == "val" and any("validation" in run.log for run in runs.values()):
+        notes.append("The weights were chosen on the 'val' split, so accuracy is a little high for new data.")
+    return notes

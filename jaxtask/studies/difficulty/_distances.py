@@ -1,0 +1,111 @@
+"""Every distance of episodes from the training of some runs: TAD, APNet's d_theta and the rivals."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.cache import timed
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import listing
+from jaxtask.data import Attributes, Dataset, Episodes, load
+from jaxtask.runs.run import Run
+from jaxtask.studies._shared.tad import Tasks, class_sample, predicted_attributes, shared_attributes
+from jaxtask.studies.difficulty._settings import DifficultySettings
+from jaxtask.studies.rivals import measure_rivals
+
+if TYPE_CHECKING:
+    from jaxtask.data._tables.formats import TableSource
+
+
+class Measured(NamedTuple):
+    """The values of each distance, the rows of ``Difficulty.times``, and notes."""
+
+    distances: dict[str, "np.ndarray | pd.Series"]
+    times: list[tuple[str, int, float, float]]
+    notes: list[str]
+
+
+def same_data(run: Run, other: Run) -> bool:
+    """Whether two runs were trained on one data set, however they split it."""
+    if run.digests["labels"] != other.digests["labels"]:
+        return False
+    return run.data == other.data or run.dataset.class_names == other.dataset.class_names
+
+
+def measure_distances(
+    runs: dict[str, Run],
+    settings: DifficultySettings,
+    dataset: Dataset,
+    episodes: Episodes,
+    table: "TableSource | Dataset | None",
+    own: bool,
+) -> Measured:
+    """Every distance that can be had. What stops one is an error if it was asked for, or else a note."""
+    found, first, count = Measured({}, [], []), next(iter(runs.values())), len(episodes.classes)
+    try:
+        if not all(
+            same_data(run, first) and np.array_equal(run.classes, first.classes) for run in runs.values()
+        ):
+            raise InputError(
+                "The runs were trained on different classes: evaluate each alone for its distances."
+            )
+        source = first.dataset
+    except (ValueError, FileNotFoundError) as reason:
+        if table is not None or settings.rivals:
+            raise
+        return found._replace(notes=[f"No distance from training was measured. {reason}"])
+    if table is not None:
+        described = load(source, attributes=table)
+        found.notes.extend(described.notes[len(source.notes) :])
+        source = replace(source, attributes=described.attributes)
+    dataset = source if own else dataset
+    if not own and (both := {source.class_names[i] for i in first.classes} & _names(dataset, episodes)):
+        found.notes.append(
+            f"Classes of these episodes have the names of training classes: {listing(sorted(both))}."
+        )
+
+    tasks = Tasks.draw(episodes.classes, first.classes, count=settings.train_tasks, seed=settings.seed)
+    offset = len(source.class_names)
+
+    def add(
+        name: str, attributes: Attributes, method: Literal["exact", "marginal"], feature_seconds: float = 0
+    ) -> None:
+        found.distances[name], seconds = timed(partial(tasks.distances, attributes, offset, method))
+        found.times.append((name, count, seconds, feature_seconds))
+
+    try:
+        attributes = shared_attributes(source, dataset, tasks)
+        add("tad", attributes, "exact")
+        add("marginal_tad", attributes, "marginal")
+        if not own or source.attributes is None:
+            found.notes.append(f"TAD uses {len(attributes.names):,} attributes: {listing(attributes.names)}.")
+    except ValueError as reason:
+        if table is not None:
+            raise
+        if source.attributes or dataset.attributes:
+            found.notes.append(f"TAD was not measured. {reason}")
+
+    apnets = {name: run for name, run in runs.items() if run.attribute_names}
+    for name, run in apnets.items():
+        sides = ((source, first.classes), (dataset, episodes.classes))
+        means, seconds = timed(
+            lambda: [predicted_attributes(run, *side, settings.images_per_class) for side in sides]  # noqa: B023
+        )
+        column = "d_theta" if len(apnets) == 1 else f"d_theta_{name}"
+        add(column, Attributes(run.attribute_names, np.concatenate(means)), "exact", seconds)
+
+    if settings.rivals:
+        rows = class_sample(first, source, first.classes, settings.images_per_class)
+        rivals = measure_rivals(
+            dataset, episodes, training=source.subset(rows), settings=settings.rivals, seed=settings.seed
+        )
+        found.distances.update(rivals.distances.items())
+        found.times.extend(rivals.times.itertuples(index=False, name=None))
+    return found
+
+
+def _names(dataset: Dataset, episodes: Episodes) -> set[str]:
+    return {dataset.class_names[index] for index in np.unique(episodes.classes)}

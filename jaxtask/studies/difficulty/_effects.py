@@ -1,0 +1,70 @@
+"""How accuracy differs between runs, and how it changes with a distance. Each task is one observation."""
+
+import itertools
+import math
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from jaxtask.studies._shared.intervals import mean_interval, student
+
+_BINS = 9
+
+
+def paired_difference(first: pd.Series, second: pd.Series) -> dict[str, float]:
+    """The mean of ``first - second`` over the same tasks, with Student's 95% interval."""
+    return mean_interval("difference", first - second)
+
+
+def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
+    """Every two columns, the better first, and the shares of tasks that it wins and loses."""
+    ranked = accuracies.mean().sort_values(ascending=False, kind="stable").index
+    rows = []
+    for run, against in itertools.combinations(ranked, 2):
+        first, second = accuracies[run], accuracies[against]
+        shares = {"wins": (first > second).mean(), "losses": (first < second).mean()}
+        rows.append({"run": run, "against": against, **paired_difference(first, second), **shares})
+    return pd.DataFrame(rows)
+
+
+def farthest(distance: pd.Series, share: float) -> pd.Index:
+    """That share of the measured tasks, rounded up. Ties go to earlier tasks, whose order is random."""
+    return distance.nlargest(math.ceil(round(share * distance.count(), 6))).index
+
+
+def effects(accuracies: pd.DataFrame, distances: pd.DataFrame, share: float) -> pd.DataFrame:
+    """For each distance and run: the farthest tasks' accuracy less that of all, and the fitted line."""
+    rows = []
+    for name, run in itertools.product(distances, accuracies):
+        distance = distances[name].dropna()
+        accuracy, chosen = accuracies[run][distance.index], farthest(distance, share)
+        far, rest = accuracy[chosen], accuracy.drop(chosen)
+        # The farthest tasks are among all, so the change is a multiple of their gap to the rest.
+        error = len(rest) / len(accuracy) * math.hypot(far.sem(), rest.sem())
+        change = student("change", far.mean() - accuracy.mean(), error, min(len(far), len(rest)) - 1)
+        counts = {"tasks": len(accuracy), "farthest_tasks": len(far)}
+        means = {"accuracy": accuracy.mean(), "farthest_accuracy": far.mean()}
+        rows.append({"distance": name, "run": run, **change, **_line(distance, accuracy), **counts, **means})
+    return pd.DataFrame(rows)
+
+
+def binned_means(accuracies: pd.DataFrame, distances: pd.DataFrame) -> pd.DataFrame:
+    """For each distance and run, the means within nine bins of equal width. Empty bins are left out."""
+    rows = []
+    for name in distances:
+        distance = distances[name].dropna()
+        edges = np.linspace(distance.min(), distance.max(), _BINS + 1)
+        bins = distance.groupby(np.digitize(distance, edges[1:-1]))
+        for run, (number, members) in itertools.product(accuracies, bins):
+            accuracy = accuracies[run][members.index]
+            place = {"start": edges[number], "end": edges[number + 1], "mean_distance": members.mean()}
+            mean = mean_interval("accuracy", accuracy)
+            rows.append({"distance": name, "run": run, **place, "tasks": len(members), **mean})
+    return pd.DataFrame(rows)
+
+
+def _line(distance: pd.Series, accuracy: pd.Series) -> dict[str, float]:
+    line = stats.linregress(distance, accuracy)
+    slope = student("slope", line.slope, line.stderr, len(distance) - 2)
+    return {**slope, "intercept": line.intercept, "r": line.rvalue if accuracy.nunique() > 1 else np.nan}

@@ -1,0 +1,236 @@
+"""How well a trained few-shot model will do on classes of which only the attributes are known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import listing
+from jaxtask.data import Dataset, EpisodeSampler
+from jaxtask.runs.episodes import fitting_query
+from jaxtask.runs.run import Run, require_few_shot
+from jaxtask.studies._shared.tasks import check_tasks, different_tasks
+from jaxtask.studies.forecast import _confusion
+from jaxtask.studies.forecast._terms import TERMS, fit_terms
+from jaxtask.studies.forecast._unseen import Roles, assign_roles
+
+__all__ = ["Forecast", "ForecastSettings", "forecast"]
+
+_LEVEL = 0.9
+_REPEATS = 3  # episodes of each validation task
+_MOST_PAIRS = 10**7
+_MOST_VALIDATION_PAIRS = 10**6
+
+
+@dataclass(frozen=True)
+class ForecastSettings:
+    """Which tasks to forecast.
+
+    Attributes:
+        named_tasks: Tasks, each a list of class names. Without them, tasks are sampled.
+        tasks: How many different tasks to sample; all of them if there are no more.
+        way: Classes in a sampled task; by default the run's, or as many as there are.
+        shot: Support images of each class; by default the run's.
+        query: Queries of each class in the episode that the interval is for: 15, or as many as fit.
+        validation_tasks: Tasks of validation classes on which the model is run, three episodes each.
+        terms: What the odds of a mistake may depend on: "map", "attributes", "closeness" or "tad".
+        seed: Seeds the sampling.
+    """
+
+    named_tasks: Sequence[Sequence[str]] = ()
+    tasks: int = 2400
+    way: int | None = None
+    shot: int | None = None
+    query: int | None = None
+    validation_tasks: int = 400
+    terms: Sequence[str] = ("map",)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_tasks(self.named_tasks, self.way, tasks=self.tasks)
+        if self.way == 1 or any(len(task) == 1 for task in self.named_tasks):
+            raise InputError("A task needs 2 or more classes. Give their names with commas between them.")
+        if self.validation_tasks < 20:
+            raise InputError(f"An interval needs at least 20 validation tasks, not {self.validation_tasks}.")
+        if not self.terms or not set(self.terms) <= set(TERMS):
+            raise InputError(f"The terms must be some of {listing(TERMS)}, not {self.terms!r}.")
+
+
+class Forecast(NamedTuple):
+    """Tasks, the hardest first.
+
+    Attributes:
+        summary: One row: what was forecast, from what, and how it did on held-out validation classes: its
+            correlation ``r`` with an episode's accuracy, and its ``error`` beside the ``constant_error`` of
+            one answer for all, both root mean squares against the mean of a task's episodes.
+        tasks: A ``task`` number, its ``classes`` and their expected ``accuracy``. ``low`` to ``high`` is a
+            90% interval for one episode, and ``mean_low`` to ``mean_high`` for its mean over many.
+            ``confusion`` is the share of the queries of its ``confused_pair`` that are taken for each other.
+        pairs: The ``confusion`` of a ``first`` and a ``second`` class, over the ``tasks`` that have both.
+        members: ``[tasks, way]`` class indices, row for row with ``tasks``.
+        validation: For each validation episode: its ``task``, the ``forecast`` of a fit without that task's
+            classes, and the ``accuracy``.
+        notes: What was left out or assumed.
+    """
+
+    summary: pd.DataFrame
+    tasks: pd.DataFrame
+    pairs: pd.DataFrame
+    members: np.ndarray
+    validation: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Dataset | None = None) -> Forecast:
+    """Forecasts a few-shot run's accuracy on tasks of its novel classes, or of the classes of a ``table``.
+
+    A ridge map, fitted on the base classes, places each class in the model's feature space by its attributes.
+    The odds that one class is taken for another are fitted to the model's answers on the validation classes.
+    No image of a class that is forecast is opened.
+    """
+    settings = settings or ForecastSettings()
+    require_few_shot(run)
+    roles = assign_roles(run.dataset, table, settings.named_tasks)
+    tasks = _tasks(run, roles, settings)
+    way, notes = tasks.shape[1], [*run.notes, *roles.notes]
+    seen = run.dataset.subset(np.isin(run.dataset.classes, np.concatenate([roles.base, roles.val])))
+    sampler = _sampler(run, seen, roles.val, way, settings)
+    rows = np.flatnonzero(np.isin(seen.classes, roles.base) & run.images(seen).readable)
+    terms = fit_terms(settings.terms, roles.own, seen.classes[rows], run.features(rows, seen), settings.seed)
+
+    tried, answers = _answers(run, seen, sampler, settings.validation_tasks)
+    known, new = _standardised(terms(roles.own, tried), terms(roles.unseen, tasks))
+    choices = _confusion.Choices(tried, known, answers)
+    weights = _confusion.fit_weights(choices, np.ones(tried.shape, bool))
+    held_out = _confusion.held_out_accuracy(choices, weights)
+    reaches = _confusion.reaches(choices, held_out, _LEVEL) if sampler.way == way else (np.inf, np.inf)
+    if np.isinf(reaches).any():
+        notes.append(
+            f"The intervals are 0 to 1: {len(roles.val)} validation classes are too few to check a {way}-way "
+            f"forecast, which takes {way + _confusion.FEWEST_CLASSES}. Treat the accuracies as rough."
+        )
+
+    confusion = _confusion.confusion_of(new, weights)
+    order = np.argsort(_confusion.accuracy_of(confusion), kind="stable")
+    found, pairs = _tables(
+        np.array((table or seen).class_names, object), tasks[order], confusion[order], reaches
+    )
+    validation = pd.DataFrame(
+        {
+            "task": np.arange(1, len(tried) + 1).repeat(_REPEATS),
+            "forecast": held_out.repeat(_REPEATS),
+            "accuracy": choices.accuracy.ravel(),
+        }
+    )
+    summary = {
+        "run": run.folder.name,
+        "method": run.settings.method,
+        "data": (table or seen).name,
+        "way": way,
+        "shot": sampler.shot,
+        "query": sampler.query,
+        "classes": len(roles.pool),
+        "attributes": roles.own.shape[1],
+        "base_classes": len(roles.base),
+        "validation_classes": len(roles.val),
+        "validation_way": sampler.way,
+        **_skill(validation),
+    }
+    if summary["error"] >= summary["constant_error"]:
+        notes.append(
+            "On validation classes the attributes did not tell hard tasks from easy ones. Trust the general "
+            "level and the intervals, but not the order of tasks or pairs."
+        )
+    return Forecast(pd.DataFrame([summary]), found, pairs, tasks[order], validation, tuple(notes))
+
+
+def _tasks(run: Run, roles: Roles, settings: ForecastSettings) -> np.ndarray:
+    count, way = roles.named.shape if roles.named.size else (settings.tasks, settings.way)
+    way = way or max(2, min(run.settings.way, len(roles.pool)))
+    if way > len(roles.pool):
+        raise InputError(
+            f"A {way}-way task cannot be drawn from {len(roles.pool)} unseen classes. "
+            "Lower --way, or name the classes with --classes."
+        )
+    if count * way**2 > _MOST_PAIRS or (
+        settings.validation_tasks * min(way, len(roles.val)) ** 2 > _MOST_VALIDATION_PAIRS
+    ):
+        raise InputError(
+            f"Too many pairs of classes: tasks x way x way may be {_MOST_PAIRS:,}, and for validation tasks "
+            f"{_MOST_VALIDATION_PAIRS:,}. Lower --tasks, --validation-tasks or --way."
+        )
+    if roles.named.size:
+        return roles.named
+    return different_tasks(jax.random.key(settings.seed), roles.pool, way, count)
+
+
+def _sampler(
+    run: Run, seen: Dataset, val: np.ndarray, way: int, settings: ForecastSettings
+) -> EpisodeSampler:
+    readable = run.images(seen).readable
+    shot = run.settings.shot if settings.shot is None else settings.shot
+    smallest = np.bincount(seen.classes, readable)[val].min()
+    return EpisodeSampler(
+        replace(seen, class_splits={"val": val}),
+        split="val",
+        way=min(way, len(val)),
+        shot=shot,
+        query=fitting_query(15, smallest - shot) if settings.query is None else settings.query,
+        seed=settings.seed,
+        readable=readable,
+    )
+
+
+def _answers(run: Run, seen: Dataset, sampler: EpisodeSampler, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Validation tasks, and the confusion matrices of their episodes."""
+    tasks = sampler.sample(0, count).classes
+    called = run.episode_logits(sampler.sample_tasks(tasks.repeat(_REPEATS, axis=0)), seen).argmax(-1)
+    answers = (called[..., None] == np.arange(sampler.way)).mean(2)
+    return tasks, answers.reshape(count, _REPEATS, sampler.way, sampler.way)
+
+
+def _standardised(known: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+    """Both on the scale of the validation pairs, after a constant term. One that did not vary is 0."""
+    pairs = known[:, ~np.eye(known.shape[1], dtype=bool)]
+    mean, spread = pairs.mean((0, 1)), pairs.std((0, 1))
+    return [
+        np.insert((x - mean) / np.where(spread > 1e-6, spread, np.inf), 0, 1, axis=-1) for x in (known, new)
+    ]
+
+
+def _tables(
+    names: np.ndarray, tasks: np.ndarray, confusion: np.ndarray, reaches: tuple[float, float]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    i, j = np.triu_indices(tasks.shape[1], 1)
+    mutual, accuracy = (confusion[:, i, j] + confusion[:, j, i]) / 2, _confusion.accuracy_of(confusion)
+    couples = np.sort(np.stack([tasks[:, i], tasks[:, j]], axis=-1))
+    ends = (end for reach in reaches for end in _confusion.interval(accuracy, reach))
+    found = {
+        "task": np.arange(1, len(tasks) + 1),
+        "classes": map(", ".join, names[tasks]),
+        "accuracy": accuracy,
+        **dict(zip(("low", "high", "mean_low", "mean_high"), ends, strict=True)),
+        "confused_pair": map(", ".join, names[couples[np.arange(len(tasks)), mutual.argmax(1)]]),
+        "confusion": mutual.max(1),
+    }
+    pairs = pd.DataFrame(couples.reshape(-1, 2), columns=["first", "second"]).assign(confusion=mutual.ravel())
+    pairs = pairs.groupby(["first", "second"], as_index=False).confusion.agg(confusion="mean", tasks="size")
+    pairs = pairs.assign(first=names[pairs["first"]], second=names[pairs["second"]])
+    return pd.DataFrame(found), pairs.sort_values(
+        "confusion", ascending=False, kind="stable", ignore_index=True
+    )
+
+
+def _skill(validation: pd.DataFrame) -> dict[str, float]:
+    means = validation.groupby("task").mean()
+    varies = min(validation.forecast.std(), validation.accuracy.std()) > 1e-9 and means.forecast.notna().all()
+    return {
+        "validation_accuracy": validation.accuracy.mean(),
+        "r": validation.forecast.corr(validation.accuracy) if varies else np.nan,
+        "error": ((means.accuracy - means.forecast) ** 2).mean() ** 0.5,
+        "constant_error": means.accuracy.std(ddof=0),
+    }

@@ -1,0 +1,133 @@
+"""One source of a transfer sweep: its network, its SVMs, and the file that keeps their results."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import log_softmax
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.files import atomic, require_version
+from jaxtask._core.progress import track
+from jaxtask.data import Dataset
+from jaxtask.runs import Run, TrainSettings, train
+from jaxtask.runs.data import Data
+from jaxtask.studies.transfer._svm import Examples, fit_svms
+from jaxtask.training.folder import differences
+
+_FORMAT_VERSION = 1
+_ROWS_PER_HEAD = 4096
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A folder that holds ``networks/SOURCE``, a training run, and ``results/SOURCE.json``.
+
+    Sources share no file, so jobs need no coordination and folders can be merged by copying.
+
+    Attributes:
+        folder: Where it is kept.
+        dataset: The data, with "train" and "test" rows that all have readable images.
+        fixed: The settings and digests of the data that all its results must share.
+    """
+
+    folder: Path
+    dataset: Dataset
+    fixed: Record
+
+    def records(self) -> dict[str, Record]:
+        """What has been kept, by source. Results of other settings or data are refused."""
+        records = {}
+        for path in sorted((self.folder / "results").glob("source-*.json")):
+            record = _read(path)
+            # A setting that is newer than the record has its default, as when a run is reopened.
+            training = asdict(TrainSettings()) | record["fixed"]["training"]
+            if changes := list(differences(record["fixed"] | {"training": training}, self.fixed)):
+                raise InputError(
+                    f"{self.folder} holds a transfer run with other settings or data: {'; '.join(changes)}. "
+                    "Only the sources and targets may change. Restore them, or choose another folder."
+                )
+            records[record["source"]] = record
+        return records
+
+    def network(self, source: str) -> Path:
+        """The run folder of a source. Its digest keeps apart names that a file system would confuse."""
+        plain = re.sub("[^a-z0-9]+", "-", source.lower())[:40].strip("-")
+        return (
+            self.folder / "networks" / f"{plain or 'task'}-{hashlib.sha256(source.encode()).hexdigest()[:8]}"
+        )
+
+    def complete(
+        self, data: Data, settings: TrainSettings, targets: Sequence[str], kept: Record | None
+    ) -> None:
+        """Trains or reopens the network of ``settings.task``, and keeps each target's result as it comes."""
+        source, dataset = str(settings.task), self.dataset
+        run = train(data, settings, self.network(source), devices=jax.local_devices())
+        columns = [dataset.task_index(target) for target in targets]
+        train_rows, test_rows = dataset.splits["train"], dataset.splits["test"]
+        training = Examples(run.features(train_rows), dataset.labels[train_rows][:, columns])
+        testing = Examples(run.features(test_rows), dataset.labels[test_rows][:, columns])
+        labels = dataset.labels[:, dataset.task_index(source)]
+        likelihood, _ = _score(run, training.features, labels[train_rows])
+        _, predicted = _score(run, testing.features, labels[test_rows])
+
+        # A network has no error of its own if all test classes are new, as CelebA's identities are.
+        testable = np.isin(labels[test_rows], run.classes).any()
+        known = labels[test_rows] >= 0
+        record = kept or {
+            "format_version": _FORMAT_VERSION,
+            "fixed": self.fixed,
+            "source": source,
+            "dedicated_error": _mean(predicted != labels[test_rows], known & testable),
+            "log_likelihood": _mean(likelihood, ~np.isnan(likelihood)),
+            "targets": {},
+        }
+        self._keep(record)
+        for column, outcome in enumerate(track(fit_svms(training, testing), "SVMs", len(targets))):
+            shared = ~np.isnan(likelihood) & (training.labels[:, column] >= 0)
+            record["targets"][targets[column]] = {
+                "test_error": None if np.isnan(outcome.test_error) else outcome.test_error,
+                "status": outcome.status,
+                "source_log_likelihood": _mean(likelihood, shared),
+            }
+            self._keep(record)
+
+    def _keep(self, record: Record) -> None:
+        with atomic(
+            self.folder / "results" / f"source-{self.network(record['source']).name}.json"
+        ) as scratch:
+            scratch.write_text(json.dumps(record, indent=1), "utf-8")
+
+
+def _read(path: Path) -> Record:
+    try:
+        record = json.loads(path.read_bytes())
+        version = record["format_version"]
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged. Delete it, and its source will be measured again.") from None
+    require_version(path, version, _FORMAT_VERSION)
+    return record
+
+
+def _score(run: Run, features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per row, the log-probability of its label (NaN if the head lacks it), and the predicted label."""
+    outputs = np.searchsorted(run.classes, labels).clip(max=len(run.classes) - 1)
+    likelihood, predicted = np.empty(len(labels)), np.empty_like(labels)
+    for start in range(0, len(labels), _ROWS_PER_HEAD):
+        part = slice(start, start + _ROWS_PER_HEAD)
+        logs = log_softmax(run.model.head(features[part]), axis=1)
+        likelihood[part] = logs[np.arange(len(logs)), outputs[part]]
+        predicted[part] = run.classes[logs.argmax(axis=1)]
+    return np.where(run.classes[outputs] == labels, likelihood, np.nan), predicted
+
+
+def _mean(values: np.ndarray, where: np.ndarray) -> float | None:
+    return float(values[where].mean()) if where.any() else None

@@ -1,0 +1,134 @@
+"""From a sweep's records to the tables that set prediction against outcome."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import pearsonr
+
+from jaxtask._core.wording import listing
+from jaxtask.data import Dataset
+from jaxtask.studies._shared.pairs import pair_entropies
+from jaxtask.studies.transfer._sources import Record, Sweep
+
+MANY_CLASSES = 20
+
+
+class Transfer(NamedTuple):
+    """Predictions from the training labels, beside errors on the test rows.
+
+    Attributes:
+        name: The data set's.
+        pairs: Per source and target: the entropies, the SVM's ``test_error``, the ``majority_error`` of
+            always giving the commonest training label, their difference ``gain``, Theorem 1's ``bound`` on
+            the training log-likelihood, and a ``status``.
+        sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets,
+            Pearson's ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test
+            error (``hardness_r``), and of mutual information against gain (``information_r``).
+        hardness: One row: ``r`` and ``p`` of hardness against dedicated error, over the ``compared`` sources.
+        unfinished: The sources that other jobs have yet to finish.
+        notes: What was left out or assumed.
+    """
+
+    name: str
+    pairs: pd.DataFrame
+    sources: pd.DataFrame
+    hardness: pd.DataFrame
+    unfinished: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def known_labels(dataset: Dataset, task: str, split: str) -> np.ndarray:
+    """The labels that a task has in a split."""
+    labels = dataset.labels[dataset.splits[split], dataset.task_index(task)]
+    return labels[labels >= 0]
+
+
+def _baselines(dataset: Dataset, tasks: Sequence[str]) -> pd.DataFrame:
+    """Per task, the test error of always giving its commonest training label."""
+    lines = []
+    for task in tasks:
+        train, test = known_labels(dataset, task, "train"), known_labels(dataset, task, "test")
+        error = np.mean(test != np.bincount(train).argmax()) if len(train) and len(test) else np.nan
+        lines.append((error, len(train), len(test)))
+    return pd.DataFrame(lines, index=tasks, columns=["majority_error", "train_rows", "test_rows"])
+
+
+def _correlation(x: pd.Series, y: pd.Series) -> tuple[float, float]:
+    """Pearson's r and p; NaN for fewer than three points, or if either side differs only by rounding."""
+    both = x.notna() & y.notna()
+    if both.sum() < 3 or min(np.ptp(x[both]), np.ptp(y[both])) < 1e-5:
+        return np.nan, np.nan
+    result = pearsonr(x[both], y[both])
+    return float(result.statistic), float(result.pvalue)
+
+
+def summarise(
+    sweep: Sweep,
+    records: Mapping[str, Record],
+    targets: Sequence[str],
+    unfinished: tuple[str, ...],
+    notes: list[str],
+) -> Transfer:
+    """The result of the finished sources' ``records``."""
+    if not records:
+        return Transfer(
+            sweep.dataset.name, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), unfinished, tuple(notes)
+        )
+    dataset, tasks = sweep.dataset, list(dict.fromkeys([*targets, *records]))
+    entropies = pair_entropies(dataset, dataset.splits["train"], list(records), tasks).drop(
+        columns="majority_error"
+    )
+    entropies = entropies.join(_baselines(dataset, tasks), on="target")
+    own = entropies[entropies.source == entropies.target].set_index("source")
+    pairs = entropies[(entropies.source != entropies.target) & entropies.target.isin(targets)]
+    outcomes = [
+        records[source]["targets"][target] for source, target in zip(pairs.source, pairs.target, strict=True)
+    ]
+    measured = pd.DataFrame(outcomes, pairs.index, ["test_error", "source_log_likelihood", "status"])
+    pairs = pairs.join(measured.astype({"test_error": float, "source_log_likelihood": float}))
+    pairs = pairs.assign(
+        gain=pairs.majority_error - pairs.test_error,
+        bound=pairs.source_log_likelihood - pairs.conditional_entropy,
+    )
+    columns = (
+        "source target conditional_entropy hardness mutual_information test_error majority_error gain bound"
+    )
+    pairs = pairs[[*columns.split(), "rows", "train_rows", "test_rows", "status"]].reset_index(drop=True)
+
+    lines = []
+    for source, record in records.items():
+        some = pairs[pairs.source == source].dropna(subset=["conditional_entropy", "test_error"])
+        line = {"source": source, "targets": len(some)}
+        line["r"], line["p"] = _correlation(some.conditional_entropy, some.test_error)
+        line["hardness_r"], line["hardness_p"] = _correlation(some.hardness, some.test_error)
+        line["information_r"], line["information_p"] = _correlation(some.mutual_information, some.gain)
+        line |= {"mean_gain": some.gain.mean(), "classes": own.source_classes[source]}
+        line |= {"hardness": own.hardness[source], "dedicated_error": record["dedicated_error"]}
+        line |= {"majority_error": own.majority_error[source], "log_likelihood": record["log_likelihood"]}
+        lines.append(line | {"network": sweep.network(source).name})
+    sources = pd.DataFrame(lines).astype({"dedicated_error": float})
+
+    # One task of very many classes would make any such correlation look perfect.
+    sources["compared"] = (sources.classes <= MANY_CLASSES) & sources.dedicated_error.notna()
+    comparable = sources[sources.compared]
+    r, p = _correlation(comparable.hardness, comparable.dedicated_error)
+    hardness = pd.DataFrame({"r": [r], "p": [p], "sources": [len(comparable)]})
+    return Transfer(dataset.name, pairs, sources, hardness, unfinished, (*notes, *_warnings(pairs, sources)))
+
+
+def _warnings(pairs: pd.DataFrame, sources: pd.DataFrame) -> list[str]:
+    notes = []
+    for status, some in pairs[pairs.status != "ok"].groupby("status"):
+        if status == "not converged":
+            notes.append(f"{len(some):,} of {len(pairs):,} SVMs did not converge. Their errors are included.")
+        else:
+            notes.append(f"The targets {listing(some.target.unique())} have no test error: {status}.")
+    if len(weak := sources.source[sources.dedicated_error >= sources.majority_error]):
+        notes.append(
+            f"The networks of {listing(weak)} do no better on their own task than its majority class."
+        )
+    if len(unseen := sources.source[sources.dedicated_error.isna()]):
+        notes.append(f"{listing(unseen)} have no dedicated error: no test row has a class seen in training.")
+    return notes

@@ -1,0 +1,32 @@
+"""Jobs of several processes."""
+
+import jax
+
+from jaxtask._core.errors import InputError
+
+
+def join_hosts(coordinator: str | None = None, *, hosts: int | None = None, host: int | None = None) -> int:
+    """Joins a job of several processes, before any other use of JAX, and returns this one's number.
+
+    Without arguments, JAX finds the others from a TPU pod, Slurm or MPI. Otherwise give the ``HOST:PORT`` at
+    which host 0 will listen, the number of ``hosts``, and this ``host``'s number.
+    """
+    by_hand = (coordinator, hosts, host) != (None, None, None)
+    if by_hand and (not coordinator or hosts is None or host is None or not 0 <= host < hosts):
+        raise InputError(
+            "To join by hand, give the coordinator, the number of hosts N, and a host in 0..N-1."
+        )
+    loopback = (coordinator or "").startswith(("127.", "localhost:", "[::1]"))
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            hosts,
+            host,
+            cluster_detection_method="deactivate" if by_hand else None,
+            coordinator_bind_address=coordinator if loopback else None,
+        )
+    except (RuntimeError, ValueError) as error:
+        raise ConnectionError(
+            f"Could not join the other hosts: {error} Check the coordinator and the hosts' numbers."
+        ) from error
+    return jax.process_index()
