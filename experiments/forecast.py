@@ -16,8 +16,8 @@ from scipy import stats
 
 import jaxtask
 from jaxtask.data import EpisodeSampler
+from jaxtask.runs import open_run
 from jaxtask.studies.forecast import ForecastSettings, forecast
-from jaxtask.studies.train import open_run
 
 HARDEST = 0.05
 

@@ -21,7 +21,7 @@ from sklearn.model_selection import GridSearchCV, train_test_split
 
 from jaxtask.data import load
 from jaxtask.report.tables import to_csv
-from jaxtask.studies.features import Features, extract_features
+from jaxtask.runs import Features, extract_features
 from jaxtask.studies.ranking import SCORES, score_features
 
 

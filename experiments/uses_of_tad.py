@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from common import show
 
+from jaxtask.runs import open_run
 from jaxtask.studies.calibration import CalibrationSettings, calibrate
 from jaxtask.studies.evaluation import EvaluationSettings
 from jaxtask.studies.forecast import ForecastSettings, forecast
 from jaxtask.studies.intervention import InterventionSettings, intervene
-from jaxtask.studies.train import open_run
 
 
 def forecast_error(run, validation_tasks, tasks):

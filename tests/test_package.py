@@ -1,12 +1,17 @@
+import inspect
 import re
 import runpy
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
+from typing import get_args
 
+import numpy as np
 import pytest
 
 import jaxtask
+from tests.released import surface
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,14 +54,66 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_export_is_in_the_api_page():
-    text = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert [name for name in jaxtask.__all__ if f"`{name}" not in text] == []
+    named = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    assert set(jaxtask.__all__) - set(named) == set()
 
 
-@pytest.mark.parametrize(
-    "script", sorted((ROOT / "docs" / "examples").glob("*.py")), ids=lambda path: path.name
-)
-def test_an_example_runs_and_answers(script, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(script), run_name="__main__")
-    assert capsys.readouterr().out.strip()
+def classes_in(annotation):
+    return (
+        [annotation]
+        if inspect.isclass(annotation) and not get_args(annotation)
+        else [found for part in get_args(annotation) for found in classes_in(part)]
+    )
+
+
+def test_the_types_that_public_functions_return_are_exported():
+    exported = [
+        getattr(import_module(module), name) for module, names in surface.modules().items() for name in names
+    ]
+    returned = {
+        found
+        for thing in exported
+        for found in classes_in(getattr(thing, "__annotations__", {}).get("return"))
+        if found.__module__.startswith("jaxtask")
+    }
+    assert len(returned) > 20 and [found for found in returned if found not in exported] == []
+
+
+def test_the_readme_states_what_its_example_gives():
+    (example,), names = examples(ROOT / "README.md"), {}
+    exec(example, names)
+    stated = re.findall(r"^(jaxtask\..*)  # ([\d.]+)", example, re.M)
+    assert len(stated) == 3
+    for call, value in stated:
+        assert float(eval(call, names)) == pytest.approx(float(value), abs=0.005)
+
+
+@pytest.fixture
+def printed(tmp_path, monkeypatch, capsys):
+    def run(name):
+        monkeypatch.chdir(tmp_path)
+        runpy.run_path(str(ROOT / "docs" / "examples" / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_every_example_has_a_test():
+    assert all(
+        f"test_the_{path.stem}_example" in globals() for path in (ROOT / "docs" / "examples").glob("*.py")
+    )
+
+
+def test_the_spreadsheet_example(printed):
+    assert "To tell Night, pretrain on Animal: it explains 40%" in printed("spreadsheet")
+
+
+def test_the_images_example(printed):
+    hard, easy = np.array(re.findall(r"forecast (\d+)%, measured (\d+)%", printed("images")), int)
+    assert (easy - hard > 10).all() and abs(hard[0] - hard[1]) < 10 and abs(easy[0] - easy[1]) < 10
+
+
+def test_the_training_loop_example(printed):
+    label, given, distance = np.array(re.findall(r"\d\.\d+", printed("training_loop")), float).reshape(4, 3).T
+    np.testing.assert_allclose(label, np.log(5), atol=0.01)
+    assert given[-1] < 0.2 < given[0] and distance[-1] < 0.03 < distance[0]

@@ -15,9 +15,9 @@ import pandas as pd
 from PIL import Image
 
 from jaxtask.data import EpisodeSampler, load
+from jaxtask.runs import TrainSettings, train
 from jaxtask.studies.evaluation import evaluate
 from jaxtask.studies.forecast import ForecastSettings, forecast
-from jaxtask.studies.train import TrainSettings, train
 
 
 def write_data(root):

@@ -8,8 +8,8 @@ from hu_published import METHODS
 
 from jaxtask.data import load
 from jaxtask.report.difficulty import difficulty_report
+from jaxtask.runs import hu_2023, train
 from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
-from jaxtask.studies.train import hu_2023, train
 
 sys.path.append(str(Path(__file__).parent.parent))
 from common import command_line, publish, resized, show

@@ -33,7 +33,7 @@ def spread(tasks, arguments, count=6):
 def sweep(dataset, arguments, sources, targets):
     """Runs a transfer sweep and writes its report. Exits if other jobs have yet to finish."""
     from jaxtask.report.transfer import transfer_report
-    from jaxtask.studies.train import TRAN_2019, TrainSettings
+    from jaxtask.runs import TRAN_2019, TrainSettings
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
     small = TrainSettings(backbone="resnet18v2", image_size=32, epochs=5, decay_epochs=4)

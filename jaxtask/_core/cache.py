@@ -1,51 +1,82 @@
-"""Finished pieces of long work, kept in the cache. A piece that is damaged is computed again."""
+"""All that is kept only to save time. An entry that is missing or damaged is made again."""
 
 import hashlib
+import io
 import json
 import logging
+import os
+import shutil
 import time
 import zipfile
-from collections.abc import Callable
-from contextlib import suppress
-from importlib.metadata import version
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
+from jaxtask._core.files import atomic, local
 
-from jaxtask._core.files import atomic, cache_folder
+if TYPE_CHECKING:  # Every command asks for the folder, and --help must not wait for NumPy.
+    import numpy as np
 
-_VERSION = 1
 _log = logging.getLogger(__name__)
 
-Arrays = dict[str, np.ndarray]
+
+class Kind(NamedTuple):
+    """One kind of entry. Raise its ``version`` with any change to what is computed, or how it is stored.
+
+    That also retires the entries of the kinds that are ``made_from`` it.
+    """
+
+    version: int
+    holds: str
+    made_from: str | None = None
 
 
-def digest(*arrays: np.ndarray) -> str:
-    """A short digest of the arrays' shapes and contents. Runs store it, so it must never change."""
-    total = hashlib.sha256()
-    for array in arrays:
-        total.update(str(array.shape).encode())
-        total.update(np.ascontiguousarray(array).data)
-    return total.hexdigest()[:16]
+KINDS = {
+    "images": Kind(2, "Decoded images"),
+    "features": Kind(2, "Networks' features, by image", "images"),
+    "clip": Kind(2, "CLIP's embeddings, by image", "images"),
+    "accuracies": Kind(1, "Slow evaluations of few-shot runs", "images"),
+    "rivals": Kind(1, "FID, EMD and Task2Vec of episodes", "features"),
+    "compiled": Kind(1, "Compiled programs"),  # JAX names them by the program and its own version.
+}
+
+
+def root() -> Path:
+    """``JAXTASK_CACHE``, or the user's cache folder."""
+    from platformdirs import user_cache_path
+
+    return local(os.environ.get("JAXTASK_CACHE") or user_cache_path("jaxtask", appauthor=False)).absolute()
 
 
 def entry(kind: str, *key: object) -> Path:
     """Where to keep a result. ``key`` must name all that it depends on, by its repr."""
-    name = hashlib.sha256(repr((version("jaxtask"), key)).encode()).hexdigest()[:32]
-    return cache_folder(kind) / f"v{_VERSION}-{name}"
+    version, _, source = KINDS[kind]
+    name = hashlib.sha256(repr((source and entry(source).name, key)).encode()).hexdigest()[:32]
+    return root() / kind / f"v{version}-{name}"
 
 
-def kept_arrays(
-    path: Path, compute: Callable[[], Arrays], *, usable: Callable[[Arrays], bool] = lambda _: True
-) -> Arrays:
-    """Named arrays, computed only if the ``.npz`` file lacks usable ones."""
-    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
-        if usable(arrays := dict(np.load(file))):
-            return arrays
-    arrays = compute()
-    _keep(path, lambda scratch: np.savez(scratch, **arrays))  # type: ignore[arg-type]
-    return arrays
+def entries(kind: str = "*") -> list[Path]:
+    """What any version has kept. Nothing else in the folder is ours."""
+    ours = root().glob(f"{kind}/v[0-9]*-{'[0-9a-f]' * 32}*")
+    return sorted([*ours, *(root().glob("compiled/*-cache") if kind in ("*", "compiled") else ())])
+
+
+def sizes() -> dict[str, int]:
+    """The bytes of each kind."""
+    total = dict.fromkeys(KINDS, 0)
+    for path in entries():
+        files = path.iterdir() if path.is_dir() else [path]
+        total[path.parent.name] = total.get(path.parent.name, 0) + sum(file.stat().st_size for file in files)
+    return total
+
+
+def clear(kind: str = "*") -> None:
+    """Deletes the entries of a kind, or all."""
+    for path in entries(kind):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def timed(compute: Callable[[], Any]) -> tuple[Any, float]:
@@ -54,22 +85,62 @@ def timed(compute: Callable[[], Any]) -> tuple[Any, float]:
     return compute(), time.perf_counter() - start
 
 
-def kept(key: tuple[object, ...], compute: Callable[[], Any], *, above: float = 0) -> tuple[Any, float]:
+def kept(path: Path, compute: Callable[[], Any], *, above: float = 0) -> tuple[Any, float]:
     """As ``timed``, for a result that suits JSON. One that took over ``above`` seconds is computed once."""
-    path = entry("results", *key).with_suffix(".json")
-    with suppress(OSError, ValueError):
-        result, seconds = json.loads(path.read_bytes())
+    if (stored := _load(path, "json")) is not None:
+        result, seconds = json.loads(stored.item())
         return result, seconds
     result, seconds = timed(compute)
     if seconds > above:
-        _keep(path, lambda scratch: scratch.write_text(json.dumps([result, seconds])))
+        _save(path, json=json.dumps([result, seconds]).encode())
     return result, seconds
 
 
-def _keep(path: Path, write: Callable[[Path], object]) -> None:
-    """A full disk costs the cache, and not the result."""
+def kept_rows(
+    folder: Path,
+    keys: Sequence[str],
+    compute: Callable[[list[int]], Iterable[tuple[Iterable[int], "np.ndarray"]]],
+) -> list["np.ndarray | None"]:
+    """A row of numbers for each key, whatever call first computed it.
+
+    ``compute`` is given the places of the keys that have none, and yields pieces: places, and their rows.
+    Each piece is kept as it comes. A place that it passes over gets None.
+    """
+    rows = dict(_stored_rows(folder, set(keys)))
+    if missing := [place for place, key in enumerate(keys) if key not in rows]:
+        for places, values in compute(missing):
+            names = [keys[place] for place in places]
+            _save(folder / hashlib.sha256(repr(names).encode()).hexdigest()[:32], keys=names, values=values)
+            rows.update(zip(names, values, strict=True))
+    return [rows.get(key) for key in keys]
+
+
+def _stored_rows(folder: Path, wanted: set[str]) -> Iterator[tuple[str, "np.ndarray"]]:
+    for path in folder.glob("[!.]*"):
+        keys = [] if (stored := _load(path, "keys")) is None else stored.tolist()
+        places = [place for place, key in enumerate(keys) if key in wanted]
+        if places and (values := _load(path, "values")) is not None:
+            yield from zip([keys[place] for place in places], values[places], strict=True)
+
+
+def _load(path: Path, name: str) -> "np.ndarray | None":
+    """An array of an archive, whose checksums find any damage."""
+    import numpy as np
+
     try:
-        with atomic(path) as scratch:
-            write(scratch)
+        with zipfile.ZipFile(path) as archive:
+            content = archive.read(f"{name}.npy")
+    except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile):
+        return None
+    return np.load(io.BytesIO(content))
+
+
+def _save(path: Path, **arrays: Any) -> None:
+    """A full disk costs the cache, and not the result."""
+    import numpy as np
+
+    try:
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, **arrays)
     except OSError as error:
         _log.warning("Progress could not be kept in %s: %s", path.parent, error)

@@ -13,6 +13,16 @@ class OccupiedError(InputError, FileExistsError):
     """A file that is not ours to replace is in the way."""
 
 
+def cause_of(error: BaseException) -> str | None:
+    """What to tell the user of a mistake, a fault of the machine or diverged training; None for a bug."""
+    if isinstance(error, MemoryError) or getattr(error, "error_code_string", None) == "RESOURCE_EXHAUSTED":
+        detail = str(error).partition("\n")[0]
+        return f"Out of memory. Ask for less, such as a lower --batch-size or --image-size. {detail}".strip()
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error) if isinstance(error, InputError | OSError | FloatingPointError | ImportError) else None
+
+
 def require_at_least(settings: object, **least: float) -> None:
     """Refuses a named field that is below its limit. None passes."""
     for name, limit in least.items():

@@ -6,20 +6,22 @@ from typing import Annotated
 
 import typer
 
+from jaxtask._core.errors import cause_of
 from jaxtask.cli import (
     annotate,
+    cache,
     demo,
     distance,
     evaluate,
     forecast,
     hardness,
+    process,
     rank,
     train,
     transfer,
     transferability,
 )
 from jaxtask.cli.output import answer, say
-from jaxtask.cli.process import exit_quickly, keep_compiled_programs, messages
 
 __all__ = ["main"]
 
@@ -61,30 +63,25 @@ app.command()(evaluate.evaluate)
 app.command()(forecast.forecast)
 app.command()(rank.rank)
 app.command()(annotate.annotate)
+app.command()(cache.cache)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. With JAXTASK_DEBUG set, an error keeps its traceback."""
-    keep_compiled_programs()
-    exit_quickly()
+    if arguments is None:  # The process is the command's own.
+        process.exit_on_interrupt()
     try:
-        with messages():
+        process.keep_compiled_programs()
+        process.exit_quickly()
+        with process.messages():
             app(args=arguments, prog_name="jaxtask")
     except SystemExit as stop:
         return int(stop.code or 0)
     except KeyboardInterrupt:
-        return 130
-    except (ValueError, OSError, ImportError, FloatingPointError, MemoryError) as error:
-        if os.environ.get("JAXTASK_DEBUG"):
+        return process.INTERRUPTED
+    except Exception as error:
+        if (cause := cause_of(error)) is None or os.environ.get("JAXTASK_DEBUG"):
             raise
-        say(f"error: {_describe(error)}")
+        say(f"error: {cause}")
         return 1
     return 0
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    if isinstance(error, MemoryError):
-        return f"Out of memory; ask for a smaller job. {error}"
-    return str(error)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask.cli import _training, options
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
@@ -14,7 +15,7 @@ from jaxtask.cli.output import show
 def annotate(
     data: options.Data,
     model: Annotated[
-        str | None, option("NAME", "A CLIP's Hugging Face name or folder; openai/clip-vit-base-patch32.")
+        str | None, option("NAME", f"A CLIP's Hugging Face name or folder; {defaults.CLIP}.")
     ] = None,
     attribute: Annotated[
         list[str] | None, option("WORD", "Ask about this, not the paper's 14 attributes. Repeat for more.")
@@ -32,7 +33,7 @@ def annotate(
     skip_unreadable: _training.SkipUnreadable = False,
     class_column: options.ClassColumn = None,
     seed: options.Seed = 0,
-    top: options.Top = 15,
+    top: options.Top = defaults.TOP_ATTRIBUTES,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:

@@ -4,20 +4,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
-import typer
-
 from jaxtask.cli import options
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import answer, say, show
 
+_STEPS = 250
 _SOURCES = ("even", "prime", "five or more", "has a loop", "only straight lines", "is zero")
 
 
 def demo(
-    out: Annotated[
-        Path, typer.Option("--out", file_okay=False, metavar="DIR", help="Where the report goes.")
-    ] = Path("jaxtask-demo"),
-    steps: Annotated[int, option("N", "Updates of each network; 250.")] = 250,
+    out: Annotated[Path, options.folder("DIR", "Where the report goes.")] = Path("jaxtask-demo"),
+    steps: Annotated[int, option("N", f"Updates of each network; {_STEPS}.")] = _STEPS,
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:

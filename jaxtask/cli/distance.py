@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask.cli import options
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
@@ -18,9 +19,11 @@ def distance(
         str, option("A,B,...", "The classes of training; by default the base split.")
     ] = "",
     split: Annotated[str, option("NAME", "The classes to sample tasks from; novel.")] = "novel",
-    way: Annotated[int | None, option("N", "Classes in a sampled task; 5.")] = None,
-    tasks: Annotated[int, option("N", "Tasks to sample; 2400.")] = 2400,
-    train_tasks: Annotated[int, option("N", "Training tasks to average over; 10000.")] = 10_000,
+    way: Annotated[int | None, option("N", f"Classes in a sampled task; {defaults.WAY}.")] = None,
+    tasks: Annotated[int, option("N", f"Tasks to sample; {defaults.TASKS}.")] = defaults.TASKS,
+    train_tasks: Annotated[
+        int, option("N", f"Training tasks to average over; {defaults.TRAIN_TASKS}.")
+    ] = defaults.TRAIN_TASKS,
     method: Annotated[
         Literal["exact", "marginal"],
         typer.Option(help="Match the classes, or compare their mean attributes."),
@@ -31,7 +34,7 @@ def distance(
     attributes: options.AttributeTable = None,
     class_column: options.ClassColumn = None,
     seed: options.Seed = 0,
-    top: options.Top = 5,
+    top: options.Top = defaults.TOP_TASKS,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:

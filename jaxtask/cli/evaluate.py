@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, OccupiedError
 from jaxtask.cli import options
 from jaxtask.cli.options import Format, option, switch
@@ -31,10 +32,12 @@ def evaluate(
     split: Annotated[
         str | None, option("NAME", "What to test on; the test rows, or the novel classes.")
     ] = None,
-    episodes: Annotated[int | None, option("N", "How many episodes; 600.")] = None,
+    episodes: Annotated[int | None, option("N", f"How many episodes; {defaults.EPISODES}.")] = None,
     way: Annotated[int | None, option("N", "Classes in an episode; as trained.")] = None,
     shot: Annotated[int | None, option("K", "Support images a class; as trained.")] = None,
-    query: Annotated[int | None, option("N", "Queries a class; 15, or what fits.")] = None,
+    query: Annotated[
+        int | None, option("N", f"Queries a class; {defaults.TEST_QUERY}, or what fits.")
+    ] = None,
     episodes_from: Annotated[
         Path | None, option("FILE", f"Meet the {_EPISODES} of an earlier --out.")
     ] = None,
@@ -45,12 +48,17 @@ def evaluate(
     attributes: Annotated[Path | None, option("TABLE", "A class table for the runs' data, for TAD.")] = None,
     target_attributes: Annotated[Path | None, option("TABLE", "A class table for the target.")] = None,
     rivals: Annotated[bool, switch("--rivals", "Also measure FID, EMD and Task2Vec. Slow.")] = False,
-    probe: Annotated[str | None, option("NAME", "Their ResNet; timm/resnet18.a1_in1k.")] = None,
-    probe_size: Annotated[int | None, option("PX", "The side at which it sees images; 224.")] = None,
-    task2vec_tasks: Annotated[int | None, option("N", "Episodes that Task2Vec measures; 200.")] = None,
+    probe: Annotated[str | None, option("NAME", f"Their ResNet; {defaults.PROBE}.")] = None,
+    probe_size: Annotated[
+        int | None, option("PX", f"The side at which it sees images; {defaults.PRETRAINED_SIZE}.")
+    ] = None,
+    task2vec_tasks: Annotated[
+        int | None, option("N", f"Episodes that Task2Vec measures; {defaults.TASK2VEC_TASKS}.")
+    ] = None,
     task2vec_samples: Annotated[
         int | None, option("N", "Images of each that it differentiates; all.")
     ] = None,
+    allow_changed_images: options.AllowChanged = False,
     per_task: Annotated[bool, switch("--per-task", "Print a row for each episode.")] = False,
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
@@ -80,8 +88,10 @@ def evaluate(
 
     probed = RivalSettings(**probing) if rivals or probing else None
     settings = DifficultySettings(**drawing, seed=seed, transductive=transductive, rivals=probed)
-    opened = [open_run(run, data) for run in runs]
-    first, about_episodes = opened[0], target or episodes_from or attributes or probed or per_task
+    opened = [
+        open_run(run, data, attributes=attributes, allow_changed_images=allow_changed_images) for run in runs
+    ]
+    first, about_episodes = opened[0], target or episodes_from or probed or per_task
     if len(opened) == 1 and not first.settings.few_shot and not about_episodes:
         show(evaluation_report(evaluation.evaluate(first, settings), first.log), format, out)
         return

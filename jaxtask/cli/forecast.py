@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask.cli import options
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
@@ -20,11 +21,15 @@ def forecast(
         Path | None,
         typer.Option("--table", metavar="TABLE", help="A class table of new classes; the novel classes."),
     ] = None,
-    tasks: Annotated[int, option("N", "Tasks to sample; 2400.")] = 2400,
+    tasks: Annotated[int, option("N", f"Tasks to sample; {defaults.TASKS}.")] = defaults.TASKS,
     way: Annotated[int | None, option("N", "Classes in a sampled task; as trained.")] = None,
     shot: Annotated[int | None, option("K", "Support images a class; as trained.")] = None,
-    query: Annotated[int | None, option("N", "Queries a class in an episode; 15, or what fits.")] = None,
-    validation_tasks: Annotated[int, option("N", "Tasks to fit on, three episodes each; 400.")] = 400,
+    query: Annotated[
+        int | None, option("N", f"Queries a class in an episode; {defaults.TEST_QUERY}, or what fits.")
+    ] = None,
+    validation_tasks: Annotated[
+        int, option("N", f"Tasks to fit on, three episodes each; {defaults.VALIDATION_TASKS}.")
+    ] = defaults.VALIDATION_TASKS,
     data: Annotated[
         str | None, typer.Option("--data", metavar="DATA", help="The run's own data, if it has moved.")
     ] = None,
@@ -32,8 +37,9 @@ def forecast(
         Path | None,
         typer.Option("--attributes", metavar="TABLE", help="A class table of the run's own classes."),
     ] = None,
+    allow_changed_images: options.AllowChanged = False,
     seed: options.Seed = 0,
-    top: options.Top = 5,
+    top: options.Top = defaults.TOP_TASKS,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -55,7 +61,7 @@ def forecast(
         validation_tasks=validation_tasks,
         seed=seed,
     )
-    opened = open_run(run, data)
+    opened = open_run(run, data, attributes=attributes, allow_changed_images=allow_changed_images)
     if attributes is not None:
         described = load(opened.dataset, attributes=attributes)
         opened = replace(opened, data=replace(described, class_splits=opened.dataset.class_splits))

@@ -1,5 +1,6 @@
 """``jaxtask hardness``."""
 
+from jaxtask._core import defaults
 from jaxtask.cli import options
 from jaxtask.cli.options import Format
 from jaxtask.cli.output import show
@@ -10,7 +11,7 @@ def hardness(
     split: options.Split = None,
     attributes: options.AttributeTable = None,
     class_column: options.ClassColumn = None,
-    top: options.Top = 10,
+    top: options.Top = defaults.TOP_LABELS,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxtask._core.files import local
+
 
 class Format(StrEnum):
     TABLE = "table"
@@ -22,6 +24,15 @@ def option(metavar: str, help: str) -> Any:
 def switch(names: str, help: str) -> Any:
     """An option that takes no value."""
     return typer.Option(names, help=help, show_default=False)
+
+
+def folder(metavar: str, help: str) -> Any:
+    """``--out``. A URL is refused before any work."""
+    return typer.Option("--out", file_okay=False, metavar=metavar, help=help, callback=_local)
+
+
+def _local(path: Path | None) -> Path | None:
+    return path and local(path)
 
 
 def names(text: str) -> list[str]:
@@ -56,6 +67,9 @@ Split = Annotated[
         "--split", metavar="NAME", help="Use only the rows of train, val or test, or of base or novel."
     ),
 ]
+AllowChanged = Annotated[
+    bool, switch("--allow-changed-images", "Go on, with a warning, if the images are not those of training.")
+]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Seeds all that is random.")
 ]
@@ -63,9 +77,4 @@ Top = Annotated[int, typer.Option("--top", min=1, metavar="N", help="How many ro
 OutputFormat = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="A short table, or every row as CSV or JSON.")
 ]
-Out = Annotated[
-    Path | None,
-    typer.Option(
-        "--out", file_okay=False, metavar="DIR", help="Write tables, figures and an HTML report here."
-    ),
-]
+Out = Annotated[Path | None, folder("DIR", "Write tables, figures and an HTML report here.")]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from jaxtask._core.notes import as_notes
 from jaxtask.cli.options import Format
 from jaxtask.report.text import visible
 
@@ -32,8 +33,8 @@ def show(report: "Report", format: Format = Format.TABLE, out: Path | None = Non
         answer(to_text(report) + ("\n" if report.notes or page else ""))
     else:
         answer(to_csv(report.rows) if format is Format.CSV else to_json(report.rows))
-    for note in dict.fromkeys(report.notes):
-        say(note.replace("W", "w", 1) if note.startswith("Warning: ") else f"note: {note}")
+    for note in as_notes(report.notes):
+        say(f"{'warning' if note.kind == 'warning' else 'note'}: {note}")
     if page:
         say(f"Report: {page}")
 

@@ -5,12 +5,34 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
-from jaxtask._core.files import cache_folder
+from jaxtask._core import cache
 from jaxtask.cli.output import LogHandler
+
+INTERRUPTED = 130
+
+
+def exit_on_interrupt() -> None:
+    """Ends the process at once on Ctrl-C, which all stored work survives.
+
+    A KeyboardInterrupt may be swallowed by a callback of the garbage collector, or break a library's import.
+    """
+
+    def stop(*_: object) -> None:
+        try:
+            os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # A progress bar hides the cursor.
+        finally:
+            os._exit(INTERRUPTED)
+
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, stop)
 
 
 def keep_compiled_programs() -> None:
@@ -18,11 +40,27 @@ def keep_compiled_programs() -> None:
     if "jax" in sys.modules:
         return
     with suppress(OSError, RuntimeError):  # A read-only or unknown home only costs the compilations.
-        folder = cache_folder("compiled")
+        folder = cache.root() / "compiled"
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
-            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+            if os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder)) == str(folder):
+                _clear_programs_on_warning()
+
+
+def _clear_programs_on_warning() -> None:
+    """JAX warns of an entry that a kill has cut short, but neither names nor replaces it."""
+    show = warnings.showwarning
+
+    def handle(message: Any, category: Any, filename: str, *rest: Any) -> None:
+        if Path(filename).parts[-3:] != ("jax", "_src", "compiler.py"):
+            show(message, category, filename, *rest)
+            return
+        logging.getLogger(__name__).info("Emptied the cache of compiled programs. %s", message)
+        with suppress(OSError):
+            cache.clear("compiled")
+
+    warnings.showwarning = handle  # type: ignore[assignment]
 
 
 def exit_quickly() -> None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask.cli import _training, options
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
@@ -23,11 +24,17 @@ def rank(
     split: options.Split = None,
     class_column: options.ClassColumn = None,
     by: Annotated[
-        str, option("SCORE", "Order by knn (the default), logme, h_score, transrate, leep or nce.")
-    ] = "knn",
-    image_size: Annotated[int, option("PX", "The side of the images; 224. A run keeps its own.")] = 224,
-    max_rows: Annotated[int, option("N", "Score a sample of this many rows at most; 5000.")] = 5000,
-    subsamples: Annotated[int, option("N", "Try the order on this many random halves; 20.")] = 20,
+        str, option("SCORE", f"Order by knn, logme, h_score, transrate, leep or nce; {defaults.RANK_BY}.")
+    ] = defaults.RANK_BY,
+    image_size: Annotated[
+        int, option("PX", f"The side of the images; {defaults.PRETRAINED_SIZE}. A run keeps its own.")
+    ] = defaults.PRETRAINED_SIZE,
+    max_rows: Annotated[
+        int, option("N", f"Score a sample of this many rows at most; {defaults.MAX_ROWS}.")
+    ] = defaults.MAX_ROWS,
+    subsamples: Annotated[
+        int, option("N", f"Try the order on this many random halves; {defaults.SUBSAMPLES}.")
+    ] = defaults.SUBSAMPLES,
     skip_unreadable: _training.SkipUnreadable = False,
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,

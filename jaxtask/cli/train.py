@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask.cli import _training, options
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
@@ -14,30 +15,40 @@ from jaxtask.cli.output import show
 def train(
     context: typer.Context,
     data: options.Data,
-    out: Annotated[Path, typer.Option("--out", file_okay=False, metavar="RUN", help="The run folder.")],
+    out: Annotated[Path, options.folder("RUN", "The run folder.")],
     method: Annotated[
         str,
         option(
-            "NAME", "supervised (default), protonet, matchingnet, relationnet, maml, baseline++ or apnet."
+            "NAME",
+            f"{defaults.METHOD} (default), or a few-shot one such as protonet, matchingnet, "
+            "relationnet, maml, baseline++ or apnet.",
         ),
-    ] = "supervised",
+    ] = defaults.METHOD,
     backbone: _training.Backbone = None,
     image_size: _training.ImageSize = None,
-    steps: Annotated[int | None, option("N", "Updates in all; 1000. Raise it to extend a run.")] = None,
+    steps: Annotated[
+        int | None, option("N", f"Updates in all; {defaults.STEPS}. Raise it to extend a run.")
+    ] = None,
     epochs: _training.Epochs = None,
     task: Annotated[
         str | None, option("NAME", "The column that a supervised run learns; the classes.")
     ] = None,
-    way: Annotated[int | None, option("N", "Classes in an episode; 5.")] = None,
-    shot: Annotated[int | None, option("K", "Support images of each class; 1.")] = None,
-    query: Annotated[int | None, option("N", "Query images of each class; 16, or what fits.")] = None,
+    way: Annotated[int | None, option("N", f"Classes in an episode; {defaults.WAY}.")] = None,
+    shot: Annotated[int | None, option("K", f"Support images of each class; {defaults.SHOT}.")] = None,
+    query: Annotated[
+        int | None, option("N", f"Query images of each class; {defaults.TRAINING_QUERY}, or what fits.")
+    ] = None,
     batch_size: Annotated[int | None, option("N", "Images or episodes in an update, on all devices.")] = None,
     augmentation: _training.Augmentation = None,
     optimiser: _training.Optimiser = None,
     learning_rate: _training.LearningRate = None,
     decay_epochs: _training.DecayEpochs = None,
-    validate_every: Annotated[int | None, option("N", "Steps between validations; 250.")] = None,
-    validation_episodes: Annotated[int | None, option("N", "Episodes in a validation; 200.")] = None,
+    validate_every: Annotated[
+        int | None, option("N", f"Steps between validations; {defaults.VALIDATE_EVERY}.")
+    ] = None,
+    validation_episodes: Annotated[
+        int | None, option("N", f"Episodes in a validation; {defaults.VALIDATION_EPISODES}.")
+    ] = None,
     paper: Annotated[
         str | None, option("NAME", "Start from a paper's settings: tran, or Hu's cub, sun or miniimagenet.")
     ] = None,
@@ -52,9 +63,15 @@ def train(
         switch("--scaled/--unscaled", "ProtoNet: scale distances (default), or not, as published."),
     ] = None,
     first_order: Annotated[bool | None, switch("--first-order", "MAML: no second derivatives.")] = None,
-    inner_steps: Annotated[int | None, option("N", "MAML: steps on the support set; 5.")] = None,
-    inner_rate: Annotated[float | None, option("RATE", "MAML: their learning rate; 0.01.")] = None,
-    beta: Annotated[float | None, option("WEIGHT", "APNet: the weight of the attribute loss; 0.6.")] = None,
+    inner_steps: Annotated[
+        int | None, option("N", f"MAML: steps on the support set; {defaults.INNER_STEPS}.")
+    ] = None,
+    inner_rate: Annotated[
+        float | None, option("RATE", f"MAML: their learning rate; {defaults.INNER_RATE}.")
+    ] = None,
+    beta: Annotated[
+        float | None, option("WEIGHT", f"APNet: the weight of the attribute loss; {defaults.BETA}.")
+    ] = None,
     parts: Annotated[
         bool | None, switch("--parts/--no-parts", "APNet: use part locations; by default if there are any.")
     ] = None,
@@ -81,7 +98,9 @@ def train(
     elif paper == "tran":
         settings = runs.TRAN_2019
     else:
-        settings = runs.hu_2023(method, shot=shot or 1, backbone=backbone or "conv4", data=paper)
+        settings = runs.hu_2023(
+            method, shot=shot or defaults.SHOT, backbone=backbone or defaults.BACKBONE, data=paper
+        )
     settings = _training.overridden(settings, context.params)
     if not settings.few_shot and (way, shot, query) != (None, None, None):
         logging.getLogger(__name__).warning(

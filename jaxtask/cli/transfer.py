@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask.cli import _training, options
 from jaxtask.cli.options import Format, option, switch
@@ -17,7 +18,7 @@ def transfer(
     data: options.Data,
     out: Annotated[
         Path,
-        typer.Option("--out", file_okay=False, metavar="RUN", help="Keeps networks, results and the report."),
+        options.folder("RUN", "Keeps networks, results and the report."),
     ],
     source: Annotated[
         list[str] | None, option("TASK", "A task to train on; repeat it for more. All.")
@@ -28,9 +29,9 @@ def transfer(
     ] = None,
     backbone: _training.Backbone = None,
     image_size: _training.ImageSize = None,
-    steps: Annotated[int | None, option("N", "Updates of each network; 1000.")] = None,
+    steps: Annotated[int | None, option("N", f"Updates of each network; {defaults.STEPS}.")] = None,
     epochs: _training.Epochs = None,
-    batch_size: Annotated[int | None, option("N", "Images in an update; 64.")] = None,
+    batch_size: Annotated[int | None, option("N", f"Images in an update; {defaults.BATCH}.")] = None,
     augmentation: _training.Augmentation = None,
     optimiser: _training.Optimiser = None,
     learning_rate: _training.LearningRate = None,

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask.cli import options
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
@@ -21,7 +22,7 @@ def transferability(
     attributes: options.AttributeTable = None,
     class_column: options.ClassColumn = None,
     seed: options.Seed = 0,
-    top: options.Top = 10,
+    top: options.Top = defaults.TOP_LABELS,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:

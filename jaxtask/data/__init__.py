@@ -1,7 +1,8 @@
 """Readers that turn tables, folders and published data sets into one `Dataset`; images; episodes."""
 
+from jaxtask._core.notes import Note
 from jaxtask.data._images.cache import Images, load_images
-from jaxtask.data._images.decoding import ImageArrays, ImageFiles
+from jaxtask.data._images.sources import ImageArrays, ImageFiles
 from jaxtask.data._readers.class_table import load_class_table
 from jaxtask.data._readers.digits import digits
 from jaxtask.data.dataset import Attributes, Dataset, ImageSource
@@ -18,6 +19,7 @@ __all__ = [
     "ImageFiles",
     "ImageSource",
     "Images",
+    "Note",
     "digits",
     "ensure_class_splits",
     "ensure_row_splits",

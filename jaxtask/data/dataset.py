@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from jaxtask._core.errors import InputError
+from jaxtask._core.notes import as_notes
 from jaxtask._core.wording import listing, suggest
 
 MISSING = -1
@@ -93,6 +94,9 @@ class Dataset:
     images: ImageSource | None = None
     parts: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notes", as_notes(self.notes))
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r}: {len(self.labels):,} rows, {len(self.tasks):,} tasks>"

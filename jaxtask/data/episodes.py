@@ -2,13 +2,14 @@
 
 import os
 import zipfile
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxtask._core.errors import InputError
-from jaxtask._core.files import atomic, require_version
+from jaxtask._core.files import atomic, local, require_version
 from jaxtask._core.wording import listing
 from jaxtask.data.dataset import Dataset
 
@@ -30,7 +31,7 @@ class EpisodeSampler:
     """Draws episodes from one split of classes ("base", "val" or "novel"; None for all classes).
 
     Episode ``i`` depends only on the data, the settings, ``seed`` and ``i``, so a resumed run and another
-    method meet the same tasks. A request that some class cannot meet raises ValueError here.
+    method meet the same tasks. A request that some class cannot meet raises InputError here.
 
     Attributes:
         classes: The split's classes, in ascending order.
@@ -118,7 +119,7 @@ def _classes_of(dataset: Dataset, split: str | None) -> np.ndarray:
 
 def save_episodes(path: str | os.PathLike[str], episodes: Episodes) -> None:
     """Writes episodes to an ``.npz`` file, whole or not at all."""
-    with atomic(Path(path)) as scratch, scratch.open("wb") as file:
+    with atomic(local(path)) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, version=_FORMAT_VERSION, **episodes._asdict())
 
 
@@ -130,7 +131,7 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
             version = int(stored["version"])
             if version == _FORMAT_VERSION:
                 episodes = Episodes(*(stored[name] for name in Episodes._fields))
-    except (KeyError, IndexError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (KeyError, IndexError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path} is damaged or is not a file of episodes. Sample and save them again."
         ) from error

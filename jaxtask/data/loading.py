@@ -96,7 +96,7 @@ def _read_folder(path: Path) -> Dataset:
     tables = [entry for entry in entries if _TABLE_SUFFIXES & set(entry.suffixes)]
     try:
         dataset = read_image_folder(path)
-    except ValueError as error:
+    except InputError as error:
         raise InputError(
             f"{error} To read a table, give its file: {listing(tables)}." if tables else error
         ) from None

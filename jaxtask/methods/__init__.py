@@ -7,15 +7,17 @@ from jaxtask.methods._matchingnet import matchingnet
 from jaxtask.methods._protonet import protonet
 from jaxtask.methods._relationnet import relationnet
 from jaxtask.methods._supervised import supervised
-from jaxtask.methods.base import Batch, Method, Outcome, Variables
+from jaxtask.methods.base import Batch, Method, Network, Outcome, Variables, from_network
 
 __all__ = [
     "Batch",
     "Method",
+    "Network",
     "Outcome",
     "Variables",
     "apnet",
     "baseline_plus_plus",
+    "from_network",
     "maml",
     "matchingnet",
     "protonet",

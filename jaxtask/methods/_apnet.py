@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxtask._core import defaults
 from jaxtask.methods.base import Batch, Method, Network, cross_entropy, from_network, head_init, unit
 
 _TEMPERATURE = 0.2
@@ -48,7 +49,7 @@ class _APNet(Network):
 
 
 def apnet(
-    backbone: nn.Module, *, shot: int, attributes: int, beta: float = 0.6, parts: bool = False
+    backbone: nn.Module, *, shot: int, attributes: int, beta: float = defaults.BETA, parts: bool = False
 ) -> Method:
     """APNet: predicts attributes, and classifies by the cosine of their logits to each class's mean.
 

@@ -1,11 +1,13 @@
 """Model-agnostic meta-learning."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxtask._core import defaults
 from jaxtask.methods._supervised import Classifier
 from jaxtask.methods.base import (
     Batch,
@@ -18,8 +20,6 @@ from jaxtask.methods.base import (
     from_network,
     merge_leading,
 )
-
-_MOMENTUM = 0.9  # of the backbones' running statistics
 
 
 def _logits(network: Classifier, images: jax.Array, train: bool) -> jax.Array:
@@ -36,13 +36,25 @@ def _with_way(params: Any, way: int) -> Any:
     }
 
 
+def _own_statistics(update: Callable[[Any], Any], running: Any) -> tuple[Any, Any]:
+    """A batch's own statistics and the updated running ones, whatever momentum each layer has.
+
+    An update is ``momentum * old + (1 - momentum) * own``: its slope is the momentum, and from zero it gives
+    the rest. A layer that never updates keeps its statistics.
+    """
+    momentum = jax.jvp(update, (running,), (jax.tree.map(jnp.ones_like, running),))[1]
+    from_zero = update(jax.tree.map(lambda m, old: jnp.where(m < 1, 0, old), momentum, running))
+    own = jax.tree.map(lambda m, new: new / jnp.where(m < 1, 1 - m, 1), momentum, from_zero)
+    return own, jax.tree.map(lambda m, old, new: m * old + (1 - m) * new, momentum, running, own)
+
+
 def maml(
     backbone: nn.Module,
     *,
     way: int,
     shot: int,
-    inner_steps: int = 5,
-    inner_rate: float = 0.01,
+    inner_steps: int = defaults.INNER_STEPS,
+    inner_rate: float = defaults.INNER_RATE,
     first_order: bool = False,
     transductive: bool = True,
 ) -> Method:
@@ -71,10 +83,8 @@ def maml(
             params = jax.tree.map(lambda weight, g: weight - inner_rate * g, params, slope)
         if transductive:
             return forward(params, running, query)
-        # A running average that starts from zero holds a fixed share of the batch's own statistics.
-        share = forward(params, jax.tree.map(jnp.zeros_like, running), images)[1]
-        logits, _ = forward(params, jax.tree.map(lambda x: x / (1 - _MOMENTUM), share), query, train=False)
-        return logits, jax.tree.map(lambda old, new: _MOMENTUM * old + new, running, share)
+        own, running = _own_statistics(lambda start: forward(params, start, images)[1], running)
+        return forward(params, own, query, train=False)[0], running
 
     def init(key: jax.Array, batch: Batch) -> Variables:
         return plain.init(key, Batch(merge_leading(batch.images), episode_labels(batch.images)))

@@ -3,7 +3,7 @@
 from jaxtask.models.backbones import BACKBONES, Backbone, make_backbone, normalise
 from jaxtask.models.clip import Clip, load_clip
 from jaxtask.models.conv4 import Conv4
-from jaxtask.models.pretrained import Pretrained, load_resnet
+from jaxtask.models.pretrained import Head, Pretrained, load_resnet
 from jaxtask.models.resnet import ResNet
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Backbone",
     "Clip",
     "Conv4",
+    "Head",
     "Pretrained",
     "ResNet",
     "load_clip",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxtask._core import defaults
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.text import label
 
@@ -20,7 +21,7 @@ _MOST_TICKS = 50
 _BRIEF = {"attribute": "attribute", "mean": "mean", "spread": "spread", "most": "highest in"}
 
 
-def annotation_report(result: "Annotation", name: str, top: int = 15) -> Report:
+def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_ATTRIBUTES) -> Report:
     """How much each attribute tells the classes of the data set ``name`` apart, and how often it is right."""
     values = result.table.set_index("class")[result.prompts["attribute"]]
     summary = pd.DataFrame(

@@ -27,11 +27,13 @@ def outcome(predicted: Report, measured: Report) -> Report:
     verdict, *details = measured.sections
     earlier = [replace(section, terminal=False) for section in predicted.sections]
     error, guessing = measured.rows[["test_error", "majority_error"]].median()
+    rows = measured.rows.dropna(subset="test_error")
+    spread = rows.groupby("target").test_error.agg(lambda errors: errors.max() - errors.min()).median()
     meaning = (
         f"Features learnt for one task typically got {error:.0%} of another task's test digits wrong, where "
-        f"always giving its commonest label gets {guessing:.0%} wrong. Digits are so easy that almost any "
-        "features serve, which leaves the labels little to predict. So take this as a tour of the method, "
-        "not as evidence for or against it; jaxtask transfer runs the same test on your own images."
+        f"always giving its commonest label gets {guessing:.0%} wrong. They beat that in "
+        f"{(rows.gain > 0).sum()} of {len(rows)} pairs, and a target's best and worst source were typically "
+        f"{100 * spread:.1f} points apart. jaxtask transfer runs the same test on your own images."
     )
     sections = [
         *earlier,

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxtask._core import defaults
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.studies.distance import Distance
 
@@ -16,7 +17,7 @@ _ATTRIBUTES_SHOWN = 5
 _MOST_POINTS = 5000
 
 
-def distance_report(result: Distance, *, top: int = 5) -> Report:
+def distance_report(result: Distance, *, top: int = defaults.TOP_TASKS) -> Report:
     """The farthest tasks, what makes them far, and the tasks whose own classes are most alike."""
     tasks, named = result.tasks, result.named
     low, median, high = result.sampled.distance.quantile([0, 0.5, 1])

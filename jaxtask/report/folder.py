@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxtask._core.errors import OccupiedError
-from jaxtask._core.files import atomic
+from jaxtask._core.files import local, write_whole
 from jaxtask.report.document import Figure, Report, Table
 from jaxtask.report.figures import to_png
 from jaxtask.report.page import to_html
@@ -31,7 +31,7 @@ def write(report: Report, folder: str | os.PathLike[str]) -> Path:
     files = {f"{name}.csv": to_csv(rows).encode() for name, rows in tables.items()}
     files |= {f"{name}.png": png for name, png in pictures.items()}
     files[f"{report.name}.html"] = to_html(report, pictures).encode()
-    _publish(Path(folder), report.name, files)
+    _publish(local(folder), report.name, files)
     return Path(folder) / f"{report.name}.html"
 
 
@@ -54,8 +54,7 @@ def _publish(folder: Path, report: str, files: Mapping[str, bytes]) -> None:
             (folder / name).unlink(missing_ok=True)
     record = json.dumps({"version": _VERSION, "reports": written | {report: new}}, indent=1)
     for name, content in {_RECORD: record.encode(), **files}.items():
-        with atomic(folder / name) as scratch:
-            scratch.write_bytes(content)
+        write_whole(folder / name, content)
 
 
 def _read_record(folder: Path) -> _Written:

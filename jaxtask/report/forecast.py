@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from jaxtask._core import defaults
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.studies.forecast import Forecast
 
@@ -17,7 +18,7 @@ __all__ = ["forecast_report"]
 _MOST_BARS = 30
 
 
-def forecast_report(result: Forecast, *, top: int = 5) -> Report:
+def forecast_report(result: Forecast, *, top: int = defaults.TOP_TASKS) -> Report:
     """The hardest tasks, the pairs that will be confused, and how the forecast did when checked."""
     about, tasks = result.summary.iloc[0], result.tasks
     shape = f"{about.way}-way {about.shot}-shot"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from jaxtask._core import defaults
 from jaxtask._core.wording import listing
 from jaxtask.report._label_plots import against_hardness, hardness_bars, heat_maps, ranking_bars
 from jaxtask.report.document import Block, Report, Section, Table
@@ -27,7 +28,7 @@ _LEGEND = (
 )
 
 
-def hardness_report(result: Hardness, *, top: int = 10) -> Report:
+def hardness_report(result: Hardness, *, top: int = defaults.TOP_LABELS) -> Report:
     """The hardest ``top`` tasks and the easiest few."""
     tasks = result.tasks
     hardest, easiest = tasks.iloc[0], tasks.iloc[-1]
@@ -46,7 +47,7 @@ def hardness_report(result: Hardness, *, top: int = 10) -> Report:
     return Report("hardness", f"Hardness of {result.name}", tasks, [section], result.notes)
 
 
-def transferability_report(result: Transferability, *, top: int = 10) -> Report:
+def transferability_report(result: Transferability, *, top: int = defaults.TOP_LABELS) -> Report:
     """The best sources of one target, the best targets of one source, or the best of all pairs."""
     pairs = result.pairs
     blocks: list[Block] = [*_verdicts(result, top)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from jaxtask._core.notes import as_notes
 from jaxtask.report.document import Block, Figure, Report
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
@@ -29,7 +30,9 @@ def to_html(report: Report, pictures: Mapping[str, bytes]) -> str:
         (section.title, [_block(block, pictures) for block in section.blocks]) for section in report.sections
     ]
     template = environment.get_template("page.html")
-    return template.render(report=report, sections=sections, version=version("jaxtask"))
+    return template.render(
+        report=report, notes=as_notes(report.notes), sections=sections, version=version("jaxtask")
+    )
 
 
 def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxtask._core.cache import digest
+from jaxtask._core.digests import digest
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
 from jaxtask.data.dataset import MISSING, NO_YES
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.training import AUGMENTATIONS
+
+_pixel_digests: dict[object, str] = {}
 
 
 class DataSource(NamedTuple):
@@ -33,6 +35,14 @@ class DataSource(NamedTuple):
             for name in (self.path, self.attributes)
         )
         return DataSource(str(path), attributes, self.class_column)
+
+
+def followed(path: str, *moves: tuple[str | None, str | os.PathLike[str]]) -> str:
+    """Where a file is now: in its place, or else beside one of the things that moved ``(from, to)``."""
+    if not Path(path).is_absolute():
+        return path
+    places = [os.path.normpath(Path(to, os.path.relpath(path, start))) for start, to in moves if start]
+    return next((place for place in (path, *places) if Path(place).exists()), path)
 
 
 Data = Dataset | DataSource | str | os.PathLike[str]
@@ -66,10 +76,14 @@ def with_attribute_tasks(dataset: Dataset) -> Dataset:
     )
 
 
+def stored_size(settings: TrainSettings) -> int:
+    """The side of the images from which the settings' augmentation crops."""
+    return AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size)
+
+
 def stored_images(dataset: Dataset, settings: TrainSettings) -> Images:
-    """The images at the size from which the settings' augmentation crops."""
-    size = AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size)
-    return load_images(dataset, size=size, skip_unreadable=settings.skip_unreadable)
+    """The images at that size."""
+    return load_images(dataset, size=stored_size(settings), skip_unreadable=settings.skip_unreadable)
 
 
 def usable_rows(rows: np.ndarray, labels: np.ndarray, images: Images) -> np.ndarray:
@@ -94,11 +108,17 @@ def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
         return ensure_class_splits(dataset, val=False)
     if settings.task is not None and settings.task not in dataset.tasks:
         dataset = with_attribute_tasks(dataset)
+    return with_test_rows(dataset, task_labels(dataset, settings)[:, None])
+
+
+def with_test_rows(dataset: Dataset, labels: np.ndarray) -> Dataset:
+    """The data with "train" and "test" rows, less any split with none of training's ``labels [rows, T]``."""
     dataset = ensure_row_splits(dataset, val=False)
-    labels = task_labels(dataset, settings)
-    known = labels[dataset.splits["train"]]
+    known = [(column, np.setdiff1d(column[dataset.splits["train"]], MISSING)) for column in labels.T]
     seen = {
-        name: rows for name, rows in dataset.splits.items() if np.isin(labels[rows], known[known >= 0]).any()
+        name: rows
+        for name, rows in dataset.splits.items()
+        if any(np.isin(column[rows], values).any() for column, values in known)
     }
     if len(seen) == len(dataset.splits) or "train" not in seen:
         return dataset
@@ -112,3 +132,17 @@ def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
     splits = dataset.class_splits if settings.few_shot else dataset.splits
     members = [np.asarray(splits.get(name, ()), "<i8") for name in ("train", "base", "val", "test", "novel")]
     return {"labels": digest(task_labels(dataset, settings).astype("<i8")), "splits": digest(*members)}
+
+
+def pixel_digest(images: Images) -> str:
+    """Of the decoded pixels, which stay the same when files move. A cache file is read once a process."""
+    key = getattr(images.pixels, "filename", None), images.readable.tobytes()
+    if key not in _pixel_digests:
+        _pixel_digests[key] = digest(images.pixels)
+    return _pixel_digests[key]
+
+
+def class_digests(dataset: Dataset, images: Images) -> dict[int, str]:
+    """The same for each class that has rows."""
+    members = pd.Series(dataset.classes).groupby(dataset.classes).indices
+    return {int(label): digest(images.pixels[rows]) for label, rows in members.items() if label >= 0}

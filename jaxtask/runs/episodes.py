@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.runs.run import Run
@@ -26,7 +27,7 @@ class EvaluationSettings:
     """
 
     split: str | None = None
-    episodes: int = 600
+    episodes: int = defaults.EPISODES
     way: int | None = None
     shot: int | None = None
     query: int | None = None
@@ -42,14 +43,13 @@ class EvaluationSettings:
 def draw_episodes(run: Run, settings: EvaluationSettings, target: Dataset | None = None) -> Episodes:
     """The episodes on which ``evaluate`` tests a run."""
     dataset = target or run.dataset
-    split, readable = class_split(dataset, settings), run.images(dataset).readable
+    split, readable = class_split(dataset, settings), run.images(target).readable
     rows = dataset.class_rows(split) if split else np.flatnonzero(dataset.classes >= 0)
     sizes = np.unique_counts(dataset.classes[rows[readable[rows]]]).counts
     way = run.settings.way if settings.way is None else settings.way
     shot = run.settings.shot if settings.shot is None else settings.shot
-    query = (
-        fitting_query(15, sizes.min(initial=shot + 15) - shot) if settings.query is None else settings.query
-    )
+    usual = defaults.TEST_QUERY
+    query = settings.query or fitting_query(usual, sizes.min(initial=shot + usual) - shot)
     sampler = EpisodeSampler(
         dataset, split=split, way=way, shot=shot, query=query, seed=settings.seed, readable=readable
     )

@@ -2,6 +2,9 @@
 
 import logging
 import os
+import zipfile
+import zlib
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,11 +13,15 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from jaxtask._core.cache import Arrays, digest, entry, kept_arrays
+from jaxtask._core import defaults
+from jaxtask._core.cache import entry, kept_rows
+from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask.data import Dataset, load_images
+from jaxtask.data._images.sources import image_keys, require_images
 from jaxtask.methods import Method, supervised
 from jaxtask.models import BACKBONES, Backbone, Pretrained, load_resnet, make_backbone
+from jaxtask.runs.data import stored_size
 from jaxtask.runs.run import Run, open_run
 from jaxtask.training import Model
 
@@ -52,7 +59,7 @@ def open_probe(probe: Candidate, seed: int) -> Pretrained:
     """As ``open_model``, where only a backbone will do."""
     network = open_model(probe, seed=seed)
     if not isinstance(network, Pretrained):
-        raise InputError(f"The probe must be a pretrained ResNet such as timm/resnet18.a1_in1k, not {probe}.")
+        raise InputError(f"The probe must be a pretrained ResNet such as {defaults.PROBE}, not {probe}.")
     return network
 
 
@@ -68,7 +75,7 @@ def extract_features(
     model: Candidate,
     *,
     rows: np.ndarray | None = None,
-    image_size: int = 224,
+    image_size: int = defaults.PRETRAINED_SIZE,
     seed: int = 0,
 ) -> Features:
     """The pooled features of ``rows``, by default all. Only those images are read.
@@ -76,38 +83,36 @@ def extract_features(
     ``model`` is a ``Run`` or its folder, a ``Pretrained``, a folder of weights, a Hugging Face name, an
     ``.npy`` or ``.npz`` file, or ``untrained:BACKBONE``, which gets random weights from ``seed``.
 
-    A run sees images as in its own evaluation; other networks see the whole image at ``image_size``. The
-    cache is keyed on the weights, the images and those settings, and an interrupted call goes on where it
-    stopped.
+    A run sees images as in its own evaluation; other networks see the whole image at ``image_size``. Features
+    are cached by image, so no call computes what an earlier or interrupted one did, whatever its rows.
     """
     opened = open_model(model, seed=seed)
     if isinstance(opened, Path):
         return _read(opened, dataset, dataset.rows() if rows is None else rows)
     dataset = dataset if rows is None else dataset.subset(rows)
     if isinstance(opened, Run):
-        network, images = opened.model, opened.images(dataset)
+        network, size = opened.model, stored_size(opened.settings)
         architecture = f"{opened.settings.method} {opened.settings.backbone} {opened.settings.bfloat16}"
         head = None if network.method.episodic else network.head
     else:
         variables = {name: {"backbone": tree} for name, tree in opened.variables.items()}
-        network = Model(_embedding(opened.backbone), variables, image_size)
-        images = load_images(dataset, size=image_size)
+        network, size = Model(_embedding(opened.backbone), variables, image_size), image_size
         architecture, head = repr(opened.backbone), opened.head  # type: ignore[assignment]
+    keys = image_keys(require_images(dataset))
+    if network.method.uses_parts and dataset.parts is not None:
+        keys = [key + digest(parts) for key, parts in zip(keys, dataset.parts, strict=True)]
 
-    weights = digest(
-        *jax.tree.leaves((network.variables, images.parts if network.method.uses_parts else None))
-    )
-    pixels = dataset.images and dataset.images.fingerprint(), images.pixels.shape, network.size
-    folder, count = entry("features", architecture, weights, pixels), len(images.pixels)
+    def embed(missing: list[int]) -> Iterator[tuple[list[int], np.ndarray]]:
+        count = len(missing)
+        images = load_images(dataset if count == len(keys) else dataset.subset(missing), size=size)
+        for start in range(0, count, _ROWS_PER_FILE):
+            stop = min(start + _ROWS_PER_FILE, count)
+            if count > _ROWS_PER_FILE:
+                _log.info("Features of images %d to %d of %d", start + 1, stop, count)
+            yield missing[start:stop], network.embed(images, np.arange(start, stop)).reshape(stop - start, -1)
 
-    def embed(start: int) -> Arrays:
-        stop = min(start + _ROWS_PER_FILE, count)
-        if count > _ROWS_PER_FILE:
-            _log.info("Features of images %d to %d of %d", start + 1, stop, count)
-        return {"values": network.embed(images, np.arange(start, stop)).reshape(stop - start, -1)}
-
-    starts = range(0, count, _ROWS_PER_FILE)
-    values = np.concatenate([kept_arrays(folder / f"{i}.npz", partial(embed, i))["values"] for i in starts])
+    folder = entry("features", architecture, digest(*jax.tree.leaves(network.variables)), size, network.size)
+    values = np.array(kept_rows(folder, keys, embed))
     return Features(values, None if head is None else softmax(np.asarray(head(values)), axis=1))
 
 
@@ -129,7 +134,7 @@ def _read(path: Path, dataset: Dataset, rows: np.ndarray) -> Features:
             with stored:
                 arrays = {"features": stored[stored.files[0]]} if len(stored) == 1 else dict(stored)
         found: list[Any] = [arrays["features"], arrays.get("probabilities")]
-    except Exception as error:  # NumPy, zipfile and zlib each have their own.
+    except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged or holds no array of features. {layout}") from error
     for array in found:
         if array is not None and (

@@ -4,34 +4,36 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from jaxtask._core.cache import digest
+from jaxtask._core import defaults
+from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
+from jaxtask._core.files import local
 from jaxtask.data import Dataset, EpisodeSampler, Images
 from jaxtask.methods import Batch, Method, Variables
+from jaxtask.methods.table import METHODS
 from jaxtask.runs.data import (
     Data,
     DataSource,
     as_dataset,
     as_source,
+    class_digests,
     label_digests,
+    pixel_digest,
     stored_images,
     task_labels,
     usable_rows,
     with_splits,
 )
 from jaxtask.runs.episodes import episode_accuracy, fitting_query
-from jaxtask.runs.run import Run
+from jaxtask.runs.record import Record
+from jaxtask.runs.run import Run, as_run
 from jaxtask.runs.settings import TrainSettings, make_method, make_optimiser
 from jaxtask.training import AUGMENTATIONS, Model, episode_batches, fit, shuffled_batches
 from jaxtask.training.journal import Callback
-
-_pixel_digests: dict[Any, str] = {}
 
 
 def train(
@@ -40,7 +42,7 @@ def train(
     out: str | os.PathLike[str],
     *,
     callback: Callback | None = None,
-    checkpoint_seconds: float = 30,
+    checkpoint_seconds: float = defaults.CHECKPOINT_SECONDS,
     devices: Sequence[Any] | None = None,
 ) -> Run:
     """Trains into the folder ``out``. The same call again resumes, and one with more steps extends.
@@ -54,8 +56,8 @@ def train(
         out: The run folder.
         callback: As for ``jaxtask.training.fit``, and so are ``checkpoint_seconds`` and ``devices``.
     """
-    source = as_source(data)
-    dataset = with_splits(as_dataset(source), settings)
+    folder, source = local(out).absolute(), as_source(data)
+    dataset = with_splits(given := as_dataset(source), settings)
     settings, images = _load_images(dataset, settings)
     labels = task_labels(dataset, settings)
     rows = usable_rows(
@@ -71,7 +73,9 @@ def train(
     examples, attribute_names = _examples(dataset, settings, images, np.searchsorted(classes, labels))
     method = make_method(settings, len(attribute_names or classes))
     if method.episodic:
-        sampler = _episodes(dataset, settings, images, "base", settings.way, settings.query or 16)
+        sampler = _episodes(
+            dataset, settings, images, "base", settings.way, settings.query or defaults.TRAINING_QUERY
+        )
         sample = episode_batches(sampler, batch=settings.batch)
     else:
         sample = shuffled_batches(rows, batch=settings.batch, seed=settings.seed)
@@ -81,8 +85,9 @@ def train(
     )
     decay = (settings.decay_epochs or math.inf) * epoch
     try:
+        _require_validation_split(given, dataset, settings)
         validate = _validation(dataset, settings, images, method, classes)
-    except ValueError as reason:
+    except InputError as reason:
         validate = None
         notes.append(f"The run keeps its last weights, since it cannot validate. {reason}")
     if not settings.few_shot and (missing := int((labels[dataset.splits["train"]] < 0).sum())):
@@ -90,20 +95,23 @@ def train(
     if skipped := int((~images.readable).sum()):
         notes.append(f"{skipped:,} of {len(images.readable):,} images are unreadable and are left out.")
 
-    digests = label_digests(dataset, settings) | {"images": _pixel_digest(images)}
+    digests = label_digests(dataset, settings) | {"images": pixel_digest(images)}
     digests |= {
         name: digest(x) for name in ("parts", "attributes") if (x := getattr(examples, name)) is not None
     }
     names = dataset.label_names[dataset.task_index(settings.task)] if settings.task else dataset.class_names
-    class_names = tuple(names[label] for label in classes)
-    about = {
-        "source": source.absolute()._asdict() if isinstance(source, DataSource) else None,
-        "classes": classes.tolist(),
-        "class_names": class_names,
-        "attribute_names": attribute_names,
-        "notes": (*dataset.notes, *notes),
-    }
-    fixed = {name: value for name, value in asdict(settings).items() if name not in ("steps", "epochs")}
+    record = Record(
+        settings=replace(settings, epochs=None),
+        digests=digests,
+        source=source.absolute() if isinstance(source, DataSource) else None,
+        folder=str(folder),
+        classes=tuple(classes.tolist()),
+        class_names=tuple(names[label] for label in classes),
+        attribute_names=attribute_names,
+        class_digests=class_digests(dataset, images) if settings.few_shot else {},
+        notes=(*dataset.notes, *notes),
+    )
+    fixed, about = record.parts()
     fitted = fit(
         method,
         examples,
@@ -117,26 +125,14 @@ def train(
         validate=validate,
         validate_every=settings.validate_every,
         callback=callback,
-        folder=out,
-        fixed={"settings": fixed, "digests": digests},
+        folder=folder,
+        fixed=fixed,
+        implied={"settings": asdict(TrainSettings())},
         about=about,
         checkpoint_seconds=checkpoint_seconds,
         devices=devices,
     )
-    return Run(
-        folder=Path(out).absolute(),
-        settings=replace(settings, epochs=None),
-        data=dataset,
-        classes=classes,
-        class_names=class_names,
-        attribute_names=attribute_names,
-        variables=fitted.variables,
-        step=settings.steps,
-        best_step=fitted.best_step,
-        log=pd.DataFrame(fitted.log),
-        notes=(*dataset.notes, *notes),
-        digests=digests,
-    )
+    return as_run(record, folder, dataset, fitted.variables, fitted.best_step, fitted.log)
 
 
 def _load_images(dataset: Dataset, settings: TrainSettings) -> tuple[TrainSettings, Images]:
@@ -149,14 +145,14 @@ def _load_images(dataset: Dataset, settings: TrainSettings) -> tuple[TrainSettin
 
 def _complete(settings: TrainSettings, dataset: Dataset, smallest: int) -> tuple[TrainSettings, list[str]]:
     """Chooses what was left as None, so that the run's record is whole."""
-    query, notes = settings.query, []
+    query, recipe, notes = settings.query, METHODS[settings.method], []
     if query is None and settings.few_shot:
-        query = fitting_query(16, smallest - settings.shot)
-        if query < 16 and settings.method != "baseline++":
+        query = fitting_query(defaults.TRAINING_QUERY, smallest - settings.shot)
+        if query < defaults.TRAINING_QUERY and recipe.episodic:
             notes.append(
                 f"Training episodes have {query} queries a class: one class has only {smallest} images."
             )
-    parts = settings.method == "apnet" and (
+    parts = "parts" in recipe.takes and (
         dataset.parts is not None if settings.parts is None else settings.parts
     )
     task = None if settings.few_shot else settings.task or dataset.class_task
@@ -166,21 +162,19 @@ def _complete(settings: TrainSettings, dataset: Dataset, smallest: int) -> tuple
 def _examples(
     dataset: Dataset, settings: TrainSettings, images: Images, labels: np.ndarray
 ) -> tuple[Batch, tuple[str, ...]]:
-    examples = Batch(images.pixels, labels.astype(np.int32))
-    if settings.method != "apnet":
+    if settings.parts and images.parts is None:
+        raise InputError(f"{dataset.name} has no part locations. Train {settings.method} without parts.")
+    examples = Batch(images.pixels, labels.astype(np.int32), images.parts if settings.parts else None)
+    if "attributes" not in METHODS[settings.method].takes:
         return examples, ()
     if dataset.attributes is None or not dataset.attributes.known[dataset.class_splits["base"]].any():
         raise InputError(
-            f"apnet needs the attributes of the base classes, and {dataset.name} has none. "
+            f"{settings.method} needs the attributes of the base classes, and {dataset.name} has none. "
             "Give a class table (--attributes), or make one with jaxtask annotate."
         )
-    if settings.parts and images.parts is None:
-        raise InputError(f"{dataset.name} has no part locations. Train apnet without parts.")
     attributes = dataset.attributes.one_hot()
     values = attributes.values.astype(np.float32)[dataset.classes]
-    return examples._replace(
-        parts=images.parts if settings.parts else None, attributes=values
-    ), attributes.names
+    return examples._replace(attributes=values), attributes.names
 
 
 def _episodes(
@@ -197,14 +191,26 @@ def _episodes(
     )
 
 
+def _require_validation_split(given: Dataset, used: Dataset, settings: TrainSettings) -> None:
+    before, after = (data.class_splits if settings.few_shot else data.splits for data in (given, used))
+    unit = "classes" if settings.few_shot else "rows"
+    if "val" in after:
+        return
+    if "val" not in before:
+        raise InputError(f"{used.name} has no 'val' {unit}: a val/ folder or a 'split' column gives some.")
+    if np.array_equal(before["val"], after["novel" if settings.few_shot else "test"]):
+        raise InputError(
+            f"The 'val' {unit} of {used.name} are kept for testing. To validate on them, add labelled test "
+            f"{unit}: a test/ folder, or 'test' in the 'split' column."
+        )
+    raise InputError(f"The 'val' {unit} of {used.name} have no label that occurs in training.")
+
+
 def _validation(
     dataset: Dataset, settings: TrainSettings, images: Images, method: Method, classes: np.ndarray
 ) -> Callable[[Variables], float]:
-    """The accuracy of given weights on the "val" split. Raises ValueError if that split cannot give one."""
+    """The accuracy of given weights on the "val" split. Raises InputError if that split cannot give one."""
     labels = task_labels(dataset, settings)
-    if "val" not in (dataset.class_splits if settings.few_shot else dataset.splits):
-        unit = "classes" if settings.few_shot else "rows"
-        raise InputError(f"{dataset.name} has no 'val' {unit}: a val/ folder or a 'split' column gives some.")
     rows = usable_rows(
         dataset.class_rows("val") if settings.few_shot else dataset.splits["val"], labels, images
     )
@@ -213,7 +219,10 @@ def _validation(
     episodes = None
     if settings.few_shot:
         sizes = np.unique_counts(labels[rows]).counts
-        way, query = np.clip(len(sizes), 2, settings.way), np.clip(sizes.min() - settings.shot, 1, 15)
+        way, query = (
+            np.clip(len(sizes), 2, settings.way),
+            np.clip(sizes.min() - settings.shot, 1, defaults.TEST_QUERY),
+        )
         sampler = _episodes(dataset, settings, images, "val", int(way), int(query))
         episodes = sampler.sample(0, settings.validation_episodes)
 
@@ -224,11 +233,3 @@ def _validation(
         return float(np.mean(classes[model.head(model.embed(images, rows)).argmax(-1)] == labels[rows]))
 
     return validate
-
-
-def _pixel_digest(images: Images) -> str:
-    """Of the decoded pixels, which stay the same when files move. A cache file is read once a process."""
-    key = getattr(images.pixels, "filename", None), images.readable.tobytes()
-    if key not in _pixel_digests:
-        _pixel_digests[key] = digest(images.pixels)
-    return _pixel_digests[key]

@@ -1,7 +1,8 @@
 """A trained run: its settings, its data and its best weights."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes, Images
 from jaxtask.methods import Variables
 from jaxtask.runs.data import (
@@ -16,12 +19,17 @@ from jaxtask.runs.data import (
     DataSource,
     as_dataset,
     as_source,
+    class_digests,
+    followed,
     label_digests,
+    pixel_digest,
     stored_images,
     with_splits,
 )
+from jaxtask.runs.record import Record
 from jaxtask.runs.settings import TrainSettings, make_method
 from jaxtask.training import Model
+from jaxtask.training.checkpoint import Line
 from jaxtask.training.folder import RunFolder
 
 
@@ -42,6 +50,7 @@ class Run:
         log: The lines of ``metrics.csv``.
         notes: What training left out or assumed.
         digests: Of the labels, splits and images that it was trained on.
+        class_digests: Of each class's images, if it is a few-shot run.
     """
 
     folder: Path
@@ -54,8 +63,9 @@ class Run:
     step: int
     best_step: int
     log: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     digests: dict[str, str]
+    class_digests: dict[int, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r}: {self.settings.method}, {self.step:,} steps>"
@@ -69,7 +79,8 @@ class Run:
             given = as_dataset(self.data)
         except FileNotFoundError as error:
             raise MissingError(
-                f"The data of {self.folder} was not found. If it has moved, name it with --data. {error}"
+                f"The data of {self.folder} was not found. If it has moved, name it with --data, and its "
+                f"class table with --attributes. {error}"
             ) from error
         dataset = with_splits(given, self.settings)
         now = label_digests(dataset, self.settings)
@@ -93,8 +104,8 @@ class Run:
         return replace(self, settings=replace(self.settings, transductive=transductive))
 
     def images(self, dataset: Dataset | None = None) -> Images:
-        """The images of a data set, by default its own, at the size that it needs."""
-        return stored_images(dataset or self.dataset, self.settings)
+        """The images of a data set, at the size that it needs. By default its own, if they are unchanged."""
+        return own_images(self, self.dataset) if dataset is None else stored_images(dataset, self.settings)
 
     def features(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
         """``[rows, width]``: each image's embedding, by default of all. APNet's is attribute logits."""
@@ -129,32 +140,88 @@ def require_few_shot(run: Run) -> None:
         )
 
 
-def open_run(folder: str | os.PathLike[str], data: Data | None = None) -> Run:
-    """Reopens a run, finished or not. Give ``data`` if it has moved; it is read only when it is needed."""
-    store = RunFolder(folder)
-    record = store.record()
-    if "settings" not in record["fixed"]:
+def own_images(run: Run, dataset: Dataset) -> Images:
+    """The images of the run's own data, or of whole classes of it. Images that have changed are refused."""
+    images = stored_images(dataset, run.settings)
+    if "images" not in run.digests or pixel_digest(images) == run.digests["images"]:
+        return images
+    now = class_digests(dataset, images) if run.class_digests else {}
+    changed = [dataset.class_names[label] for label in now if now[label] != run.class_digests.get(label)]
+    whole = label_digests(dataset, run.settings)["labels"] == run.digests["labels"]
+    if changed or (whole and not now):
         raise InputError(
-            f"{store.path} was written by fit with a method of its own, so it cannot be rebuilt."
+            f"The images of {listing(changed) or dataset.name} have changed since {run.folder} was trained. "
+            "Give the original ones (--data), or test on these knowingly with --allow-changed-images."
         )
-    checkpoint, about = store.restore(), record["about"]
-    source = DataSource(**about["source"]) if about["source"] else None
-    if source and isinstance(data, str | os.PathLike):
-        data = source._replace(path=os.fspath(data))
-    notes = tuple(about["notes"])
-    if checkpoint.step < record["steps"]:
-        notes += (f"{store.path} is unfinished: it has {checkpoint.step:,} of {record['steps']:,} steps.",)
+    return images
+
+
+def open_run(
+    folder: str | os.PathLike[str],
+    data: Data | None = None,
+    *,
+    attributes: str | os.PathLike[str] | None = None,
+    allow_changed_images: bool = False,
+) -> Run:
+    """Reopens a run, finished or not. Its data is read only when it is needed.
+
+    Args:
+        folder: The run folder.
+        data: Its data, if that was in memory, or has moved and not together with the run.
+        attributes: Its class table, if that has moved and not together with the data or the run.
+        allow_changed_images: Use the data's images even if they are not those of training, with a warning.
+    """
+    store = RunFolder(folder)
+    record, checkpoint = Record.read(store), store.restore()
+    if (source := record.source) and not isinstance(data, Dataset | DataSource):
+        path = followed(source.path, (record.folder, store.path)) if data is None else os.fspath(data)
+        table = source.attributes and followed(
+            source.attributes, (source.path, path), (record.folder, store.path)
+        )
+        if table and attributes and not Path(table).exists():
+            table = os.fspath(attributes)
+        data = source._replace(path=path, attributes=table)
+    run = as_run(
+        record,
+        store.path,
+        None if data is None else as_source(data),
+        checkpoint.variables,
+        checkpoint.best_step,
+        checkpoint.log,
+    )
+    if checkpoint.step < run.step:
+        note = Note(
+            f"{store.path} is unfinished: it has {checkpoint.step:,} of {run.step:,} steps.", "unfinished"
+        )
+        run = replace(run, step=checkpoint.step, notes=(*run.notes, note))
+    if allow_changed_images:
+        note = Note(f"The images may not be those that {store.path} was trained on.", "warning")
+        digests = {name: value for name, value in run.digests.items() if name != "images"}
+        run = replace(run, digests=digests, notes=(*run.notes, note))
+    return run
+
+
+def as_run(
+    record: Record,
+    folder: Path,
+    data: Dataset | DataSource | None,
+    variables: Variables,
+    best_step: int,
+    log: Sequence[Line],
+) -> Run:
+    """A finished run, from its record and what it learned."""
     return Run(
-        folder=store.path,
-        settings=TrainSettings(**record["fixed"]["settings"], steps=record["steps"]),
-        data=source if data is None else as_source(data),
-        classes=np.array(about["classes"]),
-        class_names=tuple(about.get("class_names", ())),
-        attribute_names=tuple(about["attribute_names"]),
-        variables=checkpoint.variables,
-        step=checkpoint.step,
-        best_step=checkpoint.best_step,
-        log=pd.DataFrame(checkpoint.log),
-        notes=notes,
-        digests=record["fixed"]["digests"],
+        folder=folder,
+        settings=record.settings,
+        data=data,
+        classes=np.array(record.classes),
+        class_names=record.class_names,
+        attribute_names=record.attribute_names,
+        variables=variables,
+        step=record.settings.steps,
+        best_step=best_step,
+        log=pd.DataFrame(log),
+        notes=as_notes(record.notes),
+        digests=record.digests,
+        class_digests=record.class_digests,
     )

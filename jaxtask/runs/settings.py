@@ -2,24 +2,28 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import jax.numpy as jnp
 import optax
 
-from jaxtask import methods
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
 from jaxtask._core.wording import suggest
+from jaxtask.methods import Method
+from jaxtask.methods.table import METHODS, Recipe
 from jaxtask.models import BACKBONES, make_backbone
 from jaxtask.training import AUGMENTATIONS, AXIS
 
-METHODS = ("supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++", "apnet")
-_BATCHES = {"supervised": 64, "baseline++": 16, "maml": 4}
+_OPTIMISERS = {"adam": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
 
 
 @dataclass(frozen=True)
 class TrainSettings:
     """How to train. None means a default that depends on the method or the data; a run records its value.
+
+    A stored run that lacks a setting has its default, so a new one's default must do what runs did before.
 
     Attributes:
         method: "supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++" or "apnet".
@@ -52,35 +56,35 @@ class TrainSettings:
         parts: APNet uses part locations; by default, if the data has them.
     """
 
-    method: str = "supervised"
-    backbone: str = "conv4"
-    image_size: int = 32
-    steps: int = 1000
+    method: str = defaults.METHOD
+    backbone: str = defaults.BACKBONE
+    image_size: int = defaults.IMAGE_SIZE
+    steps: int = defaults.STEPS
     epochs: float | None = None
     task: str | None = None
-    way: int = 5
-    shot: int = 1
+    way: int = defaults.WAY
+    shot: int = defaults.SHOT
     query: int | None = None
     batch_size: int | None = None
     augmentation: str | None = None
-    optimiser: str = "adam"
-    learning_rate: float = 1e-3
+    optimiser: str = defaults.OPTIMISER
+    learning_rate: float = defaults.LEARNING_RATE
     decay_epochs: float | None = None
-    validate_every: int = 250
-    validation_episodes: int = 200
+    validate_every: int = defaults.VALIDATE_EVERY
+    validation_episodes: int = defaults.VALIDATION_EPISODES
     bfloat16: bool = False
     seed: int = 0
     skip_unreadable: bool = False
     transductive: bool = True
     scaled: bool = True
     first_order: bool = False
-    inner_steps: int = 5
-    inner_rate: float = 0.01
-    beta: float = 0.6
+    inner_steps: int = defaults.INNER_STEPS
+    inner_rate: float = defaults.INNER_RATE
+    beta: float = defaults.BETA
     parts: bool | None = None
 
     def __post_init__(self) -> None:
-        choices = {"method": METHODS, "backbone": BACKBONES, "optimiser": ("adam", "sgd")}
+        choices = {"method": (*METHODS,), "backbone": BACKBONES, "optimiser": (*_OPTIMISERS,)}
         for name, allowed in {**choices, "augmentation": (*AUGMENTATIONS,)}.items():
             value = getattr(self, name)
             if value not in allowed and (name in choices or value is not None):
@@ -101,12 +105,12 @@ class TrainSettings:
     @property
     def few_shot(self) -> bool:
         """Whether the run is tested on episodes of classes that it has not seen."""
-        return self.method != "supervised"
+        return METHODS[self.method].few_shot
 
     @property
     def batch(self) -> int:
         """``batch_size``, or the method's own."""
-        return self.batch_size or _BATCHES.get(self.method, 1)
+        return self.batch_size or METHODS[self.method].batch
 
 
 TRAN_2019 = TrainSettings(
@@ -144,51 +148,30 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
         scaled=False,
         beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
     )
-    if method == "baseline++":
-        return replace(settings, epochs=200)
+    if epochs := METHODS[method].paper_epochs:
+        return replace(settings, epochs=epochs)
     return replace(settings, steps=(60_000 if shot == 1 else 40_000) // settings.batch)
 
 
-def make_method(settings: TrainSettings, outputs: int) -> methods.Method:
+def make_method(settings: TrainSettings, outputs: int) -> Method:
     """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object."""
-    shaping = ("method", "backbone", "way", "shot", "bfloat16", "transductive", "first_order", "inner_steps")
-    kept = {name: getattr(settings, name) for name in (*shaping, "inner_rate", "beta", "parts", "scaled")}
-    return _make_method(TrainSettings(**kept), outputs)
+    recipe, offered = METHODS[settings.method], vars(settings) | {"classes": outputs, "attributes": outputs}
+    taken = tuple((name, offered[name]) for name in recipe.takes if name in offered)
+    return _make_method(recipe, settings.backbone, settings.bfloat16, taken)
 
 
 @lru_cache(maxsize=32)
-def _make_method(s: TrainSettings, outputs: int) -> methods.Method:
+def _make_method(recipe: Recipe, name: str, bfloat16: bool, taken: tuple[tuple[str, Any], ...]) -> Method:
     backbone = make_backbone(
-        s.backbone,
-        dtype=jnp.bfloat16 if s.bfloat16 else jnp.float32,
-        axis_name=AXIS if s.method in ("supervised", "baseline++") else None,
-        keep_resolution=s.method == "relationnet",
+        name,
+        dtype=jnp.bfloat16 if bfloat16 else jnp.float32,
+        axis_name=None if recipe.episodic else AXIS,
+        keep_resolution=recipe.keep_resolution,
     )
-    match s.method:
-        case "supervised":
-            return methods.supervised(backbone, classes=outputs)
-        case "baseline++":
-            return methods.baseline_plus_plus(backbone, classes=outputs)
-        case "protonet":
-            return methods.protonet(backbone, shot=s.shot, scaled=s.scaled)
-        case "matchingnet":
-            return methods.matchingnet(backbone, shot=s.shot)
-        case "relationnet":
-            return methods.relationnet(backbone, shot=s.shot, transductive=s.transductive)
-        case "apnet":
-            return methods.apnet(backbone, shot=s.shot, attributes=outputs, beta=s.beta, parts=bool(s.parts))
-    return methods.maml(
-        backbone,
-        way=s.way,
-        shot=s.shot,
-        inner_steps=s.inner_steps,
-        inner_rate=s.inner_rate,
-        first_order=s.first_order,
-        transductive=s.transductive,
-    )
+    return recipe.build(backbone, **dict(taken))
 
 
 @lru_cache(maxsize=32)
 def make_optimiser(name: str, learning_rate: float) -> optax.GradientTransformation:
     """The same object for the same settings, so that runs share their compiled step."""
-    return optax.adam(learning_rate) if name == "adam" else optax.sgd(learning_rate, momentum=0.9)
+    return _OPTIMISERS[name](learning_rate)

@@ -1,12 +1,10 @@
 """Class attributes for data that has none, by asking CLIP about each image (Hu et al. 2023)."""
 
 import csv
-import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +13,15 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from jaxtask._core.cache import Arrays, digest, entry, kept_arrays
+from jaxtask._core import defaults
+from jaxtask._core.cache import entry, kept_rows
 from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
-from jaxtask.data import Dataset, ImageSource
+from jaxtask.data import Dataset
 from jaxtask.data._images.decoding import decode_or_skip
+from jaxtask.data._images.sources import image_keys, require_images
 from jaxtask.data.dataset import NO_YES
 from jaxtask.models import Clip, load_clip
 from jaxtask.runs.data import some_rows
@@ -39,7 +40,6 @@ COLOURS = ("black", "blue", "brown", "gray", "green", "orange", "pink", "red", "
 
 _BATCH = 64
 _ACCURACY_COLUMNS = ["attribute", "level", "count", "accuracy", "majority_accuracy", "auc"]
-_log = logging.getLogger(__name__)
 
 
 class Prompt(NamedTuple):
@@ -62,7 +62,7 @@ class AnnotationSettings:
         skip_unreadable: Leave out images that are missing or damaged, in place of stopping.
     """
 
-    model: str | os.PathLike[str] = "openai/clip-vit-base-patch32"
+    model: str | os.PathLike[str] = defaults.CLIP
     attributes: Sequence[str | Prompt] = ATTRIBUTES
     per_class: int | None = None
     seed: int = 0
@@ -85,7 +85,7 @@ class Annotation(NamedTuple):
     table: pd.DataFrame
     accuracy: pd.DataFrame
     prompts: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> Annotation:
@@ -100,16 +100,19 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
             f"{dataset.name} has no images to annotate. Give a folder of images, a class a folder."
         )
     rows = _chosen_rows(dataset, settings)
-    seen = dataset.images.fingerprint()  # Missing pictures are found out before a model is downloaded.
+    dataset.images.fingerprint()  # Missing pictures are found out before a model is downloaded.
     clip = load_clip(settings.model)
     present, absent = np.split(
         clip.embed_texts([p.present for p in prompts] + [p.absent for p in prompts]), 2
     )
-    folder = entry("clip", seen, clip.fingerprint(), digest(rows))
-    readable, embeddings = _embed(clip, dataset.images, rows, folder, settings.skip_unreadable)
+    found = _embed(clip, dataset.subset(rows), settings.skip_unreadable)
+    readable, embeddings = (
+        np.array([x is not None for x in found]),
+        np.array([x for x in found if x is not None]),
+    )
     if not readable.any():
         raise InputError(f"No image of {dataset.name} can be read, such as {dataset.images.name(rows[0])}.")
-    logits = clip.scale * (embeddings[readable] @ (present - absent).T).astype(float)
+    logits = clip.scale * (embeddings @ (present - absent).T).astype(float)
     if not np.isfinite(logits).all():
         raise InputError(f"{settings.model} gives embeddings that are not finite. Use another copy of it.")
 
@@ -125,7 +128,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
     if empty := [name for index, name in enumerate(dataset.class_names) if index not in by_class.index]:
         notes.append(f"Left out the classes with no image: {listing(empty)}.")
     accuracy = _accuracy(dataset, by_image, by_class)
-    return Annotation(_class_table(dataset, by_class), accuracy, pd.DataFrame(prompts), tuple(notes))
+    return Annotation(_class_table(dataset, by_class), accuracy, pd.DataFrame(prompts), as_notes(notes))
 
 
 def read_prompts(path: str | os.PathLike[str]) -> tuple[Prompt, ...]:
@@ -179,37 +182,24 @@ def _chosen_rows(dataset: Dataset, settings: AnnotationSettings) -> np.ndarray:
     return some_rows(dataset, rows, settings.per_class or len(rows), settings.seed)
 
 
-def _embed(
-    clip: Clip, images: ImageSource, rows: np.ndarray, folder: Path, skip: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are readable, and all rows' embeddings. Each batch is a file in ``folder``."""
-    size = min(_BATCH, len(rows))
+def _embed(clip: Clip, chosen: Dataset, skip: bool) -> list[np.ndarray | None]:
+    """Each row's embedding; None if its image is unreadable."""
+    images, size = require_images(chosen), min(_BATCH, len(chosen.labels))
 
     def prepare(row: int) -> np.ndarray | None:
-        image = decode_or_skip(images, int(row), None, skip)
+        image = decode_or_skip(images, row, None, skip)
         return None if image is None else clip.prepare(image.pixels)
 
-    def embed(start: int) -> Arrays:
-        prepared = list(pool.map(prepare, rows[start : start + size]))
-        readable = np.array([image is not None for image in prepared])
-        inputs = np.zeros((size, clip.image_size, clip.image_size, 3), np.float32)  # One shape compiles once.
-        for place in np.flatnonzero(readable):
-            inputs[place] = prepared[place]
-        return {"readable": readable, "embeddings": clip.embed_images(inputs)[: len(readable)]}
+    def embed(missing: list[int]) -> Iterator[tuple[list[int], np.ndarray]]:
+        for start in track(starts := range(0, len(missing), size), "Embedding batches", len(starts)):
+            rows = missing[start : start + size]
+            ready = {row: x for row, x in zip(rows, pool.map(prepare, rows), strict=True) if x is not None}
+            if ready:
+                inputs = np.resize(list(ready.values()), (size, clip.image_size, clip.image_size, 3))
+                yield list(ready), clip.embed_images(inputs)[: len(ready)]  # One shape compiles once.
 
-    def usable(batch: Arrays) -> bool:
-        return skip or bool(batch["readable"].all())
-
-    starts = range(0, len(rows), size)
-    if folder.exists():
-        _log.info("Reusing the embeddings in %s.", folder)
     with ThreadPoolExecutor() as pool:
-        batches = [
-            kept_arrays(folder / f"{start}.npz", partial(embed, start), usable=usable)
-            for start in track(starts, "Embedding batches", len(starts))
-        ]
-    readable, embeddings = (np.concatenate([b[name] for b in batches]) for name in ("readable", "embeddings"))
-    return readable, embeddings
+        return kept_rows(entry("clip", clip.fingerprint()), image_keys(images), embed)
 
 
 def _class_table(dataset: Dataset, by_class: pd.DataFrame) -> pd.DataFrame:

@@ -11,14 +11,17 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.notes import Note
 from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Episodes
 from jaxtask.methods import Method, Variables
 from jaxtask.runs.episodes import EvaluationSettings, draw_episodes, episode_accuracy
-from jaxtask.runs.run import Run
+from jaxtask.runs.run import Run, require_few_shot
+from jaxtask.studies._shared.classes import class_attributes
 from jaxtask.studies._shared.intervals import mean_interval
-from jaxtask.studies._shared.tad import run_tasks
+from jaxtask.studies._shared.tad import training_tasks
 
 __all__ = ["Calibration", "CalibrationSettings", "calibrate"]
 
@@ -38,10 +41,10 @@ class CalibrationSettings:
         base_classes: How many base classes, the most often matched, each class is mixed with.
     """
 
-    evaluation: EvaluationSettings = EvaluationSettings(episodes=2400)  # noqa: RUF009 (it is frozen)
+    evaluation: EvaluationSettings = EvaluationSettings(episodes=defaults.TASKS)  # noqa: RUF009 (it is frozen)
     weights: Sequence[float] = (0.1, 0.2, 0.3, 0.45, 0.6, 0.8)
-    tuning_episodes: int = 600
-    train_tasks: int = 10_000
+    tuning_episodes: int = defaults.EPISODES
+    train_tasks: int = defaults.TRAIN_TASKS
     nearest_tasks: int = 200
     base_classes: int = 5
 
@@ -65,7 +68,7 @@ class Calibration(NamedTuple):
     summary: pd.DataFrame
     tuning: pd.DataFrame
     episodes: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibration:
@@ -75,9 +78,11 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
     It needs the attributes of the novel classes at test time, which the plain methods do not.
     """
     settings = settings or CalibrationSettings()
+    require_few_shot(run)
     test = settings.evaluation
     way = run.settings.way if test.way is None else test.way
-    attributes, train = run_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
+    attributes = class_attributes(run.dataset)
+    train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
     run = run.in_mode(transductive=test.transductive)
     if run.model.method.adapts_backbone:
         raise InputError(f"{run.settings.method} has no prototypes to mix: it adapts its whole network.")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -11,19 +10,17 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
-from jaxtask._core.progress import track
+from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing, suggest
 from jaxtask.data import Attributes, Dataset, ensure_class_splits
 from jaxtask.data.dataset import NO_YES
-from jaxtask.metrics.distance import MAX_PAIRS
 from jaxtask.studies._shared.classes import class_attributes, load_classes, with_marginals
-from jaxtask.studies._shared.tasks import check_tasks, different_tasks, random_tasks
+from jaxtask.studies._shared.tad import tad, training_tasks
+from jaxtask.studies._shared.tasks import check_tasks, different_tasks
 
 __all__ = ["Distance", "DistanceSettings", "load_classes", "measure_distance"]
-
-_WAY = 5
-_WORK_AT_ONCE = 4 * 10**9  # Pairs of tasks times the way cubed: seconds of a CPU.
 
 
 @dataclass(frozen=True)
@@ -49,8 +46,8 @@ class DistanceSettings:
     train_classes: Sequence[str] = ()
     split: str = "novel"
     way: int | None = None
-    tasks: int = 2400
-    train_tasks: int = 10_000
+    tasks: int = defaults.TASKS
+    train_tasks: int = defaults.TRAIN_TASKS
     method: Literal["exact", "marginal"] = "exact"
     continuous: bool = False
     explain: int = 5
@@ -86,7 +83,7 @@ class Distance(NamedTuple):
     sampled: pd.DataFrame
     named: bool
     description: str
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None) -> Distance:
@@ -99,19 +96,18 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
     attributes = fine if settings.continuous else class_attributes(dataset)
     named = np.array([[dataset.class_index(name) for name in task] for task in settings.named_tasks], int)
     base, pool, notes = _divide(dataset, attributes, named, settings)
-    way = named.shape[1] if named.size else settings.way or min(_WAY, len(pool))
+    way = named.shape[1] if named.size else settings.way or min(defaults.WAY, len(pool))
     if way > len(pool):
         raise InputError(
             f"A {way}-way task cannot be drawn from {len(pool)} classes. Use --way {len(pool)} or less."
         )
     if way > len(base):
         notes.append(f"There are only {len(base)} training classes, so only as many of a task's are matched.")
-    first, second = jax.random.split(jax.random.key(settings.seed))
-    sampled = different_tasks(first, pool, way, settings.tasks)
-    train = random_tasks(second, base, way, settings.train_tasks)
+    sampled = different_tasks(jax.random.split(jax.random.key(settings.seed))[0], pool, way, settings.tasks)
+    train = training_tasks(attributes, base, way=way, count=settings.train_tasks, seed=settings.seed)
     tasks = np.concatenate([named.reshape(-1, way), sampled])
 
-    table = pd.DataFrame({"distance": _distances(attributes, tasks, train, settings), "closeness": np.nan})
+    table = pd.DataFrame({"distance": tad(attributes, tasks, train, settings.method), "closeness": np.nan})
     if way > 1:
         table["closeness"] = np.asarray(metrics.task_closeness(fine.values, tasks=tasks, where=fine.known))
     reference = table.iloc[len(named) :].reset_index(drop=True)
@@ -136,7 +132,7 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
     )
     found = pd.DataFrame(summary).reset_index(drop=True)
     return Distance(
-        dataset.name, found, by_class, by_attribute, reference, bool(named.size), description, tuple(notes)
+        dataset.name, found, by_class, by_attribute, reference, bool(named.size), description, as_notes(notes)
     )
 
 
@@ -156,7 +152,7 @@ def _divide(
     elif named.size and not dataset.class_splits:
         base, pool = np.setdiff1d(described, named), described
         notes.append("The classes are not split, so all that were not named count as training classes.")
-    elif not dataset.class_splits and len(described) < 10 * (settings.way or _WAY):
+    elif not dataset.class_splits and len(described) < 10 * (settings.way or defaults.WAY):
         # The usual fifth of so few classes would hardly make two tasks.
         base, pool = np.array_split(np.random.default_rng(settings.seed).permutation(described), 2)
         notes.append(
@@ -179,29 +175,6 @@ def _divide(
     if len(seen := np.intersect1d(named, base)):
         notes.append(f"The training classes include {listing(names[seen])}, which a task names.")
     return base, pool, [*dataset.notes, *notes]
-
-
-def _distances(
-    attributes: Attributes, tasks: np.ndarray, train: np.ndarray, settings: DistanceSettings
-) -> np.ndarray:
-    """Each task's mean distance. A long job is done in equal parts, to show its progress."""
-    if len(tasks) * len(train) > MAX_PAIRS:
-        raise InputError(
-            f"{len(tasks):,} tasks against {len(train):,} are over {MAX_PAIRS:,} pairs. "
-            "Lower --tasks or --train-tasks."
-        )
-    work = len(tasks) * len(train) * (tasks.shape[1] if settings.method == "exact" else _WAY) ** 3
-    count = min(math.ceil(work / _WORK_AT_ONCE), len(tasks))
-    parts = np.resize(tasks, (count, math.ceil(len(tasks) / count), tasks.shape[1]))
-    mean = partial(
-        metrics.mean_task_distance,
-        attributes.values,
-        train_tasks=train,
-        method=settings.method,
-        where=attributes.known,
-    )
-    found = [np.asarray(mean(novel_tasks=part)) for part in track(parts, "Measuring distances", count)]
-    return np.concatenate(found)[: len(tasks)]
 
 
 def _percentile(values: pd.Series, among: pd.Series) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note, as_notes
 from jaxtask.data import Dataset, Episodes
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.episodes import EvaluationSettings, class_split, draw_episodes, episode_accuracy
@@ -29,7 +30,7 @@ class Evaluation(NamedTuple):
     summary: pd.DataFrame
     details: pd.DataFrame
     episodes: Episodes | None
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def evaluate(
@@ -56,11 +57,11 @@ def _on_episodes(
 ) -> Evaluation:
     dataset = target or run.dataset
     split = (class_split(dataset, settings) or "all") if episodes is None else "given"
-    episodes = draw_episodes(run, settings, dataset) if episodes is None else episodes
+    episodes = draw_episodes(run, settings, target) if episodes is None else episodes
     if len(episodes.classes) < 2:
         raise InputError("An interval needs at least 2 episodes.")
-    run = run.in_mode(transductive=settings.transductive)
-    accuracies = episode_accuracy(run.episode_logits(episodes, dataset))
+    images, run = run.images(target), run.in_mode(transductive=settings.transductive)
+    accuracies = episode_accuracy(run.model.episode_logits(images, episodes))
     count, way, query = episodes.query.shape
     mean, low, high = mean_interval("accuracy", pd.Series(accuracies)).values()
     shape = {
@@ -75,10 +76,10 @@ def _on_episodes(
     details = pd.DataFrame(
         {"episode": range(count), "accuracy": accuracies, "classes": map(" | ".join, names)}
     )
-    notes = (*run.notes, *(target.notes if target else _split_notes(run, split)))
+    notes: tuple[str, ...] = (*run.notes, *(target.notes if target else _split_notes(run, split)))
     if (target or split == "given") and (met := len(set(names.ravel()).intersection(run.class_names))):
         notes += (f"{met} of these classes share a name with a training class, so they may not be new.",)
-    return Evaluation(summary, details, episodes, notes)
+    return Evaluation(summary, details, episodes, as_notes(notes))
 
 
 def _on_rows(run: Run, split: str) -> Evaluation:
@@ -103,12 +104,17 @@ def _on_rows(run: Run, split: str) -> Evaluation:
     details = (
         details.rename_axis("label").reset_index().sort_values("accuracy", kind="stable", ignore_index=True)
     )
-    return Evaluation(summary, details, None, tuple(notes))
+    return Evaluation(summary, details, None, as_notes(notes))
 
 
 def _split_notes(run: Run, split: str) -> tuple[str, ...]:
     if split in ("train", "base"):
-        return (f"The run was trained on the {split!r} split, so this accuracy is too high for new data.",)
+        return (
+            Note(
+                f"The run was trained on the {split!r} split, so this accuracy is too high for new data.",
+                "warning",
+            ),
+        )
     if split == "val" and "validation" in run.log:
         return (
             "The weights were chosen on the 'val' split, so this accuracy is a little high for new data.",

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxtask import metrics
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.notes import Note
 from jaxtask.runs.episodes import EvaluationSettings, draw_episodes, episode_accuracy
-from jaxtask.runs.run import Run
+from jaxtask.runs.run import Run, require_few_shot
+from jaxtask.studies._shared.classes import class_attributes
 from jaxtask.studies._shared.intervals import resampled
-from jaxtask.studies._shared.tad import run_tasks
+from jaxtask.studies._shared.tad import tad, training_tasks
 
 __all__ = ["Intervention", "InterventionSettings", "compare_interventions", "intervene"]
 
@@ -30,11 +32,11 @@ class InterventionSettings:
         train_tasks: How many training tasks a distance is averaged over.
     """
 
-    evaluation: EvaluationSettings = EvaluationSettings(episodes=2400)  # noqa: RUF009 (it is frozen)
+    evaluation: EvaluationSettings = EvaluationSettings(episodes=defaults.TASKS)  # noqa: RUF009 (it is frozen)
     extra: int = 4
     share: float = 0.2
     worst: float = 0.05
-    train_tasks: int = 10_000
+    train_tasks: int = defaults.TRAIN_TASKS
 
     def __post_init__(self) -> None:
         require_at_least(self, extra=1, train_tasks=1)
@@ -55,7 +57,7 @@ class Intervention(NamedTuple):
 
     summary: pd.DataFrame
     episodes: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def intervene(
@@ -70,15 +72,16 @@ def intervene(
     each takes tasks ``[n, way]`` of class indices and returns a number for each, higher for harder.
     """
     settings = settings or InterventionSettings()
+    require_few_shot(run)
     test = settings.evaluation
     way = run.settings.way if test.way is None else test.way
     shot = run.settings.shot if test.shot is None else test.shot
-    attributes, train = run_tasks(run, way=way, count=settings.train_tasks, seed=test.seed)
+    attributes = class_attributes(run.dataset)
+    train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
     more = draw_episodes(run, replace(test, shot=shot + settings.extra))
-    distance = metrics.mean_task_distance(
-        attributes.values, novel_tasks=more.classes, train_tasks=train, where=attributes.known
-    )
-    values = {"tad": np.asarray(distance)} | {name: f(more.classes) for name, f in (scores or {}).items()}
+    values = {"tad": tad(attributes, more.classes, train)} | {
+        name: f(more.classes) for name, f in (scores or {}).items()
+    }
     run = run.in_mode(transductive=test.transductive)
     before, after = (
         episode_accuracy(run.episode_logits(episodes))

@@ -8,6 +8,7 @@ import pandas as pd
 
 import jaxtask  # Loads JAX on first use, so hardness and mistakes do not wait for it.
 from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.studies._shared.pairs import chosen_tasks, pair_entropies
@@ -34,7 +35,7 @@ class Hardness(NamedTuple):
 
     name: str
     tasks: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 class Transferability(NamedTuple):
@@ -55,7 +56,7 @@ class Transferability(NamedTuple):
     name: str
     pairs: pd.DataFrame
     comparisons: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def measure_hardness(dataset: Dataset, *, split: str | None = None) -> Hardness:
@@ -75,7 +76,7 @@ def measure_hardness(dataset: Dataset, *, split: str | None = None) -> Hardness:
         notes.append(
             f"{listing(thin)}: few rows per class, so more data would probably show a higher hardness."
         )
-    return Hardness(_name(dataset, split), table, (*dataset.notes, *notes))
+    return Hardness(_name(dataset, split), table, as_notes([*dataset.notes, *notes]))
 
 
 def _hardness(dataset: Dataset, rows: np.ndarray, task: str) -> dict[str, object]:
@@ -140,8 +141,8 @@ def measure_transferability(
     pairs = _rank(_judge(pairs), rank_by)
     compared = [] if targets is None else list(_compare(dataset, rows, pairs, seed))
     comparisons = pd.DataFrame(compared, columns=_COMPARISON.split())
-    notes = list(dict.fromkeys([*dataset.notes, *notes, *more, *_warnings(pairs)]))
-    return Transferability(_name(dataset, split), pairs, comparisons, tuple(notes))
+    notes = [*dataset.notes, *notes, *more, *_warnings(pairs)]
+    return Transferability(_name(dataset, split), pairs, comparisons, as_notes(notes))
 
 
 def _name(dataset: Dataset, split: str | None) -> str:
@@ -196,10 +197,11 @@ def _warnings(pairs: pd.DataFrame) -> Iterator[str]:
     widest = pairs.loc[pairs.groupby("source", sort=False).rows.idxmax()]
     thin = widest[widest.rows < _FEW_ROWS_PER_CLASS * widest.source_classes]
     if len(thin):
-        yield (
-            f"Warning: {listing(thin.source)}: few rows per class as a source (down to "
+        yield Note(
+            f"{listing(thin.source)}: few rows per class as a source (down to "
             f"{(thin.rows / thin.source_classes).min():.1f}), so the counted H(Y|Z) is biased low. "
-            "Trust the held-out value."
+            "Trust the held-out value.",
+            "warning",
         )
     if len(constant := pairs.groupby("target", sort=False).hardness.max().loc[lambda most: most == 0]):
         yield f"{listing(constant.index)}: all rows have one label, so H(Y|Z) is 0 from any source."

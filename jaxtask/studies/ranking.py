@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau, rankdata
 
-from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core import defaults
+from jaxtask._core.errors import InputError, cause_of, require_at_least
+from jaxtask._core.notes import Note, as_notes
 from jaxtask.data import Dataset, ensure_class_splits, ensure_row_splits, load_images
 from jaxtask.metrics import h_score, knn_accuracy, leep, logme, nce, transrate
 from jaxtask.runs.data import label_digests
@@ -53,10 +55,10 @@ class RankingSettings:
 
     task: str | None = None
     split: str | None = None
-    by: str = "knn"
-    max_rows: int = 5000
-    image_size: int = 224
-    subsamples: int = 20
+    by: str = defaults.RANK_BY
+    max_rows: int = defaults.MAX_ROWS
+    image_size: int = defaults.PRETRAINED_SIZE
+    subsamples: int = defaults.SUBSAMPLES
     skip_unreadable: bool = False
     seed: int = 0
 
@@ -86,7 +88,7 @@ class Ranking(NamedTuple):
     target: str
     rows: int
     by: str
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def score_features(name: str, features: Features, labels: np.ndarray) -> float:
@@ -128,8 +130,10 @@ def rank_models(
             opened = open_model(model, seed=settings.seed)
             features = extract_features(dataset, opened, rows=rows, image_size=settings.image_size)
             scores, times, trials[name] = _measure(features, labels, halves, settings.by)
-        except Exception as error:  # Whatever is wrong with one model, the work on the others is kept.
-            records.append({"model": name, "error": str(error) or type(error).__name__})
+        except Exception as error:
+            if (cause := cause_of(error)) is None:
+                raise
+            records.append({"model": name, "error": cause})
             continue
         records.append({"model": name, "width": features.values.shape[1], **scores, "error": None})
         seconds.append(times)
@@ -149,7 +153,7 @@ def rank_models(
         )
     long = subsamples.reset_index(names="subsample").melt("subsample", var_name="model", value_name="score")
     agreement = _agreement(table, pd.DataFrame(seconds), settings.by)
-    return Ranking(table, long, agreement, target, len(rows), settings.by, (*notes, *failures))
+    return Ranking(table, long, agreement, target, len(rows), settings.by, as_notes([*notes, *failures]))
 
 
 def _with_split(dataset: Dataset, split: str | None) -> Dataset:
@@ -224,17 +228,19 @@ def _warnings(
     name: str, given: Candidate, opened: Any, dataset: Dataset, settings: RankingSettings
 ) -> list[str]:
     if is_untrained(given) and "untrained" not in name:
-        return [f"{name} has random weights. For ImageNet's, give a name such as timm/resnet18.a1_in1k."]
+        return [f"{name} has random weights. For ImageNet's, give a name such as {defaults.PROBE}."]
     if not isinstance(opened, Run):
         return []
-    notes = [note for note in opened.notes if "is unfinished" in note]
-    with suppress(ValueError):  # Data without the run's task is not its data.
+    notes: list[str] = [note for note in opened.notes if note.kind == "unfinished"]
+    with suppress(InputError):  # Data without the run's task is not its data.
         unseen = "novel" if opened.settings.few_shot else "test"
         if (
             label_digests(dataset, opened.settings)["labels"] == opened.digests["labels"]
             and settings.split != unseen
         ):
-            notes.append(f"{name} was trained on this data, which flatters it. Give --split {unseen}.")
+            notes.append(
+                Note(f"{name} was trained on this data, which flatters it. Give --split {unseen}.", "warning")
+            )
     return notes
 
 

@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
-from jaxtask._core.cache import digest, kept
+from jaxtask._core import defaults
+from jaxtask._core.cache import entry, kept
+from jaxtask._core.digests import digest
 from jaxtask._core.errors import require_at_least
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
@@ -37,9 +39,9 @@ class RivalSettings:
         task2vec_references: How many training tasks it compares each with.
     """
 
-    probe: str | os.PathLike[str] | Pretrained = "timm/resnet18.a1_in1k"
-    image_size: int = 224
-    task2vec_tasks: int = 200
+    probe: str | os.PathLike[str] | Pretrained = defaults.PROBE
+    image_size: int = defaults.PRETRAINED_SIZE
+    task2vec_tasks: int = defaults.TASK2VEC_TASKS
     task2vec_samples: int | None = None
     task2vec_references: int = 10
 
@@ -94,7 +96,7 @@ def measure_rivals(
     def features() -> list[np.ndarray]:
         return [extract_features(side, probe, image_size=settings.image_size).values for side in sides]
 
-    feature_seconds = kept((key, "features"), lambda: len(features()))[1]
+    feature_seconds = kept(entry("rivals", key, "features"), lambda: len(features()))[1]
     novel, base = features()
     by_class = pd.DataFrame(base).groupby(training.classes)
     means, sizes = by_class.mean().to_numpy(), by_class.size().to_numpy()
@@ -131,7 +133,7 @@ def _in_pieces(
     starts = range(0, len(tasks), size)
     for start in track(starts, f"{name}, {size} tasks at a time", len(starts)):
         piece = tasks[start : start + size]
-        found, seconds = kept((key, name, digest(piece)), partial(measure, piece))
+        found, seconds = kept(entry("rivals", key, name, digest(piece)), partial(measure, piece))
         values, total = values + found, total + seconds
     return values, total
 

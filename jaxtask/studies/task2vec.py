@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask.data import Dataset, load_images
 from jaxtask.models import Backbone, normalise
@@ -22,7 +23,12 @@ _BATCH = 10
 
 
 def task2vec_embedder(
-    dataset: Dataset, *, probe: Candidate, image_size: int = 224, samples: int | None = None, seed: int = 0
+    dataset: Dataset,
+    *,
+    probe: Candidate,
+    image_size: int = defaults.PRETRAINED_SIZE,
+    samples: int | None = None,
+    seed: int = 0,
 ) -> Callable[[np.ndarray], np.ndarray]:
     """A function from a task's rows to its embedding ``[filters]``, for ``jaxtask.task2vec_distance``.
 

@@ -1,6 +1,10 @@
 """Jobs of several processes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import jax
+from jax.experimental import multihost_utils
 
 from jaxtask._core.errors import InputError
 
@@ -30,3 +34,24 @@ def join_hosts(coordinator: str | None = None, *, hosts: int | None = None, host
             f"Could not join the other hosts: {error} Check the coordinator and the hosts' numbers."
         ) from error
     return jax.process_index()
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Lets no host leave the block before all have reached its end, with or without an error.
+
+    A process that exits waits only five minutes for the others, and then aborts them.
+    """
+    try:
+        yield
+    except Exception:
+        _wait_for_all()
+        raise
+    _wait_for_all()
+
+
+def _wait_for_all() -> None:
+    """Of JAX's barriers, only this one has no time limit."""
+    if jax.process_count() > 1:
+        with multihost_utils.live_devices(jax.devices()):
+            pass

@@ -12,12 +12,14 @@ import jax
 import numpy as np
 import optax
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.progress import track
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
+from jaxtask.training.checkpoint import Checkpoint, Line
 from jaxtask.training.devices import plan, prefetch, to_host
-from jaxtask.training.folder import Checkpoint, Line, RunFolder
+from jaxtask.training.folder import RunFolder
 from jaxtask.training.journal import Callback, Journal, stored
 from jaxtask.training.sampling import Sampler
 from jaxtask.training.step import Learner, Share, compiled_start, compiled_step
@@ -46,13 +48,14 @@ def fit(
     augmentation: Augmentation = AUGMENTATIONS["none"],
     schedule: Callable[[int], float] = lambda step: 1.0,
     validate: Callable[[Variables], float] | None = None,
-    validate_every: int = 250,
+    validate_every: int = defaults.VALIDATE_EVERY,
     callback: Callback | None = None,
     log_every: int = 50,
     folder: str | os.PathLike[str] | None = None,
     fixed: Mapping[str, Any] | None = None,
+    implied: Mapping[str, Any] | None = None,
     about: Mapping[str, Any] | None = None,
-    checkpoint_seconds: float = 30,
+    checkpoint_seconds: float = defaults.CHECKPOINT_SECONDS,
     devices: Sequence[Any] | None = None,
 ) -> Fitted:
     """Trains a method on all devices of all hosts. Their number does not affect the result, up to rounding.
@@ -73,6 +76,7 @@ def fit(
         log_every: Steps between lines of the log. Only then does the host read anything from the devices.
         folder: Where to keep checkpoints and the log. A run found there is resumed or extended.
         fixed: JSON values that a resumed run must share with the one in ``folder``.
+        implied: The values of those that the run in ``folder`` is too old to have.
         about: JSON values to keep in ``folder`` that may change.
         checkpoint_seconds: Time between checkpoints. The last step is always saved.
         devices: The devices to use; by default all.
@@ -87,7 +91,14 @@ def fit(
     learner = Learner(method, optimiser, augmentation, _checked_size(method, examples, first, size))
     layout = plan(len(first), devices)
     store = RunFolder(folder) if folder is not None and layout.leads else None
-    given = {"seed": seed, "batch shape": first.shape, "size": learner.size, "recipe": asdict(augmentation)}
+    if fixed is None:
+        fixed = {
+            "seed": seed,
+            "batch shape": first.shape,
+            "size": learner.size,
+            "recipe": asdict(augmentation),
+        }
+        implied = {"recipe": asdict(Augmentation())}
     unit = first[0] if method.episodic else first[:1]
     state = to_host(compiled_start(learner)(np.uint32(seed), _take(examples, unit), unit))
     journal = Journal(store, validate, validate_every, callback, log_every, checkpoint_seconds)
@@ -104,7 +115,7 @@ def fit(
             if store is None:
                 return None
             stack.enter_context(store.lock())
-            return store.begin(steps, given if fixed is None else fixed, about or {}, stored(state))
+            return store.begin(steps, stored(state), fixed=fixed, implied=implied or {}, about=about or {})
 
         state = journal.resume(layout, state, layout.lead(begin, None), steps)
         done, state = int(state.step), layout.replicate(state)

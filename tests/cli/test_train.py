@@ -58,6 +58,35 @@ def test_train_extend_move_and_evaluate(cli, folder, monkeypatch):
     assert cli(*evaluate).rows[0]["accuracy"] == row["accuracy"]
 
 
+def test_a_class_table_is_found_again_when_folders_move(cli, folder, monkeypatch):
+    project = folder / "project"
+    project.mkdir()
+    shutil.move(folder / "data", project)
+    (project / "traits.csv").write_text("class,bright,odd\na,0,0\nb,1,0\n<c>,0,1\nd,1,1\n")
+    train = (
+        "train",
+        project / "data",
+        "--attributes",
+        project / "traits.csv",
+        *FLAGS,
+        "--bfloat16",
+        "--steps",
+        2,
+    )
+    assert cli(*train, "--out", project / "run").status == 0
+
+    def accuracy(*arguments):
+        return cli("evaluate", *arguments, "--episodes", 10, "--format", "json").rows[0]["accuracy"]
+
+    before, moved = accuracy(project / "run"), project.rename(folder / "moved")
+    assert accuracy(moved / "run") == before
+    run = (moved / "run").rename(folder / "run")
+    assert accuracy(run, "--data", moved / "data") == before
+    table = (moved / "traits.csv").rename(folder / "renamed.csv")
+    assert "--attributes" in cli("evaluate", run, "--data", moved / "data").err
+    assert accuracy(run, "--data", moved / "data", "--attributes", table) == before
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -1,5 +1,7 @@
 import pandas as pd
+import pytest
 
+from tests import transferred
 from tests.data import layouts
 
 
@@ -24,7 +26,8 @@ def test_transfer_in_two_jobs(cli, tmp_path):
     assert not (run / "transfer.html").exists()
     rows = cli(*command, "--job", "2/2", "--format", "json").rows
     assert [row["source"] for row in rows] == ["trait0"] * 3 + ["trait1"] * 3
-    assert all(0 <= row["test_error"] <= 1 for row in rows)
+    for row in rows[:2]:
+        assert 1 - row["test_error"] == pytest.approx(transferred.accuracy(run, row["source"], row["target"]))
     assert (run / "transfer.html").exists()
     refused = cli(*command, "--seed", 1)
     assert refused.status == 1 and "seed was 0 and is now 1" in refused.err
@@ -50,7 +53,8 @@ def test_demo_answers_from_labels_before_it_trains_and_runs_again(cli, tmp_path,
     ]
     page = (tmp_path / "jaxtask-demo" / "demo.html").read_text()
     assert all(question in shown.out and question in page for question in questions)
-    assert pd.read_csv(tmp_path / "jaxtask-demo" / "demo.csv").gain.mean() > 0.2
+    gain = pd.read_csv(tmp_path / "jaxtask-demo" / "demo.csv").gain
+    assert gain.mean() > 0.2 and f"They beat that in {(gain > 0).sum()} of 10 pairs" in page
     assert len(cli("demo", "--steps", 1, "--format", "json").rows) == 10
 
     monkeypatch.setattr("jaxtask.studies.transfer.measure_transfer", interrupt)

@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from jaxtask._core.cache import KINDS
 from jaxtask.data import load_images
-from jaxtask.data._images import cache
-from jaxtask.data._images.decoding import ImageFiles
+from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data._readers.folder import read_image_folder
 
 ROWS = 40
 # Prints each row that it reads. It can die at a given row, or be unable to write past a given size.
 CHILD = """
 import os, resource, signal, sys
-from jaxtask.data._images import cache, decoding as images
+from jaxtask.data._images import cache, sources as images
 from jaxtask.data._readers import folder
 path, fatal, limit = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 cache._BLOCK = 4
@@ -80,7 +80,7 @@ def test_the_key_covers_size_content_and_format_version(dataset, reads, monkeypa
     Image.new("L", (10, 20), 99).save(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert load_images(dataset, size=5).pixels[3].max() == 99
-    monkeypatch.setattr(cache, "_VERSION", 0)
+    monkeypatch.setitem(KINDS, "images", KINDS["images"]._replace(version=0))
     load_images(dataset, size=5)
     assert len(reads) == 4 * ROWS
 
@@ -122,6 +122,15 @@ def test_a_damaged_entry_is_rebuilt(dataset):
     assert_whole(dataset)
 
 
+@pytest.mark.parametrize("name", ["pixels", "records"])
+def test_an_entry_that_is_zeroed_in_part_is_rebuilt(dataset, name, caplog):
+    path = Path(load_images(dataset, size=32).pixels.filename).with_name(name)
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    assert_whole(dataset)
+    assert "damaged" in caplog.text
+
+
 def test_two_processes_share_the_work_of_one(dataset):
     children = [child(dataset), child(dataset)]
     rows = [int(row) for process in children for row in process.communicate()[0].split()]
@@ -132,7 +141,7 @@ def test_two_processes_share_the_work_of_one(dataset):
 def test_a_killed_process_is_resumed(dataset, reads, tmp_path):
     with child(dataset, fatal=30) as process:
         assert process.wait() == -signal.SIGKILL
-    assert not list(tmp_path.glob("cache/images/*px"))
+    assert {path.suffix for path in tmp_path.glob("cache/images/*")} <= {".partial", ".lock"}
     assert_whole(dataset)
     assert 20 < min(reads) <= 30
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from jaxtask.data._images.decoding import ImageArrays, ImageFiles, decode, place_parts
+from jaxtask.data import ImageArrays, ImageFiles
+from jaxtask.data._images.decoding import decode, place_parts
 
 ORANGE = (200, 100, 50)
 

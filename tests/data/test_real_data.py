@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
-from scipy.stats import entropy
 
+import jaxtask
 from jaxtask.data import load
 
 # Tran et al. 2019, Table 4, in the order of predicates.txt.
@@ -30,7 +30,7 @@ CUB_HARDNESS = {
 
 
 def hardness(labels):
-    return entropy(np.bincount(labels[labels >= 0]))
+    return float(jaxtask.hardness(labels, where=labels >= 0))
 
 
 def sizes(splits):

@@ -12,7 +12,7 @@ TOY = ["planted", "--tasks", "100", "--validation-tasks", "100", "--train-tasks"
 
 @pytest.fixture
 def table(script, monkeypatch):
-    monkeypatch.setattr("jaxtask.studies.train.open_run", lambda folder, data: run_on(colours()))
+    monkeypatch.setattr("jaxtask.runs.open_run", lambda folder, data: run_on(colours()))
     return lambda *arguments: pd.read_csv(io.StringIO(script(*arguments)), index_col=1)
 
 

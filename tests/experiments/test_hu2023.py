@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from jaxtask.data import load
-from jaxtask.studies.train import hu_2023
+from jaxtask.runs import hu_2023
 from tests.data import layouts
 from tests.few_shot import write_birds, write_probe
 

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
 
 from jaxtask.data import load
+from tests import transferred
 from tests.data import layouts
 
 SCRIPTS = Path(__file__).parents[2] / "experiments" / "tran2019"
@@ -50,14 +52,25 @@ def test_table_1_merges_attributes(script, celeba, tmp_path):
     _, goatee, no_beard = dataset.labels[dataset.splits["train"], :3].T == 1
     counts = [goatee.sum(), (~goatee & ~no_beard).sum(), (~goatee & no_beard).sum()]
     assert found.hardness == pytest.approx(entropy(counts), abs=1e-4)
-    assert found.paper_hardness == 0.557 and 0 <= found.dedicated_accuracy <= 1
+    assert found.paper_hardness == 0.557
+    merged = np.select([dataset.labels[:, 1] == 1, dataset.labels[:, 2] == 0], [0, 1], 2)
+    data = replace(
+        dataset, tasks=(*dataset.tasks, found.name), labels=np.column_stack([dataset.labels, merged])
+    )
+    assert found.dedicated_accuracy == pytest.approx(
+        transferred.accuracy(tmp_path, found.name, data=data), abs=1e-4
+    )
 
 
 def test_table_2_on_cub_transfers_from_species(script, tmp_path):
     cub = layouts.write_cub(tmp_path, classes=3, per_class=24, attributes=2, images=True)
     found = table(script("identity_transfer", cub, "--out", tmp_path / "run", *TOY))
     assert len(found) == 2 and found.conditional_entropy.is_monotonic_increasing
-    assert found[["dedicated_accuracy", "transferred_accuracy"]].stack().between(0, 1).all()
+    run, (target, row) = tmp_path / "run", next(found.iterrows())
+    assert [row.dedicated_accuracy, row.transferred_accuracy] == pytest.approx(
+        [transferred.accuracy(run, target, data=cub), transferred.accuracy(run, "species", target, cub)],
+        abs=1e-4,
+    )
 
 
 def test_figures_on_awa2(script, tmp_path):

@@ -176,6 +176,25 @@ def test_inductive_maml_normalises_by_the_support_set():
     np.testing.assert_allclose(*logits, atol=1e-5)
 
 
+@pytest.mark.parametrize("momentum", [0.5, 0.99])
+def test_inductive_maml_suits_any_momentum(momentum):
+    class Normalised(Pixels):
+        @nn.compact
+        def __call__(self, images, train):
+            return nn.BatchNorm(not train, momentum=momentum, epsilon=0)(images)
+
+    x = 3 + np.random.default_rng(0).normal(size=(2, 4, 3))
+    method = methods.maml(Normalised(), way=2, shot=2, inner_steps=0, transductive=False)
+    variables, support = start(method, Batch(points(x))), x[:, :2].reshape(4, 3)
+    head = variables["params"]["head"]
+    expected = (x[0, 2:] - support.mean(0)) / support.std(0) @ head["kernel"] + head["bias"]
+    np.testing.assert_allclose(
+        method.predict(variables, points(x[0, 2:]), points(x[:, :2])), expected, atol=1e-4
+    )
+    (running,) = method.loss(variables, Batch(points(x)))[1].batch_stats["backbone"].values()
+    np.testing.assert_allclose(running["mean"], (1 - momentum) * support.mean(0), rtol=1e-4)
+
+
 def test_baseline_by_hand():
     # Cosines 0.6 and 0.8, norms 1 and 2, scale 2: logits 1.2 and 3.2.
     head = {"direction": np.array([[5.0, 0], [0, 7]]), "norm": np.array([1.0, 2])}

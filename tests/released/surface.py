@@ -68,7 +68,9 @@ def describe(thing):
     }
     members = {name: getattr(thing, name, None) for name in sorted(names - {"parent", "name", "scope"})}
     return {
-        "parameters": {} if getattr(thing, "_is_protocol", False) or not ours else parameters(thing),
+        "parameters": {}
+        if getattr(thing, "_is_protocol", False) or issubclass(thing, Exception) or not ours
+        else parameters(thing),
         "fields": ", ".join(getattr(thing, "_fields", ())),  # Whole: programs unpack named tuples.
         "members": {
             name: {"parameters": parameters(member)} if inspect.isroutine(member) and callable(member) else {}

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
 
-from jaxtask.data import digits, load_images
+from jaxtask._core.cache import KINDS
+from jaxtask.data import ImageArrays, digits, load_images
 from jaxtask.models import Conv4, Pretrained, normalise
 from jaxtask.models.pretrained import Head
 from jaxtask.runs import features
@@ -22,15 +25,15 @@ def network():
 
 @pytest.fixture
 def embedded(monkeypatch, tmp_path):
-    """The first row of each piece that is computed, with an empty cache and no rounding of products."""
-    starts, embed = [], Model.embed
+    """The size of each piece that is computed, with an empty cache and no rounding of products."""
+    sizes, embed = [], Model.embed
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path))
     monkeypatch.setattr(features, "_ROWS_PER_FILE", 20)
     monkeypatch.setattr(
-        Model, "embed", lambda self, images, rows: starts.append(rows[0]) or embed(self, images, rows)
+        Model, "embed", lambda self, images, rows: sizes.append(len(rows)) or embed(self, images, rows)
     )
     with jax.default_matmul_precision("highest"):
-        yield starts
+        yield sizes
 
 
 def test_features_and_probabilities_are_the_network_s(network, embedded):
@@ -48,8 +51,8 @@ def test_only_what_is_new_or_lost_is_computed(network, embedded, tmp_path):
         return extract_features(digits(), network, rows=rows, image_size=16).values
 
     first = extract()
-    assert embedded == [0, 20, 40]
-    (piece,) = tmp_path.glob("features/*/20.npz")
+    assert embedded == [20, 20, 10]
+    piece = max(tmp_path.glob("features/*/*"), key=lambda path: path.stat().st_size)
     piece.write_bytes(piece.read_bytes()[:150])
     np.testing.assert_allclose(extract(), first, atol=1e-6)
     assert embedded == [20]
@@ -57,6 +60,25 @@ def test_only_what_is_new_or_lost_is_computed(network, embedded, tmp_path):
     assert not np.allclose(
         extract(network._replace(variables=jax.tree.map(lambda x: 2 * x, network.variables))), first
     )
+
+
+def test_features_are_kept_by_image(network, embedded, monkeypatch):
+    data = digits()
+    first = extract_features(data, network, rows=np.arange(30), image_size=16).values
+    embedded.clear()
+    other = replace(
+        data.subset(np.arange(10, 35)), images=ImageArrays(data.images.pixels[10:35]), name="other"
+    )
+    np.testing.assert_array_equal(extract_features(other, network, image_size=16).values[:20], first[10:])
+    assert embedded == [5]
+    with monkeypatch.context() as patch:
+        patch.setattr(features, "load_images", None)  # Nothing is even decoded.
+        extract_features(data, network, rows=np.array([34, 2]), image_size=16)
+    for kind in ("features", "images"):
+        embedded.clear()
+        monkeypatch.setitem(KINDS, kind, KINDS[kind]._replace(version=99))
+        extract_features(data, network, rows=np.array([34, 2]), image_size=16)
+        assert embedded == [2]
 
 
 def test_files_are_read_by_row(tmp_path):

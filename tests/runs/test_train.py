@@ -1,3 +1,5 @@
+import json
+import shutil
 from dataclasses import replace
 
 import chex
@@ -5,10 +7,16 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 
+from jaxtask import InputError
 from jaxtask.data import Attributes, Dataset, EpisodeSampler, ImageArrays, load_class_table
+from jaxtask.methods import Network, from_network
+from jaxtask.methods.table import METHODS, Recipe
+from jaxtask.runs import Run
 from jaxtask.runs import settings as _settings
+from jaxtask.studies.difficulty import measure_difficulty
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.forecast import ForecastSettings, forecast
 from jaxtask.studies.train import TRAN_2019, TrainSettings, hu_2023, open_run, train
@@ -54,13 +62,17 @@ def protonet(tmp_path_factory):
     return train(DATA, FEW, tmp_path_factory.mktemp("run"))
 
 
-@pytest.mark.parametrize("method", _settings.METHODS[1:])
+@pytest.mark.parametrize("method", [name for name, recipe in METHODS.items() if recipe.few_shot])
 def test_every_few_shot_method_trains_is_labelled_and_is_forecast(method, tmp_path):
     batch = 8 if method == "baseline++" else 1
     train(DATA, replace(FEW, method=method, batch_size=batch, steps=2), tmp_path)
     run = open_run(tmp_path, DATA)
-    row = evaluate(run, SHORT).summary.iloc[0]
-    assert 0 <= row.low <= row.accuracy <= row.high <= 1
+    result = evaluate(run, SHORT)
+    row, called = result.summary.iloc[0], run.episode_logits(result.episodes).argmax(-1)
+    truth = CLASSES[result.episodes.query]
+    assert row.accuracy == pytest.approx(
+        np.mean(result.episodes.classes[np.arange(8)[:, None, None], called] == truth)
+    )
     assert (row.transductive, row.uses_parts) == (method in ("maml", "relationnet"), method == "apnet")
     assert not run.in_mode(transductive=False).model.method.transductive
     assert run.classes.tolist() == [0, 2, 4]
@@ -76,6 +88,103 @@ def test_every_few_shot_method_trains_is_labelled_and_is_forecast(method, tmp_pa
     same = sampler.sample_tasks(sampler.sample(0, 20).classes.repeat(3, axis=0))
     np.testing.assert_allclose(found.validation.accuracy, evaluate(run, episodes=same).details.accuracy)
     assert 1 / 3 - 1e-6 <= found.tasks.accuracy.item() <= 1
+
+
+def test_a_row_of_the_table_is_all_that_a_method_needs(monkeypatch, tmp_path):
+    class Nearest(Network):
+        scale: float
+
+        def score(self, query, support, train):
+            return -self.scale * abs(query[:, None] - support.mean(1)[None]).sum(-1)
+
+    def nearest(backbone, *, shot, beta):
+        return from_network(Nearest(backbone, beta), shot=shot)
+
+    monkeypatch.setitem(METHODS, "nearest", Recipe(nearest, batch=2))
+    train(DATA, replace(FEW, method="nearest", beta=3, steps=2), tmp_path)
+    run, episodes = (
+        open_run(tmp_path, DATA),
+        EpisodeSampler(DATA, split="novel", way=2, shot=1, query=1).sample(0, 1),
+    )
+    query, support = run.features(episodes.query.ravel()), run.features(episodes.support.ravel())
+    np.testing.assert_allclose(
+        run.episode_logits(episodes)[0, :, 0], -3 * cdist(query, support, "cityblock"), rtol=1e-5
+    )
+    assert run.settings.batch_size == 2
+
+
+@pytest.mark.parametrize("recipe", METHODS.values(), ids=METHODS)
+def test_every_argument_of_a_method_is_a_setting(recipe):
+    assert set(recipe.takes) <= {*vars(TrainSettings()), "classes", "attributes"}
+
+
+def edited(run, folder, edit):
+    record = json.loads((shutil.copytree(run.folder, folder) / "run.json").read_text())
+    edit(record)
+    (folder / "run.json").write_text(json.dumps(record))
+    return folder
+
+
+def test_a_run_from_before_a_setting_existed_opens_and_resumes(supervised, tmp_path):
+    folder = edited(
+        supervised, tmp_path / "run", lambda record: record["fixed"]["settings"].pop("inner_rate")
+    )
+    assert open_run(folder).settings == supervised.settings
+    assert train(DATA, replace(PLAIN, task="odd", steps=7), folder).step == 7
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda record: record.pop("about"), "missing required field `about`"),
+        (lambda record: record["about"].pop("classes"), "missing required field `classes`"),
+        (lambda record: record["about"].update(classes=[0]), "do not agree"),
+        (lambda record: record["about"].update(source={"path": 3}), "source"),
+        (lambda record: record.update(steps="many"), "steps"),
+        (lambda record: record["fixed"]["digests"].clear(), "lacks the digests"),
+        (lambda record: record["fixed"]["settings"].update(image_size=None), "image_size"),
+        (lambda record: record["fixed"]["settings"].update(method="other"), "no method 'other'"),
+        (lambda record: record["fixed"]["settings"].update(dropout=0.1), "unknown settings 'dropout'"),
+    ],
+)
+def test_a_damaged_record_names_its_fault(supervised, tmp_path, edit, message):
+    with pytest.raises(InputError, match=rf"run\.json.*{message}"):
+        open_run(edited(supervised, tmp_path / "run", edit))
+
+
+def test_changed_images_give_no_number_unless_allowed(supervised, protonet):
+    pixels = toy.examples().images.copy()
+    pixels[8] = 0
+    changed = replace(DATA, images=ImageArrays(pixels))
+    table = load_class_table(
+        {"class": ["one", "two", "three"], **{name: [0.0, 0.5, 1.0] for name in "vwxyz"}}
+    )
+    with pytest.raises(InputError, match="images of toy have changed"):
+        evaluate(open_run(supervised.folder, changed))
+    for study in (
+        evaluate,
+        Run.features,
+        lambda run: measure_difficulty([run]),
+        lambda run: forecast(run, table=table),
+    ):
+        with pytest.raises(InputError, match="images of 'b' have changed"):
+            study(open_run(protonet.folder, changed))
+    allowed = evaluate(open_run(supervised.folder, changed, allow_changed_images=True))
+    assert [note.kind for note in allowed.notes].count("warning") == 1
+    assert evaluate(protonet, SHORT, target=changed).summary.episodes.item() == 8
+
+
+def test_validation_rows_that_serve_as_the_test_are_not_asked_for_again(tmp_path):
+    splits = {name: DATA.splits[name] for name in ("train", "val")}
+    run = train(replace(DATA, splits=splits), replace(PLAIN, task="odd"), tmp_path)
+    (note,) = (note for note in run.notes if "cannot validate" in note)
+    assert "a test/ folder" in note and "val/" not in note
+
+
+def test_a_bug_in_validation_is_not_made_a_note(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxtask.runs.fitting._validation", lambda *_: np.zeros(2) + np.zeros(3))
+    with pytest.raises(ValueError, match="broadcast"):
+        train(DATA, PLAIN, tmp_path)
 
 
 def test_a_run_reopens_as_it_was(supervised):

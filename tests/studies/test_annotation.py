@@ -109,7 +109,7 @@ def test_an_interrupted_call_resumes_and_new_prompts_embed_nothing(settings, by_
 def test_other_images_or_weights_are_embedded_anew(settings, batches, tmp_path):
     own = replace(settings, model=write_clip(tmp_path / "clip"))
     annotate(DATA, own)
-    annotate(replace(DATA, images=ImageArrays(PIXELS[::-1])), own)
+    annotate(replace(DATA, images=ImageArrays(255 - PIXELS)), own)
     write_clip(tmp_path / "clip", seed=1)
     annotate(DATA, own)
     assert len(batches) == 6

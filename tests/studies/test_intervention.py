@@ -3,6 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
+from jaxtask.studies.distance import DistanceSettings, measure_distance
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.intervention import InterventionSettings, compare_interventions, intervene
 from tests.studies.planted import colours, run_on
@@ -55,3 +57,14 @@ def test_bad_input_is_refused():
     for wrong in {"share": 1}, {"worst": 0}, {"extra": 0}:
         with pytest.raises(ValueError, match="must"):
             InterventionSettings(**wrong)
+
+
+def test_one_seed_gives_one_tad_in_every_study():
+    run, test = run_on(colours()), EvaluationSettings(episodes=6, seed=3)
+    found = intervene(run, InterventionSettings(test, train_tasks=50)).episodes.tad
+    difficulty = measure_difficulty([run], DifficultySettings(episodes=6, seed=3, train_tasks=50))
+    np.testing.assert_allclose(found, difficulty.distances.tad, atol=1e-6)
+    named = measure_distance(
+        run.dataset, DistanceSettings(difficulty.classes.tolist(), train_tasks=50, seed=3)
+    )
+    np.testing.assert_allclose(named.tasks.distance, np.sort(found)[::-1], atol=1e-6)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 from scipy.stats import pearsonr
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from jaxtask.data import digits, load
@@ -160,8 +161,30 @@ def test_a_source_that_diverges_does_not_lose_the_others(dataset, swept, tmp_pat
     assert "Left out the source 'square'. The loss is not finite." in result.notes
 
 
+def test_an_unlabelled_test_split_is_replaced_as_in_training(dataset, tmp_path):
+    labels = np.where(np.isin(dataset.rows(), dataset.splits["test"])[:, None], -1, dataset.labels)
+    blind = replace(dataset, labels=labels)
+    result = measure_transfer(blind, TransferSettings(TRAINING, ["even"], ["prime"]), tmp_path)
+    run = open_run(tmp_path / "networks" / result.sources.network[0], blind)
+    (train, y), (test, truth) = (labelled(run.dataset, "prime", split) for split in ("train", "test"))
+    assert not np.intersect1d(test, [*train, *dataset.splits["test"]]).size
+    error = 1 - LinearSVC().fit(run.features(train), y).score(run.features(test), truth)
+    assert result.pairs.test_error.item() == pytest.approx(error)
+
+
+def test_targets_that_cannot_be_scored_are_refused_before_training(dataset, tmp_path):
+    with pytest.raises(ValueError, match=r"No test row .* 'untested'"):
+        measure_transfer(dataset, TransferSettings(TRAINING, ["even"], ["untested"]), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_unconverged_svm_is_marked_and_still_scored():
     rng = np.random.default_rng(0)
     examples = _svm.Examples(100 + rng.random((20, 30)), rng.integers(0, 2, (20, 1)))
     (outcome,) = _svm.fit_svms(examples, examples)
-    assert outcome.status == "not converged" and 0 <= outcome.test_error <= 1
+    with pytest.warns(ConvergenceWarning):
+        same = LinearSVC(random_state=0).fit(examples.features, examples.labels[:, 0])
+    assert outcome == (
+        pytest.approx(1 - same.score(examples.features, examples.labels[:, 0])),
+        "not converged",
+    )

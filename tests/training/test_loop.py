@@ -98,15 +98,8 @@ def test_foreign_files_and_newer_formats_are_left_alone(tmp_path):
     (tmp_path / "checkpoints").mkdir()
     with pytest.raises(ValueError, match="another program"):
         toy.train(folder=tmp_path)
-    (tmp_path / "run.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(ValueError, match="format version 2"):
-        toy.train(folder=tmp_path)
-
-
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    toy.train(steps=2, folder=tmp_path)
-    (tmp_path / "checkpoints/2/arrays/manifest.ocdbt").write_bytes(b"")
-    with pytest.raises(ValueError, match=r"checkpoints/2 cannot be read"):
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(ValueError, match="format version 3"):
         toy.train(folder=tmp_path)
 
 

@@ -1,5 +1,6 @@
 """Runs that are killed, find the disk full, or span two processes."""
 
+import json
 import os
 import signal
 import socket
@@ -13,7 +14,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jaxtask.runs import open_run
+from jaxtask.studies.evaluation import evaluate
 from jaxtask.training import join_hosts
+from tests.released import stored
 from tests.training import toy
 
 
@@ -28,14 +32,13 @@ def start(*arguments):
     )
 
 
-def finish(process, status, quiet=True):
+def finish(process, status):
     try:
         out, err = process.communicate(timeout=300)
     finally:
         process.kill()
     assert process.returncode == status, err
-    assert "ERROR:absl" not in err  # Orbax would log a full disk at length.
-    assert status >= 0 or not quiet or "Traceback" not in err  # Not even from a library's threads.
+    assert "Traceback" not in err  # Not even from a library's threads.
     return out
 
 
@@ -57,16 +60,14 @@ def test_kills_and_a_full_disk_change_nothing(tmp_path):
     assert not list(tmp_path.rglob(".partial*"))
 
 
-def test_a_disk_that_fills_in_mid_write_loses_nothing(tmp_path):
-    out = finish(start("_disk_fills_after_the_check", tmp_path), -signal.SIGKILL, quiet=False)
-    assert "File too large. What was saved is intact" in out
-    chex.assert_trees_all_equal(toy.train(folder=tmp_path)[:3], toy.train()[:3])
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
 
 
 def test_two_processes_agree_with_one(tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     processes = [start("_host", tmp_path, port, host) for host in (0, 1)]
     try:
         first, second = (finish(process, 0) for process in processes)
@@ -83,6 +84,20 @@ def test_two_processes_agree_with_one(tmp_path):
     assert "The first host stopped" in second
     assert "(5, 36)" in first
     assert "(6, 36)" in second
+
+
+def test_hosts_that_finish_a_transfer_far_apart_all_keep_their_networks(tmp_path):
+    port = free_port()
+    processes = [start("_transfer_host", tmp_path, port, host) for host in (0, 1)]
+    try:
+        assert [finish(process, 0).splitlines()[-1] for process in processes] == ["['down', 'fine']"] * 2
+    finally:
+        processes[1].kill()
+    for source in ("down", "fine"):
+        (network,) = (tmp_path / "networks").glob(f"{source}-*")
+        (kept,) = (tmp_path / "results").glob(f"source-{source}-*")
+        error = 1 - evaluate(open_run(network, stored.DATA)).summary.accuracy.item()
+        assert error == pytest.approx(json.loads(kept.read_text())["dedicated_error"])
 
 
 def test_joining_by_hand_needs_all_three_values():

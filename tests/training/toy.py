@@ -4,7 +4,9 @@ import os
 import resource
 import signal
 import sys
+import time
 from functools import cache
+from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -115,11 +117,6 @@ def _disk_full_then_killed_in_checkpoint(folder):
     train(folder=folder, checkpoint_seconds=0)
 
 
-def _disk_fills_after_the_check(folder):
-    os.posix_fallocate = lambda *_: None
-    _disk_full_then_killed_in_checkpoint(folder)
-
-
 def _host(folder, port, host):
     jax.config.update("jax_num_cpu_devices", 2)
     join_hosts(f"127.0.0.1:{port}", hosts=2, host=int(host))
@@ -142,6 +139,28 @@ def _host(folder, port, host):
         images, np.arange(5 + int(host))
     )
     print(features.shape)
+
+
+def _transfer_host(folder, port, host):
+    """Host 1 starts its work only once host 0 has finished, and JAX's patience at exit has run out."""
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address,
+        2,
+        int(host),
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+        shutdown_timeout_seconds=5,
+    )
+    from jaxtask.studies.transfer import TransferSettings, measure_transfer
+    from tests.released.stored import DATA, TRANSFER
+
+    if jax.process_index() == 1:
+        while not list(Path(folder).glob("results/source-*")):
+            time.sleep(0.1)
+        time.sleep(9)
+    result = measure_transfer(DATA, TransferSettings(TRANSFER, ["down", "fine"], ["third"]), folder)
+    print(result.sources.source.tolist())
 
 
 if __name__ == "__main__":

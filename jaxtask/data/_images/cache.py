@@ -1,31 +1,34 @@
 """Images decoded once, into a file that is mapped and may exceed memory.
 
-An entry is a folder of two raw arrays with a record per row: ``pixels`` and ``geometry``, which is zero
-for an unreadable image. Both grow by plain writes under another name, so a full disk is an error and not a
-signal, and a killed process leaves a prefix to go on from. Renaming the folder publishes it.
+An entry is a folder of two raw arrays with a record per row: ``pixels``, and ``records`` of its geometry,
+which is zero for an unreadable image, and a checksum. Both grow by plain writes under another name, so a full
+disk is an error and not a signal, and a killed process leaves a prefix to go on from. Renaming the folder
+publishes it.
 """
 
 import errno
 import logging
 import os
 import shutil
+import zlib
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
 
+from jaxtask._core import cache
 from jaxtask._core.errors import InputError
-from jaxtask._core.files import cache_folder
+from jaxtask._core.files import NO_ROOM
 from jaxtask._core.progress import track
 from jaxtask.data._images.decoding import Decoded, decode_or_skip, place_parts
+from jaxtask.data._images.sources import require_images
 from jaxtask.data.dataset import Dataset, ImageSource
 
-_VERSION = 1
 _BLOCK = 512
-_GEOMETRY: np.dtype = np.dtype(("<i4", 3))
+_RECORD = np.dtype([("geometry", "<i4", 3), ("checksum", "<u4")])
 _log = logging.getLogger(__name__)
 
 
@@ -46,22 +49,17 @@ class Images(NamedTuple):
 def load_images(dataset: Dataset, *, size: int, skip_unreadable: bool = False) -> Images:
     """The images, upright and stretched to ``size`` x ``size``. Only the first call decodes them.
 
-    A missing or damaged image raises ValueError, unless ``skip_unreadable`` asks to mark it and go on.
+    A missing or damaged image raises InputError, unless ``skip_unreadable`` asks to mark it and go on.
     """
-    source = dataset.images
-    if source is None or not len(source):
-        raise InputError(
-            f"{dataset.name} has no images. Give a folder of images, a table with a column of paths, "
-            "or a data set together with its images."
-        )
+    source = require_images(dataset)
     if size < 1:
         raise InputError(f"The image size must be at least 1 pixel, not {size}.")
-    entry = cache_folder("images") / f"v{_VERSION}-{source.fingerprint()[:32]}-{size}px"
+    entry = cache.entry("images", source.fingerprint(), size)
     if not _is_current(entry, source, size, skip_unreadable):
         with _lock(entry):
             if not _is_current(entry, source, size, skip_unreadable):
                 _build(entry, source, size, skip_unreadable)
-    geometry = np.fromfile(entry / "geometry", _GEOMETRY)
+    geometry = _geometry(entry)
     readable = geometry[:, 0] > 0
     if not readable.all():
         first = source.name(int(readable.argmin()))
@@ -77,7 +75,7 @@ def load_images(dataset: Dataset, *, size: int, skip_unreadable: bool = False) -
     )
 
 
-@cache
+@lru_cache
 def _warn_once(message: str) -> None:
     """One command may load the same images many times."""
     _log.warning("%s", message)
@@ -95,19 +93,42 @@ def _lock(entry: Path) -> FileLock:
     return lock
 
 
-def _whole_rows(folder: Path, size: int) -> int:
+def _geometry(folder: Path) -> np.ndarray:
+    return np.fromfile(folder / "records", _RECORD)["geometry"]
+
+
+def _checksum(content: bytes, geometry: np.ndarray) -> int:
+    return zlib.crc32(content, zlib.crc32(geometry.data))
+
+
+def _sound_rows(folder: Path, size: int) -> int:
+    """How many of the first rows are as they were written. A process reads unchanged files once."""
     try:
-        pixels, geometry = ((folder / name).stat().st_size for name in ("pixels", "geometry"))
+        stats = [(folder / name).stat() for name in ("pixels", "records")]
+        return _verify(folder, size, tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in stats))
     except FileNotFoundError:
         return 0
-    return min(pixels // (3 * size**2), geometry // _GEOMETRY.itemsize)
+
+
+@lru_cache
+def _verify(folder: Path, size: int, _state: object) -> int:
+    records = np.fromfile(folder / "records", _RECORD)
+    with (folder / "pixels").open("rb", buffering=2**20) as pixels:
+        for row, (geometry, checksum) in enumerate(
+            zip(records["geometry"], records["checksum"].tolist(), strict=True)
+        ):
+            if _checksum(pixels.read(3 * size**2), geometry) != checksum:
+                return row
+    return len(records)
 
 
 def _is_current(entry: Path, source: ImageSource, size: int, skip: bool) -> bool:
     """Whether the entry is whole. Its unreadable images are tried again: the fault may have passed."""
-    if _whole_rows(entry, size) != len(source):
+    if _sound_rows(entry, size) != len(source):
+        if entry.exists():
+            _warn_once(f"The decoded images in {entry} are damaged, and are decoded again.")
         return False
-    unreadable = np.flatnonzero(np.fromfile(entry / "geometry", _GEOMETRY)[:, 0] == 0)
+    unreadable = np.flatnonzero(_geometry(entry)[:, 0] == 0)
     return not any(_attempt(source, int(row), size, skip).geometry[0] for row in unreadable)
 
 
@@ -117,9 +138,9 @@ def _attempt(source: ImageSource, row: int, size: int, skip: bool) -> Decoded:
 
 def _build(entry: Path, source: ImageSource, size: int, skip: bool) -> None:
     partial = entry.with_suffix(".partial")
-    done = _whole_rows(partial, size)
+    done = _sound_rows(partial, size)
     if done and not skip:  # An interrupted call may have skipped some.
-        done = int(np.append(np.fromfile(partial / "geometry", _GEOMETRY, done)[:, 0], 0).argmin())
+        done = int(np.append(_geometry(partial)[:done, 0], 0).argmin())
     needed = (len(source) - done) * 3 * size**2
     shutil.rmtree(entry, ignore_errors=True)
     try:
@@ -128,7 +149,7 @@ def _build(entry: Path, source: ImageSource, size: int, skip: bool) -> None:
         partial.mkdir(exist_ok=True)
         _append(partial, source, size, skip, done)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in NO_ROOM:
             raise
         raise OSError(
             f"There is no room in {entry.parent} for {needed / 1e6:,.1f} MB of decoded images. Free some "
@@ -140,11 +161,11 @@ def _build(entry: Path, source: ImageSource, size: int, skip: bool) -> None:
 def _append(folder: Path, source: ImageSource, size: int, skip: bool, done: int) -> None:
     with (
         (folder / "pixels").open("ab") as pixels,
-        (folder / "geometry").open("ab") as geometry,
+        (folder / "records").open("ab") as records,
         ThreadPoolExecutor(min(32, os.cpu_count() or 1)) as pool,
     ):
         pixels.truncate(done * 3 * size**2)
-        geometry.truncate(done * _GEOMETRY.itemsize)
+        records.truncate(done * _RECORD.itemsize)
         images = (
             image
             for start in range(done, len(source), _BLOCK)
@@ -153,9 +174,10 @@ def _append(folder: Path, source: ImageSource, size: int, skip: bool, done: int)
             )
         )
         for image in track(images, "Decoding images", len(source), done):
-            pixels.write(image.pixels.tobytes())
-            geometry.write(np.array(image.geometry, _GEOMETRY.base).tobytes())
+            content, geometry = image.pixels.tobytes(), np.array(image.geometry, "<i4")
+            pixels.write(content)
+            records.write(np.array((geometry, _checksum(content, geometry)), _RECORD).tobytes())
             pixels.flush()
-            geometry.flush()
+            records.flush()
         os.fsync(pixels.fileno())
-        os.fsync(geometry.fileno())
+        os.fsync(records.fileno())

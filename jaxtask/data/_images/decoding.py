@@ -1,10 +1,6 @@
-"""Where images come from, and how any of them becomes an upright RGB square."""
+"""How any image becomes an upright RGB square."""
 
-import hashlib
 import io
-import os
-from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,72 +11,12 @@ from jaxtask.data.dataset import ImageSource
 if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
     from PIL import Image
 
-SUFFIXES = frozenset(".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 
 # By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
 _TURNS = np.array(
     [[0, 0, 0], [0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [0, 1, 1], [1, 1, 1], [1, 0, 1]], bool
 )
-
-
-class ImageFiles:
-    """One file per row, at ``root / relative_path``. The files need not exist until they are read."""
-
-    def __init__(self, root: str | os.PathLike[str], relative_paths: Iterable[str | os.PathLike[str]]):
-        self.root = Path(root).absolute()
-        self.relative_paths = tuple(os.fspath(path) for path in relative_paths)
-
-    def __len__(self) -> int:
-        return len(self.relative_paths)
-
-    def name(self, row: int) -> str:
-        return str(self.root / self.relative_paths[row])
-
-    def read(self, row: int) -> bytes:
-        return (self.root / self.relative_paths[row]).read_bytes()
-
-    def fingerprint(self) -> str:
-        """A digest of each file's place, size and times. It changes, too, when the files are moved."""
-        root = self.root.resolve()
-        digest = hashlib.sha256(os.fsencode(root))
-        for path in self.relative_paths:
-            try:
-                stat = (root / path).stat()
-                state = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-            except OSError:
-                state = "missing"
-            digest.update(ascii((path, state)).encode())
-        return digest.hexdigest()
-
-
-class ImageArrays:
-    """Images in memory: uint8 ``[rows, height, width]``, or with a last axis of 1, 3 or 4 channels."""
-
-    def __init__(self, pixels: np.ndarray):
-        pixels = np.asarray(pixels)
-        shaped = pixels.ndim == 3 or (pixels.ndim == 4 and pixels.shape[-1] in (1, 3, 4))
-        if pixels.dtype != np.uint8 or not shaped:
-            raise InputError(
-                f"Images must be uint8 [rows, height, width] or [rows, height, width, 1, 3 or 4], not "
-                f"{pixels.dtype} {list(pixels.shape)}. Scale them to 0..255 and put the channels last."
-            )
-        self.pixels = pixels
-
-    def __len__(self) -> int:
-        return len(self.pixels)
-
-    def name(self, row: int) -> str:
-        return f"image {row}"
-
-    def read(self, row: int) -> np.ndarray:
-        return np.asarray(_rgb(_open(self.pixels[row])))
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(str(self.pixels.shape).encode())
-        for image in self.pixels:
-            digest.update(image.tobytes())
-        return digest.hexdigest()
 
 
 class Decoded(NamedTuple):
@@ -120,11 +56,16 @@ def decode_or_skip(source: ImageSource, row: int, size: int | None, skip: bool) 
     """As ``decode``, but an unreadable image is None if it may be skipped."""
     try:
         return decode(source, row, size)
-    except ValueError as error:
+    except InputError as error:
         if skip:
             return None
         remedy = "Replace it, or skip such images with --skip-unreadable (skip_unreadable=True)."
         raise InputError(f"{error} {remedy}") from error
+
+
+def as_rgb(pixels: np.ndarray) -> np.ndarray:
+    """Grey, RGB or RGBA pixels as RGB."""
+    return np.asarray(_rgb(_open(pixels)))
 
 
 def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxtask.data._images.decoding import ImageArrays
+from jaxtask.data._images.sources import ImageArrays
 from jaxtask.data.dataset import Attributes, Dataset
 
 _SEGMENTS = {

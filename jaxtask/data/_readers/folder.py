@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.wording import listing
-from jaxtask.data._images.decoding import SUFFIXES, ImageFiles
+from jaxtask.data._images.sources import SUFFIXES, ImageFiles
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.splits import CLASS_SPLITS, SPLIT_NAMES, disjoint_class_splits
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxtask._core.errors import InputError
-from jaxtask.data._images.decoding import SUFFIXES, ImageFiles
+from jaxtask.data._images.sources import SUFFIXES, ImageFiles
 from jaxtask.data._tables.columns import Column, Notes, Table, as_labels, without_gaps
 from jaxtask.data._tables.formats import TableSource, read_table, table_name
 from jaxtask.data._tables.roles import (

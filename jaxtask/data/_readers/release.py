@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError
-from jaxtask.data._images.decoding import ImageFiles
+from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data._tables.text import read_text
 from jaxtask.data.dataset import ImageSource
 

@@ -5,6 +5,7 @@ import re
 import struct
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.progress import track
-from jaxtask.data._images.decoding import ImageFiles
+from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data.dataset import MISSING, NO_YES, Dataset
 from jaxtask.data.splits import SPLIT_NAMES, disjoint_class_splits
 
@@ -34,17 +35,15 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
     """
     folder = _find(os.fspath(name_or_folder))
     tfds = _import_tfds()
-    try:
+    with _reading(folder):
         builder = tfds.builder_from_directory(folder)
-        records = _Records(builder, folder)
-        features = dict(_leaves(builder.info.features, tfds))
-        keys = [key for key, feature in features.items() if _is_task(key, feature, tfds)]
-        labels = np.empty((len(records), len(keys)), np.int64)
-        for row in track(range(len(records)), "Reading labels", len(records)):
-            example = records.example(row)
-            labels[row] = [next(iter(example[key].int64_list.value), MISSING) for key in keys]
-    except Exception as error:  # Each file format's library has errors of its own.
-        raise InputError(f"TFDS cannot read {folder}: {error}. Prepare the data set again.") from error
+    records = _Records(builder, folder)
+    features = dict(_leaves(builder.info.features, tfds))
+    keys = [key for key, feature in features.items() if _is_task(key, feature, tfds)]
+    labels = np.empty((len(records), len(keys)), np.int64)
+    for row in track(range(len(records)), "Reading labels", len(records)):
+        example = records.example(row)
+        labels[row] = [next(iter(example[key].int64_list.value), MISSING) for key in keys]
     if not keys:
         raise InputError(f"{folder} has no ClassLabel or boolean feature to use as a task: {list(features)}.")
 
@@ -79,6 +78,17 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
     )
 
 
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    """For calls that parse the files: each format's library has errors of its own."""
+    try:
+        yield
+    except (MemoryError, ImportError, PermissionError):
+        raise
+    except Exception as error:
+        raise InputError(f"TFDS cannot read {folder}: {error}. Prepare the data set again.") from error
+
+
 class _Records:
     """The records of all splits, end to end, as an ``ImageSource``."""
 
@@ -89,7 +99,8 @@ class _Records:
         self.splits: dict[str, np.ndarray] = {}
         self._folder, self._parse, self._lock = folder, tf_example_pb2.Example.FromString, threading.Lock()
         self._names = sorted(name for name, split in builder.info.splits.items() if split.num_examples)
-        self._sources = [_open_split(builder, name) for name in self._names]
+        with _reading(folder):
+            self._sources = [_open_split(builder, name) for name in self._names]
         self._starts = np.cumsum([0, *map(len, self._sources)])
         for name, start, stop in zip(self._names, self._starts, self._starts[1:], strict=False):
             self.splits[SPLIT_NAMES.get(name, name)] = np.arange(start, stop)
@@ -103,9 +114,8 @@ class _Records:
 
     def example(self, row: int) -> Any:
         split, index = self._locate(row)
-        with self._lock:
-            record = bytes(self._sources[split][index])
-        return self._parse(record).features.feature
+        with self._lock, _reading(self._folder):
+            return self._parse(bytes(self._sources[split][index])).features.feature
 
     def name(self, row: int) -> str:
         split, index = self._locate(row)

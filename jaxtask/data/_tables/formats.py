@@ -69,6 +69,8 @@ def _from_content(content: bytes, origin: str) -> Table:
         return read_delimited(as_utf8(content, origin), origin, named_csv)
     try:
         held = _unpack(io.BytesIO(content))
+    except (MemoryError, ImportError):
+        raise
     except Exception as error:  # Each library has its own errors for a damaged file.
         raise InputError(f"{origin} cannot be read ({error}). Save it again, or as CSV.") from None
     if isinstance(held, bytes):
@@ -149,9 +151,9 @@ def _from_arrays(arrays: Mapping[Any, Any], origin: str) -> Table:
 def _from_series(series: list[tuple[Any, Any]], origin: str) -> Table:
     columns, nested = [], []
     for name, values in series:
-        try:
-            columns.append(_column(cell_text(name), values))
-        except (TypeError, NotImplementedError):
+        if column := _column(cell_text(name), values):
+            columns.append(column)
+        else:
             nested.append(name)
     for column in columns:
         if len(column.codes) != len(columns[0].codes):
@@ -163,14 +165,18 @@ def _from_series(series: list[tuple[Any, Any]], origin: str) -> Table:
     return Table(origin, columns, notes=notes)
 
 
-def _column(name: str, values: Any) -> Column:
+def _column(name: str, values: Any) -> Column | None:
+    """None unless there is one plain value for each row."""
     if values.ndim != 1:
-        raise TypeError(name)
+        return None
     if isinstance(values, np.ndarray):  # pandas takes only the machine's byte order, and no masks.
         values = values.astype(values.dtype.newbyteorder("="))
         values = np.array(values.tolist(), object) if np.ma.isMaskedArray(values) else values
-    codes, cells = pd.factorize(values)
+    try:
+        codes, cells = pd.factorize(values)
+    except (TypeError, NotImplementedError):
+        return None
     if cells.dtype == object and any(np.ndim(cell) for cell in cells[:1]):
-        raise TypeError(name)
+        return None
     column = Column.of(name, codes, cells if isinstance(cells, np.ndarray) else cells.to_numpy())
     return replace(column, categorical=isinstance(values.dtype, pd.CategoricalDtype))

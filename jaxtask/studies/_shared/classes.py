@@ -28,14 +28,14 @@ def load_classes(
         examples = load(source, class_column=class_column)
         if examples.class_task is not None and (examples.classes >= 0).sum() > len(examples.class_names):
             return examples
-    except ValueError:  # Probabilities are not labels. If the table is faulty, its other reader says so.
+    except InputError:  # Probabilities are not labels. If the table is faulty, its other reader says so.
         pass
     hint = (
         f"If {Path(source).name} has a row for each example, name its column of classes with --class-column."
     )
     try:
         table = load_class_table(source, class_column=class_column)
-    except ValueError as error:
+    except InputError as error:
         if class_column is not None:
             raise
         raise InputError(

@@ -20,10 +20,9 @@ def mean_interval(name: str, values: pd.Series) -> dict[str, float]:
     return student(name, values.mean(), values.sem(), len(values) - 1)
 
 
-def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -> tuple[float, float, float]:
+def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -> tuple[float, ...]:
     """A statistic of episodes ``0..count-1``, given their indices, and its 95% bootstrap interval."""
-    rng = np.random.default_rng(seed)
-    low, high = np.quantile(
-        [statistic(rng.integers(count, size=count)) for _ in range(_RESAMPLES)], [0.025, 0.975]
+    found = stats.bootstrap(
+        (np.arange(count),), statistic, n_resamples=_RESAMPLES, method="percentile", rng=seed
     )
-    return statistic(np.arange(count)), float(low), float(high)
+    return statistic(np.arange(count)), *map(float, found.confidence_interval)

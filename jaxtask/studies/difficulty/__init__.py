@@ -9,12 +9,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxtask._core.cache import digest, kept
+from jaxtask._core.cache import entry, kept
+from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
 from jaxtask.runs.episodes import draw_episodes
-from jaxtask.runs.run import Run
+from jaxtask.runs.run import Run, own_images
 from jaxtask.studies.difficulty import _effects
 from jaxtask.studies.difficulty._distances import measure_distances, same_data
 from jaxtask.studies.difficulty._settings import DifficultySettings
@@ -59,7 +61,7 @@ class Difficulty(NamedTuple):
     episodes: Episodes
     classes: np.ndarray
     settings: DifficultySettings
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     @property
     def tasks(self) -> pd.DataFrame:
@@ -99,6 +101,8 @@ def measure_difficulty(
             "Name the data to test them on with --target."
         )
     dataset = target or first.dataset
+    for run in runs if target is None else ():
+        own_images(run, dataset)
     if episodes is None:
         episodes = draw_episodes(first, settings, dataset)
     measured = measure_distances(named, settings, dataset, episodes, attributes, own=target is None)
@@ -120,7 +124,7 @@ def measure_difficulty(
         episodes=episodes,
         classes=np.array(dataset.class_names, object)[episodes.classes],
         settings=settings,
-        notes=tuple(dict.fromkeys(notes)),
+        notes=as_notes(notes),
     )
 
 
@@ -154,7 +158,9 @@ def _evaluate(
         if len(runs) > 1:
             _log.info("Testing %s", name)
         key = (tested, run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables)))
-        (row, columns[name]), _ = kept(key, partial(test, run), above=_SECONDS_WORTH_KEEPING)
+        (row, columns[name]), _ = kept(
+            entry("accuracies", key), partial(test, run), above=_SECONDS_WORTH_KEEPING
+        )
         rows.append({**row, "run": name, **place})
     summary, accuracies = pd.DataFrame(rows), pd.DataFrame(columns)
     if len(runs) == 1:
@@ -168,7 +174,7 @@ def _evaluate(
 
 
 def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, split: str) -> list[str]:
-    notes = [note for run in runs.values() for note in run.notes] + list(target.notes if target else ())
+    notes = [*(note for run in runs.values() for note in run.notes), *(target.notes if target else ())]
     if len({(run.settings.way, run.settings.shot) for run in runs.values()}) > 1:
         _, way, shot = episodes.support.shape
         notes.append(
@@ -178,7 +184,11 @@ def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, spl
         return notes
     if seen := [name for name, run in runs.items() if np.isin(episodes.classes, run.classes).any()]:
         notes.append(
-            f"{listing(seen)} trained on classes of these episodes: the accuracy is too high for new ones."
+            Note(
+                f"{listing(seen)} trained on classes of these episodes: "
+                "the accuracy is too high for new ones.",
+                "warning",
+            )
         )
     elif split == "val" and any("validation" in run.log for run in runs.values()):
         notes.append("The weights were chosen on the 'val' split, so accuracy is a little high for new data.")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ from jaxtask._core.cache import timed
 from jaxtask._core.errors import InputError
 from jaxtask._core.wording import listing
 from jaxtask.data import Attributes, Dataset, Episodes, load
-from jaxtask.runs.run import Run
-from jaxtask.studies._shared.tad import Tasks, class_sample, predicted_attributes, shared_attributes
+from jaxtask.runs.run import Run, own_images
+from jaxtask.studies._shared.tad import Form, tad, training_tasks
+from jaxtask.studies.difficulty._attributes import class_sample, predicted_attributes, shared_attributes
 from jaxtask.studies.difficulty._settings import DifficultySettings
 from jaxtask.studies.rivals import measure_rivals
 
@@ -53,7 +54,7 @@ def measure_distances(
                 "The runs were trained on different classes: evaluate each alone for its distances."
             )
         source = first.dataset
-    except (ValueError, FileNotFoundError) as reason:
+    except InputError as reason:
         if table is not None or settings.rivals:
             raise
         return found._replace(notes=[f"No distance from training was measured. {reason}"])
@@ -67,22 +68,22 @@ def measure_distances(
             f"Classes of these episodes have the names of training classes: {listing(sorted(both))}."
         )
 
-    tasks = Tasks.draw(episodes.classes, first.classes, count=settings.train_tasks, seed=settings.seed)
-    offset = len(source.class_names)
-
-    def add(
-        name: str, attributes: Attributes, method: Literal["exact", "marginal"], feature_seconds: float = 0
-    ) -> None:
-        found.distances[name], seconds = timed(partial(tasks.distances, attributes, offset, method))
+    def add(name: str, attributes: Attributes, form: Form, feature_seconds: float = 0) -> None:
+        """The rows of ``attributes`` are the classes of the source, and then those of the episodes' data."""
+        way, tasks = episodes.classes.shape[1], episodes.classes + len(source.class_names)
+        train = training_tasks(
+            attributes, first.classes, way=way, count=settings.train_tasks, seed=settings.seed
+        )
+        found.distances[name], seconds = timed(partial(tad, attributes, tasks, train, form))
         found.times.append((name, count, seconds, feature_seconds))
 
     try:
-        attributes = shared_attributes(source, dataset, tasks)
+        attributes = shared_attributes(source, dataset, episodes.classes)
         add("tad", attributes, "exact")
         add("marginal_tad", attributes, "marginal")
         if not own or source.attributes is None:
             found.notes.append(f"TAD uses {len(attributes.names):,} attributes: {listing(attributes.names)}.")
-    except ValueError as reason:
+    except InputError as reason:
         if table is not None:
             raise
         if source.attributes or dataset.attributes:
@@ -90,6 +91,7 @@ def measure_distances(
 
     apnets = {name: run for name, run in runs.items() if run.attribute_names}
     for name, run in apnets.items():
+        own_images(run, source)
         sides = ((source, first.classes), (dataset, episodes.classes))
         means, seconds = timed(
             lambda: [predicted_attributes(run, *side, settings.images_per_class) for side in sides]  # noqa: B023
@@ -98,6 +100,7 @@ def measure_distances(
         add(column, Attributes(run.attribute_names, np.concatenate(means)), "exact", seconds)
 
     if settings.rivals:
+        own_images(first, source)
         rows = class_sample(first, source, first.classes, settings.images_per_class)
         rivals = measure_rivals(
             dataset, episodes, training=source.subset(rows), settings=settings.rivals, seed=settings.seed

@@ -54,9 +54,8 @@ def binned_means(accuracies: pd.DataFrame, distances: pd.DataFrame) -> pd.DataFr
     rows = []
     for name in distances:
         distance = distances[name].dropna()
-        edges = np.linspace(distance.min(), distance.max(), _BINS + 1)
-        bins = distance.groupby(np.digitize(distance, edges[1:-1]))
-        for run, (number, members) in itertools.product(accuracies, bins):
+        _, edges, numbers = stats.binned_statistic(distance, None, "count", _BINS)
+        for run, (number, members) in itertools.product(accuracies, distance.groupby(numbers - 1)):
             accuracy = accuracies[run][members.index]
             place = {"start": edges[number], "end": edges[number + 1], "mean_distance": members.mean()}
             mean = mean_interval("accuracy", accuracy)

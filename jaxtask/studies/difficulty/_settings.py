@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
 from jaxtask.runs.episodes import EvaluationSettings
 from jaxtask.studies.rivals import RivalSettings
@@ -18,7 +19,7 @@ class DifficultySettings(EvaluationSettings):
         rivals: If given, FID, EMD and Task2Vec are measured too.
     """
 
-    train_tasks: int = 10_000
+    train_tasks: int = defaults.TRAIN_TASKS
     farthest: float = 0.05
     images_per_class: int = 100
     rivals: RivalSettings | None = None

@@ -8,11 +8,13 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, EpisodeSampler
 from jaxtask.runs.episodes import fitting_query
-from jaxtask.runs.run import Run, require_few_shot
+from jaxtask.runs.run import Run, own_images, require_few_shot
 from jaxtask.studies._shared.tasks import check_tasks, different_tasks
 from jaxtask.studies.forecast import _confusion
 from jaxtask.studies.forecast._terms import TERMS, fit_terms
@@ -42,11 +44,11 @@ class ForecastSettings:
     """
 
     named_tasks: Sequence[Sequence[str]] = ()
-    tasks: int = 2400
+    tasks: int = defaults.TASKS
     way: int | None = None
     shot: int | None = None
     query: int | None = None
-    validation_tasks: int = 400
+    validation_tasks: int = defaults.VALIDATION_TASKS
     terms: Sequence[str] = ("map",)
     seed: int = 0
 
@@ -82,7 +84,7 @@ class Forecast(NamedTuple):
     pairs: pd.DataFrame
     members: np.ndarray
     validation: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Dataset | None = None) -> Forecast:
@@ -145,7 +147,7 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
             "On validation classes the attributes did not tell hard tasks from easy ones. Trust the general "
             "level and the intervals, but not the order of tasks or pairs."
         )
-    return Forecast(pd.DataFrame([summary]), found, pairs, tasks[order], validation, tuple(notes))
+    return Forecast(pd.DataFrame([summary]), found, pairs, tasks[order], validation, as_notes(notes))
 
 
 def _tasks(run: Run, roles: Roles, settings: ForecastSettings) -> np.ndarray:
@@ -171,7 +173,7 @@ def _tasks(run: Run, roles: Roles, settings: ForecastSettings) -> np.ndarray:
 def _sampler(
     run: Run, seen: Dataset, val: np.ndarray, way: int, settings: ForecastSettings
 ) -> EpisodeSampler:
-    readable = run.images(seen).readable
+    readable = own_images(run, seen).readable
     shot = run.settings.shot if settings.shot is None else settings.shot
     smallest = np.bincount(seen.classes, readable)[val].min()
     return EpisodeSampler(
@@ -179,7 +181,9 @@ def _sampler(
         split="val",
         way=min(way, len(val)),
         shot=shot,
-        query=fitting_query(15, smallest - shot) if settings.query is None else settings.query,
+        query=fitting_query(defaults.TEST_QUERY, smallest - shot)
+        if settings.query is None
+        else settings.query,
         seed=settings.seed,
         readable=readable,
     )

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-import jax
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import RidgeCV
 
 from jaxtask import metrics
-from jaxtask.studies._shared.tasks import random_tasks
+from jaxtask.data import Attributes
+from jaxtask.studies._shared.tad import tad, training_tasks
 
 TERMS = ("map", "attributes", "closeness", "tad")
 """A pair's distance after the ridge map, or by its attributes; its task's closeness, or its task's TAD."""
@@ -34,17 +34,16 @@ def fit_terms(
     def closeness(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         return np.asarray(metrics.task_closeness(values, tasks=tasks))[:, None, None]
 
-    def tad(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        way = min(tasks.shape[1], len(base))
-        train = len(values) + random_tasks(jax.random.key(seed), np.arange(len(base)), way, _TRAIN_TASKS)
-        found = metrics.mean_task_distance(np.vstack([values, base]), novel_tasks=tasks, train_tasks=train)
-        return np.asarray(found)[:, None, None]
+    def from_training(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        both, own = Attributes((), np.vstack([base, values])), np.arange(len(base))
+        train = training_tasks(both, own, way=tasks.shape[1], count=_TRAIN_TASKS, seed=seed)
+        return tad(both, tasks + len(base), train)[:, None, None]
 
     terms: dict[str, Term] = {
         "map": lambda values, tasks: _distances(ridge.predict(values), tasks, "euclidean"),
         "attributes": lambda values, tasks: _distances(values, tasks, "cityblock"),
         "closeness": closeness,
-        "tad": tad,
+        "tad": from_training,
     }
 
     def measure(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:

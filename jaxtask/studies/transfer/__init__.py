@@ -4,21 +4,32 @@ import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from jaxtask._core.cache import digest
+from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
+from jaxtask._core.files import local
+from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
-from jaxtask.data import Dataset, ensure_row_splits
+from jaxtask.data import Dataset
 from jaxtask.runs import TrainSettings
-from jaxtask.runs.data import Data, as_dataset, stored_images, with_attribute_tasks
+from jaxtask.runs.data import (
+    Data,
+    as_dataset,
+    pixel_digest,
+    stored_images,
+    with_attribute_tasks,
+    with_test_rows,
+)
 from jaxtask.studies._shared.pairs import chosen_tasks
 from jaxtask.studies.transfer._sources import Record, Sweep
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
+from jaxtask.training.hosts import together
 
 __all__ = ["Transfer", "TransferSettings", "measure_transfer"]
 
@@ -30,7 +41,7 @@ class TransferSettings:
     """What to transfer.
 
     Attributes:
-        training: How each source's network is trained; ``jaxtask.studies.train.TRAN_2019`` is the paper's
+        training: How each source's network is trained; ``jaxtask.runs.TRAN_2019`` is the paper's
             way.
         sources: The tasks to train on; by default all.
         targets: The tasks to transfer to; by default all with at most 20 classes, since each class costs an
@@ -61,14 +72,20 @@ def measure_transfer(
         settings: What to transfer.
         out: The sweep's folder.
         job: ``(i, n)`` does every n-th source from the i-th, counting from 1. By default the hosts of
-            ``jax.distributed`` divide them so. The result covers all the finished sources in ``out``.
+            ``jax.distributed`` divide them so, and wait for each other. The result
+            covers all the finished sources in ``out``.
     """
     index, jobs = job or (jax.process_index() + 1, jax.process_count())
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
-    dataset = with_attribute_tasks(as_dataset(data))
+    folder, dataset = local(out), with_attribute_tasks(as_dataset(data))
     sources, targets, notes = _choose(dataset, settings)
-    sweep = _open(dataset, settings.training, Path(out))
+    sweep = _open(dataset, settings.training, folder)
+    if not any(len(known_labels(sweep.dataset, target, "test")) for target in targets):
+        raise InputError(
+            f"No test row of {dataset.name} has a label for {listing(targets)}, so no transfer could be "
+            "scored. Label some, or move labelled rows into the test split."
+        )
 
     def missing(source: str, records: Mapping[str, Record]) -> list[str]:
         done = records[source]["targets"] if source in records else ()
@@ -85,14 +102,15 @@ def measure_transfer(
     mine = [
         source for source in sources[index - 1 :: jobs] if source not in records or missing(source, records)
     ]
-    for number, source in enumerate(mine, 1):
-        _log.info("Source %d of %d: %s", number, len(mine), source)
-        training = replace(settings.training, task=source)
-        try:
-            sweep.complete(data, training, missing(source, records), records.get(source))
-        except FloatingPointError as error:
-            failed[source] = error
-            notes.append(f"Left out the source {source!r}. {error}")
+    with nullcontext() if job else together():
+        for number, source in enumerate(mine, 1):
+            _log.info("Source %d of %d: %s", number, len(mine), source)
+            training = replace(settings.training, task=source)
+            try:
+                sweep.complete(data, training, missing(source, records), records.get(source))
+            except FloatingPointError as error:
+                failed[source] = error
+                notes.append(f"Left out the source {source!r}. {error}")
 
     records = sweep.records()
     finished = {name: records[name] for name in sources if name in records and not missing(name, records)}
@@ -101,7 +119,11 @@ def measure_transfer(
     unfinished = tuple(source for source in sources if source not in finished and source not in failed)
     if unfinished:
         notes.append(
-            f"Other jobs have yet to finish {listing(unfinished)}. Then run it again for the whole result."
+            Note(
+                f"Other jobs have yet to finish {listing(unfinished)}. "
+                "Then run it again for the whole result.",
+                "unfinished",
+            )
         )
     return summarise(sweep, finished, targets, unfinished, [*sweep.dataset.notes, *notes])
 
@@ -122,13 +144,13 @@ def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], li
 
 def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> Sweep:
     images = stored_images(dataset, training)
-    dataset = ensure_row_splits(dataset, val=False)
+    dataset = with_test_rows(dataset, dataset.labels)
     splits = {name: rows[images.readable[rows]] for name, rows in dataset.splits.items()}
     names = np.frombuffer(json.dumps(dataset.tasks).encode(), np.uint8)
     digests = {
         "labels": digest(names, dataset.labels.astype("<i4")),
         "splits": digest(*(splits[name].astype("<i8") for name in sorted(splits))),
-        "images": digest(images.pixels),
+        "images": pixel_digest(images),
     }
     return Sweep(folder, replace(dataset, splits=splits), {"training": asdict(training), "digests": digests})
 

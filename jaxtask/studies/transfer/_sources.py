@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
 from scipy.special import log_softmax
 
 from jaxtask._core.errors import InputError
-from jaxtask._core.files import atomic, require_version
+from jaxtask._core.files import read_record, write_whole
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset
 from jaxtask.runs import Run, TrainSettings, train
@@ -24,7 +24,27 @@ from jaxtask.training.folder import differences
 _FORMAT_VERSION = 1
 _ROWS_PER_HEAD = 4096
 
-Record = dict[str, Any]
+
+class _Fixed(TypedDict):
+    training: dict[str, Any]
+    digests: dict[str, str]
+
+
+class _Target(TypedDict):
+    test_error: float | None
+    status: str
+    source_log_likelihood: float | None
+
+
+class Record(TypedDict):
+    """``results/source-SOURCE.json``."""
+
+    format_version: int
+    fixed: _Fixed
+    source: str
+    dedicated_error: float | None
+    log_likelihood: float | None
+    targets: dict[str, _Target]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +61,17 @@ class Sweep:
 
     folder: Path
     dataset: Dataset
-    fixed: Record
+    fixed: _Fixed
 
     def records(self) -> dict[str, Record]:
         """What has been kept, by source. Results of other settings or data are refused."""
         records = {}
         for path in sorted((self.folder / "results").glob("source-*.json")):
-            record = _read(path)
-            # A setting that is newer than the record has its default, as when a run is reopened.
-            training = asdict(TrainSettings()) | record["fixed"]["training"]
-            if changes := list(differences(record["fixed"] | {"training": training}, self.fixed)):
+            remedy = "Move it away, and its source will be measured again."
+            record = read_record(path, Record, newest=_FORMAT_VERSION, remedy=remedy)
+            if changes := list(
+                differences(record["fixed"], self.fixed, {"training": asdict(TrainSettings())})
+            ):
                 raise InputError(
                     f"{self.folder} holds a transfer run with other settings or data: {'; '.join(changes)}. "
                     "Only the sources and targets may change. Restore them, or choose another folder."
@@ -82,7 +103,7 @@ class Sweep:
         # A network has no error of its own if all test classes are new, as CelebA's identities are.
         testable = np.isin(labels[test_rows], run.classes).any()
         known = labels[test_rows] >= 0
-        record = kept or {
+        record: Record = kept or {
             "format_version": _FORMAT_VERSION,
             "fixed": self.fixed,
             "source": source,
@@ -101,20 +122,8 @@ class Sweep:
             self._keep(record)
 
     def _keep(self, record: Record) -> None:
-        with atomic(
-            self.folder / "results" / f"source-{self.network(record['source']).name}.json"
-        ) as scratch:
-            scratch.write_text(json.dumps(record, indent=1), "utf-8")
-
-
-def _read(path: Path) -> Record:
-    try:
-        record = json.loads(path.read_bytes())
-        version = record["format_version"]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged. Delete it, and its source will be measured again.") from None
-    require_version(path, version, _FORMAT_VERSION)
-    return record
+        path = self.folder / "results" / f"source-{self.network(record['source']).name}.json"
+        write_whole(path, json.dumps(record, indent=1).encode())
 
 
 def _score(run: Run, features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

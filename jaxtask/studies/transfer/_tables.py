@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import pearsonr
 
+from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.studies._shared.pairs import pair_entropies
@@ -36,7 +37,7 @@ class Transfer(NamedTuple):
     sources: pd.DataFrame
     hardness: pd.DataFrame
     unfinished: tuple[str, ...]
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def known_labels(dataset: Dataset, task: str, split: str) -> np.ndarray:
@@ -74,7 +75,7 @@ def summarise(
     """The result of the finished sources' ``records``."""
     if not records:
         return Transfer(
-            sweep.dataset.name, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), unfinished, tuple(notes)
+            sweep.dataset.name, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), unfinished, as_notes(notes)
         )
     dataset, tasks = sweep.dataset, list(dict.fromkeys([*targets, *records]))
     entropies = pair_entropies(dataset, dataset.splits["train"], list(records), tasks).drop(
@@ -115,7 +116,9 @@ def summarise(
     comparable = sources[sources.compared]
     r, p = _correlation(comparable.hardness, comparable.dedicated_error)
     hardness = pd.DataFrame({"r": [r], "p": [p], "sources": [len(comparable)]})
-    return Transfer(dataset.name, pairs, sources, hardness, unfinished, (*notes, *_warnings(pairs, sources)))
+    return Transfer(
+        dataset.name, pairs, sources, hardness, unfinished, as_notes([*notes, *_warnings(pairs, sources)])
+    )
 
 
 def _warnings(pairs: pd.DataFrame, sources: pd.DataFrame) -> list[str]:

@@ -1,0 +1,40 @@
+"""Defaults that a setting, a function and a command's help share. It imports nothing, so help is instant."""
+
+# Training
+METHOD = "supervised"
+BACKBONE = "conv4"
+IMAGE_SIZE = 32
+STEPS = 1000
+BATCH = 64
+OPTIMISER = "adam"
+LEARNING_RATE = 1e-3
+VALIDATE_EVERY = 250
+VALIDATION_EPISODES = 200
+CHECKPOINT_SECONDS = 30
+INNER_STEPS = 5
+INNER_RATE = 0.01
+BETA = 0.6
+
+# Episodes (Chen et al. 2019) and tasks (Hu et al. 2023)
+WAY = 5
+SHOT = 1
+TRAINING_QUERY = 16
+TEST_QUERY = 15
+EPISODES = 600
+TASKS = 2400
+TRAIN_TASKS = 10_000
+VALIDATION_TASKS = 400
+
+# Pretrained models
+PRETRAINED_SIZE = 224
+PROBE = "timm/resnet18.a1_in1k"
+CLIP = "openai/clip-vit-base-patch32"
+TASK2VEC_TASKS = 200
+RANK_BY = "knn"
+MAX_ROWS = 5000
+SUBSAMPLES = 20
+
+# Rows in the terminal
+TOP_LABELS = 10
+TOP_TASKS = 5
+TOP_ATTRIBUTES = 15

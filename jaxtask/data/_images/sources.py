@@ -1,0 +1,100 @@
+"""Images in files and in memory."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from jaxtask._core.digests import digest as digest_arrays
+from jaxtask._core.digests import digest_bytes
+from jaxtask._core.errors import InputError
+from jaxtask.data._images.decoding import as_rgb
+from jaxtask.data.dataset import Dataset, ImageSource
+
+SUFFIXES = frozenset(".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
+
+
+class ImageFiles:
+    """One file per row, at ``root / relative_path``. The files need not exist until they are read."""
+
+    def __init__(self, root: str | os.PathLike[str], relative_paths: Iterable[str | os.PathLike[str]]):
+        self.root = Path(root).absolute()
+        self.relative_paths = tuple(os.fspath(path) for path in relative_paths)
+
+    def __len__(self) -> int:
+        return len(self.relative_paths)
+
+    def name(self, row: int) -> str:
+        return str(self.root / self.relative_paths[row])
+
+    def read(self, row: int) -> bytes:
+        return (self.root / self.relative_paths[row]).read_bytes()
+
+    def fingerprint(self) -> str:
+        """A digest of each file's place, size and times. It changes, too, when the files are moved."""
+        root = self.root.resolve()
+        digest = hashlib.sha256(os.fsencode(root))
+        for path in self.relative_paths:
+            try:
+                stat = (root / path).stat()
+                state = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+            except OSError:
+                state = "missing"
+            digest.update(ascii((path, state)).encode())
+        return digest.hexdigest()
+
+
+class ImageArrays:
+    """Images in memory: uint8 ``[rows, height, width]``, or with a last axis of 1, 3 or 4 channels."""
+
+    def __init__(self, pixels: np.ndarray):
+        pixels = np.asarray(pixels)
+        shaped = pixels.ndim == 3 or (pixels.ndim == 4 and pixels.shape[-1] in (1, 3, 4))
+        if pixels.dtype != np.uint8 or not shaped:
+            raise InputError(
+                f"Images must be uint8 [rows, height, width] or [rows, height, width, 1, 3 or 4], not "
+                f"{pixels.dtype} {list(pixels.shape)}. Scale them to 0..255 and put the channels last."
+            )
+        self.pixels = pixels
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def name(self, row: int) -> str:
+        return f"image {row}"
+
+    def read(self, row: int) -> np.ndarray:
+        return as_rgb(self.pixels[row])
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(str(self.pixels.shape).encode())
+        for image in self.pixels:
+            digest.update(image.tobytes())
+        return digest.hexdigest()
+
+
+def require_images(dataset: Dataset) -> ImageSource:
+    """The data set's images."""
+    if dataset.images is None or not len(dataset.images):
+        raise InputError(
+            f"{dataset.name} has no images. Give a folder of images, a table with a column of paths, "
+            "or a data set together with its images."
+        )
+    return dataset.images
+
+
+def image_keys(source: ImageSource) -> list[str]:
+    """For each row, a digest of its stored image, wherever that lies; empty if there is none to read."""
+
+    def key(row: int) -> str:
+        try:
+            content = source.read(row)
+        except OSError:  # Decoding will say why.
+            return ""
+        return digest_arrays(content) if isinstance(content, np.ndarray) else digest_bytes(content)
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(key, range(len(source))))

@@ -1,0 +1,55 @@
+"""The methods that ``train`` knows by name."""
+
+import inspect
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxtask._core import defaults
+from jaxtask.methods._apnet import apnet
+from jaxtask.methods._baseline import baseline_plus_plus
+from jaxtask.methods._maml import maml
+from jaxtask.methods._matchingnet import matchingnet
+from jaxtask.methods._protonet import protonet
+from jaxtask.methods._relationnet import relationnet
+from jaxtask.methods._supervised import supervised
+from jaxtask.methods.base import Method
+
+
+class Recipe(NamedTuple):
+    """How a method is built and trained.
+
+    Attributes:
+        build: Takes a backbone, and by keyword the settings of the same names. One that takes ``shot`` trains
+            on episodes. ``classes`` is given the number of training classes, and ``attributes`` that of the
+            class attributes, which its batches then hold.
+        batch: Images or episodes in an update.
+        few_shot: It is tested on episodes of classes that it has not seen.
+        keep_resolution: Its backbone pools less.
+        paper_epochs: Its length in Hu et al., if that is not a number of episodes.
+    """
+
+    build: Callable[..., Method]
+    batch: int = 1
+    few_shot: bool = True
+    keep_resolution: bool = False
+    paper_epochs: int | None = None
+
+    @property
+    def takes(self) -> tuple[str, ...]:
+        """The names of what ``build`` takes beside the backbone."""
+        return tuple(inspect.signature(self.build).parameters)[1:]
+
+    @property
+    def episodic(self) -> bool:
+        return "shot" in self.takes
+
+
+METHODS = {
+    "supervised": Recipe(supervised, batch=defaults.BATCH, few_shot=False),
+    "protonet": Recipe(protonet),
+    "matchingnet": Recipe(matchingnet),
+    "relationnet": Recipe(relationnet, keep_resolution=True),
+    "maml": Recipe(maml, batch=4),
+    "baseline++": Recipe(baseline_plus_plus, batch=16, paper_epochs=200),
+    "apnet": Recipe(apnet),
+}
