@@ -27,6 +27,7 @@ from .evidence import logme
 from .matching import Matching, match
 from .rivals import emd, fid, task2vec_distance, task_fids
 from .scores import h_score, knn_accuracy, leep, transrate
+from .svm import LinearSVM, linear_svm
 from .tasks import expected_marginal_distance, sample_tasks, task_closeness
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Explanation",
     "InputError",
     "LabelCounts",
+    "LinearSVM",
     "Marginals",
     "Matching",
     "PairEntropies",
@@ -53,6 +55,7 @@ __all__ = [
     "hardness",
     "knn_accuracy",
     "leep",
+    "linear_svm",
     "logme",
     "match",
     "mean_task_distance",

@@ -41,13 +41,20 @@ def as_labels(name: str, labels: Any, **axes: int | None) -> Array:
     return array
 
 
-def encode(name: str, labels: Array, num_classes: ClassCounts = None, where: Array | None = None) -> Labels:
+def encode(
+    name: str,
+    labels: Array,
+    num_classes: ClassCounts = None,
+    where: Array | None = None,
+    remedy: str = "Leave the class count out",
+) -> Labels:
     """Encodes ``[rows, tasks]`` labels. NaN and None are missing, as is whatever ``where`` leaves out.
 
-    ``num_classes`` promises that labels are 0 to K - 1 already. ``where`` broadcasts against the labels.
+    ``num_classes`` promises that labels are 0 to K - 1 already, and ``remedy`` is the advice if they are not.
+    ``where`` broadcasts against the labels.
     """
     if num_classes is not None:
-        return _promised(name, labels, num_classes, where)
+        return _promised(name, labels, num_classes, where, remedy)
     if traced(labels):
         ranks = jax.vmap(_ranks, 1, 1)(jnp.asarray(labels))
         return Labels(_masked(ranks, where), (len(labels),) * labels.shape[1], True)
@@ -124,7 +131,9 @@ def _is_missing(value: Any) -> bool:
         return True
 
 
-def _promised(name: str, labels: Array, num_classes: int | Sequence[int], where: Array | None) -> Labels:
+def _promised(
+    name: str, labels: Array, num_classes: int | Sequence[int], where: Array | None, remedy: str
+) -> Labels:
     counts = np.asarray(num_classes) if not traced(num_classes) else np.array(0)
     if counts.dtype.kind not in "iu" or counts.shape not in ((), labels.shape[1:]) or (counts < 1).any():
         raise InputError(
@@ -139,7 +148,7 @@ def _promised(name: str, labels: Array, num_classes: int | Sequence[int], where:
             if low >= 0 and high < limits.min():
                 return Labels(_masked(codes, where), sizes, True)
         elif not jnp.issubdtype(labels.dtype, jnp.floating):
-            labels = _as_numbers(name, labels)
+            labels = _as_numbers(name, labels, remedy)
 
     xp = namespace(labels, where)
     counted = labels == labels if where is None else (labels == labels) & where
@@ -152,7 +161,7 @@ def _promised(name: str, labels: Array, num_classes: int | Sequence[int], where:
         row, task = np.argwhere(wrong)[0]
         return (
             f"{name} has the label {labels[row, task]} in row {row}, but {sizes[task]} classes run from 0 "
-            f"to {sizes[task] - 1}. Leave the class count out, or mask missing labels with `where`."
+            f"to {sizes[task] - 1}. {remedy}, or mask missing labels with `where`."
         )
 
     ok = ~wrong.any(0) if traced(wrong) else require(~wrong, message)
@@ -160,10 +169,8 @@ def _promised(name: str, labels: Array, num_classes: int | Sequence[int], where:
     return Labels(xp.where(counted & valid, codes, MISSING), sizes, ok)
 
 
-def _as_numbers(name: str, labels: Array) -> np.ndarray:
+def _as_numbers(name: str, labels: Array, remedy: str) -> np.ndarray:
     values = labels.ravel().tolist()
     if any(isinstance(x, str | bytes) for x in values):
-        raise InputError(
-            f"{name} holds text, but a class count promises labels 0 to K - 1. Leave the count out."
-        )
+        raise InputError(f"{name} holds text, but a class count promises labels 0 to K - 1. {remedy}.")
     return np.array([np.nan if _is_missing(x) else x for x in values], float).reshape(labels.shape)

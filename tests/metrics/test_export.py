@@ -28,9 +28,17 @@ def distances(attributes):
     )
 
 
+def machines(features):
+    return jaxtask.linear_svm(features, features > 0)
+
+
 @pytest.mark.parametrize(
     ("function", "argument"),
-    [(entropies, np.zeros((500, 2), np.int32)), (distances, np.zeros((16, 4), np.float32))],
+    [
+        (entropies, np.zeros((500, 2), np.int32)),
+        (distances, np.zeros((16, 4), np.float32)),
+        (machines, np.zeros((16, 4), np.float32)),
+    ],
 )
 def test_metrics_lower_for_accelerators_without_leaving_the_device(function, argument):
     exported = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(argument)

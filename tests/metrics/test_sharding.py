@@ -23,8 +23,18 @@ def features(x):
     return jaxtask.task_distance(x[:, :1], ATTRIBUTES[:2, :1]) + jaxtask.knn_accuracy(x, LABELS[: len(x), 0])
 
 
+def machines(x):
+    return jaxtask.linear_svm(x, LABELS[: len(x)] > 0).bias.sum()
+
+
 @pytest.mark.parametrize(
-    ("function", "rows"), [(entropies, LABELS), (distances, TASKS), (features, ATTRIBUTES.reshape(24, 3))]
+    ("function", "rows"),
+    [
+        (entropies, LABELS),
+        (distances, TASKS),
+        (features, ATTRIBUTES.reshape(24, 3)),
+        (machines, ATTRIBUTES.reshape(24, 3)),
+    ],
 )
 def test_each_shard_gets_its_own_value(function, rows):
     mesh = jax.sharding.Mesh(jax.devices("cpu"), "rows")
