@@ -39,7 +39,10 @@ def sweep(dataset, arguments, sources, targets):
     small = TrainSettings(backbone="resnet18v2", image_size=32, epochs=5, decay_epochs=4)
     training = resized(TRAN_2019 if arguments.preset == "paper" else small, arguments)
     result = measure_transfer(
-        dataset, TransferSettings(training, sources, targets), arguments.out, job=arguments.job
+        dataset,
+        TransferSettings(training, sources, targets, "sklearn" if arguments.preset == "paper" else "jax"),
+        arguments.out,
+        job=arguments.job,
     )
     if result.unfinished:
         log.info("Other jobs have yet to finish %d sources.", len(result.unfinished))

@@ -14,6 +14,7 @@ CHECKPOINT_SECONDS = 30
 INNER_STEPS = 5
 INNER_RATE = 0.01
 BETA = 0.6
+SVM = "jax"
 
 # Episodes (Chen et al. 2019) and tasks (Hu et al. 2023)
 WAY = 5

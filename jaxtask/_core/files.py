@@ -1,6 +1,7 @@
 """Stored files: where they may go, their formats, and writes that a kill or a full disk cannot halve."""
 
 import errno
+import hashlib
 import json
 import os
 import re
@@ -25,6 +26,16 @@ def local(path: str | os.PathLike[str]) -> Path:
             "disk. Give a local folder and copy it afterwards, or mount the bucket (gcsfuse, s3fs)."
         )
     return Path(path)
+
+
+def folder_name(text: str, most: int = 40) -> str:
+    """A name for any text. Its digest keeps apart those that a file system would confuse.
+
+    >>> folder_name("Has a loop?")[:11]
+    'has-a-loop-'
+    """
+    plain = re.sub("[^a-z0-9]+", "-", text.lower())[:most].strip("-")
+    return f"{plain or 'task'}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def require_version(path: str | os.PathLike[str], found: int, newest: int) -> None:

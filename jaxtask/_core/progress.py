@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import TypeVar
 
 from rich.console import Console
@@ -12,10 +13,15 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 10
 _console = Console(stderr=True)
 
+job: ContextVar[str | None] = ContextVar("job", default=None)
+"""The name of the work at hand, where several processes share a terminal. It then gets lines, and no bar."""
+
 
 def track(items: Iterable[T], description: str, total: int, done: int = 0) -> Iterator[T]:
     """Yields ``items``, showing a bar on a terminal and an occasional line in a log file."""
-    if _console.is_terminal:
+    if name := job.get():
+        description = f"{name!a}: {description}"
+    elif _console.is_terminal:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
             yield from bar.track(items, total=total, completed=done, description=escape(description))

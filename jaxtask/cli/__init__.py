@@ -17,6 +17,7 @@ from jaxtask.cli import (
     hardness,
     process,
     rank,
+    sweep,
     train,
     transfer,
     transferability,
@@ -24,6 +25,8 @@ from jaxtask.cli import (
 from jaxtask.cli.output import answer, say
 
 __all__ = ["main"]
+
+_LABEL_COMMANDS = ("hardness", "transferability", "distance")
 
 app = typer.Typer(
     add_completion=False,
@@ -44,12 +47,15 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _jaxtask(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option("--version", is_eager=True, callback=_print_version, help="Show the version and exit."),
     ] = False,
 ) -> None:
     """How hard is a task, what transfers to it, and which few-shot tasks will fail? Try: jaxtask demo"""
+    if context.obj:
+        process.spare_accelerators(labels_only=context.invoked_subcommand in _LABEL_COMMANDS)
 
 
 # Commands, in the order of --help.
@@ -60,6 +66,7 @@ app.command()(distance.distance)
 app.command()(transfer.transfer)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(sweep.sweep)
 app.command()(forecast.forecast)
 app.command()(rank.rank)
 app.command()(annotate.annotate)
@@ -68,13 +75,13 @@ app.command()(cache.cache)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. With JAXTASK_DEBUG set, an error keeps its traceback."""
-    if arguments is None:  # The process is the command's own.
+    if own_process := arguments is None:
         process.exit_on_interrupt()
     try:
         process.keep_compiled_programs()
         process.exit_quickly()
         with process.messages():
-            app(args=arguments, prog_name="jaxtask")
+            app(args=arguments, prog_name="jaxtask", obj=own_process)
     except SystemExit as stop:
         return int(stop.code or 0)
     except KeyboardInterrupt:

@@ -1,34 +1,134 @@
-"""What ``train`` and ``transfer`` share: the options of a network, and how they become settings."""
+"""What ``train``, ``sweep`` and ``transfer`` share: the options of a run, and how they become settings."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
+from jaxtask.cli import options
 from jaxtask.cli.options import option, switch
 
 if TYPE_CHECKING:
     from jaxtask.runs import DataSource, TrainSettings
 
-Backbone = Annotated[
-    str | None,
-    option("NAME", f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}."),
-]
-ImageSize = Annotated[int | None, option("PX", f"The side of the network's input; {defaults.IMAGE_SIZE}.")]
-Epochs = Annotated[float | None, option("N", "Passes over the images, in place of --steps.")]
-Augmentation = Annotated[
-    str | None, option("NAME", "none, shift (default if grey), shift-flip (if colour), standard, cub or sun.")
-]
-Optimiser = Annotated[str | None, option("NAME", f"adam or sgd; {defaults.OPTIMISER}.")]
-LearningRate = Annotated[float | None, option("RATE", f"The first learning rate; {defaults.LEARNING_RATE}.")]
-DecayEpochs = Annotated[float | None, option("N", "Divide the rate by 10 every N epochs.")]
-Bfloat16 = Annotated[bool | None, switch("--bfloat16", "Convolve in bfloat16, for GPUs and TPUs.")]
-SkipUnreadable = Annotated[bool, switch("--skip-unreadable", "Leave out damaged images.")]
+Command = Callable[..., None]
+Given = Mapping[str, Any]
 
 
-def overridden(settings: "TrainSettings", given: Mapping[str, Any]) -> "TrainSettings":
-    """The settings, but for those that a command was given as options of the same name."""
+def _declared(
+    method: Annotated[
+        str,
+        option(
+            "NAME",
+            f"{defaults.METHOD} (default), or a few-shot one such as protonet, matchingnet, "
+            "relationnet, maml, baseline++ or apnet.",
+        ),
+    ] = defaults.METHOD,
+    backbone: Annotated[
+        str | None,
+        option(
+            "NAME", f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}."
+        ),
+    ] = None,
+    image_size: Annotated[
+        int | None, option("PX", f"The side of the network's input; {defaults.IMAGE_SIZE}.")
+    ] = None,
+    steps: Annotated[int | None, option("N", f"Updates in all; {defaults.STEPS}.")] = None,
+    epochs: Annotated[float | None, option("N", "Passes over the images, in place of --steps.")] = None,
+    task: Annotated[
+        str | None, option("NAME", "The column that a supervised run learns; the classes.")
+    ] = None,
+    way: Annotated[int | None, option("N", f"Classes in an episode; {defaults.WAY}.")] = None,
+    shot: Annotated[int | None, option("K", f"Support images of each class; {defaults.SHOT}.")] = None,
+    query: Annotated[
+        int | None, option("N", f"Query images of each class; {defaults.TRAINING_QUERY}, or what fits.")
+    ] = None,
+    batch_size: Annotated[int | None, option("N", "Images or episodes in an update, on all devices.")] = None,
+    augmentation: Annotated[
+        str | None,
+        option("NAME", "none, shift (default if grey), shift-flip (if colour), standard, cub or sun."),
+    ] = None,
+    optimiser: Annotated[str | None, option("NAME", f"adam or sgd; {defaults.OPTIMISER}.")] = None,
+    learning_rate: Annotated[
+        float | None, option("RATE", f"The first learning rate; {defaults.LEARNING_RATE}.")
+    ] = None,
+    decay_epochs: Annotated[float | None, option("N", "Divide the rate by 10 every N epochs.")] = None,
+    validate_every: Annotated[
+        int | None, option("N", f"Steps between validations; {defaults.VALIDATE_EVERY}.")
+    ] = None,
+    validation_episodes: Annotated[
+        int | None, option("N", f"Episodes in a validation; {defaults.VALIDATION_EPISODES}.")
+    ] = None,
+    paper: Annotated[
+        str | None, option("NAME", "Start from a paper's settings: tran, or Hu's cub, sun or miniimagenet.")
+    ] = None,
+    transductive: Annotated[
+        bool | None,
+        switch(
+            "--transductive/--inductive", "MAML, RelationNet: normalise queries together (default) or not."
+        ),
+    ] = None,
+    scaled: Annotated[
+        bool | None,
+        switch("--scaled/--unscaled", "ProtoNet: scale distances (default), or not, as published."),
+    ] = None,
+    first_order: Annotated[bool | None, switch("--first-order", "MAML: no second derivatives.")] = None,
+    inner_steps: Annotated[
+        int | None, option("N", f"MAML: steps on the support set; {defaults.INNER_STEPS}.")
+    ] = None,
+    inner_rate: Annotated[
+        float | None, option("RATE", f"MAML: their learning rate; {defaults.INNER_RATE}.")
+    ] = None,
+    beta: Annotated[
+        float | None, option("WEIGHT", f"APNet: the weight of the attribute loss; {defaults.BETA}.")
+    ] = None,
+    parts: Annotated[
+        bool | None, switch("--parts/--no-parts", "APNet: use part locations; by default if there are any.")
+    ] = None,
+    bfloat16: Annotated[bool | None, switch("--bfloat16", "Convolve in bfloat16, for GPUs and TPUs.")] = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    seed: options.Seed = 0,
+    attributes: options.AttributeTable = None,
+    class_column: options.ClassColumn = None,
+) -> None:
+    """Each option of a run, once. Most have the name of a field of ``TrainSettings``."""
+
+
+def with_options(*names: str) -> Callable[[Command], Command]:
+    """Replaces a command's parameter ``training`` by these options, or all, and gives it their values."""
+    shared = {
+        name: p for name, p in inspect.signature(_declared).parameters.items() if not names or name in names
+    }
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gather(**given: Any) -> None:
+            training = {name: given.pop(name) for name in shared}
+            command(**given, training=training)
+
+        own = inspect.signature(command).parameters
+        listed = [p for name in own for p in (shared.values() if name == "training" else [own[name]])]
+        gather.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in listed])  # type: ignore[attr-defined]
+        gather.__annotations__ = {p.name: p.annotation for p in listed}
+        return gather
+
+    return decorate
+
+
+def settings_of(given: Given) -> "TrainSettings":
+    """The defaults or a paper's settings, but for those that were given."""
+    from jaxtask.runs import TRAN_2019, TrainSettings, hu_2023
+
+    if (paper := given.get("paper")) is None:
+        settings = TrainSettings()
+    elif paper == "tran":
+        settings = TRAN_2019
+    else:
+        shape = {name: given[name] for name in ("shot", "backbone") if given[name]}
+        settings = hu_2023(given["method"], **shape, data=paper)
     if given["steps"] is not None:
         if given["epochs"] is not None:
             raise InputError("Give --steps or --epochs, not both.")
@@ -36,8 +136,8 @@ def overridden(settings: "TrainSettings", given: Mapping[str, Any]) -> "TrainSet
     return replace(settings, **{name: given[name] for name in vars(settings) if given.get(name) is not None})
 
 
-def data_source(given: Mapping[str, Any]) -> "DataSource":
+def data_source(data: str, given: Given) -> "DataSource":
     """From DATA, --attributes and --class-column."""
     from jaxtask.runs import DataSource
 
-    return DataSource(given["data"], given["attributes"] and str(given["attributes"]), given["class_column"])
+    return DataSource(data, given["attributes"] and str(given["attributes"]), given["class_column"])

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from jaxtask._core import defaults
-from jaxtask.cli import _training, options
+from jaxtask.cli import options
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
 
@@ -30,7 +30,7 @@ def annotate(
     per_class: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Use at most this many images of each class.")
     ] = None,
-    skip_unreadable: _training.SkipUnreadable = False,
+    skip_unreadable: options.SkipUnreadable = False,
     class_column: options.ClassColumn = None,
     seed: options.Seed = 0,
     top: options.Top = defaults.TOP_ATTRIBUTES,

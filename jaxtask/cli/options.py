@@ -67,6 +67,9 @@ Split = Annotated[
         "--split", metavar="NAME", help="Use only the rows of train, val or test, or of base or novel."
     ),
 ]
+SkipUnreadable = Annotated[bool, switch("--skip-unreadable", "Leave out damaged images.")]
+Workers = Annotated[int | None, option("N", "Train in N local Dask workers, each with its own GPU if any.")]
+Scheduler = Annotated[str | None, option("ADDRESS", "Train on this Dask cluster, as in tcp://HOST:8786.")]
 AllowChanged = Annotated[
     bool, switch("--allow-changed-images", "Go on, with a warning, if the images are not those of training.")
 ]

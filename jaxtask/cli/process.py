@@ -35,6 +35,13 @@ def exit_on_interrupt() -> None:
         signal.signal(signal.SIGINT, stop)
 
 
+def spare_accelerators(*, labels_only: bool) -> None:
+    """Left alone, JAX takes 75% of every GPU at its first operation. The user's own settings stand."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if labels_only:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
 def keep_compiled_programs() -> None:
     """Turns on JAX's compilation cache, which JAX reads from the environment when it is imported."""
     if "jax" in sys.modules:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from jaxtask._core import defaults
-from jaxtask.cli import _training, options
+from jaxtask.cli import options
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
@@ -35,7 +35,7 @@ def rank(
     subsamples: Annotated[
         int, option("N", f"Try the order on this many random halves; {defaults.SUBSAMPLES}.")
     ] = defaults.SUBSAMPLES,
-    skip_unreadable: _training.SkipUnreadable = False,
+    skip_unreadable: options.SkipUnreadable = False,
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,

@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.evaluation import evaluation_report
+from jaxtask.report.tables import points
 from jaxtask.report.text import label
 from jaxtask.studies.difficulty import Difficulty
 from jaxtask.studies.difficulty._effects import farthest
@@ -83,7 +84,7 @@ def _differences(result: Difficulty) -> list[Section]:
     if not len(pairs):
         return []
     view = pairs[["run", "against"]].assign(
-        points=_points(pairs, "difference"),
+        points=points(pairs, "difference"),
         wins=pairs.wins.map("{:.0%}".format),
         losses=pairs.losses.map("{:.0%}".format),
         clear=pairs.difference_low > 0,
@@ -106,7 +107,7 @@ def _distances(result: Difficulty) -> list[Section]:
     names = list(effects.distance.unique())
     main = effects[effects.distance == names[0]]
     view = main[["run"]].assign(
-        **{f"farthest {share}, points": _points(main, "change"), "slope": _points(main, "slope", 1, 2)},
+        **{f"farthest {share}, points": points(main, "change"), "slope": points(main, "slope", 1, 2)},
         r=main.r,
     )
     chosen = result.classes[farthest(result.distances[names[0]], result.settings.farthest)]
@@ -157,14 +158,6 @@ def _times(result: Difficulty) -> list[Section]:
 
 def _name(distance: str) -> str:
     return _NAMES.get(distance, distance)
-
-
-def _points(rows: pd.DataFrame, name: str, scale: int = 100, digits: int = 1) -> list[str]:
-    values = scale * rows[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-    return [
-        f"{value:+z.{digits}f}" + f" ({low:+.{digits}f} to {high:+.{digits}f})" * (not math.isnan(low))
-        for value, low, high in values
-    ]
 
 
 def _scatter(result: Difficulty, name: str) -> Figure:

@@ -1,6 +1,7 @@
 """A table as cells for people, and as CSV or JSON for programs."""
 
 import json
+import math
 import re
 
 import numpy as np
@@ -32,6 +33,15 @@ def to_json(rows: pd.DataFrame) -> str:
 def cells(rows: pd.DataFrame) -> list[list[str]]:
     """Each value as rounded, harmless text."""
     return [[cell(value) for value in row] for row in _values(rows)]
+
+
+def points(rows: pd.DataFrame, name: str, scale: int = 100, digits: int = 1) -> list[str]:
+    """A column of differences as text, each with its interval ``name_low`` to ``name_high`` if it has one."""
+    values = scale * rows[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+    return [
+        f"{value:+z.{digits}f}" + f" ({low:+.{digits}f} to {high:+.{digits}f})" * (not math.isnan(low))
+        for value, low, high in values
+    ]
 
 
 def numeric_columns(rows: pd.DataFrame) -> list[bool]:

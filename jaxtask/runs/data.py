@@ -53,6 +53,12 @@ def as_source(data: Data) -> Dataset | DataSource:
     return data if isinstance(data, Dataset | DataSource) else DataSource(os.fspath(data))
 
 
+def portable(data: Data) -> Dataset | DataSource:
+    """The data as a process in another working directory can find it."""
+    source = as_source(data)
+    return source if isinstance(source, Dataset) else source.absolute()
+
+
 def as_dataset(data: Data) -> Dataset:
     """Reads the data, unless it is in memory."""
     source = as_source(data)

@@ -9,7 +9,7 @@ from jaxtask._core.errors import InputError, require_at_least
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.runs.run import Run
 
-_FEWEST_QUERIES = 5
+FEWEST_QUERIES = 5
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def episode_accuracy(logits: np.ndarray) -> np.ndarray:
 
 def fitting_query(usual: int, available: int) -> int:
     """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
-    return int(np.clip(available, _FEWEST_QUERIES, usual))
+    return int(np.clip(available, FEWEST_QUERIES, usual))
 
 
 def class_split(dataset: Dataset, settings: EvaluationSettings) -> str | None:

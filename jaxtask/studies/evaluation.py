@@ -1,11 +1,14 @@
 """The accuracy of a trained run on data that it has not seen."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from jaxtask._core.cache import entry, kept
+from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask.data import Dataset, Episodes
@@ -15,6 +18,8 @@ from jaxtask.runs.run import Run
 from jaxtask.studies._shared.intervals import mean_interval
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
+
+_SECONDS_WORTH_KEEPING = 10
 
 
 class Evaluation(NamedTuple):
@@ -52,6 +57,21 @@ def evaluate(
     return _on_rows(run, settings.split or "test")
 
 
+def evaluate_once(
+    run: Run, settings: EvaluationSettings, dataset: Dataset, episodes: Episodes
+) -> tuple[dict[str, Any], list[float]]:
+    """The summary, and each episode's accuracy. A slow evaluation is cached."""
+
+    def test() -> tuple[dict[str, Any], list[float]]:
+        result = evaluate(run, settings, target=dataset, episodes=episodes)
+        return result.summary.to_dict("records")[0], result.details.accuracy.tolist()
+
+    parts = () if dataset.parts is None else (dataset.parts,)
+    tested = dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts), settings.transductive
+    model = run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables))
+    return kept(entry("accuracies", tested, model), test, above=_SECONDS_WORTH_KEEPING)[0]
+
+
 def _on_episodes(
     run: Run, settings: EvaluationSettings, target: Dataset | None, episodes: Episodes | None
 ) -> Evaluation:
@@ -76,14 +96,14 @@ def _on_episodes(
     details = pd.DataFrame(
         {"episode": range(count), "accuracy": accuracies, "classes": map(" | ".join, names)}
     )
-    notes: tuple[str, ...] = (*run.notes, *(target.notes if target else _split_notes(run, split)))
+    notes: tuple[str, ...] = (*run.notes, *(target.notes if target else split_notes(run, split)))
     if (target or split == "given") and (met := len(set(names.ravel()).intersection(run.class_names))):
         notes += (f"{met} of these classes share a name with a training class, so they may not be new.",)
     return Evaluation(summary, details, episodes, as_notes(notes))
 
 
 def _on_rows(run: Run, split: str) -> Evaluation:
-    dataset, notes = run.dataset, [*run.notes, *_split_notes(run, split)]
+    dataset, notes = run.dataset, [*run.notes, *split_notes(run, split)]
     if split not in dataset.splits:
         raise InputError(f"{dataset.name} has no {split!r} rows. Its splits are {', '.join(dataset.splits)}.")
     labels, images = task_labels(dataset, run.settings), run.images()
@@ -107,7 +127,8 @@ def _on_rows(run: Run, split: str) -> Evaluation:
     return Evaluation(summary, details, None, as_notes(notes))
 
 
-def _split_notes(run: Run, split: str) -> tuple[str, ...]:
+def split_notes(run: Run, split: str) -> tuple[str, ...]:
+    """Why accuracy on this split flatters the run, if it does."""
     if split in ("train", "base"):
         return (
             Note(

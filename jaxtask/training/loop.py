@@ -19,6 +19,7 @@ from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
 from jaxtask.training.checkpoint import Checkpoint, Line
 from jaxtask.training.devices import plan, prefetch, to_host
+from jaxtask.training.feeding import feeder, take
 from jaxtask.training.folder import RunFolder
 from jaxtask.training.journal import Callback, Journal, stored
 from jaxtask.training.sampling import Sampler
@@ -100,14 +101,12 @@ def fit(
         }
         implied = {"recipe": asdict(Augmentation())}
     unit = first[0] if method.episodic else first[:1]
-    state = to_host(compiled_start(learner)(np.uint32(seed), _take(examples, unit), unit))
+    state = to_host(compiled_start(learner)(np.uint32(seed), take(examples, unit), unit))
     journal = Journal(store, validate, validate_every, callback, log_every, checkpoint_seconds)
 
     def load(step: int) -> Share:
         rows = layout.cut(np.asarray(sample(step), np.int32))
-        return layout.spread(
-            Share(_take(examples, rows), rows, np.full(len(rows), schedule(step), np.float32))
-        )
+        return Share(feed(rows), *layout.spread((rows, np.full(len(rows), schedule(step), np.float32))))
 
     with ExitStack() as stack:
 
@@ -121,6 +120,7 @@ def fit(
         done, state = int(state.step), layout.replicate(state)
         # On a CPU, convolutions' gradients are many times slower inside a loop.
         update = compiled_step(learner, layout.devices, unroll=layout.devices[0].platform == "cpu")
+        feed = feeder(examples, layout)
         shares = stack.enter_context(closing(prefetch(load, range(done, steps))))
         losses: deque[jax.Array] = deque()
         for step in track(range(done + 1, steps + 1), "Training", steps, done):
@@ -153,7 +153,3 @@ def _checked_size(method: Method, examples: Batch, rows: np.ndarray, size: int |
     if size is not None and not 2 <= size <= shape[1]:
         raise InputError(f"size must be between 2 and the images' {shape[1]} px, not {size}.")
     return size or shape[1]
-
-
-def _take(examples: Batch, rows: np.ndarray) -> Batch:
-    return jax.tree.map(lambda column: np.asarray(column)[rows], examples)

@@ -90,3 +90,17 @@ def test_the_cache_is_measured_and_cleared_of_our_files_alone(cli, tmp_path, mon
     assert (sizes["images"], sizes["results"], sizes["features"]) == (1797 * (4 * 4 * 3 + 16), 5, 0)
     assert "Freed 0.1 MB" in cli("cache", "--clear").err
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [mine]
+
+
+@pytest.mark.parametrize(("command", "platforms"), [("hardness", "cpu"), ("evaluate", "None")])
+def test_commands_reserve_no_gpu_and_label_commands_use_none(labels, command, platforms):
+    program = """
+import os, jaxtask.cli
+jaxtask.cli.main()
+print(os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"], os.environ.get("JAX_PLATFORMS"))
+"""
+    environment = {name: x for name, x in os.environ.items() if not name.startswith(("XLA_", "JAX_"))}
+    done = subprocess.run(
+        [sys.executable, "-c", program, command, "--help"], capture_output=True, text=True, env=environment
+    )
+    assert done.stdout.splitlines()[-1] == f"false {platforms}"

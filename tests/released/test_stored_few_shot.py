@@ -79,5 +79,8 @@ def test_the_transfer_results_open_without_their_networks_and_resume(tmp_path):
         DATA, TransferSettings(TRANSFER, ["down", "fine", "third"], ["down", "third"]), folder
     )
     assert more.pairs.head(3).equals(kept.pairs)
-    assert more.pairs[["source", "target", "status"]].values.tolist()[3:] == [["third", "down", "ok"]]
+    assert more.pairs[["source", "target", "svm"]].values.tolist()[2:] == [
+        ["fine", "third", "sklearn"],
+        ["third", "down", "jax"],
+    ]
     assert len(list((folder / "networks").iterdir())) == 1

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from jaxtask.studies._shared import intervals
 from jaxtask.studies.difficulty import _effects
 
 
@@ -18,7 +19,7 @@ def simulated(seed, count=400):
 
 def test_differences_are_those_of_a_paired_test():
     accuracies, _ = simulated(0)
-    (row,) = _effects.paired_differences(accuracies).itertuples()
+    (row,) = intervals.paired_differences(accuracies).itertuples()
     expected = stats.ttest_rel(accuracies.b, accuracies.a).confidence_interval()
     assert (row.run, row.against) == ("b", "a")
     assert (row.difference_low, row.difference_high) == pytest.approx(expected)

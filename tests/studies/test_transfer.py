@@ -119,8 +119,8 @@ def test_finished_sources_need_no_network(dataset, swept, tmp_path):
 def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
     dataset, swept, tmp_path, monkeypatch, caplog
 ):
-    def interrupted(train, test):
-        yield next(_svm.fit_svms(train, test))
+    def interrupted(*given):
+        yield next(_svm.fit_svms(*given))
         raise KeyboardInterrupt
 
     shutil.copytree(swept[0] / "networks", tmp_path / "networks")
@@ -134,7 +134,9 @@ def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
         measure_transfer(dataset, SETTINGS, tmp_path, job=(2, 2)).pairs, swept[1].pairs
     )
     with jax.log_compiles():
-        _sources.Sweep(tmp_path, dataset, {}).complete(dataset, replace(TRAINING, task="patchy"), [], None)
+        _sources.TransferFolder(tmp_path, dataset, {}).complete(
+            dataset, "jax", replace(TRAINING, task="patchy"), [], None
+        )
     assert "Compiling" not in caplog.text
 
 
@@ -178,10 +180,40 @@ def test_targets_that_cannot_be_scored_are_refused_before_training(dataset, tmp_
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("labels_per_call", [10**6, 900])
+def test_both_solvers_give_the_same_errors(monkeypatch, labels_per_call):
+    monkeypatch.setattr(
+        _svm, "_LABELS_PER_CALL", labels_per_call
+    )  # Three columns: a target straddles two calls.
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(600, 6)).astype("f")
+    noisy = features + rng.normal(size=features.shape)
+    labels = np.stack(
+        [3 + 4 * (noisy[:, 0] > 0), 2 * noisy[:, 1:5].argmax(1), np.zeros(600), noisy[:, 5] > 1], 1
+    )
+    labels = np.where(rng.random(labels.shape) < 0.2, -1, labels).astype(int)
+    train, test = (_svm.Examples(features[rows], labels[rows]) for rows in np.split(np.arange(600), 2))
+    ours, theirs = (pd.DataFrame(_svm.fit_svms(train, test, solver)) for solver in ("jax", "sklearn"))
+    assert ours.status.tolist() == theirs.status.tolist() == ["ok", "ok", "one class", "ok"]
+    np.testing.assert_allclose(ours.test_error, theirs.test_error, atol=0.005)
+
+
+def test_asking_for_scikit_learn_fits_again_and_its_results_then_serve(dataset, swept, tmp_path):
+    folder, settings = (
+        shutil.copytree(swept[0], tmp_path / "copy"),
+        TransferSettings(TRAINING, ["even"], ["prime"]),
+    )
+    solvers = [
+        measure_transfer(dataset, replace(settings, svm=svm), folder).pairs.svm.item()
+        for svm in ("jax", "sklearn", "jax")
+    ]
+    assert solvers == ["jax", "sklearn", "sklearn"]
+
+
 def test_an_unconverged_svm_is_marked_and_still_scored():
     rng = np.random.default_rng(0)
     examples = _svm.Examples(100 + rng.random((20, 30)), rng.integers(0, 2, (20, 1)))
-    (outcome,) = _svm.fit_svms(examples, examples)
+    (outcome,) = _svm.fit_svms(examples, examples, "sklearn")
     with pytest.warns(ConvergenceWarning):
         same = LinearSVC(random_state=0).fit(examples.features, examples.labels[:, 0])
     assert outcome == (

@@ -34,6 +34,14 @@ def test_one_device_and_four_agree(name, batch):
     assert one.log[-1]["loss"] == pytest.approx(four.log[-1]["loss"], abs=1e-4)
 
 
+@pytest.mark.parametrize(("name", "batch"), [("supervised", 8), ("apnet", 4)])
+def test_examples_held_on_the_devices_give_the_same_weights(name, batch, monkeypatch):
+    sent = toy.train(name, batch, 4, steps=4)
+    monkeypatch.setattr("jaxtask.training.feeding._free_memory", lambda device: 10**6)
+    monkeypatch.setattr("jaxtask.training.feeding.take", None)
+    chex.assert_trees_all_equal(toy.train(name, batch, 4, steps=4).last, sent.last)
+
+
 def test_a_batch_uses_as_many_devices_as_divide_it():
     assert [len(plan(batch, jax.devices("cpu")).devices) for batch in (1, 2, 5, 6, 8)] == [1, 2, 1, 3, 4]
 

@@ -1,5 +1,6 @@
-"""95% intervals over episodes."""
+"""95% intervals over episodes or seeds."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -17,7 +18,23 @@ def student(name: str, value: float, error: float, freedom: int) -> dict[str, fl
 
 def mean_interval(name: str, values: pd.Series) -> dict[str, float]:
     """The same for a mean. That of differences on the same episodes gives a paired interval."""
-    return student(name, values.mean(), values.sem(), len(values) - 1)
+    return student(name, values.mean(), values.sem(), values.count() - 1)
+
+
+def paired_difference(first: pd.Series, second: pd.Series) -> dict[str, float]:
+    """The mean of ``first - second`` over the same tasks or seeds, with Student's 95% interval."""
+    return mean_interval("difference", first - second)
+
+
+def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
+    """Every two columns, the better first, and the shares of rows that it wins and loses."""
+    ranked = accuracies.mean().sort_values(ascending=False, kind="stable").index
+    rows = []
+    for run, against in itertools.combinations(ranked, 2):
+        first, second = (column for _, column in accuracies[[run, against]].dropna().items())
+        shares = {"wins": (first > second).mean(), "losses": (first < second).mean()}
+        rows.append({"run": run, "against": against, **paired_difference(first, second), **shares})
+    return pd.DataFrame(rows)
 
 
 def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -> tuple[float, ...]:

@@ -2,25 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
-from jaxtask._core.cache import entry, kept
-from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
 from jaxtask.runs.episodes import draw_episodes
 from jaxtask.runs.run import Run, own_images
+from jaxtask.studies._shared.intervals import paired_difference, paired_differences
 from jaxtask.studies.difficulty import _effects
 from jaxtask.studies.difficulty._distances import measure_distances, same_data
 from jaxtask.studies.difficulty._settings import DifficultySettings
-from jaxtask.studies.evaluation import evaluate
+from jaxtask.studies.evaluation import evaluate_once
 
 if TYPE_CHECKING:
     from jaxtask.data._tables.formats import TableSource
@@ -28,7 +25,6 @@ if TYPE_CHECKING:
 __all__ = ["Difficulty", "DifficultySettings", "measure_difficulty"]
 
 _FEWEST_TASKS = 4
-_SECONDS_WORTH_KEEPING = 10
 _log = logging.getLogger(__name__)
 
 
@@ -115,7 +111,7 @@ def measure_difficulty(
         notes.append(f"There are too few different tasks to set accuracy against {listing(left)}.")
     return Difficulty(
         summary=summary,
-        differences=_effects.paired_differences(accuracies),
+        differences=paired_differences(accuracies),
         accuracies=accuracies,
         distances=distances,
         effects=_effects.effects(accuracies, usable, settings.farthest),
@@ -146,28 +142,17 @@ def _named(runs: Sequence[Run]) -> dict[str, Run]:
 def _evaluate(
     runs: dict[str, Run], settings: DifficultySettings, dataset: Dataset, episodes: Episodes
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    def test(run: Run) -> tuple[dict[str, object], list[float]]:
-        result = evaluate(run, settings, target=dataset, episodes=episodes)
-        return result.summary.to_dict("records")[0], result.details.accuracy.tolist()
-
-    parts = () if dataset.parts is None else (dataset.parts,)
-    tested = dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts), settings.transductive
     inside = (name for name, held in dataset.class_splits.items() if np.isin(episodes.classes, held).all())
     place, rows, columns = {"data": dataset.name, "split": next(inside, "all")}, [], {}
     for name, run in runs.items():
         if len(runs) > 1:
             _log.info("Testing %s", name)
-        key = (tested, run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables)))
-        (row, columns[name]), _ = kept(
-            entry("accuracies", key), partial(test, run), above=_SECONDS_WORTH_KEEPING
-        )
+        row, columns[name] = evaluate_once(run, settings, dataset, episodes)
         rows.append({**row, "run": name, **place})
     summary, accuracies = pd.DataFrame(rows), pd.DataFrame(columns)
     if len(runs) == 1:
         return summary, accuracies
-    paired = pd.DataFrame(
-        _effects.paired_difference(accuracies[name], accuracies.iloc[:, 0]) for name in runs
-    )
+    paired = pd.DataFrame(paired_difference(accuracies[name], accuracies.iloc[:, 0]) for name in runs)
     return pd.concat(
         [summary.loc[:, :"high"], paired, summary.loc[:, "high":].iloc[:, 1:]], axis=1
     ), accuracies

@@ -1,4 +1,4 @@
-"""How accuracy differs between runs, and how it changes with a distance. Each task is one observation."""
+"""How accuracy changes with a distance. Each task is one observation."""
 
 import itertools
 import math
@@ -10,22 +10,6 @@ from scipy import stats
 from jaxtask.studies._shared.intervals import mean_interval, student
 
 _BINS = 9
-
-
-def paired_difference(first: pd.Series, second: pd.Series) -> dict[str, float]:
-    """The mean of ``first - second`` over the same tasks, with Student's 95% interval."""
-    return mean_interval("difference", first - second)
-
-
-def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
-    """Every two columns, the better first, and the shares of tasks that it wins and loses."""
-    ranked = accuracies.mean().sort_values(ascending=False, kind="stable").index
-    rows = []
-    for run, against in itertools.combinations(ranked, 2):
-        first, second = accuracies[run], accuracies[against]
-        shares = {"wins": (first > second).mean(), "losses": (first < second).mean()}
-        rows.append({"run": run, "against": against, **paired_difference(first, second), **shares})
-    return pd.DataFrame(rows)
 
 
 def farthest(distance: pd.Series, share: float) -> pd.Index:

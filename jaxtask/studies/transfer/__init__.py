@@ -1,16 +1,17 @@
 """Tran et al.'s experiment: does conditional entropy predict the error of a transferred network?"""
 
 import json
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from jaxtask._core import defaults
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import local
@@ -22,18 +23,19 @@ from jaxtask.runs.data import (
     Data,
     as_dataset,
     pixel_digest,
+    portable,
     stored_images,
     with_attribute_tasks,
     with_test_rows,
 )
+from jaxtask.runs.many import Place, run_all
 from jaxtask.studies._shared.pairs import chosen_tasks
-from jaxtask.studies.transfer._sources import Record, Sweep
+from jaxtask.studies.transfer._sources import Record, TransferFolder
+from jaxtask.studies.transfer._svm import SOLVERS
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
 from jaxtask.training.hosts import together
 
 __all__ = ["Transfer", "TransferSettings", "measure_transfer"]
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,18 @@ class TransferSettings:
         sources: The tasks to train on; by default all.
         targets: The tasks to transfer to; by default all with at most 20 classes, since each class costs an
             SVM.
+        svm: "jax" fits all targets at once. "sklearn" is the paper's ``LinearSVC``, whose results serve for
+            both.
     """
 
     training: TrainSettings = field(default_factory=TrainSettings)
     sources: Sequence[str] | None = None
     targets: Sequence[str] | None = None
+    svm: str = defaults.SVM
 
     def __post_init__(self) -> None:
+        if self.svm not in SOLVERS:
+            raise InputError(f"There is no SVM {self.svm!r}. Choose from {listing(SOLVERS)}.")
         if self.training.few_shot or self.training.task is not None:
             raise InputError(
                 "Transfer trains supervised networks on its sources: leave method and task unset."
@@ -60,7 +67,13 @@ class TransferSettings:
 
 
 def measure_transfer(
-    data: Data, settings: TransferSettings, out: str | os.PathLike[str], *, job: tuple[int, int] | None = None
+    data: Data,
+    settings: TransferSettings,
+    out: str | os.PathLike[str],
+    *,
+    job: tuple[int, int] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Transfer:
     """Trains a network for each source, freezes it, and fits a linear SVM on its features for each target.
 
@@ -70,29 +83,33 @@ def measure_transfer(
         data: A Dataset with images, or where to find one. If the classes are its only task, their
             attributes are tasks too.
         settings: What to transfer.
-        out: The sweep's folder.
+        out: The folder of networks and results.
         job: ``(i, n)`` does every n-th source from the i-th, counting from 1. By default the hosts of
             ``jax.distributed`` divide them so, and wait for each other. The result
             covers all the finished sources in ``out``.
+        workers: Start this many local Dask workers, each held to one GPU if there are any.
+        scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
     """
     index, jobs = job or (jax.process_index() + 1, jax.process_count())
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
-    folder, dataset = local(out), with_attribute_tasks(as_dataset(data))
+    place, folder = Place(workers, scheduler), local(out).absolute()
+    dataset = with_attribute_tasks(as_dataset(data))
     sources, targets, notes = _choose(dataset, settings)
-    sweep = _open(dataset, settings.training, folder)
-    if not any(len(known_labels(sweep.dataset, target, "test")) for target in targets):
+    store = _open(dataset, settings.training, folder)
+    if not any(len(known_labels(store.dataset, target, "test")) for target in targets):
         raise InputError(
             f"No test row of {dataset.name} has a label for {listing(targets)}, so no transfer could be "
             "scored. Label some, or move labelled rows into the test split."
         )
 
     def missing(source: str, records: Mapping[str, Record]) -> list[str]:
-        done = records[source]["targets"] if source in records else ()
+        kept = records[source]["targets"] if source in records else {}
+        done = [target for target, found in kept.items() if found["svm"] in (settings.svm, "sklearn")]
         return [target for target in targets if target != source and target not in done]
 
-    records, failed = sweep.records(), {}
-    constant = [source for source in sources if _classes(sweep.dataset, source) < 2]
+    records = store.records()
+    constant = [source for source in sources if _classes(store.dataset, source) < 2]
     if constant:
         notes.append(f"Left out the sources {listing(constant)}: they have one class or none in training.")
     if not (sources := [source for source in sources if source not in constant]):
@@ -102,17 +119,21 @@ def measure_transfer(
     mine = [
         source for source in sources[index - 1 :: jobs] if source not in records or missing(source, records)
     ]
+    work = partial(
+        replace(store, dataset=replace(store.dataset, images=None)).complete, portable(data), settings.svm
+    )
+    todo = {
+        source: (replace(settings.training, task=source), missing(source, records), records.get(source))
+        for source in mine
+    }
     with nullcontext() if job else together():
-        for number, source in enumerate(mine, 1):
-            _log.info("Source %d of %d: %s", number, len(mine), source)
-            training = replace(settings.training, task=source)
-            try:
-                sweep.complete(data, training, missing(source, records), records.get(source))
-            except FloatingPointError as error:
-                failed[source] = error
-                notes.append(f"Left out the source {source!r}. {error}")
+        _, failed = run_all(work, todo, place)
+    for source, error in failed.items():
+        if not isinstance(error, FloatingPointError):
+            raise error
+        notes.append(f"Left out the source {source!r}. {error}")
 
-    records = sweep.records()
+    records = store.records()
     finished = {name: records[name] for name in sources if name in records and not missing(name, records)}
     if failed and not finished:
         raise next(iter(failed.values()))
@@ -125,7 +146,7 @@ def measure_transfer(
                 "unfinished",
             )
         )
-    return summarise(sweep, finished, targets, unfinished, [*sweep.dataset.notes, *notes])
+    return summarise(store, finished, targets, unfinished, [*store.dataset.notes, *notes])
 
 
 def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], list[str], list[str]]:
@@ -142,7 +163,7 @@ def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], li
     return sources, [task for task in targets if task not in large], [note]
 
 
-def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> Sweep:
+def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> TransferFolder:
     images = stored_images(dataset, training)
     dataset = with_test_rows(dataset, dataset.labels)
     splits = {name: rows[images.readable[rows]] for name, rows in dataset.splits.items()}
@@ -152,7 +173,9 @@ def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> Sweep:
         "splits": digest(*(splits[name].astype("<i8") for name in sorted(splits))),
         "images": pixel_digest(images),
     }
-    return Sweep(folder, replace(dataset, splits=splits), {"training": asdict(training), "digests": digests})
+    return TransferFolder(
+        folder, replace(dataset, splits=splits), {"training": asdict(training), "digests": digests}
+    )
 
 
 def _classes(dataset: Dataset, task: str) -> int:

@@ -1,19 +1,17 @@
-"""One source of a transfer sweep: its network, its SVMs, and the file that keeps their results."""
+"""One source of a transfer: its network, its SVMs, and the file that keeps their results."""
 
-import hashlib
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import jax
 import numpy as np
 from scipy.special import log_softmax
 
 from jaxtask._core.errors import InputError
-from jaxtask._core.files import read_record, write_whole
+from jaxtask._core.files import folder_name, read_record, write_whole
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset
 from jaxtask.runs import Run, TrainSettings, train
@@ -33,6 +31,7 @@ class _Fixed(TypedDict):
 class _Target(TypedDict):
     test_error: float | None
     status: str
+    svm: NotRequired[str]
     source_log_likelihood: float | None
 
 
@@ -48,7 +47,7 @@ class Record(TypedDict):
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class TransferFolder:
     """A folder that holds ``networks/SOURCE``, a training run, and ``results/SOURCE.json``.
 
     Sources share no file, so jobs need no coordination and folders can be merged by copying.
@@ -76,18 +75,17 @@ class Sweep:
                     f"{self.folder} holds a transfer run with other settings or data: {'; '.join(changes)}. "
                     "Only the sources and targets may change. Restore them, or choose another folder."
                 )
+            for target in record["targets"].values():
+                target.setdefault("svm", "sklearn")
             records[record["source"]] = record
         return records
 
     def network(self, source: str) -> Path:
-        """The run folder of a source. Its digest keeps apart names that a file system would confuse."""
-        plain = re.sub("[^a-z0-9]+", "-", source.lower())[:40].strip("-")
-        return (
-            self.folder / "networks" / f"{plain or 'task'}-{hashlib.sha256(source.encode()).hexdigest()[:8]}"
-        )
+        """The run folder of a source."""
+        return self.folder / "networks" / folder_name(source)
 
     def complete(
-        self, data: Data, settings: TrainSettings, targets: Sequence[str], kept: Record | None
+        self, data: Data, solver: str, settings: TrainSettings, targets: Sequence[str], kept: Record | None
     ) -> None:
         """Trains or reopens the network of ``settings.task``, and keeps each target's result as it comes."""
         source, dataset = str(settings.task), self.dataset
@@ -112,11 +110,12 @@ class Sweep:
             "targets": {},
         }
         self._keep(record)
-        for column, outcome in enumerate(track(fit_svms(training, testing), "SVMs", len(targets))):
+        for column, outcome in enumerate(track(fit_svms(training, testing, solver), "SVMs", len(targets))):
             shared = ~np.isnan(likelihood) & (training.labels[:, column] >= 0)
             record["targets"][targets[column]] = {
                 "test_error": None if np.isnan(outcome.test_error) else outcome.test_error,
                 "status": outcome.status,
+                "svm": solver,
                 "source_log_likelihood": _mean(likelihood, shared),
             }
             self._keep(record)

@@ -1,4 +1,4 @@
-"""From a sweep's records to the tables that set prediction against outcome."""
+"""From the sources' records to the tables that set prediction against outcome."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.studies._shared.pairs import pair_entropies
-from jaxtask.studies.transfer._sources import Record, Sweep
+from jaxtask.studies.transfer._sources import Record, TransferFolder
 
 MANY_CLASSES = 20
 
@@ -23,7 +23,7 @@ class Transfer(NamedTuple):
         name: The data set's.
         pairs: Per source and target: the entropies, the SVM's ``test_error``, the ``majority_error`` of
             always giving the commonest training label, their difference ``gain``, Theorem 1's ``bound`` on
-            the training log-likelihood, and a ``status``.
+            the training log-likelihood, a ``status``, and the solver of the ``svm``.
         sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets,
             Pearson's ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test
             error (``hardness_r``), and of mutual information against gain (``information_r``).
@@ -66,7 +66,7 @@ def _correlation(x: pd.Series, y: pd.Series) -> tuple[float, float]:
 
 
 def summarise(
-    sweep: Sweep,
+    store: TransferFolder,
     records: Mapping[str, Record],
     targets: Sequence[str],
     unfinished: tuple[str, ...],
@@ -75,9 +75,9 @@ def summarise(
     """The result of the finished sources' ``records``."""
     if not records:
         return Transfer(
-            sweep.dataset.name, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), unfinished, as_notes(notes)
+            store.dataset.name, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), unfinished, as_notes(notes)
         )
-    dataset, tasks = sweep.dataset, list(dict.fromkeys([*targets, *records]))
+    dataset, tasks = store.dataset, list(dict.fromkeys([*targets, *records]))
     entropies = pair_entropies(dataset, dataset.splits["train"], list(records), tasks).drop(
         columns="majority_error"
     )
@@ -87,7 +87,7 @@ def summarise(
     outcomes = [
         records[source]["targets"][target] for source, target in zip(pairs.source, pairs.target, strict=True)
     ]
-    measured = pd.DataFrame(outcomes, pairs.index, ["test_error", "source_log_likelihood", "status"])
+    measured = pd.DataFrame(outcomes, pairs.index, ["test_error", "source_log_likelihood", "status", "svm"])
     pairs = pairs.join(measured.astype({"test_error": float, "source_log_likelihood": float}))
     pairs = pairs.assign(
         gain=pairs.majority_error - pairs.test_error,
@@ -96,7 +96,9 @@ def summarise(
     columns = (
         "source target conditional_entropy hardness mutual_information test_error majority_error gain bound"
     )
-    pairs = pairs[[*columns.split(), "rows", "train_rows", "test_rows", "status"]].reset_index(drop=True)
+    pairs = pairs[[*columns.split(), "rows", "train_rows", "test_rows", "status", "svm"]].reset_index(
+        drop=True
+    )
 
     lines = []
     for source, record in records.items():
@@ -108,7 +110,7 @@ def summarise(
         line |= {"mean_gain": some.gain.mean(), "classes": own.source_classes[source]}
         line |= {"hardness": own.hardness[source], "dedicated_error": record["dedicated_error"]}
         line |= {"majority_error": own.majority_error[source], "log_likelihood": record["log_likelihood"]}
-        lines.append(line | {"network": sweep.network(source).name})
+        lines.append(line | {"network": store.network(source).name})
     sources = pd.DataFrame(lines).astype({"dedicated_error": float})
 
     # One task of very many classes would make any such correlation look perfect.

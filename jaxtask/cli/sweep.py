@@ -1,0 +1,58 @@
+"""``jaxtask sweep``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxtask._core import defaults
+from jaxtask._core.errors import InputError
+from jaxtask.cli import _training, options
+from jaxtask.cli.options import Format, option
+from jaxtask.cli.output import show
+
+
+@_training.with_options()
+def sweep(
+    data: options.Data,
+    vary: Annotated[
+        list[str],
+        typer.Option(
+            metavar="NAME=A,B",
+            help="An option of train and its values, as in seed=0,1,2. Repeat it for more.",
+        ),
+    ],
+    out: Annotated[Path, options.folder("DIR", "Keeps the runs and the report.")],
+    training: _training.Given,
+    split: Annotated[
+        str | None, option("NAME", "What to test on; the test rows, or the novel classes.")
+    ] = None,
+    episodes: Annotated[int, option("N", f"Episodes to test on; {defaults.EPISODES}.")] = defaults.EPISODES,
+    test_way: Annotated[int | None, option("N", "Their classes; as trained.")] = None,
+    test_shot: Annotated[int | None, option("K", "Their support images a class; as trained.")] = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    format: options.OutputFormat = Format.TABLE,
+) -> None:
+    """How do settings compare, over seeds? Trains and tests each combination.
+
+    The same command again resumes it, and may add values.
+    """
+    values: dict[str, list[str]] = {}
+    for text in vary:
+        name, _, listed = text.partition("=")
+        if not options.names(listed):
+            raise InputError(f"--vary takes a name and its values, as in seed=0,1,2, not {text!r}.")
+        values.setdefault(name.strip(" -").replace("-", "_"), []).extend(options.names(listed))
+
+    from jaxtask.report.sweep import sweep_report
+    from jaxtask.studies import sweep as study
+    from jaxtask.studies.evaluation import EvaluationSettings
+
+    settings = study.SweepSettings(
+        lambda varied: _training.settings_of({**training, **varied}),
+        values,
+        EvaluationSettings(split, episodes, test_way, test_shot),
+    )
+    source = _training.data_source(data, training)
+    show(sweep_report(study.sweep(source, settings, out, workers=workers, scheduler=scheduler)), format, out)

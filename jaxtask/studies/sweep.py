@@ -1,0 +1,265 @@
+"""How do settings compare? A run for each combination, all tested alike, and pooled over seeds."""
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple, get_args, get_type_hints
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core import defaults
+from jaxtask._core.errors import InputError, cause_of
+from jaxtask._core.files import folder_name, local, typed
+from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.wording import suggest
+from jaxtask.data import Dataset, Episodes, EpisodeSampler
+from jaxtask.runs import TrainSettings, train
+from jaxtask.runs.data import Data, as_dataset, portable, with_splits
+from jaxtask.runs.episodes import FEWEST_QUERIES, EvaluationSettings, class_split, draw_episodes
+from jaxtask.runs.many import Place, run_all
+from jaxtask.studies._shared.intervals import mean_interval, paired_differences
+from jaxtask.studies.evaluation import evaluate, evaluate_once, split_notes
+
+__all__ = ["Sweep", "SweepSettings", "sweep"]
+
+_MOST_SETTINGS = 200
+_MOST_RUNS = 10_000
+_DIFFERENCES = "setting against seeds difference difference_low difference_high wins losses"
+
+_FIGURES = ("accuracy", "validation", "seconds")
+
+Varied = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SweepSettings:
+    """What to compare.
+
+    Attributes:
+        training: What the runs share; or a function from a run's varied values to that, for presets that
+            depend on them.
+        vary: Values to try, by the name of a field of ``TrainSettings``. Every combination is trained. They
+            may be given as text.
+        evaluation: What every run is tested on.
+    """
+
+    training: TrainSettings | Callable[[Varied], TrainSettings] = field(default_factory=TrainSettings)
+    vary: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
+
+
+class Sweep(NamedTuple):
+    """Accuracies are from 0 to 1. Intervals are Student's 95% over seeds, so one seed gives none.
+
+    Attributes:
+        name: The data set's.
+        summary: A row for each setting, best first: its varied values, the ``seeds`` that finished, and their
+            mean ``accuracy``, ``low`` to ``high``.
+        differences: For every two settings, the ``difference`` of the better, seed by seed, and the shares of
+            seeds that it ``wins`` and ``losses``.
+        runs: A row for each run: its varied values and ``seed``, ``accuracy``, best ``validation`` accuracy,
+            ``seconds`` of training, ``folder``, and the ``error`` if it failed.
+        varied: The names of what was varied, but for the seed.
+        description: In words, what the runs were tested on.
+        notes: What was left out or assumed.
+    """
+
+    name: str
+    summary: pd.DataFrame
+    differences: pd.DataFrame
+    runs: pd.DataFrame
+    varied: tuple[str, ...]
+    description: str
+    notes: tuple[Note, ...]
+
+
+def sweep(
+    data: Data,
+    settings: SweepSettings,
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    checkpoint_seconds: float = defaults.CHECKPOINT_SECONDS,
+) -> Sweep:
+    """Trains and tests each combination in ``out/runs``. The same call again resumes, and may add values.
+
+    A run that fails is marked, and the rest go on; only if all fail is it an error.
+
+    Args:
+        data: As for ``train``, and so is ``checkpoint_seconds``.
+        settings: What to compare.
+        out: The sweep's folder.
+        workers: Start this many local Dask workers, each held to one GPU if there are any.
+        scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
+    """
+    place, folder, plan = Place(workers, scheduler), local(out).absolute(), _plan(settings)
+    dataset, test = as_dataset(data), settings.evaluation
+    obstacle = cache(partial(_obstacle, dataset, test))
+    errors: dict[str, Exception] = {
+        name: error for name, (_, s) in plan.items() if (error := obstacle(s.method, s.task, s.way, s.shot))
+    }
+    jobs = {
+        name: (s, _run_folder(folder, values)) for name, (values, s) in plan.items() if name not in errors
+    }
+    widest = [max((getattr(s, size) for s, _ in jobs.values()), default=0) for size in ("way", "shot")]
+    done, failed = run_all(
+        partial(_train_and_test, portable(data), test, widest, checkpoint_seconds), jobs, place
+    )
+    errors |= failed
+    if not done:
+        raise next(iter(errors.values()))
+
+    rows = [
+        values
+        | (done[name].figures if name in done else dict.fromkeys(_FIGURES, math.nan))
+        | {
+            "folder": str(_run_folder(folder, values)),
+            "error": cause_of(errors[name]) if name in errors else None,
+        }
+        for name, (values, _) in plan.items()
+    ]
+    varied = tuple(name for name in settings.vary if name != "seed")
+    summary, differences = _pool(rows, varied)
+    tests = list(dict.fromkeys(found.test for found in done.values()))
+    notes: list[str] = [note for found in done.values() for note in found.notes]
+    notes += [Note(f"{name} failed: {cause_of(error)}", "warning") for name, error in errors.items()]
+    if len(tests) > 1 and "task" not in varied:
+        notes.append(
+            "Each run met its own way and shot: the first classes and support images of the same episodes. "
+            "To test all at one, give --test-way and --test-shot."
+        )
+    if summary.seeds.max() < 2:
+        notes.append("One seed gives no interval. Add --vary seed=0,1,2.")
+    description = f"Tested on {'; '.join(tests)}."
+    return Sweep(dataset.name, summary, differences, pd.DataFrame(rows), varied, description, as_notes(notes))
+
+
+def _describe(values: Varied) -> str:
+    """What a setting or a run is called.
+
+    >>> _describe({"method": "maml", "inner_rate": 0.1})
+    'method=maml, inner_rate=0.1'
+    """
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _plan(settings: SweepSettings) -> dict[str, tuple[Varied, TrainSettings]]:
+    """Each run's varied values and seed, and its settings. Each setting gets a seed before any has two."""
+    kinds = get_type_hints(TrainSettings)
+    choices = {}
+    for name, given in sorted(settings.vary.items(), key=lambda item: item[0] != "seed"):
+        if name not in kinds:
+            raise InputError(f"There is no setting {name!r} to vary. {suggest(name, kinds)}")
+        if isinstance(given, str) or not len(given):
+            raise InputError(f"Give a list of one or more values of {name}, not {given!r}.")
+        choices[name] = list(dict.fromkeys(_value(name, value, kinds[name]) for value in given))
+    runs = math.prod(map(len, choices.values()))
+    if runs > _MOST_RUNS or runs > _MOST_SETTINGS * len(choices.get("seed", [0])):
+        raise InputError(
+            f"A sweep has at most {_MOST_SETTINGS} settings and {_MOST_RUNS:,} runs, and this has "
+            f"{runs:,} runs. Vary less, or divide it."
+        )
+    plan = {}
+    for combination in itertools.product(*choices.values()):
+        values = dict(zip(choices, combination, strict=True))
+        shared = settings.training(values) if callable(settings.training) else settings.training
+        if "steps" in values and "epochs" in values:
+            raise InputError("Vary steps or epochs, not both.")
+        training = replace(replace(shared, epochs=None) if "steps" in values else shared, **values)
+        values = {name: values[name] for name in values if name != "seed"} | {"seed": training.seed}
+        plan[_describe(values)] = values, training
+    if len({training.few_shot for _, training in plan.values()}) > 1:
+        raise InputError(
+            "Supervised runs are tested on rows and few-shot runs on episodes. Sweep them apart."
+        )
+    return plan
+
+
+def _value(name: str, value: Any, kind: Any) -> Any:
+    """As its field's type. Where that is not text, "none" is None, and "yes" and "no" are truth values."""
+    if isinstance(value, str) and str not in (kind, *get_args(kind)):
+        value = {"none": None, "yes": "true", "no": "false"}.get(value.lower(), value)
+        value = re.sub(r"^\.", "0.", value) if value else value
+    value = value.item() if isinstance(value, np.generic) else value
+    return typed(value, kind, f"{value!r} is no value of {name}", "")
+
+
+def _run_folder(folder: Path, values: Varied) -> Path:
+    return folder / "runs" / folder_name(_describe(dict(sorted(values.items()))), 80)
+
+
+def _obstacle(
+    dataset: Dataset, test: EvaluationSettings, method: str, task: str | None, way: int, shot: int
+) -> InputError | None:
+    """Why a run could not be tested, which is better known before it trains."""
+    training = TrainSettings(method, task=task)
+    try:
+        dataset = with_splits(dataset, training)
+        if training.few_shot:
+            way, shot, query = test.way or way, test.shot or shot, test.query or FEWEST_QUERIES
+            EpisodeSampler(dataset, split=class_split(dataset, test), way=way, shot=shot, query=query)
+        else:
+            replace(dataset, class_splits={}).rows(test.split)
+    except InputError as error:
+        return error
+    return None
+
+
+class _Tested(NamedTuple):
+    figures: dict[str, float]
+    test: str
+    notes: tuple[Note, ...]
+
+
+def _train_and_test(
+    data: Data,
+    test: EvaluationSettings,
+    widest: list[int],
+    checkpoint_seconds: float,
+    training: TrainSettings,
+    folder: Path,
+) -> _Tested:
+    run = train(data, training, folder, checkpoint_seconds=checkpoint_seconds)
+    if training.few_shot:
+        drawn = draw_episodes(run, replace(test, way=test.way or widest[0], shot=test.shot or widest[1]))
+        way, shot = test.way or training.way, test.shot or training.shot
+        episodes = Episodes(drawn.classes[:, :way], drawn.support[:, :way, :shot], drawn.query[:, :way])
+        row, split = evaluate_once(run, test, run.dataset, episodes)[0], class_split(run.dataset, test)
+        met = f"{test.episodes:,} {way}-way {shot}-shot episodes of {split} classes"
+        notes = as_notes([*run.notes, *split_notes(run, str(split))])
+    else:
+        result = evaluate(run, test)
+        row, notes = result.summary.iloc[0], result.notes
+        met = f"{row['rows']:,} {row['split']} rows of {row['task']}"
+    validation = run.log["validation"].max() if "validation" in run.log else math.nan
+    return _Tested(
+        dict(zip(_FIGURES, (row["accuracy"], validation, run.log["seconds"].sum()), strict=True)), met, notes
+    )
+
+
+def _pool(rows: list[dict[str, Any]], varied: tuple[str, ...]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    settings: dict[str, Varied] = {}
+    by_seed: dict[str, dict[int, float]] = {}
+    for row in rows:
+        values = {name: row[name] for name in varied}
+        settings[_describe(values)] = values
+        by_seed.setdefault(_describe(values), {})[row["seed"]] = row["accuracy"]
+    accuracies = pd.DataFrame(by_seed)
+    summary = pd.DataFrame(
+        {**settings[name], "seeds": own.count(), **mean_interval("accuracy", own)}
+        for name, own in accuracies.items()
+    ).rename(columns={"accuracy_low": "low", "accuracy_high": "high"})
+    summary[["low", "high"]] = summary[["low", "high"]].clip(0, 1)
+    pairs = paired_differences(accuracies.dropna(axis=1, how="all")).rename(columns={"run": "setting"})
+    seeds = [len(accuracies[[pair.setting, pair.against]].dropna()) for pair in pairs.itertuples()]
+    return (
+        summary.sort_values("accuracy", ascending=False, kind="stable", ignore_index=True),
+        pairs.assign(seeds=seeds).reindex(columns=_DIFFERENCES.split()),
+    )

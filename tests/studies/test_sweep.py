@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxtask import InputError
+from jaxtask.report.sweep import sweep_report
+from jaxtask.report.terminal import to_text
+from jaxtask.runs import open_run
+from jaxtask.studies.evaluation import EvaluationSettings, evaluate
+from jaxtask.studies.sweep import SweepSettings, sweep
+from tests.released.stored import DATA
+from tests.runs.test_train import FEW, PLAIN, tiny_backbone  # noqa: F401
+
+SEEDS = {"seed": [0, 1, 2]}
+TEST = EvaluationSettings(episodes=10)
+EPISODIC = replace(FEW, way=2, query=2)
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    return folder, sweep(DATA, SweepSettings(PLAIN, {"steps": ["2", 12], **SEEDS}), folder)
+
+
+def test_means_intervals_and_differences_are_over_seeds(swept):
+    result, accuracy = swept[1], {}
+    for row in result.runs.itertuples():
+        run = open_run(row.folder, DATA)
+        assert (run.step, run.settings.seed) == (row.steps, row.seed)
+        accuracy.setdefault(row.steps, []).append(evaluate(run).summary.accuracy.item())
+    assert list(result.summary) == ["steps", "seeds", "accuracy", "low", "high"]
+    for row in result.summary.itertuples():
+        interval = np.clip(stats.ttest_1samp(accuracy[row.steps], 0).confidence_interval(), 0, 1)
+        assert (row.seeds, row.accuracy, row.low, row.high) == pytest.approx(
+            (3, np.mean(accuracy[row.steps]), *interval)
+        )
+    (best, other), pair = result.summary.steps, result.differences.iloc[0]
+    assert (pair.setting, pair.seeds) == (f"steps={best}", 3) and pair.difference > 0
+    paired = stats.ttest_rel(accuracy[best], accuracy[other]).confidence_interval()
+    assert (pair.difference_low, pair.difference_high) == pytest.approx(paired)
+    assert f"steps={best} has the highest mean" in to_text(sweep_report(result))
+
+
+def test_it_resumes_in_any_order_and_takes_more_values(swept):
+    folder, before = swept
+    written = {path: path.stat().st_mtime_ns for path in folder.rglob("*.msgpack")}
+    more = sweep(DATA, SweepSettings(PLAIN, {"seed": [3, 2, 1, 0], "steps": [12, 2]}), folder)
+    assert {path: path.stat().st_mtime_ns for path in written} == written
+    assert more.summary.seeds.tolist() == [4, 4] and len(list((folder / "runs").iterdir())) == 8
+    both = before.runs.merge(more.runs, on="folder")
+    assert len(both) == 6 and both.accuracy_x.equals(both.accuracy_y)
+
+
+def test_few_shot_runs_meet_the_episodes_of_evaluate(tmp_path):
+    result = sweep(DATA, SweepSettings(EPISODIC, {"method": ["protonet", "apnet"]}, TEST), tmp_path)
+    for row in result.runs.itertuples():
+        assert row.accuracy == evaluate(open_run(row.folder, DATA), TEST).summary.accuracy.item()
+    assert result.summary.low.isna().all() and any("One seed" in note for note in result.notes)
+    assert "two seeds" in to_text(sweep_report(result))
+
+
+def test_each_shot_meets_the_same_tasks_and_queries_and_one_that_cannot_is_not_trained(tmp_path):
+    result = sweep(DATA, SweepSettings(EPISODIC, {"shot": [1, 2, 7]}, TEST), tmp_path)
+    one, two = (open_run(folder, DATA) for folder in result.runs.folder[:2])
+    wide = evaluate(two, TEST)
+    narrow = evaluate(one, episodes=wide.episodes._replace(support=wide.episodes.support[..., :1]))
+    assert result.runs.accuracy[:2].tolist() == [narrow.summary.accuracy.item(), wide.summary.accuracy.item()]
+    assert "needs 12" in result.runs.error[2] and len(list((tmp_path / "runs").iterdir())) == 2
+
+
+def test_a_failed_run_does_not_stop_the_rest(tmp_path):
+    result = sweep(DATA, SweepSettings(PLAIN, {"image_size": [4, 6], "seed": [0, 1]}), tmp_path / "first")
+    broken = sorted((tmp_path / "first" / "runs").glob("image-size-4-*"))
+    for folder in broken:
+        (folder / "run.json").write_text("{")
+    again = sweep(DATA, SweepSettings(PLAIN, {"image_size": [4, 6], "seed": [0, 1]}), tmp_path / "first")
+    assert again.summary[["image_size", "seeds"]].values.tolist() == [[6, 2], [4, 0]]
+    assert again.summary.accuracy[0] == result.summary.set_index("image_size").accuracy[6]
+    assert [note.kind for note in again.notes].count("warning") == 2 and again.differences.empty
+    assert "failed" in to_text(sweep_report(again))
+    with pytest.raises(InputError, match="damaged"):
+        sweep(DATA, SweepSettings(PLAIN, {"image_size": [4]}), tmp_path / "first")
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        ({"rate": [1]}, "Did you mean 'learning_rate'"),
+        ({"steps": ["many"]}, "'many' is no value of steps"),
+        ({"steps": [1.5]}, "no value of steps"),
+        ({"seed": "012"}, "list of one or more"),
+        ({"method": ["protonet", "protnet"]}, "no method 'protnet'"),
+        ({"method": ["protonet", "supervised"]}, "Sweep them apart"),
+        ({"steps": [1], "epochs": [1]}, "not both"),
+        ({"steps": range(1, 202)}, "at most 200 settings"),
+    ],
+)
+def test_a_bad_plan_is_refused_before_any_training(tmp_path, vary, message):
+    with pytest.raises(InputError, match=message):
+        sweep(DATA, SweepSettings(PLAIN, vary), tmp_path)
+    assert not list(tmp_path.iterdir())
