@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.files import typed
 
 Source = str | os.PathLike[str]
 
@@ -39,7 +40,7 @@ def find_file(source: Source, name: str) -> Path | None:
         not isinstance(source, str)
         or folder.is_absolute()
         or source.startswith(".")
-        or source.count("/") != 1
+        or source.partition("@")[0].count("/") != 1
     ):
         raise MissingError(
             f"There is no model folder {source}. Give a folder, or a Hugging Face name (owner/model)."
@@ -47,16 +48,23 @@ def find_file(source: Source, name: str) -> Path | None:
     return _download(source, name)
 
 
-def _download(repository: str, name: str) -> Path | None:
+def _download(source: str, name: str) -> Path | None:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-    cached = try_to_load_from_cache(repository, name)
+    repository, _, revision = source.partition("@")
+    cached = try_to_load_from_cache(repository, name, revision=revision or None)
     if cached is not None:  # Either its path, or a record that the model has no such file.
         return Path(cached) if isinstance(cached, str) else None
     try:
-        return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, name, revision=revision or None))
     except errors.RemoteEntryNotFoundError:
         return None
+    except errors.RevisionNotFoundError as error:
+        raise MissingError(
+            f"{repository} has no revision {revision!r}. Give a branch, a tag or a commit."
+        ) from error
+    except errors.HFValidationError as error:
+        raise MissingError(f"{source} is neither a folder nor a Hugging Face name (owner/model).") from error
     except errors.RepositoryNotFoundError as error:
         raise MissingError(
             f"{repository} is neither a folder nor a model that Hugging Face lets you read. "
@@ -76,7 +84,7 @@ def require_file(source: Source, *names: str) -> Path:
         if path := find_file(source, name):
             return path
     remedy = "Use a copy that has it, such as one written by `save_pretrained` of transformers."
-    raise MissingError(f"The model {source} has no {' or '.join(names)}. {remedy}")
+    raise MissingError(f"The model {source} has no {names[0]}. {remedy}")
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -90,8 +98,23 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def read_tensors(path: Path) -> dict[str, np.ndarray]:
-    """The learned tensors of a safetensors file or of Flax's msgpack, named and laid out as in PyTorch."""
+def weight_files(source: Source) -> list[Path]:
+    """The model's one file of weights, or its shards."""
+    path = require_file(source, "model.safetensors", "model.safetensors.index.json", "flax_model.msgpack")
+    if path.suffix != ".json":
+        return [path]
+    shards = typed(
+        read_settings(path).get("weight_map"), dict[str, str], f"{path} is damaged", "Save the model again."
+    )
+    return [require_file(source, Path(name).name) for name in sorted(set(shards.values()))]
+
+
+def read_weights(source: Source) -> dict[str, np.ndarray]:
+    """All of the model's learned tensors, named and laid out as in PyTorch."""
+    return {name: tensor for path in weight_files(source) for name, tensor in _read_tensors(path).items()}
+
+
+def _read_tensors(path: Path) -> dict[str, np.ndarray]:
     try:
         tensors = (
             _as_torch(msgpack_restore(path.read_bytes())) if path.suffix == ".msgpack" else load_file(path)

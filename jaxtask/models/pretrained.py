@@ -58,7 +58,7 @@ def load_resnet(source: hub.Source) -> Pretrained:
     else:
         raise _unsupported(source, f"its model_type is {config.get('model_type')!r}")
 
-    stored = hub.read_tensors(hub.require_file(source, "model.safetensors"))
+    stored = hub.read_weights(source)
     tensors = {name.removeprefix("resnet."): tensor for name, tensor in stored.items()}
     head = None
     if {f"{classifier}.weight", f"{classifier}.bias"} <= tensors.keys():

@@ -20,12 +20,21 @@ from jaxtask._core.errors import InputError, MissingError
 from jaxtask.data import Dataset, load_images
 from jaxtask.data._images.sources import image_keys, require_images
 from jaxtask.methods import Method, supervised
-from jaxtask.models import BACKBONES, Backbone, Pretrained, load_resnet, make_backbone
+from jaxtask.models import (
+    BACKBONES,
+    Backbone,
+    Encoder,
+    Framing,
+    Pretrained,
+    VisionTransformer,
+    load_encoder,
+    make_backbone,
+)
 from jaxtask.runs.data import stored_size
 from jaxtask.runs.run import Run, open_run
 from jaxtask.training import Model
 
-Candidate = str | os.PathLike[str] | Pretrained | Run
+Candidate = str | os.PathLike[str] | Encoder | Pretrained | Run
 
 _ROWS_PER_FILE = 4096
 _log = logging.getLogger(__name__)
@@ -38,10 +47,12 @@ class Features(NamedTuple):
     probabilities: np.ndarray | None
 
 
-def open_model(model: Candidate, *, seed: int = 0) -> Pretrained | Run | Path:
+def open_model(model: Candidate, *, seed: int = 0) -> Encoder | Run | Path:
     """Loads a model by what a user calls it. A file of features comes back as its path."""
-    if isinstance(model, Pretrained | Run):
+    if isinstance(model, Encoder | Run):
         return model
+    if isinstance(model, Pretrained):
+        return Encoder(*model, Framing(defaults.PRETRAINED_SIZE))
     path = Path(model).expanduser()
     if path.suffix.lower() in (".npy", ".npz"):
         return path
@@ -51,16 +62,21 @@ def open_model(model: Candidate, *, seed: int = 0) -> Pretrained | Run | Path:
         backbone = make_backbone(str(model).removeprefix("untrained:"))
         initialise = jax.jit(partial(backbone.init, train=False))
         variables = initialise(jax.random.key(seed), np.zeros((1, 32, 32, 3), np.float32))
-        return Pretrained(backbone, variables, None)  # type: ignore[arg-type]
-    return load_resnet(model)
+        return Encoder(backbone, variables, None, Framing(defaults.PRETRAINED_SIZE))
+    return load_encoder(model)
 
 
-def open_probe(probe: Candidate, seed: int) -> Pretrained:
-    """As ``open_model``, where only a backbone will do."""
+def open_probe(probe: Candidate, seed: int) -> Encoder:
+    """As ``open_model``, where only a convolutional backbone will do."""
     network = open_model(probe, seed=seed)
-    if not isinstance(network, Pretrained):
+    if not isinstance(network, Encoder) or isinstance(network.backbone, VisionTransformer):
         raise InputError(f"The probe must be a pretrained ResNet such as {defaults.PROBE}, not {probe}.")
     return network
+
+
+def framing_of(encoder: Encoder, image_size: int | None) -> Framing:
+    """Its own, unless the user sets a size."""
+    return encoder.framing if image_size is None else Framing(image_size)
 
 
 def is_untrained(model: Candidate) -> bool:
@@ -75,28 +91,31 @@ def extract_features(
     model: Candidate,
     *,
     rows: np.ndarray | None = None,
-    image_size: int = defaults.PRETRAINED_SIZE,
+    image_size: int | None = None,
     seed: int = 0,
 ) -> Features:
     """The pooled features of ``rows``, by default all. Only those images are read.
 
-    ``model`` is a ``Run`` or its folder, a ``Pretrained``, a folder of weights, a Hugging Face name, an
-    ``.npy`` or ``.npz`` file, or ``untrained:BACKBONE``, which gets random weights from ``seed``.
+    ``model`` is a ``Run`` or its folder, an ``Encoder`` or ``Pretrained``, a folder of weights, a Hugging
+    Face name, an ``.npy`` or ``.npz`` file, or ``untrained:BACKBONE``, which gets random weights from ``seed``.
 
-    A run sees images as in its own evaluation; other networks see the whole image at ``image_size``. Features
-    are cached by image, so no call computes what an earlier or interrupted one did, whatever its rows.
+    A run sees images as in its own evaluation; other networks as they were published, or whole at
+    ``image_size`` if that is given.
+
+    Features are cached by image, so no call computes what an earlier or interrupted one did.
     """
     opened = open_model(model, seed=seed)
     if isinstance(opened, Path):
         return _read(opened, dataset, dataset.rows() if rows is None else rows)
     dataset = dataset if rows is None else dataset.subset(rows)
     if isinstance(opened, Run):
-        network, size = opened.model, stored_size(opened.settings)
+        network, size = opened.model, Framing(stored_size(opened.settings))
         architecture = f"{opened.settings.method} {opened.settings.backbone} {opened.settings.bfloat16}"
         head = None if network.method.episodic else network.head
     else:
         variables = {name: {"backbone": tree} for name, tree in opened.variables.items()}
-        network, size = Model(_embedding(opened.backbone), variables, image_size), image_size
+        size = framing_of(opened, image_size)
+        network = Model(_embedding(opened.backbone), variables, size.size)
         architecture, head = repr(opened.backbone), opened.head  # type: ignore[assignment]
     keys = image_keys(require_images(dataset))
     if network.method.uses_parts and dataset.parts is not None:
@@ -117,7 +136,7 @@ def extract_features(
 
 
 @lru_cache(maxsize=16)
-def _embedding(backbone: Backbone) -> Method:
+def _embedding(backbone: Backbone | VisionTransformer) -> Method:
     """One method for each architecture, so that all its weights share a compiled program."""
     return supervised(backbone, classes=1)
 

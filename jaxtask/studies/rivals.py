@@ -17,7 +17,7 @@ from jaxtask._core.digests import digest
 from jaxtask._core.errors import require_at_least
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
-from jaxtask.models import Pretrained
+from jaxtask.models import Encoder, Pretrained
 from jaxtask.runs.features import extract_features, open_probe
 from jaxtask.studies.task2vec import task2vec_embedder
 
@@ -141,7 +141,7 @@ def _in_pieces(
 def _task2vec(
     sides: tuple[Dataset, Dataset],
     shape: tuple[int, ...],
-    probe: Pretrained,
+    probe: Encoder,
     settings: RivalSettings,
     seed: int,
 ) -> Callable[[np.ndarray], list]:

@@ -164,7 +164,7 @@ def test_a_cut_or_missing_file_is_named(name, tmp_path):
 
 
 def test_only_a_name_goes_to_the_hub_and_being_offline_is_explained(monkeypatch, tmp_path):
-    def offline(repository, name):
+    def offline(repository, name, revision):
         raise errors.LocalEntryNotFoundError("No connection.")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)

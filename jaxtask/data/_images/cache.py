@@ -8,6 +8,7 @@ publishes it.
 
 import errno
 import logging
+import operator
 import os
 import shutil
 import zlib
@@ -22,6 +23,7 @@ from filelock import FileLock, Timeout
 from jaxtask._core import cache
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import NO_ROOM
+from jaxtask._core.framing import Framing
 from jaxtask._core.progress import track
 from jaxtask.data._images.decoding import Decoded, decode_or_skip, place_parts
 from jaxtask.data._images.sources import require_images
@@ -46,19 +48,21 @@ class Images(NamedTuple):
     readable: np.ndarray
 
 
-def load_images(dataset: Dataset, *, size: int, skip_unreadable: bool = False) -> Images:
+def load_images(dataset: Dataset, *, size: int | Framing, skip_unreadable: bool = False) -> Images:
     """The images, upright and stretched to ``size`` x ``size``. Only the first call decodes them.
 
+    ``size`` may be an encoder's ``framing``. If that crops, there are no parts.
     A missing or damaged image raises InputError, unless ``skip_unreadable`` asks to mark it and go on.
     """
     source = require_images(dataset)
-    if size < 1:
-        raise InputError(f"The image size must be at least 1 pixel, not {size}.")
-    entry = cache.entry("images", source.fingerprint(), size)
-    if not _is_current(entry, source, size, skip_unreadable):
+    framing = size if isinstance(size, Framing) else Framing(operator.index(size))
+    if framing.size < 1:
+        raise InputError(f"The image size must be at least 1 pixel, not {framing.size}.")
+    entry = cache.entry("images", source.fingerprint(), framing)
+    if not _is_current(entry, source, framing, skip_unreadable):
         with _lock(entry):
-            if not _is_current(entry, source, size, skip_unreadable):
-                _build(entry, source, size, skip_unreadable)
+            if not _is_current(entry, source, framing, skip_unreadable):
+                _build(entry, source, framing, skip_unreadable)
     geometry = _geometry(entry)
     readable = geometry[:, 0] > 0
     if not readable.all():
@@ -69,8 +73,8 @@ def load_images(dataset: Dataset, *, size: int, skip_unreadable: bool = False) -
             )
         _warn_once(f"Skipped {(~readable).sum():,} unreadable images, such as {first}.")
     return Images(
-        pixels=np.memmap(entry / "pixels", np.uint8, "r", shape=(len(source), size, size, 3)),
-        parts=None if dataset.parts is None else place_parts(dataset.parts, geometry),
+        pixels=np.memmap(entry / "pixels", np.uint8, "r", shape=(len(source), framing.size, framing.size, 3)),
+        parts=None if dataset.parts is None or framing.short_side else place_parts(dataset.parts, geometry),
         readable=readable,
     )
 
@@ -122,32 +126,34 @@ def _verify(folder: Path, size: int, _state: object) -> int:
     return len(records)
 
 
-def _is_current(entry: Path, source: ImageSource, size: int, skip: bool) -> bool:
+def _is_current(entry: Path, source: ImageSource, framing: Framing, skip: bool) -> bool:
     """Whether the entry is whole. Its unreadable images are tried again: the fault may have passed."""
-    if _sound_rows(entry, size) != len(source):
+    if _sound_rows(entry, framing.size) != len(source):
         if entry.exists():
             _warn_once(f"The decoded images in {entry} are damaged, and are decoded again.")
         return False
     unreadable = np.flatnonzero(_geometry(entry)[:, 0] == 0)
-    return not any(_attempt(source, int(row), size, skip).geometry[0] for row in unreadable)
+    return not any(_attempt(source, int(row), framing, skip).geometry[0] for row in unreadable)
 
 
-def _attempt(source: ImageSource, row: int, size: int, skip: bool) -> Decoded:
-    return decode_or_skip(source, row, size, skip) or Decoded(np.zeros((size, size, 3), np.uint8), (0, 0, 0))
+def _attempt(source: ImageSource, row: int, framing: Framing, skip: bool) -> Decoded:
+    return decode_or_skip(source, row, framing, skip) or Decoded(
+        np.zeros((framing.size, framing.size, 3), np.uint8), (0, 0, 0)
+    )
 
 
-def _build(entry: Path, source: ImageSource, size: int, skip: bool) -> None:
+def _build(entry: Path, source: ImageSource, framing: Framing, skip: bool) -> None:
     partial = entry.with_suffix(".partial")
-    done = _sound_rows(partial, size)
+    done = _sound_rows(partial, framing.size)
     if done and not skip:  # An interrupted call may have skipped some.
         done = int(np.append(_geometry(partial)[:done, 0], 0).argmin())
-    needed = (len(source) - done) * 3 * size**2
+    needed = (len(source) - done) * 3 * framing.size**2
     shutil.rmtree(entry, ignore_errors=True)
     try:
         if shutil.disk_usage(entry.parent).free < needed:
             raise OSError(errno.ENOSPC, "No space")
         partial.mkdir(exist_ok=True)
-        _append(partial, source, size, skip, done)
+        _append(partial, source, framing, skip, done)
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
@@ -158,19 +164,20 @@ def _build(entry: Path, source: ImageSource, size: int, skip: bool) -> None:
     partial.rename(entry)
 
 
-def _append(folder: Path, source: ImageSource, size: int, skip: bool, done: int) -> None:
+def _append(folder: Path, source: ImageSource, framing: Framing, skip: bool, done: int) -> None:
     with (
         (folder / "pixels").open("ab") as pixels,
         (folder / "records").open("ab") as records,
         ThreadPoolExecutor(min(32, os.cpu_count() or 1)) as pool,
     ):
-        pixels.truncate(done * 3 * size**2)
+        pixels.truncate(done * 3 * framing.size**2)
         records.truncate(done * _RECORD.itemsize)
         images = (
             image
             for start in range(done, len(source), _BLOCK)
             for image in pool.map(
-                lambda row: _attempt(source, row, size, skip), range(start, min(start + _BLOCK, len(source)))
+                lambda row: _attempt(source, row, framing, skip),
+                range(start, min(start + _BLOCK, len(source))),
             )
         )
         for image in track(images, "Decoding images", len(source), done):

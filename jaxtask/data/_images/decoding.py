@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxtask._core.errors import InputError
+from jaxtask._core.framing import Framing
 from jaxtask.data.dataset import ImageSource
 
 if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
@@ -26,19 +27,21 @@ class Decoded(NamedTuple):
     geometry: tuple[int, int, int]
 
 
-def decode(source: ImageSource, row: int, size: int | None) -> Decoded:
-    """Reads one image and, given a size, stretches it to a square. Its content decides its format."""
+def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded:
+    """Reads one image and, given a size or a framing, makes it a square. Its content decides its format."""
     from PIL import Image
 
+    framing = size if size is None or isinstance(size, Framing) else Framing(size)
     try:
         with _open(source.read(row)) as image:
             width, height = image.size
-            if size:
-                image.draft(None, (2 * size, 2 * size))  # JPEG skips the detail that resizing would drop.
+            if framing:
+                least = 2 * (framing.short_side or framing.size)
+                image.draft(None, (least, least))  # JPEG skips the detail that resizing would drop.
             image.load()
             orientation = _orientation(image)
             rgb = _rgb(image)
-            pixels = np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR) if size else rgb)
+            pixels = np.asarray(framing.apply(rgb) if framing else rgb)
     except FileNotFoundError as error:
         raise InputError(f"The image {source.name(row)} is missing.") from error
     except Image.UnidentifiedImageError as error:
@@ -52,7 +55,7 @@ def decode(source: ImageSource, row: int, size: int | None) -> Decoded:
     return Decoded(pixels.swapaxes(0, 1) if swap else pixels, (width, height, orientation))
 
 
-def decode_or_skip(source: ImageSource, row: int, size: int | None, skip: bool) -> Decoded | None:
+def decode_or_skip(source: ImageSource, row: int, size: Framing | int | None, skip: bool) -> Decoded | None:
     """As ``decode``, but an unreadable image is None if it may be skipped."""
     try:
         return decode(source, row, size)
