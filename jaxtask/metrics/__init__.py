@@ -25,6 +25,7 @@ from .entropy import (
 )
 from .evidence import logme
 from .matching import Matching, match
+from .probing import Probe, probe
 from .rivals import emd, fid, task2vec_distance, task_fids
 from .scores import h_score, knn_accuracy, leep, transrate
 from .svm import LinearSVM, linear_svm
@@ -40,6 +41,7 @@ __all__ = [
     "Marginals",
     "Matching",
     "PairEntropies",
+    "Probe",
     "adaptation_bound",
     "attribute_marginals",
     "class_distances",
@@ -62,6 +64,7 @@ __all__ = [
     "mutual_information",
     "nce",
     "permutation_baseline",
+    "probe",
     "sample_tasks",
     "soft_conditional_entropy",
     "task2vec_distance",

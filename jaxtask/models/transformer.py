@@ -96,7 +96,7 @@ class VisionTransformer(nn.Module):
                 f"This model needs images of {self.patch} px or more, not {min(images.shape[1:3])} px."
             )
         width, prefix, clip = self.tower.hidden_size, "vision_model.embeddings", self.family == "clip"
-        scale, shift = np.divide([IMAGENET_DEVIATION, np.subtract(IMAGENET_MEAN, self.mean)], self.deviation)
+        scale, shift = np.array([IMAGENET_DEVIATION, np.subtract(IMAGENET_MEAN, self.mean)]) / self.deviation
         images = images * scale.astype("f")[None, None, None] + shift.astype("f")[None, None, None]
         cut = nn.Conv(
             width,

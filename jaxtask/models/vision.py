@@ -13,7 +13,7 @@ from jaxtask.models import hub
 from jaxtask.models.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN
 from jaxtask.models.transformer import ACTIVATIONS, Tower, VisionTransformer
 
-FAMILIES = {"vit": "vit", "dinov2": "dinov2", "clip": "clip", "clip_vision_model": "clip"}
+FAMILIES: dict[str, Any] = {"vit": "vit", "dinov2": "dinov2", "clip": "clip", "clip_vision_model": "clip"}
 """By the ``model_type`` of ``config.json``."""
 
 # What a family's config.json and preprocessor_config.json mean where they are silent.
@@ -53,7 +53,7 @@ def read_network(source: hub.Source, config: Mapping[str, Any]) -> tuple[VisionT
     family = FAMILIES[config["model_type"]]
     nested = config["model_type"] == "clip"
     own = (config.get("vision_config_dict") or config.get("vision_config") or {}) if nested else config
-    sizes = _SILENT[family] | own
+    sizes = _SILENT[family] | dict(own)
     if family == "dinov2":
         sizes["intermediate_size"] = int(sizes["hidden_size"] * sizes.get("mlp_ratio", 4))
     for name, standard in {"use_swiglu_ffn": False, "qkv_bias": True, "num_channels": 3}.items():
@@ -66,7 +66,7 @@ def read_network(source: hub.Source, config: Mapping[str, Any]) -> tuple[VisionT
     projection = config.get("projection_dim", 512) if family == "clip" else None
     network = VisionTransformer(
         family, tower, patch, sizes["image_size"] // patch, projection, mean, deviation
-    )  # type: ignore[arg-type]
+    )
     return network, framing
 
 
@@ -98,7 +98,9 @@ def _read_preparation(
 ) -> tuple[Framing, tuple[float, ...], tuple[float, ...]]:
     """Without a file of preparation: the family's statistics, and the whole image at its size in training."""
     path = hub.find_file(source, "preprocessor_config.json") or hub.find_file(source, "processor_config.json")
-    stated = hub.read_settings(path) if path else {"size": min(trained, 224), "do_center_crop": False}
+    stated: dict[str, Any] = (
+        hub.read_settings(path) if path else {"size": min(trained, 224), "do_center_crop": False}
+    )
     settings = _SILENT[family] | {
         name: x for name, x in stated.get("image_processor", stated).items() if x is not None
     }
@@ -118,9 +120,9 @@ def _read_preparation(
         raise unsupported(
             source, "it does not resize by the short side and crop, or to a square, and normalise"
         )
-    shape = (min(crops), min(sides)) if cropped else (min(sides), None)
+    side, short_side = (min(crops), min(sides)) if cropped else (min(sides), None)
     return (
-        Framing(*shape, int(settings["resample"])),
+        Framing(side, short_side, int(settings["resample"])),
         tuple(settings["image_mean"]),
         tuple(settings["image_std"]),
     )

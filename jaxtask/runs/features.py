@@ -97,7 +97,7 @@ def extract_features(
     """The pooled features of ``rows``, by default all. Only those images are read.
 
     ``model`` is a ``Run`` or its folder, an ``Encoder`` or ``Pretrained``, a folder of weights, a Hugging
-    Face name, an ``.npy`` or ``.npz`` file, or ``untrained:BACKBONE``, which gets random weights from ``seed``.
+    Face name, an ``.npy`` or ``.npz`` file, or ``untrained:BACKBONE``, with random weights from ``seed``.
 
     A run sees images as in its own evaluation; other networks as they were published, or whole at
     ``image_size`` if that is given.
