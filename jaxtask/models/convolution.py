@@ -1,7 +1,7 @@
-"""Convolution with PyTorch's padding, steered round the shapes at which XLA is slow on the CPU."""
+"""Convolution with PyTorch's padding, and the choice of its fastest form on the CPU."""
 
-import itertools
-from functools import partial
+import math
+from functools import lru_cache, partial
 
 import flax.linen as nn
 import jax
@@ -9,10 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
+from jaxtask.models import patches, winograd
+from jaxtask.models.bilinear import Bilinear
+
 _HE_NORMAL = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
-_CACHE_VALUES = 2**22
-_MOST_PARTS = 8
-_PART_IMAGES = 16
+_LEAST_PRODUCTS = 2**25  # Below so many multiplications, a faster form saves less than it takes to compile.
+_WINOGRAD_CHANNELS = 32
+_WINOGRAD_TILES = 1  # for each channel
 
 
 class Convolution(nn.Module):
@@ -27,13 +30,9 @@ class Convolution(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", _HE_NORMAL, shape, jnp.float32).astype(self.dtype)
-        x = x.astype(self.dtype)
-        if jax.default_backend() == "cpu":  # Only a matter of speed: each form is right on any device.
-            if min(x.shape[1:3]) <= 2 * self.stride:
-                return by_product(x, kernel, self.stride)
-            if x.size > _CACHE_VALUES and self.size > 1:
-                return by_parts(x, kernel, self.stride)
-        return _plain(x, kernel, self.stride)
+        # Only a matter of speed: each form is right on any device.
+        convolve = _on_cpu if jax.default_backend() == "cpu" else _plain
+        return convolve(x.astype(self.dtype), kernel, self.stride)
 
 
 def _plain(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -42,35 +41,27 @@ def _plain(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
 
 
-def by_product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """Patches times kernel, less its rows and columns that meet only padding. For very small results."""
-    pad = len(kernel) // 2
-    count, height, width, channels = x.shape
-    rows, columns = (
-        range(max(0, pad - (side - 1) // stride * stride), min(len(kernel), pad + side))
-        for side in (height, width)
-    )
-    padded = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
-    shifted = [
-        lax.slice(padded, (0, i, j, 0), (count, i + height, j + width, channels), (1, stride, stride, 1))
-        for i, j in itertools.product(rows, columns)
-    ]
-    patches = jnp.concatenate(shifted, -1)
-    used = kernel[rows.start : rows.stop, columns.start : columns.stop].reshape(patches.shape[-1], -1)
-    return (patches.reshape(-1, len(used)) @ used).reshape(*patches.shape[:-1], -1)
+def _on_cpu(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    if not all(isinstance(side, int) for side in x.shape):  # as jax.export allows
+        return _plain(x, kernel, stride)
+    if min(x.shape[1:3]) <= 2 * stride:
+        return patches.convolve_small(x, kernel, stride)
+    if math.prod(x.shape[:3]) * kernel.size < _LEAST_PRODUCTS * stride**2:
+        return _plain(x, kernel, stride)
+    wide = jnp.promote_types(x.dtype, jnp.float32)  # Winograd's transforms would magnify bfloat16's rounding.
+    return _by_products(x.shape, kernel.shape, stride)(x.astype(wide), kernel.astype(wide)).astype(x.dtype)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def by_parts(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """The plain convolution, whose kernel gradient is summed over parts of the batch that fit the cache."""
-    return _plain(x, kernel, stride)
-
-
-@by_parts.defjvp
-def _by_parts_jvp(
-    stride: int, primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    (x, kernel), (x_dot, kernel_dot) = primals, tangents
-    parts = jnp.array_split(x, min(_MOST_PARTS, -(-len(x) // _PART_IMAGES)))
-    through_kernel = jnp.concatenate([_plain(part, kernel_dot, stride) for part in parts])
-    return by_parts(x, kernel, stride), _plain(x_dot, kernel, stride) + through_kernel
+@lru_cache(maxsize=256)
+def _by_products(shape: tuple[int, ...], kernel: tuple[int, ...], stride: int) -> Bilinear:
+    """Equal layers get the same object, so that JAX lowers it once."""
+    (count, height, width, channels), size, features = shape, kernel[0], kernel[-1]
+    plain = partial(_plain, stride=stride)
+    shapes = shape, kernel, (count, -(-height // stride), -(-width // stride), features)
+    if (
+        (size, stride) == (3, 1)
+        and min(channels, features) >= _WINOGRAD_CHANNELS  # to pay for transforming the images
+        and count * winograd.tile_count(shape) >= _WINOGRAD_TILES * max(channels, features)  # and the kernel
+    ):
+        return Bilinear(plain, (winograd.input_gradient, winograd.kernel_gradient, winograd.convolve), shapes)
+    return Bilinear(plain, (None, partial(patches.kernel_gradient, size=size, stride=stride), None), shapes)

@@ -4,6 +4,7 @@ All of them can be differentiated to any order.
 """
 
 from collections.abc import Callable
+from functools import reduce
 
 import flax.linen as nn
 import jax
@@ -78,7 +79,8 @@ def halve(x: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _cell_maxima(cells: jax.Array) -> jax.Array:
-    return cells.max((2, 4))
+    # Not a reduction, for which XLA would first write out its whole input.
+    return reduce(jnp.maximum, (cells[:, :, row, :, column] for row in (0, 1) for column in (0, 1)))
 
 
 @_cell_maxima.defjvp

@@ -1,3 +1,5 @@
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -5,7 +7,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxtask.models.convolution import by_parts, by_product
+from jaxtask.models import convolution, patches, winograd
 from jaxtask.models.layers import BatchNorm, halve, halve_overlapping
 
 POOLS = {
@@ -27,34 +29,87 @@ def assert_same_with_gradients(ours, theirs, *arguments):
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
 
 
+def reference(x, kernel, stride=1):
+    padding, layout = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layout)
+
+
+def layer(x, kernel, stride=1):
+    module = convolution.Convolution(kernel.shape[-1], len(kernel), stride, x.dtype)
+    return module.apply({"params": {"kernel": kernel}}, x)
+
+
+@pytest.fixture
+def small_is_large(monkeypatch):
+    """Sends small convolutions the way of large ones, a few images at a time."""
+    for name in ("_LEAST_PRODUCTS", "_WINOGRAD_CHANNELS", "_WINOGRAD_TILES"):
+        monkeypatch.setattr(convolution, name, 0)
+    monkeypatch.setattr(winograd, "_TILES_A_PART", 12)
+    monkeypatch.setattr(patches, "_VALUES_A_PART", 1000)
+    monkeypatch.setattr(convolution, "_by_products", convolution._by_products.__wrapped__)  # not cached
+
+
 @pytest.mark.parametrize(
-    ("form", "shape", "size", "stride"),
+    ("shape", "size", "stride"),
     [
-        (by_product, (2, 1, 1, 3), 3, 1),
-        (by_product, (2, 2, 5, 3), 3, 1),
-        (by_product, (2, 2, 3, 3), 3, 2),
-        (by_product, (2, 4, 3, 3), 1, 2),
-        (by_product, (2, 4, 1, 3), 7, 2),
-        (by_parts, (35, 6, 5, 3), 3, 2),
+        ((2, 1, 1, 3), 3, 1),
+        ((2, 2, 5, 3), 3, 1),
+        ((2, 2, 3, 3), 3, 2),
+        ((2, 4, 3, 3), 1, 2),
+        ((2, 4, 1, 3), 7, 2),
+        ((2, 4, 8, 3), 3, 1),
+        ((7, 5, 7, 3), 3, 1),  # Seven images make the last part overlap.
+        ((7, 6, 5, 3), 3, 2),
+        ((2, 9, 6, 3), 7, 2),
+        ((2, 5, 6, 3), 1, 2),
     ],
 )
-def test_each_form_of_convolution_equals_xlas(form, shape, size, stride):
-    def reference(x, kernel):
-        layout = ("NHWC", "HWIO", "NHWC")
-        return lax.conv_general_dilated(x, kernel, (stride,) * 2, [(size // 2,) * 2] * 2, None, None, layout)
-
-    arguments = normal(*shape), normal(size, size, 3, 4)
-    assert_same_with_gradients(lambda x, kernel: form(x, kernel, stride), reference, *arguments)
+def test_each_form_of_convolution_equals_xlas(small_is_large, shape, size, stride):
+    arguments = normal(*shape), normal(size, size, 3, 4) / size
+    assert_same_with_gradients(partial(layer, stride=stride), partial(reference, stride=stride), *arguments)
 
 
-def test_convolution_by_parts_has_second_derivatives():
-    def curvature(form):
-        gradient = jax.grad(lambda values: jnp.sin(form(*values, 1)).mean())
-        return jax.jit(jax.grad(lambda values: sum((part**2).sum() for part in gradient(values))))
+def test_a_large_convolution_is_exact_to_float32s_rounding_and_bfloat16s():
+    x, kernel = normal(9, 14, 14, 64), normal(3, 3, 64, 64) / 24
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0,), (1,), (1,), (0,)]), (3, 3), (1, 2))
+    expected = np.tensordot(windows.astype(float), kernel, [(4, 5, 3), (0, 1, 2)])
+    with jax.default_matmul_precision("highest"):
+        np.testing.assert_allclose(jax.jit(layer)(x, kernel), expected, atol=2e-5)
+    rounded = jax.jit(layer)(x.astype(jnp.bfloat16), kernel)
+    assert rounded.dtype == jnp.bfloat16
+    np.testing.assert_allclose(np.float32(rounded), expected, atol=0.03)
 
-    values = normal(20, 3, 3, 2), normal(3, 3, 2, 2)
-    for got, expected in zip(curvature(by_parts)(values), curvature(by_product)(values), strict=True):
-        np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-6)
+
+def slopes(convolve):
+    return jax.grad(lambda x, kernel: jnp.sin(convolve(x, kernel)).mean(), (0, 1))
+
+
+def over_devices(convolve):
+    def both(x, kernel):
+        return slopes(convolve)(x, kernel)[1]
+
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "devices")
+    return jax.shard_map(both, mesh=mesh, in_specs=(jax.P("devices"), jax.P()), out_specs=jax.P())
+
+
+TRANSFORMATIONS = {
+    "reverse twice": lambda f: jax.grad(lambda *a: sum((g**2).sum() for g in slopes(f)(*a)), (0, 1)),
+    "forward over reverse": lambda f: lambda *a: jax.jvp(slopes(f), a, a),
+    "vmap": lambda f: lambda x, kernel: jax.vmap(slopes(f), (None, 1))(x, jnp.stack([kernel, -kernel], 1)),
+    "shard_map": over_devices,
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMATIONS)
+def test_a_convolution_by_products_can_be_transformed(small_is_large, name):
+    arguments = normal(4, 5, 5, 2), normal(3, 3, 2, 3) / 3
+    got, expected = (jax.jit(TRANSFORMATIONS[name](form))(*arguments) for form in (layer, reference))
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-6), got, expected)
+
+
+def test_a_convolution_by_products_runs_outside_jit(small_is_large):
+    arguments = normal(4, 5, 5, 2), normal(3, 3, 2, 3)
+    np.testing.assert_allclose(layer(*arguments), reference(*arguments), atol=1e-4)
 
 
 @pytest.mark.parametrize("pool", POOLS)
@@ -73,8 +128,8 @@ def test_batch_norm_then_pooling_equals_flaxs_with_scales_of_either_sign(train, 
     params = {"scale": np.float32([1.5, -0.7, 0.3]), "bias": normal(3)}
     statistics = {"mean": normal(3), "var": np.float32([0.5, 1, 2])}
 
-    def run(layer, params, *arguments):
-        y, updated = layer.apply(
+    def run(norm, params, *arguments):
+        y, updated = norm.apply(
             {"params": params, "batch_stats": statistics}, *arguments, mutable="batch_stats"
         )
         return y, sum(updated["batch_stats"][name] * weight for name, weight in (("mean", 1), ("var", 3)))
