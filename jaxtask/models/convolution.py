@@ -48,8 +48,25 @@ def _on_cpu(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         return patches.convolve_small(x, kernel, stride)
     if math.prod(x.shape[:3]) * kernel.size < _LEAST_PRODUCTS * stride**2:
         return _plain(x, kernel, stride)
-    wide = jnp.promote_types(x.dtype, jnp.float32)  # Winograd's transforms would magnify bfloat16's rounding.
-    return _by_products(x.shape, kernel.shape, stride)(x.astype(wide), kernel.astype(wide)).astype(x.dtype)
+    return _large(x, kernel, stride)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _large(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """XLA's own convolution for inference, and products wherever it is differentiated."""
+    return _plain(x, kernel, stride)
+
+
+@_large.defjvp
+def _large_jvp(
+    stride: int, primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        wide = jnp.promote_types(x.dtype, jnp.float32)  # The transforms would magnify bfloat16's rounding.
+        products = _by_products(x.shape, kernel.shape, stride)
+        return products(x.astype(wide), kernel.astype(wide)).astype(x.dtype)
+
+    return jax.jvp(convolve, primals, tangents)
 
 
 @lru_cache(maxsize=256)

@@ -79,20 +79,28 @@ def halve(x: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _cell_maxima(cells: jax.Array) -> jax.Array:
-    # Not a reduction, for which XLA would first write out its whole input.
+    return cells.max((2, 4))
+
+
+@jax.custom_jvp
+def _corner_maxima(cells: jax.Array) -> jax.Array:
+    """The same without a reduction, for which XLA would write out a second copy of a map that it keeps."""
     return reduce(jnp.maximum, (cells[:, :, row, :, column] for row in (0, 1) for column in (0, 1)))
 
 
-@_cell_maxima.defjvp
 def _cell_maxima_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
     """Follows each cell's first maximum, so that the backward pass needs one byte a cell."""
     (cells,), (cells_dot,) = primals, tangents
-    maxima = _cell_maxima(cells)
+    maxima = _corner_maxima(cells)
     winner = jnp.full(maxima.shape, 3, jnp.int8)
     for corner in (2, 1, 0):
         winner = jnp.where(cells[:, :, corner // 2, :, corner % 2] == maxima, corner, winner)
     won = winner[:, :, None, :, None] == jnp.arange(4, dtype=jnp.int8).reshape(1, 1, 2, 1, 2, 1)
     return maxima, jnp.where(won, cells_dot, 0).sum((2, 4))
+
+
+_cell_maxima.defjvp(_cell_maxima_jvp)
+_corner_maxima.defjvp(_cell_maxima_jvp)
 
 
 def halve_overlapping(x: jax.Array) -> jax.Array:

@@ -73,9 +73,10 @@ def test_a_large_convolution_is_exact_to_float32s_rounding_and_bfloat16s():
     x, kernel = normal(9, 14, 14, 64), normal(3, 3, 64, 64) / 24
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0,), (1,), (1,), (0,)]), (3, 3), (1, 2))
     expected = np.tensordot(windows.astype(float), kernel, [(4, 5, 3), (0, 1, 2)])
+    in_training = jax.jit(lambda *arguments: jax.vjp(layer, *arguments)[0])
     with jax.default_matmul_precision("highest"):
-        np.testing.assert_allclose(jax.jit(layer)(x, kernel), expected, atol=2e-5)
-    rounded = jax.jit(layer)(x.astype(jnp.bfloat16), kernel)
+        np.testing.assert_allclose(in_training(x, kernel), expected, atol=2e-5)
+    rounded = in_training(x.astype(jnp.bfloat16), kernel)
     assert rounded.dtype == jnp.bfloat16
     np.testing.assert_allclose(np.float32(rounded), expected, atol=0.03)
 
@@ -109,7 +110,8 @@ def test_a_convolution_by_products_can_be_transformed(small_is_large, name):
 
 def test_a_convolution_by_products_runs_outside_jit(small_is_large):
     arguments = normal(4, 5, 5, 2), normal(3, 3, 2, 3)
-    np.testing.assert_allclose(layer(*arguments), reference(*arguments), atol=1e-4)
+    got, expected = (slopes(form)(*arguments) for form in (layer, reference))
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), got, expected)
 
 
 @pytest.mark.parametrize("pool", POOLS)
