@@ -28,6 +28,7 @@ VALIDATION_TASKS = 400
 
 # Pretrained models
 PRETRAINED_SIZE = 224
+ENCODER = "facebook/dinov2-small"
 PROBE = "timm/resnet18.a1_in1k"
 CLIP = "openai/clip-vit-base-patch32"
 TASK2VEC_TASKS = 200

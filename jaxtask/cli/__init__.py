@@ -12,6 +12,7 @@ from jaxtask.cli import (
     cache,
     demo,
     distance,
+    estimate,
     evaluate,
     forecast,
     hardness,
@@ -60,6 +61,7 @@ def _jaxtask(
 
 # Commands, in the order of --help.
 app.command()(demo.demo)
+app.command()(estimate.estimate)
 app.command()(hardness.hardness)
 app.command()(transferability.transferability)
 app.command()(distance.distance)

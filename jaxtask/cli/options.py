@@ -67,6 +67,13 @@ Split = Annotated[
         "--split", metavar="NAME", help="Use only the rows of train, val or test, or of base or novel."
     ),
 ]
+MODELS = (
+    "A Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file of features, or "
+    "untrained:BACKBONE."
+)
+WholeImage = Annotated[
+    int | None, option("PX", "Show a model the whole image at this side; by default as it was published.")
+]
 SkipUnreadable = Annotated[bool, switch("--skip-unreadable", "Leave out damaged images.")]
 Workers = Annotated[int | None, option("N", "Train in N local Dask workers, each with its own GPU if any.")]
 Scheduler = Annotated[str | None, option("ADDRESS", "Train on this Dask cluster, as in tcp://HOST:8786.")]

@@ -1,5 +1,6 @@
 """``jaxtask rank``."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -13,22 +14,15 @@ from jaxtask.cli.output import show
 def rank(
     data: options.Data,
     model: Annotated[
-        list[str],
-        typer.Option(
-            metavar="NAME",
-            help="A Hugging Face name, a folder of weights, a run, an .npy or .npz file of features, or "
-            "untrained:BACKBONE. Repeat it for each candidate.",
-        ),
+        list[str], typer.Option(metavar="NAME", help=f"{options.MODELS} Repeat it for each candidate.")
     ],
-    task: Annotated[str | None, option("NAME", "The target. By default, the classes.")] = None,
+    task: Annotated[list[str] | None, option("NAME", "A target; repeat it for more. The classes.")] = None,
     split: options.Split = None,
     class_column: options.ClassColumn = None,
     by: Annotated[
         str, option("SCORE", f"Order by knn, logme, h_score, transrate, leep or nce; {defaults.RANK_BY}.")
     ] = defaults.RANK_BY,
-    image_size: Annotated[
-        int, option("PX", f"The side of the images; {defaults.PRETRAINED_SIZE}. A run keeps its own.")
-    ] = defaults.PRETRAINED_SIZE,
+    image_size: options.WholeImage = None,
     max_rows: Annotated[
         int, option("N", f"Score a sample of this many rows at most; {defaults.MAX_ROWS}.")
     ] = defaults.MAX_ROWS,
@@ -43,7 +37,11 @@ def rank(
     """Which pretrained model should I start from?"""
     from jaxtask.data import load
     from jaxtask.report.ranking import ranking_report
+    from jaxtask.studies._shared.pairs import chosen_tasks
     from jaxtask.studies.ranking import RankingSettings, rank_models
 
-    settings = RankingSettings(task, split, by, max_rows, image_size, subsamples, skip_unreadable, seed)
-    show(ranking_report(rank_models(load(data, class_column=class_column), model, settings)), format, out)
+    dataset = load(data, class_column=class_column)
+    targets: list[str | None] = [*chosen_tasks(dataset, task)] if task else [None]
+    settings = RankingSettings(None, split, by, max_rows, image_size, subsamples, skip_unreadable, seed)
+    rankings = [rank_models(dataset, model, replace(settings, task=target)) for target in targets]
+    show(ranking_report(*rankings), format, out)

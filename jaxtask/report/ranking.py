@@ -1,11 +1,12 @@
 """The report of ``jaxtask rank``."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from jaxtask.report.document import Figure, Report, Section, Table
+from jaxtask.report.document import Block, Figure, Report, Section, Table
 from jaxtask.report.text import label
 
 if TYPE_CHECKING:
@@ -25,8 +26,33 @@ _TITLES = {
 }
 
 
-def ranking_report(ranking: "Ranking") -> Report:
-    """The recommended order, how stable it is, and what the other scores say."""
+def ranking_report(ranking: "Ranking", *others: "Ranking") -> Report:
+    """The recommended order, how stable it is, and what the other scores say, for each task."""
+    if not others:
+        return Report(
+            "ranking", f"Models for {ranking.target}", ranking.models, _sections(ranking, ""), ranking.notes
+        )
+    rankings = ranking, *others
+    rows = pd.concat([each.models for each in rankings], ignore_index=True)
+    overall = rows.dropna(subset="rank").assign(wins=rows["rank"] == 1).groupby("model", as_index=False)
+    table = overall.agg(
+        tasks=("task", "size"),
+        wins=("wins", "sum"),
+        mean_rank=("rank", "mean"),
+        accuracy=("accuracy", "mean"),
+    )
+    table = table.sort_values(["tasks", "mean_rank"], ascending=[False, True])
+    sections = [Section("Over all tasks", [Table(table, "ranking-overall", head=len(table))])]
+    for number, each in enumerate(rankings, 1):
+        sections += [
+            replace(section, title=f"{each.target}: {section.title}", terminal=not place)
+            for place, section in enumerate(_sections(each, f"-{number}"))
+        ]
+    notes = [note for each in rankings for note in each.notes]
+    return Report("ranking", f"Models for {len(rankings)} tasks", rows, sections, notes)
+
+
+def _sections(ranking: "Ranking", suffix: str) -> list[Section]:
     models, by = ranking.models, _TITLES[ranking.by]
     ranked, count = models.dropna(subset="rank"), ranking.subsamples["subsample"].nunique()
     best = ranked.iloc[0]
@@ -62,24 +88,39 @@ def ranking_report(ranking: "Ranking") -> Report:
     )
     agreement = Table(
         ranking.scores,
-        name="scores",
+        name=f"scores{suffix}",
         caption=f"tau: Kendall's correlation with {by}, over the models that have the score. Seconds include "
         "compilation.",
     )
     spread = Figure(
-        "stability",
+        f"stability{suffix}",
         partial(_draw_stability, ranking, ranked),
         caption="Halves have fewer rows, so their scores may lie to one side of the score on all rows.",
         size=(9, 1.6 + 0.4 * len(ranked)),
     )
-    halves = Table(ranking.subsamples, name="subsamples", caption=f"The {by} score on each half.")
-    sections = [
-        Section("Recommended order", [verdict, order, spread]),
+    halves = Table(ranking.subsamples, name=f"subsamples{suffix}", caption=f"The {by} score on each half.")
+    return [
+        Section("Recommended order", [verdict, order, spread, *_worth(ranked)]),
         Section("All scores", [scores]),
         Section("Agreement of the scores", [agreement], terminal=False),
         Section("Subsamples", [halves], terminal=False),
     ]
-    return Report("ranking", f"Models for {ranking.target}", models, sections, ranking.notes)
+
+
+def _worth(ranked: pd.DataFrame) -> list[Block]:
+    view = ranked[["model"]].assign(
+        accuracy=ranked.accuracy.map("{:.1%}".format),
+        million_weights=ranked.parameters.astype(float) / 1e6,
+        GFLOP=ranked.gflops,
+    )
+    caption = (
+        "The held-out accuracy of a linear head, where the majority class gets "
+        f"{ranked.majority_accuracy.iloc[0]:.1%}; and the cost of an image."
+    )
+    blocks: list[Block] = [Table(view, head=len(view), caption=caption)]
+    if ranked.parameters.count() > 1:
+        blocks.append(f"By size alone, {ranked.model[ranked.parameters.idxmax()]} would be the choice.")
+    return blocks
 
 
 def _draw_stability(ranking: "Ranking", ranked: pd.DataFrame, figure: "matplotlib.figure.Figure") -> None:

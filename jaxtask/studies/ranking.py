@@ -3,11 +3,12 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau, rankdata
@@ -15,11 +16,12 @@ from scipy.stats import kendalltau, rankdata
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, cause_of, require_at_least
 from jaxtask._core.notes import Note, as_notes
-from jaxtask.data import Dataset, ensure_class_splits, ensure_row_splits, load_images
-from jaxtask.metrics import h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.runs.data import label_digests
-from jaxtask.runs.features import Candidate, Features, extract_features, is_untrained, open_model
+from jaxtask.data import Dataset
+from jaxtask.metrics import h_score, knn_accuracy, leep, logme, nce, probe, transrate
+from jaxtask.models import Encoder
+from jaxtask.runs.features import Candidate, Features, extract_features, framing_of, open_model
 from jaxtask.runs.run import Run
+from jaxtask.studies._shared.rows import by_turns, first_rows, model_notes, with_split
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
 
@@ -47,7 +49,8 @@ class RankingSettings:
         split: Use only these rows. Data that is not split is divided as ``train`` divides it.
         by: The one of ``SCORES`` that gives the recommended order.
         max_rows: More labelled rows than this are sampled, class by class.
-        image_size: The side at which networks see images. A run keeps its own.
+        image_size: If given, networks see the whole image at this side, not as they were published. A run
+            keeps its own.
         subsamples: How many random halves of the rows the order is tried on.
         skip_unreadable: Leave out images that cannot be read.
         seed: Seeds the samples, and the weights of untrained backbones.
@@ -57,7 +60,7 @@ class RankingSettings:
     split: str | None = None
     by: str = defaults.RANK_BY
     max_rows: int = defaults.MAX_ROWS
-    image_size: int = defaults.PRETRAINED_SIZE
+    image_size: int | None = None
     subsamples: int = defaults.SUBSAMPLES
     skip_unreadable: bool = False
     seed: int = 0
@@ -74,6 +77,8 @@ class Ranking(NamedTuple):
     Attributes:
         models: A row per model, best first: its ``rank``, each score, the share of subsamples in which it
             came ``first``, its ``best_rank`` and ``worst_rank`` there, and the ``error`` if it has no rank.
+            Its cost is in ``parameters``, and ``gflops`` for one image. ``accuracy`` is that of
+            ``jaxtask.probe``, beside the ``majority_accuracy`` of the ``task``.
         subsamples: The deciding score of each ranked model on each subsample.
         scores: For each score, the model it prefers, its Kendall tau with the order, and its time.
         target: The task's name.
@@ -114,11 +119,11 @@ def rank_models(
     if isinstance(models, str) or not models:
         raise InputError("Give a list of one or more models to rank.")
     named = models if isinstance(models, Mapping) else {str(model): model for model in models}
-    dataset = _with_split(dataset, settings.split)
+    dataset = with_split(dataset, settings.split)
     rng, notes = np.random.default_rng(settings.seed), list(dataset.notes)
     target, rows = _target_rows(dataset, settings, rng, notes)
     labels = dataset.labels[rows, dataset.task_index(target)]
-    halves = [_sample(rng, labels, len(rows) // 2) for _ in range(settings.subsamples)]
+    halves = [np.sort(by_turns(rng, labels)[: len(rows) // 2]) for _ in range(settings.subsamples)]
     if any(len(np.unique(labels[half])) < 2 for half in halves):
         raise InputError(f"{target} has too few rows outside its largest class to test an order. Add rows.")
 
@@ -129,15 +134,19 @@ def rank_models(
         try:
             opened = open_model(model, seed=settings.seed)
             features = extract_features(dataset, opened, rows=rows, image_size=settings.image_size)
+            accuracy = float(probe(features.values, labels).accuracy)
             scores, times, trials[name] = _measure(features, labels, halves, settings.by)
         except Exception as error:
             if (cause := cause_of(error)) is None:
                 raise
             records.append({"model": name, "error": cause})
             continue
-        records.append({"model": name, "width": features.values.shape[1], **scores, "error": None})
+        records.append(
+            {"model": name, "width": features.values.shape[1], **scores, "error": None}
+            | {"accuracy": accuracy, **_cost(opened, settings.image_size, dataset.parts)}
+        )
         seconds.append(times)
-        notes += _warnings(name, model, opened, dataset, settings)
+        notes += model_notes(name, model, opened, dataset, settings.split)
     failures = [
         f"{record['model']} was not ranked: {record['error']}" for record in records if record["error"]
     ]
@@ -146,23 +155,15 @@ def rank_models(
 
     subsamples = pd.DataFrame(trials)
     table = _order(pd.DataFrame(records), subsamples, settings.by)
+    table = table.assign(majority_accuracy=np.bincount(labels).max() / len(labels), task=target)
     if table["first"].iloc[0] < _SURE:
         notes.append(
-            f"The data does not settle first place: {table['model'].iloc[0]} leads in only "
+            f"The data does not settle first place for {target}: {table['model'].iloc[0]} leads in only "
             f"{table['first'].iloc[0]:.0%} of the subsamples. Use more rows, or try the leading models."
         )
     long = subsamples.reset_index(names="subsample").melt("subsample", var_name="model", value_name="score")
     agreement = _agreement(table, pd.DataFrame(seconds), settings.by)
     return Ranking(table, long, agreement, target, len(rows), settings.by, as_notes([*notes, *failures]))
-
-
-def _with_split(dataset: Dataset, split: str | None) -> Dataset:
-    """Data that lacks the split is divided as ``train`` divides it, so that a run's rows can be held out."""
-    if split in ("base", "novel") and split not in dataset.class_splits:
-        return ensure_class_splits(dataset, val=False)
-    if split in ("train", "test") and split not in dataset.splits:
-        return ensure_row_splits(dataset, val=False)
-    return dataset
 
 
 def _target_rows(
@@ -175,13 +176,9 @@ def _target_rows(
     if unlabelled := (labels[rows] < 0).sum():
         notes.append(f"Left out {unlabelled:,} rows with no label for {target}.")
     rows = rows[labels[rows] >= 0]
-    if len(rows) > settings.max_rows:
-        notes.append(f"Scored a sample of {settings.max_rows:,} of the {len(rows):,} rows; see --max-rows.")
-        rows = rows[_sample(rng, labels[rows], settings.max_rows)]
-    if settings.skip_unreadable and dataset.images is not None:
-        readable = load_images(dataset.subset(rows), size=settings.image_size, skip_unreadable=True).readable
-        notes += [f"Left out {(~readable).sum():,} unreadable images."] * (not readable.all())
-        rows = rows[readable]
+    queue = rows[by_turns(rng, labels[rows])] if len(rows) > settings.max_rows else rows
+    rows, more = first_rows(dataset, queue, settings.max_rows, settings.skip_unreadable)
+    notes += more
     sizes = np.unique(labels[rows], return_counts=True)[1]
     if (sizes > 1).sum() < 2:
         raise InputError(f"Ranking needs two classes of {target} with two or more rows each.")
@@ -190,15 +187,6 @@ def _target_rows(
             f"{lone:,} classes have one row, which no neighbour can match: k-NN accuracy is lowered."
         )
     return target, rows
-
-
-def _sample(rng: np.random.Generator, labels: np.ndarray, count: int) -> np.ndarray:
-    """Places of ``count`` rows: a like share of each class, in pairs so that a row keeps a neighbour."""
-    order = np.lexsort((rng.random(len(labels)), labels))
-    _, starts, classes, sizes = np.unique(labels[order], True, True, True)
-    pair = (np.arange(len(labels)) - starts[classes]) // 2
-    turn = (pair + rng.random(len(sizes))[classes]) / np.ceil(sizes / 2)[classes]
-    return np.sort(order[np.argsort(turn, kind="stable")[:count]])
 
 
 def _measure(
@@ -224,24 +212,24 @@ def _measure(
     return scores, seconds, trials
 
 
-def _warnings(
-    name: str, given: Candidate, opened: Any, dataset: Dataset, settings: RankingSettings
-) -> list[str]:
-    if is_untrained(given) and "untrained" not in name:
-        return [f"{name} has random weights. For ImageNet's, give a name such as {defaults.PROBE}."]
-    if not isinstance(opened, Run):
-        return []
-    notes: list[str] = [note for note in opened.notes if note.kind == "unfinished"]
-    with suppress(InputError):  # Data without the run's task is not its data.
-        unseen = "novel" if opened.settings.few_shot else "test"
-        if (
-            label_digests(dataset, opened.settings)["labels"] == opened.digests["labels"]
-            and settings.split != unseen
-        ):
-            notes.append(
-                Note(f"{name} was trained on this data, which flatters it. Give --split {unseen}.", "warning")
-            )
-    return notes
+def _cost(model: Encoder | Run | Path, image_size: int | None, parts: np.ndarray | None) -> dict[str, float]:
+    """Counted, not timed, so that neither the machine nor the cache changes it. A file has none."""
+    if isinstance(model, Path):
+        return {"parameters": np.nan, "gflops": np.nan}
+    if isinstance(model, Run):
+        method, variables, size = model.model
+        embed: Callable[..., Any] = partial(
+            method.embed, parts=parts[:1] if method.uses_parts and parts is not None else None
+        )
+    else:
+        variables, size = model.variables, framing_of(model, image_size).size
+        embed = partial(model.backbone.apply, train=False)
+    program = jax.jit(embed).trace(variables, np.zeros((1, size, size, 3), np.float32))
+    flops = (program.lower().cost_analysis() or {}).get("flops", np.nan)
+    return {
+        "parameters": sum(x.size for x in jax.tree.leaves(variables.get("params"))),
+        "gflops": flops / 1e9,
+    }
 
 
 def _order(table: pd.DataFrame, subsamples: pd.DataFrame, by: str) -> pd.DataFrame:
@@ -251,8 +239,9 @@ def _order(table: pd.DataFrame, subsamples: pd.DataFrame, by: str) -> pd.DataFra
     stability = pd.DataFrame({"first": firsts.mean(), "best_rank": ranks.min(), "worst_rank": ranks.max()})
     table = table.join(stability, on="model").sort_values([by, "logme"], ascending=False, ignore_index=True)
     table["rank"] = (table.index + 1).where(table["error"].isna())
-    table = table.astype(dict.fromkeys(("rank", "best_rank", "worst_rank", "width"), "Int64"))
-    return table[["rank", "model", *SCORES, "first", "best_rank", "worst_rank", "width", "error"]]
+    table = table.astype(dict.fromkeys(("rank", "best_rank", "worst_rank", "width", "parameters"), "Int64"))
+    stable = ["first", "best_rank", "worst_rank"]
+    return table[["rank", "model", *SCORES, *stable, "width", "error", "parameters", "gflops", "accuracy"]]
 
 
 def _agreement(table: pd.DataFrame, seconds: pd.DataFrame, by: str) -> pd.DataFrame:

@@ -8,6 +8,13 @@ import pytest
 import jaxtask
 from tests.released import surface
 
+# Every call that worked still does. An image size of None is the model's own, and 224 gives what it gave.
+WIDENED = {
+    "/jaxtask.studies.features extract_features/parameters/image_size/default was 224 and is None",
+    "/jaxtask.studies.ranking RankingSettings/parameters/image_size/default was 224 and is None",
+    "/command rank/parameters/--image-size/default was 224 and is None",
+    "/command rank/parameters/--task/several was False and is True",
+}
 RELEASES = sorted((Path(__file__).parents[1] / "fixtures").glob("api-*.json"))
 
 
@@ -17,7 +24,7 @@ def test_no_released_name_argument_field_or_flag_has_gone_or_changed(release):
     now = {f"command {name}": entry for name, entry in commands.items()}
     for module, names in exported.items():
         now |= {f"{module} {name}": entry for name, entry in surface.of_module(module, names).items()}
-    assert list(surface.breaks(released, json.loads(json.dumps(now)))) == []
+    assert set(surface.breaks(released, json.loads(json.dumps(now)))) <= WIDENED
     assert jaxtask.metrics.__all__ == jaxtask.__all__
 
 

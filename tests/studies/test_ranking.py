@@ -6,9 +6,11 @@ from PIL import Image
 from scipy.special import softmax
 
 from experiments.benchmarks import score_formulas
+from jaxtask import probe
 from jaxtask.data import load
 from jaxtask.runs.data import with_splits
-from jaxtask.studies.ranking import SCORES, RankingSettings, _sample, _with_split, rank_models
+from jaxtask.studies._shared.rows import by_turns, with_split
+from jaxtask.studies.ranking import SCORES, RankingSettings, rank_models
 from jaxtask.studies.train import TrainSettings
 
 LABELS = np.arange(80) % 4
@@ -45,13 +47,16 @@ def test_models_are_ranked_and_failing_ones_marked(tmp_path):
         given = stored["probabilities" if score in ("leep", "nce") else "features"]
         formula = getattr(score_formulas, score.replace("knn", "knn_accuracy"))
         assert table[score][1] == pytest.approx(formula(given, LABELS), rel=1e-3)
+    assert (
+        table.accuracy[1] == probe(stored["features"], LABELS).accuracy and table.majority_accuracy[1] == 0.25
+    )
     assert set(ranking.scores["choice"]) == {"good"}
 
 
 def test_data_without_splits_is_divided_as_for_training():
     data = load({"class": np.arange(80) % 10})
     for split, method in ("test", "supervised"), ("novel", "protonet"):
-        held_out = _with_split(data, split).rows(split)
+        held_out = with_split(data, split).rows(split)
         np.testing.assert_array_equal(held_out, with_splits(data, TrainSettings(method)).rows(split))
 
 
@@ -84,14 +89,22 @@ def test_unreadable_images_are_left_out_on_request(tmp_path):
     np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(81, 12)))
     settings = RankingSettings(skip_unreadable=True, image_size=2)
     assert rank_models(load(tmp_path / "data"), [tmp_path / "a.npy"], settings).rows == 80
+    for row in range(1, 30):
+        (tmp_path / f"data/{row % 4}/{row}.png").write_text("")
+    assert (
+        rank_models(
+            load(tmp_path / "data"), [tmp_path / "a.npy"], dataclasses.replace(settings, max_rows=50)
+        ).rows
+        == 50
+    )
 
 
 def test_samples_keep_class_shares_and_neighbours():
     rng = np.random.default_rng(0)
     labels = np.repeat([0, 1, 2], [100, 60, 40])
-    np.testing.assert_allclose(np.bincount(labels[_sample(rng, labels, 100)]), [50, 30, 20], atol=2)
+    np.testing.assert_allclose(np.bincount(labels[by_turns(rng, labels)[:100]]), [50, 30, 20], atol=2)
     many = np.arange(400) // 4
-    assert set(np.bincount(many[_sample(rng, many, 60)])) == {0, 2}
+    assert set(np.bincount(many[by_turns(rng, many)[:60]])) == {0, 2}
 
 
 def test_what_cannot_be_ranked_is_refused(tmp_path):

@@ -1,0 +1,109 @@
+"""Encoders beside PyTorch, the probe beside scikit-learn's RidgeCV, and whole estimates at size.
+
+    python experiments/benchmarks/estimates.py [--toy] [CASE ...]
+
+Features are generated, with a falling spectrum. Each case has its own process, whose peak memory is given.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+
+def seconds(work, repeats):
+    """The first call, and the best of the others."""
+    times = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return {"first": times[0], "seconds": min(times[1:], default=np.nan)}
+
+
+def generated(rows, width, tasks, classes):
+    rng = np.random.default_rng(0)
+    features = rng.standard_normal((rows, width), np.float32) / np.arange(1, width + 1, dtype="f") ** 0.5
+    labels = np.stack([rng.permutation(rows) % classes for _ in range(tasks)], 1)
+    for column in labels.T:
+        features += 0.05 * rng.standard_normal((classes, width), np.float32)[column]
+    return features, labels
+
+
+def encoder(name, size, count):
+    import torch
+    import transformers
+
+    from jaxtask.data import Images
+    from jaxtask.methods import supervised
+    from jaxtask.models import load_encoder
+    from jaxtask.training import Model
+
+    pixels = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
+    backbone, variables, *_ = load_encoder(name)
+    ours = Model(supervised(backbone, classes=1), {"params": {"backbone": variables["params"]}}, size)
+    theirs = transformers.AutoModel.from_pretrained(name).eval()
+
+    @torch.inference_mode()
+    def peer():
+        for batch in torch.from_numpy(pixels).split(16):
+            theirs(batch.permute(0, 3, 1, 2) / 127.5 - 1, interpolate_pos_encoding=True)
+
+    found = seconds(lambda: ours.embed(Images(pixels, None, np.ones(count, bool)), np.arange(count)), 3)
+    return found | {"peer": seconds(peer, 3)["seconds"]}
+
+
+def probe(*shape):
+    from sklearn.linear_model import RidgeCV
+
+    import jaxtask
+
+    features, labels = generated(*shape)
+    found = seconds(lambda: np.asarray(jaxtask.probe(features, labels).accuracy), 5)
+    peer = RidgeCV(np.geomspace(1e-3, 1e4, 12), alpha_per_target=True)
+    return found | {"peer": seconds(lambda: peer.fit(features, labels), 5)["seconds"]}
+
+
+def estimate(rows, *shape):
+    from jaxtask.data import load
+    from jaxtask.studies import estimate as study
+
+    features, labels = generated(rows, *shape)
+    data = load(pd.DataFrame(labels).astype("category"))
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder, "features.npy"), features)
+        del features
+        return seconds(lambda: study.estimate(data, study.EstimateSettings(path)), 3 * (rows <= 2000))
+
+
+def run(name, work, *shape):
+    found = work(*shape)
+    return {"case": name, **found, "peak_MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
+
+
+CASES = {
+    "dinov2-98": (encoder, "facebook/dinov2-small", 98, 104),
+    "dinov2-224": (encoder, "facebook/dinov2-small", 224, 16),
+    "vit-224": (encoder, "google/vit-base-patch16-224", 224, 8),
+    "probe": (probe, 2000, 768, 40, 2),
+    "40-tasks": (estimate, 2000, 768, 40, 2),
+    "100000-rows": (estimate, 100_000, 768, 40, 2),
+    "1000-classes": (estimate, 10_000, 768, 1, 1000),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)}; all")
+    parser.add_argument("--toy", action="store_true", help="a quick check, in this process")
+    arguments = parser.parse_args()
+    if arguments.toy:
+        rows = [run("probe", probe, 80, 4, 2, 2)]
+    else:
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            rows = [pool.apply(run, (name, *CASES[name])) for name in arguments.cases or CASES]
+    print(pd.DataFrame(rows).round(3).to_csv(index=False), end="")

@@ -1,0 +1,51 @@
+"""``jaxtask estimate``."""
+
+from typing import Annotated
+
+from jaxtask._core import defaults
+from jaxtask.cli import options
+from jaxtask.cli.options import Format, option
+from jaxtask.cli.output import show
+
+
+def estimate(
+    data: options.Data,
+    model: Annotated[
+        str, option("NAME", f"{options.MODELS} By default {defaults.ENCODER}.")
+    ] = defaults.ENCODER,
+    task: Annotated[list[str] | None, option("NAME", "Only this task; repeat it for more.")] = None,
+    at: Annotated[int | None, option("N", "Also project the accuracy to N labelled rows.")] = None,
+    shot: Annotated[int | None, option("K", "Give few-shot accuracy, from K images a class.")] = None,
+    image_size: options.WholeImage = None,
+    max_rows: Annotated[
+        int | None, option("N", f"Use a sample of this many rows; {defaults.MAX_ROWS}, or all of a file.")
+    ] = None,
+    split: options.Split = None,
+    class_column: options.ClassColumn = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    seed: options.Seed = 0,
+    top: options.Top = defaults.TOP_LABELS,
+    format: options.OutputFormat = Format.TABLE,
+    out: options.Out = None,
+) -> None:
+    """What accuracy can I reach? From a pilot of labelled images.
+
+    It estimates a linear head on a frozen encoder, which full training usually beats.
+    """
+    from jaxtask.data import load
+    from jaxtask.report.estimate import estimate_report
+    from jaxtask.studies import estimate as study
+
+    settings = study.EstimateSettings(
+        model=model,
+        tasks=task or None,
+        split=split,
+        image_size=image_size,
+        max_rows=max_rows,
+        at=at,
+        shot=shot,
+        skip_unreadable=skip_unreadable,
+        seed=seed,
+    )
+    result = study.estimate(load(data, class_column=class_column), settings)
+    show(estimate_report(result, top=top), format, out)

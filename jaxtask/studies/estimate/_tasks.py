@@ -1,0 +1,54 @@
+"""Which tasks a pilot can estimate."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import listing
+from jaxtask.data import Dataset
+
+MOST_ENTRIES = 2**27  # rows x classes
+_MOST_CLASSES = 5000
+
+
+class Task(NamedTuple):
+    """``labels`` index ``names``, which all occur, and are -1 where missing."""
+
+    name: str
+    labels: np.ndarray
+    names: np.ndarray
+
+
+def usable_tasks(
+    dataset: Dataset, rows: np.ndarray, asked: list[str], *, shot: int | None, named: bool
+) -> tuple[list[Task], list[str]]:
+    """Those that these rows can estimate, and notes on the others. Tasks that were named must all be."""
+    tasks: list[Task] = []
+    obstacles: dict[str, list[str]] = {}
+    for name in asked:
+        column = dataset.task_index(name)
+        labels = dataset.labels[rows, column]
+        present, sizes = np.unique(labels[labels >= 0], return_counts=True)
+        names = np.array(dataset.label_names[column], object)[present]
+        if obstacle := _obstacle(names, sizes, len(rows), shot):
+            obstacles.setdefault(obstacle, []).append(name)
+        else:
+            tasks.append(Task(name, np.where(labels < 0, -1, np.searchsorted(present, labels)), names))
+    notes = [f"No estimate for {listing(names)}: {obstacle}." for obstacle, names in obstacles.items()]
+    if not tasks or (notes and named):
+        raise InputError(" ".join(notes))
+    return tasks, notes
+
+
+def _obstacle(names: np.ndarray, sizes: np.ndarray, rows: int, shot: int | None) -> str | None:
+    if np.sum(sizes > 1) < max(2, len(sizes) / 2):
+        return "it takes two classes, and two rows or more of most. Label more, or raise --max-rows"
+    if len(sizes) > _MOST_CLASSES or len(sizes) * rows > MOST_ENTRIES:
+        return (
+            f"the limits are {_MOST_CLASSES:,} classes, and {MOST_ENTRIES:,} rows x classes. "
+            "Lower --max-rows, or merge classes"
+        )
+    if shot and len(short := names[sizes <= shot]):
+        return f"--shot {shot} takes {shot + 1} rows of each class, which {listing(short)} lack. Lower it"
+    return None

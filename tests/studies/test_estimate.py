@@ -1,0 +1,119 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix
+
+from jaxtask import InputError, probe
+from jaxtask.data import load
+from jaxtask.studies.estimate import EstimateSettings, _curve, estimate
+from jaxtask.studies.estimate._few_shot import few_shot
+
+CENTRES = np.random.default_rng(0).normal(size=(8, 40)) * 0.42
+
+
+def blobs(each, seed):
+    labels = np.arange(8 * each) % 8
+    return CENTRES[labels] + np.random.default_rng(seed).normal(size=(len(labels), 40)), labels
+
+
+@pytest.fixture
+def estimated(tmp_path):
+    def run(features, columns, **settings):
+        np.save(tmp_path / "features.npy", features)
+        return estimate(load(columns), EstimateSettings(tmp_path / "features.npy", **settings))
+
+    return run
+
+
+def on_new_rows(features, labels):
+    head, (new, truth) = probe(features, labels), blobs(500, 999)
+    return np.mean(np.argmax(new @ np.asarray(head.weights) + np.asarray(head.bias), 1) == truth)
+
+
+def test_five_rows_a_class_give_an_unbiased_estimate_and_projection_whose_intervals_hold(estimated):
+    found = []
+    for seed in range(60):
+        features, labels = blobs(5, seed)
+        row = estimated(features, {"class": labels}, at=160).tasks.iloc[0]
+        found.append([row.accuracy, row.low, row.high, on_new_rows(features, labels)])
+        found.append([row.projected, row.projected_low, row.projected_high, on_new_rows(*blobs(20, seed))])
+    now, later = np.array(found[::2]).T, np.array(found[1::2]).T
+    assert abs(np.mean(now[0] - now[3])) < 0.02
+    assert abs(later[0] - later[3]).mean() < abs(now[0] - later[3]).mean()
+    for _, low, high, truth in now, later:
+        assert 0.8 < np.mean((low <= truth) & (truth <= high)) < 1
+
+
+def test_the_tables_describe_the_held_out_predictions(estimated):
+    features, labels = blobs(40, 0)
+    rare = np.where(np.arange(320) % 5 == 0, None, labels == 0)
+    result = estimated(features, {"class": labels, "rare": rare, "same": 0 * labels})
+    assert result.tasks.task.tolist() == ["class", "rare"] and "No estimate for 'same'" in result.notes[-1]
+    row, used = result.tasks.iloc[1], np.flatnonzero(np.arange(320) % 5)
+    truth, head = labels[used] == 0, probe(features[used], labels[used] == 0)
+    assert (row.rows, row.majority_accuracy) == (256, 0.875)
+    assert row.hardness == pytest.approx(stats.entropy([1, 7]))
+    assert row.information == pytest.approx(row.hardness - float(head.log_loss), abs=1e-4)
+    assert row.balanced_accuracy == pytest.approx(balanced_accuracy_score(truth, head.predictions), abs=1e-3)
+    assert set(result.disputed.row[result.disputed.task == "rare"]) == set(used[truth != head.predictions])
+
+    shares = confusion_matrix(labels, probe(features, labels).predictions, normalize="true")
+    worst, pair = (table[table.task == "class"].iloc[0] for table in (result.classes, result.pairs))
+    assert worst.accuracy == shares[int(worst.label), int(worst.label)] == shares.diagonal().min()
+    assert pair.share == shares[int(pair.label), int(pair.taken_for)] == (shares - np.eye(8)).max()
+    curve = result.curve[result.curve.task == "class"]
+    assert curve.rows.tolist() == [32, 80, 160, 320] and curve.accuracy.is_monotonic_increasing
+
+
+def test_changed_labels_are_the_most_disputed(estimated):
+    features, labels = blobs(40, 0)
+    features += CENTRES[labels]
+    labels[:16] = (labels[:16] + 1) % 8
+    first = estimated(features, {"class": labels}).disputed.head(16)
+    assert sorted(first.row) == list(range(16))
+    assert first.suggested.tolist() == [str(row % 8) for row in first.row]
+
+
+def test_few_shot_accuracy_is_that_of_every_support_set():
+    features, labels = blobs(3, 0)
+    features, labels = features[labels < 3] + 1, labels[labels < 3]
+    points, right = features / np.linalg.norm(features, axis=1, keepdims=True), []
+    for support in itertools.product(
+        *(itertools.combinations(np.flatnonzero(labels == c), 2) for c in range(3))
+    ):
+        queries = np.setdiff1d(np.arange(9), support)
+        distances = np.linalg.norm(points[queries, None] - points[np.array(support)].mean(1), axis=-1)
+        right.append(np.mean(distances.argmin(1) == labels[queries]))
+    found = few_shot(features, labels, 2, np.random.default_rng(0))
+    assert found.accuracy == pytest.approx(np.mean(right), abs=0.015) and 0.4 < found.accuracy < 1
+    np.testing.assert_allclose(found.confusion.sum(1), 1)
+
+
+def test_the_interval_is_wilsons():
+    expected = stats.binomtest(30, 40).proportion_ci(0.9, method="wilson")
+    assert _curve.wilson(0.75, 40) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"shot": 5}, "takes 6 rows of each class"),
+        ({"tasks": ["class", "same"]}, "No estimate for 'same'"),
+        ({"tasks": ["clas"]}, "Did you mean 'class'"),
+        ({"at": 100, "shot": 1}, "one of them"),
+        ({"tasks": ["class"], "max_rows": 3}, "at least 4"),
+    ],
+)
+def test_what_cannot_be_estimated_is_refused(estimated, settings, message):
+    features, labels = blobs(5, 0)
+    with pytest.raises(InputError, match=message):
+        estimated(features, {"class": labels, "same": 0 * labels}, **settings)
+
+
+def test_too_many_classes_are_refused_before_any_features(tmp_path):
+    data = replace(load({"class": np.arange(10_002) // 2}), name="many")
+    with pytest.raises(InputError, match="the limits are 5,000 classes"):
+        estimate(data, EstimateSettings(tmp_path / "absent.npy"))
