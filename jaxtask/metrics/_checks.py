@@ -22,7 +22,7 @@ def traced(*values: Any) -> bool:
 
 def transforming(*values: Any) -> bool:
     """As ``traced``, but also inside a ``jit`` in which the values are constants."""
-    return traced(*values, jax.device_put(0))
+    return traced(*values) or traced(jax.device_put(0))
 
 
 def namespace(*values: Any) -> ModuleType:
@@ -46,6 +46,16 @@ def as_array(value: Any) -> Array:
 def as_floats(value: Any) -> Array:
     """``value`` in JAX's default floating type, which is float32 unless 64 bits are enabled."""
     return as_array(value).astype(jax.dtypes.canonicalize_dtype(float))
+
+
+def as_result(value: Array) -> jax.Array:
+    """``value`` as a JAX array. ``jnp.asarray`` would compile a program for each shape."""
+    if isinstance(value, jax.Array):
+        return value
+    return jax.device_put(value) if value.ndim else _put_scalar(value)
+
+
+_put_scalar = jax.jit(lambda x: x)  # Five times as fast as device_put.
 
 
 def require_shape(name: str, array: Array, **axes: int | None) -> None:

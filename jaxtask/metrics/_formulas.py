@@ -1,13 +1,16 @@
 """What can be read off one pair of tasks' counts. Each is NaN if nothing was counted."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxtask._core.errors import InputError
 
-from ._checks import nan_unless
-from .contingency import Cells, Formula
+from ._checks import Array, Flag, nan_unless
+from .cells import Cells, Formula
 
 _SMOOTHING = tuple(2 ** (power / 2) for power in (*range(-20, 33), 80))
 _SMALL_MEAN, _WINDOW = 24, 64
@@ -15,8 +18,8 @@ _SMALL_MEAN, _WINDOW = 24, 64
 
 def _mean_log_ratio(cells: Cells, numerator: jax.Array, denominator: jax.Array) -> jax.Array:
     """The mean over rows of log(numerator / denominator). An empty cell adds nothing, nor any gradient."""
-    filled = cells.joint > 1e-12 * cells.total
-    logs = jnp.log(jnp.where(filled, numerator, 1) / jnp.where(filled, denominator, 1))
+    xp, filled = cells.xp, cells.joint > 1e-12 * cells.total
+    logs = xp.log(xp.where(filled, numerator, 1) / xp.where(filled, denominator, 1))
     return (cells.joint * logs).sum() / cells.total
 
 
@@ -36,12 +39,12 @@ def information(cells: Cells) -> jax.Array:
 
 
 def _at_least_zero(x: jax.Array) -> jax.Array:
-    return jnp.where(x < 0, 0, x)
+    return jnp.where(x < 0, 0, x) if isinstance(x, jax.Array) else np.maximum(x, 0)
 
 
-def whole(cells: Cells) -> jax.Array:
+def whole(cells: Cells) -> Flag:
     """Whether the counts are whole numbers, as leaving a row out and shuffling rows presume."""
-    return (cells.joint % 1 == 0).all()
+    return True if jnp.issubdtype(cells.rows.dtype, jnp.integer) else (cells.joint % 1 == 0).all()
 
 
 def heldout_losses(cells: Cells) -> jax.Array:
@@ -49,15 +52,21 @@ def heldout_losses(cells: Cells) -> jax.Array:
 
     The predictor pulls each source class toward the target's marginal, with the strength that loses least.
     """
-    filled = cells.joint > 0
-    marginal = (cells.target - 0.5) / (cells.total - 1 + 0.5 * (cells.target_classes > 0).sum())
+    xp, filled = cells.xp, cells.joint > 0
+    classes = (cells.target_classes > 0).sum(dtype=cells.joint.dtype)
+    marginal = (cells.target - 0.5) / (cells.total - 1 + 0.5 * classes)
+    # An empty cell is given odds of 1 at every strength.
+    in_class, in_cell, share = (xp.where(filled, x, 1) for x in (cells.source - 1, cells.joint - 1, marginal))
 
     def losses(strength: jax.Array) -> jax.Array:
-        odds = (cells.source - 1 + strength) / jnp.where(filled, cells.joint - 1 + strength * marginal, 1)
-        return jnp.log(jnp.where(filled, odds, 1))
+        return xp.log((in_class + strength) / (in_cell + strength * share))
 
-    strengths = jnp.array(_SMOOTHING)
-    return losses(strengths[lax.map(lambda s: (cells.joint * losses(s)).sum(), strengths).argmin()])
+    def total(strength: jax.Array) -> jax.Array:
+        return (cells.joint * losses(strength)).sum()
+
+    strengths = xp.array(_SMOOTHING, cells.joint.dtype)
+    totals = lax.map(total, strengths) if xp is jnp else np.array([total(s) for s in strengths])
+    return losses(strengths[totals.argmin()])
 
 
 def heldout(cells: Cells) -> jax.Array:
@@ -78,8 +87,11 @@ def shuffled(cells: Cells) -> jax.Array:
     )
 
 
-def _sizes(classes: jax.Array, most: int | None) -> tuple[jax.Array, jax.Array, jax.Array | bool]:
+def _sizes(classes: Array, most: int | None) -> tuple[Any, Any, Flag]:
     """Class sizes, how many classes have each, and whether ``most`` had room for them all."""
+    if isinstance(classes, np.ndarray):
+        sizes, times = np.unique(classes, return_counts=True)
+        return sizes, times.astype(sizes.dtype), True
     if most is None:
         return classes, jnp.ones_like(classes), True
     sizes, times = jnp.unique(lax.stop_gradient(classes), return_counts=True, size=most, fill_value=0)
@@ -88,24 +100,29 @@ def _sizes(classes: jax.Array, most: int | None) -> tuple[jax.Array, jax.Array, 
 
 def _chance_divergence(a: jax.Array, b: jax.Array, n: jax.Array) -> jax.Array:
     """E[k log(k / mean)] for the hypergeometric overlap k of classes of a and b among n rows."""
-    mean = jnp.maximum(a * b / n, 1e-30)
-    variance = mean * (1 - a / n) * (n - b) / jnp.maximum(n - 1, 1)
-    skew = variance * (1 - 2 * a / n) * (n - 2 * b) / jnp.maximum(n - 2, 1)
-    large = jnp.maximum(mean, _SMALL_MEAN)
+    xp: Any = jnp if isinstance(a, jax.Array) else np
+    mean = xp.maximum(a * b / n, 1e-30)
+    variance = mean * (1 - a / n) * (n - b) / xp.maximum(n - 1, 1)
+    skew = variance * (1 - 2 * a / n) * (n - 2 * b) / xp.maximum(n - 2, 1)
+    large = xp.maximum(mean, _SMALL_MEAN)
     by_moments = variance / (2 * large) - skew / (6 * large**2) + variance**2 / (4 * large**3)
 
     def add_term(_: int, state: tuple) -> tuple:
         k, chance, chances, total = state
-        total += chance * (k * jnp.log(jnp.maximum(k, 1) / mean) - k + mean)
+        total = total + chance * (k * xp.log(xp.maximum(k, 1) / mean) - k + mean)
         ratio = (a - k) * (b - k) / ((k + 1) * (n - a - b + k + 1))
         return k + 1, chance * ratio, chances + chance, total
 
-    zeros = jnp.zeros_like(mean)
-    first = jnp.maximum(a + b - n, 0)
-    *_, chances, total = lax.fori_loop(
-        0, _WINDOW, add_term, (first, zeros + (mean <= _SMALL_MEAN), zeros, zeros)
-    )
-    return jnp.where(mean <= _SMALL_MEAN, total / jnp.maximum(chances, 1), by_moments)
+    zeros = xp.zeros_like(mean)
+    first = xp.maximum(a + b - n, 0)
+    state = first, zeros + (mean <= _SMALL_MEAN), zeros, zeros
+    if xp is jnp:
+        state = lax.fori_loop(0, _WINDOW, add_term, state)
+    else:
+        for term in range(_WINDOW * (mean <= _SMALL_MEAN).any()):
+            state = add_term(term, state)
+    *_, chances, total = state
+    return xp.where(mean <= _SMALL_MEAN, total / xp.maximum(chances, 1), by_moments)
 
 
 def estimator_named(name: str) -> Formula:

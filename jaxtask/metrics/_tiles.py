@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._checks import Array
+from ._checks import Array, as_result
 
 
 def tile_size(*, cpu: int, accelerator: int) -> int:
@@ -49,7 +49,7 @@ def spread(function: Callable[[np.ndarray], jax.Array], rows: Array, most: int) 
     count = min(ceil_divide(len(rows), most * _workers()) * _workers(), len(rows))
     blocks = np.asarray(rows).take(np.arange(count * ceil_divide(len(rows), count)), 0, mode="clip")
     results = in_parallel([partial(function, block) for block in np.split(blocks, count)])
-    return jnp.asarray(np.concatenate(results)[: len(rows)])
+    return as_result(np.concatenate(results)[: len(rows)])
 
 
 def in_parallel(calls: Sequence[Callable[[], Any]]) -> list[Any]:

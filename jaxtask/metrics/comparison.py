@@ -12,7 +12,8 @@ from jaxtask._core.errors import InputError
 
 from . import _formulas
 from ._checks import namespace, nan_unless, require
-from .contingency import count_table, dense_cells, fits_dense, sorted_cells
+from .cells import dense_cells
+from .contingency import count_table, fits_dense, sorted_cells
 from .entropy import check_rows
 from .labels import MISSING, as_labels, encode
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,43 +11,12 @@ from jax import lax
 
 from ._bitsets import by_bits
 from ._checks import Array, namespace, traced, transforming
+from ._host import FEW_PAIRS, MANY_ROWS, on_host
 from ._tiles import in_parallel, round_up, tiles
-from .labels import Labels
+from .cells import Cells, Formula, dense_cells
+from .labels import Labels, private
 
 _FEW_CLASSES = 16
-
-
-class Cells(NamedTuple):
-    """Counts of one pair of tasks. The first three broadcast together; a cell may be empty.
-
-    Attributes:
-        joint: The rows in each cell.
-        source: The rows of each cell's source class.
-        target: The rows of each cell's target class.
-        source_classes: The rows of each source class.
-        target_classes: The rows of each target class.
-        rows: All rows: an exact integer, if they have no weights.
-    """
-
-    joint: jax.Array
-    source: jax.Array
-    target: jax.Array
-    source_classes: jax.Array
-    target_classes: jax.Array
-    rows: jax.Array
-
-    @property
-    def total(self) -> jax.Array:
-        return self.target_classes.sum()
-
-
-Formula = Callable[[Cells], Any]
-
-
-def dense_cells(table: jax.Array) -> Cells:
-    """The cells of a ``[source classes, target classes]`` table."""
-    source, target = table.sum(1).astype(float), table.sum(0).astype(float)
-    return Cells(table.astype(float), source[:, None], target[None], source, target, table.sum())
 
 
 def tally(segments: jax.Array, size: int, amounts: jax.Array) -> jax.Array:
@@ -97,14 +66,24 @@ def fits_dense(rows: int, shape: tuple[int, int]) -> bool:
 
 
 def apply(formula: Formula, sources: Labels, targets: Labels, weights: Array | None) -> Any:
-    """``formula`` of every source with every target: each leaf of its result is ``[S, T]``."""
-    first, second = _alike(sources), _alike(targets)
-    complete = not any(traced(x.codes) or x.codes.min() < 0 for x in (sources, targets))
-    calls = [
-        partial(_apply, formula, z, None if y is z else y, weights, (z_size, y_size), complete)
-        for z, z_size, _ in first
-        for y, y_size, _ in second
-    ]
+    """``formula`` of every source with every target. Each leaf is ``[S, T]``, and may be NumPy's."""
+    first = _alike(sources)
+    second = first if targets is sources else _alike(targets)
+    complete = sources.complete and targets.complete
+    hostable = (
+        weights is None and len(sources.codes) >= MANY_ROWS and not traced(sources.codes, targets.codes)
+    )
+
+    def block(z: Any, y: Any, shape: tuple[int, int]) -> Any:
+        pairs = z.shape[1] * y.shape[1]
+        if hostable and pairs <= (1 if max(shape) <= _FEW_CLASSES else FEW_PAIRS):
+            return on_host(formula, z, y, shape, complete)
+        rounded = round_up(shape[0]), round_up(shape[1])
+        if pairs > 1 and max(shape) <= _FEW_CLASSES and weights is None:
+            return by_bits(formula, z, y, rounded, complete)
+        return _apply(formula, private(z), None if y is z else private(y), weights, rounded)
+
+    calls = [partial(block, z, y, (z_size, y_size)) for z, z_size, _ in first for y, y_size, _ in second]
     if len(calls) == 1:
         return calls[0]()
     in_place = transforming(sources.codes, targets.codes, weights)
@@ -115,13 +94,15 @@ def apply(formula: Formula, sources: Labels, targets: Labels, weights: Array | N
 
     def assemble(*leaves: jax.Array) -> jax.Array:
         grid = [list(leaves[start : start + len(second)]) for start in range(0, len(leaves), len(second))]
-        return jnp.asarray(namespace(leaves).block(grid)[rows][:, columns])
+        return namespace(leaves).block(grid)[rows][:, columns]
 
     return jax.tree.map(assemble, *blocks)
 
 
 def _alike(labels: Labels) -> list[tuple[Array, int, np.ndarray]]:
     """Groups of tasks with like numbers of classes, so that one large task does not slow the small ones."""
+    if len(labels.sizes) == 1 and len(labels.codes) >= MANY_ROWS:
+        return [(labels.codes, labels.sizes[0], np.zeros(1, int))]
     sizes = np.array(labels.sizes)
     kinds = np.digitize(sizes, [4, _FEW_CLASSES, 256], right=True)
     groups = []
@@ -129,21 +110,20 @@ def _alike(labels: Labels) -> list[tuple[Array, int, np.ndarray]]:
         codes = labels.codes if len(tasks) == len(sizes) else labels.codes[:, tasks]
         size = int(sizes[tasks].max())
         narrow = codes.astype(np.int8, copy=False) if size < 128 and not traced(codes) else codes
-        groups.append((narrow, round_up(size), tasks))
+        groups.append((narrow, size, tasks))
     return groups
 
 
-@partial(jax.jit, static_argnums=(0, 4, 5))
+@partial(jax.jit, static_argnums=(0, 4))
 def _apply(
     formula: Formula,
     z: jax.Array,
     y: jax.Array | None,
     weights: jax.Array | None,
     shape: tuple[int, int],
-    complete: bool,
 ) -> Any:
     y = z if y is None else y
-    rows, pairs = len(z), z.shape[1] * y.shape[1]
+    rows = len(z)
 
     def of_tables(tables: jax.Array) -> Any:
         return jax.vmap(lambda table: formula(dense_cells(table)))(tables)
@@ -153,8 +133,6 @@ def _apply(
             return formula(dense_cells(count_table(source, target, weights, shape)))
         return formula(sorted_cells(source, target, weights)[0])
 
-    if pairs > 1 and max(shape) <= _FEW_CLASSES and weights is None:
-        return by_bits(of_tables, z, y, shape, complete and min(shape) > 1)
     if y.shape[1] > 1 and shape[1] <= _FEW_CLASSES and fits_dense(rows, shape):
         return _by_rows(of_tables, z, y, weights, shape)
     return lax.map(lambda source: lax.map(partial(of_pair, source), y.T), z.T)

@@ -23,8 +23,10 @@ from ._checks import (
     require_shape,
     require_size,
 )
-from .contingency import Formula, count_table, dense_cells
+from .cells import Formula, dense_cells
+from .contingency import count_table
 from .entropy import NO_ROWS, NOT_WHOLE, Estimator, check_pair, check_rows, require_scale
+from .labels import private
 
 
 class LabelCounts(NamedTuple):
@@ -62,7 +64,7 @@ class LabelCounts(NamedTuple):
         """These counts and a batch's, whose labels run from 0 to K - 1."""
         require_shape("The table of counts", self.table, num_source=None, num_target=None)
         z, y, amounts, ok = check_pair(source, target, *self.table.shape, where, weights)  # type: ignore[call-arg]
-        return self.merge(_count(z.codes, y.codes, amounts, ok, self.table.shape))
+        return self.merge(_count(private(z.codes), private(y.codes), amounts, ok, self.table.shape))
 
     def merge(self, other: "LabelCounts") -> "LabelCounts":
         """The counts of both sets of rows."""

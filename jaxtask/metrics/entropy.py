@@ -21,6 +21,7 @@ from ._checks import (
     Flag,
     as_floats,
     as_mask,
+    as_result,
     namespace,
     nan_unless,
     require,
@@ -28,8 +29,10 @@ from ._checks import (
     require_size,
     traced,
 )
-from .contingency import Cells, Formula, apply
-from .labels import ClassCounts, Labels, as_labels, encode
+from ._host import MANY_ROWS
+from .cells import Cells, Formula
+from .contingency import apply
+from .labels import ClassCounts, Labels, as_labels, encode, unsigned_max
 
 Estimator = Literal["plugin", "heldout"]
 Where = ArrayLike | tuple[ArrayLike | None, ArrayLike | None] | None
@@ -258,12 +261,25 @@ def _of_pair(
     where: Any,
     weights: Any,
 ) -> jax.Array:
+    if weights is None and formula is not _formulas.heldout:
+        num_source = _span(source) if num_source is None else num_source
+        num_target = _span(target) if num_target is None else num_target
     z, y, weights, ok = check_pair(source, target, num_source, num_target, where, weights)
     ok &= _require_usable(formula, weights)
     value = apply(formula, z, y, weights).reshape(())
     if not traced(value):
         require(not np.isnan(float(value)), NO_ROWS)
-    return nan_unless(ok, value)
+    return nan_unless(ok, as_result(value))
+
+
+def _span(labels: Any) -> int | None:
+    """A class count for many small integers. Their empty classes cost less than numbering them afresh."""
+    dtype = getattr(labels, "dtype", None)
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "iu" or labels.size < MANY_ROWS or traced(labels):
+        return None
+    values = np.asarray(labels)
+    high = unsigned_max(values)
+    return high + 1 if high < min(values.size // 8, np.iinfo(dtype).max) else None
 
 
 def _of_all_pairs(
@@ -297,4 +313,4 @@ def _of_all_pairs(
     y = z if same and source_mask is target_mask else encode_side("targets", targets, num_target, target_mask)
     if traced(z.ok, y.ok):
         ok = ok & jnp.reshape(z.ok, (-1, 1)) & jnp.reshape(y.ok, (1, -1))
-    return nan_unless(ok, apply(formula, z, y, weights))
+    return nan_unless(ok, jax.tree.map(as_result, apply(formula, z, y, weights)))

@@ -12,7 +12,7 @@ from jaxtask._core.errors import InputError
 from ._checks import Array, Flag, as_array, namespace, require, require_shape, traced
 
 MISSING = -1
-_CACHED_ENTRIES = 2**16
+_CACHED_BYTES = 2**19
 _ALIGNMENT = 64  # bytes
 ClassCounts = int | Sequence[int] | None
 
@@ -20,12 +20,13 @@ ClassCounts = int | Sequence[int] | None
 class Labels(NamedTuple):
     """``codes[:, task]`` runs from 0 to below ``sizes[task]``, and is -1 where a row does not count.
 
-    ``ok`` is True, or says for each task whether a traced check passed.
+    ``ok`` is True, or says for each task whether a traced check passed. ``complete`` rules out a -1.
     """
 
     codes: Array
     sizes: tuple[int, ...]
     ok: Flag
+    complete: bool = False
 
 
 def as_labels(name: str, labels: Any, **axes: int | None) -> Array:
@@ -59,7 +60,19 @@ def encode(
         ranks = jax.vmap(_ranks, 1, 1)(jnp.asarray(labels))
         return Labels(_masked(ranks, where), (len(labels),) * labels.shape[1], True)
     codes, sizes = _encode_on_host(np.asarray(labels))
-    return Labels(_masked(codes, where), sizes, True)
+    return _concrete(codes, sizes, where, np.asarray(labels).dtype.kind in "biu")
+
+
+def _concrete(codes: np.ndarray, sizes: tuple[int, ...], where: Array | None, whole: bool) -> Labels:
+    """``whole`` says that no code is missing, if that is known."""
+    if where is not None and (traced(where) or not where.all()):
+        return Labels(_masked(codes, where), sizes, True)
+    return Labels(codes, sizes, True, whole or bool(codes.min() >= 0))
+
+
+def private(codes: Array) -> Array:
+    """Codes that JAX may read after the call returns: a copy, if they are a view of the caller's labels."""
+    return codes.copy() if isinstance(codes, np.ndarray) and not codes.flags.writeable else codes
 
 
 def _masked(codes: Array, where: Array | None) -> Array:
@@ -79,15 +92,25 @@ def _aligned_like(labels: np.ndarray, dtype: type) -> np.ndarray:
     return np.ndarray(labels.shape, dtype, memory.data, -memory.ctypes.data % _ALIGNMENT, order=order)
 
 
+def unsigned_max(labels: np.ndarray) -> int:
+    """In one pass: the largest of integer labels, or more than their type allows if one is negative."""
+    return int(labels.view(labels.dtype.str.replace("i", "u")).max())
+
+
 def _narrow(labels: np.ndarray, dtype: type) -> tuple[np.ndarray, int, int]:
-    """A narrow copy of integer labels, with their true range, from one pass over memory."""
+    """Integer labels in a narrow type, with bounds on their true values, from one pass over memory."""
+    if labels.dtype == dtype:
+        view, high = labels.view(), unsigned_max(labels)
+        view.flags.writeable = False
+        unshifted = high <= (1 if dtype is np.int8 else np.iinfo(dtype).max)
+        return (view, 0, high) if unshifted else (view, int(labels.min()), int(labels.max()))
     narrow = _aligned_like(labels, dtype)
     lows, highs = [], []
     # A DataFrame's values lie column by column.
     wide, out = (labels.T, narrow.T) if labels.flags.f_contiguous else (labels, narrow)
     if wide.flags.c_contiguous and out.flags.c_contiguous:
         wide, out = wide.reshape(-1), out.reshape(-1)
-    step = max(1, _CACHED_ENTRIES * len(wide) // wide.size)
+    step = max(1, _CACHED_BYTES * len(wide) // wide.nbytes)
     for start in range(0, len(wide), step):
         block = wide[start : start + step]
         lows.append(block.min())
@@ -141,12 +164,13 @@ def _promised(
             f"and static under jit; not {num_classes!r}."
         )
     limits = np.broadcast_to(counts, labels.shape[1:]).clip(max=2**31 - 1)
-    sizes, dtype = tuple(limits.tolist()), np.int8 if limits.max() < 128 else np.int32
+    sizes = tuple(limits.tolist())
+    dtype = np.int32 if max(sizes) >= 128 or (labels.dtype == np.int32 and len(sizes) == 1) else np.int8
     if not traced(labels):
         if labels.dtype.kind in "biu":
             codes, low, high = _narrow(np.asarray(labels), dtype)
-            if low >= 0 and high < limits.min():
-                return Labels(_masked(codes, where), sizes, True)
+            if low >= 0 and high < min(sizes):
+                return _concrete(codes, sizes, where, True)
         elif not jnp.issubdtype(labels.dtype, jnp.floating):
             labels = _as_numbers(name, labels, remedy)
 
@@ -166,7 +190,8 @@ def _promised(
 
     ok = ~wrong.any(0) if traced(wrong) else require(~wrong, message)
     codes = namespace(labels).where(valid, labels, 0).astype(dtype)
-    return Labels(xp.where(counted & valid, codes, MISSING), sizes, ok)
+    complete = xp is np and bool(counted.all())
+    return Labels(xp.where(counted & valid, codes, MISSING), sizes, ok, complete)
 
 
 def _as_numbers(name: str, labels: Array, remedy: str) -> np.ndarray:

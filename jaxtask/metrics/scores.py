@@ -49,7 +49,7 @@ def labelled(features: Any, labels: Any, num_classes: int | None) -> tuple[Array
 
 
 def _encode(labels: Any, rows: int, num_classes: int | None) -> tuple[Array, int, Flag]:
-    codes, (count,), ok = encode("labels", as_labels("labels", labels, rows=rows)[:, None], num_classes)
+    codes, (count,), ok, _ = encode("labels", as_labels("labels", labels, rows=rows)[:, None], num_classes)
     given = require(codes >= 0, "Some labels are missing. Leave those rows out.")
     return codes[:, 0].astype(np.int32), count, given if ok is True else given & jnp.all(ok)
 

@@ -24,7 +24,7 @@ from ._checks import (
     traced,
 )
 from ._features import as_features, products
-from ._tiles import tile_size, tiles
+from ._tiles import tile_size, tiles, varying
 from .labels import as_labels, encode
 
 
@@ -73,7 +73,7 @@ def linear_svm(
     x = as_floats(features)
     require_shape("features", x, rows=None, width=None)
     signs, ok = _signs(labels, len(x), num_classes, where)
-    used = signs.any(1)[:, None]
+    used = namespace(signs).any(signs, 1, keepdims=True)
     if traced(used) or not used.all():
         x = namespace(x, used).where(used, x, 0)
     x, finite = as_features("features", x)
@@ -94,13 +94,14 @@ def _signs(labels: Any, rows: int, num_classes: int | None, where: Any) -> tuple
         answers = as_labels("labels", labels, rows=rows, targets=None)
     else:
         answers = as_labels("labels", labels, rows=rows)[:, None]
-    mask, ok = None, True
+    mask = None
+    ok: Flag = True
     if where is not None:
         columns = {"targets": answers.shape[1]} if num_classes is None and as_array(where).ndim > 1 else {}
         mask, ok = as_mask(where, "where", rows=rows, **columns)
         mask = mask.reshape(rows, -1)
     remedy = "Give 0 or 1" if num_classes is None else "Number the classes from 0, raise num_classes"
-    codes, _, valid = encode("labels", answers, 2 if num_classes is None else num_classes, mask, remedy)
+    codes, _, valid, _ = encode("labels", answers, 2 if num_classes is None else num_classes, mask, remedy)
     yes = codes == (1 if num_classes is None else np.arange(num_classes, dtype=np.int32)[None])
     return (2 * yes.astype(np.int8) - 1) * (codes >= 0), ok if valid is True else ok & jnp.all(valid)
 
@@ -108,32 +109,48 @@ def _signs(labels: Any, rows: int, num_classes: int | None, where: Any) -> tuple
 @jax.jit
 def _fit(features: jax.Array, signs: jax.Array, cost: Any, tolerance: Any, max_steps: Any) -> LinearSVM:
     root = jnp.sqrt(cost).astype(features.dtype)  # Scaling the features and weights by it makes the cost 1.
-    x = root * jnp.column_stack([features, signs.any(1)])
+    x = jnp.vstack([root * features.T, root * signs.any(1)])
     weights, converged = _optimum(x, signs.T, tolerance, max_steps)
     return LinearSVM(root * weights.T[:-1], root * weights.T[-1], converged)
 
 
 def _optimum(x: jax.Array, signs: jax.Array, tolerance: Any, max_steps: Any) -> tuple[jax.Array, jax.Array]:
-    """Solves along the features' principal axes, since turning leaves the penalty as it is."""
+    """For ``[width, rows]`` features. Solves along their principal axes: the penalty allows any turn."""
     fixed = lax.stop_gradient(x)
-    axes = jnp.linalg.svd(jnp.linalg.qr(fixed, mode="r"), full_matrices=False)[2]
-    turned = products(axes, fixed)
+    axes = _principal_axes(fixed.T)
+    turned = products(axes, fixed.T)
 
     def fit(signs: jax.Array) -> tuple[jax.Array, jax.Array]:
         found = _hinge.minimise(turned, signs, tolerance, max_steps)
-        weights, value = _hinge.stretch(fixed.T, signs, products(found.weights, axes.T))
+        weights, value = _hinge.stretch(fixed, signs, products(found.weights, axes.T))
         converged = abs(value - found.value) + found.gap <= tolerance * value
         # A Newton step of length 0, whose derivative is that of the optimum.
-        pull = _tangent(-_hinge.gradient(x.T, signs, products(found.weights, axes.T), found.cost))
+        pull = _tangent(-_hinge.gradient(x, signs, products(found.weights, axes.T), found.cost))
         within = products(pull, axes)
         moved = products(_hinge.solve(turned, found, within, accuracy=1e-4, most=1000), axes.T)
-        if len(axes) < x.shape[1]:
+        if len(axes) < len(x):
             moved += pull - products(within, axes.T)
         return weights + moved, converged[:, 0]
 
     most = tile_size(cpu=2**23, accelerator=2**26) // max(x.shape)
     weights, converged = lax.map(fit, tiles(signs, most))
-    return weights.reshape(-1, x.shape[1])[: len(signs)], converged.ravel()[: len(signs)]
+    return weights.reshape(-1, len(x))[: len(signs)], converged.ravel()[: len(signs)]
+
+
+def _principal_axes(x: jax.Array) -> jax.Array:
+    """By QR, since ``x.T @ x`` would round small directions away; a block at a time, to copy little."""
+    block = tile_size(cpu=8, accelerator=128) * max(x.shape[1], 512)
+    whole = len(x) - len(x) % block
+
+    def absorb(r: jax.Array, rows: jax.Array) -> jax.Array:
+        return jnp.linalg.qr(jnp.concatenate([r, rows]), mode="r")
+
+    def absorb_block(number: jax.Array, r: jax.Array) -> jax.Array:
+        return absorb(r, lax.dynamic_slice_in_dim(x, number * block, block))
+
+    zeros = jnp.zeros((x.shape[1], x.shape[1]), x.dtype)
+    r = lax.fori_loop(0, whole // block, absorb_block, varying(zeros, x)) if whole else x[:0]
+    return jnp.linalg.svd(absorb(r, x[whole:]), full_matrices=False)[2]
 
 
 @jax.custom_jvp

@@ -278,6 +278,52 @@ def test_matrix_counts_the_rows_of_a_last_partial_word(rows):
     )
 
 
+@pytest.mark.parametrize("share", [1, 0.99])
+def test_table_of_many_rows_agrees_with_scikit_learn_and_with_the_traced_one(share):
+    sizes = (2, 3, 300, 400)
+    labels = related(2**16 + 5, sizes)
+    given = np.random.default_rng(1).random(labels.shape) < share
+    table = entropy_table(sources=labels, targets=labels, where=(given, given))
+    for s, t in np.ndindex(4, 4):
+        both = given[:, s] & given[:, t]
+        assert table.conditional_entropy[s, t] == close(reference(labels[both, s], labels[both, t]), 1e-5)
+    traced = jax.jit(
+        lambda x: entropy_table(
+            sources=x[:, 2:], targets=x, num_source=400, num_target=sizes, where=(given[:, 2:], given)
+        )
+    )
+    for found, expected in zip(table, traced(labels), strict=True):
+        assert isinstance(found, jax.Array) and found.dtype == expected.dtype
+        np.testing.assert_allclose(found[2:], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, ">i4", float])
+@pytest.mark.parametrize("shift", [0, 7, -3])
+def test_pair_of_many_rows_with_gaps_between_labels(dtype, shift):
+    z, y = (3 * related(2**16, (30, 2)) + shift).astype(dtype).T
+    assert conditional_entropy(source=z, target=y) == close(reference(z.astype(int), y.astype(int)))
+
+
+@pytest.mark.parametrize("metric", PAIR_METRICS)
+def test_many_rows_of_which_none_counts_are_refused(metric):
+    for classes in (2, 1000):
+        labels = np.arange(2**16) % classes
+        with pytest.raises(ValueError, match="No row counts"):
+            metric(source=labels, target=labels, where=labels < 0)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, bool])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_binary_matrix_in_several_steps_leaves_its_labels_alone(dtype, order):
+    labels = np.array(related(20_003, (2,) * 40), dtype, order=order)
+    before = labels.copy()
+    found = conditional_entropy_matrix(sources=labels, targets=labels)
+    assert [found[s, 39 - s] for s in (0, 7)] == close(
+        [reference(before[:, s], before[:, 39 - s]) for s in (0, 7)]
+    )
+    assert labels.flags.writeable and (labels == before).all()
+
+
 def test_matrix_of_many_tasks_in_tiles():
     labels = related(100, [2] * 401)
     matrix = conditional_entropy_matrix(sources=np.asfortranarray(labels), targets=labels[:, ::-1])

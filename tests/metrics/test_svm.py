@@ -119,6 +119,14 @@ def test_targets_in_several_tiles_keep_their_order(monkeypatch):
     np.testing.assert_allclose(columns(svm), [optimum(TALL[1:], y) for y in LABELS[1:].T], atol=2e-3)
 
 
+def test_many_rows_are_read_a_block_at_a_time():
+    x = np.random.default_rng(3).normal(size=(9000, 3)) * [1, 10, 0.1] + 5
+    y = x[:, 0] + np.random.default_rng(4).normal(size=9000) > 5
+    peer = LinearSVC(tol=1e-10).fit(x, y)
+    expected = np.c_[peer.coef_, peer.intercept_]
+    np.testing.assert_allclose(columns(linear_svm(x, y[:, None], tolerance=1e-7)), expected, atol=2e-3)
+
+
 def test_each_member_of_a_batch_has_its_own_fit_or_nan():
     x, labels = np.stack([TALL, TALL + 1, TALL, TALL]), np.stack([LABELS, SEPARABLE, 2 * LABELS, LABELS])
     x[3, 0, 0] = np.inf
