@@ -11,7 +11,7 @@ from jax import lax
 from ._checks import nan_unless
 from ._tiles import tile_size, tiles, varying
 from .attributes import Described, attribute_shares
-from .matching import SUBSET_WAYS, Solver, by_assignment, by_subsets
+from .matching import SUBSET_WAYS, Solver, by_assignment, by_subsets, matched_pairs
 
 
 def usable(table: jax.Array, rows: jax.Array, columns: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -42,8 +42,29 @@ def _exact_jvp(mean: bool, primals: tuple, tangents: tuple) -> tuple[jax.Array, 
 
 
 def _assigned(table: jax.Array, novel: jax.Array, train: jax.Array, mean: bool) -> jax.Array:
-    pairs = tile_size(cpu=2**13, accelerator=2**23) // max(novel.shape[1], train.shape[1])
-    return _sweep(by_assignment, table, novel, train, pairs, mean)
+    return _sweep(by_assignment, table, novel, train, _lanes(novel.shape[1], train.shape[1]), mean)
+
+
+def _lanes(*ways: int) -> int:
+    return max(tile_size(cpu=2**13, accelerator=2**23) // max(ways), 1)
+
+
+def match_counts(table: jax.Array, train: jax.Array) -> jax.Array:
+    """How often the task of all the table's rows has each matched to each column, over the training tasks."""
+    train_tiles, real = _tiles_of(train, _lanes(len(table), train.shape[1]))
+    task = lax.broadcasted_iota(train.dtype, (len(table), real.shape[1]), 0)
+
+    def add(counts: jax.Array, tile: tuple) -> tuple[jax.Array, None]:
+        rows, columns, matched = matched_pairs(table, task, tile[0].T)
+        return counts.at[rows, columns].add((matched & tile[1][None]).astype(counts.dtype)), None
+
+    return lax.scan(add, varying(jnp.zeros(table.shape, int), table, train), (train_tiles, real))[0]
+
+
+def _tiles_of(tasks: jax.Array, most: int) -> tuple[jax.Array, jax.Array]:
+    """Tiles of tasks, and which of these are not padding."""
+    cut = tiles(tasks, most)
+    return cut, jnp.arange(cut.shape[0] * cut.shape[1]).reshape(cut.shape[:2]) < len(tasks)
 
 
 @partial(jax.jit, static_argnames="mean")
@@ -81,9 +102,8 @@ def _sweep(
     mean: bool,
 ) -> jax.Array:
     """All distances, or each row's mean, in tiles of about ``pairs``, with training tasks along the lanes."""
-    train_tiles = tiles(train, min(pairs, tile_size(cpu=512, accelerator=2**14)))
+    train_tiles, real = _tiles_of(train, min(pairs, tile_size(cpu=512, accelerator=2**14)))
     novel_tiles = tiles(novel, pairs // train_tiles.shape[1])
-    real = jnp.arange(train_tiles[..., 0].size).reshape(train_tiles.shape[:2]) < len(train)
 
     def columns(tile: jax.Array, real: jax.Array) -> jax.Array:
         solve = against(data, tile)

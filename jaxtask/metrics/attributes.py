@@ -27,7 +27,7 @@ from ._checks import (
     require_size,
     traced,
 )
-from ._tiles import tile_size
+from ._tiles import tile_size, tiles
 from .contingency import tally
 
 Masks = tuple[ArrayLike | None, ArrayLike | None]
@@ -126,10 +126,15 @@ def distance_table(a: Described, b: Described) -> jax.Array:
     )
 
     @jax.checkpoint
-    def row(one: Described) -> jax.Array:
-        return attribute_shares(jax.tree.map(lambda x: x[None], one), b)[0].sum(-1)
+    def rows(some: Described) -> jax.Array:
+        return attribute_shares(some, b).sum(-1)
 
-    return lax.map(row, a, batch_size=max(1, tile_size(cpu=2**19, accelerator=2**26) // b.values.size))
+    most = tile_size(cpu=2**19, accelerator=2**26) // b.values.size
+    if len(a.values) <= most:
+        return rows(a)
+    return lax.map(rows, jax.tree.map(partial(tiles, most=most), a)).reshape(-1, len(b.values))[
+        : len(a.values)
+    ]
 
 
 def require_shared(distances: jax.Array) -> None:

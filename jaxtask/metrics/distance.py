@@ -21,7 +21,7 @@ from ._checks import (
     traced,
     transforming,
 )
-from ._tiles import round_up, spread, tile_size, varying
+from ._tiles import round_up, spread, tile_size
 from .attributes import (
     Described,
     Masks,
@@ -143,13 +143,9 @@ def _explain(task: Described, classes: Described, train: jax.Array) -> Explanati
     way = len(task.values)
     shares = attribute_shares(task, classes)
     table, complete = _sweeps.usable(shares.sum(-1), jnp.arange(way), train)
-    # The cost is linear in the table while the matchings stand, so its gradient counts the matches.
-    cost = partial(_sweeps.exact, novel=jnp.arange(way)[None], train=train, mean=True)
-    plan = jax.grad(lambda table: cost(table)[0])(varying(table, train))
-    parts = (plan[..., None] * jnp.nan_to_num(shares)).sum(1)
-    return nan_unless(
-        complete, Explanation(parts.sum(), parts.sum(1), parts.sum(0), plan * min(way, train.shape[1]))
-    )
+    matched = _sweeps.match_counts(table, train) / len(train)
+    parts = (matched[..., None] * jnp.where(jnp.isnan(shares), 0, shares)).sum(1) / min(way, train.shape[1])
+    return nan_unless(complete, Explanation(parts.sum(), parts.sum(1), parts.sum(0), matched))
 
 
 def _is_exact(method: str) -> bool:

@@ -6,21 +6,24 @@ duals cannot drift.
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
 from ._checks import as_floats, nan_unless, require_shape
-from ._tiles import varying
+from ._tiles import ceil_divide, varying
 
 SUBSET_WAYS = 6  # The subset programme doubles with each way.
-_SHORT = 15
-_LANE_WAYS = 31  # A set of columns is the bits of one integer.
+_FEW_MATCHINGS = 120
+_SPARE_BITS = 9
+_WORD = 32
 
 Solver = Callable[[jax.Array], jax.Array]
 """Given tasks ``first``, ``match(table[a][:, b]).cost`` for each ``a`` in it and each ``b`` in ``second``."""
@@ -81,22 +84,35 @@ def by_subsets(table: jax.Array, second: jax.Array) -> Solver:
 
 
 def by_assignment(table: jax.Array, second: jax.Array) -> Solver:
-    """The Hungarian method: for any number of ways, with the gradient on the matched pairs."""
+    """For any number of ways, with the gradient on the matched pairs."""
 
     def solve(first: jax.Array) -> jax.Array:
         a, b = jnp.repeat(first.T, len(second), axis=1), jnp.tile(second.T, (1, len(first)))
-        costs = _assigned_cost(table, a, b) if len(a) <= len(b) else _assigned_cost(table.T, b, a)
+        rows, columns, matched = matched_pairs(table, a, b)
+        costs = jnp.where(matched, _take(table, (rows, columns)), 0).sum(0) / min(len(a), len(b))
         return costs.reshape(len(first), len(second))
 
     return solve
 
 
-def _assigned_cost(table: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
-    if len(columns) > _LANE_WAYS:
-        return jax.vmap(lambda a, b: _match(table[a[:, None], b[None]]).cost, in_axes=1)(rows, columns)
-    owner = _assign(_fixed_point(table)[0], rows, columns)
-    matched = _take(table, (_pick(rows, jnp.maximum(owner, 0)), columns))
-    return jnp.where(owner >= 0, matched, 0).sum(0) / len(rows)
+def matched_pairs(table: jax.Array, a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The cheapest matching of tasks ``[way, lanes]``: rows and columns of the table, and which are pairs."""
+    if len(a) > len(b):
+        columns, rows, matched = matched_pairs(table.T, b, a)
+        return rows, columns, matched
+    solver = _try_all if math.perm(len(b), len(a)) <= _FEW_MATCHINGS and len(b) <= SUBSET_WAYS else _assign
+    owner = solver(_fixed_point(table)[0], a, b)
+    return _pick(a, jnp.maximum(owner, 0)), b, owner >= 0
+
+
+def _try_all(steps: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """As `_assign`, by adding up every matching, which compiles in a fraction of the time."""
+    choices = np.array(list(itertools.permutations(range(len(columns)), len(rows))))
+    owners = np.full((len(choices), len(columns)), -1, np.int32)
+    np.put_along_axis(owners, choices, np.arange(len(rows)), 1)
+    costs = _take(steps, (rows[:, None], columns[None]))
+    totals = reduce(jnp.add, map(_take, costs, choices.T))
+    return _take(jnp.asarray(owners), totals.argmin(0)).T
 
 
 def _take(array: jax.Array, index: jax.Array | tuple[jax.Array, ...]) -> jax.Array:
@@ -104,9 +120,9 @@ def _take(array: jax.Array, index: jax.Array | tuple[jax.Array, ...]) -> jax.Arr
 
 
 def _fixed_point(table: jax.Array) -> tuple[jax.Array, float]:
-    """The table as integers, with 9 bits to spare for sums and tags, and the value of one step."""
+    """The table as integers, with bits to spare for sums and tags, and the value of one step."""
     bits = 8 * table.dtype.itemsize
-    step = 2.0 ** (9 - bits)
+    step = 2.0 ** (_SPARE_BITS - bits)
     return jnp.round(lax.stop_gradient(table) / step).astype(f"int{bits}"), step
 
 
@@ -118,28 +134,40 @@ def _pick(array: jax.Array, index: jax.Array) -> jax.Array:
     )
 
 
-def _smallest(array: jax.Array) -> jax.Array:
-    """Each lane's minimum. XLA copies a short chain into each reader, and is slow at a long reduction."""
-    return array.min(0) if len(array) <= _SHORT else reduce(jnp.minimum, array)
+def _nearest(distance: jax.Array, taken: jax.Array, seen: jax.Array) -> tuple[jax.Array, ...]:
+    """Each lane's nearest unseen column, a free one on a tie: its distance, index and freedom."""
+    bits, far = (len(distance) - 1).bit_length(), jnp.iinfo(distance.dtype).max
+    index = jnp.arange(len(distance), dtype=distance.dtype)[:, None]
+    tag = jnp.where(taken, index + (1 << bits), index)
+    if bits + 1 < _SPARE_BITS:
+        # One minimum finds both. No path to the nearest is longer than the longest edge, so far ones are cut.
+        half = far >> (_SPARE_BITS - 1)
+        best = jnp.where(seen, far, jnp.minimum(distance - half, half - 1) << (bits + 1) | tag).min(0)
+        length = (best >> (bits + 1)) + half
+    else:
+        length = jnp.where(seen, far, distance).min(0)
+        best = jnp.where(seen | (distance != length[None]), far, tag).min(0)
+    return length, jnp.minimum(best & ((1 << bits) - 1), len(distance) - 1), best >> bits & 1 == 0
 
 
 class _Search(NamedTuple):
-    """Shortest-path searches for a free column, one problem to a lane. Sets of columns are bit masks."""
+    """Shortest-path searches for a free column, one problem to a lane. Sets of columns are words of bits."""
 
     # [columns, lanes]
     owner: jax.Array  # The row matched to each column, or -1.
     price: jax.Array  # The column's dual variable.
     distance: jax.Array  # The shortest known path to the column,
-    via: jax.Array  # its last row,
-    path: jax.Array  # and the columns on the way.
+    via: jax.Array  # and its last row, with the turn in which that was scanned.
     # [lanes]
     placed: jax.Array  # The number of rows that have found a column.
     row: jax.Array  # The row to scan next,
-    offset: jax.Array  # its distance less its dual,
-    trail: jax.Array  # and the columns on the way to it.
+    offset: jax.Array  # and its distance less its dual.
+    length: jax.Array  # The length of the path that the last step completed, or -1.
+    # [words, lanes]
+    found: jax.Array  # The columns of that path.
     seen: jax.Array
-    found: jax.Array  # The path that the last step completed, if it did,
-    length: jax.Array  # and how long it is.
+    trails: jax.Array  # For each turn, the columns on the way to its row.
+    turn: jax.Array | int  # Counts steps, round a ring that is longer than any search.
 
 
 def _assign(steps: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
@@ -150,37 +178,61 @@ def _assign(steps: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
     """
     starts, flat = rows * steps.shape[1], steps.ravel()
     index = jnp.arange(len(columns), dtype=steps.dtype)[:, None]
-    far = jnp.iinfo(steps.dtype).max
+    word = jnp.arange(ceil_divide(len(columns), _WORD), dtype=steps.dtype)[:, None]
+    far, ring = jnp.iinfo(steps.dtype).max, 1 << len(rows).bit_length()
+
+    def members(words: jax.Array) -> jax.Array:
+        return jnp.repeat(words, _WORD, 0)[: len(columns)] >> index % _WORD & 1 != 0
 
     def augmented(s: _Search) -> jax.Array:
-        return jnp.where(s.found[None] >> index & 1, s.via, s.owner)
+        return jnp.where(members(s.found), s.via >> len(rows).bit_length(), s.owner)
 
     def advance(s: _Search) -> _Search:
         # A path is applied one step late, so that these whole-array updates read nothing but loop state.
-        owner, restart = augmented(s), s.found[None] != 0
+        owner, restart = augmented(s), s.length[None] >= 0
         price = s.price + jnp.where(restart, jnp.minimum(s.distance - s.length[None], 0), 0)
         known = jnp.where(restart, far, s.distance)
 
         offered = s.offset[None] + _take(flat, _pick(starts, s.row)[None] + columns) - price
         distance = jnp.minimum(offered, known)
-        via = jnp.where(offered < known, s.row[None], s.via)
-        path = jnp.where(offered < known, s.trail[None], s.path)
+        via = jnp.where(offered < known, s.row[None] * ring + s.turn, s.via)
 
-        # One minimum finds the nearest unseen column, a free one on a tie.
-        tagged = jnp.minimum(distance, far >> 6) << 6 | jnp.where(owner < 0, index, index + 32)
-        nearest = _smallest(jnp.where(s.seen[None] >> index & 1, far, tagged))
-        length, column = nearest >> 6, nearest & 31
-        trail = _pick(path, column) | 1 << column
-        free = (nearest & 32 == 0) & (s.placed < len(rows))
+        length, column, free = _nearest(distance, owner >= 0, members(s.seen))
+        free &= s.placed < len(rows)
+        bit = jnp.where(word == column[None] >> 5, 1 << (column[None] & 31), 0)
+        trail = _pick(s.trails, (_pick(via, column)[None] & (ring - 1)) * len(word) + word) | bit
 
-        placed = s.placed + free
+        placed, turn = s.placed + free, (s.turn + 1) % ring
         row = jnp.clip(jnp.where(free, placed, _pick(owner, column)), 0, len(rows) - 1)
         dual = _take(flat, _pick(starts, row) + _pick(columns, column)) - _pick(price, column)
-        offset, onward, seen = (jnp.where(free, 0, x) for x in (length - dual, trail, s.seen | 1 << column))
+        offset, length = jnp.where(free, 0, length - dual), jnp.where(free, length, -1)
+        onward, seen = (jnp.where(free[None], 0, x) for x in (trail, s.seen | bit))
+        trails = lax.dynamic_update_slice_in_dim(s.trails, onward, turn * len(word), 0)
         return _Search(
-            owner, price, distance, via, path, placed, row, offset, onward, seen, free * trail, length
+            owner, price, distance, via, placed, row, offset, length, free[None] * trail, seen, trails, turn
         )
 
     grid = varying(jnp.zeros(columns.shape, steps.dtype), steps, rows, columns)
-    start = _Search(grid - 1, grid, grid + far, grid, grid, *[grid[0]] * 7)
+    lane, sets = grid[0], grid[: len(word)]
+    price = grid
+    if len(rows) == len(
+        columns
+    ):  # No column stays free, so any prices are right; these shorten the searches.
+        price = lax.scan(
+            lambda p, at: (jnp.minimum(p, _take(flat, at[None] + columns)), None), grid + far, starts
+        )[0]
+    start = _Search(
+        grid - 1,
+        price,
+        grid + far,
+        grid,
+        lane,
+        lane,
+        lane,
+        lane - 1,
+        sets,
+        sets,
+        jnp.tile(sets, (ring, 1)),
+        0,
+    )
     return augmented(lax.while_loop(lambda s: (s.placed < len(rows)).any(), advance, start))

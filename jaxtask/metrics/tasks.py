@@ -11,8 +11,20 @@ from numpy.typing import ArrayLike
 
 from jaxtask._core.errors import InputError
 
-from ._checks import as_array, nan_unless, require, require_shape, require_size, traced
+from ._checks import (
+    as_array,
+    as_result,
+    nan_unless,
+    require,
+    require_shape,
+    require_size,
+    traced,
+    transforming,
+)
+from ._tiles import tiles
 from .attributes import Described, attribute_shares, check_tasks, describe, require_shared
+
+_SHARED = 10_240
 
 
 def sample_tasks(key: jax.Array, classes: int | ArrayLike, *, way: int, count: int) -> jax.Array:
@@ -38,20 +50,29 @@ def sample_tasks(key: jax.Array, classes: int | ArrayLike, *, way: int, count: i
     if count < 1:
         raise InputError(f"The number of tasks must be 1 or more, not {count}.")
     require_size("The list of tasks", count * way, "Ask for fewer tasks.")
-    return _sample(key, pool, way, count)
+    shareable = way <= 10 and 2**12 < count <= _SHARED and jax.config.values["jax_threefry_partitionable"]
+    if not shareable or transforming(key, pool):
+        return _sample(key, pool, way, count)
+    # A longer draw begins with the shorter one, so lists of the usual lengths can share one costly program.
+    return as_result(pool[np.asarray(_places(key, len(pool), way, _SHARED))[:count]])
 
 
 @partial(jax.jit, static_argnums=(2, 3))
 def _sample(key: jax.Array, pool: jax.Array, way: int, count: int) -> jax.Array:
+    return pool[_places(key, len(pool), way, count)]
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _places(key: jax.Array, classes: int, way: int, count: int) -> jax.Array:
     """Draws each place's rank among the classes left, so that time and memory do not grow with the pool."""
     place = jnp.arange(way)[None]
-    ranks = jax.random.randint(key, (count, way), 0, len(pool) - place)
+    ranks = jax.random.randint(key, (count, way), 0, classes - place)
 
     def skip_taken(step: jax.Array, ranks: jax.Array) -> jax.Array:
         taken = way - 1 - step
         return ranks + ((place > taken) & (ranks >= ranks[:, taken, None]))
 
-    return pool[lax.fori_loop(1, way, skip_taken, ranks)]
+    return lax.fori_loop(1, way, skip_taken, ranks)
 
 
 def expected_marginal_distance(
@@ -126,4 +147,5 @@ def _closeness(classes: Described, tasks: jax.Array) -> jax.Array:
         nearest = jnp.where(jnp.eye(way, dtype=bool), jnp.inf, distances).min(1)
         return nan_unless(~jnp.isnan(distances).any(), 1 - nearest.mean())
 
-    return lax.map(closeness, tasks, batch_size=max(1, 2**21 // (way**2 * classes.values[0].size)))
+    most = 2**21 // (way**2 * classes.values[0].size)
+    return lax.map(jax.vmap(closeness), tiles(tasks, most)).ravel()[: len(tasks)]

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -110,6 +111,36 @@ def test_exact_distance_agrees_with_scipy(ways):
     for attributes in (SMOOTH, BINARY):
         found = task_distance_matrix(attributes, novel_tasks=novel, train_tasks=train)
         assert_close(found, reference_matrix(attributes, novel, train))
+
+
+@pytest.mark.parametrize("ways", [(32, 32), (50, 50), (40, 70), (128, 128), (129, 129), (150, 3)])
+def test_exact_distance_of_many_ways_agrees_with_scipy(ways):
+    smooth = np.random.default_rng(2).random((200, 3))
+    novel, train = tasks(2, ways[0], 0, 200), tasks(5, ways[1], 1, 200)
+    opposite = np.isin(np.arange(200), novel[0])[:, None].repeat(3, 1)  # The longest paths there can be.
+    for attributes in (smooth, smooth.round(), opposite.astype(float)):
+        found = task_distance_matrix(attributes, novel_tasks=novel, train_tasks=train)
+        assert_close(found, reference_matrix(attributes, novel, train))
+
+
+@pytest.mark.parametrize("ways", [(5, 5), (2, 6), (4, 3), (7, 7), (35, 33)])
+def test_explanations_and_gradients_count_scipys_matches(ways):
+    attributes = np.random.default_rng(3).random((80, 60))
+    novel, train = tasks(1, ways[0])[0], 40 + tasks(30, ways[1], 1)
+    counts, slope = np.zeros((ways[0], 80)), np.zeros_like(attributes)
+    for task in train:
+        rows, columns = linear_sum_assignment(cdist(attributes[novel], attributes[task], "cityblock"))
+        counts[rows, task[columns]] += 1
+        slope[novel[rows]] += np.sign(attributes[novel[rows]] - attributes[task[columns]])
+    found = jaxtask.explain_task_distance(attributes, novel_task=novel, train_tasks=train)
+    assert_close(found.matched, counts / 30)
+    gradient = jax.grad(lambda x: mean_task_distance(x, novel_tasks=novel[None], train_tasks=train)[0])
+    assert_close(gradient(attributes)[:40], slope[:40] / (30 * 60 * min(ways)))
+
+
+def test_sampled_tasks_do_not_depend_on_the_route():
+    sample = partial(jaxtask.sample_tasks, classes=np.arange(3, 200, 4), way=5, count=5000)
+    np.testing.assert_array_equal(sample(jax.random.key(1)), jax.jit(sample)(jax.random.key(1)))
 
 
 @pytest.mark.parametrize(("method", "way"), [("exact", 3), ("exact", 8), ("marginal", 5)])

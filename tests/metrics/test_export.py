@@ -25,6 +25,7 @@ def distances(attributes):
         total(attributes, 3, "exact"),
         total(attributes, 3, "marginal"),
         jax.grad(total)(attributes, 8, "exact"),
+        total(attributes, 40, "exact"),
     )
 
 
@@ -36,7 +37,7 @@ def machines(features):
     ("function", "argument"),
     [
         (entropies, np.zeros((500, 2), np.int32)),
-        (distances, np.zeros((16, 4), np.float32)),
+        (distances, np.zeros((80, 4), np.float32)),
         (machines, np.zeros((16, 4), np.float32)),
     ],
 )

@@ -19,6 +19,10 @@ def distances(tasks):
     return mean + jaxtask.explain_task_distance(ATTRIBUTES, novel_task=[0, 1], train_tasks=tasks).distance
 
 
+def many_ways(x):
+    return jaxtask.task_distance(jax.numpy.tile(x, (6, 1)), np.tile(ATTRIBUTES[:, :3], (3, 1)))
+
+
 def features(x):
     return jaxtask.task_distance(x[:, :1], ATTRIBUTES[:2, :1]) + jaxtask.knn_accuracy(x, LABELS[: len(x), 0])
 
@@ -33,7 +37,7 @@ def machines(x):
         (entropies, LABELS),
         (distances, TASKS),
         (features, ATTRIBUTES.reshape(24, 3)),
-        (machines, ATTRIBUTES.reshape(24, 3)),
+        *((f, ATTRIBUTES.reshape(24, 3)) for f in (machines, many_ways)),
     ],
 )
 def test_each_shard_gets_its_own_value(function, rows):
