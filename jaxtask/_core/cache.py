@@ -35,7 +35,7 @@ KINDS = {
     "images": Kind(2, "Decoded images"),
     "features": Kind(2, "Networks' features, by image", "images"),
     "clip": Kind(2, "CLIP's embeddings, by image", "images"),
-    "accuracies": Kind(1, "Slow evaluations of few-shot runs", "images"),
+    "accuracies": Kind(2, "Slow evaluations of few-shot runs", "images"),
     "rivals": Kind(1, "FID, EMD and Task2Vec of episodes", "features"),
     "compiled": Kind(1, "Compiled programs"),  # JAX names them by the program and its own version.
 }

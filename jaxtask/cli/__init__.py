@@ -15,6 +15,7 @@ from jaxtask.cli import (
     evaluate,
     forecast,
     hardness,
+    predict,
     process,
     rank,
     sweep,
@@ -66,6 +67,7 @@ app.command()(distance.distance)
 app.command()(transfer.transfer)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(predict.predict)
 app.command()(sweep.sweep)
 app.command()(forecast.forecast)
 app.command()(rank.rank)

@@ -30,11 +30,17 @@ def _declared(
     backbone: Annotated[
         str | None,
         option(
-            "NAME", f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}."
+            "NAME",
+            f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}. Or "
+            "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, also a file of features.",
         ),
     ] = None,
+    freeze: Annotated[
+        bool | None, switch("--freeze", "Keep the backbone as it is, and learn only from its features.")
+    ] = None,
     image_size: Annotated[
-        int | None, option("PX", f"The side of the network's input; {defaults.IMAGE_SIZE}.")
+        int | None,
+        option("PX", f"The side of the network's input; {defaults.IMAGE_SIZE}, or a pretrained one's own."),
     ] = None,
     steps: Annotated[int | None, option("N", f"Updates in all; {defaults.STEPS}.")] = None,
     epochs: Annotated[float | None, option("N", "Passes over the images, in place of --steps.")] = None,
@@ -53,7 +59,8 @@ def _declared(
     ] = None,
     optimiser: Annotated[str | None, option("NAME", f"adam or sgd; {defaults.OPTIMISER}.")] = None,
     learning_rate: Annotated[
-        float | None, option("RATE", f"The first learning rate; {defaults.LEARNING_RATE}.")
+        float | None,
+        option("RATE", f"The first learning rate; {defaults.LEARNING_RATE}, or less on pretrained weights."),
     ] = None,
     decay_epochs: Annotated[float | None, option("N", "Divide the rate by 10 every N epochs.")] = None,
     validate_every: Annotated[

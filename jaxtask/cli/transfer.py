@@ -16,6 +16,7 @@ from jaxtask.cli.output import show
 @_training.with_options(
     *(
         "backbone",
+        "freeze",
         "image_size",
         "steps",
         "epochs",

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxtask._core import defaults
 from jaxtask.methods._apnet import apnet
 from jaxtask.methods._baseline import baseline_plus_plus
@@ -12,7 +14,8 @@ from jaxtask.methods._matchingnet import matchingnet
 from jaxtask.methods._protonet import protonet
 from jaxtask.methods._relationnet import relationnet
 from jaxtask.methods._supervised import supervised
-from jaxtask.methods.base import Method
+from jaxtask.methods.base import Method, Variables
+from jaxtask.methods.frozen import HeldOut, solve_probe, solve_prototypes
 
 
 class Recipe(NamedTuple):
@@ -26,6 +29,10 @@ class Recipe(NamedTuple):
         few_shot: It is tested on episodes of classes that it has not seen.
         keep_resolution: Its backbone pools less.
         paper_epochs: Its length in Hu et al., if that is not a number of episodes.
+        solve: From frozen features, their labels and the number of classes to its variables, if that takes no
+            gradient steps. Fine-tuning on plain batches starts from them too.
+        to_unit: Frozen features are scaled to length one.
+        unfreezable: Why it cannot work on frozen features, if it cannot.
     """
 
     build: Callable[..., Method]
@@ -33,6 +40,9 @@ class Recipe(NamedTuple):
     few_shot: bool = True
     keep_resolution: bool = False
     paper_epochs: int | None = None
+    solve: Callable[[np.ndarray, np.ndarray, int], tuple[Variables, HeldOut]] | None = None
+    to_unit: bool = False
+    unfreezable: str | None = None
 
     @property
     def takes(self) -> tuple[str, ...]:
@@ -45,11 +55,13 @@ class Recipe(NamedTuple):
 
 
 METHODS = {
-    "supervised": Recipe(supervised, batch=defaults.BATCH, few_shot=False),
-    "protonet": Recipe(protonet),
+    "supervised": Recipe(supervised, batch=defaults.BATCH, few_shot=False, solve=solve_probe),
+    "protonet": Recipe(protonet, solve=solve_prototypes, to_unit=True),
     "matchingnet": Recipe(matchingnet),
-    "relationnet": Recipe(relationnet, keep_resolution=True),
-    "maml": Recipe(maml, batch=4),
+    "relationnet": Recipe(
+        relationnet, keep_resolution=True, unfreezable="it compares maps, and only pooled features are kept"
+    ),
+    "maml": Recipe(maml, batch=4, unfreezable="it adapts the backbone to each task"),
     "baseline++": Recipe(baseline_plus_plus, batch=16, paper_epochs=200),
     "apnet": Recipe(apnet),
 }

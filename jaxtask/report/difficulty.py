@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtask.report.document import Figure, Report, Section, Table
-from jaxtask.report.evaluation import evaluation_report
+from jaxtask.report.evaluation import confusion_section, evaluation_report
 from jaxtask.report.tables import points
 from jaxtask.report.text import label
 from jaxtask.studies.difficulty import Difficulty
@@ -45,6 +45,7 @@ def difficulty_report(result: Difficulty, *, log: pd.DataFrame | None = None) ->
         report = Report("evaluation", title, summary, [_accuracy(result), tasks], result.notes)
     first, *rest = report.sections
     added = [*_differences(result), *_distances(result), *_times(result)]
+    rest.insert(0, confusion_section(result.confusion))
     if len(result.effects):
         tables = [Table(result.effects, "effects"), Table(result.bins, "bins")]
         rest.append(Section("All results by distance", tables, terminal=False))

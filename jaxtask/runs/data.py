@@ -11,6 +11,8 @@ import pandas as pd
 from jaxtask._core.digests import digest
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
 from jaxtask.data.dataset import MISSING, NO_YES
+from jaxtask.models import Framing
+from jaxtask.runs.base import Base
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.training import AUGMENTATIONS
 
@@ -82,19 +84,28 @@ def with_attribute_tasks(dataset: Dataset) -> Dataset:
     )
 
 
-def stored_size(settings: TrainSettings) -> int:
-    """The side of the images from which the settings' augmentation crops."""
-    return AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size)
+def stored_framing(settings: TrainSettings, base: Base | None) -> Framing:
+    """That of the images from which the settings' augmentation crops."""
+    if base:
+        return base.framing
+    return Framing(AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.size))
 
 
-def stored_images(dataset: Dataset, settings: TrainSettings) -> Images:
-    """The images at that size."""
-    return load_images(dataset, size=stored_size(settings), skip_unreadable=settings.skip_unreadable)
+def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) -> Images:
+    """The images so framed, or the file of features that stands in for them."""
+    if base and base.network is None:
+        return Images(base.arrays["features"], None, np.ones(len(dataset.labels), bool))
+    return load_images(dataset, size=stored_framing(settings, base), skip_unreadable=settings.skip_unreadable)
 
 
 def usable_rows(rows: np.ndarray, labels: np.ndarray, images: Images) -> np.ndarray:
     """Those that have a label and a readable image."""
     return rows[(labels[rows] >= 0) & images.readable[rows]]
+
+
+def example_rows(dataset: Dataset) -> np.ndarray:
+    """The rows that show what each class looks like: all, or "train" if other rows test the same classes."""
+    return dataset.rows(None if dataset.class_splits or "train" not in dataset.splits else "train")
 
 
 def some_rows(dataset: Dataset, rows: np.ndarray, most: int, seed: int) -> np.ndarray:
@@ -111,7 +122,8 @@ def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
 def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
     """The data with something to train on and something to test on. No validation split is made up."""
     if settings.few_shot:
-        return ensure_class_splits(dataset, val=False)
+        every_class_is_new = settings.solved and not dataset.class_splits
+        return dataset if every_class_is_new else ensure_class_splits(dataset, val=False)
     if settings.task is not None and settings.task not in dataset.tasks:
         dataset = with_attribute_tasks(dataset)
     return with_test_rows(dataset, task_labels(dataset, settings)[:, None])
@@ -142,7 +154,9 @@ def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
 
 def pixel_digest(images: Images) -> str:
     """Of the decoded pixels, which stay the same when files move. A cache file is read once a process."""
-    key = getattr(images.pixels, "filename", None), images.readable.tobytes()
+    if not isinstance(images.pixels, np.memmap):
+        return digest(images.pixels)
+    key = images.pixels.filename, images.readable.tobytes()
     if key not in _pixel_digests:
         _pixel_digests[key] = digest(images.pixels)
     return _pixel_digests[key]

@@ -8,8 +8,9 @@ from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.runs.run import Run
+from jaxtask.runs.settings import TrainSettings
 
-FEWEST_QUERIES = 5
+_FEWEST_QUERIES = 5
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class EvaluationSettings:
         episodes: How many.
         way: By default the run's.
         shot: By default the run's.
-        query: 15, or as many down to 5 as the smallest class allows.
+        query: 15, or as many down to 5 as the smallest class allows; down to 1 for a frozen run.
         seed: Runs tested with the same seed on the same data meet the same episodes.
         transductive: For MAML and RelationNet; by default as trained.
     """
@@ -49,7 +50,7 @@ def draw_episodes(run: Run, settings: EvaluationSettings, target: Dataset | None
     way = run.settings.way if settings.way is None else settings.way
     shot = run.settings.shot if settings.shot is None else settings.shot
     usual = defaults.TEST_QUERY
-    query = settings.query or fitting_query(usual, sizes.min(initial=shot + usual) - shot)
+    query = settings.query or fitting_query(run.settings, usual, sizes.min(initial=shot + usual) - shot)
     sampler = EpisodeSampler(
         dataset, split=split, way=way, shot=shot, query=query, seed=settings.seed, readable=readable
     )
@@ -65,9 +66,14 @@ def episode_accuracy(logits: np.ndarray) -> np.ndarray:
     return (logits.argmax(-1) == np.arange(logits.shape[1])[:, None]).mean((1, 2))
 
 
-def fitting_query(usual: int, available: int) -> int:
+def fewest_queries(training: TrainSettings) -> int:
+    """The least to which small classes lower the query count. A frozen backbone is for very few images."""
+    return 1 if training.freeze else _FEWEST_QUERIES
+
+
+def fitting_query(training: TrainSettings, usual: int, available: int) -> int:
     """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
-    return int(np.clip(available, FEWEST_QUERIES, usual))
+    return int(np.clip(available, fewest_queries(training), usual))
 
 
 def class_split(dataset: Dataset, settings: EvaluationSettings) -> str | None:

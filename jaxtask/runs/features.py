@@ -1,28 +1,19 @@
 """The features that a model gives a data set's images, computed once and kept on disk."""
 
-import logging
 import os
-import zipfile
-import zlib
-from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from scipy.special import softmax
 
 from jaxtask._core import defaults
-from jaxtask._core.cache import entry, kept_rows
-from jaxtask._core.digests import digest
-from jaxtask._core.errors import InputError, MissingError
-from jaxtask.data import Dataset, load_images
-from jaxtask.data._images.sources import image_keys, require_images
-from jaxtask.methods import Method, supervised
+from jaxtask._core.errors import InputError
+from jaxtask.data import Dataset
 from jaxtask.models import (
     BACKBONES,
-    Backbone,
     Encoder,
     Framing,
     Pretrained,
@@ -30,14 +21,12 @@ from jaxtask.models import (
     load_encoder,
     make_backbone,
 )
-from jaxtask.runs.data import stored_size
+from jaxtask.runs.data import stored_framing
+from jaxtask.runs.embedding import backbone_model, kept_features
+from jaxtask.runs.feature_files import is_feature_file, read_features
 from jaxtask.runs.run import Run, open_run
-from jaxtask.training import Model
 
 Candidate = str | os.PathLike[str] | Encoder | Pretrained | Run
-
-_ROWS_PER_FILE = 4096
-_log = logging.getLogger(__name__)
 
 
 class Features(NamedTuple):
@@ -54,7 +43,7 @@ def open_model(model: Candidate, *, seed: int = 0) -> Encoder | Run | Path:
     if isinstance(model, Pretrained):
         return Encoder(*model, Framing(defaults.PRETRAINED_SIZE))
     path = Path(model).expanduser()
-    if path.suffix.lower() in (".npy", ".npz"):
+    if is_feature_file(path):
         return path
     if (path / "run.json").is_file():
         return open_run(path)
@@ -106,61 +95,27 @@ def extract_features(
     """
     opened = open_model(model, seed=seed)
     if isinstance(opened, Path):
-        return _read(opened, dataset, dataset.rows() if rows is None else rows)
-    dataset = dataset if rows is None else dataset.subset(rows)
+        rows = dataset.rows() if rows is None else rows
+        values, probabilities = read_features(opened, dataset)
+        return Features(np.asarray(values[rows]), None if probabilities is None else probabilities[rows])
     if isinstance(opened, Run):
-        network, size = opened.model, Framing(stored_size(opened.settings))
-        architecture = f"{opened.settings.method} {opened.settings.backbone} {opened.settings.bfloat16}"
-        head = None if network.method.episodic else network.head
+        values = _of_run(opened, dataset, rows)
+        head = None if opened.model.method.episodic else opened.model.head
     else:
-        variables = {name: {"backbone": tree} for name, tree in opened.variables.items()}
-        size = framing_of(opened, image_size)
-        network = Model(_embedding(opened.backbone), variables, size.size)
-        architecture, head = repr(opened.backbone), opened.head  # type: ignore[assignment]
-    keys = image_keys(require_images(dataset))
-    if network.method.uses_parts and dataset.parts is not None:
-        keys = [key + digest(parts) for key, parts in zip(keys, dataset.parts, strict=True)]
-
-    def embed(missing: list[int]) -> Iterator[tuple[list[int], np.ndarray]]:
-        count = len(missing)
-        images = load_images(dataset if count == len(keys) else dataset.subset(missing), size=size)
-        for start in range(0, count, _ROWS_PER_FILE):
-            stop = min(start + _ROWS_PER_FILE, count)
-            if count > _ROWS_PER_FILE:
-                _log.info("Features of images %d to %d of %d", start + 1, stop, count)
-            yield missing[start:stop], network.embed(images, np.arange(start, stop)).reshape(stop - start, -1)
-
-    folder = entry("features", architecture, digest(*jax.tree.leaves(network.variables)), size, network.size)
-    values = np.array(kept_rows(folder, keys, embed))
+        framing, head = framing_of(opened, image_size), opened.head  # type: ignore[assignment]
+        network = backbone_model(opened.backbone, opened.variables, framing.size)
+        some = dataset if rows is None else dataset.subset(rows)
+        values = kept_features(some, network, repr(opened.backbone), framing)
     return Features(values, None if head is None else softmax(np.asarray(head(values)), axis=1))
 
 
-@lru_cache(maxsize=16)
-def _embedding(backbone: Backbone | VisionTransformer) -> Method:
-    """One method for each architecture, so that all its weights share a compiled program."""
-    return supervised(backbone, classes=1)
-
-
-def _read(path: Path, dataset: Dataset, rows: np.ndarray) -> Features:
-    layout = "Save an array with a row per example; in an .npz, as 'features', with optional 'probabilities'."
-    if not path.is_file():
-        raise MissingError(f"There is no file {path}.")
-    try:
-        stored = np.load(path, mmap_mode="r")
-        if isinstance(stored, np.ndarray):
-            arrays = {"features": stored}
-        else:
-            with stored:
-                arrays = {"features": stored[stored.files[0]]} if len(stored) == 1 else dict(stored)
-        found: list[Any] = [arrays["features"], arrays.get("probabilities")]
-    except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged or holds no array of features. {layout}") from error
-    for array in found:
-        if array is not None and (
-            array.shape[:-1] != (len(dataset.labels),) or array.dtype.kind not in "biuf"
-        ):
-            raise InputError(
-                f"{path} holds {array.dtype} {list(array.shape)}, but {dataset.name} needs numbers of shape "
-                f"[{len(dataset.labels)}, width]. {layout}"
-            )
-    return Features(np.asarray(found[0][rows]), None if found[1] is None else found[1][rows])
+def _of_run(run: Run, dataset: Dataset, rows: np.ndarray | None) -> np.ndarray:
+    if not run.takes_images:
+        return run.features(rows, dataset)
+    dataset, settings = dataset if rows is None else dataset.subset(rows), run.settings
+    if settings.freeze:
+        return run.features(None, dataset)
+    architecture = (
+        f"{settings.method} {run.base.network if run.base else settings.backbone} {settings.bfloat16}"
+    )
+    return kept_features(dataset, run.model, architecture, stored_framing(settings, run.base))

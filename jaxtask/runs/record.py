@@ -1,11 +1,15 @@
 """What ``run.json`` says of a run of ``train``."""
 
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import typed
 from jaxtask._core.wording import listing
+from jaxtask.models import Framing
+from jaxtask.models.description import rebuild
+from jaxtask.runs.base import Base
 from jaxtask.runs.data import DataSource
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.training.folder import REMEDY, RunFolder
@@ -17,13 +21,15 @@ class Record:
 
     Attributes:
         settings: With the values that were chosen for those left as None.
-        digests: Of the labels, splits and images, and of any parts and attributes that it learned from.
+        digests: Of the labels, splits and images, and any weights, parts and attributes that it learned from.
         source: Where its data was; None for data in memory.
         folder: Where the run was written, to find data that has moved with it.
         classes: The label of each output.
         class_names: Their names.
         attribute_names: The attributes that it predicts.
         class_digests: Of a few-shot run, those of each class's images.
+        network: The kind and sizes of a pretrained backbone.
+        framing: How images are stored for it.
         notes: What training left out or assumed.
     """
 
@@ -35,6 +41,8 @@ class Record:
     class_names: tuple[str, ...] = ()
     attribute_names: tuple[str, ...]
     class_digests: dict[int, str] = field(default_factory=dict)
+    network: dict[str, Any] | None = None
+    framing: Framing | None = None
     notes: tuple[str, ...]
 
     def __post_init__(self) -> None:
@@ -42,6 +50,10 @@ class Record:
             raise InputError(f"it lacks the digests {listing(sorted(lacking))}")
         if len(self.classes) < 2 or len(self.class_names) not in (0, len(self.classes)):
             raise InputError("its classes and their names do not agree")
+        if (self.framing is None) == ("weights" in self.digests):
+            raise InputError("its backbone is described only in part")
+        if self.network:
+            rebuild(self.network)
 
     @classmethod
     def read(cls, store: RunFolder) -> "Record":
@@ -57,6 +69,15 @@ class Record:
         if isinstance(source := flat.get("source"), dict):
             flat["source"] = [source.get(name) for name in DataSource._fields]
         return typed(flat, cls, f"{place} is damaged, or from a later jaxtask", REMEDY)
+
+    def base(self, folder: Path) -> Base | None:
+        """What the run in ``folder`` is based on, if anything."""
+        if self.framing is None:
+            return None
+        base = Base(
+            rebuild(self.network) if self.network else None, self.framing, self.digests["weights"], {}
+        )
+        return base.read(folder) if self.settings.freeze else base
 
     def parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a resumed run must share with this one, and what may change."""

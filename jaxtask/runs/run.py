@@ -1,5 +1,6 @@
 """A trained run: its settings, its data and its best weights."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,10 @@ from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes, Images
+from jaxtask.data._readers.unlabelled import Unlabelled
 from jaxtask.methods import Variables
+from jaxtask.methods.frozen import unit_rows
+from jaxtask.runs.base import Base
 from jaxtask.runs.data import (
     Data,
     DataSource,
@@ -23,14 +27,26 @@ from jaxtask.runs.data import (
     followed,
     label_digests,
     pixel_digest,
+    stored_framing,
     stored_images,
     with_splits,
+)
+from jaxtask.runs.labelling import (
+    Classes,
+    Prediction,
+    Reader,
+    calibration_note,
+    from_support,
+    label_features,
+    label_images,
 )
 from jaxtask.runs.record import Record
 from jaxtask.runs.settings import TrainSettings, make_method
 from jaxtask.training import Model
 from jaxtask.training.checkpoint import Line
 from jaxtask.training.folder import RunFolder
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +67,7 @@ class Run:
         notes: What training left out or assumed.
         digests: Of the labels, splits and images that it was trained on.
         class_digests: Of each class's images, if it is a few-shot run.
+        base: The pretrained model that it is based on, if any.
     """
 
     folder: Path
@@ -66,6 +83,7 @@ class Run:
     notes: tuple[Note, ...]
     digests: dict[str, str]
     class_digests: dict[int, str] = field(default_factory=dict)
+    base: Base | None = None
 
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r}: {self.settings.method}, {self.step:,} steps>"
@@ -94,8 +112,15 @@ class Run:
     @property
     def model(self) -> Model:
         """Its method with its weights."""
-        method = make_method(self.settings, len(self.attribute_names or self.classes))
-        return Model(method, self.variables, self.settings.image_size)
+        method = make_method(
+            self.settings, len(self.attribute_names or self.classes), self.base and self.base.network
+        )
+        return Model(method, self.variables, self.settings.size)
+
+    @property
+    def takes_images(self) -> bool:
+        """False if it was trained on a file of features."""
+        return self.base is None or self.base.network is not None
 
     def in_mode(self, *, transductive: bool | None) -> "Run":
         """The same weights, predicting transductively or not (MAML, RelationNet); None is as trained."""
@@ -104,8 +129,22 @@ class Run:
         return replace(self, settings=replace(self.settings, transductive=transductive))
 
     def images(self, dataset: Dataset | None = None) -> Images:
-        """The images of a data set, at the size that it needs. By default its own, if they are unchanged."""
-        return own_images(self, self.dataset) if dataset is None else stored_images(dataset, self.settings)
+        """The images of a data set, at the size that it needs. By default its own, if they are unchanged.
+
+        A frozen run gives its backbone's features in place of the pixels, since its ``model`` takes those.
+        """
+        if dataset is None:
+            dataset, images = self.dataset, own_images(self, self.dataset)
+        elif self.takes_images or _same_rows(dataset, self.dataset):
+            images = stored_images(dataset, self.settings, self.base)
+        else:
+            raise InputError(
+                f"{self.folder} was trained on a file of features, which has none for the rows of "
+                f"{dataset.name}. Train another run on that data and its features."
+            )
+        if self.base and self.settings.freeze:
+            return self.base.in_place_of(images, dataset, self.settings.size)
+        return images
 
     def features(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
         """``[rows, width]``: each image's embedding, by default of all. APNet's is attribute logits."""
@@ -130,6 +169,64 @@ class Run:
         require_few_shot(self)
         return self.model.episode_logits(self.images(dataset), episodes)
 
+    def predict(self, images: Unlabelled, *, support: Data | None = None) -> pd.DataFrame:
+        """A row an image: its ``file``, ``label`` and ``confidence``, or the ``error`` if it is unreadable.
+
+        Args:
+            images: Files, folders of them, a table with a column of paths, a Dataset or uint8 pixels. A run
+                on a file of features takes features.
+            support: A few labelled images of each class to choose from, in place of the run's own classes.
+        """
+        result = prediction_of(self, images, support)
+        for note in result.notes:
+            _log.log(logging.INFO if note.kind == "info" else logging.WARNING, "%s", note)
+        return result.rows
+
+
+def prediction_of(run: Run, images: Unlabelled, support: Data | None) -> Prediction:
+    """``Run.predict`` with its notes. No image's label depends on the other images."""
+    model, frozen = run.in_mode(transductive=False).model, run.base if run.settings.freeze else None
+    if frozen and not run.takes_images and support is None:
+        return label_features(frozen.arrays["features"].shape[1], _own_classes(run), images)
+    encoder = frozen and frozen.model(run.settings.size)
+
+    def embed(some: Images, rows: np.ndarray) -> np.ndarray:
+        if model.method.adapts_backbone:
+            return some.pixels[rows]
+        if encoder:
+            some = some._replace(pixels=encoder.embed(some, rows))
+        return model.embed(some, rows)
+
+    reader = Reader(stored_framing(run.settings, run.base), embed)
+    if support is None:
+        classes = _own_classes(run)
+    else:
+        learns_tasks = run.settings.few_shot and not run.settings.solved
+        classes = from_support(reader, as_dataset(support), model.task_logits if learns_tasks else None)
+    unfinished = [note for note in run.notes if note.kind == "unfinished"]
+    return label_images(reader, classes._replace(notes=[*unfinished, *classes.notes]), images)
+
+
+def _own_classes(run: Run) -> Classes:
+    model, kept = run.model, run.variables.get("prototypes")
+    if model.method.episodic and not kept:
+        raise InputError(
+            f"{run.folder} has no classes of its own: {run.settings.method} learns them from examples. "
+            "Give a folder with a few images of each class as --support."
+        )
+    names = run.class_names or [str(label) for label in run.classes]
+    note = "Confidence is the network's own probability, which training on few images leaves too high."
+    return Classes(
+        names,
+        (lambda features: unit_rows(features) @ kept["kernel"] + kept["bias"]) if kept else model.head,
+        [calibration_note(run.log["accuracy"].iloc[-1]) if run.settings.solved else note],
+    )
+
+
+def _same_rows(first: Dataset, second: Dataset) -> bool:
+    """Either may have more tasks, made from class attributes."""
+    return first.name == second.name and np.array_equal(first.labels[:, 0], second.labels[:, 0])
+
 
 def require_few_shot(run: Run) -> None:
     """Refuses a supervised run."""
@@ -142,7 +239,7 @@ def require_few_shot(run: Run) -> None:
 
 def own_images(run: Run, dataset: Dataset) -> Images:
     """The images of the run's own data, or of whole classes of it. Images that have changed are refused."""
-    images = stored_images(dataset, run.settings)
+    images = stored_images(dataset, run.settings, run.base)
     if "images" not in run.digests or pixel_digest(images) == run.digests["images"]:
         return images
     now = class_digests(dataset, images) if run.class_digests else {}
@@ -188,6 +285,7 @@ def open_run(
         checkpoint.variables,
         checkpoint.best_step,
         checkpoint.log,
+        record.base(store.path),
     )
     if checkpoint.step < run.step:
         note = Note(
@@ -208,6 +306,7 @@ def as_run(
     variables: Variables,
     best_step: int,
     log: Sequence[Line],
+    base: Base | None,
 ) -> Run:
     """A finished run, from its record and what it learned."""
     return Run(
@@ -224,4 +323,5 @@ def as_run(
         notes=as_notes(record.notes),
         digests=record.digests,
         class_digests=record.class_digests,
+        base=base,
     )

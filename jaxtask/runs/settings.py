@@ -1,6 +1,7 @@
 """The settings of a training run, and the method and optimiser that they describe."""
 
 import math
+import os
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -12,8 +13,10 @@ from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
 from jaxtask._core.wording import suggest
 from jaxtask.methods import Method
+from jaxtask.methods.frozen import Given
 from jaxtask.methods.table import METHODS, Recipe
 from jaxtask.models import BACKBONES, make_backbone
+from jaxtask.models.description import AnyBackbone, adapted
 from jaxtask.training import AUGMENTATIONS, AXIS
 
 _OPTIMISERS = {"adam": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
@@ -27,8 +30,10 @@ class TrainSettings:
 
     Attributes:
         method: "supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++" or "apnet".
-        backbone: One of ``jaxtask.models.BACKBONES``.
-        image_size: The side of the network's input, in pixels.
+        backbone: One of ``jaxtask.models.BACKBONES``, with random weights. Or weights to start from: a
+            Hugging Face name, a folder of weights or a run; with ``freeze``, also a file of features.
+        image_size: The side of the network's input, in pixels, to which images are stretched. By default 32,
+            and for a pretrained backbone its own size and framing.
         steps: The number of updates.
         epochs: If given, it sets ``steps``: passes over the training images.
         task: The column that a supervised run learns; by default the classes.
@@ -40,7 +45,7 @@ class TrainSettings:
         augmentation: A name in ``jaxtask.training.AUGMENTATIONS``. By default "shift-flip" for colour images,
             and "shift" for grey ones, which are often characters.
         optimiser: "adam", or "sgd" with momentum 0.9.
-        learning_rate: Its first value.
+        learning_rate: Its first value: 0.001, or on pretrained weights 0.0001, and 0.00001 for a transformer.
         decay_epochs: If given, the rate is divided by 10 each time this many epochs have passed.
         validate_every: Steps between validations, where the data has a "val" split.
         validation_episodes: Episodes in a validation; they are the same each time.
@@ -54,11 +59,14 @@ class TrainSettings:
         inner_rate: Their learning rate.
         beta: The weight of APNet's attribute loss.
         parts: APNet uses part locations; by default, if the data has them.
+        freeze: Keep the backbone as it is, and learn from its features, which are computed once.
+        framed: At its own size, a pretrained backbone frames images in its own way. A run records this where
+            ``image_size`` was None.
     """
 
     method: str = defaults.METHOD
     backbone: str = defaults.BACKBONE
-    image_size: int = defaults.IMAGE_SIZE
+    image_size: int | None = None
     steps: int = defaults.STEPS
     epochs: float | None = None
     task: str | None = None
@@ -68,7 +76,7 @@ class TrainSettings:
     batch_size: int | None = None
     augmentation: str | None = None
     optimiser: str = defaults.OPTIMISER
-    learning_rate: float = defaults.LEARNING_RATE
+    learning_rate: float | None = None
     decay_epochs: float | None = None
     validate_every: int = defaults.VALIDATE_EVERY
     validation_episodes: int = defaults.VALIDATION_EPISODES
@@ -82,14 +90,20 @@ class TrainSettings:
     inner_rate: float = defaults.INNER_RATE
     beta: float = defaults.BETA
     parts: bool | None = None
+    freeze: bool = False
+    framed: bool = False
 
     def __post_init__(self) -> None:
-        choices = {"method": (*METHODS,), "backbone": BACKBONES, "optimiser": (*_OPTIMISERS,)}
+        if not isinstance(self.backbone, str | os.PathLike) or not os.fspath(self.backbone):
+            raise InputError(f"A backbone is given by its name or its path, not as {self.backbone!r:.60}.")
+        object.__setattr__(self, "backbone", os.fspath(self.backbone))
+        choices = {"method": (*METHODS,), "optimiser": (*_OPTIMISERS,)}
         for name, allowed in {**choices, "augmentation": (*AUGMENTATIONS,)}.items():
             value = getattr(self, name)
             if value not in allowed and (name in choices or value is not None):
                 raise InputError(f"There is no {name} {value!r}. {suggest(str(value), allowed)}")
-        require_at_least(self, steps=1, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
+        require_at_least(self, steps=0 if self.solved else 1)
+        require_at_least(self, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
         require_at_least(self, validate_every=1, validation_episodes=1, seed=0, beta=0)
         for name, value in vars(self).items():
             if isinstance(value, int | float) and value >= 2**31:
@@ -101,6 +115,29 @@ class TrainSettings:
             raise InputError(
                 f"{self.method} learns the classes, not a task. Name their column as the class column."
             )
+        cause = METHODS[self.method].unfreezable
+        if self.parts and "parts" in METHODS[self.method].takes:
+            cause = "it reads a map at the parts, and only pooled features are kept"
+        if self.freeze and cause:
+            raise InputError(
+                f"{self.method} cannot work on a frozen backbone: {cause}. "
+                "Leave out --freeze, or choose protonet."
+            )
+
+    @property
+    def solved(self) -> bool:
+        """Whether the run takes no gradient steps."""
+        return self.freeze and METHODS[self.method].solve is not None
+
+    @property
+    def size(self) -> int:
+        """``image_size``, or that of a backbone with random weights."""
+        return self.image_size or defaults.IMAGE_SIZE
+
+    @property
+    def rate(self) -> float:
+        """``learning_rate``, or that for random weights."""
+        return self.learning_rate or defaults.LEARNING_RATE
 
     @property
     def few_shot(self) -> bool:
@@ -144,6 +181,7 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
         shot=shot,
         query=15 if data == "sun" else 16,
         augmentation=recipes[data],
+        learning_rate=defaults.LEARNING_RATE if backbone in BACKBONES else None,
         validate_every=500,
         scaled=False,
         beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
@@ -153,21 +191,26 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
     return replace(settings, steps=(60_000 if shot == 1 else 40_000) // settings.batch)
 
 
-def make_method(settings: TrainSettings, outputs: int) -> Method:
-    """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object."""
+def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | None = None) -> Method:
+    """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object.
+
+    ``network`` is the backbone, if the settings do not name one of ``BACKBONES``.
+    """
     recipe, offered = METHODS[settings.method], vars(settings) | {"classes": outputs, "attributes": outputs}
     taken = tuple((name, offered[name]) for name in recipe.takes if name in offered)
-    return _make_method(recipe, settings.backbone, settings.bfloat16, taken)
+    if settings.freeze:
+        return _make_method(recipe, Given(recipe.to_unit), taken)
+    use: dict[str, Any] = {
+        "dtype": jnp.bfloat16 if settings.bfloat16 else jnp.float32,
+        "axis_name": None if recipe.episodic else AXIS,
+        "keep_resolution": recipe.keep_resolution,
+    }
+    backbone = adapted(network, **use) if network else make_backbone(settings.backbone, **use)
+    return _make_method(recipe, backbone, taken)
 
 
 @lru_cache(maxsize=32)
-def _make_method(recipe: Recipe, name: str, bfloat16: bool, taken: tuple[tuple[str, Any], ...]) -> Method:
-    backbone = make_backbone(
-        name,
-        dtype=jnp.bfloat16 if bfloat16 else jnp.float32,
-        axis_name=None if recipe.episodic else AXIS,
-        keep_resolution=recipe.keep_resolution,
-    )
+def _make_method(recipe: Recipe, backbone: AnyBackbone | Given, taken: tuple[tuple[str, Any], ...]) -> Method:
     return recipe.build(backbone, **dict(taken))
 
 

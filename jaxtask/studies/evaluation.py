@@ -15,14 +15,24 @@ from jaxtask.data import Dataset, Episodes
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.episodes import EvaluationSettings, class_split, draw_episodes, episode_accuracy
 from jaxtask.runs.run import Run
+from jaxtask.studies._shared.confusion import COLUMNS, confusion_table
 from jaxtask.studies._shared.intervals import mean_interval
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
 
 _SECONDS_WORTH_KEEPING = 10
 
+_Kept = tuple[dict[str, Any], list[float], dict[str, list[Any]]]
 
-class Evaluation(NamedTuple):
+
+class _Fields(NamedTuple):
+    summary: pd.DataFrame
+    details: pd.DataFrame
+    episodes: Episodes | None
+    notes: tuple[Note, ...]
+
+
+class Evaluation(_Fields):
     """A run's accuracy.
 
     Attributes:
@@ -30,12 +40,11 @@ class Evaluation(NamedTuple):
         details: A row for each episode or, of a supervised run, for each label.
         episodes: The episodes; None for a supervised run.
         notes: What was left out or assumed.
+        confusion: For each ``label`` and what was ``predicted`` for it: the ``count`` of rows or queries, and
+            their ``share`` of the label's. It is not one of the tuple's fields.
     """
 
-    summary: pd.DataFrame
-    details: pd.DataFrame
-    episodes: Episodes | None
-    notes: tuple[Note, ...]
+    confusion = pd.DataFrame(columns=COLUMNS)
 
 
 def evaluate(
@@ -57,19 +66,24 @@ def evaluate(
     return _on_rows(run, settings.split or "test")
 
 
-def evaluate_once(
-    run: Run, settings: EvaluationSettings, dataset: Dataset, episodes: Episodes
-) -> tuple[dict[str, Any], list[float]]:
-    """The summary, and each episode's accuracy. A slow evaluation is cached."""
+def evaluate_once(run: Run, settings: EvaluationSettings, dataset: Dataset, episodes: Episodes) -> _Kept:
+    """The summary, each episode's accuracy, and the columns of the confusion. A slow evaluation is cached."""
 
-    def test() -> tuple[dict[str, Any], list[float]]:
+    def test() -> _Kept:
         result = evaluate(run, settings, target=dataset, episodes=episodes)
-        return result.summary.to_dict("records")[0], result.details.accuracy.tolist()
+        return (
+            result.summary.to_dict("records")[0],
+            result.details.accuracy.tolist(),
+            result.confusion.to_dict("list"),
+        )
 
     parts = () if dataset.parts is None else (dataset.parts,)
     tested = dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts), settings.transductive
     model = run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables))
-    return kept(entry("accuracies", tested, model), test, above=_SECONDS_WORTH_KEEPING)[0]
+    base = run.base and (run.base.digest, run.base.framing)
+    return kept(
+        entry("accuracies", tested, model, base, dataset.class_names), test, above=_SECONDS_WORTH_KEEPING
+    )[0]
 
 
 def _on_episodes(
@@ -81,7 +95,8 @@ def _on_episodes(
     if len(episodes.classes) < 2:
         raise InputError("An interval needs at least 2 episodes.")
     images, run = run.images(target), run.in_mode(transductive=settings.transductive)
-    accuracies = episode_accuracy(run.model.episode_logits(images, episodes))
+    logits = run.model.episode_logits(images, episodes)
+    accuracies = episode_accuracy(logits)
     count, way, query = episodes.query.shape
     mean, low, high = mean_interval("accuracy", pd.Series(accuracies)).values()
     shape = {
@@ -97,9 +112,13 @@ def _on_episodes(
         {"episode": range(count), "accuracy": accuracies, "classes": map(" | ".join, names)}
     )
     notes: tuple[str, ...] = (*run.notes, *(target.notes if target else split_notes(run, split)))
-    if (target or split == "given") and (met := len(set(names.ravel()).intersection(run.class_names))):
+    met = 0 if run.settings.solved else len(set(names.ravel()).intersection(run.class_names))
+    if met and (target or split == "given"):
         notes += (f"{met} of these classes share a name with a training class, so they may not be new.",)
-    return Evaluation(summary, details, episodes, as_notes(notes))
+    result = Evaluation(summary, details, episodes, as_notes(notes))
+    called = np.take_along_axis(episodes.classes, logits.argmax(-1).reshape(count, -1), 1)
+    result.confusion = confusion_table(dataset.class_names, episodes.classes.repeat(query, 1), called)
+    return result
 
 
 def _on_rows(run: Run, split: str) -> Evaluation:
@@ -114,7 +133,8 @@ def _on_rows(run: Run, split: str) -> Evaluation:
         notes.append(f"{skipped:,} {split!r} rows without a label or an image are left out.")
     if unseen := int(np.isin(labels[rows], run.classes, invert=True).sum()):
         notes.append(f"{unseen:,} rows have a label that training never saw. They count as errors.")
-    correct = run.classes[run.logits(rows).argmax(-1)] == labels[rows]
+    called = run.classes[run.logits(rows).argmax(-1)]
+    correct = called == labels[rows]
     interval = stats.binomtest(int(correct.sum()), len(rows)).proportion_ci(method="wilson")
     majority = np.mean(labels[rows] == np.bincount(labels[train]).argmax())
     shape = {"task": run.settings.task, "rows": len(rows), "majority_accuracy": majority}
@@ -124,12 +144,14 @@ def _on_rows(run: Run, split: str) -> Evaluation:
     details = (
         details.rename_axis("label").reset_index().sort_values("accuracy", kind="stable", ignore_index=True)
     )
-    return Evaluation(summary, details, None, as_notes(notes))
+    result = Evaluation(summary, details, None, as_notes(notes))
+    result.confusion = confusion_table(names.tolist(), labels[rows], called)
+    return result
 
 
 def split_notes(run: Run, split: str) -> tuple[str, ...]:
     """Why accuracy on this split flatters the run, if it does."""
-    if split in ("train", "base"):
+    if split == "train" or (split == "base" and not run.settings.solved):
         return (
             Note(
                 f"The run was trained on the {split!r} split, so this accuracy is too high for new data.",
@@ -157,7 +179,7 @@ def _summary(
         "split": split,
         **shape,
         "backbone": run.settings.backbone,
-        "image_size": run.settings.image_size,
+        "image_size": run.settings.size if run.takes_images else None,
         "steps": run.step,
         "best_step": run.best_step,
     }

@@ -21,7 +21,7 @@ from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import Data, as_dataset, portable, with_splits
-from jaxtask.runs.episodes import FEWEST_QUERIES, EvaluationSettings, class_split, draw_episodes
+from jaxtask.runs.episodes import EvaluationSettings, class_split, draw_episodes, fewest_queries
 from jaxtask.runs.many import Place, run_all
 from jaxtask.studies._shared.intervals import mean_interval, paired_differences
 from jaxtask.studies.evaluation import evaluate, evaluate_once, split_notes
@@ -103,7 +103,9 @@ def sweep(
     dataset, test = as_dataset(data), settings.evaluation
     obstacle = cache(partial(_obstacle, dataset, test))
     errors: dict[str, Exception] = {
-        name: error for name, (_, s) in plan.items() if (error := obstacle(s.method, s.task, s.way, s.shot))
+        name: error
+        for name, (_, s) in plan.items()
+        if (error := obstacle(s.method, s.task, s.way, s.shot, s.freeze))
     }
     jobs = {
         name: (s, _run_folder(folder, values)) for name, (values, s) in plan.items() if name not in errors
@@ -196,14 +198,20 @@ def _run_folder(folder: Path, values: Varied) -> Path:
 
 
 def _obstacle(
-    dataset: Dataset, test: EvaluationSettings, method: str, task: str | None, way: int, shot: int
+    dataset: Dataset,
+    test: EvaluationSettings,
+    method: str,
+    task: str | None,
+    way: int,
+    shot: int,
+    freeze: bool,
 ) -> InputError | None:
     """Why a run could not be tested, which is better known before it trains."""
-    training = TrainSettings(method, task=task)
+    training = TrainSettings(method, task=task, freeze=freeze)
     try:
         dataset = with_splits(dataset, training)
         if training.few_shot:
-            way, shot, query = test.way or way, test.shot or shot, test.query or FEWEST_QUERIES
+            way, shot, query = test.way or way, test.shot or shot, test.query or fewest_queries(training)
             EpisodeSampler(dataset, split=class_split(dataset, test), way=way, shot=shot, query=query)
         else:
             replace(dataset, class_splits={}).rows(test.split)
@@ -232,7 +240,7 @@ def _train_and_test(
         way, shot = test.way or training.way, test.shot or training.shot
         episodes = Episodes(drawn.classes[:, :way], drawn.support[:, :way, :shot], drawn.query[:, :way])
         row, split = evaluate_once(run, test, run.dataset, episodes)[0], class_split(run.dataset, test)
-        met = f"{test.episodes:,} {way}-way {shot}-shot episodes of {split} classes"
+        met = f"{test.episodes:,} {way}-way {shot}-shot episodes of {split or 'all'} classes"
         notes = as_notes([*run.notes, *split_notes(run, str(split))])
     else:
         result = evaluate(run, test)

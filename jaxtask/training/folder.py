@@ -75,6 +75,7 @@ class RunFolder:
         fixed: Mapping[str, Any],
         implied: Mapping[str, Any],
         about: Mapping[str, Any],
+        files: Mapping[str, bytes] | None = None,
     ) -> Checkpoint | None:
         """Describes the run, and returns its checkpoint if it has one. That must be shaped like ``fresh``."""
         if not self._record.exists() and (self._checkpoints.exists() or self._log.exists()):
@@ -93,6 +94,8 @@ class RunFolder:
         record = asdict(Description(_FORMAT_VERSION, steps, dict(fixed), dict(about), versions))
         with self._writing():
             write_whole(self._record, json.dumps(record, indent=2).encode() + b"\n")
+            for name, content in (files or {}).items():
+                write_whole(self.path / name, content)
         return checkpoint
 
     def _resume(self, steps: int, fresh: dict[str, Any]) -> Checkpoint:
@@ -151,6 +154,10 @@ class RunFolder:
         if faults:
             raise InputError(f"{' '.join(faults)} The run has no sound checkpoint. {REMEDY}")
         raise InputError(f"{self.path} has no checkpoint yet. Repeat its training command.")
+
+    def has_checkpoint(self) -> bool:
+        """Whether there is anything to resume."""
+        return bool(self._steps())
 
     def _steps(self) -> list[int]:
         """By ``iterdir``, since ``glob`` would take a folder that may not be read for an empty one."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,10 +21,14 @@ _PIXELS_PER_CALL = 2**17  # for each device; accelerators take more
 _ACCELERATOR_FACTOR = 16
 _IMAGES_PER_CALL = 256
 _EPISODES_PER_CALL = 50
+_QUERIES_PER_CALL = 32
 
 
 class Model(NamedTuple):
-    """A method with its weights, for images of ``size`` pixels. Larger images are cropped at the centre."""
+    """A method with its weights, for images of ``size`` pixels. Larger images are cropped at the centre.
+
+    A method on a frozen backbone takes ``Images`` whose ``pixels`` are that backbone's features.
+    """
 
     method: Method
     variables: Variables
@@ -41,6 +45,9 @@ class Model(NamedTuple):
             raise InputError(
                 f"The image of row {rows[images.readable[rows].argmin()]} is unreadable. Leave it out."
             )
+        if images.pixels.ndim == 2:
+            features = images.pixels[rows]
+            return self._map(_project, len(rows), _IMAGES_PER_CALL, features.__getitem__, "Features")
         columns = images.pixels, images.parts if self.method.uses_parts else None
         pixels = _PIXELS_PER_CALL * (1 if jax.local_devices()[0].platform == "cpu" else _ACCELERATOR_FACTOR)
         each = int(np.clip(pixels // self.size**2, 4, _IMAGES_PER_CALL))
@@ -68,6 +75,31 @@ class Model(NamedTuple):
         count, way, query = episodes.query.shape
         logits = self._map(function, count, each, lambda i: [table[place[i]] for place in places], "Episodes")
         return logits.reshape(count, way, query, way)
+
+    def task_logits(self, support: Sequence[np.ndarray], query: np.ndarray) -> np.ndarray:
+        """``[queries, way]`` for one task, from what ``embed`` returns, or pixels if it adapts its backbone.
+
+        ``support`` has an array for each class. Smaller ones are filled with their mean features, which
+        leaves a prototype as it is, or with their images again.
+        """
+        shot, adapts = max(map(len, support)), self.method.adapts_backbone
+        filled = np.stack(
+            [
+                np.resize(own, (shot, *own.shape[1:]))
+                if adapts
+                else np.concatenate([own, own.mean(0, keepdims=True).repeat(shot - len(own), 0)])
+                for own in support
+            ]
+        )
+        groups = np.resize(
+            query, (math.ceil(len(query) / _QUERIES_PER_CALL), 1, _QUERIES_PER_CALL, *query.shape[1:])
+        )
+
+        def take(i: np.ndarray) -> list[np.ndarray]:
+            return [np.broadcast_to(filled, (*i.shape, *filled.shape)), groups[i]]
+
+        logits = self._map(_adapt if adapts else _compare, len(groups), 1, take, "Classifying")
+        return logits.reshape(-1, len(support))[: len(query)]
 
     def _map(
         self,
@@ -116,6 +148,10 @@ def _compiled(function: Callable[..., Any], method: Method, size: int, devices: 
 def _embed(model: Model, share: Any) -> jax.Array:
     images, parts = centre_crop(*share, size=model.size)
     return model.method.embed(model.variables, normalise(images), parts)
+
+
+def _project(model: Model, features: jax.Array) -> jax.Array:
+    return model.method.embed(model.variables, features, None)
 
 
 def _classify(model: Model, features: jax.Array) -> jax.Array:

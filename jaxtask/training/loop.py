@@ -45,6 +45,7 @@ def fit(
     optimiser: optax.GradientTransformation,
     steps: int,
     seed: int = 0,
+    initial: Variables | None = None,
     size: int | None = None,
     augmentation: Augmentation = AUGMENTATIONS["none"],
     schedule: Callable[[int], float] = lambda step: 1.0,
@@ -56,6 +57,7 @@ def fit(
     fixed: Mapping[str, Any] | None = None,
     implied: Mapping[str, Any] | None = None,
     about: Mapping[str, Any] | None = None,
+    files: Mapping[str, bytes] | None = None,
     checkpoint_seconds: float = defaults.CHECKPOINT_SECONDS,
     devices: Sequence[Any] | None = None,
 ) -> Fitted:
@@ -64,10 +66,12 @@ def fit(
     Args:
         method: What to train. Calls with the same method and optimiser objects share their compiled step.
         examples: Arrays with a row per example; the images are square, uint8, and may be mapped from disk.
+            In their place may stand float32 features ``[rows, width]``, which are not augmented.
         sample: Gives a step's rows, for all devices: ``[batch]``, or ``[episodes, way, shot + query]``.
         optimiser: Any optax optimiser.
         steps: The number of updates in all, those of a resumed run included.
         seed: Seeds the first weights and the augmentation.
+        initial: First values for whole layers, in place of random ones: ``{"params": {"backbone": ...}}``.
         size: The side of the images that the network takes; by default that of ``examples``.
         augmentation: How training images are changed.
         schedule: A factor on each step's update. Unlike an optax schedule, it is not compiled in.
@@ -79,6 +83,7 @@ def fit(
         fixed: JSON values that a resumed run must share with the one in ``folder``.
         implied: The values of those that the run in ``folder`` is too old to have.
         about: JSON values to keep in ``folder`` that may change.
+        files: Contents to keep in ``folder``, by name.
         checkpoint_seconds: Time between checkpoints. The last step is always saved.
         devices: The devices to use; by default all.
 
@@ -101,7 +106,7 @@ def fit(
         }
         implied = {"recipe": asdict(Augmentation())}
     unit = first[0] if method.episodic else first[:1]
-    state = to_host(compiled_start(learner)(np.uint32(seed), take(examples, unit), unit))
+    state = to_host(compiled_start(learner)(np.uint32(seed), take(examples, unit), unit, initial))
     journal = Journal(store, validate, validate_every, callback, log_every, checkpoint_seconds)
 
     def load(step: int) -> Share:
@@ -114,7 +119,9 @@ def fit(
             if store is None:
                 return None
             stack.enter_context(store.lock())
-            return store.begin(steps, stored(state), fixed=fixed, implied=implied or {}, about=about or {})
+            return store.begin(
+                steps, stored(state), fixed=fixed, implied=implied or {}, about=about or {}, files=files
+            )
 
         state = journal.resume(layout, state, layout.lead(begin, None), steps)
         done, state = int(state.step), layout.replicate(state)
@@ -141,7 +148,8 @@ def fit(
 
 def _checked_size(method: Method, examples: Batch, rows: np.ndarray, size: int | None) -> int:
     shape = examples.images.shape
-    if len(shape) != 4 or shape[1] != shape[2] or shape[3] != 3 or examples.images.dtype != np.uint8:
+    features = len(shape) == 2 and examples.images.dtype == np.float32
+    if not features and (shape[2:] != (*shape[1:2], 3) or examples.images.dtype != np.uint8):
         raise InputError(
             f"Images must be uint8 [rows, side, side, 3], not {examples.images.dtype} {list(shape)}."
         )
@@ -150,6 +158,6 @@ def _checked_size(method: Method, examples: Batch, rows: np.ndarray, size: int |
     if rows.ndim != (3 if method.episodic else 1):
         needed = "[episodes, way, shot + query]" if method.episodic else "[batch]"
         raise InputError(f"This method needs rows of shape {needed} from sample, not {list(rows.shape)}.")
-    if size is not None and not 2 <= size <= shape[1]:
+    if size is not None and not features and not 2 <= size <= shape[1]:
         raise InputError(f"size must be between 2 and the images' {shape[1]} px, not {size}.")
     return size or shape[1]

@@ -43,6 +43,8 @@ class Learner(NamedTuple):
 
     def prepare(self, key: jax.Array, batch: Batch, rows: jax.Array) -> Batch:
         """Augments each example by a key of its own, which the device that it is on does not affect."""
+        if batch.images.ndim == rows.ndim + 1:  # Features are taken as they are.
+            return batch
 
         def one(row: jax.Array, image: jax.Array, parts: Any) -> tuple[jax.Array, Any]:
             return augment(
@@ -55,10 +57,11 @@ class Learner(NamedTuple):
         images, parts = jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), jax.vmap(one)(*flat))
         return batch._replace(images=normalise(images), parts=parts)
 
-    def start(self, seed: jax.Array, batch: Batch, rows: jax.Array) -> State:
+    def start(self, seed: jax.Array, batch: Batch, rows: jax.Array, given: Variables | None = None) -> State:
         """The state before the first step, given any one batch or episode."""
         init_key, key = jax.random.split(jax.random.key(seed))
         variables = self.method.init(init_key, self.prepare(key, batch, rows))
+        variables |= {name: variables[name] | layers for name, layers in (given or {}).items()}
         optimiser = self.optimiser.init(variables["params"])
         return State(jnp.int32(0), jax.random.key_data(key), variables, optimiser, jnp.zeros(3, jnp.float32))
 
@@ -92,7 +95,7 @@ def _mean_over(measure: Callable[[Batch], Any], episodes: Batch, unroll: bool) -
 
 
 @lru_cache(maxsize=16)
-def compiled_start(learner: Learner) -> Callable[[Any, Batch, Any], State]:
+def compiled_start(learner: Learner) -> Callable[..., State]:
     """``learner.start``, compiled once. It runs once a run, so optimising it costs more than it saves."""
     return jax.jit(learner.start, compiler_options={"xla_backend_optimization_level": 0})
 

@@ -9,7 +9,7 @@ from jaxtask._core.cache import KINDS
 from jaxtask.data import ImageArrays, digits, load_images
 from jaxtask.models import Conv4, Pretrained, normalise
 from jaxtask.models.pretrained import Head
-from jaxtask.runs import features
+from jaxtask.runs import embedding
 from jaxtask.studies.features import extract_features
 from jaxtask.training import Model
 
@@ -28,7 +28,7 @@ def embedded(monkeypatch, tmp_path):
     """The size of each piece that is computed, with an empty cache and no rounding of products."""
     sizes, embed = [], Model.embed
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path))
-    monkeypatch.setattr(features, "_ROWS_PER_FILE", 20)
+    monkeypatch.setattr(embedding, "_ROWS_PER_FILE", 20)
     monkeypatch.setattr(
         Model, "embed", lambda self, images, rows: sizes.append(len(rows)) or embed(self, images, rows)
     )
@@ -72,7 +72,7 @@ def test_features_are_kept_by_image(network, embedded, monkeypatch):
     np.testing.assert_array_equal(extract_features(other, network, image_size=16).values[:20], first[10:])
     assert embedded == [5]
     with monkeypatch.context() as patch:
-        patch.setattr(features, "load_images", None)  # Nothing is even decoded.
+        patch.setattr(embedding, "load_images", None)  # Nothing is even decoded.
         extract_features(data, network, rows=np.array([34, 2]), image_size=16)
     for kind in ("features", "images"):
         embedded.clear()

@@ -23,7 +23,7 @@ def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
     root = Path(path).absolute()
     if not root.is_dir():
         raise MissingError(f"{root} is not a folder.")
-    found = dict(_walk(root, (), frozenset()))
+    found = dict(walk(root, SUFFIXES))
     divided = _is_divided(list(found))
     parents = {folder[:depth] for folder in found for depth in range(len(folder))}
     leaves = {
@@ -71,16 +71,19 @@ def _is_divided(folders: list[Folder]) -> bool:
     return nested and (named == tops or len(named) > 1)
 
 
-def _walk(path: Path, folder: Folder, above: frozenset[Path]) -> Iterator[tuple[Folder, list[str]]]:
-    """Each folder that holds images, with their names, sorted. Links are followed, but not in circles."""
+def walk(
+    path: Path, suffixes: frozenset[str] | None, folder: Folder = (), above: frozenset[Path] = frozenset()
+) -> Iterator[tuple[Folder, list[str]]]:
+    """Each folder with such files, or any, and their sorted names. Links are followed, not in circles."""
     if (real := path.resolve()) in above:
         return
     with os.scandir(path) as listing:
         entries = sorted(
             (e.name, e.is_dir()) for e in listing if not e.name.startswith((".", "__MACOSX", "@eaDir"))
         )
-    if images := [name for name, is_dir in entries if not is_dir and Path(name).suffix.lower() in SUFFIXES]:
-        yield folder, images
+    files = [name for name, is_dir in entries if not is_dir]
+    if wanted := [name for name in files if suffixes is None or Path(name).suffix.lower() in suffixes]:
+        yield folder, wanted
     for name, is_dir in entries:
         if is_dir:
-            yield from _walk(path / name, (*folder, name), above | {real})
+            yield from walk(path / name, suffixes, (*folder, name), above | {real})

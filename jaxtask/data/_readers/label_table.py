@@ -30,7 +30,7 @@ def read_label_table(source: TableSource, class_column: str | None = None) -> Da
     chosen = None if class_column is None else table.column(class_column)
     class_source = chosen or class_column_of(table.columns)
     split = split_column_of(table._replace(columns=[c for c in table.columns if c is not class_source]))
-    paths = next((c for c in table.columns if c is not chosen and _holds_images(c)), None)
+    paths = next((c for c in table.columns if c is not chosen and holds_images(c)), None)
 
     tasks: dict[str, Column] = {}
     for column in table.columns:
@@ -58,7 +58,7 @@ def read_label_table(source: TableSource, class_column: str | None = None) -> Da
         class_task=classes.name if classes else None,
         splits=splits,
         class_splits=class_splits,
-        images=_images(paths, folder, table_name(source)) if paths else None,
+        images=image_files(paths, folder, table_name(source)) if paths else None,
         notes=table.notes + notes.sentences(),
     )
 
@@ -88,13 +88,14 @@ def _as_task(column: Column, notes: Notes, is_class: bool, declared: bool) -> Co
     return column
 
 
-def _holds_images(column: Column) -> bool:
+def holds_images(column: Column) -> bool:
+    """Whether most of its values are named like image files."""
     sample = [value.lower() for value in column.values[:1000]]
     files = sum(value.endswith(tuple(SUFFIXES)) and "://" not in value for value in sample)
     return 2 * files > len(sample)
 
 
-def _images(column: Column, folder: Path, name: str) -> ImageFiles:
+def image_files(column: Column, folder: Path, name: str) -> ImageFiles:
     """Paths start beside the table, or else in a folder there named "images" or after the table."""
     paths = [path.replace("\\", "/") or "(no file name)" for path in column.cells()]
     roots = (folder, folder / "images", folder / name)

@@ -13,6 +13,7 @@ from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
 from jaxtask.runs.episodes import draw_episodes
 from jaxtask.runs.run import Run, own_images
+from jaxtask.studies._shared.confusion import COLUMNS
 from jaxtask.studies._shared.intervals import paired_difference, paired_differences
 from jaxtask.studies.difficulty import _effects
 from jaxtask.studies.difficulty._distances import measure_distances, same_data
@@ -28,7 +29,21 @@ _FEWEST_TASKS = 4
 _log = logging.getLogger(__name__)
 
 
-class Difficulty(NamedTuple):
+class _Fields(NamedTuple):
+    summary: pd.DataFrame
+    differences: pd.DataFrame
+    accuracies: pd.DataFrame
+    distances: pd.DataFrame
+    effects: pd.DataFrame
+    bins: pd.DataFrame
+    times: pd.DataFrame
+    episodes: Episodes
+    classes: np.ndarray
+    settings: DifficultySettings
+    notes: tuple[Note, ...]
+
+
+class Difficulty(_Fields):
     """Accuracies are from 0 to 1, and each ``x_low`` to ``x_high`` is a 95% interval. Tables may be empty.
 
     Attributes:
@@ -45,19 +60,10 @@ class Difficulty(NamedTuple):
         classes: ``[episodes, way]``: the names of their classes.
         settings: As given.
         notes: What was left out or assumed.
+        confusion: That of ``evaluate``, for each ``run``. It is not one of the tuple's fields.
     """
 
-    summary: pd.DataFrame
-    differences: pd.DataFrame
-    accuracies: pd.DataFrame
-    distances: pd.DataFrame
-    effects: pd.DataFrame
-    bins: pd.DataFrame
-    times: pd.DataFrame
-    episodes: Episodes
-    classes: np.ndarray
-    settings: DifficultySettings
-    notes: tuple[Note, ...]
+    confusion = pd.DataFrame(columns=["run", *COLUMNS])
 
     @property
     def tasks(self) -> pd.DataFrame:
@@ -103,13 +109,13 @@ def measure_difficulty(
         episodes = draw_episodes(first, settings, dataset)
     measured = measure_distances(named, settings, dataset, episodes, attributes, own=target is None)
 
-    summary, accuracies = _evaluate(named, settings, dataset, episodes)
+    summary, accuracies, confusion = _evaluate(named, settings, dataset, episodes)
     distances = pd.DataFrame(measured.distances, index=accuracies.index)
     usable = distances.loc[:, (distances.count() >= _FEWEST_TASKS) & (distances.nunique() > 1)]
     notes = [*_notes(named, target, episodes, summary.split[0]), *measured.notes]
     if left := [name for name in distances if name not in usable]:
         notes.append(f"There are too few different tasks to set accuracy against {listing(left)}.")
-    return Difficulty(
+    result = Difficulty(
         summary=summary,
         differences=paired_differences(accuracies),
         accuracies=accuracies,
@@ -122,6 +128,8 @@ def measure_difficulty(
         settings=settings,
         notes=as_notes(notes),
     )
+    result.confusion = confusion
+    return result
 
 
 def _named(runs: Sequence[Run]) -> dict[str, Run]:
@@ -141,21 +149,26 @@ def _named(runs: Sequence[Run]) -> dict[str, Run]:
 
 def _evaluate(
     runs: dict[str, Run], settings: DifficultySettings, dataset: Dataset, episodes: Episodes
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     inside = (name for name, held in dataset.class_splits.items() if np.isin(episodes.classes, held).all())
     place, rows, columns = {"data": dataset.name, "split": next(inside, "all")}, [], {}
+    confusions = []
     for name, run in runs.items():
         if len(runs) > 1:
             _log.info("Testing %s", name)
-        row, columns[name] = evaluate_once(run, settings, dataset, episodes)
+        row, columns[name], confused = evaluate_once(run, settings, dataset, episodes)
+        confusions.append(pd.DataFrame({"run": name, **confused}))
         rows.append({**row, "run": name, **place})
     summary, accuracies = pd.DataFrame(rows), pd.DataFrame(columns)
+    confusion = pd.concat(confusions, ignore_index=True)
     if len(runs) == 1:
-        return summary, accuracies
+        return summary, accuracies, confusion
     paired = pd.DataFrame(paired_difference(accuracies[name], accuracies.iloc[:, 0]) for name in runs)
-    return pd.concat(
-        [summary.loc[:, :"high"], paired, summary.loc[:, "high":].iloc[:, 1:]], axis=1
-    ), accuracies
+    return (
+        pd.concat([summary.loc[:, :"high"], paired, summary.loc[:, "high":].iloc[:, 1:]], axis=1),
+        accuracies,
+        confusion,
+    )
 
 
 def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, split: str) -> list[str]:
@@ -167,7 +180,8 @@ def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, spl
         )
     if target is not None:
         return notes
-    if seen := [name for name, run in runs.items() if np.isin(episodes.classes, run.classes).any()]:
+    trained = {name: run for name, run in runs.items() if not run.settings.solved}
+    if seen := [name for name, run in trained.items() if np.isin(episodes.classes, run.classes).any()]:
         notes.append(
             Note(
                 f"{listing(seen)} trained on classes of these episodes: "

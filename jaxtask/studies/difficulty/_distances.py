@@ -54,6 +54,8 @@ def measure_distances(
                 "The runs were trained on different classes: evaluate each alone for its distances."
             )
         source = first.dataset
+        if own and first.settings.solved and not source.class_splits:
+            raise InputError("The run took no steps, and its data has no base classes to stand for training.")
     except InputError as reason:
         if table is not None or settings.rivals:
             raise

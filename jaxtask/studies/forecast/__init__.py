@@ -12,7 +12,7 @@ from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
-from jaxtask.data import Dataset, EpisodeSampler
+from jaxtask.data import Dataset, EpisodeSampler, ensure_class_splits
 from jaxtask.runs.episodes import fitting_query
 from jaxtask.runs.run import Run, own_images, require_few_shot
 from jaxtask.studies._shared.tasks import check_tasks, different_tasks
@@ -96,10 +96,15 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
     """
     settings = settings or ForecastSettings()
     require_few_shot(run)
-    roles = assign_roles(run.dataset, table, settings.named_tasks)
+    divided = ensure_class_splits(
+        run.dataset, val=False
+    )  # A run that takes no steps may have needed no split.
+    roles = assign_roles(divided, table, settings.named_tasks, trained=not run.settings.solved)
     tasks = _tasks(run, roles, settings)
     way, notes = tasks.shape[1], [*run.notes, *roles.notes]
-    seen = run.dataset.subset(np.isin(run.dataset.classes, np.concatenate([roles.base, roles.val])))
+    seen = run.dataset
+    if run.takes_images:
+        seen = seen.subset(np.isin(seen.classes, np.concatenate([roles.base, roles.val])))
     sampler = _sampler(run, seen, roles.val, way, settings)
     rows = np.flatnonzero(np.isin(seen.classes, roles.base) & run.images(seen).readable)
     terms = fit_terms(settings.terms, roles.own, seen.classes[rows], run.features(rows, seen), settings.seed)
@@ -181,7 +186,7 @@ def _sampler(
         split="val",
         way=min(way, len(val)),
         shot=shot,
-        query=fitting_query(defaults.TEST_QUERY, smallest - shot)
+        query=fitting_query(run.settings, defaults.TEST_QUERY, smallest - shot)
         if settings.query is None
         else settings.query,
         seed=settings.seed,

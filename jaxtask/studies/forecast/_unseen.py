@@ -34,7 +34,9 @@ class Roles(NamedTuple):
     notes: list[str]
 
 
-def assign_roles(dataset: Dataset, table: Dataset | None, named_tasks: Sequence[Sequence[str]]) -> Roles:
+def assign_roles(
+    dataset: Dataset, table: Dataset | None, named_tasks: Sequence[Sequence[str]], *, trained: bool = True
+) -> Roles:
     """Divides the classes of a run's data, and of a class table if there is one."""
     dataset, table = with_marginals(dataset), table and with_marginals(table)
     source, splits = table or dataset, dataset.class_splits
@@ -58,7 +60,7 @@ def assign_roles(dataset: Dataset, table: Dataset | None, named_tasks: Sequence[
 
     asked = np.isin(np.array(dataset.class_names, object), names[pool])
     usable = ~asked & ~np.isnan(own).all(axis=1)
-    if len(seen := splits["base"][asked[splits["base"]]]):
+    if trained and len(seen := splits["base"][asked[splits["base"]]]):
         notes.append(
             f"The run was trained on {listing(dataset.class_names[i] for i in seen)}. "
             "The forecast treats them as unseen, so it is likely too low."

@@ -29,6 +29,7 @@ from jaxtask.runs.data import (
     with_test_rows,
 )
 from jaxtask.runs.many import Place, run_all
+from jaxtask.runs.start import start_of
 from jaxtask.studies._shared.pairs import chosen_tasks
 from jaxtask.studies.transfer._sources import Record, TransferFolder
 from jaxtask.studies.transfer._svm import SOLVERS
@@ -108,6 +109,11 @@ def measure_transfer(
         done = [target for target, found in kept.items() if found["svm"] in (settings.svm, "sklearn")]
         return [target for target in targets if target != source and target not in done]
 
+    if settings.training.freeze:
+        same = (
+            "A frozen backbone gives every source the same features, so a target's error is the same for all."
+        )
+        notes.append(Note(same, "warning"))
     records = store.records()
     constant = [source for source in sources if _classes(store.dataset, source) < 2]
     if constant:
@@ -164,7 +170,8 @@ def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], li
 
 
 def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> TransferFolder:
-    images = stored_images(dataset, training)
+    training, base, _ = start_of(dataset, training, sorted(folder.glob("networks/*")))
+    images = stored_images(dataset, training, base)
     dataset = with_test_rows(dataset, dataset.labels)
     splits = {name: rows[images.readable[rows]] for name, rows in dataset.splits.items()}
     names = np.frombuffer(json.dumps(dataset.tasks).encode(), np.uint8)
@@ -172,7 +179,7 @@ def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> TransferFo
         "labels": digest(names, dataset.labels.astype("<i4")),
         "splits": digest(*(splits[name].astype("<i8") for name in sorted(splits))),
         "images": pixel_digest(images),
-    }
+    } | ({"weights": base.digest} if base else {})
     return TransferFolder(
         folder, replace(dataset, splits=splits), {"training": asdict(training), "digests": digests}
     )

@@ -1,0 +1,46 @@
+"""``jaxtask predict``."""
+
+from typing import Annotated
+
+import typer
+
+from jaxtask._core.errors import InputError
+from jaxtask.cli import options
+from jaxtask.cli.options import Format, option
+from jaxtask.cli.output import show
+
+
+def predict(
+    run: Annotated[
+        str,
+        typer.Argument(
+            metavar="RUN",
+            help="A folder written by jaxtask train. With --support, also a Hugging Face name or its weights.",
+            show_default=False,
+        ),
+    ],
+    images: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="IMAGES...", help="Image files, folders of them, or a table of paths.", show_default=False
+        ),
+    ],
+    support: Annotated[
+        str | None, option("DATA", "Label by these classes: a folder for each, with a few images.")
+    ] = None,
+    class_column: options.ClassColumn = None,
+    image_size: Annotated[int | None, option("PX", "The side of an encoder's input; its own.")] = None,
+    format: options.OutputFormat = Format.TABLE,
+    out: options.Out = None,
+) -> None:
+    """What is in these unlabelled images?"""
+    if class_column and not support:
+        raise InputError("--class-column names the classes of --support. Give that too.")
+
+    from jaxtask.data import load
+    from jaxtask.report.prediction import prediction_report
+    from jaxtask.studies import prediction
+
+    examples = None if support is None else load(support, class_column=class_column)
+    result = prediction.predict(run, images, support=examples, image_size=image_size)
+    show(prediction_report(result), format, out)

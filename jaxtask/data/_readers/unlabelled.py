@@ -1,0 +1,75 @@
+"""Images that have no labels: folders, files, or a table with a column of paths."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.wording import listing
+from jaxtask.data._images.sources import SUFFIXES, ImageArrays, ImageFiles, require_images
+from jaxtask.data._readers.folder import walk
+from jaxtask.data._readers.label_table import holds_images, image_files
+from jaxtask.data._tables.formats import read_table, table_name
+from jaxtask.data.dataset import Dataset, ImageSource
+
+Place = str | os.PathLike[str]
+Unlabelled = Place | Iterable[Place] | pd.DataFrame | np.ndarray | Dataset
+
+_TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet"}
+
+
+class Listed(NamedTuple):
+    """What to call each image, where to read it, and what was passed over."""
+
+    names: list[str]
+    source: ImageSource
+    notes: list[str]
+
+
+def list_images(images: Unlabelled) -> Listed:
+    """Opens no image. A file is called by the path that was given, or by its cell in a table."""
+    if isinstance(images, Dataset | np.ndarray):
+        source = require_images(images) if isinstance(images, Dataset) else ImageArrays(images)
+        return Listed([source.name(row) for row in range(len(source))], source, [])
+    found: list[tuple[str, str]] = []
+    others: list[str] = []
+    if isinstance(images, pd.DataFrame):
+        found = _in_table(images)
+    else:
+        places = [images] if isinstance(images, str | os.PathLike) else list(images)
+        for place in map(os.fspath, places):
+            path = Path(place).expanduser()
+            if path.is_dir():
+                inside = [
+                    path.joinpath(*folder, name) for folder, names in walk(path, None) for name in names
+                ]
+                found += [(str(file),) * 2 for file in inside if file.suffix.lower() in SUFFIXES]
+                others += [file.name for file in inside if file.suffix.lower() not in SUFFIXES]
+            elif not path.exists() and (len(places) == 1 or path.suffix.lower() not in SUFFIXES):
+                raise MissingError(f"{place} does not exist. Give images, their folder, or a table of paths.")
+            elif (
+                _TABLES & {suffix.lower() for suffix in path.suffixes} and path.suffix.lower() not in SUFFIXES
+            ):
+                found += _in_table(path)
+            else:
+                found.append((place, str(path)))
+    notes = [f"Passed over files that are not named as images: {listing(others, 3)}."] * bool(others)
+    if not found:
+        raise InputError(" ".join(["There are no images to label. Give files such as .jpg or .png.", *notes]))
+    return Listed([name for name, _ in found], ImageFiles(".", (file for _, file in found)), notes)
+
+
+def _in_table(source: Path | pd.DataFrame) -> list[tuple[str, str]]:
+    table = read_table(source)
+    column = next(filter(holds_images, table.columns), None)
+    if column is None:
+        raise InputError(
+            f"{table.origin} has no column of image paths, such as photos/1.jpg. "
+            f"Its columns are {listing(each.name for each in table.columns)}."
+        )
+    files = image_files(column, source.parent if isinstance(source, Path) else Path(), table_name(source))
+    return [(cell, files.name(row)) for row, cell in enumerate(column.cells())]
