@@ -117,3 +117,16 @@ def test_the_training_loop_example(printed):
     label, given, distance = np.array(re.findall(r"\d\.\d+", printed("training_loop")), float).reshape(4, 3).T
     np.testing.assert_allclose(label, np.log(5), atol=0.01)
     assert given[-1] < 0.2 < given[0] and distance[-1] < 0.03 < distance[0]
+
+
+def test_the_nnx_sharding_example(printed):
+    label, given, score = np.array(re.findall(r"\d\.\d+", printed("nnx_sharding")), float).reshape(3, 3).T
+    np.testing.assert_allclose(label, np.log(4), atol=0.01)
+    assert given[-1] < 0.15 < given[0] and 1.5 < score[-1] <= 3  # An H-score is at most the classes less one.
+
+
+def test_the_photographs_example(printed):
+    text = printed("photographs")
+    answers = re.findall(r"new (\w+)\.jpg: (\w+), (\d+)% sure", text)
+    assert len(answers) == 3 and all(truth == label and int(sure) > 60 for truth, label, sure in answers)
+    assert "Accuracy 100.0%" in text and "torn.jpg: unreadable" in text

@@ -32,7 +32,7 @@ def _declared(
         option(
             "NAME",
             f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}. Or "
-            "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, also a file of features.",
+            "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, also features.",
         ),
     ] = None,
     freeze: Annotated[

@@ -15,7 +15,7 @@ def predict(
         str,
         typer.Argument(
             metavar="RUN",
-            help="A folder written by jaxtask train. With --support, also a Hugging Face name or its weights.",
+            help="A folder written by jaxtask train. With --support, also a pretrained model.",
             show_default=False,
         ),
     ],

@@ -12,7 +12,7 @@ import matplotlib.figure
 import matplotlib.style
 from matplotlib import font_manager
 
-from jaxtask.report.document import Figure
+from jaxtask.report._content import Content, Figure
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +37,11 @@ _STYLE: dict[str, Any] = {
     "ytick.labelcolor": "#30363d",
     "legend.frameon": False,
 }
+
+
+def pictures_of(report: Content) -> dict[str, bytes]:
+    """Each figure's PNG, by its name."""
+    return {block.name: to_png(block) for block in report.blocks() if isinstance(block, Figure)}
 
 
 def to_png(figure: Figure) -> bytes:

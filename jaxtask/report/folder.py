@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jaxtask._core.errors import OccupiedError
 from jaxtask._core.files import local, write_whole
-from jaxtask.report.document import Figure, Report, Table
-from jaxtask.report.figures import to_png
+from jaxtask.report.document import Report, Table
+from jaxtask.report.figures import pictures_of
 from jaxtask.report.page import to_html
 from jaxtask.report.tables import to_csv
 
@@ -24,10 +24,9 @@ _Written = dict[str, dict[str, str]]
 
 def write(report: Report, folder: str | os.PathLike[str]) -> Path:
     """Writes the report's tables as CSV, its figures as PNG and its page as HTML. Returns the page's path."""
-    blocks = [block for section in report.sections for block in section.blocks]
-    tables = {block.name: block.rows for block in blocks if isinstance(block, Table) and block.name}
+    tables = {block.name: block.rows for block in report.blocks() if isinstance(block, Table) and block.name}
     tables[report.name] = report.rows
-    pictures = {block.name: to_png(block) for block in blocks if isinstance(block, Figure)}
+    pictures = pictures_of(report)
     files = {f"{name}.csv": to_csv(rows).encode() for name, rows in tables.items()}
     files |= {f"{name}.png": png for name, png in pictures.items()}
     files[f"{report.name}.html"] = to_html(report, pictures).encode()

@@ -1,6 +1,7 @@
 """A report as one HTML page that needs no other file, no network and no script."""
 
 import base64
+import html
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import jinja2
 
 from jaxtask._core.notes import as_notes
-from jaxtask.report.document import Block, Figure, Report
+from jaxtask.report._content import Block, Content, Figure
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
@@ -16,8 +17,17 @@ _MOST_ROWS = 500
 _WIDEST_UNSCALED = 11  # inches
 
 
-def to_html(report: Report, pictures: Mapping[str, bytes]) -> str:
-    """The page, given each figure's PNG by the figure's name."""
+def to_frame(report: Content, pictures: Mapping[str, bytes]) -> str:
+    """The page in a sandboxed frame, so that its styles do not reach the page around it."""
+    page, style = (
+        html.escape(to_html(report, pictures, linked=False)),
+        "width: 100%; height: 40rem; border: 0",
+    )
+    return f'<iframe sandbox="" title="jaxtask report" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def to_html(report: Content, pictures: Mapping[str, bytes], *, linked: bool = True) -> str:
+    """The page, given each figure's PNG by the figure's name. If ``linked``, its CSV files lie beside it."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxtask.report", "."),
         autoescape=True,
@@ -31,7 +41,11 @@ def to_html(report: Report, pictures: Mapping[str, bytes]) -> str:
     ]
     template = environment.get_template("page.html")
     return template.render(
-        report=report, notes=as_notes(report.notes), sections=sections, version=version("jaxtask")
+        report=report,
+        notes=as_notes(report.notes),
+        sections=sections,
+        version=version("jaxtask"),
+        linked=linked,
     )
 
 

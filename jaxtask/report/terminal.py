@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.segment import SegmentLines
 from rich.text import Text
 
-from jaxtask.report.document import Report, Table
+from jaxtask.report._content import Content, Table
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
@@ -18,7 +18,7 @@ _WIDEST_PARAGRAPH = 100
 _GAP = 2
 
 
-def to_text(report: Report) -> str:
+def to_text(report: Content) -> str:
     """The report, less its figures and notes, at the width and with the styles that standard output takes."""
     console = Console(highlight=False)
     width = min(console.width, _WIDEST_PARAGRAPH)

@@ -32,8 +32,8 @@ class Prediction(NamedTuple):
     """What is in each image.
 
     Attributes:
-        rows: A row an image, in the order given: its ``file``, its ``label``, and the ``confidence`` from 0 to
-            1 that this is right. One that cannot be read has neither, and an ``error``.
+        rows: A row an image, in the order given: its ``file``, its ``label``, and the ``confidence`` from 0
+            to 1 that this is right. One that cannot be read has neither, and an ``error``.
         notes: What was left out or assumed.
     """
 
@@ -48,7 +48,7 @@ class Reader(NamedTuple):
     embed: Callable[[Images, np.ndarray], np.ndarray]
 
     def pieces(self, source: ImageSource, errors: dict[int, str]) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Readable rows and their features, a few at a time. Why each other row failed goes into ``errors``."""
+        """Readable rows and their features, a few at a time. Why the others failed goes into ``errors``."""
 
         def attempt(row: int) -> np.ndarray | None:
             try:
@@ -93,8 +93,8 @@ def label_features(width: int, classes: Classes, given: Unlabelled) -> Predictio
         given = read_features(Path(given).expanduser())[0]
     if not isinstance(given, np.ndarray) or given.shape[1:] != (width,) or given.dtype.kind not in "biuf":
         raise InputError(
-            f"This run was trained on a file of features, so it labels features of shape [rows, {width}] from "
-            "the same model. Give them as one .npy file."
+            f"This run was trained on a file of features, so it labels features of shape [rows, {width}] "
+            "from the same model. Give them as one .npy file."
         )
     features = given.astype(np.float32)
     finite = np.isfinite(features).all(1)
@@ -148,7 +148,7 @@ def calibration_note(accuracy: float) -> Note:
     """What confidences rest on, given the accuracy on examples that were left out in turn."""
     if np.isnan(accuracy):
         return Note(
-            "With one image a class, confidence cannot be calibrated: it only ranks the images.", "warning"
+            "With one image a class, confidence cannot be calibrated: it only ranks.", "warning"
         )
     return Note(
         f"Confidence is calibrated on labelled examples left out in turn, of which {accuracy:.0%} were right. "

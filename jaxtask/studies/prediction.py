@@ -27,8 +27,8 @@ def predict(
         path = Path(model).expanduser()
         if not (path / "run.json").is_file():
             raise InputError(
-                f"{model} is not a run, so it has no classes of yours. Give a folder that jaxtask train wrote, "
-                "or add --support with a few images of each class."
+                f"{model} is not a run, so it has no classes of yours. Give a folder that jaxtask train "
+                "wrote, or add --support with a few images of each class."
             )
     opened = open_model(model)
     if isinstance(opened, Run):

@@ -1,0 +1,115 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+
+from jaxtask.data import load
+from jaxtask.methods.frozen import calibrated, prototype_logits
+from jaxtask.runs import TrainSettings, open_run, train
+from tests.models.tiny_clip import write_clip
+from tests.pretrained import COLOURS, features_of, unit, write_photos
+
+NAMES = np.array(list(COLOURS))
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    """A model, a run whose data is gone, and new photographs."""
+    root = tmp_path_factory.mktemp("predict")
+    (root / "clip").mkdir()
+    write_clip(root / "clip")
+    train(write_photos(root / "gone"), TrainSettings(backbone=root / "clip", freeze=True), root / "run")
+    shutil.rmtree(root / "gone")
+    write_photos(root / "new", (3, 3, 3), seed=1, noise=60)
+    return root
+
+
+def test_folders_files_and_tables_get_the_same_labels(cli, root, tmp_path):
+    files = sorted((root / "new").glob("*/*"))
+    head = open_run(root / "run").variables["params"]["head"]
+    chances = softmax(features_of(root / "clip", files) @ head["kernel"] + head["bias"], axis=1)
+    pd.DataFrame({"photo": files}).to_csv(tmp_path / "list.csv", index=False)
+    for given in ([root / "new"], files, [tmp_path / "list.csv"], sorted((root / "new").iterdir())):
+        rows = pd.DataFrame(cli("predict", root / "run", *given, "--format", "json").rows)
+        assert list(rows) == ["file", "label", "confidence", "error"]
+        assert rows.file.tolist() == list(map(str, files))
+        assert rows.label.tolist() == NAMES[chances.argmax(1)].tolist()
+        np.testing.assert_allclose(rows.confidence, chances.max(1), atol=1e-3)
+
+
+def test_an_unreadable_file_gets_a_row(cli, root, tmp_path):
+    inbox = shutil.copytree(root / "new" / "red", tmp_path / "inbox")
+    (inbox / "00 [b].jpg").write_text("<html>")
+    (inbox / "phone.heic").touch()
+    outcome = cli("predict", root / "run", inbox, tmp_path / "lost.png", "--out", tmp_path / "out")
+    rows = pd.read_csv(tmp_path / "out" / "predictions.csv")
+    assert rows.error.notna().tolist() == rows.label.isna().tolist() == [True, False, False, False, True]
+    assert outcome.status == 0 and "warning: 2 of 5" in outcome.err and "phone.heic" in outcome.err
+    assert (
+        cli("predict", root / "run", inbox / "00 [b].jpg", "--format", "json").rows[0]["confidence"] is None
+    )
+
+
+@pytest.mark.parametrize("shot", [1, 4])
+def test_an_encoder_or_a_frozen_protonet_labels_by_prototypes(shot, cli, root, tmp_path):
+    support = write_photos(tmp_path / "support", (shot,) * 3, noise=60)
+    known, new = (unit(features_of(root / "clip", sorted(f.glob("*/*")))) for f in (support, root / "new"))
+    nearest = np.square(new[:, None] - known.reshape(3, shot, -1).mean(1)).sum(-1).argmin(1)
+    cli(
+        "train",
+        support,
+        "--backbone",
+        root / "clip",
+        "--freeze",
+        "--method",
+        "protonet",
+        "--out",
+        tmp_path / "few",
+    )
+    given = [(model, "--support", support) for model in (root / "clip", root / "run", tmp_path / "few")]
+    outcomes = [
+        cli("predict", *each, root / "new", "--format", "json") for each in (*given, [tmp_path / "few"])
+    ]
+    for outcome in outcomes:
+        assert [row["label"] for row in outcome.rows] == NAMES[nearest].tolist()
+        assert outcome.rows[0]["confidence"] == pytest.approx(outcomes[0].rows[0]["confidence"], abs=1e-3)
+        assert ("warning" in outcome.err) == (shot == 1)
+
+
+def test_a_trained_protonet_takes_classes_of_any_size(cli, root, tmp_path):
+    data = load(write_photos(tmp_path / "data"))
+    data = type(data)(**vars(data) | {"class_splits": {"base": np.arange(2), "novel": np.array([2])}})
+    run = train(data, TrainSettings("protonet", root / "clip", way=2, query=1, steps=1), tmp_path / "run")
+    support = load(write_photos(tmp_path / "support", (1, 2, 5), noise=60))
+    known, new = run.features(None, support), run.features(None, load(root / "new"))
+    means = np.stack([known[support.classes == label].mean(0) for label in range(3)])
+    expected = NAMES[np.square(new[:, None] - means).sum(-1).argmin(1)]
+    assert run.predict(root / "new", support=support).label.tolist() == expected.tolist()
+    assert "--support" in cli("predict", run.folder, root / "new").err
+
+
+def test_confidence_is_calibrated_and_small_classes_are_not_starved():
+    rng, sizes = np.random.default_rng(0), [2, 2, 20, 20] * 5
+    centres = rng.normal(0, 0.3, (20, 200))
+    support = [centre + rng.normal(size=(size, 200)) for centre, size in zip(centres, sizes, strict=True)]
+    truth = np.arange(20).repeat(100)
+    query = centres[truth] + rng.normal(size=(2000, 200))
+    assert np.mean(np.take(sizes, prototype_logits(support, query).argmax(1)) == 2) > 0.3
+    support = [centre + rng.normal(size=(10, 200)) for centre in centres]
+    chances = softmax(calibrated(prototype_logits, support)[0] * prototype_logits(support, query), axis=1)
+    assert chances.max(1).mean() == pytest.approx(np.mean(chances.argmax(1) == truth), abs=0.07)
+
+
+def test_mistakes_are_explained(cli, root, tmp_path):
+    (tmp_path / "labels.csv").write_text("a,b\n1,2\n")
+    for arguments, remedy in [
+        ((root / "clip", root / "new"), "--support"),
+        ((root / "run", tmp_path / "nowhere"), "does not exist"),
+        ((root / "run", tmp_path), "no images"),
+        ((root / "run", tmp_path / "labels.csv"), "no column of image paths"),
+        ((root / "run", root / "new", "--image-size", 64), "--image-size"),
+    ]:
+        outcome = cli("predict", *arguments)
+        assert outcome.status == 1 and remedy in outcome.err
