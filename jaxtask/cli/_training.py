@@ -60,7 +60,10 @@ def _declared(
     optimiser: Annotated[str | None, option("NAME", f"adam or sgd; {defaults.OPTIMISER}.")] = None,
     learning_rate: Annotated[
         float | None,
-        option("RATE", f"The first learning rate; {defaults.LEARNING_RATE}, or less on pretrained weights."),
+        option(
+            "RATE",
+            f"The first learning rate; {defaults.LEARNING_RATE}, or {defaults.FINE_TUNING_RATE} to fine-tune.",
+        ),
     ] = None,
     decay_epochs: Annotated[float | None, option("N", "Divide the rate by 10 every N epochs.")] = None,
     validate_every: Annotated[

@@ -1,7 +1,9 @@
-"""A backbone as plain values, from which it is built again when the model that it came from is gone."""
+"""A backbone as plain values, from which it is built again, and its variants for training."""
 
 from dataclasses import fields
 from typing import Any
+
+import jax
 
 from jaxtask._core.errors import InputError
 from jaxtask.models.backbones import Backbone
@@ -40,3 +42,20 @@ def rebuild(description: dict[str, Any]) -> AnyBackbone:
 def adapted(backbone: AnyBackbone, **use: Any) -> AnyBackbone:
     """A copy with those of the given fields that its kind has."""
     return backbone.clone(**{each.name: use[each.name] for each in fields(backbone) if each.name in use})
+
+
+class _FixedResNet(ResNet):
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        return super().__call__(images, False)
+
+
+class _FixedConv4(Conv4):
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        return super().__call__(images, False)
+
+
+def with_fixed_statistics(backbone: AnyBackbone) -> AnyBackbone:
+    """The same network, whose BatchNorm uses its running statistics in training too."""
+    fixed = {ResNet: _FixedResNet, Conv4: _FixedConv4}.get(type(backbone))
+    sizes = {each.name: getattr(backbone, each.name) for each in fields(backbone) if each.name != "parent"}
+    return fixed(**sizes) if fixed else backbone

@@ -48,11 +48,11 @@ def training_report(run: "Run") -> Report:
         support = " --support DATA" * (settings.few_shot and not settings.solved)
         lines.append(f"To use it: jaxtask predict {shlex.quote(str(run.folder))} IMAGES{support}")
     title = f"Trained {settings.method} on {'frozen ' * settings.freeze}{settings.backbone}"
-    title += f" at {settings.size} px" * run.takes_images
+    title += f" at {settings.image_size} px" * run.takes_images
     return Report("training", title, pd.DataFrame([row]), [Section("Training", lines)], run.notes)
 
 
-def evaluation_report(result: "Evaluation", log: pd.DataFrame | None = None) -> Report:
+def evaluation_report(result: "Evaluation", log: pd.DataFrame | None) -> Report:
     """A run's accuracy, where it does worst, and, given its ``log``, how its training went."""
     row = result.summary.iloc[0]
     accuracy = f"Accuracy {row.accuracy:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"

@@ -37,7 +37,7 @@ REPORTS: dict[type, Callable[[Any], Report]] = {
     Calibration: calibration_report,
     Difficulty: difficulty_report,
     Distance: distance_report,
-    Evaluation: evaluation_report,
+    Evaluation: partial(evaluation_report, log=None),
     Forecast: forecast_report,
     Hardness: hardness_report,
     Intervention: intervention_report,

@@ -88,7 +88,7 @@ def stored_framing(settings: TrainSettings, base: Base | None) -> Framing:
     """That of the images from which the settings' augmentation crops."""
     if base:
         return base.framing
-    return Framing(AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.size))
+    return Framing(AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size))
 
 
 def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) -> Images:

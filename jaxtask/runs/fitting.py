@@ -152,7 +152,7 @@ def _solution(job: _Job, base: Base, rows: np.ndarray) -> tuple[Variables, HeldO
     settings = job.record.settings
     solve = METHODS[settings.method].solve
     assert solve is not None
-    features = base.features(job.dataset, rows, settings.size)
+    features = base.features(job.dataset, rows, settings.image_size)
     return solve(features, job.examples.labels[rows], len(job.record.classes))
 
 
@@ -160,7 +160,7 @@ def _descend(job: _Job, callback: Callback | None, checkpoint_seconds: float) ->
     """Trains by gradient steps. The record gains their number, and a note if it cannot validate."""
     record, base, given, dataset, images, examples, rows, store, devices = job
     settings, classes, notes = record.settings, np.array(record.classes), record.notes
-    method = make_method(settings, len(record.attribute_names or classes), base and base.network)
+    method = make_method(settings, len(record.attribute_names or classes), base.network if base else None)
     if method.episodic:
         sampler = _episodes(
             dataset, settings, images, "base", settings.way, settings.query or defaults.TRAINING_QUERY
@@ -186,11 +186,11 @@ def _descend(job: _Job, callback: Callback | None, checkpoint_seconds: float) ->
         method,
         examples,
         sample,
-        optimiser=make_optimiser(settings.optimiser, settings.rate),
+        optimiser=make_optimiser(settings.optimiser, settings.learning_rate),
         steps=steps,
         seed=settings.seed,
         initial=_pretrained(job, base) if base and base.arrays and not settings.freeze else None,
-        size=settings.size,
+        size=settings.image_size,
         augmentation=AUGMENTATIONS[settings.augmentation or "none"],
         schedule=lambda step: 0.1 ** (step // decay),
         validate=validate,
@@ -211,7 +211,7 @@ def _with_features(job: _Job, base: Base) -> Images:
     dataset = job.dataset
     used = np.concatenate([dataset.class_splits.get(name, ()) for name in ("base", "val")])
     rows = np.flatnonzero(np.isin(dataset.classes, used) & job.images.readable)
-    some = base.features(dataset, rows, job.record.settings.size)
+    some = base.features(dataset, rows, job.record.settings.image_size)
     features = np.zeros((len(dataset.labels), some.shape[1]), np.float32)
     features[rows] = some
     return Images(features, None, job.images.readable)
@@ -220,8 +220,7 @@ def _with_features(job: _Job, base: Base) -> Images:
 def _pretrained(job: _Job, base: Base) -> Variables:
     """The backbone's weights, and a head that fits them: the gradients of a random one would undo them."""
     initial = {name: {"backbone": layers} for name, layers in base.arrays.items()}
-    recipe = METHODS[job.record.settings.method]
-    if recipe.solve and not recipe.episodic and not job.store.has_checkpoint():
+    if job.record.settings.warm and not job.store.has_checkpoint():
         rows = np.random.default_rng(job.record.settings.seed).permutation(job.rows)
         most = max(defaults.MAX_ROWS // len(job.record.classes), 2)
         some = np.sort(pd.Series(rows).groupby(job.examples.labels[rows]).head(most))
@@ -251,7 +250,7 @@ def _complete(
     """Chooses what was left as None, so that the run's record is whole."""
     query, recipe, notes = settings.query, METHODS[settings.method], []
     if settings.solved:
-        settings = replace(settings, steps=0, epochs=None, learning_rate=None)
+        settings = replace(settings, steps=0, epochs=None)
         if settings.few_shot and not dataset.class_splits:
             settings = replace(settings, way=min(settings.way, len(sizes)))
     elif query is None and settings.few_shot:
@@ -337,7 +336,7 @@ def _validation(
         episodes = sampler.sample(0, settings.validation_episodes)
 
     def validate(variables: Variables) -> float:
-        model = Model(method, variables, settings.size)
+        model = Model(method, variables, settings.image_size)
         if episodes is not None:
             return float(episode_accuracy(model.episode_logits(images, episodes)).mean())
         return float(np.mean(classes[model.head(model.embed(images, rows)).argmax(-1)] == labels[rows]))

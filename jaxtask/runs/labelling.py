@@ -147,10 +147,8 @@ def from_support(reader: Reader, support: Dataset, score: Scorer | None) -> Clas
 def calibration_note(accuracy: float) -> Note:
     """What confidences rest on, given the accuracy on examples that were left out in turn."""
     if np.isnan(accuracy):
-        return Note(
-            "With one image a class, confidence cannot be calibrated: it only ranks.", "warning"
-        )
+        return Note("With one image a class, confidence cannot be calibrated: it only ranks.", "warning")
     return Note(
-        f"Confidence is calibrated on labelled examples left out in turn, of which {accuracy:.0%} were right. "
+        f"Confidence is calibrated on examples left out in turn, of which {accuracy:.0%} were right. "
         "It assumes that each image is like them, and of one of their classes."
     )

@@ -113,9 +113,9 @@ class Run:
     def model(self) -> Model:
         """Its method with its weights."""
         method = make_method(
-            self.settings, len(self.attribute_names or self.classes), self.base and self.base.network
+            self.settings, len(self.attribute_names or self.classes), self.base.network if self.base else None
         )
-        return Model(method, self.variables, self.settings.size)
+        return Model(method, self.variables, self.settings.image_size)
 
     @property
     def takes_images(self) -> bool:
@@ -143,7 +143,7 @@ class Run:
                 f"{dataset.name}. Train another run on that data and its features."
             )
         if self.base and self.settings.freeze:
-            return self.base.in_place_of(images, dataset, self.settings.size)
+            return self.base.in_place_of(images, dataset, self.settings.image_size)
         return images
 
     def features(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
@@ -188,7 +188,7 @@ def prediction_of(run: Run, images: Unlabelled, support: Data | None) -> Predict
     model, frozen = run.in_mode(transductive=False).model, run.base if run.settings.freeze else None
     if frozen and not run.takes_images and support is None:
         return label_features(frozen.arrays["features"].shape[1], _own_classes(run), images)
-    encoder = frozen and frozen.model(run.settings.size)
+    encoder = frozen and frozen.model(run.settings.image_size)
 
     def embed(some: Images, rows: np.ndarray) -> np.ndarray:
         if model.method.adapts_backbone:

@@ -16,10 +16,26 @@ from jaxtask.methods import Method
 from jaxtask.methods.frozen import Given
 from jaxtask.methods.table import METHODS, Recipe
 from jaxtask.models import BACKBONES, make_backbone
-from jaxtask.models.description import AnyBackbone, adapted
+from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
 from jaxtask.training import AUGMENTATIONS, AXIS
 
 _OPTIMISERS = {"adam": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
+
+
+class Unset:
+    """Marks a default as not the user's choice, so that a pretrained backbone's own may replace it.
+
+    It is a number like any other, and stays marked through ``dataclasses.replace``.
+    """
+
+
+class _UnsetSize(Unset, int): ...
+
+
+class _UnsetRate(Unset, float): ...
+
+
+_SIZE, _RATE = _UnsetSize(defaults.IMAGE_SIZE), _UnsetRate(defaults.LEARNING_RATE)
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,7 @@ class TrainSettings:
         augmentation: A name in ``jaxtask.training.AUGMENTATIONS``. By default "shift-flip" for colour images,
             and "shift" for grey ones, which are often characters.
         optimiser: "adam", or "sgd" with momentum 0.9.
-        learning_rate: Its first value: 0.001, or on pretrained weights 0.0001, and 0.00001 for a transformer.
+        learning_rate: Its first value: by default 0.001, or 0.00001 on pretrained weights.
         decay_epochs: If given, the rate is divided by 10 each time this many epochs have passed.
         validate_every: Steps between validations, where the data has a "val" split.
         validation_episodes: Episodes in a validation; they are the same each time.
@@ -61,12 +77,12 @@ class TrainSettings:
         parts: APNet uses part locations; by default, if the data has them.
         freeze: Keep the backbone as it is, and learn from its features, which are computed once.
         framed: At its own size, a pretrained backbone frames images in its own way. A run records this where
-            ``image_size`` was None.
+            ``image_size`` was not given.
     """
 
     method: str = defaults.METHOD
     backbone: str = defaults.BACKBONE
-    image_size: int | None = None
+    image_size: int = _SIZE
     steps: int = defaults.STEPS
     epochs: float | None = None
     task: str | None = None
@@ -76,7 +92,7 @@ class TrainSettings:
     batch_size: int | None = None
     augmentation: str | None = None
     optimiser: str = defaults.OPTIMISER
-    learning_rate: float | None = None
+    learning_rate: float = _RATE
     decay_epochs: float | None = None
     validate_every: int = defaults.VALIDATE_EVERY
     validation_episodes: int = defaults.VALIDATION_EPISODES
@@ -97,6 +113,9 @@ class TrainSettings:
         if not isinstance(self.backbone, str | os.PathLike) or not os.fspath(self.backbone):
             raise InputError(f"A backbone is given by its name or its path, not as {self.backbone!r:.60}.")
         object.__setattr__(self, "backbone", os.fspath(self.backbone))
+        for name, unset in {"image_size": _SIZE, "learning_rate": _RATE}.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, unset)
         choices = {"method": (*METHODS,), "optimiser": (*_OPTIMISERS,)}
         for name, allowed in {**choices, "augmentation": (*AUGMENTATIONS,)}.items():
             value = getattr(self, name)
@@ -130,14 +149,15 @@ class TrainSettings:
         return self.freeze and METHODS[self.method].solve is not None
 
     @property
-    def size(self) -> int:
-        """``image_size``, or that of a backbone with random weights."""
-        return self.image_size or defaults.IMAGE_SIZE
+    def warm(self) -> bool:
+        """Whether fine-tuning starts from a head that is solved for on pretrained features."""
+        recipe = METHODS[self.method]
+        return bool(self.pretrained and not self.freeze and recipe.solve and not recipe.episodic)
 
     @property
-    def rate(self) -> float:
-        """``learning_rate``, or that for random weights."""
-        return self.learning_rate or defaults.LEARNING_RATE
+    def pretrained(self) -> bool:
+        """Whether the backbone's weights are not random."""
+        return self.backbone not in BACKBONES and not self.backbone.startswith("untrained:")
 
     @property
     def few_shot(self) -> bool:
@@ -181,7 +201,6 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
         shot=shot,
         query=15 if data == "sun" else 16,
         augmentation=recipes[data],
-        learning_rate=defaults.LEARNING_RATE if backbone in BACKBONES else None,
         validate_every=500,
         scaled=False,
         beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
@@ -206,7 +225,7 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
         "keep_resolution": recipe.keep_resolution,
     }
     backbone = adapted(network, **use) if network else make_backbone(settings.backbone, **use)
-    return _make_method(recipe, backbone, taken)
+    return _make_method(recipe, with_fixed_statistics(backbone) if settings.warm else backbone, taken)
 
 
 @lru_cache(maxsize=32)

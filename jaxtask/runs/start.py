@@ -14,15 +14,15 @@ from jaxtask._core.notes import Note
 from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset
 from jaxtask.methods.table import METHODS
-from jaxtask.models import BACKBONES, Encoder, Framing, VisionTransformer, make_backbone
+from jaxtask.models import BACKBONES, Encoder, Framing, make_backbone
 from jaxtask.models.description import adapted
 from jaxtask.runs.base import Base, digest_of
 from jaxtask.runs.data import stored_framing
 from jaxtask.runs.feature_files import read_features
-from jaxtask.runs.features import is_untrained, open_model
+from jaxtask.runs.features import open_model
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run
-from jaxtask.runs.settings import TrainSettings
+from jaxtask.runs.settings import TrainSettings, Unset
 from jaxtask.training import AUGMENTATIONS
 from jaxtask.training.devices import to_host
 from jaxtask.training.folder import RunFolder
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 class Start(NamedTuple):
-    """Settings that have a size and a learning rate, and the base unless the backbone starts at random."""
+    """Settings whose size and learning rate are final, and the base unless the backbone starts at random."""
 
     settings: TrainSettings
     base: Base | None
@@ -41,7 +41,7 @@ class Start(NamedTuple):
 def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path]) -> Start:
     """Opens the settings' backbone. If it is gone, one of the ``earlier`` runs on it stands in."""
     if settings.backbone in BACKBONES and not settings.freeze:
-        return Start(replace(settings, image_size=settings.size, learning_rate=settings.rate), None, [])
+        return Start(_chosen(settings, settings.image_size, settings.learning_rate), None, [])
     try:
         base, own_size = _open(dataset, settings)
     except (FileNotFoundError, ConnectionError):
@@ -49,7 +49,7 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
             raise
         base, own_size = kept
     notes: list[str] = []
-    if random := settings.backbone in BACKBONES or is_untrained(settings.backbone):
+    if not settings.pretrained:
         notes.append(
             Note(
                 f"{settings.backbone} has random weights. For pretrained ones, give a --backbone such as "
@@ -60,16 +60,16 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
     if settings.freeze:
         notes += _unused(settings)
         settings = replace(settings, augmentation="none", parts=False, bfloat16=False)
-    elif not random and settings.learning_rate is None:
-        gentle = isinstance(base.network, VisionTransformer)
-        settings = replace(
-            settings, learning_rate=defaults.TRANSFORMER_RATE if gentle else defaults.FINE_TUNING_RATE
-        )
-    framed = settings.image_size is None or (settings.framed and settings.image_size == own_size)
-    settings = replace(
-        settings, image_size=settings.image_size or own_size, learning_rate=settings.rate, framed=framed
-    )
+    size, rate = settings.image_size, settings.learning_rate
+    if isinstance(rate, Unset) and settings.pretrained and not settings.freeze:
+        rate = defaults.FINE_TUNING_RATE
+    framed = isinstance(size, Unset) or (settings.framed and size == own_size)
+    settings = _chosen(replace(settings, framed=framed), own_size if framed else size, rate)
     return Start(settings, replace(base, framing=_framing(dataset, settings, base.framing)), notes)
+
+
+def _chosen(settings: TrainSettings, size: int, rate: float) -> TrainSettings:
+    return replace(settings, image_size=int(size), learning_rate=float(rate))
 
 
 def _open(dataset: Dataset, settings: TrainSettings) -> tuple[Base, int]:
@@ -85,7 +85,7 @@ def _open(dataset: Dataset, settings: TrainSettings) -> tuple[Base, int]:
         arrays = to_host(opened.variables)
         return Base(opened.backbone, opened.framing, digest_of(arrays), arrays), opened.framing.size
     if isinstance(opened, Run):
-        return _of_run(opened), opened.settings.size
+        return _of_run(opened), opened.settings.image_size
     if not settings.freeze:
         raise InputError(f"{name} holds features, and no network to fine-tune. Add --freeze.")
     features = np.array(read_features(opened, dataset)[0], np.float32)
@@ -115,7 +115,7 @@ def _kept(settings: TrainSettings, earlier: Iterable[Path]) -> tuple[Base, int] 
             record = Record.read(store)
             if record.settings.backbone == settings.backbone and (base := record.base(store.path)):
                 _log.info("%s was not found. Going on with the weights in %s.", settings.backbone, store.path)
-                return base, record.settings.size
+                return base, record.settings.image_size
     return None
 
 
@@ -130,7 +130,7 @@ def _unused(settings: TrainSettings) -> list[str]:
 
 def _framing(dataset: Dataset, settings: TrainSettings, own: Framing) -> Framing:
     """With room for the augmentation. Part locations need the whole image."""
-    size = AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.size)
+    size = AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size)
     reads_parts = "parts" in METHODS[settings.method].takes and settings.parts is not False
     if not settings.framed or (reads_parts and dataset.parts is not None):
         return Framing(size)

@@ -179,7 +179,7 @@ def _summary(
         "split": split,
         **shape,
         "backbone": run.settings.backbone,
-        "image_size": run.settings.size if run.takes_images else None,
+        "image_size": run.settings.image_size if run.takes_images else None,
         "steps": run.step,
         "best_step": run.best_step,
     }

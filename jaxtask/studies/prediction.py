@@ -32,9 +32,9 @@ def predict(
             )
     opened = open_model(model)
     if isinstance(opened, Run):
-        if image_size not in (None, opened.settings.size):
+        if image_size not in (None, opened.settings.image_size):
             raise InputError(
-                f"{opened.folder} takes images at {opened.settings.size} px. Leave out --image-size."
+                f"{opened.folder} takes images at {opened.settings.image_size} px. Leave out --image-size."
             )
         return prediction_of(opened, images, support)
     if isinstance(opened, Path):

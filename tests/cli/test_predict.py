@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from scipy.special import softmax
 from jaxtask.data import load
 from jaxtask.methods.frozen import calibrated, prototype_logits
 from jaxtask.runs import TrainSettings, open_run, train
+from tests.few_shot import write_probe
 from tests.models.tiny_clip import write_clip
 from tests.pretrained import COLOURS, features_of, unit, write_photos
 
@@ -80,8 +82,9 @@ def test_an_encoder_or_a_frozen_protonet_labels_by_prototypes(shot, cli, root, t
 
 def test_a_trained_protonet_takes_classes_of_any_size(cli, root, tmp_path):
     data = load(write_photos(tmp_path / "data"))
-    data = type(data)(**vars(data) | {"class_splits": {"base": np.arange(2), "novel": np.array([2])}})
-    run = train(data, TrainSettings("protonet", root / "clip", way=2, query=1, steps=1), tmp_path / "run")
+    data = replace(data, class_splits={"base": np.arange(2), "novel": np.array([2])})
+    write_probe(tmp_path)
+    run = train(data, TrainSettings("protonet", tmp_path, 16, way=2, query=1, steps=1), tmp_path / "run")
     support = load(write_photos(tmp_path / "support", (1, 2, 5), noise=60))
     known, new = run.features(None, support), run.features(None, load(root / "new"))
     means = np.stack([known[support.classes == label].mean(0) for label in range(3)])

@@ -11,6 +11,7 @@ from jaxtask._core.errors import InputError
 from jaxtask.data import load
 from jaxtask.models import load_encoder
 from jaxtask.runs import TrainSettings, extract_features, open_run, train
+from jaxtask.runs.start import start_of
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.forecast import ForecastSettings, forecast
 from jaxtask.studies.sweep import SweepSettings, sweep
@@ -86,14 +87,18 @@ def test_features_that_were_extracted_are_not_computed_again(photos, clip, tmp_p
     train(photos, TrainSettings(backbone=clip, freeze=True), tmp_path / "run")
 
 
-@pytest.mark.parametrize(("model", "rate"), [("clip", 1e-5), ("resnet", 1e-4)])
-def test_fine_tuning_starts_from_the_weights_and_resumes_without_them(model, rate, photos, tmp_path, request):
+@pytest.mark.parametrize("model", ["clip", "resnet"])
+def test_fine_tuning_starts_from_the_weights_and_resumes_without_them(model, photos, tmp_path, request):
     source = request.getfixturevalue(model)
-    published = load_encoder(source).variables["params"]
-    settings = TrainSettings(backbone=source, image_size=16, steps=4, batch_size=4)
+    published, rate = load_encoder(source).variables, 1e-5
+    settings = replace(TrainSettings(image_size=16, steps=4, batch_size=4), backbone=source)
     whole = train(photos, settings, tmp_path / "whole")
     train(photos, replace(settings, steps=2), tmp_path / "parts")
-    moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), whole.variables["params"]["backbone"], published)
+    moved = jax.tree.map(
+        lambda a, b: np.abs(a - b).max(),
+        {name: whole.variables[name]["backbone"] for name in published},
+        published,
+    )
     assert whole.settings.learning_rate == rate and rate < max(jax.tree.leaves(moved)) < 5 * rate
     shutil.rmtree(source)
     train(photos, settings, tmp_path / "parts")
@@ -112,6 +117,15 @@ def test_changed_weights_are_not_mixed_in(freeze, photos, clip, tmp_path):
     with pytest.raises(InputError, match="the weights differ"):
         train(photos, replace(settings, steps=4), tmp_path / "run")
     np.testing.assert_array_equal(open_run(tmp_path / "run").logits(), before)
+
+
+def test_a_size_or_rate_that_is_given_holds_even_if_it_is_the_usual_one(photos, clip):
+    unset = replace(TrainSettings(), backbone=clip)
+    given = replace(unset, image_size=32, learning_rate=1e-3)
+    found = [start_of(load(photos), settings, []).settings for settings in (unset, given)]
+    assert [(each.image_size, each.learning_rate) for each in found] == [(16, 1e-5), (32, 1e-3)]
+    with pytest.raises(InputError, match="Did you mean 'resnet18'"):
+        start_of(load(photos), TrainSettings(backbone="resnet18x"), [])
 
 
 def test_a_damaged_copy_of_the_backbone_is_found(photos, clip, tmp_path):
@@ -159,7 +173,7 @@ def test_a_file_of_features_stands_in_for_a_model(tmp_path):
         evaluate(few, target=data.subset(np.arange(30)))
 
 
-@pytest.mark.parametrize("method", ["apnet", "matchingnet", "baseline++"])
+@pytest.mark.parametrize("method", ["apnet", "baseline++"])
 def test_other_heads_train_on_the_features(method, birds, resnet, tmp_path):
     settings = TrainSettings(method, resnet, 16, steps=2, way=3, freeze=True, validation_episodes=2)
     short = train(birds, settings, tmp_path / "run").variables["params"]

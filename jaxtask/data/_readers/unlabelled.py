@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from jaxtask.data._tables.formats import read_table, table_name
 from jaxtask.data.dataset import Dataset, ImageSource
 
 Place = str | os.PathLike[str]
-Unlabelled = Place | Iterable[Place] | pd.DataFrame | np.ndarray | Dataset
+Unlabelled: TypeAlias = Place | Iterable[Place] | pd.DataFrame | np.ndarray | Dataset
 
 _TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet"}
 

@@ -101,7 +101,7 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
     )  # A run that takes no steps may have needed no split.
     roles = assign_roles(divided, table, settings.named_tasks, trained=not run.settings.solved)
     tasks = _tasks(run, roles, settings)
-    way, notes = tasks.shape[1], [*run.notes, *roles.notes]
+    way, notes = tasks.shape[1], [*run.notes, *divided.notes[len(run.dataset.notes) :], *roles.notes]
     seen = run.dataset
     if run.takes_images:
         seen = seen.subset(np.isin(seen.classes, np.concatenate([roles.base, roles.val])))
