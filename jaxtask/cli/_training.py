@@ -62,7 +62,7 @@ def _declared(
         float | None,
         option(
             "RATE",
-            f"The first learning rate; {defaults.LEARNING_RATE}, or {defaults.FINE_TUNING_RATE} to fine-tune.",
+            f"The first rate; {defaults.LEARNING_RATE}, or {defaults.FINE_TUNING_RATE} to fine-tune.",
         ),
     ] = None,
     decay_epochs: Annotated[float | None, option("N", "Divide the rate by 10 every N epochs.")] = None,

@@ -9,6 +9,7 @@ from jaxtask.report.annotation import annotation_report
 from jaxtask.report.difficulty import difficulty_report
 from jaxtask.report.distance import distance_report
 from jaxtask.report.document import Report
+from jaxtask.report.estimate import estimate_report
 from jaxtask.report.evaluation import evaluation_report, training_report
 from jaxtask.report.forecast import forecast_report
 from jaxtask.report.labels import hardness_report, transferability_report
@@ -22,6 +23,7 @@ from jaxtask.studies.annotation import Annotation
 from jaxtask.studies.calibration import Calibration
 from jaxtask.studies.difficulty import Difficulty
 from jaxtask.studies.distance import Distance
+from jaxtask.studies.estimate import Estimate
 from jaxtask.studies.evaluation import Evaluation
 from jaxtask.studies.forecast import Forecast
 from jaxtask.studies.intervention import Intervention
@@ -37,6 +39,7 @@ REPORTS: dict[type, Callable[[Any], Report]] = {
     Calibration: calibration_report,
     Difficulty: difficulty_report,
     Distance: distance_report,
+    Estimate: estimate_report,
     Evaluation: partial(evaluation_report, log=None),
     Forecast: forecast_report,
     Hardness: hardness_report,
