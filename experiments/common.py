@@ -10,7 +10,7 @@ from jaxtask.report.tables import to_csv
 log = logging.getLogger("jaxtask")
 
 
-def command_line(description, data, *, trains=False):
+def command_line(description, data, *, trains=False, out_required=True):
     """DATA, and for a script that trains, its folder and its size. Also turns on the library's messages."""
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
@@ -18,7 +18,7 @@ def command_line(description, data, *, trains=False):
     found.add_argument("data", help=f"the folder of {data}")
     if trains:
         found.add_argument(
-            "--out", type=Path, required=True, help="keeps all work; repeat a command to resume"
+            "--out", type=Path, required=out_required, help="keeps all work; repeat a command to resume"
         )
         found.add_argument("--preset", choices=["paper", "small"], default="small")
         found.add_argument("--backbone", help="in place of the preset's")

@@ -1,15 +1,17 @@
 """Table 1: the hardness and dedicated accuracy of three-class tasks, each merged from two attributes.
 
 A row with both attributes takes the first; that is our choice. So are the merges for AwA2 and CUB.
+Without --out it trains nothing, and gives only the hardness.
 """
 
 from dataclasses import replace
 
 import numpy as np
 from tran_published import MERGED
-from tran_setup import parser, show, sweep
+from tran_setup import counted_split, parser, show, sweep
 
 from jaxtask.data import load
+from jaxtask.studies.labels import measure_hardness
 
 MERGES = {
     "CelebA": list(MERGED),
@@ -34,7 +36,7 @@ def merged(dataset, merge):
     )
 
 
-options = parser(__doc__, trains=True)
+options = parser(__doc__, trains=True, out_required=False)
 options.add_argument(
     "--merge", action="append", metavar="A,B", help="two attributes; !A means not A; repeatable"
 )
@@ -47,11 +49,14 @@ dataset = replace(
     labels=np.column_stack([dataset.labels, *(merged(dataset, merge) for merge in merges)]),
     label_names=(*dataset.label_names, *((*merge.split(","), "other") for merge in merges)),
 )
-sources = sweep(dataset, arguments, merges, merges).sources.sort_values("hardness", ascending=False)
-table = sources[["source", "hardness"]].assign(
-    paper_hardness=sources.source.map({merge: figures[0] for merge, figures in MERGED.items()}),
-    dedicated_accuracy=1 - sources.dedicated_error,
-    paper_accuracy=sources.source.map({merge: figures[1] for merge, figures in MERGED.items()}),
-    majority_accuracy=1 - sources.majority_error,
-)
+tasks = measure_hardness(dataset, split=counted_split(dataset)).tasks
+table = tasks.loc[tasks.task.isin(merges), ["task", "hardness"]]
+table["paper_hardness"] = table.task.map({merge: figures[0] for merge, figures in MERGED.items()})
+if arguments.out:
+    sources = sweep(dataset, arguments, merges, merges).sources.set_index("source")
+    table = table.assign(
+        dedicated_accuracy=1 - table.task.map(sources.dedicated_error),
+        paper_accuracy=table.task.map({merge: figures[1] for merge, figures in MERGED.items()}),
+        majority_accuracy=1 - table.task.map(sources.majority_error),
+    )
 show(table)

@@ -1,18 +1,22 @@
 """What the scripts for Tran et al. share: their options, their presets, and which rows the paper counts."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 sys.path.append(str(Path(__file__).parent.parent))
 from common import command_line, log, publish, resized, show
 
-__all__ = ["attributes_of", "counted_split", "parser", "show", "spread", "sweep"]
+__all__ = ["attributes_of", "counted_split", "parser", "show", "sweep"]
 
 
-def parser(description, *, trains=False):
-    found = command_line(description, "CelebA, AwA2 or CUB", trains=trains)
+def parser(description, *, trains=False, out_required=True):
+    found = command_line(description, "CelebA, AwA2 or CUB", trains=trains, out_required=out_required)
     if trains:
         found.add_argument("--job", type=int, nargs=2, metavar=("I", "N"), help="do the I-th of N shares")
+        found.add_argument("--sources", nargs="+", metavar="TASK", help="the attributes to train on; all")
     return found
 
 
@@ -25,27 +29,30 @@ def attributes_of(dataset):
     return [task for task in dataset.tasks if task != dataset.class_task]
 
 
-def spread(tasks, arguments, count=6):
-    """All the tasks at the paper's size, and otherwise a few from along the list."""
-    return tasks if arguments.preset == "paper" else tasks[:: max(1, len(tasks) // count)][:count]
+def smaller(dataset):
+    """CelebA's validation rows in place of its training rows: an eighth as many, and whole identities."""
+    if dataset.name != "CelebA" or "val" not in dataset.splits:
+        return dataset
+    splits = {"train": dataset.splits["val"], "test": dataset.splits["test"]}
+    return replace(dataset, splits=splits).subset(np.concatenate(list(splits.values())))
 
 
-def sweep(dataset, arguments, sources, targets):
+def sweep(dataset, arguments, sources, targets, *, folder="", small_epochs=2):
     """Runs a transfer sweep and writes its report. Exits if other jobs have yet to finish."""
     from jaxtask.report.transfer import transfer_report
     from jaxtask.runs import TRAN_2019, TrainSettings
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
-    small = TrainSettings(backbone="resnet18v2", image_size=32, epochs=5, decay_epochs=4)
-    training = resized(TRAN_2019 if arguments.preset == "paper" else small, arguments)
+    paper, out = arguments.preset == "paper", arguments.out / folder
+    training = resized(TRAN_2019 if paper else TrainSettings(epochs=small_epochs), arguments)
     result = measure_transfer(
-        dataset,
-        TransferSettings(training, sources, targets, "sklearn" if arguments.preset == "paper" else "jax"),
-        arguments.out,
+        dataset if paper else smaller(dataset),
+        TransferSettings(training, sources, targets, "sklearn" if paper else "jax"),
+        out,
         job=arguments.job,
     )
     if result.unfinished:
         log.info("Other jobs have yet to finish %d sources.", len(result.unfinished))
         sys.exit(0)
-    publish(transfer_report(result), arguments.out)
+    publish(transfer_report(result), out)
     return result

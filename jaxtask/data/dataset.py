@@ -172,9 +172,13 @@ class Dataset:
             labels=self.labels[chosen],
             splits=nonempty(splits),
             class_splits=nonempty(classes),
-            images=None if self.images is None else _SomeImages(self.images, chosen),
+            images=None if self.images is None else _take(self.images, chosen),
             parts=None if self.parts is None else self.parts[chosen],
         )
+
+
+def _take(images: ImageSource, rows: np.ndarray) -> ImageSource:
+    return images.take(rows) if hasattr(images, "take") else _SomeImages(images, rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,11 @@ import pandas as pd
 
 from jaxtask._core.digests import digest
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
+from jaxtask.data._images.sources import pictured
 from jaxtask.data.dataset import MISSING, NO_YES
 from jaxtask.models import Framing
 from jaxtask.runs.base import Base
+from jaxtask.runs.feature_files import is_feature_file
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.training import AUGMENTATIONS
 
@@ -119,8 +121,14 @@ def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
     return dataset.classes if settings.task is None else dataset.labels[:, dataset.task_index(settings.task)]
 
 
+def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
+    """The rows of a partial release. All stay if absent images are skipped, or features stand in."""
+    return dataset if settings.skip_unreadable or is_feature_file(settings.backbone) else pictured(dataset)
+
+
 def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
     """The data with something to train on and something to test on. No validation split is made up."""
+    dataset = with_images(dataset, settings)
     if settings.few_shot:
         every_class_is_new = settings.solved and not dataset.class_splits
         return dataset if every_class_is_new else ensure_class_splits(dataset, val=False)

@@ -21,7 +21,7 @@ from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.data._images.decoding import decode_or_skip
-from jaxtask.data._images.sources import image_keys, require_images
+from jaxtask.data._images.sources import image_keys, pictured, require_images
 from jaxtask.data.dataset import NO_YES
 from jaxtask.models import Clip, load_clip
 from jaxtask.runs.data import some_rows
@@ -94,7 +94,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
     The images' embeddings are cached as they are made: a killed call resumes, and new prompts are quick.
     """
     settings = settings or AnnotationSettings()
-    prompts = _prompts(settings.attributes)
+    dataset, prompts = pictured(dataset), _prompts(settings.attributes)
     if dataset.images is None:
         raise InputError(
             f"{dataset.name} has no images to annotate. Give a folder of images, a class a folder."

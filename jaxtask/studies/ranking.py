@@ -119,7 +119,7 @@ def rank_models(
     if isinstance(models, str) or not models:
         raise InputError("Give a list of one or more models to rank.")
     named = models if isinstance(models, Mapping) else {str(model): model for model in models}
-    dataset = with_split(dataset, settings.split)
+    dataset = with_split(dataset, settings.split, named.values())
     rng, notes = np.random.default_rng(settings.seed), list(dataset.notes)
     target, rows = _target_rows(dataset, settings, rng, notes)
     labels = dataset.labels[rows, dataset.task_index(target)]

@@ -4,7 +4,9 @@ import hashlib
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -22,7 +24,7 @@ class ImageFiles:
 
     def __init__(self, root: str | os.PathLike[str], relative_paths: Iterable[str | os.PathLike[str]]):
         self.root = Path(root).absolute()
-        self.relative_paths = tuple(os.fspath(path) for path in relative_paths)
+        self.relative_paths = tuple(map(os.fspath, relative_paths))
 
     def __len__(self) -> int:
         return len(self.relative_paths)
@@ -33,18 +35,26 @@ class ImageFiles:
     def read(self, row: int) -> bytes:
         return (self.root / self.relative_paths[row]).read_bytes()
 
+    def take(self, rows: np.ndarray) -> Self:
+        """The files of these rows."""
+        return type(self)(self.root, [self.relative_paths[row] for row in rows.tolist()])
+
     def fingerprint(self) -> str:
         """A digest of each file's place, size and times. It changes, too, when the files are moved."""
-        root = self.root.resolve()
+        root = str(self.root.resolve())
         digest = hashlib.sha256(os.fsencode(root))
         for path in self.relative_paths:
             try:
-                stat = (root / path).stat()
+                stat = os.stat(os.path.join(root, path))  # noqa: PTH116, PTH118 (thrice as fast)
                 state = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
             except OSError:
                 state = "missing"
             digest.update(ascii((path, state)).encode())
         return digest.hexdigest()
+
+
+class PartialFiles(ImageFiles):
+    """The files of a release, all in one folder, of which copies often hold only some."""
 
 
 class ImageArrays:
@@ -84,6 +94,18 @@ def require_images(dataset: Dataset) -> ImageSource:
             "or a data set together with its images."
         )
     return dataset.images
+
+
+def pictured(dataset: Dataset) -> Dataset:
+    """Without the rows whose images a partial copy of a release lacks."""
+    if not isinstance(files := dataset.images, PartialFiles):
+        return dataset
+    held = {entry.name for entry in os.scandir(files.root)}
+    here = np.array([name in held for name in files.relative_paths])
+    if here.all() or not here.any():
+        return dataset
+    note = f"Only {here.sum():,} of the {len(here):,} images of {dataset.name} are here. Their rows are used."
+    return replace(dataset.subset(here), notes=(*dataset.notes, note))
 
 
 def image_keys(source: ImageSource) -> list[str]:

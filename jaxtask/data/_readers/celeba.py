@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxtask.data._images.sources import PartialFiles
 from jaxtask.data._readers.release import Release, damaged, first_file, join
 from jaxtask.data._tables.cells import is_file_name, plain_numbers
 from jaxtask.data._tables.columns import Column
@@ -67,7 +68,7 @@ def read_celeba(folder: Path) -> Dataset:
         class_task="identity" if identities else None,
         splits=nonempty(splits),
         images=CELEBA.images(
-            folder / "Img" if (folder / "Img" / CELEBA.image_folder).is_dir() else folder, names
+            folder / "Img" if (folder / "Img" / CELEBA.image_folder).is_dir() else folder, names, PartialFiles
         ),
         notes=tuple(notes),
     )

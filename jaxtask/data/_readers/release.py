@@ -50,13 +50,13 @@ class Release:
             raise self.missing(f"{folder} has no {places[0]}")
         return path
 
-    def images(self, folder: Path, paths: Sequence[str]) -> ImageSource:
+    def images(self, folder: Path, paths: Sequence[str], kind: type[ImageFiles] = ImageFiles) -> ImageSource:
         """The images in the data set's folder. Their absence is an error only once they are asked for."""
         root = folder / self.image_folder
         if (root / self.image_folder).is_dir():
             root /= self.image_folder
         if root.is_dir():
-            return ImageFiles(root, paths)
+            return kind(root, paths)
         message = f"This needs the images of {self.name}, which belong in {root}. Get them from {self.home}"
         return AbsentImages(paths, message)
 

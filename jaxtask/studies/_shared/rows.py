@@ -1,5 +1,7 @@
 """The rows on which models are scored, and whether a model has seen them."""
 
+import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -10,15 +12,19 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
 from jaxtask.data import Dataset, ensure_class_splits, ensure_row_splits
 from jaxtask.data._images.decoding import decode_or_skip
+from jaxtask.data._images.sources import pictured
 from jaxtask.runs.data import label_digests
+from jaxtask.runs.feature_files import is_feature_file
 from jaxtask.runs.features import Candidate, is_untrained
 from jaxtask.runs.run import Run
 
 _CHECK_SIZE = 8
 
 
-def with_split(dataset: Dataset, split: str | None) -> Dataset:
+def with_split(dataset: Dataset, split: str | None, models: Iterable[Candidate]) -> Dataset:
     """Data that lacks the split is divided as ``train`` divides it, so that a run's rows can be held out."""
+    if not any(isinstance(model, str | os.PathLike) and is_feature_file(model) for model in models):
+        dataset = pictured(dataset)
     if split in ("base", "novel") and split not in dataset.class_splits:
         return ensure_class_splits(dataset, val=False)
     if split in ("train", "test") and split not in dataset.splits:

@@ -96,7 +96,8 @@ class Estimate(NamedTuple):
 def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Estimate:
     """Each task's accuracy with a frozen encoder and a linear head. Full training usually beats that."""
     settings = settings or EstimateSettings()
-    dataset, rng = with_split(dataset, settings.split), np.random.default_rng(settings.seed)
+    dataset = with_split(dataset, settings.split, [settings.model])
+    rng = np.random.default_rng(settings.seed)
     asked, model = chosen_tasks(dataset, settings.tasks), open_model(settings.model, seed=settings.seed)
     name = str(settings.model) if isinstance(settings.model, str | Path) else "the given model"
 

@@ -26,6 +26,7 @@ from jaxtask.runs.data import (
     portable,
     stored_images,
     with_attribute_tasks,
+    with_images,
     with_test_rows,
 )
 from jaxtask.runs.many import Place, run_all
@@ -95,7 +96,7 @@ def measure_transfer(
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
     place, folder = Place(workers, scheduler), local(out).absolute()
-    dataset = with_attribute_tasks(as_dataset(data))
+    dataset = with_attribute_tasks(with_images(as_dataset(data), settings.training))
     sources, targets, notes = _choose(dataset, settings)
     store = _open(dataset, settings.training, folder)
     if not any(len(known_labels(store.dataset, target, "test")) for target in targets):
