@@ -53,13 +53,13 @@ def measured(data, rows, test, task, balanced):
     return right.groupby(labels[test]).mean().mean() if balanced else right.mean()
 
 
-def of_faces(rows):
+def of_faces(rows, test="test"):
     """The same for all of CelebA's tasks at once."""
     data = pool("CelebA")
-    labels = data.dataset.labels
+    labels, test = data.dataset.labels, getattr(data, test)
     head = jaxtask.probe(data.features[rows], labels[rows])
-    scores = np.tensordot(data.features[data.test], head.weights, 1) + np.asarray(head.bias)
-    return pd.Series((scores.argmax(2) == labels[data.test]).mean(0), data.dataset.tasks)
+    scores = np.tensordot(data.features[test], head.weights, 1) + np.asarray(head.bias)
+    return pd.Series((scores.argmax(2) == labels[test]).mean(0), data.dataset.tasks)
 
 
 def classes_of(data, way, task="class"):
@@ -128,10 +128,11 @@ def honesty():
             }
     for size in (250, 1000):
         found = [
-            estimated(pool("CelebA"), rows).tasks.set_index("task").assign(truth=of_faces(rows))
-            for rows in face_pilots(size)
+            (rows, estimated(pool("CelebA"), rows).tasks.set_index("task")) for rows in face_pilots(size)
         ]
-        yield {"data": "CelebA, as it comes", "classes": 2, "rows": size, **judged(pd.concat(found))}
+        for name, test in ("CelebA, as it comes", "test"), ("CelebA, its test split", "shifted"):
+            table = pd.concat(tasks.assign(truth=of_faces(rows, test)) for rows, tasks in found)
+            yield {"data": name, "classes": 2, "rows": size, **judged(table)}
     for name, data in (
         ("Random labels", cub._replace(dataset=shuffled)),
         ("Noise", cub._replace(features=noise)),
@@ -140,11 +141,15 @@ def honesty():
 
 
 def projection():
-    truth, found = of_faces(pool("CelebA").rows[:8000]), {}
-    found["CelebA", 1000, 8000] = [
-        estimated(pool("CelebA"), rows, at=8000).tasks.set_index("task").assign(truth=truth)
-        for rows in face_pilots(1000, 12)
-    ]
+    faces = pool("CelebA")
+    tables = [estimated(faces, rows, at=8000).tasks.set_index("task") for rows in face_pilots(1000, 8)]
+    found = {
+        (name, 1000, 8000): [table.assign(truth=truth) for table in tables]
+        for name, truth in (
+            ("CelebA", of_faces(faces.rows)),
+            ("CelebA, its test split", of_faces(faces.rows, "shifted")),
+        )
+    }
     for name, more in ("CUB", 24), ("Omniglot", 14):
         for _ in range(arguments.pilots):
             data, classes = pool(name), classes_of(pool(name), 10)

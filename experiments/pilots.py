@@ -16,12 +16,16 @@ FACES, TEST_FACES = 12_000, 4000
 
 
 class Pool(NamedTuple):
-    """Pilots are drawn from ``rows``. Other images are ``test``, or else the rest of ``rows``."""
+    """Pilots are drawn from ``rows``. Other images are ``test``, or else the rest of ``rows``.
+
+    ``shifted`` are CelebA's own test faces, in which some attributes are far more common.
+    """
 
     dataset: Dataset
     features: np.ndarray
     rows: np.ndarray
     test: np.ndarray | None
+    shifted: np.ndarray | None = None
 
 
 def faces(folder):
@@ -42,7 +46,7 @@ def pool(name, root, part, model=ENCODER):
         return Pool(
             Dataset(name, tasks, data.labels[:, columns], names),
             features,
-            data.rows("train"),
+            *np.split(data.rows("train"), [-TEST_FACES]),
             data.rows("test"),
         )
     folder, size = {"CUB": ("cub-sample", 98), "Omniglot": ("omniglot", 56)}[name]

@@ -28,3 +28,10 @@ def require_at_least(settings: object, **least: float) -> None:
     for name, limit in least.items():
         if (value := getattr(settings, name)) is not None and not value >= limit:
             raise InputError(f"{name} must be at least {limit}, not {value}.")
+
+
+def require_at_most(settings: object, **most: int) -> None:
+    """The same for upper limits."""
+    for name, limit in most.items():
+        if (value := getattr(settings, name)) is not None and value > limit:
+            raise InputError(f"The limit of {name} is {limit:,}. Give less than {value:,}.")

@@ -1,20 +1,18 @@
 """What ``train``, ``sweep`` and ``transfer`` share: the options of a run, and how they become settings."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
+from jaxtask._core.reading import Reading
 from jaxtask.cli import options
-from jaxtask.cli.options import option, switch
+from jaxtask.cli.options import Command, option, switch
 
 if TYPE_CHECKING:
     from jaxtask.runs import DataSource, TrainSettings
 
-Command = Callable[..., None]
 Given = Mapping[str, Any]
 
 
@@ -109,23 +107,7 @@ def _declared(
 
 def with_options(*names: str) -> Callable[[Command], Command]:
     """Replaces a command's parameter ``training`` by these options, or all, and gives it their values."""
-    shared = {
-        name: p for name, p in inspect.signature(_declared).parameters.items() if not names or name in names
-    }
-
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def gather(**given: Any) -> None:
-            training = {name: given.pop(name) for name in shared}
-            command(**given, training=training)
-
-        own = inspect.signature(command).parameters
-        listed = [p for name in own for p in (shared.values() if name == "training" else [own[name]])]
-        gather.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in listed])  # type: ignore[attr-defined]
-        gather.__annotations__ = {p.name: p.annotation for p in listed}
-        return gather
-
-    return decorate
+    return options.expanded("training", _declared, dict, names)
 
 
 def settings_of(given: Given) -> "TrainSettings":
@@ -146,8 +128,8 @@ def settings_of(given: Given) -> "TrainSettings":
     return replace(settings, **{name: given[name] for name in vars(settings) if given.get(name) is not None})
 
 
-def data_source(data: str, given: Given) -> "DataSource":
+def data_source(data: str, given: Given, reading: Reading) -> "DataSource":
     """From DATA, --attributes and --class-column."""
     from jaxtask.runs import DataSource
 
-    return DataSource(data, given["attributes"] and str(given["attributes"]), given["class_column"])
+    return DataSource(data, given["attributes"] and str(given["attributes"]), given["class_column"], reading)

@@ -7,11 +7,14 @@ from typing import Annotated
 import typer
 
 from jaxtask._core import defaults
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
 
 
+@with_reading
 def annotate(
     data: options.Data,
     model: Annotated[
@@ -34,6 +37,7 @@ def annotate(
     class_column: options.ClassColumn = None,
     seed: options.Seed = 0,
     top: options.Top = defaults.TOP_ATTRIBUTES,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -47,6 +51,6 @@ def annotate(
     settings = annotation.AnnotationSettings(
         attributes=asked, per_class=per_class, seed=seed, skip_unreadable=skip_unreadable
     )
-    dataset = load(data, attributes=truth, class_column=class_column)
+    dataset = load(data, attributes=truth, class_column=class_column, reading=reading)
     result = annotation.annotate(dataset, settings if model is None else replace(settings, model=model))
     show(annotation_report(result, dataset.name, top), format, out)

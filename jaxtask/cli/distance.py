@@ -5,11 +5,14 @@ from typing import Annotated, Literal
 import typer
 
 from jaxtask._core import defaults
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
 
 
+@with_reading
 def distance(
     data: options.Data,
     classes: Annotated[
@@ -35,6 +38,7 @@ def distance(
     class_column: options.ClassColumn = None,
     seed: options.Seed = 0,
     top: options.Top = defaults.TOP_TASKS,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -56,5 +60,7 @@ def distance(
         continuous=continuous,
         seed=seed,
     )
-    result = measure_distance(load_classes(data, attributes=attributes, class_column=class_column), settings)
+    result = measure_distance(
+        load_classes(data, attributes=attributes, class_column=class_column, reading=reading), settings
+    )
     show(distance_report(result, top=top), format, out)

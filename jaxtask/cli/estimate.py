@@ -3,11 +3,14 @@
 from typing import Annotated
 
 from jaxtask._core import defaults
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
 
+@with_reading
 def estimate(
     data: options.Data,
     model: Annotated[
@@ -25,6 +28,7 @@ def estimate(
     skip_unreadable: options.SkipUnreadable = False,
     seed: options.Seed = 0,
     top: options.Top = defaults.TOP_LABELS,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -47,5 +51,5 @@ def estimate(
         skip_unreadable=skip_unreadable,
         seed=seed,
     )
-    result = study.estimate(load(data, class_column=class_column), settings)
+    result = study.estimate(load(data, class_column=class_column, reading=reading), settings)
     show(estimate_report(result, top=top), format, out)

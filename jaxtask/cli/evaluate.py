@@ -7,7 +7,9 @@ import typer
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, OccupiedError
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import require_table, with_reading
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import say, show
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 _EPISODES = "episodes.npz"
 
 
+@with_reading
 def evaluate(
     runs: Annotated[
         list[Path],
@@ -61,6 +64,7 @@ def evaluate(
     allow_changed_images: options.AllowChanged = False,
     per_task: Annotated[bool, switch("--per-task", "Print a row for each episode.")] = False,
     seed: options.Seed = 0,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -77,8 +81,9 @@ def evaluate(
         raise InputError(f"--episodes-from fixes the episodes. Leave out --{', --'.join(drawing)}.")
     if target_attributes and not target:
         raise InputError("--target-attributes describes the classes of --target. Give that too.")
+    require_table(reading, target or attributes, "--target or --attributes")
 
-    from jaxtask.data import load, load_episodes
+    from jaxtask.data import load, load_class_table, load_episodes
     from jaxtask.report.difficulty import difficulty_report
     from jaxtask.report.evaluation import evaluation_report
     from jaxtask.runs import open_run
@@ -97,9 +102,11 @@ def evaluate(
         return
     if out and (out / _EPISODES).exists() and not (out / "evaluation.html").exists():
         raise OccupiedError(f"{out / _EPISODES} is not from an evaluation. Move it, or give another --out.")
-    other = None if target is None else load(target, attributes=target_attributes)
+    other = None if target is None else load(target, attributes=target_attributes, reading=reading)
+    shared = reading.of_cells() if target else reading
+    table = None if attributes is None else load_class_table(attributes, reading=shared)
     given = None if episodes_from is None else load_episodes(episodes_from, other or first.dataset)
-    result = measure_difficulty(opened, settings, target=other, attributes=attributes, episodes=given)
+    result = measure_difficulty(opened, settings, target=other, attributes=table, episodes=given)
     _publish(result, difficulty_report(result, log=first.log), per_task, format, out)
 
 

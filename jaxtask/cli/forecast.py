@@ -7,11 +7,14 @@ from typing import Annotated
 import typer
 
 from jaxtask._core import defaults
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import require_table, with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
 
+@with_reading
 def forecast(
     run: options.Run,
     classes: Annotated[
@@ -40,6 +43,7 @@ def forecast(
     allow_changed_images: options.AllowChanged = False,
     seed: options.Seed = 0,
     top: options.Top = defaults.TOP_TASKS,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -47,6 +51,8 @@ def forecast(
 
     It needs only their attributes, and opens none of their images.
     """
+    require_table(reading, table or attributes, "--table or --attributes")
+
     from jaxtask.data import load, load_class_table
     from jaxtask.report.forecast import forecast_report
     from jaxtask.runs import open_run
@@ -63,7 +69,9 @@ def forecast(
     )
     opened = open_run(run, data, attributes=attributes, allow_changed_images=allow_changed_images)
     if attributes is not None:
-        described = load(opened.dataset, attributes=attributes)
+        described = load(opened.dataset, attributes=attributes, reading=reading)
         opened = replace(opened, data=replace(described, class_splits=opened.dataset.class_splits))
-    result = study.forecast(opened, settings, table=None if table is None else load_class_table(table))
+    result = study.forecast(
+        opened, settings, table=None if table is None else load_class_table(table, reading=reading)
+    )
     show(forecast_report(result, top=top), format, out)

@@ -1,17 +1,21 @@
 """``jaxtask hardness``."""
 
 from jaxtask._core import defaults
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format
 from jaxtask.cli.output import show
 
 
+@with_reading
 def hardness(
     data: options.Data,
     split: options.Split = None,
     attributes: options.AttributeTable = None,
     class_column: options.ClassColumn = None,
     top: options.Top = defaults.TOP_LABELS,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -20,5 +24,5 @@ def hardness(
     from jaxtask.report.labels import hardness_report
     from jaxtask.studies.labels import measure_hardness
 
-    dataset = load(data, attributes=attributes, class_column=class_column)
+    dataset = load(data, attributes=attributes, class_column=class_column, reading=reading)
     show(hardness_report(measure_hardness(dataset, split=split), top=top), format, out)

@@ -1,13 +1,18 @@
 """The arguments and options that several commands share."""
 
 import csv
+import inspect
+from collections.abc import Callable, Collection
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from jaxtask._core.files import local
+
+Command = Callable[..., None]
 
 
 class Format(StrEnum):
@@ -16,9 +21,9 @@ class Format(StrEnum):
     JSON = "json"
 
 
-def option(metavar: str, help: str) -> Any:
+def option(metavar: str, help: str, *flags: str) -> Any:
     """An option named after its parameter, whose help gives its default."""
-    return typer.Option(metavar=metavar, help=help, show_default=False)
+    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
 
 
 def switch(names: str, help: str) -> Any:
@@ -43,6 +48,27 @@ def names(text: str) -> list[str]:
     """
     lines = csv.reader(text.splitlines(), skipinitialspace=True)
     return [name.strip() for line in lines for name in line if name.strip()]
+
+
+def expanded(
+    name: str, declared: Command, build: Callable[[dict[str, Any]], Any], only: Collection[str] = ()
+) -> Callable[[Command], Command]:
+    """Replaces a command's parameter ``name`` by those of ``declared``, from whose values it is built."""
+    shared = {key: p for key, p in inspect.signature(declared).parameters.items() if not only or key in only}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gather(**given: Any) -> None:
+            built = build({key: given.pop(key) for key in shared})
+            command(**given, **{name: built})
+
+        own = inspect.signature(command).parameters
+        listed = [p for key in own for p in (shared.values() if key == name else [own[key]])]
+        gather.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in listed])  # type: ignore[attr-defined]
+        gather.__annotations__ = {p.name: p.annotation for p in listed}
+        return gather
+
+    return decorate
 
 
 Data = Annotated[

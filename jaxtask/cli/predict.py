@@ -1,15 +1,19 @@
 """``jaxtask predict``."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from jaxtask._core.errors import InputError
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
 
+@with_reading
 def predict(
     run: Annotated[
         str,
@@ -30,6 +34,7 @@ def predict(
     ] = None,
     class_column: options.ClassColumn = None,
     image_size: Annotated[int | None, option("PX", "The side of an encoder's input; its own.")] = None,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -41,6 +46,7 @@ def predict(
     from jaxtask.report.prediction import prediction_report
     from jaxtask.studies import prediction
 
-    examples = None if support is None else load(support, class_column=class_column)
-    result = prediction.predict(run, images, support=examples, image_size=image_size)
+    examples = None if support is None else load(support, class_column=class_column, reading=reading)
+    of_paths = replace(reading, columns=(), tags=())
+    result = prediction.predict(run, images, support=examples, image_size=image_size, reading=of_paths)
     show(prediction_report(result), format, out)

@@ -6,11 +6,14 @@ from typing import Annotated
 import typer
 
 from jaxtask._core import defaults
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
 
+@with_reading
 def rank(
     data: options.Data,
     model: Annotated[
@@ -31,6 +34,7 @@ def rank(
     ] = defaults.SUBSAMPLES,
     skip_unreadable: options.SkipUnreadable = False,
     seed: options.Seed = 0,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -40,7 +44,7 @@ def rank(
     from jaxtask.studies._shared.pairs import chosen_tasks
     from jaxtask.studies.ranking import RankingSettings, rank_models
 
-    dataset = load(data, class_column=class_column)
+    dataset = load(data, class_column=class_column, reading=reading)
     targets: list[str | None] = [*chosen_tasks(dataset, task)] if task else [None]
     settings = RankingSettings(None, split, by, max_rows, image_size, subsamples, skip_unreadable, seed)
     rankings = [rank_models(dataset, model, replace(settings, task=target)) for target in targets]

@@ -7,12 +7,15 @@ import typer
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import _training, options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
 
 @_training.with_options()
+@with_reading
 def sweep(
     data: options.Data,
     vary: Annotated[
@@ -32,6 +35,7 @@ def sweep(
     test_shot: Annotated[int | None, option("K", "Their support images a class; as trained.")] = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
     """How do settings compare, over seeds? Trains and tests each combination.
@@ -54,5 +58,5 @@ def sweep(
         values,
         EvaluationSettings(split, episodes, test_way, test_shot),
     )
-    source = _training.data_source(data, training)
+    source = _training.data_source(data, training, reading)
     show(sweep_report(study.sweep(source, settings, out, workers=workers, scheduler=scheduler)), format, out)

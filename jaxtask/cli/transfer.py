@@ -8,7 +8,9 @@ import typer
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import _training, options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option, switch
 from jaxtask.cli.output import show
 
@@ -27,6 +29,7 @@ from jaxtask.cli.output import show
     ),
     *("decay_epochs", "bfloat16", "skip_unreadable", "seed", "attributes", "class_column"),
 )
+@with_reading
 def transfer(
     data: options.Data,
     out: Annotated[
@@ -49,6 +52,7 @@ def transfer(
     job: Annotated[str, option("I/N", "Do only the I-th of N shares of the sources, as in 2/8.")] = "1/1",
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
     """Train on sources, transfer by SVM, and see if the labels predicted the outcome.
@@ -62,7 +66,7 @@ def transfer(
 
     network = _training.settings_of({**training, "paper": "tran" if paper else None})
     result = measure_transfer(
-        _training.data_source(data, training),
+        _training.data_source(data, training, reading),
         TransferSettings(
             network, source or None, target or None, svm or ("sklearn" if paper else defaults.SVM)
         ),

@@ -5,11 +5,14 @@ from typing import Annotated, Literal
 import typer
 
 from jaxtask._core import defaults
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
 
+@with_reading
 def transferability(
     data: options.Data,
     source: Annotated[list[str] | None, option("TASK", "Only from this task; repeat it for more.")] = None,
@@ -23,6 +26,7 @@ def transferability(
     class_column: options.ClassColumn = None,
     seed: options.Seed = 0,
     top: options.Top = defaults.TOP_LABELS,
+    reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
@@ -31,7 +35,7 @@ def transferability(
     from jaxtask.report.labels import transferability_report
     from jaxtask.studies.labels import measure_transferability
 
-    dataset = load(data, attributes=attributes, class_column=class_column)
+    dataset = load(data, attributes=attributes, class_column=class_column, reading=reading)
     result = measure_transferability(
         dataset, sources=source or None, targets=target or None, split=split, rank_by=rank_by, seed=seed
     )

@@ -1,6 +1,7 @@
 """Readers that turn tables, folders and published data sets into one `Dataset`; images; episodes."""
 
 from jaxtask._core.notes import Note
+from jaxtask._core.reading import Reading
 from jaxtask.data._images.cache import Images, load_images
 from jaxtask.data._images.sources import ImageArrays, ImageFiles
 from jaxtask.data._readers.class_table import load_class_table
@@ -20,6 +21,7 @@ __all__ = [
     "ImageSource",
     "Images",
     "Note",
+    "Reading",
     "digits",
     "ensure_class_splits",
     "ensure_row_splits",

@@ -1,8 +1,9 @@
 """The one form that every reader returns."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -80,6 +81,8 @@ class Dataset:
         images: The image of each row.
         parts: ``[rows, parts, 2]`` x and y in the pixels of the stored image; NaN where a part is hidden.
         notes: What the reader left out or assumed, for the user to see.
+        groups: A number for each row, shared by the rows of one image or subject, which are held out
+            together. None if all rows are independent.
     """
 
     name: str
@@ -94,9 +97,17 @@ class Dataset:
     images: ImageSource | None = None
     parts: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None
+    _uncorrected: Callable[[], "Dataset"] | None = None  # The source again, as version 0.1 read it.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))
+        if self.groups is not None:
+            if np.shape(self.groups) != self.labels.shape[:1]:
+                raise InputError(f"groups has shape {np.shape(self.groups)}. Give one value for each row.")
+            object.__setattr__(
+                self, "groups", np.unique(self.groups, return_inverse=True, equal_nan=False)[1]
+            )
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r}: {len(self.labels):,} rows, {len(self.tasks):,} tasks>"
@@ -153,6 +164,10 @@ class Dataset:
             )
         return self.task_index(self.class_task)
 
+    def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """The groups of these rows, if the rows have groups."""
+        return None if self.groups is None else self.groups[rows]
+
     def subset(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
         """The data set with only these rows, given as indices or as a mask, in the order given.
 
@@ -174,7 +189,13 @@ class Dataset:
             class_splits=nonempty(classes),
             images=None if self.images is None else _take(self.images, chosen),
             parts=None if self.parts is None else self.parts[chosen],
+            groups=self.groups_of(chosen),
+            _uncorrected=self._uncorrected and partial(_uncorrected_subset, self._uncorrected, chosen),
         )
+
+
+def _uncorrected_subset(read: Callable[[], Dataset], rows: np.ndarray) -> Dataset:
+    return read().subset(rows)
 
 
 def _take(images: ImageSource, rows: np.ndarray) -> ImageSource:

@@ -1,5 +1,6 @@
 """Seeded few-shot episodes, as row indices."""
 
+import logging
 import os
 import zipfile
 import zlib
@@ -14,6 +15,9 @@ from jaxtask._core.wording import listing
 from jaxtask.data.dataset import Dataset
 
 _FORMAT_VERSION = 1
+_MOST_ROWS = 2**28
+_ATTEMPTS = 200
+_log = logging.getLogger(__name__)
 
 
 class Episodes(NamedTuple):
@@ -31,7 +35,8 @@ class EpisodeSampler:
     """Draws episodes from one split of classes ("base", "val" or "novel"; None for all classes).
 
     Episode ``i`` depends only on the data, the settings, ``seed`` and ``i``, so a resumed run and another
-    method meet the same tasks. A request that some class cannot meet raises InputError here.
+    method meet the same tasks. A request that some class cannot meet raises InputError here. No image is
+    in an episode twice, and no group is in both its support and its queries.
 
     Attributes:
         classes: The split's classes, in ascending order.
@@ -66,24 +71,28 @@ class EpisodeSampler:
                 f"{way}-way episodes need {way} classes, but {dataset.name} has {len(self.classes)}{place}. "
                 "Lower the way, or give a split with more classes."
             )
-        usable = np.isin(dataset.classes, self.classes)
-        self.rows = np.flatnonzero(usable if readable is None else usable & readable)
+        self.rows, self._groups = _usable_rows(dataset, split, readable), dataset.groups
         self.labels = np.searchsorted(self.classes, dataset.classes[self.rows])
-        sizes = np.bincount(self.labels, minlength=len(self.classes))
+        sizes = _sizes(dataset, self.rows)[self.classes]
         if len(short := self.classes[sizes < shot + query]):
             names, least = dataset.class_names, self.classes[sizes.argmin()]
+            apart = "" if dataset.groups is None else " if its largest group counts as one"
             others = [names[index] for index in short if index != least]
             raise InputError(
-                f"Class {names[least]!r} has {sizes.min()} images, but an episode needs {shot + query} "
-                f"({shot} shot + {query} query). {f'Too small as well: {listing(others)}. ' * bool(others)}"
+                f"Class {names[least]!r} has {sizes.min()} images{apart}, but an episode needs "
+                f"{shot + query} ({shot} shot + {query} query). "
+                f"{f'Too small as well: {listing(others)}. ' * bool(others)}"
                 "Lower --shot or --query, or remove such classes from the data."
             )
-        self._members = np.split(self.rows[np.argsort(self.labels, kind="stable")], np.cumsum(sizes)[:-1])
+        ends = np.cumsum(np.bincount(self.labels))[:-1]
+        self._members = np.split(self.rows[np.argsort(self.labels, kind="stable")], ends)
 
     def sample(self, start: int, count: int) -> Episodes:
         """Episodes ``start`` to ``start + count - 1``. Their classes do not depend on shot or query."""
         if start < 0 or count < 0:
             raise InputError(f"start and count cannot be negative; got {start} and {count}.")
+        if count * self.way * (self.shot + self.query) > _MOST_ROWS:
+            raise InputError(f"{count:,} episodes pass the limit of {_MOST_ROWS:,} images. Ask for fewer.")
         chosen = [self._rng(start + i, 0).choice(self.classes, self.way, replace=False) for i in range(count)]
         return self.sample_tasks(np.array(chosen, np.int32).reshape(count, self.way), start)
 
@@ -98,12 +107,64 @@ class EpisodeSampler:
         need = self.shot + self.query
         rows = np.empty((*classes.shape, need), np.int32)
         for i, task in enumerate(np.searchsorted(self.classes, classes)):
-            rng = self._rng(start + i, 1)
-            rows[i] = [rng.choice(self._members[label], need, replace=False) for label in task]
+            rng, members = self._rng(start + i, 1), [self._members[label] for label in task]
+            if self._groups is None:
+                rows[i] = [rng.choice(own, need, replace=False) for own in members]
+            else:
+                rows[i] = self._apart(rng, members, self._groups)
         return Episodes(classes.astype(np.int32), rows[..., : self.shot], rows[..., self.shot :])
+
+    def _apart(self, rng: np.random.Generator, members: list[np.ndarray], groups: np.ndarray) -> np.ndarray:
+        """Queries from outside the support's groups. If that leaves too few, the support takes fewer."""
+        for attempt in range(_ATTEMPTS):
+            orders = [rng.permutation(own) for own in members]
+            if attempt:
+                ranks = rng.permutation(groups.max() + 1)
+                orders = [own[np.argsort(ranks[groups[own]], kind="stable")] for own in orders]
+            support = np.stack([own[: self.shot] for own in orders])
+            rest = [own[~np.isin(groups[own], groups[support])] for own in members]
+            if min(map(len, rest)) >= self.query:
+                return np.hstack([support, [rng.choice(own, self.query, replace=False) for own in rest]])
+        raise InputError(
+            f"The classes share so many groups that {self.query} queries cannot be kept apart from the "
+            "support. Lower --query, --shot or --way."
+        )
 
     def _rng(self, episode: int, stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(episode, stream)))
+
+
+def smallest_class(dataset: Dataset, split: str | None, readable: np.ndarray) -> int:
+    """The most that shot and query may add up to."""
+    return int(_sizes(dataset, _usable_rows(dataset, split, readable))[_classes_of(dataset, split)].min())
+
+
+def _usable_rows(dataset: Dataset, split: str | None, readable: np.ndarray | None) -> np.ndarray:
+    """An image counts once in a class, and in held-out classes only if no base class has it."""
+    usable = np.isin(dataset.classes, _classes_of(dataset, split))
+    rows = np.flatnonzero(usable if readable is None else usable & readable)
+    if dataset.groups is None or dataset.images is None:
+        return rows
+    held_out = split not in (None, "base") and "base" in dataset.class_splits
+    trained = dataset.class_rows("base") if held_out else rows[:0]
+    seen, firsts = {os.path.normpath(dataset.images.name(row)) for row in trained}, dict[object, int]()
+    for row, label in zip(rows.tolist(), dataset.classes[rows].tolist(), strict=True):
+        if (name := os.path.normpath(dataset.images.name(row))) not in seen:
+            firsts.setdefault((name, label), row)
+    return np.array(list(firsts.values()), int)
+
+
+def _sizes(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Of each class. The support may use up its largest group."""
+    labels = dataset.classes[rows]
+    sizes, largest = (
+        np.bincount(labels, minlength=len(dataset.class_names)),
+        np.ones(len(dataset.class_names), int),
+    )
+    if dataset.groups is not None:
+        (owners, _), counts = np.unique([labels, dataset.groups[rows]], axis=1, return_counts=True)
+        np.maximum.at(largest, owners, counts)
+    return sizes - largest + 1
 
 
 def _classes_of(dataset: Dataset, split: str | None) -> np.ndarray:
@@ -142,4 +203,9 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
             dataset.classes[rows] != episodes.classes[..., None]
         ).any():
             raise InputError(f"The episodes in {path} were not drawn from {dataset.name}. Sample them again.")
+        if dataset.groups is not None and any(
+            np.isin(dataset.groups[support], dataset.groups[query]).any()
+            for support, query in zip(episodes.support, episodes.query, strict=True)
+        ):
+            _log.warning("The episodes in %s have a group in both support and queries, which flatters.", path)
     return episodes

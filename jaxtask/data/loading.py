@@ -2,15 +2,19 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.reading import GUESSING, Reading, Uncorrected
 from jaxtask._core.wording import listing, suggest
+from jaxtask.data._readers.att_splits import is_att_splits
 from jaxtask.data._readers.awa2 import AWA2, read_awa2
 from jaxtask.data._readers.celeba import CELEBA, read_celeba
 from jaxtask.data._readers.class_table import load_class_table
 from jaxtask.data._readers.cub import CUB, read_cub
 from jaxtask.data._readers.folder import read_image_folder
+from jaxtask.data._readers.hugging_face import read_shards, read_with_metadata
 from jaxtask.data._readers.join import with_attributes
 from jaxtask.data._readers.label_table import read_label_table
 from jaxtask.data._readers.mini_imagenet import MINI_IMAGENET, read_mini_imagenet
@@ -20,6 +24,7 @@ from jaxtask.data._readers.tfds import is_prepared, read_tfds
 from jaxtask.data._tables.cells import name_key
 from jaxtask.data._tables.formats import TableSource
 from jaxtask.data.dataset import Dataset
+from jaxtask.data.groups import joined
 
 _READERS = {
     AWA2: read_awa2,
@@ -28,7 +33,7 @@ _READERS = {
     MINI_IMAGENET: read_mini_imagenet,
     SUN: read_sun,
 }
-_TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".jsonl", ".mat"}
 
 
 def load(
@@ -36,52 +41,105 @@ def load(
     *,
     attributes: TableSource | Dataset | None = None,
     class_column: str | None = None,
+    reading: Reading = GUESSING,
 ) -> Dataset:
     """Reads a data set. No image is opened, and ``notes`` says what was left out or assumed.
 
     Args:
-        source: A label table (a file, a DataFrame or a dict of columns), a folder of images, the folder
-            of AwA2, CelebA, CUB, miniImageNet or SUN, a prepared TFDS folder, or ``"tfds:NAME"``.
+        source: A label table (a file, a DataFrame or a dict of columns), a folder of images or of Parquet
+            shards, the folder of AwA2, CelebA, CUB, miniImageNet or SUN, a prepared TFDS folder, or
+            ``"tfds:NAME"``.
         attributes: A class table, joined by class name. It replaces the source's own attributes.
         class_column: The task whose labels are the classes. In a table it is otherwise the column named
             class, species, identity or label.
+        reading: Overrules the guesses in reading a table.
 
     >>> data = load({"id": [7, 8, 9], "class": ["fox", "crow", "fox"], "flies": ["no", "Yes", None]})
     >>> data.tasks, data.labels.tolist()
     (('class', 'flies'), [[1, 0], [0, 1], [1, -1]])
     """
-    dataset = source if isinstance(source, Dataset) else _read(source, class_column)
+    dataset, of_table = (
+        (source, False) if isinstance(source, Dataset) else _read(source, class_column, reading)
+    )
+    if not of_table:
+        dataset = _with_options(dataset, reading, used=attributes is not None)
     if class_column not in (None, dataset.class_task):
         dataset.task_index(str(class_column))
         # What was known of the former classes says nothing of these.
         dataset = replace(
             dataset, class_task=class_column, class_splits={}, attributes=None, continuous_attributes=None
         )
-    if attributes is None:
+    if attributes is not None:
+        shared = reading.of_cells() if of_table else replace(reading, columns=())
+        table = (
+            attributes if isinstance(attributes, Dataset) else load_class_table(attributes, reading=shared)
+        )
+        dataset = with_attributes(dataset, table, reading)
+    if reading != GUESSING or isinstance(source, Dataset):
         return dataset
-    return with_attributes(
-        dataset, attributes if isinstance(attributes, Dataset) else load_class_table(attributes)
-    )
+    again = partial(load, source, attributes=attributes, class_column=class_column, reading=Uncorrected())
+    return replace(dataset, _uncorrected=again)
 
 
-def _read(source: TableSource, class_column: str | None) -> Dataset:
+def _read(source: TableSource, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
+    """The data set, and whether it is from a table, whose reader applies the options."""
     if isinstance(source, str) and source.startswith("tfds:"):
-        return read_tfds(source.removeprefix("tfds:"))
+        return read_tfds(source, reading), False
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if not path.exists():
             raise _not_found(path)
         if path.is_dir():
-            return _read_folder(path)
-    return read_label_table(source, class_column)
+            return _read_folder(path, class_column, reading)
+        if is_att_splits(path):
+            return load_class_table(path), False
+    return read_label_table(source, class_column, reading), True
 
 
-def _read_folder(path: Path) -> Dataset:
+def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
+    """A fixed layout takes only a group and columns. Other options may be ``used`` by a class table."""
+    if reading.group:
+        own = [] if dataset.groups is None else [dataset.groups]
+        dataset = replace(dataset, groups=joined(dataset.labels[:, dataset.task_index(reading.group)], *own))
+    if reading.columns:
+        kept = dict.fromkeys(map(dataset.task_index, filter(None, (*reading.columns, dataset.class_task))))
+        tasks, names = (tuple(each[i] for i in kept) for each in (dataset.tasks, dataset.label_names))
+        dataset = replace(dataset, tasks=tasks, labels=dataset.labels[:, list(kept)], label_names=names)  # type: ignore[arg-type]
+    if not used and (idle := replace(reading, group=None, columns=()).flags()):
+        note = f"{dataset.name} is not a table, so it has no use for {', '.join(idle)}."
+        dataset = replace(dataset, notes=(*dataset.notes, note))
+    return dataset
+
+
+def _read_folder(path: Path, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
+    if published := _published(path, reading):
+        return published, False
+    if reading.corrected and (listed := read_with_metadata(path, class_column, reading)):
+        return listed, True
+    tables = [entry for entry in sorted(path.glob("[!.]*")) if _TABLE_SUFFIXES & set(entry.suffixes)]
+    try:
+        dataset = read_image_folder(path, reading)
+    except InputError as error:
+        if shards := read_shards(path, class_column, reading):
+            return shards, True
+        raise InputError(
+            f"{error} To read a table, give its file: {listing(tables)}." if tables else error
+        ) from None
+    if len(dataset.class_names) == 1 and any(path.glob("*/*.parquet")):
+        return read_shards(path, class_column, reading) or dataset, True
+    if tables and len(dataset.class_names) == 1:
+        raise InputError(
+            f"{path} has only one class folder. To read a table, give its file: {listing(tables)}."
+        )
+    return dataset, False
+
+
+def _published(path: Path, reading: Reading) -> Dataset | None:
     for release, read in _READERS.items():
         if release.is_in(path):
             return read(path)
     if is_prepared(path):
-        return read_tfds(str(path))
+        return read_tfds(path, reading)
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     inside = {entry: named for entry in entries if (named := _named(entry)) and named.is_in(entry)}
     if len(inside) > 1:
@@ -91,20 +149,9 @@ def _read_folder(path: Path) -> Dataset:
 
     folders = {entry.name for entry in entries if entry.is_dir()}
     named = _named(path.resolve())
-    if named and folders <= {named.image_folder}:
+    if named and folders <= {named.image_folder} and not any(path.glob("*.parquet")):
         raise named.missing(f"{path} has no label files")
-    tables = [entry for entry in entries if _TABLE_SUFFIXES & set(entry.suffixes)]
-    try:
-        dataset = read_image_folder(path)
-    except InputError as error:
-        raise InputError(
-            f"{error} To read a table, give its file: {listing(tables)}." if tables else error
-        ) from None
-    if tables and len(dataset.class_names) == 1:
-        raise InputError(
-            f"{path} has only one class folder. To read a table, give its file: {listing(tables)}."
-        )
-    return dataset
+    return None
 
 
 def _named(path: Path) -> Release | None:

@@ -1,12 +1,14 @@
 """The names of splits, and seeded splits for data sets that lack them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from jaxtask._core.errors import InputError
-from jaxtask.data.dataset import Dataset
+from jaxtask._core.notes import Note
+from jaxtask.data.dataset import Dataset, nonempty
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -30,13 +32,30 @@ def disjoint_class_splits(classes: np.ndarray, splits: Mapping[str, np.ndarray])
 def ensure_row_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) -> Dataset:
     """The data set with "train", "test" and, if ``val``, "val" rows, and a note on any it lacked.
 
-    Without splits the shares are 70, 10 and 20%, within each class. Given test rows are never touched.
+    Without splits the shares are 70, 10 and 20%, within each class, and a group is never divided. Given test
+    rows are kept, unless their group is in training.
     """
-    rows = np.arange(len(dataset.labels))
-    strata = dataset.classes if dataset.class_task else np.zeros_like(rows)
+    dataset, rows = with_groups_apart(dataset), np.arange(len(dataset.labels))
+    draw = partial(
+        _draw_groups, dataset.classes if dataset.class_task else np.zeros_like(rows), dataset.groups
+    )
     shares = {"test": 0.2, "val": 0.125 if val else 0}
-    splits, note = _complete(dataset.splits, rows, strata, ("train", "test"), shares, "rows", seed)
-    return replace(dataset, splits=splits, notes=dataset.notes + note) if note else dataset
+    splits, note = _complete(dataset.splits, rows, draw, ("train", "test"), shares, "rows", seed)
+    return with_groups_apart(replace(dataset, splits=splits, notes=dataset.notes + note)) if note else dataset
+
+
+def with_groups_apart(dataset: Dataset) -> Dataset:
+    """Less the "val" and "test" rows whose group is in an earlier split."""
+    if dataset.groups is None or "train" not in dataset.splits:
+        return dataset
+    splits, notes, met = dict(dataset.splits), [], dataset.groups[dataset.splits["train"]]
+    for name in ("val", "test"):
+        if len(rows := splits.get(name, met[:0])):
+            if (seen := np.isin(dataset.groups[rows], met)).any():
+                cause = f"{seen.sum():,} of the {len(rows):,} {name!r} rows share an image or a group with"
+                notes.append(Note(f"{cause} an earlier split, and are left out.", "warning"))
+            splits[name], met = rows[~seen], np.union1d(met, dataset.groups[rows[~seen]])
+    return replace(dataset, splits=nonempty(splits), notes=(*dataset.notes, *notes)) if notes else dataset
 
 
 def ensure_class_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) -> Dataset:
@@ -45,18 +64,16 @@ def ensure_class_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) ->
     Without splits the shares are 60, 20 and 20%. Given novel classes are never touched.
     """
     classes = np.unique(dataset.classes[dataset.classes >= 0])
-    strata = np.zeros(len(dataset.class_names), int)
+    draw = partial(_draw_groups, np.zeros(len(dataset.class_names), int), None)
     shares = {"novel": 0.2, "val": (0.125 if "novel" in dataset.class_splits else 0.25) if val else 0}
-    splits, note = _complete(
-        dataset.class_splits, classes, strata, ("base", "novel"), shares, "classes", seed
-    )
+    splits, note = _complete(dataset.class_splits, classes, draw, ("base", "novel"), shares, "classes", seed)
     return replace(dataset, class_splits=splits, notes=dataset.notes + note) if note else dataset
 
 
 def _complete(
     given: Mapping[str, np.ndarray],
     everything: np.ndarray,
-    strata: np.ndarray,
+    draw: Callable[[np.random.Generator, np.ndarray, float], np.ndarray],
     names: tuple[str, str],
     shares: Mapping[str, float],
     unit: str,
@@ -77,12 +94,23 @@ def _complete(
     rng = np.random.default_rng(seed)
     for name, share in shares.items():
         if share and name not in splits:
-            drawn = _draw(rng, strata[splits[train]], share)
+            drawn = draw(rng, splits[train], share)
             if not drawn.any():
                 raise InputError(f"There are too few {unit} to set some aside as {name!r}. Add more data.")
             splits[name], splits[train] = splits[train][drawn], splits[train][~drawn]
             changes.insert(0, f"{drawn.sum():,} {unit} were drawn as {name!r} (seed {seed})")
     return splits, (f"The data set lacks a full split of its {unit}: {'; '.join(changes)}.",) * bool(changes)
+
+
+def _draw_groups(
+    strata: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator, members: np.ndarray, share: float
+) -> np.ndarray:
+    """Marks a share of the members' groups. One that spans several strata is in that of all such."""
+    if groups is None:
+        return _draw(rng, strata[members], share)
+    _, firsts, own = np.unique(groups[members], return_index=True, return_inverse=True)
+    held = strata[members][firsts]
+    return _draw(rng, np.where(np.bincount(own, strata[members] != held[own]) > 0, -2, held), share)[own]
 
 
 def _draw(rng: np.random.Generator, strata: np.ndarray, share: float) -> np.ndarray:

@@ -39,17 +39,21 @@ class HeldOut(NamedTuple):
     accuracy: float
 
 
-def solve_probe(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[Variables, HeldOut]:
+def solve_probe(
+    features: np.ndarray, labels: np.ndarray, classes: int, groups: np.ndarray | None
+) -> tuple[Variables, HeldOut]:
     """The linear head of ``jaxtask.probe``."""
-    found = probe(features, labels, num_classes=classes)
+    found = probe(features, labels, num_classes=classes, groups=groups)
     head = {"kernel": np.asarray(found.weights, np.float32), "bias": np.asarray(found.bias, np.float32)}
     return {"params": {"head": head}}, HeldOut(float(found.log_loss), float(found.accuracy))
 
 
-def solve_prototypes(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[Variables, HeldOut]:
+def solve_prototypes(
+    features: np.ndarray, labels: np.ndarray, classes: int, groups: np.ndarray | None
+) -> tuple[Variables, HeldOut]:
     """The calibrated linear head, on unit features, that answers with the nearest prototype."""
     support = [unit_rows(features[labels == label]) for label in range(classes)]
-    scale, held_out = calibrated(prototype_logits, support)
+    scale, held_out = calibrated(prototype_logits, support, by_class(groups, labels))
     kernel, bias = (np.float32(scale * part) for part in _prototype_head(support))
     return {"prototypes": {"kernel": kernel, "bias": bias}}, held_out
 
@@ -74,16 +78,26 @@ def _prototype_head(support: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarr
     return scale * 2 * means.T, scale * (spread / sizes - np.square(means).sum(1))
 
 
-def calibrated(score: Scorer, support: Sequence[np.ndarray]) -> tuple[float, HeldOut]:
+def by_class(groups: np.ndarray | None, labels: np.ndarray) -> list[np.ndarray]:
+    """The groups of each class's rows. Without any, each row is its own."""
+    groups = np.arange(len(labels)) if groups is None else groups
+    return [groups[labels == label] for label in np.unique(labels)]
+
+
+def calibrated(
+    score: Scorer, support: Sequence[np.ndarray], groups: Sequence[np.ndarray]
+) -> tuple[float, HeldOut]:
     """The factor on the logits at which the mean confidence of held-out support images is their accuracy.
 
-    One image of every class that has two is held out together. The accuracy counts one more hit and one more
-    miss, so that a few images never give certainty. If no class has two images, the factor is 1.
+    One image of every class that has two is held out together, with its group. The accuracy counts one more
+    hit and one more miss, so that a few images never give certainty. If none can be, the factor is 1.
     """
     pieces, truth = [], []
     for fold in range(min(max(map(len, support)), _MOST_FOLDS)):
-        if held := [label for label, own in enumerate(support) if len(own) > max(fold, 1)]:
-            rest = [np.delete(own, fold, 0) if label in held else own for label, own in enumerate(support)]
+        held = [label for label, own in enumerate(groups) if len(own) > fold and np.ptp(own)]
+        gone = [groups[label][fold] for label in held]
+        rest = [own[~np.isin(ids, gone)] for own, ids in zip(support, groups, strict=True)]
+        if held and all(map(len, rest)):
             pieces.append(score(rest, np.stack([support[label][fold] for label in held])))
             truth += held
     if not truth:

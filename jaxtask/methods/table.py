@@ -29,8 +29,8 @@ class Recipe(NamedTuple):
         few_shot: It is tested on episodes of classes that it has not seen.
         keep_resolution: Its backbone pools less.
         paper_epochs: Its length in Hu et al., if that is not a number of episodes.
-        solve: From frozen features, their labels and the number of classes to its variables, if that takes no
-            gradient steps. Fine-tuning on plain batches starts from them too.
+        solve: From frozen features, their labels, the number of classes and any groups to its variables, if
+            that takes no gradient steps. Fine-tuning on plain batches starts from them too.
         to_unit: Frozen features are scaled to length one.
         unfreezable: Why it cannot work on frozen features, if it cannot.
     """
@@ -40,7 +40,7 @@ class Recipe(NamedTuple):
     few_shot: bool = True
     keep_resolution: bool = False
     paper_epochs: int | None = None
-    solve: Callable[[np.ndarray, np.ndarray, int], tuple[Variables, HeldOut]] | None = None
+    solve: Callable[[np.ndarray, np.ndarray, int, np.ndarray | None], tuple[Variables, HeldOut]] | None = None
     to_unit: bool = False
     unfreezable: str | None = None
 

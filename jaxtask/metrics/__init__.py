@@ -25,9 +25,10 @@ from .entropy import (
 )
 from .evidence import logme
 from .matching import Matching, match
+from .neighbours import knn_accuracy
 from .probing import Probe, probe
 from .rivals import emd, fid, task2vec_distance, task_fids
-from .scores import h_score, knn_accuracy, leep, transrate
+from .scores import h_score, leep, transrate
 from .svm import LinearSVM, linear_svm
 from .tasks import expected_marginal_distance, sample_tasks, task_closeness
 

@@ -37,6 +37,8 @@ def as_array(value: Any) -> Array:
         return jax.reshard(value, sharding.update(spec=jax.P())) if any(sharding.spec) else value
     if np.ma.is_masked(value):
         return value.astype(float).filled(np.nan)
+    if getattr(value, "null_count", 0) and hasattr(value, "to_pylist"):  # Arrow
+        return np.array(value.to_pylist(), object)
     try:
         return np.asarray(value)
     except jax.errors.TracerArrayConversionError:
@@ -45,7 +47,10 @@ def as_array(value: Any) -> Array:
 
 def as_floats(value: Any) -> Array:
     """``value`` in JAX's default floating type, which is float32 unless 64 bits are enabled."""
-    return as_array(value).astype(jax.dtypes.canonicalize_dtype(float))
+    array = as_array(value)
+    if array.dtype == object and hasattr(value, "isna"):  # pandas.NA is no number.
+        array = np.where(np.asarray(value.isna()), np.nan, array)
+    return array.astype(jax.dtypes.canonicalize_dtype(float))
 
 
 def as_result(value: Array) -> jax.Array:

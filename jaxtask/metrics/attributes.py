@@ -186,7 +186,7 @@ def attribute_marginals(
     """
     answers, index = as_array(labels), as_array(classes)
     if answers.dtype.kind not in "biu":
-        answers = as_floats(answers)
+        answers = as_floats(labels)
     require_shape("labels", answers, rows=None, attributes=None)
     require_shape("classes", index, rows=len(answers))
     require_size("The table of marginals", num_classes * answers.shape[1] * num_values, "Use fewer values.")

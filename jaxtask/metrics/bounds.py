@@ -1,5 +1,6 @@
 """The two papers' bounds."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -97,6 +98,6 @@ def adaptation_bound(
         & require((m >= 1) & (d >= 1), "train_sizes and vc_dimension must be 1 or more.")
         & require((chance > 0) & (chance < 1), "delta must lie between 0 and 1, such as 0.05.")
     )
-    growth = jnp.where(d <= 2 * m, d * jnp.log(2 * np.e * m / d), 2 * m * np.log(2))
+    growth = jnp.where(d <= 2 * m, d * jnp.log(2 * math.e * m / d), 2 * m * np.log(2))
     vc_term = jnp.sqrt(4 / m * (growth + jnp.log(4 / chance)))
     return nan_unless(ok, BoundTerms(jnp.mean(errors), vc_term.mean(), jnp.mean(far)))

@@ -63,6 +63,12 @@ def encode(
     return _concrete(codes, sizes, where, np.asarray(labels).dtype.kind in "biu")
 
 
+def as_groups(groups: Any, rows: int) -> Array:
+    """Each row's group, as a number below twice ``rows``. A row without one is a group of its own."""
+    codes = encode("groups", as_labels("groups", groups, rows=rows)[:, None]).codes[:, 0].astype(np.int32)
+    return namespace(codes).where(codes < 0, max(rows, 4) + np.arange(rows), codes)
+
+
 def _concrete(codes: np.ndarray, sizes: tuple[int, ...], where: Array | None, whole: bool) -> Labels:
     """``whole`` says that no code is missing, if that is known."""
     if where is not None and (traced(where) or not where.all()):

@@ -25,7 +25,7 @@ from ._checks import (
     traced,
 )
 from ._features import as_features, divide, products
-from .labels import MISSING, as_labels, encode
+from .labels import MISSING, as_groups, as_labels, encode
 
 FOLDS = 10
 FEW = 30  # rows a class, below which one row of every class is held out together
@@ -96,7 +96,7 @@ def probe(
         len(x), -1
     )
     mask, ok = _mask(where, *given.shape)
-    codes, sizes, valid = encode("labels", given, num_classes, mask)
+    codes, sizes, valid, _ = encode("labels", given, num_classes, mask)
     used, classes = codes >= 0, max(sizes)
     if min(x.shape) > MOST_AXES:
         raise InputError(
@@ -108,7 +108,7 @@ def probe(
     if traced(used) or not used.any(1).all():
         x = namespace(x, used).where(used.sum(1, keepdims=True) > 0, x, 0)
     x, finite = as_features("features", x)
-    units = None if groups is None else _units(groups, len(x))
+    units = None if groups is None else as_groups(groups, len(x))
 
     if not traced(codes, units):
         found = _by_pattern(x, np.asarray(codes, np.int32), units, classes)
@@ -128,12 +128,6 @@ def _mask(where: Any, rows: int, tasks: int) -> tuple[Array | None, Flag]:
         return None, True
     mask, ok = as_mask(where, "where", rows=rows, **({"tasks": tasks} if np.ndim(where) > 1 else {}))
     return mask.reshape(rows, -1), ok
-
-
-def _units(groups: Any, rows: int) -> Array:
-    """Each row's group, as a number below twice ``rows``. A row without one is a group of its own."""
-    codes = encode("groups", as_labels("groups", groups, rows=rows)[:, None]).codes[:, 0].astype(np.int32)
-    return namespace(codes).where(codes < 0, max(rows, 4) + np.arange(rows), codes)
 
 
 def _named(predictions: Array, codes: Array, given: Array) -> Array:

@@ -12,8 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtask._core.errors import InputError
-
 from ._checks import (
     Array,
     Flag,
@@ -30,14 +28,10 @@ from ._features import (
     compress,
     divide,
     gram,
-    products,
     rescale,
     unit_rows,
 )
-from ._tiles import ceil_divide, varying
 from .labels import as_labels, encode
-
-_BLOCK = 1024
 
 
 def labelled(features: Any, labels: Any, num_classes: int | None) -> tuple[Array, Array, int, Flag]:
@@ -57,48 +51,6 @@ def _encode(labels: Any, rows: int, num_classes: int | None) -> tuple[Array, int
 def class_sizes(labels: jax.Array, count: int, like: jax.Array) -> jax.Array:
     """The rows of each class, counted in integers and given in the type of ``like``."""
     return jnp.bincount(labels, length=count).astype(like.dtype)
-
-
-def knn_accuracy(features: ArrayLike, labels: Any, *, k: int = 1) -> jax.Array:
-    """Leave-one-out accuracy of the ``k`` nearest neighbours by cosine, from 0 to 1; higher is better.
-
-    A tied vote goes to the class of the nearest among the tied. The gradient is zero.
-
-    >>> float(knn_accuracy([[1, 0], [2, 1], [0, 1], [1, 2]], ["cat", "cat", "dog", "dog"]))
-    1.0
-    """
-    x, codes, _, ok = labelled(features, labels, None)
-    if not 1 <= k < len(x):
-        raise InputError(f"k must be from 1 to {len(x) - 1}, the number of other rows, not {k}.")
-    return nan_unless(ok, _knn_accuracy(x, codes, k))
-
-
-@partial(jax.jit, static_argnums=2)
-def _knn_accuracy(features: jax.Array, labels: jax.Array, k: int) -> jax.Array:
-    """Visits each pair of blocks once, and uses its similarities for the rows of both."""
-    rows = len(features)
-    blocks = ceil_divide(rows, _BLOCK)
-    size = ceil_divide(rows, blocks)
-    x = jnp.pad(unit_rows(jax.lax.stop_gradient(features)), ((0, blocks * size - rows), (0, 0)))
-    x, ids = x.reshape(blocks, size, -1), jnp.arange(blocks * size).reshape(blocks, size)
-
-    def merge(best: Any, own: jax.Array, other: jax.Array, similarity: jax.Array) -> Any:
-        allowed = (ids[other][None] < rows) & (ids[other][None] != ids[own][:, None])
-        values, places = jax.lax.top_k(jnp.where(allowed, similarity, -jnp.inf), min(k, size))
-        values, order = jax.lax.top_k(jnp.concatenate([best[0][own], values], 1), k)
-        found = jnp.take_along_axis(jnp.concatenate([best[1][own], ids[other][places]], 1), order, 1)
-        return best[0].at[own].set(values), best[1].at[own].set(found)
-
-    def visit(best: Any, pair: Any) -> tuple[Any, None]:
-        i, j = pair
-        similarity = products(x[i], x[j])
-        return merge(merge(best, i, j, similarity), j, i, jnp.where(i == j, -jnp.inf, similarity.T)), None
-
-    start = jnp.full((blocks, size, k), -jnp.inf, x.dtype), jnp.zeros((blocks, size, k), ids.dtype)
-    (_, nearest), _ = jax.lax.scan(visit, varying(start, x), np.triu_indices(blocks))
-    neighbours = labels[nearest.reshape(-1, k)[:rows]]
-    votes = (neighbours[:, :, None] == neighbours[:, None, :]).sum(2)
-    return jnp.mean(neighbours[jnp.arange(rows), votes.argmax(1)] == labels, dtype=x.dtype)
 
 
 def h_score(features: ArrayLike, labels: Any, *, num_classes: int | None = None) -> jax.Array:

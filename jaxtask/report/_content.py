@@ -23,6 +23,7 @@ class Table:
         tail: How many of the last rows it shows after them.
         bar: A column of non-negative numbers behind which the page draws bars.
         caption: What the reader needs to know to read it.
+        headings: What the page calls columns of a named table, if not by their names in the file.
     """
 
     rows: pd.DataFrame
@@ -32,6 +33,7 @@ class Table:
     tail: int = 0
     bar: str | None = None
     caption: str = ""
+    headings: Mapping[str, str] | None = None
 
     def brief(self) -> pd.DataFrame:
         """The chosen columns under their headings."""

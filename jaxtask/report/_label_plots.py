@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxtask.report._points import name_points
 from jaxtask.report.document import Figure
 from jaxtask.report.text import label
 
@@ -60,7 +61,7 @@ def heat_maps(pairs: pd.DataFrame) -> list[Figure]:
 
 
 def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
-    caption = "The share of each target's uncertainty that a source explains; related tasks are adjacent."
+    caption = "Gain: the share of a target's uncertainty that a source removes. Related tasks are adjacent."
     if shares.isna().any(axis=None):
         caption += " Grey is a task with itself, a target of one label, or a pair with no row in common."
     if max(shares.shape) > most:
@@ -100,7 +101,7 @@ def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
             mesh, canvas.add_axes(tuple(np.array([size[0] - 0.9, top - tall, 0.16, tall]) / inches))
         )
         scale.set_ticks([0, 0.02, 0.1, 0.25, 0.5, 1], labels=["0", "2%", "10%", "25%", "50%", "100%"])
-        scale.set_label("of the target explained", size=8, color="C6", labelpad=0)
+        scale.set_label("gain, % of H(Y)", size=8, color="C6", labelpad=0)
 
     return Figure(name, draw, caption, size)
 
@@ -127,30 +128,45 @@ def against_hardness(pairs: pd.DataFrame) -> Figure:
         axes = canvas.subplots()
         axes.axline((0, 0), slope=1, color="C6", linewidth=0.8)
         size = float(np.clip(4000 / len(pairs), 5, 28))
-        for supported, colour, name in (False, "C1", "no clear gain"), (True, "C0", "clear gain"):
-            some = shown[shown.supported == supported]
+        for clear, colour, name in (False, "C1", "no clear gain"), (True, "C0", "clear gain"):
+            some = shown[shown.clear == clear]
             axes.scatter(some.hardness, some.conditional_entropy, size, colour, alpha=0.6, lw=0, label=name)
+        best = shown[shown.clear].drop_duplicates("target")
+        name_points(axes, best.hardness, best.conditional_entropy, best.source + " \u2192 " + best.target)
         axes.set(xlabel="hardness of the target, H(Y)", ylabel="conditional entropy, H(Y|Z)")
         axes.legend(loc="upper left", markerscale=math.sqrt(28 / size))
 
     caption = "Each point is a pair. On the line the source tells nothing, however low H(Y|Z) is."
+    caption += " Targets' best pairs are named where there is room."
     if len(shown) < len(pairs):
         caption += f" {len(pairs) - len(shown):,} pairs with much harder targets are off the scale."
-    return Figure("transfer-against-hardness", draw, caption, (7, 4.5))
+    return Figure("transfer-against-hardness", draw, caption, (9, 5.5))
 
 
-def ranking_bars(pairs: pd.DataFrame, varying: str) -> Figure:
-    """For one source or one target, what is left of H(Y) in each of the best pairs."""
-    best = pairs.head(30)
+def as_gain(share: float, supported: bool = True) -> str:
+    """In percent of H(Y), with a mark if it may be chance.
+
+    >>> as_gain(0.254), as_gain(0.0042), as_gain(0.03, supported=False)
+    ('25%', '0.4%', '3.0%?')
+    """
+    return f"{share:.{int(share < 0.0995)}%}{'' if supported else '?'}"
+
+
+def ranking_bars(pairs: pd.DataFrame, varying: str, suffix: str) -> Figure:
+    """For one source or one target, the gain of each of the best pairs."""
+    best = pairs.dropna(subset="explained").sort_values("explained", ascending=False, kind="stable").head(20)
 
     def draw(canvas: "Canvas") -> None:
         axes, places = canvas.subplots(), range(len(best))
-        axes.barh(places, best.hardness, 0.72, color="#d9dde2", label="H(Y)")
-        axes.barh(places, best.conditional_entropy, 0.72, color="C0", label="H(Y|Z), counted")
-        axes.scatter(best.heldout_entropy, places, 22, "C1", zorder=3, label="H(Y|Z), held out")
+        bars = axes.barh(places, 100 * best.explained, 0.72, color=np.where(best.clear, "C0", "#b9bfc7"))
+        texts = [as_gain(share, sure) for share, sure in zip(best.explained, best.supported, strict=True)]
+        if varying == "source":
+            for place, title in zip(np.flatnonzero(best.clear), ("best", "runner-up"), strict=False):
+                texts[place] += f"  {title}"
+        axes.bar_label(bars, texts, padding=3, fontsize=9)
         axes.set_yticks(places, [label(name) for name in best[varying]])
-        axes.set(xlabel="nats", ylabel=varying, ylim=(len(best) - 0.4, -0.6))
-        canvas.legend(loc="outside upper center", ncols=3)
+        axes.set(xlabel="gain, % of H(Y)", ylabel=varying, ylim=(len(best) - 0.4, -0.6))
+        axes.set_xlim(0, 130 * best.explained.to_numpy().max(initial=0.01))
 
-    caption = "The grey that shows is what the source tells about the target."
-    return Figure("transfer-ranking", draw, caption, (8, 1.4 + 0.2 * len(best)))
+    caption = "The share of the target's uncertainty that the source removes. A grey bar is no clear gain."
+    return Figure(f"transfer-ranking{suffix}", draw, caption, (8, 1.1 + 0.22 * len(best)))

@@ -68,7 +68,7 @@ def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
     return {
         "kind": "table",
         "table": block,
-        "headings": [str(name).replace("_", " ") for name in rows.columns],
+        "headings": [(block.headings or {}).get(name, str(name).replace("_", " ")) for name in rows.columns],
         "numeric": numeric_columns(rows),
         "lines": cells(rows),
         "bar": bar,

@@ -3,12 +3,13 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from jaxtask._core.digests import digest
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
 from jaxtask.data._images.sources import pictured
 from jaxtask.data.dataset import MISSING, NO_YES
@@ -21,24 +22,49 @@ from jaxtask.training import AUGMENTATIONS
 _pixel_digests: dict[object, str] = {}
 
 
-class DataSource(NamedTuple):
-    """The arguments of ``jaxtask.data.load``, which a run keeps so that it can find its data again."""
-
+class _Place(NamedTuple):
     path: str
     attributes: str | None = None
     class_column: str | None = None
 
+
+class DataSource(_Place):
+    """The arguments of ``jaxtask.data.load``, which a run keeps so that it can find its data again.
+
+    ``reading`` is not one of the tuple's fields.
+    """
+
+    reading = GUESSING
+
+    def __new__(
+        cls,
+        path: str,
+        attributes: str | None = None,
+        class_column: str | None = None,
+        reading: Reading = GUESSING,
+    ) -> Self:
+        source = super().__new__(cls, path, attributes, class_column)
+        source.reading = reading
+        return source
+
+    def _replace(self, **changes: Any) -> Self:  # type: ignore[override, misc]
+        return type(self)(**{**self._asdict(), "reading": self.reading, **changes})
+
     def load(self) -> Dataset:
         """Reads the data."""
-        return load(self.path, attributes=self.attributes, class_column=self.class_column)
+        return load(
+            self.path, attributes=self.attributes, class_column=self.class_column, reading=self.reading
+        )
 
     def absolute(self) -> "DataSource":
         """The same from any working directory."""
         path, attributes = (
-            str(Path(name).absolute()) if name and Path(name).exists() else name
+            str(Path(name).absolute())
+            if name and not str(name).startswith("tfds:") and Path(name).exists()
+            else name
             for name in (self.path, self.attributes)
         )
-        return DataSource(str(path), attributes, self.class_column)
+        return self._replace(path=path, attributes=attributes)
 
 
 def followed(path: str, *moves: tuple[str | None, str | os.PathLike[str]]) -> str:
@@ -154,9 +180,10 @@ def with_test_rows(dataset: Dataset, labels: np.ndarray) -> Dataset:
 
 
 def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
-    """Digests that change when the labels or the splits do."""
+    """Digests that change when the labels, the splits or the groups do."""
     splits = dataset.class_splits if settings.few_shot else dataset.splits
     members = [np.asarray(splits.get(name, ()), "<i8") for name in ("train", "base", "val", "test", "novel")]
+    members += [] if dataset.groups is None else [dataset.groups.astype("<i8")]
     return {"labels": digest(task_labels(dataset, settings).astype("<i8")), "splits": digest(*members)}
 
 

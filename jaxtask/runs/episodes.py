@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.errors import InputError, require_at_least, require_at_most
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
+from jaxtask.data.episodes import smallest_class
 from jaxtask.runs.run import Run
 from jaxtask.runs.settings import TrainSettings
 
@@ -38,6 +39,7 @@ class EvaluationSettings:
     def __post_init__(self) -> None:
         if self.episodes < 2:
             raise InputError(f"An interval needs at least 2 episodes, not {self.episodes}.")
+        require_at_most(self, episodes=defaults.MOST_EPISODES)
         require_at_least(self, way=2, shot=1, query=1, seed=0)
 
 
@@ -45,12 +47,10 @@ def draw_episodes(run: Run, settings: EvaluationSettings, target: Dataset | None
     """The episodes on which ``evaluate`` tests a run."""
     dataset = target or run.dataset
     split, readable = class_split(dataset, settings), run.images(target).readable
-    rows = dataset.class_rows(split) if split else np.flatnonzero(dataset.classes >= 0)
-    sizes = np.unique_counts(dataset.classes[rows[readable[rows]]]).counts
     way = run.settings.way if settings.way is None else settings.way
     shot = run.settings.shot if settings.shot is None else settings.shot
-    usual = defaults.TEST_QUERY
-    query = settings.query or fitting_query(run.settings, usual, sizes.min(initial=shot + usual) - shot)
+    spare = smallest_class(dataset, split, readable) - shot
+    query = settings.query or fitting_query(run.settings, defaults.TEST_QUERY, spare)
     sampler = EpisodeSampler(
         dataset, split=split, way=way, shot=shot, query=query, seed=settings.seed, readable=readable
     )

@@ -14,12 +14,15 @@ from jaxtask._core import defaults
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import local
+from jaxtask._core.reading import GUESSING
 from jaxtask.data import Dataset, EpisodeSampler, Images
+from jaxtask.data.episodes import smallest_class
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.methods.frozen import HeldOut
 from jaxtask.methods.table import METHODS
 from jaxtask.models.description import describe
 from jaxtask.runs.base import Base
+from jaxtask.runs.corrections import stored_data
 from jaxtask.runs.data import (
     Data,
     DataSource,
@@ -70,7 +73,12 @@ def train(
         callback: As for ``jaxtask.training.fit``, and so are ``checkpoint_seconds`` and ``devices``.
     """
     folder, source = local(out).absolute(), as_source(data)
-    dataset = with_splits(given := as_dataset(source), settings)
+    if (store := RunFolder(folder)).has_checkpoint():
+        stored = Record.read(store)
+        given = stored_data(source, stored.settings, stored.digests, stored.base(folder))
+    else:
+        given = as_dataset(source)
+    dataset = with_splits(given, settings)
     settings, base, notes = start_of(dataset, settings, [folder])
     settings, images = _load_images(dataset, settings, base)
     labels = task_labels(dataset, settings)
@@ -81,7 +89,7 @@ def train(
             f"There is nothing to learn: {settings.task or dataset.class_task!r} has {len(classes)} "
             f"different labels among the training rows of {dataset.name}."
         )
-    settings, chosen = _complete(settings, dataset, np.bincount(labels[rows])[classes])
+    settings, chosen = _complete(settings, dataset, images, len(classes))
     examples, attribute_names = _examples(dataset, settings, images, np.searchsorted(classes, labels))
     notes += chosen
     if not settings.few_shot and (missing := int((labels[dataset.splits["train"]] < 0).sum())):
@@ -98,6 +106,7 @@ def train(
         settings=settings,
         digests=digests | ({"weights": base.digest} if base else {}),
         source=source.absolute() if isinstance(source, DataSource) else None,
+        reading=source.reading if isinstance(source, DataSource) else GUESSING,
         folder=str(folder),
         classes=tuple(classes.tolist()),
         class_names=tuple(names[label] for label in classes),
@@ -107,7 +116,7 @@ def train(
         framing=base.framing if base else None,
         notes=(*dataset.notes, *notes),
     )
-    job = _Job(record, base, given, dataset, images, examples, rows, RunFolder(folder), devices)
+    job = _Job(record, base, given, dataset, images, examples, rows, store, devices)
     if base and settings.solved:
         fitted = _solve(job, base)
     else:
@@ -153,7 +162,7 @@ def _solution(job: _Job, base: Base, rows: np.ndarray) -> tuple[Variables, HeldO
     solve = METHODS[settings.method].solve
     assert solve is not None
     features = base.features(job.dataset, rows, settings.image_size)
-    return solve(features, job.examples.labels[rows], len(job.record.classes))
+    return solve(features, job.examples.labels[rows], len(job.record.classes), job.dataset.groups_of(rows))
 
 
 def _descend(job: _Job, callback: Callback | None, checkpoint_seconds: float) -> tuple[Record, Fitted]:
@@ -245,16 +254,16 @@ def _load_images(
 
 
 def _complete(
-    settings: TrainSettings, dataset: Dataset, sizes: np.ndarray
+    settings: TrainSettings, dataset: Dataset, images: Images, classes: int
 ) -> tuple[TrainSettings, list[str]]:
     """Chooses what was left as None, so that the run's record is whole."""
     query, recipe, notes = settings.query, METHODS[settings.method], []
     if settings.solved:
         settings = replace(settings, steps=0, epochs=None)
         if settings.few_shot and not dataset.class_splits:
-            settings = replace(settings, way=min(settings.way, len(sizes)))
+            settings = replace(settings, way=min(settings.way, classes))
     elif query is None and settings.few_shot:
-        smallest = sizes.min()
+        smallest = smallest_class(dataset, "base", images.readable)
         query = fitting_query(settings, defaults.TRAINING_QUERY, smallest - settings.shot)
         if query < defaults.TRAINING_QUERY and recipe.episodic:
             notes.append(
@@ -327,11 +336,9 @@ def _validation(
         raise InputError("No 'val' row has a label and an image.")
     episodes = None
     if settings.few_shot:
-        sizes = np.unique_counts(labels[rows]).counts
-        way, query = (
-            np.clip(len(sizes), 2, settings.way),
-            np.clip(sizes.min() - settings.shot, 1, defaults.TEST_QUERY),
-        )
+        way = np.clip(len(np.unique(labels[rows])), 2, settings.way)
+        spare = smallest_class(dataset, "val", images.readable) - settings.shot
+        query = np.clip(spare, 1, defaults.TEST_QUERY)
         sampler = _episodes(dataset, settings, images, "val", int(way), int(query))
         episodes = sampler.sample(0, settings.validation_episodes)
 

@@ -18,7 +18,7 @@ from jaxtask.data import Dataset, Images, ImageSource
 from jaxtask.data._images.decoding import decode
 from jaxtask.data._images.sources import require_images
 from jaxtask.data._readers.unlabelled import Unlabelled, list_images
-from jaxtask.methods.frozen import Scorer, calibrated, prototype_logits, unit_rows
+from jaxtask.methods.frozen import Scorer, by_class, calibrated, prototype_logits, unit_rows
 from jaxtask.models import Framing
 from jaxtask.runs.data import example_rows
 from jaxtask.runs.feature_files import is_feature_file, read_features
@@ -124,7 +124,8 @@ def from_support(reader: Reader, support: Dataset, score: Scorer | None) -> Clas
         notes.append(f"The support is the 'train' rows of {support.name}.")
     support = support.subset(rows[support.classes[rows] >= 0])
     pieces = list(reader.pieces(require_images(support), errors))
-    labels = support.classes[[row for read, _ in pieces for row in read]]
+    rows = np.array([row for read, _ in pieces for row in read], int)
+    labels = support.classes[rows]
     known = np.unique(labels)
     if errors:
         notes.append(Note(f"Left out {len(errors):,} support images. {errors[min(errors)]}", "warning"))
@@ -135,7 +136,9 @@ def from_support(reader: Reader, support: Dataset, score: Scorer | None) -> Clas
     features = np.concatenate([features for _, features in pieces])
     prepare = np.asarray if score else lambda x: unit_rows(x.reshape(len(x), -1))
     examples = [prepare(features[labels == label]) for label in known]
-    scale, held_out = calibrated(score or prototype_logits, examples)
+    scale, held_out = calibrated(
+        score or prototype_logits, examples, by_class(support.groups_of(rows), labels)
+    )
     logits = partial(score or prototype_logits, examples)
     return Classes(
         [support.class_names[label] for label in known],

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import typed
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
 from jaxtask.models import Framing
 from jaxtask.models.description import rebuild
@@ -31,11 +32,12 @@ class Record:
         network: The kind and sizes of a pretrained backbone.
         framing: How images are stored for it.
         notes: What training left out or assumed.
+        reading: The options with which ``source`` is read.
     """
 
     settings: TrainSettings
     digests: dict[str, str]
-    source: DataSource | None
+    source: tuple[str, str | None, str | None] | None
     folder: str | None = None
     classes: tuple[int, ...]
     class_names: tuple[str, ...] = ()
@@ -44,6 +46,7 @@ class Record:
     network: dict[str, Any] | None = None
     framing: Framing | None = None
     notes: tuple[str, ...]
+    reading: Reading = GUESSING
 
     def __post_init__(self) -> None:
         if lacking := {"labels", "splits", "images"} - self.digests.keys():
@@ -70,6 +73,11 @@ class Record:
             flat["source"] = [source.get(name) for name in DataSource._fields]
         return typed(flat, cls, f"{place} is damaged, or from a later jaxtask", REMEDY)
 
+    @property
+    def data(self) -> DataSource | None:
+        """Where its data was, and how it is read."""
+        return DataSource(*self.source, self.reading) if self.source else None
+
     def base(self, folder: Path) -> Base | None:
         """What the run in ``folder`` is based on, if anything."""
         if self.framing is None:
@@ -81,6 +89,6 @@ class Record:
 
     def parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a resumed run must share with this one, and what may change."""
-        about: dict[str, Any] = asdict(self) | {"source": self.source and self.source._asdict()}
+        about: dict[str, Any] = asdict(self) | {"source": self.data and self.data._asdict()}
         settings = {name: x for name, x in about.pop("settings").items() if name not in ("steps", "epochs")}
         return {"settings": settings, "digests": about.pop("digests")}, about

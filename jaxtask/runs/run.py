@@ -18,6 +18,7 @@ from jaxtask.data._readers.unlabelled import Unlabelled
 from jaxtask.methods import Variables
 from jaxtask.methods.frozen import unit_rows
 from jaxtask.runs.base import Base
+from jaxtask.runs.corrections import stored_data
 from jaxtask.runs.data import (
     Data,
     DataSource,
@@ -94,7 +95,7 @@ class Run:
         if self.data is None:
             raise InputError(f"{self.folder} was trained on data in memory. Give that data when opening it.")
         try:
-            given = as_dataset(self.data)
+            given = stored_data(self.data, self.settings, self.digests, self.base)
         except FileNotFoundError as error:
             raise MissingError(
                 f"The data of {self.folder} was not found. If it has moved, name it with --data, and its "
@@ -270,7 +271,7 @@ def open_run(
     """
     store = RunFolder(folder)
     record, checkpoint = Record.read(store), store.restore()
-    if (source := record.source) and not isinstance(data, Dataset | DataSource):
+    if (source := record.data) and not isinstance(data, Dataset | DataSource):
         path = followed(source.path, (record.folder, store.path)) if data is None else os.fspath(data)
         table = source.attributes and followed(
             source.attributes, (source.path, path), (record.folder, store.path)

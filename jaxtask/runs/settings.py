@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.errors import InputError, require_at_least, require_at_most
 from jaxtask._core.wording import suggest
 from jaxtask.methods import Method
 from jaxtask.methods.frozen import Given
@@ -19,6 +19,7 @@ from jaxtask.models import BACKBONES, make_backbone
 from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
 from jaxtask.training import AUGMENTATIONS, AXIS
 
+_MOST_IN_A_STEP = 2**17
 _OPTIMISERS = {"adam": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
 
 
@@ -127,6 +128,12 @@ class TrainSettings:
         for name, value in vars(self).items():
             if isinstance(value, int | float) and value >= 2**31:
                 raise InputError(f"{name} must be below 2**31, not {value}.")
+        each = self.way * (self.shot + (self.query or defaults.TRAINING_QUERY))
+        if (images := self.batch * (each if METHODS[self.method].episodic else 1)) > _MOST_IN_A_STEP:
+            raise InputError(
+                f"The limit of a step is {_MOST_IN_A_STEP:,} images, not {images:,}. Lower --batch-size."
+            )
+        require_at_most(self, validation_episodes=defaults.MOST_EPISODES)
         for name in ("epochs", "learning_rate", "decay_epochs", "inner_rate"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, not {value}.")

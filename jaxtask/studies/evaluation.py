@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from jaxtask._core.cache import entry, kept
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask.data import Dataset, Episodes
+from jaxtask.data.groups import effective_rows
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.episodes import EvaluationSettings, class_split, draw_episodes, episode_accuracy
 from jaxtask.runs.run import Run
 from jaxtask.studies._shared.confusion import COLUMNS, confusion_table
-from jaxtask.studies._shared.intervals import mean_interval
+from jaxtask.studies._shared.intervals import mean_interval, wilson
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
 
@@ -111,7 +111,7 @@ def _on_episodes(
     details = pd.DataFrame(
         {"episode": range(count), "accuracy": accuracies, "classes": map(" | ".join, names)}
     )
-    notes: tuple[str, ...] = (*run.notes, *(target.notes if target else split_notes(run, split)))
+    notes: tuple[str, ...] = (*run.notes, *dataset.notes, *(() if target else split_notes(run, split)))
     met = 0 if run.settings.solved else len(set(names.ravel()).intersection(run.class_names))
     if met and (target or split == "given"):
         notes += (f"{met} of these classes share a name with a training class, so they may not be new.",)
@@ -122,7 +122,7 @@ def _on_episodes(
 
 
 def _on_rows(run: Run, split: str) -> Evaluation:
-    dataset, notes = run.dataset, [*run.notes, *split_notes(run, split)]
+    dataset, notes = run.dataset, [*run.notes, *run.dataset.notes, *split_notes(run, split)]
     if split not in dataset.splits:
         raise InputError(f"{dataset.name} has no {split!r} rows. Its splits are {', '.join(dataset.splits)}.")
     labels, images = task_labels(dataset, run.settings), run.images()
@@ -135,10 +135,10 @@ def _on_rows(run: Run, split: str) -> Evaluation:
         notes.append(f"{unseen:,} rows have a label that training never saw. They count as errors.")
     called = run.classes[run.logits(rows).argmax(-1)]
     correct = called == labels[rows]
-    interval = stats.binomtest(int(correct.sum()), len(rows)).proportion_ci(method="wilson")
+    interval = wilson(correct.mean(), effective_rows(correct, dataset.groups_of(rows)), 0.95)
     majority = np.mean(labels[rows] == np.bincount(labels[train]).argmax())
     shape = {"task": run.settings.task, "rows": len(rows), "majority_accuracy": majority}
-    summary = _summary(run, dataset, split, (correct.mean(), interval.low, interval.high), shape)
+    summary = _summary(run, dataset, split, (correct.mean(), *interval), shape)
     names = np.array(dataset.label_names[dataset.task_index(run.settings.task or "")], object)
     details = pd.Series(correct).groupby(names[labels[rows]]).agg(accuracy="mean", rows="size")
     details = (

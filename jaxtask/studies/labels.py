@@ -1,6 +1,6 @@
 """What labels alone say: how hard each task is, and what transfers to what (Tran et al., ICCV 2019)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,20 +9,23 @@ import pandas as pd
 import jaxtask  # Loads JAX on first use, so hardness and mistakes do not wait for it.
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
-from jaxtask.studies._shared.pairs import chosen_tasks, pair_entropies
+from jaxtask.studies._shared.grouped import by_group
+from jaxtask.studies._shared.pairs import chosen_tasks, labels_of, pair_entropies
 
 __all__ = ["Hardness", "Transferability", "measure_hardness", "measure_transferability"]
 
 _FEW_ROWS_PER_CLASS = 20
 _LEVEL = 0.05
 _NEGLIGIBLE = 0.0005  # nats
+LEAST_GAIN = 0.01  # of H(Y)
 _MOST_PAIRS = 10**7
 _COMPARISON = "target best next difference low high rows decided"
 _COLUMNS = (
     "source target conditional_entropy hardness mutual_information majority_error rows "
-    "heldout_entropy shuffled_entropy explained supported source_classes"
+    "heldout_entropy shuffled_entropy explained supported source_classes clear"
 )
 
 
@@ -46,7 +49,8 @@ class Transferability(NamedTuple):
         pairs: Best first. Over the ``rows`` that both tasks label: the counted ``conditional_entropy``, the
             target's ``hardness`` and ``majority_error``, the ``mutual_information``, the ``heldout_entropy``,
             and the ``shuffled_entropy`` that an unrelated source would get. ``explained`` is 1 - held out /
-            hardness. ``supported`` says that the gain is beyond chance, allowing for the number of pairs.
+            hardness. ``supported`` says that the gain is beyond chance, allowing for the number of pairs,
+            and ``clear`` that it is also 1% or more. Groups of rows are held out whole.
         comparisons: For each named target, its ``best`` source against the ``next``: the ``difference`` of
             their held-out entropies, its 95% interval from ``low`` to ``high``, and whether that is
             ``decided``.
@@ -138,7 +142,7 @@ def measure_transferability(
         raise InputError(
             "No row has labels of both a source and a target. The tasks must label the same examples."
         )
-    pairs = _rank(_judge(pairs), rank_by)
+    pairs = _rank(_judge(pairs, _with_groups(dataset, rows, pairs)), rank_by)
     compared = [] if targets is None else list(_compare(dataset, rows, pairs, seed))
     comparisons = pd.DataFrame(compared, columns=_COMPARISON.split())
     notes = [*dataset.notes, *notes, *more, *_warnings(pairs)]
@@ -159,16 +163,34 @@ def _labelled(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str]) -> tuple
     return kept, [f"Left out {listing(empty)}: no label in the chosen rows."] if empty else []
 
 
-def _judge(pairs: pd.DataFrame) -> pd.DataFrame:
+def _with_groups(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame) -> pd.DataFrame:
+    """Each pair's ``heldout`` entropy, and the design ``effect`` by which groups raise what chance gives."""
+    if dataset.groups is None:
+        return pairs[["heldout"]].assign(effect=1.0)
+    labels, groups = (
+        dict(zip(dataset.tasks, dataset.labels[rows].T.copy(), strict=True)),
+        dataset.groups[rows],
+    )
+    found = []
+    for source, target in track(pairs[["source", "target"]].to_numpy(), "Holding out groups", len(pairs)):
+        both = (labels[source] >= 0) & (labels[target] >= 0)
+        own = by_group(labels[source][both], labels[target][both], groups[both]) if both.any() else None
+        found.append((own.losses.sum() / own.rows.sum(), own.design_effect) if own else (np.nan, 1))
+    return pd.DataFrame(found, pairs.index, ["heldout", "effect"])
+
+
+def _judge(pairs: pd.DataFrame, held: pd.DataFrame) -> pd.DataFrame:
     from scipy.special import chdtrc
 
-    pairs = pairs.rename(columns={"heldout": "heldout_entropy", "shuffled": "shuffled_entropy"})
+    shuffled = (pairs.shuffled - (held.effect - 1) * (pairs.hardness - pairs.shuffled)).clip(lower=0)
+    pairs = pairs.assign(heldout_entropy=held.heldout, shuffled_entropy=shuffled)
     explained = (1 - pairs.heldout_entropy / pairs.hardness.where(pairs.hardness > 0)).clip(lower=0)
     # A G-test. Its degrees of freedom are its mean under shuffling, which holds for sparse tables too.
-    freedom = (2 * pairs.rows * (pairs.hardness - pairs.shuffled_entropy)).clip(lower=1)
-    chance = chdtrc(freedom, 2 * pairs.rows * pairs.mutual_information)
+    freedom = (2 * pairs.rows * (pairs.hardness - pairs.shuffled)).clip(lower=1)
+    chance = chdtrc(freedom, 2 * pairs.rows * pairs.mutual_information / held.effect)
     supported = (chance < _LEVEL / len(pairs)) & (explained > 0)
-    return pairs.assign(explained=explained, supported=supported)[_COLUMNS.split()]
+    clear = supported & (explained >= LEAST_GAIN)
+    return pairs.assign(explained=explained, supported=supported, clear=clear)[_COLUMNS.split()]
 
 
 def _rank(pairs: pd.DataFrame, rank_by: str) -> pd.DataFrame:
@@ -178,19 +200,34 @@ def _rank(pairs: pd.DataFrame, rank_by: str) -> pd.DataFrame:
 
 
 def _compare(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame, seed: int) -> Iterator[tuple]:
-    import jax
-
     for target, ranked in pairs[pairs.explained.notna()].groupby("target", sort=False):
         names = ranked.source.head(2).tolist()
-        labels = dataset.labels[:, [dataset.task_index(task) for task in (*names, target)]][rows]
-        shared = (labels >= 0).all(axis=1)
+        labels = labels_of(dataset, rows, [*names, target])
+        shared = labels.min(axis=1) >= 0
         if len(names) == 2 and shared.sum() > 1:
-            first, second, own = labels.T
-            found = jaxtask.compare_sources(
-                jax.random.key(seed), first=first, second=second, target=own, where=shared
-            )
-            decided = bool(found.high < -_NEGLIGIBLE and ranked.supported.iloc[0])
-            yield target, *names, *map(float, found[:3]), int(found.rows), decided
+            difference, low, high = _difference(labels, shared, dataset.groups_of(rows), seed)
+            decided = bool(high < -_NEGLIGIBLE and ranked.supported.iloc[0])
+            yield target, *names, difference, low, high, int(shared.sum()), decided
+
+
+def _difference(
+    labels: np.ndarray, shared: np.ndarray, groups: np.ndarray | None, seed: int
+) -> Iterable[float]:
+    """Of two sources' held-out entropies, and its 95% interval: a bootstrap, or Student's over groups."""
+    import jax
+
+    from jaxtask.studies._shared.intervals import student
+
+    first, second, target = labels.T
+    if groups is None:
+        key = jax.random.key(seed)
+        return map(
+            float, jaxtask.compare_sources(key, first=first, second=second, target=target, where=shared)[:3]
+        )
+    a, b = (by_group(source[shared], target[shared], groups[shared]) for source in (first, second))
+    mean, count = (a.losses - b.losses).sum() / a.rows.sum(), len(a.rows)
+    spread = np.sum((a.losses - b.losses - mean * a.rows) ** 2) * count / max(count - 1, 1)
+    return student("difference", mean, spread**0.5 / a.rows.sum(), count - 1).values()
 
 
 def _warnings(pairs: pd.DataFrame) -> Iterator[str]:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from jaxtask._core.errors import InputError
-from jaxtask.data._readers.unlabelled import Unlabelled
+from jaxtask._core.reading import GUESSING, Reading
+from jaxtask.data._readers.unlabelled import Unlabelled, list_images
 from jaxtask.runs.data import Data, as_dataset
 from jaxtask.runs.embedding import backbone_model
 from jaxtask.runs.features import Candidate, framing_of, open_model
@@ -14,7 +15,12 @@ __all__ = ["Prediction", "predict"]
 
 
 def predict(
-    model: Candidate, images: Unlabelled, *, support: Data | None = None, image_size: int | None = None
+    model: Candidate,
+    images: Unlabelled,
+    *,
+    support: Data | None = None,
+    image_size: int | None = None,
+    reading: Reading = GUESSING,
 ) -> Prediction:
     """Labels images by a run's own classes, or by those of ``support``. The run's data is not needed.
 
@@ -22,6 +28,7 @@ def predict(
         model: A run or its folder. With ``support``, also any encoder that ``extract_features`` takes.
         images: As for ``Run.predict``, and so is ``support``.
         image_size: Stretches images to this side for an encoder, in place of its own framing.
+        reading: For a table of ``images``.
     """
     if isinstance(model, str | Path) and support is None:
         path = Path(model).expanduser()
@@ -30,7 +37,7 @@ def predict(
                 f"{model} is not a run, so it has no classes of yours. Give a folder that jaxtask train "
                 "wrote, or add --support with a few images of each class."
             )
-    opened = open_model(model)
+    images, opened = list_images(images, reading) if reading.flags() else images, open_model(model)
     if isinstance(opened, Run):
         if image_size not in (None, opened.settings.image_size):
             raise InputError(

@@ -96,8 +96,12 @@ class Ranking(NamedTuple):
     notes: tuple[Note, ...]
 
 
-def score_features(name: str, features: Features, labels: np.ndarray) -> float:
-    """One of ``SCORES``; NaN if it needs probabilities and the model has none."""
+def score_features(
+    name: str, features: Features, labels: np.ndarray, groups: np.ndarray | None = None
+) -> float:
+    """One of ``SCORES``; NaN if it needs probabilities and the model has none. k-NN heeds ``groups``."""
+    if groups is not None and _OF_FEATURES.get(name) is knn_accuracy:
+        return float(knn_accuracy(features.values, labels, groups=groups))
     if name in _OF_FEATURES:
         return float(_OF_FEATURES[name](features.values, labels))
     if features.probabilities is None:
@@ -123,7 +127,12 @@ def rank_models(
     rng, notes = np.random.default_rng(settings.seed), list(dataset.notes)
     target, rows = _target_rows(dataset, settings, rng, notes)
     labels = dataset.labels[rows, dataset.task_index(target)]
-    halves = [np.sort(by_turns(rng, labels)[: len(rows) // 2]) for _ in range(settings.subsamples)]
+    if (groups := dataset.groups_of(rows)) is not None:
+        others = (
+            f"Only knn and the accuracy hold out whole groups; {settings.by} can reward knowing the group."
+        )
+        notes += [Note(others, "warning")] * (settings.by != "knn")
+    halves = [np.sort(by_turns(rng, labels, groups)[: len(rows) // 2]) for _ in range(settings.subsamples)]
     if any(len(np.unique(labels[half])) < 2 for half in halves):
         raise InputError(f"{target} has too few rows outside its largest class to test an order. Add rows.")
 
@@ -134,8 +143,8 @@ def rank_models(
         try:
             opened = open_model(model, seed=settings.seed)
             features = extract_features(dataset, opened, rows=rows, image_size=settings.image_size)
-            accuracy = float(probe(features.values, labels).accuracy)
-            scores, times, trials[name] = _measure(features, labels, halves, settings.by)
+            accuracy = float(probe(features.values, labels, groups=groups).accuracy)
+            scores, times, trials[name] = _measure(features, labels, groups, halves, settings.by)
         except Exception as error:
             if (cause := cause_of(error)) is None:
                 raise
@@ -176,7 +185,9 @@ def _target_rows(
     if unlabelled := (labels[rows] < 0).sum():
         notes.append(f"Left out {unlabelled:,} rows with no label for {target}.")
     rows = rows[labels[rows] >= 0]
-    queue = rows[by_turns(rng, labels[rows])] if len(rows) > settings.max_rows else rows
+    queue = (
+        rows[by_turns(rng, labels[rows], dataset.groups_of(rows))] if len(rows) > settings.max_rows else rows
+    )
     rows, more = first_rows(dataset, queue, settings.max_rows, settings.skip_unreadable)
     notes += more
     sizes = np.unique(labels[rows], return_counts=True)[1]
@@ -190,7 +201,7 @@ def _target_rows(
 
 
 def _measure(
-    features: Features, labels: np.ndarray, halves: list[np.ndarray], by: str
+    features: Features, labels: np.ndarray, groups: np.ndarray | None, halves: list[np.ndarray], by: str
 ) -> tuple[dict[str, float], dict[str, float], list[float]]:
     """Every score, the seconds it took, and the deciding score on each half."""
     if by in _OF_PROBABILITIES and features.probabilities is None:
@@ -198,12 +209,15 @@ def _measure(
     scores, seconds = {}, {}
     for name in SCORES:
         start = time.perf_counter()
-        scores[name] = score_features(name, features, labels)
+        scores[name] = score_features(name, features, labels, groups)
         seconds[name] = time.perf_counter() - start
     values, probabilities = features
     trials = [
         score_features(
-            by, Features(values[i], None if probabilities is None else probabilities[i]), labels[i]
+            by,
+            Features(values[i], None if probabilities is None else probabilities[i]),
+            labels[i],
+            None if groups is None else groups[i],
         )
         for i in halves
     ]
@@ -216,11 +230,14 @@ def _cost(model: Encoder | Run | Path, image_size: int | None, parts: np.ndarray
     """Counted, not timed, so that neither the machine nor the cache changes it. A file has none."""
     if isinstance(model, Path):
         return {"parameters": np.nan, "gflops": np.nan}
+    if isinstance(model, Run) and model.base and model.settings.freeze:
+        if model.base.network is None:
+            return {"parameters": np.nan, "gflops": np.nan}
+        model, image_size = Encoder(model.base.network, model.base.arrays, None, model.base.framing), None
     if isinstance(model, Run):
         method, variables, size = model.model
-        embed: Callable[..., Any] = partial(
-            method.embed, parts=parts[:1] if method.uses_parts and parts is not None else None
-        )
+        some = parts[:1] if method.uses_parts and parts is not None else None
+        embed: Callable[..., Any] = lambda variables, images: method.embed(variables, images, some)  # noqa: E731
     else:
         variables, size = model.variables, framing_of(model, image_size).size
         embed = partial(model.backbone.apply, train=False)

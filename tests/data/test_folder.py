@@ -60,3 +60,24 @@ def test_omniglot(real_data):
         "base": 136,
         "novel": 106,
     }
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["{s}/{c}/images/1.jpg", "data/{s}/{c}/1.jpg", "{c}/{s}/1.jpg", "seg_{s}/{c}/1.jpg", "{s}2017/{c}/1.jpg"],
+)
+def test_split_folders_are_never_classes(tmp_path, layout):
+    dataset = read(tmp_path, *(layout.format(s=s, c=c) for s in ("train", "test") for c in ("cup", "pot")))
+    assert [name.removeprefix("data/") for name in dataset.class_names] == ["cup", "pot"]
+    assert [sorted(dataset.classes[rows]) for rows in dataset.splits.values()] == [[0, 1], [0, 1]]
+
+
+def test_unsorted_images_are_left_out(tmp_path):
+    dataset = read(tmp_path, "train/cup/1.jpg", "train/pot/1.jpg", "val/images/1.jpg", "test/unknown/1.jpg")
+    assert dataset.class_names == ("cup", "pot") and "2 unlabelled images" in dataset.notes[0]
+
+
+@pytest.mark.parametrize("layout", ["{}/1.jpg", "images/{}/1.jpg", "{}/images/1.jpg"])
+def test_splits_without_classes_are_refused(tmp_path, layout):
+    with pytest.raises(ValueError, match=r"metadata\.csv"):
+        read(tmp_path, layout.format("train"), layout.format("test"))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from jaxtask.data import ImageArrays, ImageFiles
+from jaxtask.data import Dataset, ImageArrays, ImageFiles, load_images
 from jaxtask.data._images.decoding import decode, place_parts
 
 ORANGE = (200, 100, 50)
@@ -107,3 +107,10 @@ def test_arrays_become_rgb(channels):
 def test_floats_and_channels_first_are_refused(pixels):
     with pytest.raises(ValueError, match="uint8"):
         ImageArrays(pixels)
+
+
+def test_a_photograph_of_200_megapixels_is_shrunk_as_it_is_decoded(tmp_path):
+    Image.new("L", (16_000, 12_500), 90).save(tmp_path / "large.jpg")
+    files = ImageFiles(tmp_path, ["large.jpg"])
+    dataset = Dataset("large", ("a",), np.zeros((1, 1), int), (("x",),), images=files)
+    np.testing.assert_allclose(load_images(dataset, size=8).pixels, 90, atol=1)

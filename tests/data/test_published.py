@@ -6,6 +6,7 @@ import pytest
 from scipy.io import loadmat
 
 from jaxtask.data import load
+from jaxtask.runs import TrainSettings, open_run, train
 from tests.data import layouts
 
 WRITERS = {
@@ -228,3 +229,12 @@ def test_paths_that_name_no_one_data_set(tmp_path):
     layouts.write_celeba(tmp_path)
     with pytest.raises(ValueError, match="several data sets"):
         load(tmp_path)
+
+
+def test_a_celeba_with_only_some_of_its_images_trains_as_it_is(tmp_path):
+    folder = layouts.write_celeba(tmp_path, images=True)
+    for image in sorted((folder / "img_align_celeba").iterdir())[::3]:
+        image.unlink()
+    run = train(folder, TrainSettings(task="Trait_0", image_size=16, steps=1, batch_size=4), tmp_path / "run")
+    assert len(load(folder).labels) == 60 and len(open_run(run.folder).dataset.labels) == 40
+    assert any("Only 40 of the 60 images" in note for note in run.notes)

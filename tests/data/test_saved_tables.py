@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxtask.data import load, load_class_table
+from jaxtask.data import Reading, load, load_class_table
 
 WORDS = ["red fox", "émeu", "crow", "a,b", 'say "hi"', "x;y", "<b>", "$x$", "zebra", "long-tailed", "it's"]
 SPELLINGS = [("0", "1"), ("-1", "+1"), ("no", "yes"), ("FALSE", "True"), ("N", "Y"), ("0.0", "1.0")]
@@ -100,3 +100,53 @@ def test_class_tables(seed, tmp_path):
 
     assert (table.class_names, table.attributes.names) == (tuple(classes), tuple(columns)[1:])
     np.testing.assert_array_equal(table.attributes.values, np.array(expected, float).T)
+
+
+AWKWARD = [
+    *"+ - 0 1 -1 +1 1.0 1,0 01 2.1 2.10 1,2 1,20 1e3 1000 1,000 999 yes Y y no N T t true ja si".split(),  # noqa: SIM905
+    *(
+        "NA",
+        "None",
+        "?",
+        "null",
+        "cat",
+        "Cat",
+        "cat.",
+        "cat ",
+        "AaBb",
+        "aabb",
+        "AABB",
+        "roe deer",
+        "roe-deer",
+    ),
+    *("é", "e\u0301", "\uff11", "A+", "A-", "Total", "kg", "# x", 'a"b', "a\nb"),
+]
+
+
+def partition(labels):
+    return pd.factorize(np.array(labels, object))[0].tolist()
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_any_labels_keep_their_partition_or_a_note_names_the_option_that_does(seed, tmp_path):
+    rng = random.Random(seed)
+    start = rng.randrange(len(AWKWARD))
+    values = rng.sample((AWKWARD * 2)[start : start + rng.choice([6, len(AWKWARD)])], rng.randint(2, 5))
+    labels = ["9", *rng.choices(values, k=rng.choice([8, 40]))]
+    frame = pd.DataFrame({"id": range(len(labels)), "class": labels})
+    path = tmp_path / "labels"
+    rng.choice(
+        [
+            lambda: frame.to_csv(path, index=False, sep=rng.choice(",;\t")),
+            lambda: frame.to_json(path, orient="records", lines=True),
+            lambda: frame.to_parquet(path),
+        ]
+    )()
+
+    def read(**options):
+        data = load(path, class_column="class", reading=Reading(**options))
+        return partition([code if code >= 0 else None for code in data.classes]), " ".join(data.notes)
+
+    found, notes = read()
+    assert found == partition(labels) or "--literal keeps" in notes or "--missing ''" in notes
+    assert read(literal=True)[0] == partition(labels)

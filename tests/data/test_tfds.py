@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jaxtask.data import load_images
+from jaxtask.data import load, load_images
 from jaxtask.data._readers.tfds import is_prepared, read_tfds
 
 tfds = pytest.importorskip("tensorflow_datasets")
@@ -133,3 +133,36 @@ def test_without_tfds_the_extra_is_named(homes, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
     with pytest.raises(ValueError, match=r"jaxtask\[tfds\]"):
         read_tfds(homes["parquet"] / "faces")
+
+
+class Sprites(Faces, skip_registration=True):
+    """Pixels of 0 and 1, and a split that repeats rows of another. Image n has n pixels set."""
+
+    name = "sprites"
+
+    def _split_generators(self, dl_manager):
+        return {
+            name: self._generate_examples(n) for name, n in {"train": range(6), "small1": range(4, 8)}.items()
+        }
+
+    def _generate_examples(self, numbers):
+        for n, example in super()._generate_examples(numbers):
+            Image.fromarray(np.uint8(np.arange(24).reshape(6, 4) < n)).convert("RGB").save(
+                file := io.BytesIO(), "PNG"
+            )
+            yield n, example | {"image": file.getvalue()}
+
+
+def test_overlapping_splits_binary_pixels_and_a_local_folder_of_the_same_name(tmp_path, monkeypatch):
+    builder = Sprites(data_dir=tmp_path / "home", file_format="array_record")
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sprites").mkdir()
+    for name in "dataset_info.json", "features.json":
+        (tmp_path / "sprites" / name).write_text("{")
+    dataset = load("tfds:sprites")
+    n = np.array([dataset.images.read(row)[..., 0].sum() / 255 for row in dataset.rows()])
+    assert sorted(n) == list(range(8)) and dataset.groups is None
+    assert [sorted(n[dataset.splits[name]]) for name in ("train", "small1")] == [list(range(6)), [4, 5, 6, 7]]
+    assert any("classes are those of 'label'" in note for note in dataset.notes)

@@ -4,6 +4,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
@@ -387,3 +388,11 @@ def test_other_tasks_of_many_classes_reuse_the_compiled_program(caplog):
         found = mean_task_distance(attributes, novel_tasks=novel % 37, train_tasks=novel)
     assert "Compiling" not in caplog.text
     assert_close(found, reference_matrix(attributes, novel % 37, novel).mean(1))
+
+
+def test_the_gaps_of_nullable_frames_are_nan():
+    frame = pd.DataFrame({"a": pd.array([1, None, 0], "Int64"), "b": pd.array([0.5, 1, None], "Float64")})
+    found = jaxtask.attribute_marginals(frame, classes=[0, 0, 0], num_classes=1)
+    assert found.values.tolist() == [[0.5, 0.75]]
+    with pytest.raises(ValueError, match="holds NaN"):
+        jaxtask.class_distances(frame, frame)

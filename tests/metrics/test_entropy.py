@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
@@ -413,3 +414,9 @@ def test_transfer_bound_holds_for_the_papers_head():
     assert np.log(head[np.arange(200), y]).mean() >= bound
     with pytest.raises(ValueError, match="negative"):
         jaxtask.transfer_bound(source_log_likelihood=0.3, source=z, target=y)
+
+
+def test_the_nulls_of_an_arrow_dictionary_are_missing():
+    labels = pa.array(["a", None, "b", None]).dictionary_encode()
+    for given in labels, pa.chunked_array([labels]), pd.Series(pd.arrays.ArrowExtensionArray(labels)):
+        assert jaxtask.hardness(given) == pytest.approx(np.log(2))

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from experiments.benchmarks import score_formulas
 from jaxtask import h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.metrics import scores
+from jaxtask.metrics import neighbours
 
 SCORES = (knn_accuracy, logme, h_score, transrate)
 LABELS = np.random.default_rng(0).permutation(np.repeat(np.arange(4), [50, 20, 9, 1]))
@@ -135,7 +135,7 @@ def test_h_score_tells_wide_features_from_noise():
 
 
 def test_neighbours_are_found_across_blocks(monkeypatch):
-    monkeypatch.setattr(scores, "_BLOCK", 16)
+    monkeypatch.setattr(neighbours, "_BLOCK", 16)
     x, labels = features()[:77], LABELS[:77] > 0
     expected = KNeighborsClassifier(5, metric="cosine").fit(x, labels).predict(None) == labels
     assert knn_accuracy(x, labels, k=5) == pytest.approx(expected.mean())
@@ -167,3 +167,28 @@ def test_leep_refuses_what_are_not_probabilities(wrong):
     with pytest.raises(ValueError, match=r"logits|sum to 1"):
         leep(wrong, [0, 1])
     assert np.isnan(jax.jit(leep)(np.array(wrong), np.arange(2)))
+
+
+def test_knn_keeps_its_digits_under_a_shared_offset():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 3, 200)
+    features = np.float32(rng.normal(size=(200, 16)) + rng.normal(size=(3, 16))[labels] * 0.7 + 10_000)
+    units = features / np.linalg.norm(features.astype(float), axis=1, keepdims=True)
+    distances = np.linalg.norm(units[:, None] - units, axis=2) + np.diag(np.full(200, np.inf))
+    assert knn_accuracy(features, labels) == pytest.approx(np.mean(labels[distances.argmin(1)] == labels))
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_the_order_of_rows_breaks_no_tie_of_knn(k):
+    rng = np.random.default_rng(0)
+    features, labels = rng.integers(0, 2, (60, 3)), np.array(list("abc"), object)[rng.integers(0, 3, 60)]
+    orders = [rng.permutation(60) for _ in range(8)]
+    assert len({float(knn_accuracy(features[order], labels[order], k=k)) for order in orders}) == 1
+
+
+def test_knn_looks_outside_a_rows_group():
+    features, labels = [[1, 0], [1, 0.01], [1, 0.2], [0, 1]], [0, 0, 1, 1]
+    assert knn_accuracy(features, labels) == 0.75
+    assert knn_accuracy(features, labels, groups=["a", "a", None, None]) == 0.25
+    with pytest.raises(ValueError, match="fewer than 2 other rows"):
+        knn_accuracy(features, labels, groups=[0, 0, 0, 1], k=2)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
     from PIL import Image
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
+_MOST_STORED, _MOST_DECODED = 10**9, 180 * 10**6  # pixels
+_LARGEST_SIDE = 4096  # at which a photograph is wanted whole
 
 # By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
 _TURNS = np.array(
@@ -32,12 +34,18 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
     from PIL import Image
 
     framing = size if size is None or isinstance(size, Framing) else Framing(size)
+    if framing and framing.size > _LARGEST_SIDE:
+        raise InputError(f"The limit of the image size is {_LARGEST_SIDE:,} pixels, not {framing.size:,}.")
     try:
         with _open(source.read(row)) as image:
             width, height = image.size
             if framing:
                 least = 2 * (framing.short_side or framing.size)
                 image.draft(None, (least, least))  # JPEG skips the detail that resizing would drop.
+            else:
+                image.draft(None, (min(width, _LARGEST_SIDE), min(height, _LARGEST_SIDE)))
+            if width * height > _MOST_STORED or image.width * image.height > _MOST_DECODED:
+                raise InputError(f"{width:,} x {height:,} pixels are past the limit; save it smaller")
             image.load()
             orientation = _orientation(image)
             rgb = _rgb(image)
@@ -87,6 +95,8 @@ def _open(content: bytes | np.ndarray) -> "Image.Image":
     if isinstance(content, np.ndarray):
         return Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content)
     Image.init()
+    if content.startswith(b"\xff\xd8\xff"):  # Image.open would refuse it by its size before shrinking.
+        return Image.OPEN["JPEG"][0](io.BytesIO(content), "")
     return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
 
 

@@ -24,7 +24,7 @@ class ImageFiles:
 
     def __init__(self, root: str | os.PathLike[str], relative_paths: Iterable[str | os.PathLike[str]]):
         self.root = Path(root).absolute()
-        self.relative_paths = tuple(map(os.fspath, relative_paths))
+        self.relative_paths = tuple([os.fspath(path) for path in relative_paths])
 
     def __len__(self) -> int:
         return len(self.relative_paths)

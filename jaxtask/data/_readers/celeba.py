@@ -1,14 +1,17 @@
 """CelebA (Liu et al. 2015), as its authors publish it and as Kaggle does."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
+from jaxtask._core.reading import Reading
 from jaxtask.data._images.sources import PartialFiles
 from jaxtask.data._readers.release import Release, damaged, first_file, join
 from jaxtask.data._tables.cells import is_file_name, plain_numbers
-from jaxtask.data._tables.columns import Column
-from jaxtask.data._tables.formats import read_table
+from jaxtask.data._tables.columns import Column, as_matrix
+from jaxtask.data._tables.delimited import read_delimited
+from jaxtask.data._tables.text import read_text
 from jaxtask.data.dataset import NO_YES, Dataset, nonempty
 
 
@@ -63,7 +66,7 @@ def read_celeba(folder: Path) -> Dataset:
     return Dataset(
         name=CELEBA.name,
         tasks=tuple(tasks),
-        labels=np.stack(list(tasks.values())).T.astype(np.int32, order="C"),
+        labels=as_matrix(list(tasks.values())),
         label_names=tuple(label_names),
         class_task="identity" if identities else None,
         splits=nonempty(splits),
@@ -75,10 +78,33 @@ def read_celeba(folder: Path) -> Dataset:
 
 
 def _read(path: Path) -> tuple[Column, list[Column]]:
-    """The column of file names, and the others."""
-    columns = read_table(path).columns
+    """The column of file names, and the others. A line of data is one that names an image."""
+    text = read_text(path)
+    first = re.search(rb"(?m)^.*\d\.[A-Za-z]{3}", text)
+    above = text[: first.start() if first else 0].strip().split(b"\n")[-1].decode()
+    if first and (aligned := _aligned(text[first.start() :], above.split())):
+        return aligned
+    titled = bool(above) and text.strip().startswith(above.encode())
+    columns = read_delimited(text, str(path), Reading(header=titled if titled or not above else None)).columns
     files = next((column for column in columns if any(map(is_file_name, column.values[:1]))), columns[0])
     return files, [column.renamed(plain_numbers(column.values)) for column in columns if column is not files]
+
+
+def _aligned(body: bytes, names: list[str]) -> tuple[Column, list[Column]] | None:
+    """The authors' list of attributes, whose answers take three characters each; None for any other form."""
+    width = body.find(b"\n") + 1
+    start = width - 1 - 3 * len(names)
+    if not names or start < 1 or len(body) % width:
+        return None
+    lines = np.frombuffer(body, np.uint8).reshape(-1, width)
+    yes = lines[:, start + 1 : -1 : 3] == ord(" ")
+    expected = np.tile(np.frombuffer(b" -1" * len(names) + b"\n", np.uint8), (len(lines), 1))
+    expected[:, 1:-1:3] -= yes * np.uint8(ord("-") - ord(" "))
+    files = lines[:, : start + 1].tobytes().decode(errors="replace").split()
+    if not np.array_equal(lines[:, start:], expected) or len(set(files)) != len(lines):
+        return None
+    answers = zip(names, np.ascontiguousarray(yes.T).view(np.int8), strict=True)
+    return Column("", np.arange(len(lines)), files), [Column(*each, ("-1", "1")) for each in answers]
 
 
 def _joined(path: Path, names: list[str]) -> Column:
@@ -94,4 +120,5 @@ def _decode(path: Path, column: Column, meanings: dict[str, int]) -> np.ndarray:
     wrong = [value for value in column.values if value not in meanings]
     if wrong or column.filled < len(column.codes):
         raise damaged(path, f"{column.name!r} holds {repr(wrong[0]) if wrong else 'an empty cell'}")
-    return np.array([meanings[value] for value in column.values], np.int32)[column.codes]
+    numbers = [meanings[value] for value in column.values]
+    return column.codes if numbers == [0, 1] else np.array(numbers, np.int32)[column.codes]

@@ -1,13 +1,18 @@
 """A table with a row for each class and a column for each attribute."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from jaxtask._core.errors import InputError
+from jaxtask._core.reading import GUESSING, Reading
+from jaxtask.data._readers.att_splits import is_att_splits, read_att_splits
 from jaxtask.data._tables.cells import as_number, is_answer, name_key, yes_or_no
-from jaxtask.data._tables.columns import Column, Notes, Table, as_labels, without_gaps
+from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data._tables.formats import ROW_NAMES, TableSource, read_table, table_name
+from jaxtask.data._tables.labels import as_labels, without_gaps
 from jaxtask.data._tables.roles import (
     class_column_of,
     is_id,
@@ -23,7 +28,9 @@ _CLASS_SPLITS = {"train": "base", "test": "novel"}
 _LARGEST_COUNT = 10
 
 
-def load_class_table(source: TableSource, *, class_column: str | None = None) -> Dataset:
+def load_class_table(
+    source: TableSource, *, class_column: str | None = None, reading: Reading = GUESSING
+) -> Dataset:
     """Reads a table of class attributes as a data set with one row for each class.
 
     Cells hold yes or no, probabilities, percentages or words; an empty one is unknown. A column of words
@@ -33,19 +40,23 @@ def load_class_table(source: TableSource, *, class_column: str | None = None) ->
     >>> table.class_names, table.attributes.values.tolist()
     (('fox', 'crow'), [[0.0, 0.05], [1.0, 0.9]])
     """
-    table, notes = read_table(source), Notes()
+    if is_att_splits(source):
+        return read_att_splits(Path(str(source)).expanduser())
+    table, notes = read_table(source, replace(reading, columns=())), Notes()
+    named = [table.column(name) for name in reading.columns]
     key = _key_column(table) if class_column is None else table.column(class_column)
     classes = _class_names(table, key, notes)
-    split = split_column_of(table._replace(columns=[c for c in table.columns if c is not key]))
+    split = split_column_of([c for c in table.columns if c is not key])
 
     columns = []
-    for column in (without_gaps(c, notes) for c in table.columns if c is not key and c is not split):
+    for column in (c for c in named or table.columns if c not in (key, split)):
+        column = without_gaps(column, reading, notes, reading.blank)
         if not column.values:
             notes.add(column, "left out, having no value at all")
-        elif _describes(column):
+        elif not named and _describes(column):
             notes.add(column, "an id or a description, not an attribute")
         elif len(column.values) == 1 and _has_words(column):
-            notes.add(column, "left out, having one word for all classes; for a tick, write yes and no")
+            notes.add(column, "left out, having one word for all classes; for a tick, give --blank no")
         else:
             columns.append(column)
     if not columns:
@@ -55,7 +66,7 @@ def load_class_table(source: TableSource, *, class_column: str | None = None) ->
     read = [_attribute(table, column, percent, notes) for column in columns]
     tasks = [*(labels for labels in read if isinstance(labels, Column)), classes]
     attributes = _attributes([column.name for column in columns], read)
-    splits = splits_of(without_gaps(split, notes), notes) if split else {}
+    splits = splits_of(without_gaps(split, reading, Notes()), notes) if split else {}
     return Dataset(
         name=table_name(source),
         tasks=tuple(task.name for task in tasks),
@@ -146,8 +157,11 @@ def _attribute(table: Table, column: Column, percent: bool, notes: Notes) -> Col
     numbers = _numbers(column)
     if numbers is None:
         words = [value for value in column.values if as_number(value.rstrip(" %")) is None]
-        if len(words) < len(column.values) and yes_or_no(column.values) is None:
-            raise _refusal(table, column, words[0], "is a word among numbers. Leave unknown values empty")
+        signs = column.literal or not "".join(column.values).strip("+-0")
+        if len(words) < len(column.values) and yes_or_no(column.values) is None and not signs:
+            raise _refusal(
+                table, column, words[0], "is a word among numbers. Name it with --missing, or give --literal"
+            )
         return as_labels(column, notes)
     if _is_marked_percent(column):
         bare = [v for v, n in zip(column.values, numbers, strict=True) if 0 < n <= 1 and "%" not in v]

@@ -1,55 +1,69 @@
 """A folder of images with a class per leaf folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
 from jaxtask.data._images.sources import SUFFIXES, ImageFiles
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.splits import CLASS_SPLITS, SPLIT_NAMES, disjoint_class_splits
 
 Folder = tuple[str, ...]
+_UNSORTED = re.compile(
+    r"(.*[\W_])?(images?|imgs?|photos|pictures|jpe?gs?|pngs?|files|data|all|un(known|labell?ed|sorted)"
+    r"|test|train|val(id(ation)?)?)\d*",
+    re.IGNORECASE,
+)
+_SPLIT = re.compile(rf"(.*[\W_])?({'|'.join(SPLIT_NAMES)})([\W_]?(?:set|data|images?|\d+))?", re.IGNORECASE)
 
 
-def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
+def read_image_folder(path: str | os.PathLike[str], reading: Reading = GUESSING) -> Dataset:
     """Lists a folder's images, without opening them. A class is named by its path, as in ``birds/gull``.
 
-    Top folders ``train``, ``val`` and ``test`` divide the rows, and the classes too if they share none.
+    Folders ``train``, ``val`` and ``test`` divide the rows, and the classes too if they share none.
     """
     root = Path(path).absolute()
     if not root.is_dir():
         raise MissingError(f"{root} is not a folder.")
     found = dict(walk(root, SUFFIXES))
-    divided = _is_divided(list(found))
     parents = {folder[:depth] for folder in found for depth in range(len(folder))}
+    depth, split_of = _split_level(list(found), reading.corrected)
     leaves = {
-        folder: "/".join(folder[divided:])
+        folder: "/".join(folder[:depth] + folder[depth + 1 :] if split_of else folder)
         for folder in found
-        if folder not in parents
-        and len(folder) > divided
-        and (not divided or folder[0].lower() in SPLIT_NAMES)
+        if folder not in parents and (not split_of or "".join(folder[depth : depth + 1]) in split_of)
     }
+    leaves = {folder: name for folder, name in leaves.items() if name}
+    if split_of and reading.corrected:
+        leaves = _without_unsorted(leaves, {folder: split_of[folder[depth]] for folder in leaves})
     if not leaves:
         raise InputError(
-            f"{root} has no class folders with images. Expected files such as cat/1.jpg or train/cat/1.jpg."
+            f"{root} has no class folders with images. Expected files such as cat/1.jpg or train/cat/1.jpg, "
+            "or a metadata.csv with the columns file_name and label."
         )
     names = sorted(set(leaves.values()))
     index = {name: number for number, name in enumerate(names)}
     sizes = [len(found[folder]) for folder in leaves]
     classes = np.repeat([index[name] for name in leaves.values()], sizes).astype(np.int32)
     splits = {}
-    if divided:
-        row_splits = np.repeat([SPLIT_NAMES[folder[0].lower()] for folder in leaves], sizes)
+    if split_of:
+        row_splits = np.repeat([split_of[folder[depth]] for folder in leaves], sizes)
         splits = {name: np.flatnonzero(row_splits == name) for name in CLASS_SPLITS if name in row_splits}
+    if len(names) > 1 and reading.corrected and all(name.endswith("/images") for name in names):
+        names = [name.removesuffix("/images") for name in names]
     notes = []
     if strays := [
         "/".join((*folder, name)) for folder in found if folder not in leaves for name in found[folder]
     ]:
-        notes.append(f"Left out the images that are not in a class's leaf folder: {listing(strays, 3)}.")
+        notes.append(
+            f"Left out {len(strays):,} unlabelled images, in no class's folder: {listing(strays, 3)}."
+        )
     return Dataset(
         name=root.resolve().name,
         tasks=("class",),
@@ -63,12 +77,32 @@ def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
     )
 
 
-def _is_divided(folders: list[Folder]) -> bool:
-    """Whether the top folders are splits. Beside ``bus`` and ``car``, a lone ``train`` is a class."""
-    tops = {folder[0].lower() for folder in folders if folder}
-    named = tops & SPLIT_NAMES.keys()
-    nested = any(len(folder) > 1 and folder[0].lower() in named for folder in folders)
-    return nested and (named == tops or len(named) > 1)
+def _split_level(folders: list[Folder], anywhere: bool) -> tuple[int, dict[str, str]]:
+    """The depth at which folders are splits, and the split of each; none if there is no such depth.
+
+    Beside ``bus`` and ``car``, a lone ``train`` is a class. ``seg_train`` is a split beside ``seg_test``.
+    """
+    for depth in range(max(map(len, folders), default=0) if anywhere else 1):
+        names = {folder[depth] for folder in folders if len(folder) > depth}
+        splits = {name: SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES}
+        nested = not depth and any(len(folder) > 1 and folder[0] in splits for folder in folders)
+        if nested and (len(splits) == len(names) or len(splits) > 1):
+            return depth, splits
+        like = [found for name in names if (found := _SPLIT.fullmatch(name))]
+        splits = {found[0]: SPLIT_NAMES[found[2].lower()] for found in like}
+        alike = len({(found[1], found[3]) for found in like}) == 1 and 2 * len(like) > len(names)
+        if anywhere and alike and len(set(splits.values())) > 1:
+            return depth, splits
+    return 0, {}
+
+
+def _without_unsorted(classes: dict[Folder, str], splits: dict[Folder, str]) -> dict[Folder, str]:
+    """A split's only folder is no class if it is named like ``val/images`` or ``test/unknown``."""
+    held = {split: {classes[f] for f in classes if splits[f] == split} for split in set(splits.values())}
+    known = set().union(*(names for names in held.values() if len(names) > 1))
+    lone = set(classes.values()) - known
+    unsorted = {name for name in lone if _UNSORTED.fullmatch(name.rpartition("/")[2])}
+    return {folder: name for folder, name in classes.items() if name not in unsorted}
 
 
 def walk(

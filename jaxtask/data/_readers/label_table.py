@@ -1,105 +1,135 @@
 """A table with a row for each example and a column for each task."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from jaxtask._core.errors import InputError
-from jaxtask.data._images.sources import SUFFIXES, ImageFiles
-from jaxtask.data._tables.columns import Column, Notes, Table, as_labels, without_gaps
+from jaxtask._core.reading import GUESSING, Reading
+from jaxtask.data._images.embedded import ParquetImages
+from jaxtask.data._readers.paths import image_files, path_column, same_files
+from jaxtask.data._tables import roles
+from jaxtask.data._tables.columns import Column, Notes, Table, as_matrix
+from jaxtask.data._tables.conventions import may_be_tags, one_hot_classes, one_hot_run, tag_tasks
 from jaxtask.data._tables.formats import TableSource, read_table, table_name
-from jaxtask.data._tables.roles import (
-    class_column_of,
-    is_dates,
-    is_id,
-    is_measurement,
-    is_named_id,
-    is_remarks,
-    may_be_measurement,
-    split_column_of,
-    splits_of,
-)
+from jaxtask.data._tables.labels import as_labels, one_spelling, without_gaps
+from jaxtask.data._tables.parquet import is_parquet
 from jaxtask.data.dataset import MISSING, Dataset, nonempty
+from jaxtask.data.groups import joined
 from jaxtask.data.splits import disjoint_class_splits
 
 
-def read_label_table(source: TableSource, class_column: str | None = None) -> Dataset:
+def read_label_table(
+    source: TableSource, class_column: str | None = None, reading: Reading = GUESSING
+) -> Dataset:
     """Every column that holds labels as a task. The notes say what became of the others."""
-    table, notes = read_table(source), Notes()
-    chosen = None if class_column is None else table.column(class_column)
-    class_source = chosen or class_column_of(table.columns)
-    split = split_column_of(table._replace(columns=[c for c in table.columns if c is not class_source]))
-    paths = next((c for c in table.columns if c is not chosen and holds_images(c)), None)
+    table = read_table(source, reading := with_class_column(reading, class_column))
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("table")
+    dataset = as_dataset(table, table_name(source), path.parent, class_column, reading)
+    if (
+        table.embedded
+        and not reading.images
+        and (reading.corrected or not dataset.images)
+        and is_parquet(path)
+    ):
+        return replace(dataset, images=ParquetImages([path], table.embedded))
+    return dataset
 
-    tasks: dict[str, Column] = {}
+
+def with_class_column(reading: Reading, name: str | None) -> Reading:
+    """It is read even if ``columns`` lacks it."""
+    return replace(reading, columns=(*reading.columns, name)) if name and reading.columns else reading
+
+
+def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, reading: Reading) -> Dataset:
+    """Gives each column its role. Paths of images start in ``folder``."""
+    notes, named = Notes(), [table.column(name) for name in (*reading.columns, *reading.tags)]
+    chosen = None if class_column is None else table.column(class_column)
+    group = table.column(reading.group) if reading.group else None
+    offered = [c for c in table.columns if (c in named or not reading.columns) and c.name not in reading.tags]
+    class_source = chosen or roles.class_column_of([c for c in offered if c is not group])
+    split = roles.split_column_of([c for c in table.columns if c not in (class_source, group)])
+    paths = path_column(
+        table._replace(columns=[c for c in table.columns if reading.images or c is not chosen]),
+        reading.images,
+    )
+
+    tasks: list[Column] = []
     for column in table.columns:
-        if column is paths:
+        names_images = paths and "{" + column.name in paths.name and len(column.values) == len(paths.values)
+        if column.name in reading.tags:
+            tasks += tag_tasks(
+                column, [c.name for c in (*table.columns, *tasks) if c is not column], reading, notes
+            )
+        elif column is paths or (names_images and column not in (class_source, *named)):
             notes.add(column, "file names of the images, not a task")
         elif column is split:
             notes.add(column, "the split of each row, not a task")
-        elif task := _as_task(column, notes, column is class_source, column is chosen or column.categorical):
-            tasks[task.name] = task
-    if not tasks or (chosen and chosen.name not in tasks):
+        elif column is group and column not in (chosen, *named):
+            notes.add(column, "the group of each row, not a task")
+        elif column in offered:
+            declared = column in (chosen, *named) or column.categorical
+            tasks += filter(None, [_as_task(column, reading, notes, column is class_source, declared)])
+    if not tasks or (chosen and chosen.name not in [task.name for task in tasks]):
         wanted = "column of labels" if not tasks else f"labels in {class_column!r}"
         raise InputError(" ".join([f"{table.origin} has no {wanted}.", *table.notes, *notes.sentences()]))
 
-    classes = tasks.get(class_source.name) if class_source else None
-    splits = splits_of(without_gaps(split, notes), notes) if split else {}
+    classes = next((task for task in tasks if class_source and task.name == class_source.name), None)
+    if reading.one_hot:
+        tasks.append(one_hot_classes(table, tasks, notes))
+        classes = classes if chosen else tasks[-1]
+    elif len(run := one_hot_run(tasks)) > 2:
+        for column in run:
+            notes.add(column, "one of them holds in each row; --one-hot adds that as the class")
+    splits = roles.splits_of(without_gaps(split, reading, Notes()), notes) if split else {}
     class_splits = disjoint_class_splits(classes.codes, splits) if classes else {}
     if classes and splits.keys() & {"base", "novel"}:
         splits, class_splits = {}, _class_splits(table, classes, splits)
-    folder = Path(source).expanduser().parent if isinstance(source, str | os.PathLike) else Path()
+    shared = [one_spelling(without_gaps(group, reading, notes), notes).codes] if group else []
+    if paths and reading.corrected and joined(files := same_files(paths)) is not None:
+        notes.add(paths, "some images have several rows, which are held out together")
+        shared.append(files)
     return Dataset(
-        name=table_name(source),
-        tasks=tuple(tasks),
-        labels=np.stack([task.codes for task in tasks.values()], dtype=np.int32).T.copy(),
-        label_names=tuple(tuple(task.values) for task in tasks.values()),
+        name=name,
+        tasks=tuple(task.name for task in tasks),
+        labels=as_matrix([task.codes for task in tasks]),
+        label_names=tuple(tuple(task.values) for task in tasks),
         class_task=classes.name if classes else None,
         splits=splits,
         class_splits=class_splits,
-        images=image_files(paths, folder, table_name(source)) if paths else None,
+        images=image_files(paths, folder, name) if paths else None,
         notes=table.notes + notes.sentences(),
+        groups=joined(*shared),
     )
 
 
-def _as_task(column: Column, notes: Notes, is_class: bool, declared: bool) -> Column | None:
+def _as_task(column: Column, reading: Reading, notes: Notes, is_class: bool, declared: bool) -> Column | None:
     """The column's labels, or None if it has none. What the user has ``declared`` to be labels always is."""
-    if not declared:
-        if is_measurement(column, whole_numbers_too=not is_class):
-            notes.add(column, "measurements, not a task; to use them, group the values into classes")
-            return None
-        if not is_class and (is_remarks(column) or is_dates(column)):
-            notes.add(column, "dates or free text, not a task")
-            return None
-        if not is_class and is_id(column):
-            notes.add(column, "an id, not a task: nearly every row has a value of its own")
-            return None
-    column = without_gaps(column, notes)
+    if not column.categorical and not roles.is_measurement(column) and may_be_tags(column):
+        notes.add(column, "if its cells are lists, --tags makes a task of each tag")
+    if not (is_class or reading.group) and roles.is_repeating_id(column):
+        notes.add(column, "looks like an id that repeats; if its rows share a subject, name it with --group")
+    if not declared and (kind := _other_kind(column, is_class)):
+        notes.add(column, f"{kind}, not a task; --columns makes it one")
+        return None
+    column = without_gaps(column, reading, notes, reading.blank)
     if not column.values:
         notes.add(column, "left out, having no label at all")
         return None
     column = as_labels(column, notes)
-    if not (declared or is_class):
-        if may_be_measurement(column):
-            notes.add(column, "each number is read as a class; if they are measurements, remove the column")
-        elif is_named_id(column) and len(column.values) > 2:
-            notes.add(column, "named like an id, but a task, since values repeat")
+    if not (declared or is_class) and roles.may_be_measurement(column):
+        notes.add(column, "each number is read as a class; if they are measurements, choose other --columns")
     return column
 
 
-def holds_images(column: Column) -> bool:
-    """Whether most of its values are named like image files."""
-    sample = [value.lower() for value in column.values[:1000]]
-    files = sum(value.endswith(tuple(SUFFIXES)) and "://" not in value for value in sample)
-    return 2 * files > len(sample)
-
-
-def image_files(column: Column, folder: Path, name: str) -> ImageFiles:
-    """Paths start beside the table, or else in a folder there named "images" or after the table."""
-    paths = [path.replace("\\", "/") or "(no file name)" for path in column.cells()]
-    roots = (folder, folder / "images", folder / name)
-    return ImageFiles(next((root for root in roots if os.path.isfile(root / paths[0])), folder), paths)  # noqa: PTH113
+def _other_kind(column: Column, is_class: bool) -> str | None:
+    if roles.is_measurement(column, whole_numbers_too=not is_class):
+        return "measurements"
+    if not is_class and (roles.is_remarks(column) or roles.is_dates(column)):
+        return "dates or free text"
+    return "an id with nearly a value for each row" if not is_class and roles.is_id(column) else None
 
 
 def _class_splits(table: Table, classes: Column, splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

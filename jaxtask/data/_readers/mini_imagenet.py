@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxtask._core.reading import Reading
 from jaxtask.data._readers.release import Release, damaged
 from jaxtask.data._tables.formats import read_table
 from jaxtask.data._tables.text import read_text
@@ -37,7 +38,7 @@ def read_mini_imagenet(folder: Path) -> Dataset:
     labels, splits = [], {}
     for split in _SPLITS:
         path = MINI_IMAGENET.file(folder, f"{split}.csv")
-        columns = {column.name.lower(): column for column in read_table(path).columns}
+        columns = {column.name.lower(): column for column in read_table(path, Reading(header=True)).columns}
         files, classes = columns.get("filename"), columns.get("label")
         if not files or not classes or min(files.filled, classes.filled) < len(files.codes):
             raise damaged(path, "it does not have a filename and a label in each row")

@@ -1,22 +1,29 @@
 """Data sets that TensorFlow Datasets has prepared on a local disk. Needs neither TensorFlow nor a network."""
 
+import io
 import os
 import re
 import struct
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from jaxtask._core.digests import digest_bytes
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.progress import track
+from jaxtask._core.reading import GUESSING, Reading
+from jaxtask._core.wording import listing
 from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data.dataset import MISSING, NO_YES, Dataset
-from jaxtask.data.splits import SPLIT_NAMES, disjoint_class_splits
+from jaxtask.data.groups import joined
+from jaxtask.data.splits import CLASS_SPLITS, SPLIT_NAMES, disjoint_class_splits
 
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 _IDENTITY = "identity/Identity_No"  # CelebA stores its classes as plain integers.
@@ -27,7 +34,7 @@ def is_prepared(path: str | os.PathLike[str]) -> bool:
     return bool(_prepared_folders(Path(path)))
 
 
-def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
+def read_tfds(name_or_folder: str | os.PathLike[str], reading: Reading = GUESSING) -> Dataset:
     """Reads a prepared folder, or ``name[/config][:version]`` from ``TFDS_DATA_DIR``.
 
     Every ClassLabel and every boolean feature, however nested, is a task. Rows are in the order of the
@@ -37,13 +44,18 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
     tfds = _import_tfds()
     with _reading(folder):
         builder = tfds.builder_from_directory(folder)
-    records = _Records(builder, folder)
+    records = _Records(builder, folder, reading.corrected)
     features = dict(_leaves(builder.info.features, tfds))
     keys = [key for key, feature in features.items() if _is_task(key, feature, tfds)]
-    labels = np.empty((len(records), len(keys)), np.int64)
+    pictures = [key for key, feature in features.items() if isinstance(feature, tfds.features.Image)]
+    records.image_key = "image" if "image" in pictures else next(iter(pictures), None)
+    labels, same = np.empty((len(records), len(keys)), np.int64), np.empty(len(records), int)
+    seen: dict[str, int] = {}
     for row in track(range(len(records)), "Reading labels", len(records)):
         example = records.example(row)
         labels[row] = [next(iter(example[key].int64_list.value), MISSING) for key in keys]
+        image = b"".join(example[records.image_key].bytes_list.value) if records.image_key else b""
+        same[row] = seen.setdefault(digest_bytes(image), row) if image else row
     if not keys:
         raise InputError(f"{folder} has no ClassLabel or boolean feature to use as a task: {list(features)}.")
 
@@ -60,10 +72,13 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
     class_column = next(
         (keys.index(key) for key in preferred if key in keys and features[key].np_dtype != np.bool_), None
     )
-    pictures = [key for key, feature in features.items() if isinstance(feature, tfds.features.Image)]
-    records.image_key = "image" if "image" in pictures else next(iter(pictures), None)
     unused = [key for key in features if key not in (*keys, records.image_key)]
-    return Dataset(
+    notes = [f"Left out features that are not labels: {', '.join(unused)}."] * bool(unused)
+    if class_column is not None and len(keys) > 1:
+        notes.append(
+            f"The classes are those of {tasks[class_column]!r}; --class-column chooses another task."
+        )
+    dataset = Dataset(
         name=builder.name,
         tasks=tasks,
         labels=labels.astype(np.int32),
@@ -74,8 +89,27 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
         if class_column is None
         else disjoint_class_splits(labels[:, class_column], records.splits),
         images=records if records.image_key else None,
-        notes=(f"Left out features that are not labels: {', '.join(unused)}.",) * bool(unused),
+        notes=tuple(notes),
     )
+    return _without_repeats(dataset, same) if reading.corrected else dataset
+
+
+def _without_repeats(dataset: Dataset, same: np.ndarray) -> Dataset:
+    """Splits such as Omniglot's "small1" repeat rows of others. Equal images that stay are a group."""
+    kept, repeating = np.zeros(len(same), bool), []
+    for name in sorted(dataset.splits, key=lambda name: name not in CLASS_SPLITS):
+        rows = dataset.splits[name]
+        kept[rows] = name in CLASS_SPLITS or ~np.isin(same[rows], same[kept])
+        repeating += [name] * (not kept[rows].all())
+    dataset = replace(dataset, groups=joined(np.where(kept, same, MISSING)))
+    if dataset.groups is not None:
+        dataset = replace(dataset, notes=(*dataset.notes, "Equal images are held out together."))
+    if not repeating:
+        return dataset
+    note = f"{(~kept).sum():,} rows of {listing(repeating)} repeat those of other splits, and count once."
+    once = dataset.subset(kept)
+    shared = {name: np.flatnonzero(np.isin(same[kept], same[dataset.splits[name]])) for name in repeating}
+    return replace(once, splits={**once.splits, **shared}, notes=(*once.notes, note))
 
 
 @contextmanager
@@ -92,10 +126,11 @@ def _reading(folder: Path) -> Iterator[None]:
 class _Records:
     """The records of all splits, end to end, as an ``ImageSource``."""
 
-    def __init__(self, builder: Any, folder: Path):
+    def __init__(self, builder: Any, folder: Path, may_scale: bool):
         from tensorflow_datasets.proto import tf_example_pb2
 
         self.image_key: str | None = None
+        self._may_scale = may_scale
         self.splits: dict[str, np.ndarray] = {}
         self._folder, self._parse, self._lock = folder, tf_example_pb2.Example.FromString, threading.Lock()
         self._names = sorted(name for name, split in builder.info.splits.items() if split.num_examples)
@@ -121,11 +156,29 @@ class _Records:
         split, index = self._locate(row)
         return f"{self._folder} ({self._names[split]} record {index})"
 
-    def read(self, row: int) -> bytes:
+    def read(self, row: int) -> bytes | np.ndarray:
+        content = self._encoded(row)
+        return 255 * _pixels(content).clip(max=1) if self.rescaled else content
+
+    def _encoded(self, row: int) -> bytes:
         return b"".join(self.example(row)[self.image_key].bytes_list.value)
 
+    @cached_property
+    def rescaled(self) -> bool:
+        """Whether pixels are 0 or 1, as dSprites' are, by a sample from all splits."""
+        sample = np.unique(np.linspace(0, len(self) - 1, 100).astype(int)).tolist()
+        with suppress(OSError):  # Decoding will say what is wrong with an image.
+            return self._may_scale and all(_pixels(self._encoded(row)).max() <= 1 for row in sample)
+        return False
+
     def fingerprint(self) -> str:
-        return ImageFiles(self._folder, sorted(self._folder.iterdir())).fingerprint()
+        return ImageFiles(self._folder, sorted(self._folder.iterdir())).fingerprint() + "x255" * self.rescaled
+
+
+def _pixels(content: bytes) -> np.ndarray:
+    from PIL import Image
+
+    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
 
 
 class _TFRecords:
@@ -206,9 +259,9 @@ def _find(source: str) -> Path:
     found = found or [folder for folder in _prepared_folders(home / name) if version in ("", folder.name)]
     if not found:
         raise MissingError(
-            f"No prepared TFDS data set {source!r} is in {home}. Run `tfds build {name}`, set "
-            "TFDS_DATA_DIR to the local folder that holds it, or give the folder with its dataset_info.json. "
-            "See https://www.tensorflow.org/datasets/catalog/overview."
+            f"No prepared TFDS data set {source!r} is in {home}. Prepare it with `tfds build {name}`, which "
+            "needs TensorFlow installed. Or set TFDS_DATA_DIR to the local folder that holds it, or give the "
+            "folder with its dataset_info.json. See https://www.tensorflow.org/datasets/catalog/overview."
         )
     if len(configs := sorted({folder.parent.name for folder in found})) > 1:
         raise InputError(f"{source} has several configurations. Add one after a slash: {', '.join(configs)}.")

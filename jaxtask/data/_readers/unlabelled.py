@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
 from jaxtask.data._images.sources import SUFFIXES, ImageArrays, ImageFiles, require_images
 from jaxtask.data._readers.folder import walk
-from jaxtask.data._readers.label_table import holds_images, image_files
+from jaxtask.data._readers.paths import image_files, path_column
 from jaxtask.data._tables.formats import read_table, table_name
 from jaxtask.data.dataset import Dataset, ImageSource
 
-Place = str | os.PathLike[str]
-Unlabelled: TypeAlias = Place | Iterable[Place] | pd.DataFrame | np.ndarray | Dataset
-
-_TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet"}
+_TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl"}
 
 
 class Listed(NamedTuple):
@@ -30,18 +28,25 @@ class Listed(NamedTuple):
     notes: list[str]
 
 
-def list_images(images: Unlabelled) -> Listed:
+Place = str | os.PathLike[str]
+Unlabelled: TypeAlias = Place | Iterable[Place] | pd.DataFrame | np.ndarray | Dataset | Listed
+
+
+def list_images(images: Unlabelled, reading: Reading = GUESSING) -> Listed:
     """Opens no image. A file is called by the path that was given, or by its cell in a table."""
+    if isinstance(images, Listed):
+        return images
     if isinstance(images, Dataset | np.ndarray):
         source = require_images(images) if isinstance(images, Dataset) else ImageArrays(images)
         return Listed([source.name(row) for row in range(len(source))], source, [])
     found: list[tuple[str, str]] = []
     others: list[str] = []
+    notes: list[str] = []
     if isinstance(images, pd.DataFrame):
-        found = _in_table(images)
+        found = _in_table(images, reading, notes)
     else:
         places = [images] if isinstance(images, str | os.PathLike) else list(images)
-        for place in map(os.fspath, places):
+        for place in (os.fspath(each) for each in places):
             path = Path(place).expanduser()
             if path.is_dir():
                 inside = [
@@ -54,21 +59,22 @@ def list_images(images: Unlabelled) -> Listed:
             elif (
                 _TABLES & {suffix.lower() for suffix in path.suffixes} and path.suffix.lower() not in SUFFIXES
             ):
-                found += _in_table(path)
+                found += _in_table(path, reading, notes)
             else:
                 found.append((place, str(path)))
-    notes = [f"Passed over files that are not named as images: {listing(others, 3)}."] * bool(others)
+    notes += [f"Passed over files that are not named as images: {listing(others, 3)}."] * bool(others)
     if not found:
         raise InputError(" ".join(["There are no images to label. Give files such as .jpg or .png.", *notes]))
     return Listed([name for name, _ in found], ImageFiles(".", (file for _, file in found)), notes)
 
 
-def _in_table(source: Path | pd.DataFrame) -> list[tuple[str, str]]:
-    table = read_table(source)
-    column = next(filter(holds_images, table.columns), None)
+def _in_table(source: Path | pd.DataFrame, reading: Reading, notes: list[str]) -> list[tuple[str, str]]:
+    table = read_table(source, reading)
+    column = path_column(table, reading.images)
+    notes += table.notes
     if column is None:
         raise InputError(
-            f"{table.origin} has no column of image paths, such as photos/1.jpg. "
+            f"{table.origin} has no column of image paths, such as photos/1.jpg; see --images. "
             f"Its columns are {listing(each.name for each in table.columns)}."
         )
     files = image_files(column, source.parent if isinstance(source, Path) else Path(), table_name(source))

@@ -5,15 +5,18 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d{1,99}([.,]\d{0,99})?|[.,]\d{1,99})([eE][+-]?\d{1,3})?", re.ASCII)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
 _FILE = re.compile(r"\S\.[A-Za-z][A-Za-z0-9]{1,4}$")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 # Spreadsheets write true and false in their user's language.
-_YES = {"1", "+", "yes", "y", "true", "t", "ja", "oui", "si", "sí", "wahr", "vrai", "verdadero", "vero"}
-_NO = {"0", "-1", "-", "no", "n", "false", "f", "nein", "non", "falsch", "faux", "falso"}
+YES = {"1", "+", "yes", "y", "true", "t", "ja", "oui", "si", "sí", "wahr", "vrai", "verdadero", "vero"}
+NO = {"0", "-1", "-", "no", "n", "false", "f", "nein", "non", "falsch", "faux", "falso"}
+
+_SYNONYMS = {"yes", "y", "true", "no", "n", "false"}, {"true", "t", "false", "f"}
+_WORDS = re.compile(r"[^\W\d_]{2,}([ _-][^\W\d_]{2,})*\.?")
 
 _NEVER_LABELS = {"nan", "<na>", "#n/a", "#nv", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "\\n"}
 _RARELY_LABELS = {"na", "n/a", "n.a.", "null", "?", "-", "--", "\u2013", "\u2014", "."}
@@ -21,15 +24,19 @@ _OFTEN_LABELS = {"none", "nil", "unknown", "missing"}
 GAP_WORDS = _NEVER_LABELS | _RARELY_LABELS | _OFTEN_LABELS
 
 
-def cell_text(value: object) -> str:
-    """A cell as text, without stray spaces or invisible characters; empty for None."""
+def written(value: object) -> str:
+    """A cell as text, exactly; empty for None."""
     if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
+        return value.decode(errors="backslashreplace")
     text = "" if value is None else str(value)
-    if text.isascii() and text.isprintable() and " " not in text:
+    return text if isinstance(value, str) else text.removesuffix(".0")
+
+
+def cell_text(value: object) -> str:
+    """The same without stray spaces or invisible characters."""
+    text = written(value).strip()
+    if is_file_name(text):  # A path must match the disk exactly.
         return text
-    if is_file_name(text.strip()):  # A path must match the disk exactly.
-        return text.strip()
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_INVISIBLE).translate(_FULL_WIDTH)
     return " ".join(text.split())
@@ -51,7 +58,7 @@ def is_answer(text: str) -> bool:
     word = text.casefold()
     if len(word) == 1 and word.isalpha():
         return False
-    return word in _YES or word in _NO or word in GAP_WORDS or as_number(word.rstrip(" %")) is not None
+    return word in YES or word in NO or word in GAP_WORDS or as_number(word.rstrip(" %")) is not None
 
 
 def is_file_name(text: str) -> bool:
@@ -60,30 +67,48 @@ def is_file_name(text: str) -> bool:
 
 
 def plain_numbers(values: Sequence[str]) -> list[str]:
-    """One spelling for each number: "+1", "1.0" and "1,00" are "1". Codes such as "007" stay as they are."""
+    """One spelling for each, if all are whole: "+1" and "1.0" are "1". But "2.10" may not be "2.1".
+
+    >>> plain_numbers(["+1", "1.0", "007"]), plain_numbers(["2.1", "2.10"]), plain_numbers(["1", "1,0"])
+    (['1', '1', '007'], ['2.1', '2.10'], ['1', '1,0'])
+    """
     marked = [value for value in values if not value.isdecimal()]
     # After 999, "1,000" is a thousand and not one.
-    if all(map(_THOUSANDS.fullmatch, marked)) and any(len(v) == 3 and v.isdecimal() for v in values):
+    if all(map(_THOUSANDS.fullmatch, marked)) and any(
+        len(v) == 3 and v.isdecimal() and v > "100" for v in values
+    ):
         return [re.sub(r"\D", "", value) for value in values]
-    return [value if value.isdecimal() else _plain_number(value) for value in values]
-
-
-def _plain_number(text: str) -> str:
-    number = as_number(text)
-    if number is None or re.fullmatch(r"\d+[eE]\d+", text):  # "1E5" is more often a code.
-        return text
-    return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
+    codes = re.compile(r"\d+[eE]\d+")  # "1E5" is more often a code than a number.
+    numbers = {v: n for v in marked if (n := as_number(v)) is not None and not codes.fullmatch(v)}
+    plain = [str(int(numbers[value])) if value in numbers else value for value in values]
+    lists = len(set(plain)) < len(plain) and any("," in value for value in numbers)
+    return list(values) if lists or any(n != int(n) for n in numbers.values()) else plain
 
 
 def yes_or_no(values: Collection[str]) -> dict[str, int] | None:
-    """0 or 1 for each value, if all are ways to write no and yes."""
+    """0 or 1 for each value, if all are ways to write no and yes, and no two of one answer could differ."""
     words = {value.casefold() for value in values}
-    if not words <= _YES | _NO:
+    if not words <= YES | NO or (words & {"y", "n"} and words & {"t", "f"}):
         return None
-    # Beside another no, -1 is something else; and the letters N, T, F are three labels.
-    if ("-1" in words and len(words & _NO) > 1) or (words & {"y", "n"} and words & {"t", "f"}):
-        return None
-    return {value: int(value.casefold() in _YES) for value in values}
+    answers = {value: int(value.casefold() in YES) for value in values}
+    if (given := len(set(answers.values()))) == len(answers):
+        return answers
+    spelled = words - {"0", "1"}
+    alike = len(spelled & YES) <= 1 >= len(spelled & NO) or any(spelled <= some for some in _SYNONYMS)
+    # Beside another no, "-" or -1 is something else. "T" and "t" alone may be alleles.
+    sure = all(map(str.isalpha, spelled)) and (given == 2 or any(len(word) > 1 for word in spelled))
+    return answers if alike and sure else None
+
+
+def word_keys(values: Sequence[str]) -> list[str]:
+    """One key for "Roe deer", "roe-deer" and "roe deer.". Case matters in codes, and beside "AaBb"."""
+    coded = any(v.isalpha() and v not in (v.lower(), v.upper(), v.title()) for v in values)
+    return [
+        re.sub("[_-]", " ", v if coded else v.lower()).rstrip(".")
+        if _WORDS.fullmatch(v) and (len(v) > 2 or v.lower() == "no")
+        else v
+        for v in values
+    ]
 
 
 def gaps_among(values: Collection[str]) -> set[str]:
@@ -97,7 +122,8 @@ def gaps_among(values: Collection[str]) -> set[str]:
         return suspects
     others = [value for value in values if value not in suspects]
     gap_words = _NEVER_LABELS | _RARELY_LABELS
-    if yes_or_no(others) is not None or all(as_number(value.rstrip(" %")) is not None for value in others):
+    answers = {value.casefold() for value in others} <= YES | NO
+    if answers or all(as_number(value.rstrip(" %")) is not None for value in others):
         gap_words = GAP_WORDS
     elif all(len(value) == 2 and value.isalpha() for value in others):
         gap_words = gap_words - {"na"}

@@ -1,7 +1,6 @@
-"""A table as named columns of text, and a column as labels."""
+"""A table as named columns of text."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,28 +9,33 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.wording import listing, suggest
-from jaxtask.data._tables.cells import GAP_WORDS, as_number, cell_text, gaps_among, plain_numbers, yes_or_no
-from jaxtask.data.dataset import MISSING, NO_YES
-
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]{2})[ _-](?=[^\W\d_]{2})")
+from jaxtask.data._tables.cells import cell_text, written
+from jaxtask.data.dataset import MISSING
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
     """Each distinct text once, in ``values``, and an index for each row in ``codes``: -1 for an empty cell.
 
-    ``categorical`` is set where the source itself says that these are labels.
+    ``categorical`` is set where the source itself says that these are labels. The values of a ``literal``
+    column are never merged.
     """
 
     name: str
     codes: np.ndarray
     values: Sequence[str]
     categorical: bool = False
+    literal: bool = False
+
+    def __post_init__(self) -> None:
+        narrow = np.min_scalar_type(-len(self.values) - 2)
+        object.__setattr__(self, "codes", self.codes.astype(narrow, copy=False))
 
     @classmethod
     def of(cls, name: str, codes: np.ndarray, cells: Iterable[object]) -> "Column":
         """A column from raw cells and an index into them for each row."""
-        return cls(name, codes, ()).renamed([cell_text(cell) for cell in cells])
+        texts = list(map(written, cells))
+        return cls(name, codes, texts).renamed(texts)
 
     def renamed(self, texts: Sequence[str], order: Iterable[str] | None = None) -> "Column":
         """The column with a new text for each value. Equal texts merge, and an empty one is a gap."""
@@ -41,6 +45,24 @@ class Column:
         index = {text: code for code, text in enumerate(values)}
         recode = np.array([*(index.get(text, MISSING) for text in texts), MISSING], np.int32)
         return replace(self, codes=recode[self.codes], values=values)
+
+    def merged(self, texts: Sequence[str], notes: "Notes", order: Iterable[str] | None = None) -> "Column":
+        """As ``renamed``, with a note if two values become one."""
+        first: dict[str, str] = {}
+        for value, text in zip(self.values, texts, strict=True):
+            if text and first.setdefault(text, value) != value:
+                spellings = f"{first[text][:40]!r} and {value[:40]!r}"
+                notes.add(self, f"spellings such as {spellings} are one label; --literal keeps them apart")
+                break
+        return self.renamed(texts, order)
+
+    def tidied(self, literal: bool, notes: "Notes") -> "Column":
+        """Without stray spaces and invisible characters, unless it is to be ``literal``."""
+        column = replace(self, literal=literal)
+        # Cleaning a long column of ids cell by cell would take longer than reading the file.
+        if all(self.values) and re.fullmatch(r"[!-~]*", "".join(self.values)):
+            return column
+        return column.merged([v if literal and v.strip() else cell_text(v) for v in self.values], notes)
 
     def take(self, rows: np.ndarray) -> "Column":
         """These rows, without the values that only others have."""
@@ -67,12 +89,13 @@ class Column:
 
 
 class Table(NamedTuple):
-    """Columns, and where they came from: ``lines`` has the line of each row, if the source has lines."""
+    """Columns, their origin, each row's line if any, and the unread column of ``embedded`` images."""
 
     origin: str
     columns: list[Column]
     lines: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    embedded: str | None = None
 
     def column(self, name: str) -> Column:
         """A column by name."""
@@ -93,10 +116,10 @@ class Notes:
     """Remarks on columns. One that holds for many columns is made once."""
 
     def __init__(self) -> None:
-        self._columns: dict[str, list[str]] = {}
+        self._columns: dict[str, dict[str, None]] = {}
 
     def add(self, column: Column, remark: str) -> None:
-        self._columns.setdefault(remark, []).append(column.name)
+        self._columns.setdefault(remark, {})[column.name or "without a name"] = None
 
     def sentences(self) -> tuple[str, ...]:
         return tuple(
@@ -105,51 +128,9 @@ class Notes:
         )
 
 
-def without_gaps(column: Column, notes: Notes) -> Column:
-    """The column with words such as "N/A" as empty cells, and one spelling for each number."""
-    gaps = gaps_among(column.values)
-    if gaps:
-        notes.add(column, f"{listing(sorted(gaps))} read as missing")
-        column = column.renamed(["" if value in gaps else value for value in column.values])
-    return column.renamed(plain_numbers(column.values))
-
-
-def as_labels(column: Column, notes: Notes) -> Column:
-    """The column with its values as labels: no and yes, or else numbers and then words, in order."""
-    if len(column.values) == 1 and column.filled < len(column.codes):
-        notes.add(column, "one value and empty cells, which are missing; if they mean no, write 'no' in them")
-    answers = yes_or_no(column.values)
-    if answers is not None:
-        return column.renamed([NO_YES[answers[value]] for value in column.values], NO_YES)
-    column = _merge_spellings(column, notes)
-    numbers = {value: number for value in column.values if (number := as_number(value)) is not None}
-    words = sorted(value for value in column.values if value not in numbers)
-    if min(numbers.values(), default=0) == -1:
-        notes.add(column, "-1 is a label of its own; if it means missing, leave those cells empty")
-    doubtful = [word for word in words if word.casefold() in GAP_WORDS]
-    if doubtful:
-        notes.add(column, f"{listing(doubtful)} is a label; if it means missing, leave those cells empty")
-    elif strays := _strays(column):
-        notes.add(column, f"{listing(strays)} is a label of its own, among numbers or yes and no")
-    return column.renamed(column.values, [*sorted(numbers, key=lambda v: (numbers[v], v)), *words])
-
-
-def _merge_spellings(column: Column, notes: Notes) -> Column:
-    """Makes one label of "Roe deer", "roe-deer" and "roe deer.". In short codes, "a" and "A" may differ."""
-    keys = [
-        _BETWEEN_WORDS.sub("", v.casefold()).rstrip(".") if len(v) > 2 or v.casefold() == "no" else v
-        for v in column.values
-    ]
-    if len(set(keys)) == len(keys):
-        return column
-    spellings = sorted(zip(column.counts.tolist(), column.values, keys, strict=True))
-    commonest = {key: value for _, value, key in spellings}
-    merged = next(key for key, count in Counter(keys).items() if count > 1)
-    notes.add(column, f"spellings of one word, such as those of {commonest[merged]!r}, are one label")
-    return column.renamed([commonest[key] for key in keys])
-
-
-def _strays(column: Column) -> list[str]:
-    """One or two words in a column that otherwise has none: likely typing errors."""
-    words = [v for v in column.values if as_number(v) is None and yes_or_no([v]) is None]
-    return sorted(words) if len(words) <= 2 <= len(column.values) - len(words) else []
+def as_matrix(codes: Sequence[np.ndarray]) -> np.ndarray:
+    """``[rows, columns]`` of int32, filled a cache's worth at a time."""
+    matrix, step = np.empty((len(codes[0]), len(codes)), np.int32), max(2**17 // len(codes), 1024)
+    for start in range(0, len(matrix), step):
+        matrix[start : start + step] = np.stack([column[start : start + step] for column in codes]).T
+    return matrix

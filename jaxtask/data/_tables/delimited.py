@@ -6,58 +6,91 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from jaxtask._core.errors import InputError
+from jaxtask._core.reading import Reading
 from jaxtask.data._tables.cells import is_answer
 from jaxtask.data._tables.columns import Column, Table
-from jaxtask.data._tables.header import SAMPLE_ROWS, Header, find_header, table_from_columns, table_from_rows
+from jaxtask.data._tables.header import SAMPLE_ROWS, Header, as_table, columns_of, filled_rows, find_header
+from jaxtask.data._tables.roles import is_needed
+from jaxtask.data._tables.text import require_within
 
 _DELIMITERS = "\t;,|"
 _ONE_COLUMN = "\0"
+_HEAD = 2**23  # bytes
 
 
-def read_delimited(text: bytes, origin: str, named_csv: bool = False) -> Table:
-    """The table in UTF-8 text. In a file that is ``named_csv``, spaces separate only numbers."""
-    if re.match(rb"\s*(\{\s*\"|\[\s*[\[{]|<(!doctype|html|\?xml))", text[:200], re.IGNORECASE):
-        raise InputError(f"{origin} holds JSON or a web page, not a table. Save the table as CSV.")
+def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
+    """The table in UTF-8 text."""
     if fenced := re.fullmatch(rb"(?s)\s*```\w*(\n.*\n)```\s*", text):
         text = fenced[1]
     if stated := re.match(rb'"?sep=([ -~\t])"?\n', text):
-        text, delimiter = text[stated.end() - 1 :], stated[1].decode()
-    else:
-        delimiter = _delimiter(text, origin, named_csv)
+        text = text[stated.end() - 1 :]
+    head = list(islice(io.BytesIO(text[:_HEAD].decode(errors="ignore").encode()), SAMPLE_ROWS))
+    delimiter = stated[1].decode() if stated else _delimiter(head, origin)
+    marks = Counter(
+        len(line.split()) - 1 if delimiter == " " else line.count(delimiter.encode()) for line in head
+    )
+    usual = max(marks, key=lambda count: marks[count] * bool(count), default=0)
+    require_within(origin, rows=text.count(b"\n"), columns=usual + 1)
     if delimiter == " ":
         text = _single_spaced(text)
+    if b'"' in text and usual and reading.corrected:
+        text = _without_open_quotes(text, delimiter, usual, origin)
     sample = list(islice(_records(text, delimiter, origin), SAMPLE_ROWS))
     rows = [cells for _, cells in sample]
     if delimiter == " ":
         rows = _with_whole_titles(rows)
-    header = _with_row_names(find_header(rows, origin), rows)
+    header = _with_row_names(find_header(rows, origin, reading), rows)
     skip = sample[header.start - 1][0] if header.start else 0
 
-    columns = _parse_quickly(text, delimiter, skip, len(header.names))
-    if columns is not None:
-        return table_from_columns(origin, header, columns, skip + 1 + np.arange(len(columns[0].codes)))
-    records = list(
-        islice(_records(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
-    )
-    records = [
-        (line, cells) for line, cells in records if not (len(cells) == 1 and cells[0].startswith("# "))
-    ]
-    lines = np.array([line for line, _ in records], int)
-    table = table_from_rows(origin, header, [cells for _, cells in records], lines)
-    _check_widths(table, header, dict(records))
+    everything = list(range(len(header.names or rows[header.start])))
+    some = [i for i in everything if not header.names or not i or is_needed(header.names[i], reading)]
+    # Only all its cells can show that a row is empty.
+    for chosen in (some, everything):
+        if (columns := _parse_quickly(text, delimiter, skip, len(everything), chosen)) is None:
+            break
+        lines = skip + 1 + np.arange(len(columns[0].codes))
+        if chosen == everything or filled_rows(columns, len(lines)).all():
+            names = [header.names[i] for i in chosen if header.names]
+            return as_table(origin, header._replace(names=names), columns, lines, reading)
+    rest = islice(_records(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
+    records = {line: cells for line, cells in rest if len(cells) != 1 or not cells[0].startswith("# ")}
+    table = as_table(origin, header, columns_of([*records.values()]), np.array([*records], int), reading)
+    _check_widths(table, header, records)
     return table
+
+
+def _without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
+    """Finds a quotation that would swallow whole rows. Between tabs, programs write such marks as text."""
+    opening, start = re.compile(rb'(?:^|%b)"(?:[^"]|"")*+$' % re.escape(delimiter.encode())), 0
+    for number, line in enumerate(io.BytesIO(text), 1):
+        whole, odd = line.count(delimiter.encode()) == usual, line.count(b'"') % 2
+        if start > 0 and not whole and line.strip():
+            start = -1  # A cell of several lines.
+        if odd and start > 0:
+            break
+        if odd:
+            start = 0 if start or not opening.search(line) else number if whole else -1
+    if start > 0 and delimiter == "\t":
+        return re.sub(
+            rb'(?<![^\t\n])[^\t\n"]*+"[^\t\n]*', lambda m: b'"%b"' % m[0].replace(b'"', b'""'), text
+        )
+    if start > 0:
+        raise InputError(f"{origin}, line {start}: a quotation mark runs on into the next rows. Close it.")
+    return text
 
 
 def _records(
     text: bytes, delimiter: str, origin: str, strict: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     """The cells of each record, and the number of its last line."""
+    csv.field_size_limit(2**31 - 1)
     lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
     done = 0
@@ -69,9 +102,10 @@ def _records(
         raise InputError(f"{origin}, line {done + 1}: a quotation mark is opened and never closed.") from None
 
 
-def _delimiter(text: bytes, origin: str, named_csv: bool) -> str:
-    """The delimiter that cuts most of the first lines into equally many cells."""
-    lines = [line for line in islice(io.BytesIO(text), SAMPLE_ROWS) if line.strip()]
+def _delimiter(head: list[bytes], origin: str) -> str:
+    """That which cuts most lines into equally many cells. In a ``.csv``, spaces separate only numbers."""
+    named_csv = bool({".csv", ".tsv"} & set(Path(origin.lower()).suffixes))
+    lines = [line for line in head if line.strip()]
     lines = [line for line in lines if not line.startswith(b"# ")] or lines
     scores = {}
     for delimiter in _DELIMITERS:
@@ -136,8 +170,10 @@ def _with_row_names(header: Header, rows: list[list[str]]) -> Header:
     return header
 
 
-def _parse_quickly(text: bytes, delimiter: str, skip: int, width: int) -> list[Column] | None:
-    """The columns of a regular file. None leaves an irregular one to the slower, more exact reader."""
+def _parse_quickly(
+    text: bytes, delimiter: str, skip: int, width: int, chosen: list[int]
+) -> list[Column] | None:
+    """Some columns of a regular file. None leaves an irregular one to the slower, more exact reader."""
     if b'"' in text and (
         text.count(b'"') % 2 or (delimiter != " " and re.search(rb'(?m)(^|[\t;,|]) +"', text))
     ):
@@ -147,10 +183,10 @@ def _parse_quickly(text: bytes, delimiter: str, skip: int, width: int) -> list[C
         body.readline()
     copy = pa.BufferOutputStream()  # Arrow's threads may outlive the call, so they get memory of their own.
     copy.write(memoryview(text)[body.tell() :])
-    width = width or body.readline().count(delimiter.encode()) + 1
     names = [str(column) for column in range(width)]
+    values, codes = [dict[str, int]() for _ in chosen], [[np.zeros(0, np.int8)] for _ in chosen]
     try:
-        table = pyarrow.csv.read_csv(
+        batches = pyarrow.csv.open_csv(
             pa.BufferReader(copy.getvalue()),
             pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
             pyarrow.csv.ParseOptions(
@@ -159,19 +195,19 @@ def _parse_quickly(text: bytes, delimiter: str, skip: int, width: int) -> list[C
                 ignore_empty_lines=False,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))
+                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string())),
+                include_columns=[names[column] for column in chosen],
             ),
         )
+        for batch in batches:
+            for array, seen, own in zip(batch.columns, values, codes, strict=True):
+                recode = [seen.setdefault(v, len(seen)) if v else -1 for v in array.dictionary.to_pylist()]
+                own.append(
+                    np.array(recode, np.min_scalar_type(-len(seen) - 2)).take(array.indices.to_numpy())
+                )
     except pa.ArrowInvalid:
         return None
-    return [_column(column.combine_chunks()) for column in table.columns]
-
-
-def _column(array: pa.DictionaryArray) -> Column:
-    codes, cells = array.indices.to_numpy(), array.dictionary.to_pylist()
-    # Cleaning a long column of ids cell by cell would take longer than reading the file.
-    clean = all(cells) and re.fullmatch(r"[!-~]*", "".join(cells))
-    return Column("", codes, cells) if clean else Column.of("", codes, cells)
+    return [Column("", np.concatenate(own), list(seen)) for seen, own in zip(values, codes, strict=True)]
 
 
 def _check_widths(table: Table, header: Header, records: dict[int, list[str]]) -> None:

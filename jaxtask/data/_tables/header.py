@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -10,8 +11,17 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError
-from jaxtask.data._tables.cells import GAP_WORDS, as_number, cell_text, is_answer, is_file_name, yes_or_no
-from jaxtask.data._tables.columns import Column, Table
+from jaxtask._core.reading import Reading
+from jaxtask.data._tables.cells import (
+    GAP_WORDS,
+    as_number,
+    cell_text,
+    is_answer,
+    is_file_name,
+    written,
+    yes_or_no,
+)
+from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data.dataset import MISSING
 
 SAMPLE_ROWS = 200
@@ -30,37 +40,46 @@ class Header(NamedTuple):
     notes: tuple[str, ...]
 
 
-def find_header(sample: Sequence[Sequence[object]], origin: str) -> Header:
+def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Reading) -> Header:
     """Tells titles, header and data apart in the first rows of a sheet."""
     rows = {i: row for i, cells in enumerate(sample) if any(row := [cell_text(cell) for cell in cells])}
     if not rows:
         raise InputError(f"{origin} is empty. It needs a header and a row for each example.")
+
+    def below(at: int) -> list[Row]:
+        return [row for i, row in rows.items() if i > at]
+
     widths = {i: _filled(row) for i, row in rows.items() if not _is_comment(row)} or dict.fromkeys(rows, 1)
+    if reading.header is False:
+        return Header([], min(widths), ())
     widest = max(widths.values())
     # A header may leave the first column, of row names, without a name.
-    wide = [i for i, width in widths.items() if 2 * (width + (not rows[i][0] and widest == 2)) > widest]
-    at = wide[0]
-    for following in (i for i in wide[1:4] if rows[i] != rows[at]):
-        below = [row for i, row in rows.items() if i > following]
+    at, *wide = (i for i, width in widths.items() if 2 * (width + (not rows[i][0] and widest == 2)) > widest)
+    for following in (i for i in wide[:3] if rows[i] != rows[at] and not reading.header):
         gap = following - 1 not in rows and following + 1 in rows
-        if _is_better_header(rows[following], below, doubted=gap or widths[at] < widest - (not rows[at][0])):
+        if _is_better_header(
+            rows[following], below(following), gap or widths[at] < widest - (not rows[at][0])
+        ):
             at = following
             break
-        if any(
-            cell and cell == other for row in below for cell, other in zip(rows[following], row, strict=False)
-        ):
+        if any(cell in column for cell, column in _with_columns(rows[following], below(following))) or rows[
+            following
+        ] in below(following):
             break  # The data has begun.
-    titles = [row for i, row in rows.items() if i < at]
-    notes = [f"Skipped {len(titles)} line(s) above the table, from {_show(titles[0])}."] if titles else []
-    if _is_data(rows[at], [row for i, row in rows.items() if i > at]):
-        notes.append("The first row looks like data, not a header, so the columns are numbered.")
-        return Header([], at, tuple(notes))
-    names = [rows[at][0].removeprefix("# "), *rows[at][1:]]
-    if _is_units(rows.get(at + 1, []), [row for i, row in rows.items() if i > at + 1]):
-        return Header(names, at + 2, (*notes, f"Skipped a row of units, {_show(rows[at + 1])}."))
-    if not _is_surely_header(rows[at], [row for i, row in rows.items() if i > at]):
-        notes.append(f"Took {_show(rows[at])} for the header. If it is data, put a row of names above it.")
-    return Header(names, at + 1, tuple(notes))
+    first, notes = _show(rows[min(rows)]), []
+    if titles := sum(i < at for i in rows):
+        notes.append(f"Skipped {titles} line(s) above the table, from {first}; see --header and --no-header.")
+    firsts = {row[0] for row in below(at)} - {""}
+    indexed = reading.corrected and not rows[at][0] and len(firsts) == len(below(at))
+    if not (reading.header or indexed) and _is_data(rows[at], below(at)):
+        return Header(
+            [], at, (*notes, "Took the first row for data. If it names the columns, give --header.")
+        )
+    if not (reading.header or _is_surely_header(rows[at], below(at))):
+        notes.append(f"Took {_show(rows[at])} for the header. If it is data, give --no-header.")
+    if units := not reading.literal and _is_units(rows.get(at + 1, []), below(at + 1)):
+        notes.append(f"Skipped a row of units, {_show(rows[at + 1])}; --literal keeps it.")
+    return Header([rows[at][0].removeprefix("# "), *rows[at][1:]], at + 1 + units, tuple(notes))
 
 
 def _filled(row: Row) -> int:
@@ -97,12 +116,13 @@ def _is_better_header(row: Row, below: Sequence[Row], doubted: bool) -> bool:
 
 
 def _is_surely_header(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a cell is a usual name of a column, or unlike those below: a word above numbers or repeats."""
-    return not row[0] or any(
+    """Whether no cell is like those below, and one is a usual name or a word above numbers or repeats."""
+    pairs = _with_columns(row, below)
+    return not any(is_answer(cell) or cell in column for cell, column in pairs) and any(
         _KEY.fullmatch(cell)
-        or all(is_answer(value) or is_file_name(value) for value in column)
-        or (cell not in column and 4 * len(set(column)) <= len(column))
-        for cell, column in _with_columns(row, below)
+        or all(is_answer(value) or is_file_name(value) for value in column) > is_file_name(cell)
+        or 4 * len(set(column)) <= len(column)
+        for cell, column in pairs
     )
 
 
@@ -145,43 +165,47 @@ def _belongs(cell: str, column: Sequence[str]) -> bool:
     return is_answer(cell) or cell in column or (letters and yes_or_no({cell, *column}) is not None)
 
 
-def table_from_rows(
-    origin: str, header: Header, rows: Sequence[Sequence[object]], lines: np.ndarray
+def columns_of(rows: Sequence[Sequence[object]]) -> list[Column]:
+    """The columns of rows of cells, without names."""
+    return [Column.of("", *pd.factorize(np.array(list(map(written, c)), object))) for c in zip_longest(*rows)]
+
+
+def as_table(
+    origin: str, header: Header, columns: Sequence[Column], lines: np.ndarray, reading: Reading
 ) -> Table:
-    """The table of a header and the rows of cells under it."""
-    columns = [
-        Column.of("", *pd.factorize(np.array([cell_text(cell) for cell in cells], object)))
-        for cells in zip_longest(*rows)
-    ]
-    return table_from_columns(origin, header, columns, lines)
-
-
-def table_from_columns(origin: str, header: Header, columns: Sequence[Column], lines: np.ndarray) -> Table:
     """Names the columns, and drops the rows and columns that hold no data."""
-    names = [*header.names, *[""] * (len(columns) - len(header.names))]
-    named = [replace(c, name=name) for name, c in zip(names, columns, strict=False) if name or c.values]
-    filled = sum((column.codes != MISSING for column in named), np.zeros(len(lines), np.int32))
-    keep, notes = filled > 0, list(header.notes)
+    names, tidying = [*header.names, *[""] * (len(columns) - len(header.names))], Notes()
+    named = [
+        replace(c, name=name).tidied(reading.literal, tidying)
+        for name, c in zip(names, columns, strict=False)
+    ]
+    named = [column for column in named if column.name or column.values]
+    keep, notes = filled_rows(named, len(lines)), [*header.notes, *tidying.sentences()]
+    keep |= bool(reading.blank) and len(named) == 1  # There, an empty line is an empty cell.
 
     titled = [column for column in named if column.name]
-    if len(titled) > 1 and all(column.name in column.values for column in reversed(titled)):
+    if not reading.literal and len(titled) > 1 and all(c.name in c.values for c in reversed(titled)):
         repeats = np.logical_and.reduce([column.rows_with(column.name) for column in titled])
         if repeats.any():
-            notes.append(f"Skipped a repeat of the header at line {lines[repeats][0]}.")
+            notes.append(f"Skipped a repeat of the header at line {lines[repeats][0]}; --literal keeps it.")
             keep &= ~repeats
     for row in np.flatnonzero(keep)[:0:-1]:
-        if len(named) < 2 or not _is_footer(named, row):
+        if reading.literal or len(named) < 2 or not _is_footer(named, row):
             break
-        notes.append(f"Skipped line {lines[row]}, a footer: {named[0].values[named[0].codes[row]][:60]!r}.")
+        footer = named[0].values[named[0].codes[row]][:60]
+        notes.append(f"Skipped line {lines[row]}, a footer: {footer!r}; --literal keeps it.")
         keep[row] = False
 
     if not keep.any():
         raise InputError(f"{origin} has no rows under its header, {_show(names)}.")
     if not keep.all():
         named = [column.take(keep) for column in named]
-    return Table(
-        origin, [column for column in named if column.name or column.values], lines[keep], tuple(notes)
-    )
+    return Table(origin, [c for c in named if c.name or c.values], lines[keep], tuple(notes))
+
+
+def filled_rows(columns: Sequence[Column], count: int) -> np.ndarray:
+    """A mask of the rows that hold anything."""
+    return reduce(np.logical_or, (column.codes != MISSING for column in columns), np.zeros(count, bool))
 
 
 def _is_footer(columns: Sequence[Column], row: int) -> bool:

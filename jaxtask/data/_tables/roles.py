@@ -5,22 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
 from jaxtask.data._tables.cells import as_number, is_answer, is_file_name, name_key, yes_or_no
-from jaxtask.data._tables.columns import Column, Notes, Table
+from jaxtask.data._tables.columns import Column, Notes
 from jaxtask.data.splits import SPLIT_NAMES
 
-_CLASS_NAMES = (
-    "class",
-    "class name",
-    "classname",
-    "species",
-    "identity",
-    "label",
-    "class id",
-    "classes",
-    "labels",
-)
+_CLASS_NAMES = "class,class name,classname,species,identity,label,class id,classes,labels"
 _ID = re.compile(
     r"(.* )?(id|ids|idx|index|uid|uuid|key|name|file|filename|path|filepath|url|no|nr|number|#)"
     r"|row|image|img|sample|item|example|record|unnamed \d+"
@@ -34,6 +25,9 @@ _DATE = re.compile(
     r"(\d{4}-\d\d?-\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)([ T]\d.*)?|\d\d?:\d\d(:.*)?"
 )
 _SPLIT_WORDS = SPLIT_NAMES | {"dev": "val", "base": "base", "novel": "novel"}
+_SPLIT_COLUMNS = ("set", "subset", "partition", "usage")
+_PATHS = re.compile(r"\b(file|path|image|img|photo|picture|phase|fold)")
+_SUBJECTS = re.compile(r"\b(subject|patient|participant|person|speaker|user|writer|session|video)$")
 _FEW_VALUES = 10
 _MANY_VALUES = 20
 _SAMPLE = 1000
@@ -42,7 +36,18 @@ _SAMPLE = 1000
 def class_column_of(columns: Sequence[Column]) -> Column | None:
     """The column whose name says that it holds the classes."""
     keys = {name_key(column.name): column for column in reversed(columns)}
-    return next((keys[name] for name in _CLASS_NAMES if name in keys), None)
+    return next((keys[name] for name in _CLASS_NAMES.split(",") if name in keys), None)
+
+
+def is_needed(name: str, reading: Reading) -> bool:
+    """Beside any ``columns`` that are named: those of other options, and any named like a split or a path."""
+    return (
+        not reading.columns
+        or name in (*reading.columns, *reading.tags, reading.group, "")
+        or "{" + name in (reading.images or "")
+        or name_key(name) in ("split", *_SPLIT_COLUMNS)
+        or _PATHS.search(name_key(name)) is not None
+    )
 
 
 def is_named_id(column: Column) -> bool:
@@ -66,6 +71,14 @@ def is_id(column: Column) -> bool:
     if is_named_id(column) or all(map(is_file_name, column.values[:_SAMPLE])):
         return 3 * distinct > 2 * filled
     return filled >= _MANY_VALUES and 10 * distinct > 9 * filled
+
+
+def is_repeating_id(column: Column) -> bool:
+    """Whether a column seems to name subjects, such as patients, that have several rows."""
+    sample = column.values[:_SAMPLE]
+    numbered = len(sample) > _MANY_VALUES and all(re.fullmatch(r"[^\W\d]{1,12}-?\d+", v) for v in sample)
+    named = is_named_id(column) or _SUBJECTS.search(name_key(column.name))
+    return bool(named or numbered) and 2 < len(column.values) < column.filled
 
 
 def is_remarks(column: Column) -> bool:
@@ -108,13 +121,13 @@ def may_be_measurement(column: Column) -> bool:
     return any(n != int(n) for n in known) or (len(known) > _MANY_VALUES and min(known) not in (-1, 0, 1))
 
 
-def split_column_of(table: Table) -> Column | None:
+def split_column_of(columns: Sequence[Column]) -> Column | None:
     """The column named "split", or else one that holds only words such as train and test."""
-    for column in table.columns:
+    for column in columns:
         if name_key(column.name) == "split" and yes_or_no(column.values) is None:
             return column
-    for column in table.columns:
-        named = name_key(column.name) in ("set", "subset", "partition", "usage")
+    for column in columns:
+        named = name_key(column.name) in _SPLIT_COLUMNS
         if 2 - named <= len(column.values) < 30 and all(name_key(v) in _SPLIT_WORDS for v in column.values):
             return column
     return None

@@ -1,69 +1,78 @@
-"""Text files as editors and spreadsheets save them."""
+"""Text files as editors and spreadsheets save them, and the limits on any table."""
 
-import bz2
-import codecs
-import gzip
-import lzma
+import io
 import re
-import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from jaxtask._core.errors import InputError
 
-_PACKED: dict[bytes, Callable[[bytes], bytes]] = {
-    b"\x1f\x8b": gzip.decompress,
-    b"BZh91AY": bz2.decompress,
-    b"\xfd7zXZ\x00": lzma.decompress,
-}
-_CONTROL = re.compile("[\x01-\x08\x0e-\x19]")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_LIMITS = {"bytes": 2**31, "rows": 50_000_000, "columns": 100_000, "cells": 500_000_000}
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252"
+
+
+def require_within(origin: object, size: int = 0, *, rows: int = 0, columns: int = 0) -> None:
+    """Refuses an unpacked ``size`` or a shape that is past the limits."""
+    for (unit, most), found in zip(_LIMITS.items(), (size, rows, columns, rows * columns), strict=True):
+        if found > most:
+            raise InputError(f"{origin} passes the limit of {most:,} {unit}. Give fewer rows or columns.")
+
+
+@contextmanager
+def parsing(origin: object) -> Iterator[None]:
+    """For calls of a format's library, each of which has its own errors for a damaged file."""
+    try:
+        yield
+    except (MemoryError, ImportError, PermissionError, InputError):
+        raise
+    except Exception as error:
+        remedy = "It may be damaged or cut short: copy it again, or save it as CSV."
+        raise InputError(f"{origin} cannot be read ({error}). {remedy}") from None
 
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is compressed."""
-    content = path.read_bytes()
-    for signature, unpack in _PACKED.items():
-        if content.startswith(signature):
-            try:
-                return unpack(content)
-            except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
-                raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
-    return content
+    from xopen import xopen
+
+    require_within(path, path.stat().st_size)
+    packed = io.BytesIO(path.read_bytes())
+    with parsing(path), xopen(packed, "rb", threads=0) as file:
+        file.seek(_LIMITS["bytes"])  # This keeps nothing of what it unpacks.
+        require_within(f"Unpacked, {path}", _LIMITS["bytes"] + len(file.read(1)))
+        file.seek(0)
+        return file.read()
 
 
-def as_utf8(content: bytes, origin: object) -> bytes:
-    """Text in any common encoding as UTF-8, with plain line ends and no byte-order mark."""
-    if not content.isascii() or b"\0" in content:
-        content = _decode(content, origin).replace("\ufeff", "").encode()
+def as_utf8(content: bytes, origin: object, encoding: str | None = None) -> tuple[bytes, list[str]]:
+    """Text as UTF-8, with plain line ends and no byte-order mark; and a note if its encoding is a guess."""
+    content, notes = content.removesuffix(b"\x1a"), []
+    if encoding or not content.isascii() or b"\0" in content:
+        import chardet
+
+        name = (
+            encoding
+            or chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS.split())[
+                "encoding"
+            ]
+        )
+        try:
+            text = content.decode(name or "utf-8")
+        except UnicodeError:
+            text = "\x01"
+        if re.search("[\x01-\x08\x0e-\x19]", text[:2000]):
+            tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+            raise InputError(
+                f"{origin} is not a table or text in {tried}. Save it as 'CSV UTF-8', or give --encoding."
+            )
+        if not encoding and name == "Windows-1252" and not text.isascii():
+            notes.append("Took the text for Windows-1252. If names look wrong, give --encoding.")
+        content = text.replace("\ufeff", "").replace("\0", "").encode()
     if b"\r" in content:
         content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return content.removesuffix(b"\x1a")
+    return content, notes
 
 
 def read_text(path: Path) -> bytes:
     """A text file as UTF-8."""
-    return as_utf8(read_bytes(path), path)
-
-
-def _decode(content: bytes, origin: object) -> str:
-    encodings = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)][:1]
-    # Without a mark, UTF-16 shows as a zero in every other byte.
-    fewer, more = sorted((content[:200:2].count(0), content[1:200:2].count(0)))
-    if not encodings and more > 8 * fewer and 5 * more > len(content[:200]):
-        encodings = ["utf-16-le" if content[1:200:2].count(0) == more else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if not _CONTROL.search(text, endpos=2000):
-            return text.replace("\0", "")
-    raise InputError(
-        f"{origin} is not a table or text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'."
-    )
+    return as_utf8(read_bytes(path), path)[0]

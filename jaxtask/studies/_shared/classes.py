@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxtask import metrics
 from jaxtask._core.errors import InputError
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
 from jaxtask.data import Attributes, Dataset, load, load_class_table
 from jaxtask.data.dataset import NO_YES
@@ -20,12 +21,13 @@ def load_classes(
     *,
     attributes: str | os.PathLike[str] | None = None,
     class_column: str | None = None,
+    reading: Reading = GUESSING,
 ) -> Dataset:
     """As ``jaxtask.data.load``, but a table in which no class has two rows is read as a class table."""
-    if attributes is not None or not Path(source).expanduser().is_file():
-        return load(source, attributes=attributes, class_column=class_column)
+    if attributes is not None or str(source).startswith("tfds:") or not Path(source).expanduser().is_file():
+        return load(source, attributes=attributes, class_column=class_column, reading=reading)
     try:
-        examples = load(source, class_column=class_column)
+        examples = load(source, class_column=class_column, reading=reading)
         if examples.class_task is not None and (examples.classes >= 0).sum() > len(examples.class_names):
             return examples
     except InputError:  # Probabilities are not labels. If the table is faulty, its other reader says so.
@@ -34,7 +36,7 @@ def load_classes(
         f"If {Path(source).name} has a row for each example, name its column of classes with --class-column."
     )
     try:
-        table = load_class_table(source, class_column=class_column)
+        table = load_class_table(source, class_column=class_column, reading=reading)
     except InputError as error:
         if class_column is not None:
             raise

@@ -1,18 +1,18 @@
-"""95% intervals over episodes or seeds."""
+"""Intervals over rows, episodes or seeds."""
 
 import itertools
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import ndtri, stdtrit
 
 _RESAMPLES = 1000
 
 
 def student(name: str, value: float, error: float, freedom: int) -> dict[str, float]:
     """The columns ``name``, ``name_low`` and ``name_high``, from an estimate and its standard error."""
-    reach = stats.t.ppf(0.975, freedom) * error
+    reach = stdtrit(freedom, 0.975) * error
     return {name: value, f"{name}_low": value - reach, f"{name}_high": value + reach}
 
 
@@ -39,7 +39,14 @@ def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
 
 def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -> tuple[float, ...]:
     """A statistic of episodes ``0..count-1``, given their indices, and its 95% bootstrap interval."""
-    found = stats.bootstrap(
-        (np.arange(count),), statistic, n_resamples=_RESAMPLES, method="percentile", rng=seed
-    )
+    from scipy.stats import bootstrap
+
+    found = bootstrap((np.arange(count),), statistic, n_resamples=_RESAMPLES, method="percentile", rng=seed)
     return statistic(np.arange(count)), *map(float, found.confidence_interval)
+
+
+def wilson(accuracy: float, rows: float, level: float) -> tuple[float, float]:
+    """The interval of a proportion, at any level and for a number of rows that need not be whole."""
+    z = ndtri((1 + level) / 2) ** 2 / rows
+    reach = np.sqrt(z * accuracy * (1 - accuracy) + z**2 / 4)
+    return max(0.0, (accuracy + z / 2 - reach) / (1 + z)), min(1.0, (accuracy + z / 2 + reach) / (1 + z))

@@ -13,6 +13,7 @@ from jaxtask._core.notes import Note
 from jaxtask.data import Dataset, ensure_class_splits, ensure_row_splits
 from jaxtask.data._images.decoding import decode_or_skip
 from jaxtask.data._images.sources import pictured
+from jaxtask.data.splits import with_groups_apart
 from jaxtask.runs.data import label_digests
 from jaxtask.runs.feature_files import is_feature_file
 from jaxtask.runs.features import Candidate, is_untrained
@@ -29,11 +30,17 @@ def with_split(dataset: Dataset, split: str | None, models: Iterable[Candidate])
         return ensure_class_splits(dataset, val=False)
     if split in ("train", "test") and split not in dataset.splits:
         return ensure_row_splits(dataset, val=False)
-    return dataset
+    return with_groups_apart(dataset) if split else dataset
 
 
-def by_turns(rng: np.random.Generator, labels: np.ndarray) -> np.ndarray:
-    """A random order, any stretch of which has a like share of each class, in pairs so that none is alone."""
+def by_turns(rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """A random order, any stretch of which has a like share of each class, in pairs so that none is alone.
+
+    A group's rows stay together, in the turn of its first.
+    """
+    if groups is not None:
+        _, firsts, own = np.unique(groups, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(by_turns(rng, labels[firsts]))[own], kind="stable")
     order = np.lexsort((rng.random(len(labels)), labels))
     _, starts, classes, sizes = np.unique(labels[order], True, True, True)
     pair = (np.arange(len(labels)) - starts[classes]) // 2

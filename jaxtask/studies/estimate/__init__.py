@@ -15,6 +15,7 @@ from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, ImageSource
+from jaxtask.data.groups import effective_rows
 from jaxtask.metrics import Probe, probe
 from jaxtask.runs.features import Candidate, extract_features, open_model
 from jaxtask.studies._shared.pairs import chosen_tasks
@@ -107,7 +108,9 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     )
     rows = rows[(labels[rows] >= 0).any(axis=1)]
     most = settings.max_rows or (len(rows) if isinstance(model, Path) else defaults.MAX_ROWS)
-    rows, sampled = first_rows(dataset, rows[_shuffled(labels[rows], rng)], most, settings.skip_unreadable)
+    rows, sampled = first_rows(
+        dataset, rows[_shuffled(labels[rows], dataset.groups_of(rows), rng)], most, settings.skip_unreadable
+    )
     tasks, left_out = usable_tasks(dataset, rows, asked, shot=settings.shot, named=settings.tasks is not None)
     features = extract_features(dataset, model, rows=rows, image_size=settings.image_size).values
     features = features.astype(np.float32, copy=False)
@@ -116,7 +119,7 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     found = [
         tables
         for batch in track(batches, "Fitting", len(batches))
-        for tables in _measure(features, batch, settings, rng)
+        for tables in _measure(features, batch, dataset.groups_of(rows), settings, rng)
     ]
     summary, curve, classes, pairs, disputed = (
         pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)
@@ -146,9 +149,11 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     )
 
 
-def _shuffled(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _shuffled(labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
     """An order of the rows of ``[n, T]`` labels; for a single task, class by class."""
-    return by_turns(rng, labels[:, 0]) if labels.shape[1] == 1 else rng.permutation(len(labels))
+    if groups is None and labels.shape[1] > 1:
+        return rng.permutation(len(labels))
+    return by_turns(rng, labels[:, 0] * (labels.shape[1] == 1), groups)
 
 
 def _batches(tasks: list[Task], rows: int) -> Iterator[list[Task]]:
@@ -159,18 +164,26 @@ def _batches(tasks: list[Task], rows: int) -> Iterator[list[Task]]:
 
 
 def _measure(
-    features: np.ndarray, tasks: list[Task], settings: EstimateSettings, rng: np.random.Generator
+    features: np.ndarray,
+    tasks: list[Task],
+    groups: np.ndarray | None,
+    settings: EstimateSettings,
+    rng: np.random.Generator,
 ) -> Iterator[tuple[pd.DataFrame, ...]]:
     """Each task's rows of the five tables."""
     labels, count = np.stack([task.labels for task in tasks], axis=1), len(tasks[0].names)
-    head = Probe._make(map(np.asarray, probe(features, labels, num_classes=count, where=labels >= 0)))
-    curves = _curve.smaller_pilots(features, labels, _shuffled(labels, rng))
+    head = Probe._make(
+        map(np.asarray, probe(features, labels, num_classes=count, where=labels >= 0, groups=groups))
+    )
+    curves = _curve.smaller_pilots(features, labels, _shuffled(labels, groups, rng), groups)
     for column, (task, curve) in enumerate(zip(tasks, curves, strict=True)):
         used = np.flatnonzero(task.labels >= 0)
         truth, called = task.labels[used], np.asarray(head.predictions[used, column])
         sizes, wrong = np.bincount(truth), np.flatnonzero(called != truth)
         figures = (float(field[column]) for field in (head.accuracy, head.log_loss, head.trained_share))
-        pilot = _curve.Pilot(len(used), count, sizes.max() / len(used), *figures)
+        units = None if groups is None else groups[used]
+        worth = effective_rows(called == truth, units)
+        pilot = _curve.Pilot(len(used), worth, count, sizes.max() / len(used), *figures)
         confusion = (
             np.bincount(truth * count + called, minlength=count**2).reshape(count, -1) / sizes[:, None]
         )
@@ -185,7 +198,7 @@ def _measure(
             ends = _curve.projected(pilot, curve, settings.at)
             row |= zip(("projected", "projected_low", "projected_high"), ends, strict=True)
         if settings.shot:
-            mean, low, high, confusion = few_shot(features[used], truth, settings.shot, rng)
+            mean, low, high, confusion = few_shot(features[used], truth, units, settings.shot, rng)
             row |= {"accuracy": mean, "low": low, "high": high, "majority_accuracy": 1 / count}
             row |= {"balanced_accuracy": mean, "shot": settings.shot, "linear_accuracy": accuracy}
         own, other = np.nonzero(confusion * (1 - np.eye(count)))

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtask.studies.estimate._curve import wilson
+from jaxtask._core.errors import InputError
+from jaxtask.studies._shared.intervals import wilson
+from jaxtask.studies.estimate._curve import LEVEL
 
 _QUERIES = 2**18
 _EPISODES = 30, 2000
@@ -19,28 +21,45 @@ class Episodic(NamedTuple):
     confusion: np.ndarray
 
 
-def few_shot(features: np.ndarray, labels: np.ndarray, shot: int, rng: np.random.Generator) -> Episodic:
-    """For labels 0 to K - 1, each with more than ``shot`` rows. All rows outside the support are queries."""
+def few_shot(
+    features: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, shot: int, rng: np.random.Generator
+) -> Episodic:
+    """For labels 0 to K - 1 of over ``shot`` rows each. Queries are all outside the support's groups."""
+    units = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
     points = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-30)
     points, sizes = points - points.mean(0), np.bincount(labels)  # Distances stay, with less rounding.
     starts, episodes = sizes.cumsum() - sizes, int(np.clip(_QUERIES // len(labels), *_EPISODES))
     confusion = np.zeros((len(sizes),) * 2)
     as_query, as_support, supported = np.zeros((3, len(labels)))
     for _ in range(episodes):
-        support = np.lexsort((rng.random(len(labels)), labels))[starts[:, None] + np.arange(shot)]
+        support, weight = _episode(labels, units, starts[:, None] + np.arange(shot), rng)
         prototypes = points[support].mean(1)
         called = np.argmax(points @ prototypes.T - np.square(prototypes).sum(1) / 2, axis=1)
-        weight = 1 / (sizes[labels] - shot)
-        weight[support] = 0
         np.add.at(confusion, (labels, called), weight / episodes)
         right = weight * (called == labels) / len(sizes)
         as_query += right / episodes
         as_support[support] += right.sum()
         supported[support] += 1
     accuracy = min(float(as_query.sum()), 1.0)
-    # Each row moves the estimate both as a query and as a support, and rows are independent.
+    # Each row moves the estimate both as a query and as a support, and groups are independent.
     influence = as_query + (as_support - supported * accuracy) / episodes
     spread = influence - (np.bincount(labels, influence) / sizes)[labels]
-    variance = np.sum(spread**2 * sizes[labels] / (sizes[labels] - 1))
-    worth = accuracy * (1 - accuracy) / variance if 1e-9 < accuracy < 1 - 1e-9 and variance else len(labels)
-    return Episodic(accuracy, *wilson(accuracy, min(worth, 4 * len(labels))), confusion)
+    members = np.bincount(np.unique([labels, units], axis=1)[0])[labels]
+    variance = np.sum(np.bincount(units, spread * np.sqrt(members / (members - 1))) ** 2)
+    worth = (
+        accuracy * (1 - accuracy) / variance if 1e-9 < accuracy < 1 - 1e-9 and variance else units.max() + 1
+    )
+    return Episodic(accuracy, *wilson(accuracy, min(worth, 4 * len(labels)), LEVEL), confusion)
+
+
+def _episode(
+    labels: np.ndarray, units: np.ndarray, places: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The support, and each query's share of its class. If groups are few, the support takes fewer."""
+    for attempt in range(100):
+        keys = rng.random(len(labels))
+        support = np.lexsort((keys[units] if attempt else keys, labels))[places]
+        asked = ~np.isin(units, units[support])
+        if (counts := np.bincount(labels, asked)).all():
+            return support, asked / counts[labels]
+    raise InputError("Some class has no row outside the groups of its support. Lower --shot, or add groups.")

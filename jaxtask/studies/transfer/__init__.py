@@ -19,9 +19,9 @@ from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.runs import TrainSettings
+from jaxtask.runs.corrections import as_stored, is_uncorrected
 from jaxtask.runs.data import (
     Data,
-    as_dataset,
     pixel_digest,
     portable,
     stored_images,
@@ -32,7 +32,7 @@ from jaxtask.runs.data import (
 from jaxtask.runs.many import Place, run_all
 from jaxtask.runs.start import start_of
 from jaxtask.studies._shared.pairs import chosen_tasks
-from jaxtask.studies.transfer._sources import Record, TransferFolder
+from jaxtask.studies.transfer._sources import Record, TransferFolder, stored_digests
 from jaxtask.studies.transfer._svm import SOLVERS
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
 from jaxtask.training.hosts import together
@@ -96,8 +96,16 @@ def measure_transfer(
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
     place, folder = Place(workers, scheduler), local(out).absolute()
-    dataset = with_attribute_tasks(with_images(as_dataset(data), settings.training))
-    sources, targets, notes = _choose(dataset, settings)
+    kept = stored_digests(folder)
+
+    def prepared(given: Dataset) -> Dataset:
+        return with_attribute_tasks(with_images(given, settings.training))
+
+    def fits(given: Dataset) -> bool:
+        return not kept or _open(prepared(given), settings.training, folder).fixed["digests"] == kept
+
+    given = as_stored(data, fits)
+    sources, targets, notes = _choose(dataset := prepared(given), settings)
     store = _open(dataset, settings.training, folder)
     if not any(len(known_labels(store.dataset, target, "test")) for target in targets):
         raise InputError(
@@ -106,8 +114,8 @@ def measure_transfer(
         )
 
     def missing(source: str, records: Mapping[str, Record]) -> list[str]:
-        kept = records[source]["targets"] if source in records else {}
-        done = [target for target, found in kept.items() if found["svm"] in (settings.svm, "sklearn")]
+        own = records[source]["targets"] if source in records else {}
+        done = [target for target, found in own.items() if found["svm"] in (settings.svm, "sklearn")]
         return [target for target in targets if target != source and target not in done]
 
     if settings.training.freeze:
@@ -126,9 +134,8 @@ def measure_transfer(
     mine = [
         source for source in sources[index - 1 :: jobs] if source not in records or missing(source, records)
     ]
-    work = partial(
-        replace(store, dataset=replace(store.dataset, images=None)).complete, portable(data), settings.svm
-    )
+    sent = given if is_uncorrected(given) else portable(data)
+    work = partial(replace(store, dataset=replace(store.dataset, images=None)).complete, sent, settings.svm)
     todo = {
         source: (replace(settings.training, task=source), missing(source, records), records.get(source))
         for source in mine

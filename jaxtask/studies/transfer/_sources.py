@@ -1,7 +1,7 @@
 """One source of a transfer: its network, its SVMs, and the file that keeps their results."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -65,9 +65,7 @@ class TransferFolder:
     def records(self) -> dict[str, Record]:
         """What has been kept, by source. Results of other settings or data are refused."""
         records = {}
-        for path in sorted((self.folder / "results").glob("source-*.json")):
-            remedy = "Move it away, and its source will be measured again."
-            record = read_record(path, Record, newest=_FORMAT_VERSION, remedy=remedy)
+        for record in _read_all(self.folder):
             if changes := list(
                 differences(record["fixed"], self.fixed, {"training": asdict(TrainSettings())})
             ):
@@ -123,6 +121,17 @@ class TransferFolder:
     def _keep(self, record: Record) -> None:
         path = self.folder / "results" / f"source-{self.network(record['source']).name}.json"
         write_whole(path, json.dumps(record, indent=1).encode())
+
+
+def stored_digests(folder: Path) -> dict[str, str] | None:
+    """Those of the data of its results, if it has any."""
+    return next((record["fixed"]["digests"] for record in _read_all(folder)), None)
+
+
+def _read_all(folder: Path) -> Iterator[Record]:
+    remedy = "Move it away, and its source will be measured again."
+    for path in sorted((folder / "results").glob("source-*.json")):
+        yield read_record(path, Record, newest=_FORMAT_VERSION, remedy=remedy)
 
 
 def _score(run: Run, features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

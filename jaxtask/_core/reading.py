@@ -1,0 +1,68 @@
+"""The options that overrule each guess in reading a table."""
+
+import codecs
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+from jaxtask._core.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read a table. Each field is also an option of every command that reads one.
+
+    Attributes:
+        literal: Every cell is a label exactly as written, and every row under the header is data.
+        missing: The words that stand for a missing label, in place of the usual ones; may be empty.
+        blank: The label of an empty cell, which is otherwise missing.
+        tags: Columns that list several tags in a cell. Each tag becomes a yes/no task.
+        one_hot: Yes/no columns of which one holds in each row also give a task of classes.
+        header: Whether the first row names the columns; by default this is guessed.
+        encoding: That of a text file; by default a UTF, or Windows-1252.
+        columns: Only these are tasks, whatever they look like.
+        images: The path of each row's image, with columns' names in braces: ``images/{id}.jpg``.
+        group: Rows that share a value of this column, such as a subject, are held out together.
+    """
+
+    literal: bool = False
+    missing: tuple[str, ...] | None = None
+    blank: str | None = None
+    tags: tuple[str, ...] = ()
+    one_hot: bool = False
+    header: bool | None = None
+    encoding: str | None = None
+    columns: tuple[str, ...] = ()
+    images: str | None = None
+    group: str | None = None
+
+    corrected: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for name in ("missing", "tags", "columns"):
+            if (given := getattr(self, name)) is not None:
+                listed = [given] if isinstance(given, str | int) else given
+                object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, map(str, listed)))))
+        if self.blank is not None:
+            object.__setattr__(self, "blank", str(self.blank) or None)
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise InputError(f"There is no encoding {self.encoding!r}. Try utf-8, cp1251 or gbk.") from None
+
+    def flags(self) -> list[str]:
+        """The options that were given, as a command has them."""
+        given = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+        return [f"--{'no-' * (getattr(self, name) is False)}{name.replace('_', '-')}" for name in given]
+
+    def of_cells(self) -> "Reading":
+        """What a class table shares with the table of examples beside it."""
+        return type(self)(literal=self.literal, missing=self.missing, encoding=self.encoding)
+
+
+class Uncorrected(Reading):
+    """Reads as version 0.1 did, faults included, so that its runs find the rows that they were trained on."""
+
+    corrected = False
+
+
+GUESSING = Reading()

@@ -1,0 +1,48 @@
+"""The options for reading a table, which every command that reads one has."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.reading import Reading
+from jaxtask.cli import options
+from jaxtask.cli.options import option, switch
+
+
+def _declared(
+    literal: Annotated[bool, switch("--literal", "Table: take every cell exactly as written.")] = False,
+    missing: Annotated[
+        str | None, option("WORDS", "Table: the words for a missing label; '' for none.")
+    ] = None,
+    blank: Annotated[str | None, option("VALUE", "Table: the label of an empty cell.")] = None,
+    tags: Annotated[list[str] | None, option("COLUMN", "Table: a task for each tag that it lists.")] = None,
+    one_hot: Annotated[bool, switch("--one-hot", "Table: one-hot columns give the class.")] = False,
+    header: Annotated[
+        bool | None, switch("--header/--no-header", "Table: whether row one has names.")
+    ] = None,
+    encoding: Annotated[str | None, option("NAME", "Table: the encoding of its text.")] = None,
+    columns: Annotated[str, option("A,B", "Table: only these columns are tasks.")] = "",
+    pattern: Annotated[
+        str | None, option("PATTERN", "Table: each row's image, as 'images/{id}.jpg'.", "--images")
+    ] = None,
+    group: Annotated[str | None, option("COLUMN", "Hold out together the rows that share its value.")] = None,
+) -> None:
+    """The fields of ``Reading``."""
+
+
+def _reading(given: Mapping[str, Any]) -> Reading:
+    fields = {**given, "tags": given["tags"] or (), "columns": options.names(given["columns"])}
+    fields["missing"] = given["missing"] and options.names(given["missing"])
+    return Reading(images=fields.pop("pattern"), **fields)
+
+
+def require_table(reading: Reading, table: object, names: str) -> None:
+    """For a command on a run, whose own data is read as it was in training."""
+    if reading.flags() and not table:
+        raise InputError(
+            f"{', '.join(reading.flags())} would apply to {names}, which is not given. A run's own data is "
+            "read with the options of its training."
+        )
+
+
+with_reading = options.expanded("reading", _declared, _reading)

@@ -1,0 +1,111 @@
+"""Data sets as Hugging Face lays them out: Parquet shards, and image folders with a file of metadata."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.reading import Reading
+from jaxtask._core.wording import listing
+from jaxtask.data._images.embedded import ParquetImages
+from jaxtask.data._readers.label_table import as_dataset, with_class_column
+from jaxtask.data._tables.columns import Column, Table
+from jaxtask.data._tables.formats import read_table
+from jaxtask.data._tables.roles import class_column_of, split_column_of
+from jaxtask.data._tables.text import require_within
+from jaxtask.data.dataset import MISSING, Dataset
+from jaxtask.data.splits import SPLIT_NAMES
+
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_SHARD = re.compile(r"(.+?)-\d+-of-(\d+)\b.*")
+
+
+def _files(root: Path, pattern: str) -> list[Path]:
+    found = (path for depth in ("", "*/", "*/*/") for path in root.glob(depth + pattern))
+    return sorted(path for path in found if not any(p.startswith(".") for p in path.relative_to(root).parts))
+
+
+def read_with_metadata(root: Path, class_column: str | None, reading: Reading) -> Dataset | None:
+    """The images that the folder's files of metadata list under ``file_name``; None if it has none."""
+    reading, tables = with_class_column(reading, class_column), {}
+    for path in (path for path in _files(root, "metadata.*") if path.name in _METADATA):
+        table = read_table(path, reading)
+        if files := next((column for column in table.columns if column.name == "file_name"), None):
+            if path.parent in tables:
+                raise InputError(
+                    f"{path.parent} has several files of metadata. Keep one, or give it as the data."
+                )
+            inside = path.parent.relative_to(root).as_posix()
+            placed = files.renamed([str(PurePosixPath(inside, v.replace("\\", "/"))) for v in files.values])
+            tables[path.parent] = table._replace(
+                columns=[placed, *(c for c in table.columns if c is not files)]
+            )
+    if not tables:
+        return None
+    table = _stacked(list(tables.values()), root)
+    files, columns = table.columns[0], list(table.columns)
+    folders = [PurePosixPath(path).parts[:-1] for path in files.values]
+    splits = replace(files, name="split").renamed([_split_of(parts) for parts in folders])
+    classes = replace(files, name="class").renamed(
+        ["/".join(part for part in parts if not _split_of([part])) for parts in folders]
+    )
+    if splits.values and not split_column_of(columns):
+        columns.append(splits)
+    if len(classes.values) > 1 and classes.filled == files.filled and not class_column_of(columns):
+        columns.append(classes)
+    return as_dataset(table._replace(columns=columns), root.resolve().name, root, class_column, reading)
+
+
+def read_shards(root: Path, class_column: str | None, reading: Reading) -> Dataset | None:
+    """All the Parquet files of a folder, each in the split that its name or folder gives; None if none."""
+    if not (paths := _files(root, "*.parquet")):
+        return None
+    if len(configs := {p.parent.parent if _split_of([p.parent.name]) else p.parent for p in paths}) > 1:
+        raise InputError(f"{root} holds several data sets. Give one of {listing(sorted(configs))}.")
+    reading = with_class_column(reading, class_column)
+    tables = [read_table(path, reading) for path in paths]
+    if len({frozenset(column.name for column in table.columns) for table in tables}) > 1:
+        raise InputError(f"The Parquet files of {root} have different columns. Give one of {listing(paths)}.")
+    table, names, notes = _stacked(tables, root), [], []
+    for path in paths:
+        shard = _SHARD.fullmatch(path.stem)
+        names.append(
+            _split_of([path.parent.name, re.split(r"[\W_]", path.stem)[0]]) or (shard[1] if shard else "")
+        )
+        if shard and (here := sum(p.stem.startswith(f"{shard[1]}-") for p in paths)) < int(shard[2]):
+            notes.append(f"Only {here:,} of the {int(shard[2]):,} shards of {shard[1]!r} are here.")
+    splits = Column.of(
+        "split", np.repeat(np.arange(len(paths)), [len(t.columns[0].codes) for t in tables]), names
+    )
+    divided = set(splits.values) & set(SPLIT_NAMES) and not split_column_of(table.columns)
+    table = table._replace(columns=table.columns + [splits] * bool(divided), notes=(*table.notes, *notes))
+    dataset = as_dataset(table, root.resolve().name, root, class_column, reading)
+    embedded = None if reading.images else tables[0].embedded
+    return replace(dataset, images=ParquetImages(paths, embedded)) if embedded else dataset
+
+
+def _split_of(parts: Sequence[str]) -> str:
+    return next((SPLIT_NAMES[part.lower()] for part in parts if part.lower() in SPLIT_NAMES), "")
+
+
+def _stacked(tables: Sequence[Table], root: Path) -> Table:
+    """End to end. A table that lacks a column has empty cells in it."""
+    first = {column.name: column for table in reversed(tables) for column in table.columns}
+    names = dict.fromkeys(column.name for table in tables for column in table.columns)
+    require_within(root, rows=sum(len(table.columns[0].codes) for table in tables), columns=len(names))
+    columns = []
+    for name in names:
+        codes, texts = [], list[str]()
+        for table in tables:
+            own = next((column for column in table.columns if column.name == name), None)
+            codes.append(
+                np.where(own.codes < 0, MISSING, own.codes + np.int32(len(texts)))
+                if own
+                else np.full(len(table.columns[0].codes), MISSING)
+            )
+            texts += own.values if own else ()
+        columns.append(replace(first[name], codes=np.concatenate(codes), values=texts).renamed(texts))
+    return Table(str(root), columns, notes=tuple(dict.fromkeys(note for t in tables for note in t.notes)))

@@ -1,0 +1,42 @@
+"""Rows that are not independent: those of one image, or of one subject."""
+
+import numpy as np
+
+
+def joined(*keys: np.ndarray) -> np.ndarray | None:
+    """A number for each row, shared by rows that any key links; None if none does. -1 links nothing.
+
+    >>> joined(np.array([0, 0, 1, -1, -1]), np.array([0, 1, 1, 2, 3])).tolist()
+    [0, 0, 0, 1, 2]
+    """
+    linking = [key for key in keys if (np.bincount(key[key >= 0]) > 1).any()]
+    if not linking:
+        return None
+    from scipy.sparse import coo_array, csgraph
+
+    rows = np.arange(len(linking[0]))
+    firsts = [np.where(key < 0, rows, _first_of_each(key)) for key in linking]
+    ends = np.tile(rows, len(firsts)), np.concatenate(firsts)
+    links = coo_array((np.ones(len(ends[0]), bool), ends), shape=(len(rows),) * 2)
+    return csgraph.connected_components(links, directed=False)[1]
+
+
+def _first_of_each(key: np.ndarray) -> np.ndarray:
+    _, firsts, inverse = np.unique(key, return_index=True, return_inverse=True)
+    return firsts[inverse]
+
+
+def effective_rows(values: np.ndarray, groups: np.ndarray | None) -> float:
+    """How many independent rows would give the mean of these values as precisely.
+
+    >>> effective_rows(np.array([0, 0, 1, 1, 0, 0, 1, 1]), np.array([0, 0, 1, 1, 2, 2, 3, 3]))
+    3.0
+    """
+    if groups is None:
+        return len(values)
+    _, own, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    fewest, deviations = len(values) ** 2 / np.sum(sizes**2.0), values - values.mean()
+    between = np.sum(np.bincount(own, deviations) ** 2) * len(sizes) / max(len(sizes) - 1, 1)
+    if not deviations.any() or len(sizes) < 2:  # Nothing shows how alike a group's rows are.
+        return float(fewest)
+    return float(len(values) / max(between / np.sum(deviations**2), 1))
