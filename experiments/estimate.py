@@ -5,6 +5,9 @@ honesty:    bias, and the share of 90% intervals that hold, from 2 images a clas
 projection: from a pilot to several times its rows, against the estimate without projecting.
 few-shot:   10-way 1-shot accuracy, from 10 pilot images a class.
 flips:      with 10% of labels changed, the share of as many of the most disputed rows that are those.
+
+"held" is the share of intervals that hold the accuracy measured on other images. That measurement has noise of
+its own, for which "held_allowing" widens them.
 """
 
 import argparse
@@ -82,13 +85,17 @@ def face_pilots(size, count=None):
 
 def judged(found, value="accuracy", ends=("low", "high")):
     error = 100 * (found[value] - found.truth)
-    held = found.truth.between(found[ends[0]], found[ends[1]])
+    low, high = (found[end] - found[value] for end in ends)
+    noise = 1.645 * np.sqrt(found.truth * (1 - found.truth) / found.tested)
+    held = (-error / 100).between(low, high)
+    allowing = (-error / 100).between(-np.hypot(low, noise), np.hypot(high, noise))
     return {
         "cases": len(found),
         "truth": found.truth.mean(),
         "bias": error.mean(),
         "error": error.abs().mean(),
         "held": held.mean(),
+        "held_allowing": allowing.mean(),
     }
 
 
@@ -108,7 +115,9 @@ def balanced_pilots(data, way, each):
         task = data.dataset.tasks[number % len(data.dataset.tasks)]
         classes = classes_of(data, way, task)
         rows, test = part(classes, 0, each), part(classes, each) if data.test is None else data.test
-        yield estimated(data, rows, tasks=[task]).tasks.assign(truth=measured(data, rows, test, task, True))
+        yield estimated(data, rows, tasks=[task]).tasks.assign(
+            truth=measured(data, rows, test, task, True), tested=len(test)
+        )
 
 
 def honesty():
@@ -131,7 +140,9 @@ def honesty():
             (rows, estimated(pool("CelebA"), rows).tasks.set_index("task")) for rows in face_pilots(size)
         ]
         for name, test in ("CelebA, as it comes", "test"), ("CelebA, its test split", "shifted"):
-            table = pd.concat(tasks.assign(truth=of_faces(rows, test)) for rows, tasks in found)
+            table = pd.concat(
+                tasks.assign(truth=of_faces(rows, test), tested=pilots.TEST_FACES) for rows, tasks in found
+            )
             yield {"data": name, "classes": 2, "rows": size, **judged(table)}
     for name, data in (
         ("Random labels", cub._replace(dataset=shuffled)),
@@ -144,7 +155,7 @@ def projection():
     faces = pool("CelebA")
     tables = [estimated(faces, rows, at=8000).tasks.set_index("task") for rows in face_pilots(1000, 8)]
     found = {
-        (name, 1000, 8000): [table.assign(truth=truth) for table in tables]
+        (name, 1000, 8000): [table.assign(truth=truth, tested=pilots.TEST_FACES) for table in tables]
         for name, truth in (
             ("CelebA", of_faces(faces.rows)),
             ("CelebA, its test split", of_faces(faces.rows, "shifted")),
@@ -154,8 +165,9 @@ def projection():
         for _ in range(arguments.pilots):
             data, classes = pool(name), classes_of(pool(name), 10)
             truth = measured(data, part(classes, 0, more), part(classes, more), "class", True)
-            tested = estimated(data, part(classes, 0, 5), at=10 * more).tasks.assign(truth=truth)
-            found.setdefault((name, 50, 10 * more), []).append(tested)
+            table = estimated(data, part(classes, 0, 5), at=10 * more).tasks
+            table = table.assign(truth=truth, tested=len(part(classes, more)))
+            found.setdefault((name, 50, 10 * more), []).append(table)
     for (name, rows, at), tables in found.items():
         table = pd.concat(tables)
         projected = judged(table, "projected", ("projected_low", "projected_high"))
@@ -176,7 +188,11 @@ def few_shot():
     for _ in range(4 * arguments.pilots):
         classes = classes_of(data, 10)
         truth = one_shot(data, [rows[10:] for rows in classes])
-        found.append(estimated(data, part(classes, 0, 10), shot=1).tasks.assign(truth=truth))
+        found.append(
+            estimated(data, part(classes, 0, 10), shot=1).tasks.assign(
+                truth=truth, tested=len(part(classes, 10))
+            )
+        )
     table = pd.concat(found, ignore_index=True)
     yield {"r": table.accuracy.corr(table.truth), **judged(table)}
 

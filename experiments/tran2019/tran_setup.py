@@ -44,7 +44,8 @@ def sweep(dataset, arguments, sources, targets, *, folder="", small_epochs=2):
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
     paper, out = arguments.preset == "paper", arguments.out / folder
-    training = resized(TRAN_2019 if paper else TrainSettings(epochs=small_epochs), arguments)
+    small = TrainSettings(epochs=small_epochs, mxnet_stem=arguments.backbone is not None)
+    training = resized(TRAN_2019 if paper else small, arguments)
     result = measure_transfer(
         dataset if paper else smaller(dataset),
         TransferSettings(training, sources, targets, "sklearn" if paper else "jax"),

@@ -26,35 +26,50 @@ def _at_parts(maps: jax.Array, parts: jax.Array) -> jax.Array:
     return jnp.einsum("nph,npw,nhwc->npc", rows, columns, maps).reshape(len(maps), -1)
 
 
+def log_odds(logits: Any, attributes: int) -> Any:
+    """Of each attribute, from its one logit, or from all those for no and then all those for yes."""
+    return logits if logits.shape[-1] == attributes else logits[..., attributes:] - logits[..., :attributes]
+
+
 class _APNet(Network):
     attributes: int
     beta: float
     parts: bool
+    two_logits: bool
 
     @nn.compact
     def embed(self, images: jax.Array, parts: Any, train: bool) -> jax.Array:
         maps = self.backbone(images, train)
         features = _at_parts(maps, parts) if self.parts else self.backbone.pool(maps)
-        return nn.Dense(self.attributes, kernel_init=head_init, name="head")(features)
+        return nn.Dense(self.attributes * (1 + self.two_logits), kernel_init=head_init, name="head")(features)
 
     def score(self, query: jax.Array, support: jax.Array, train: bool) -> jax.Array:
         return unit(query) @ unit(support.mean(1)).T / _TEMPERATURE
 
     def objective(self, logits: jax.Array, labels: jax.Array, features: jax.Array, batch: Batch) -> jax.Array:
         known = ~jnp.isnan(batch.attributes)
-        errors = optax.sigmoid_binary_cross_entropy(features, jnp.where(known, batch.attributes, 0))
+        errors = optax.sigmoid_binary_cross_entropy(
+            log_odds(features, self.attributes), jnp.where(known, batch.attributes, 0)
+        )
         return cross_entropy(logits, labels) + self.beta * errors.sum(where=known) / jnp.maximum(
             known.sum(), 1
         )
 
 
 def apnet(
-    backbone: nn.Module, *, shot: int, attributes: int, beta: float = defaults.BETA, parts: bool = False
+    backbone: nn.Module,
+    *,
+    shot: int,
+    attributes: int,
+    beta: float = defaults.BETA,
+    parts: bool = False,
+    two_logits: bool = False,
 ) -> Method:
     """APNet: predicts attributes, and classifies by the cosine of their logits to each class's mean.
 
     The loss is the classes' cross-entropy plus ``beta`` times the attributes'. With ``parts``, attributes
-    are read from the features at each part's location. Hu et al., NeurIPS 2023.
+    are read from the features at each part's location. With ``two_logits``, an attribute has one for no and
+    one for yes, as in the authors' code. Hu et al., NeurIPS 2023.
     """
-    method = from_network(_APNet(backbone, attributes, beta, parts), shot=shot)
+    method = from_network(_APNet(backbone, attributes, beta, parts, two_logits), shot=shot)
     return method._replace(uses_parts=parts, embeds_attributes=True)

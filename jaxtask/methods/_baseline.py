@@ -9,7 +9,7 @@ import optax
 
 from jaxtask.methods.base import Method, Network, episode_labels, from_network, head_init, merge_leading, unit
 
-_SCALE = 2.0
+_SCALE, _MANY_CLASSES = 2.0, 200
 _PASSES, _BATCH = 100, 4
 _RATE, _MOMENTUM, _DAMPENING, _DECAY = 0.01, 0.9, 0.9, 1e-3
 
@@ -19,8 +19,8 @@ def _new_head(key: jax.Array, width: int, classes: int) -> dict[str, jax.Array]:
     return {"direction": direction, "norm": jnp.linalg.norm(direction, axis=-1)}
 
 
-def _cosine_logits(head: dict[str, jax.Array], features: jax.Array) -> jax.Array:
-    return _SCALE * unit(features) @ (head["norm"][:, None] * unit(head["direction"])).T
+def _cosine_logits(head: dict[str, jax.Array], features: jax.Array, scale: float = _SCALE) -> jax.Array:
+    return scale * unit(features) @ (head["norm"][:, None] * unit(head["direction"])).T
 
 
 def _batches(key: jax.Array, count: int) -> jax.Array:
@@ -51,11 +51,14 @@ def _fit_head(head: Any, features: jax.Array, labels: jax.Array, batches: jax.Ar
 
 class _Baseline(Network):
     classes: int
+    scale: float
 
     @nn.compact
     def score(self, query: jax.Array, support: Any, train: bool) -> jax.Array:
         if support is None:
-            return _cosine_logits(self.param("head", _new_head, query.shape[-1], self.classes), query)
+            return _cosine_logits(
+                self.param("head", _new_head, query.shape[-1], self.classes), query, self.scale
+            )
         way, shot, width = support.shape
         # One key for every task, so that a task's result does not depend on its place among others.
         head_key, order_key = jax.random.split(jax.random.key(0))
@@ -65,9 +68,10 @@ class _Baseline(Network):
         )
 
 
-def baseline_plus_plus(backbone: nn.Module, *, classes: int) -> Method:
+def baseline_plus_plus(backbone: nn.Module, *, classes: int, wide_scale: float = _SCALE) -> Method:
     """Baseline++: a cosine classifier of the base classes, whose head is learned anew on each support set.
 
+    Its cosines are scaled by 2, or by ``wide_scale`` above 200 base classes.
     Chen et al., "A closer look at few-shot classification", ICLR 2019.
     """
-    return from_network(_Baseline(backbone, classes))
+    return from_network(_Baseline(backbone, classes, wide_scale if classes > _MANY_CLASSES else _SCALE))

@@ -57,11 +57,13 @@ def maml(
     inner_rate: float = defaults.INNER_RATE,
     first_order: bool = False,
     transductive: bool = True,
+    test_inner_rate: float | None = None,
 ) -> Method:
     """MAML: weights from which a few gradient steps on the support set classify the queries.
 
     BatchNorm uses the batch at hand. If ``transductive`` the queries are normalised by their own statistics;
     if not, by the support set's, in training too. ``first_order`` holds the inner gradients constant.
+    Outside training the inner rate is ``test_inner_rate``, if that is given.
     Finn, Abbeel and Levine, "Model-agnostic meta-learning for fast adaptation of deep networks", ICML 2017.
     """
     plain = from_network(Classifier(backbone, way))
@@ -72,7 +74,9 @@ def maml(
         logits, changed = network.apply(variables, images, train, method=_logits, mutable=["batch_stats"])
         return logits, changed["batch_stats"]
 
-    def classify(variables: Variables, query: jax.Array, support: jax.Array) -> tuple[jax.Array, Any]:
+    def classify(
+        variables: Variables, query: jax.Array, support: jax.Array, rate: float
+    ) -> tuple[jax.Array, Any]:
         params, running = _with_way(variables["params"], len(support)), variables["batch_stats"]
         images, labels = merge_leading(support), episode_labels(support)
         gradient = jax.jit(
@@ -80,7 +84,7 @@ def maml(
         )
         for _ in range(inner_steps):  # not a scan: on a CPU, convolutions' gradients are far slower in one
             slope = gradient(jax.lax.stop_gradient(params) if first_order else params)
-            params = jax.tree.map(lambda weight, g: weight - inner_rate * g, params, slope)
+            params = jax.tree.map(lambda weight, g: weight - rate * g, params, slope)
         if transductive:
             return forward(params, running, query)
         own, running = _own_statistics(lambda start: forward(params, start, images)[1], running)
@@ -91,12 +95,12 @@ def maml(
 
     def loss(variables: Variables, batch: Batch) -> tuple[jax.Array, Outcome]:
         support, query = batch.images[:, :shot], batch.images[:, shot:]
-        logits, statistics = classify(variables, merge_leading(query), support)
+        logits, statistics = classify(variables, merge_leading(query), support, inner_rate)
         labels = episode_labels(query)
         return cross_entropy(logits, labels), Outcome(statistics, accuracy(logits, labels))
 
     def predict(variables: Variables, query: jax.Array, support: jax.Array) -> jax.Array:
-        return classify(variables, query, support)[0]
+        return classify(variables, query, support, test_inner_rate or inner_rate)[0]
 
     return Method(
         init, loss, predict, plain.embed, episodic=True, adapts_backbone=True, transductive=transductive

@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
         batch: Images or episodes in an update.
         few_shot: It is tested on episodes of classes that it has not seen.
         keep_resolution: Its backbone pools less.
-        paper_epochs: Its length in Hu et al., if that is not a number of episodes.
+        paper_epochs: Its length on CUB in Hu et al., if that is not a number of updates.
         solve: From frozen features, their labels, the number of classes and any groups to its variables, if
             that takes no gradient steps. Fine-tuning on plain batches starts from them too.
         to_unit: Frozen features are scaled to length one.

@@ -9,6 +9,7 @@ from functools import reduce
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
@@ -32,18 +33,21 @@ class BatchNorm(nn.Module):
     """BatchNorm over all but the last axis, with the variables of Flax's own.
 
     With ``train`` it uses the batch's statistics, and updates the running ones if "batch_stats" is mutable.
+    Unless ``affine``, it learns no scale or shift.
     """
 
     train: bool
     dtype: DTypeLike = jnp.float32
     axis_name: str | None = None
+    affine: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array, max_pool: Callable[[jax.Array], jax.Array] | None = None) -> jax.Array:
         """``x`` normalised and then, if asked, pooled."""
-        channels = x.shape[-1:]
-        scale = self.param("scale", nn.initializers.ones, channels, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, channels, jnp.float32)
+        scale, bias = jnp.ones(x.shape[-1], jnp.float32), jnp.zeros(x.shape[-1], jnp.float32)
+        if self.affine:
+            scale = self.param("scale", nn.initializers.ones, scale.shape, jnp.float32)
+            bias = self.param("bias", nn.initializers.zeros, bias.shape, jnp.float32)
         mean, variance = self._statistics(x)
 
         def each(values: jax.Array) -> jax.Array:
@@ -121,6 +125,17 @@ def _pad(x: jax.Array, axis: int, before: int, after: int) -> jax.Array:
 def _larger(first: jax.Array, second: jax.Array) -> jax.Array:
     """The maximum. Its gradient is one selection, where that of ``jnp.maximum`` must also share out ties."""
     return jnp.where(first >= second, first, second)
+
+
+def average_to(x: jax.Array, cells: int) -> jax.Array:
+    """Adaptive average pooling to ``cells`` x ``cells``, over windows that may overlap."""
+
+    def weights(size: int) -> np.ndarray:
+        cell, place = np.ogrid[:cells, :size]
+        inside = (cell * size // cells <= place) & (place < -(-(cell + 1) * size // cells))
+        return (inside / inside.sum(1, keepdims=True)).astype(np.float32)
+
+    return jnp.einsum("ih,jw,nhwc->nijc", *map(weights, x.shape[1:3]), x, precision="highest")
 
 
 def widen(x: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxtask.models.layers import batch_norm, convolution, halve_overlapping, widen
+from jaxtask.models.layers import BatchNorm, batch_norm, convolution, halve_overlapping, widen
 
 
 class _Block(nn.Module):
@@ -56,6 +56,8 @@ class ResNet(nn.Module):
         dtype: What it computes in. Weights, statistics and the returned map stay float32.
         axis_name: The mapped axis over which BatchNorm's statistics are shared.
         keep_resolution: Changes nothing, since RelationNet takes a ResNet's map as it is.
+        mxnet_stem: V2 starts as in MXNet: BatchNorm on the input without scale or shift, the convolution,
+            BatchNorm, ReLU and pooling. Otherwise it only convolves and pools.
     """
 
     stages: tuple[int, ...] = (2, 2, 2, 2)
@@ -65,13 +67,17 @@ class ResNet(nn.Module):
     dtype: DTypeLike = jnp.float32
     axis_name: str | None = None
     keep_resolution: bool = False
+    mxnet_stem: bool = False
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         """The feature map ``[N, H / 32, W / 32, C]`` (rounded up) of normalised images ``[N, H, W, 3]``."""
         norm = partial(batch_norm, train, dtype=self.dtype, axis_name=self.axis_name)
+        if self.preactivation and self.mxnet_stem:
+            images = BatchNorm(train, self.dtype, self.axis_name, affine=False, name="bn_in")(images)
         x = convolution(self.width, 7, 2, dtype=self.dtype, name="conv1")(images)
-        x = halve_overlapping(x) if self.preactivation else nn.relu(norm(name="bn1")(x, halve_overlapping))
+        plain = self.preactivation and not self.mxnet_stem
+        x = halve_overlapping(x) if plain else nn.relu(norm(name="bn1")(x, halve_overlapping))
         for stage, blocks in enumerate(self.stages):
             for block in range(blocks):
                 x = _Block(

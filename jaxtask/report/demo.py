@@ -1,50 +1,68 @@
-"""The demo's report: the label reports, cut short for the terminal, and then the test of their prediction."""
+"""The demo's report: two predictions, each with its check."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from jaxtask.report.document import Report, Section
+import pandas as pd
 
-_STORY = (
-    "Each digit answers eleven questions, such as whether it is even or has a loop. Each question is a task. "
-    "The first answers come from these labels alone, with no image and no training."
-)
+from jaxtask.report.document import Report, Section, Table
+from jaxtask.report.transfer import transfer_report
+
+if TYPE_CHECKING:
+    from jaxtask.studies.labels import Transferability
+    from jaxtask.studies.transfer import Transfer
+
+_STORY = "Each digit answers eleven questions, such as whether it is even or has a loop. Each is a task."
 
 
-def predictions(reports: Sequence[Report]) -> Report:
-    """The reports as one. The terminal shows only the first section of each."""
-    sections = [Section("", [_STORY])]
-    for report in reports:
-        sections += [replace(section, terminal=not place) for place, section in enumerate(report.sections)]
-    notes = tuple(note for report in reports for note in report.notes)
-    return Report(
-        "demo", "Predictions from the labels of 1,797 handwritten digits", reports[0].rows, sections, notes
+def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability") -> Report:
+    """The estimate with its check, and the sources that the labels recommend."""
+    pilot, held = estimated.rows.max(), estimated.measured.between(estimated.low, estimated.high)
+    off, guessed = (
+        100 * (estimated[x] - estimated.measured).abs().mean() for x in ("accuracy", "majority_accuracy")
     )
-
-
-def outcome(predicted: Report, measured: Report) -> Report:
-    """The whole story for the page. The terminal, which has shown the predictions, gets only the rest."""
-    verdict, *details = measured.sections
-    earlier = [replace(section, terminal=False) for section in predicted.sections]
-    error, guessing = measured.rows[["test_error", "majority_error"]].median()
-    rows = measured.rows.dropna(subset="test_error")
-    spread = rows.groupby("target").test_error.agg(lambda errors: errors.max() - errors.min()).median()
-    meaning = (
-        f"Features learnt for one task typically got {error:.0%} of another task's test digits wrong, where "
-        f"always giving its commonest label gets {guessing:.0%} wrong. They beat that in "
-        f"{(rows.gain > 0).sum()} of {len(rows)} pairs, and a target's best and worst source were typically "
-        f"{100 * spread:.1f} points apart. jaxtask transfer runs the same test on your own images."
+    verdict = (
+        f"From a pilot of {pilot} digits, jaxtask estimated the accuracy of a linear head on their pixels. "
+        f"On the other {rows - pilot:,} it was off by {off:.1f} points on average, where the majority class "
+        f"is off by {guessed:.1f}. {held.sum()} of its {len(held)} 90% intervals held."
     )
+    percent = estimated[["accuracy", "low", "high", "measured", "majority_accuracy"]].map("{:.1%}".format)
+    view = percent.assign(task=estimated.task, held=held)
+    columns = {
+        "task": "task",
+        "accuracy": "estimate",
+        "low": "low",
+        "high": "high",
+        "measured": "measured",
+        "held": "held",
+    }
+    best = expected.pairs.drop_duplicates("target").sort_values("explained", ascending=False).round(3)
+    names = {
+        "target": "target",
+        "source": "predicted source",
+        "hardness": "H(Y)",
+        "conditional_entropy": "H(Y|Z)",
+    }
+    caption = "From the training labels alone: the source that leaves least of each target unknown, in nats."
     sections = [
-        *earlier,
+        Section("", [_STORY]),
+        Section("What accuracy can I reach?", [verdict, Table(view, None, columns)]),
+        Section("What transfers to what?", [Table(best, None, names, head=5, caption=caption)]),
+        Section("The estimates", [Table(estimated, "demo-estimate")], terminal=False),
+    ]
+    return Report("demo", f"Predictions for {rows:,} handwritten digits", estimated, sections)
+
+
+def outcome(predicted: Report, transfer: "Transfer") -> Report:
+    """The whole story for the page. The terminal, which has shown the predictions, gets only the verdict."""
+    measured = transfer_report(transfer)
+    verdict, *details = measured.sections
+    sections = [
+        *(replace(section, terminal=False) for section in predicted.sections),
         replace(verdict, title="Did the prediction hold?"),
-        *details,
-        Section("What does this mean?", [meaning]),
+        *(replace(section, terminal=False) for section in details),
+        Section("", ["jaxtask estimate and jaxtask transfer do the same on your own images."]),
     ]
     return Report(
-        "demo",
-        "Handwritten digits: prediction and outcome",
-        measured.rows,
-        sections,
-        (*predicted.notes, *measured.notes),
+        "demo", "Handwritten digits: prediction and outcome", measured.rows, sections, measured.notes
     )

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from jaxtask.report._choice import choice_section
+from jaxtask.report._points import name_points
 from jaxtask.report.document import Block, Figure, Report, Section, Table
 from jaxtask.report.text import cell, label
 
@@ -22,11 +24,12 @@ _LEVEL = 0.05
 _NO_BETTER = 0.01
 _FEW_TARGETS = 20
 _PANELS = 24
+_HEADINGS = {"gain": "won over majority", "mean_gain": "mean won over majority"}
 _AXES = {
     "conditional_entropy": "H(Y|Z), nats",
     "test_error": "test error",
     "mutual_information": "mutual information, nats",
-    "gain": "gain over the majority",
+    "gain": "accuracy won over the majority class",
 }
 
 
@@ -37,20 +40,18 @@ def transfer_report(result: "Transfer") -> Report:
     if sources.empty:
         return Report("transfer", title, pairs, [Section("", ["No source has finished yet."])], result.notes)
     correlations = {"source": "source", "targets": "targets", "r": "r", "p": "p", "hardness_r": "r of H(Y)"}
-    correlations |= {"mean_gain": "mean gain", "information_r": "r of I, gain"}
+    correlations |= {"points": "points won", "information_r": "r of I, won"}
     own = {"source": "source", "classes": "classes", "hardness": "H(Y)", "dedicated_error": "own error"}
     prediction: list[Block] = [
         *_verdict(sources),
         Table(
-            sources,
+            sources.assign(points=(100 * sources.mean_gain).round(1)),
             columns=correlations,
             caption="Over a source's targets, r correlates H(Y|Z) with test error, and r of H(Y) uses "
-            "hardness alone. Gain is the majority error less the SVM's; I is mutual information.",
+            "hardness alone. Points are won over the majority class; I is mutual information.",
         ),
         *_scatters(result, "conditional_entropy", "test_error", "", "Lower entropy should mean lower error."),
-        *_scatters(
-            result, "mutual_information", "gain", "information_", "More information should mean more gain."
-        ),
+        *_scatters(result, "mutual_information", "gain", "information_", "More information should win more."),
     ]
     hardness: list[Block] = [
         _hardness_verdict(result.hardness.iloc[0]),
@@ -61,12 +62,17 @@ def transfer_report(result: "Transfer") -> Report:
     ]
     if sources.compared.any():
         hardness.append(_hardness_scatter(sources[sources.compared]))
+    tables = [
+        Table(pairs, "transfer", headings=_HEADINGS),
+        Table(sources, "transfer-sources", headings=_HEADINGS),
+    ]
+    if not result.choices.empty:
+        tables += [Table(result.within, "transfer-within"), Table(result.choices, "transfer-choices")]
     sections = [
-        Section("Conditional entropy against test error", prediction),
+        *choice_section(result),
+        Section("Across targets: conditional entropy against test error", prediction),
         Section("Hardness against a dedicated network's error", hardness),
-        Section(
-            "All results", [Table(pairs, "transfer"), Table(sources, "transfer-sources")], terminal=False
-        ),
+        Section("All results", tables, terminal=False),
     ]
     return Report("transfer", title, pairs, sections, result.notes)
 
@@ -85,7 +91,7 @@ def _verdict(sources: pd.DataFrame) -> Iterator[str]:
     answer = "held" if share > 0.8 else "held in part" if share else "was not confirmed"
     if share and sources.hardness_r.median() > sources.r.median() - _NO_BETTER:
         answer += ", but hardness alone predicts as well"
-    yield f"The prediction {answer}. For H(Y|Z) against test error, {_held(sources.r, sources.p)}."
+    yield f"Across targets, the prediction {answer}. For H(Y|Z) and error, {_held(sources.r, sources.p)}."
     if share < 1 and (most := sources.targets.max()) < _FEW_TARGETS:
         t = stdtrit(most - 2, 1 - _LEVEL / 2)
         needed = t / math.sqrt(most - 2 + t**2)
@@ -96,7 +102,7 @@ def _verdict(sources: pd.DataFrame) -> Iterator[str]:
         gain = 100 * sources.mean_gain.mean()
         yield (
             f"On average the SVMs were {abs(gain):.1f} points {'better' if gain > 0 else 'worse'} than the "
-            "majority class. For mutual information against that gain, "
+            "majority class. For mutual information against what they won, "
             f"{_held(sources.information_r, sources.information_p)}."
         )
 
@@ -132,7 +138,10 @@ def _scatters(result: "Transfer", x: str, y: str, prefix: str, expectation: str)
                 axes.scatter(points[x], points[y], 18, alpha=0.75, lw=0)
                 if not math.isnan(r):
                     ends = [points[x].min(), points[x].max()]
-                    axes.plot(ends, np.polyval(np.polyfit(points[x], points[y], 1), ends), "C1", lw=1.2)
+                    line = np.polyfit(points[x], points[y], 1)
+                    axes.plot(ends, np.polyval(line, ends), "C1", lw=1.2)
+                    odd = points.iloc[np.argsort(-np.abs(points[y] - np.polyval(line, points[x])))]
+                    name_points(axes, odd[x], odd[y], odd.target, size=6.5, most=3)
                 figures = "no correlation" if math.isnan(r) else f"r = {r:.2f}, p = {cell(p)}"
                 axes.set_title(f"{label(source['source'], 32)}\n{figures}", fontsize=9)
                 axes.locator_params(nbins=4)
@@ -141,7 +150,9 @@ def _scatters(result: "Transfer", x: str, y: str, prefix: str, expectation: str)
             canvas.supylabel(_AXES[y], fontsize=10)
 
         name = f"transfer-{y.replace('_', '-')}" + (f"-{page}" if page > 1 else "")
-        caption = f"A panel is a source and a point a target. {expectation}"
+        caption = (
+            f"A panel is a source and a point a target; those farthest from the line are named. {expectation}"
+        )
         yield Figure(name, draw, caption, (0.9 + 2.45 * columns, 0.6 + 2.3 * rows))
 
 
@@ -153,10 +164,12 @@ def _hardness_scatter(sources: pd.DataFrame) -> Figure:
         axes.scatter(sources.hardness, sources.dedicated_error, 24, "C0", label="dedicated network")
         axes.set(xlabel="hardness H(Y), nats", ylabel="test error", xlim=0, ylim=0)
         axes.legend(loc="upper left")
+        worst = sources.sort_values("dedicated_error", ascending=False)
+        name_points(axes, worst.hardness, worst.dedicated_error, worst.source)
 
     return Figure(
         "transfer-hardness",
         draw,
         "Each source of few classes, with its network's error on its own task.",
-        (6.5, 4),
+        (8, 5),
     )

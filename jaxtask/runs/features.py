@@ -25,6 +25,7 @@ from jaxtask.runs.data import stored_framing
 from jaxtask.runs.embedding import backbone_model, kept_features
 from jaxtask.runs.feature_files import is_feature_file, read_features
 from jaxtask.runs.run import Run, open_run
+from jaxtask.runs.settings import named_backbone
 
 Candidate = str | os.PathLike[str] | Encoder | Pretrained | Run
 
@@ -116,6 +117,6 @@ def _of_run(run: Run, dataset: Dataset, rows: np.ndarray | None) -> np.ndarray:
     if settings.freeze:
         return run.features(None, dataset)
     architecture = (
-        f"{settings.method} {run.base.network if run.base else settings.backbone} {settings.bfloat16}"
+        f"{settings.method} {run.base.network if run.base else named_backbone(settings)} {settings.bfloat16}"
     )
     return kept_features(dataset, run.model, architecture, stored_framing(settings, run.base))

@@ -40,7 +40,7 @@ from jaxtask.runs.data import (
 from jaxtask.runs.episodes import episode_accuracy, fitting_query
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run, as_run
-from jaxtask.runs.settings import TrainSettings, make_method, make_optimiser
+from jaxtask.runs.settings import TrainSettings, as_begun, make_method, make_optimiser
 from jaxtask.runs.start import start_of
 from jaxtask.training import AUGMENTATIONS, Fitted, Model, episode_batches, fit, shuffled_batches
 from jaxtask.training.checkpoint import Checkpoint
@@ -75,6 +75,7 @@ def train(
     folder, source = local(out).absolute(), as_source(data)
     if (store := RunFolder(folder)).has_checkpoint():
         stored = Record.read(store)
+        settings = as_begun(settings, vars(stored.settings))
         given = stored_data(source, stored.settings, stored.digests, stored.base(folder))
     else:
         given = as_dataset(source)

@@ -16,6 +16,7 @@ from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes, Images
 from jaxtask.data._readers.unlabelled import Unlabelled
 from jaxtask.methods import Variables
+from jaxtask.methods._apnet import log_odds
 from jaxtask.methods.frozen import unit_rows
 from jaxtask.runs.base import Base
 from jaxtask.runs.corrections import stored_data
@@ -163,7 +164,7 @@ class Run:
         """``[rows, attributes]``: the probability that APNet gives each of ``attribute_names``."""
         if not self.model.method.embeds_attributes:
             raise InputError(f"{self.settings.method} predicts no attributes; apnet does.")
-        return (1 + np.tanh(self.features(rows, dataset) / 2)) / 2
+        return (1 + np.tanh(log_odds(self.features(rows, dataset), len(self.attribute_names)) / 2)) / 2
 
     def episode_logits(self, episodes: Episodes, dataset: Dataset | None = None) -> np.ndarray:
         """``[episodes, way, query, way]`` for episodes of any way, shot and query count."""

@@ -1,7 +1,9 @@
 """The settings of a training run, and the method and optimiser that they describe."""
 
+import logging
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -19,7 +21,9 @@ from jaxtask.models import BACKBONES, make_backbone
 from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
 from jaxtask.training import AUGMENTATIONS, AXIS
 
+_log = logging.getLogger(__name__)
 _MOST_IN_A_STEP = 2**17
+_DETAILS = ("mxnet_stem", "grid", "two_logits", "wide_scale", "test_inner_rate")
 _OPTIMISERS = {"adam": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
 
 
@@ -79,6 +83,11 @@ class TrainSettings:
         freeze: Keep the backbone as it is, and learn from its features, which are computed once.
         framed: At its own size, a pretrained backbone frames images in its own way. A run records this where
             ``image_size`` was not given.
+        mxnet_stem: A ResNet V2 with random weights has MXNet's stem.
+        grid: Conv4 is Hu et al.'s, whose map is averaged to this many cells a side.
+        two_logits: APNet has two logits an attribute.
+        wide_scale: The scale of Baseline++'s cosines above 200 classes.
+        test_inner_rate: MAML's inner rate outside training; by default the same.
     """
 
     method: str = defaults.METHOD
@@ -109,6 +118,11 @@ class TrainSettings:
     parts: bool | None = None
     freeze: bool = False
     framed: bool = False
+    mxnet_stem: bool = False
+    grid: int | None = None
+    two_logits: bool = False
+    wide_scale: float = 2.0
+    test_inner_rate: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.backbone, str | os.PathLike) or not os.fspath(self.backbone):
@@ -124,7 +138,7 @@ class TrainSettings:
                 raise InputError(f"There is no {name} {value!r}. {suggest(str(value), allowed)}")
         require_at_least(self, steps=0 if self.solved else 1)
         require_at_least(self, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
-        require_at_least(self, validate_every=1, validation_episodes=1, seed=0, beta=0)
+        require_at_least(self, grid=1, validate_every=1, validation_episodes=1, seed=0, beta=0)
         for name, value in vars(self).items():
             if isinstance(value, int | float) and value >= 2**31:
                 raise InputError(f"{name} must be below 2**31, not {value}.")
@@ -134,7 +148,14 @@ class TrainSettings:
                 f"The limit of a step is {_MOST_IN_A_STEP:,} images, not {images:,}. Lower --batch-size."
             )
         require_at_most(self, validation_episodes=defaults.MOST_EPISODES)
-        for name in ("epochs", "learning_rate", "decay_epochs", "inner_rate"):
+        for name in (
+            "epochs",
+            "learning_rate",
+            "decay_epochs",
+            "inner_rate",
+            "wide_scale",
+            "test_inner_rate",
+        ):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, not {value}.")
         if self.task is not None and self.few_shot:
@@ -186,6 +207,7 @@ TRAN_2019 = TrainSettings(
     decay_epochs=12,
     augmentation="shift-flip",
     validate_every=2500,
+    mxnet_stem=True,
 )
 """Tran et al.'s network and schedule. The optimiser, image size, batch and augmentation are our choice."""
 
@@ -193,10 +215,10 @@ TRAN_2019 = TrainSettings(
 def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = "cub") -> TrainSettings:
     """Hu et al.'s settings for a few-shot method on "cub", "sun" or "miniimagenet".
 
-    The number of updates gives 60,000 episodes for 1 shot and otherwise 40,000; for Baseline++, 200 epochs.
+    There are 60,000 updates at 1 shot and otherwise 40,000. Baseline++ has 200 epochs on CUB, or else 400.
 
     >>> hu_2023("maml", shot=5).steps
-    10000
+    40000
     """
     recipes = {"cub": "cub", "sun": "sun", "miniimagenet": "standard"}
     if data not in recipes:
@@ -211,10 +233,29 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
         validate_every=500,
         scaled=False,
         beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
+        grid=7 if data == "cub" or (method in METHODS and METHODS[method].keep_resolution) else 1,
+        two_logits=True,
+        wide_scale=10,
+        test_inner_rate=0.1 if (data, backbone) == ("sun", "conv4") else None,
     )
     if epochs := METHODS[method].paper_epochs:
-        return replace(settings, epochs=epochs)
-    return replace(settings, steps=(60_000 if shot == 1 else 40_000) // settings.batch)
+        return replace(settings, epochs=epochs if data == "cub" else 2 * epochs)
+    return replace(settings, steps=60_000 if shot == 1 else 40_000)
+
+
+def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSettings:
+    """Work that was begun with none of the details of the papers' code, as 0.1's was, goes on without."""
+    plain: dict[str, Any] = {name: getattr(TrainSettings, name) for name in _DETAILS}
+    if any(stored.get(name, value) != value for name, value in plain.items()):
+        return settings
+    if (begun := replace(settings, **plain)) != settings:
+        _log.warning("This was begun without the details of the paper's code, and goes on without them.")
+    return begun
+
+
+def named_backbone(settings: TrainSettings) -> AnyBackbone:
+    """That of settings which name one of ``BACKBONES``."""
+    return adapted(make_backbone(settings.backbone), mxnet_stem=settings.mxnet_stem, grid=settings.grid)
 
 
 def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | None = None) -> Method:
@@ -231,7 +272,7 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
         "axis_name": None if recipe.episodic else AXIS,
         "keep_resolution": recipe.keep_resolution,
     }
-    backbone = adapted(network, **use) if network else make_backbone(settings.backbone, **use)
+    backbone = adapted(network, **use) if network else adapted(named_backbone(settings), **use)
     return _make_method(recipe, with_fixed_statistics(backbone) if settings.warm else backbone, taken)
 
 

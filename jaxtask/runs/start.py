@@ -14,7 +14,7 @@ from jaxtask._core.notes import Note
 from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset
 from jaxtask.methods.table import METHODS
-from jaxtask.models import BACKBONES, Encoder, Framing, make_backbone
+from jaxtask.models import BACKBONES, Encoder, Framing
 from jaxtask.models.description import adapted
 from jaxtask.runs.base import Base, digest_of
 from jaxtask.runs.data import stored_framing
@@ -22,7 +22,7 @@ from jaxtask.runs.feature_files import read_features
 from jaxtask.runs.features import open_model
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run
-from jaxtask.runs.settings import TrainSettings, Unset
+from jaxtask.runs.settings import TrainSettings, Unset, named_backbone
 from jaxtask.training import AUGMENTATIONS
 from jaxtask.training.devices import to_host
 from jaxtask.training.folder import RunFolder
@@ -102,7 +102,7 @@ def _of_run(run: Run) -> Base:
     if run.base and run.settings.freeze:
         return run.base
     network = adapted(
-        (run.base and run.base.network) or make_backbone(run.settings.backbone),
+        (run.base and run.base.network) or named_backbone(run.settings),
         keep_resolution=METHODS[run.settings.method].keep_resolution,
     )
     arrays = {name: layers["backbone"] for name, layers in run.variables.items() if "backbone" in layers}

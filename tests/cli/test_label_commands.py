@@ -3,12 +3,15 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from jaxtask.data import Reading
 from tests.data import layouts
+from tests.released import surface
 
 ODD = ["<script>x</script>", r"$\x{$", "[red]", "=1+1", "has_upperparts_color::iridescent"]
 
@@ -137,3 +140,26 @@ def test_a_label_command_is_light_keeps_its_programs_and_survives_a_closed_pipe(
     assert done.returncode == 141 and "Broken" not in done.stderr
     assert not modules & {"flax", "matplotlib", "orbax", "sklearn"}
     assert list((tmp_path / "compiled").iterdir())
+
+
+def test_every_command_that_reads_a_table_has_every_option_for_it():
+    flags = {f"--{field.name.replace('_', '-')}" for field in fields(Reading)} | {"--no-header"}
+    lacking = [name for name, found in surface.commands().items() if not flags <= found["parameters"].keys()]
+    assert lacking == ["jaxtask", "demo", "cache"]
+
+
+def test_options_for_reading_reach_the_table(cli, tmp_path):
+    (path := tmp_path / "a.csv").write_text("EU,a b\nNA,a\nAsia,b\n?,\n")
+    options = "--no-header", "--tags", "column 2", "--blank", "0", "--format", "json"
+    for missing, rows in ("", 4), ("?", 3), ("?,NA", 2):
+        found = {
+            row["task"]: row["rows"] for row in cli("hardness", path, "--missing", missing, *options).rows
+        }
+        assert found == {"column 1": rows, "a": 4, "b": 4}
+
+
+@pytest.mark.parametrize(
+    "command", [("train", "x", "--out", "y", "--batch-size", 10**6), ("evaluate", "x", "--episodes", 10**9)]
+)
+def test_a_size_past_its_limit_is_refused_before_any_work(cli, command):
+    assert "The limit of" in cli(*command).err

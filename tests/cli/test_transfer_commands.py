@@ -33,29 +33,17 @@ def test_transfer_in_two_jobs(cli, tmp_path):
     assert refused.status == 1 and "seed was 0 and is now 1" in refused.err
 
 
-def test_demo_answers_from_labels_before_it_trains_and_runs_again(cli, tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
+def test_the_demo_checks_both_predictions_and_says_what_it_found(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        "jaxtask.report.folder.to_png", lambda figure: b""
-    )  # The other commands' tests draw them.
-    monkeypatch.setattr("jaxtask.cli.demo._SOURCES", ("even",))
+    monkeypatch.setattr("jaxtask.report.figures.to_png", lambda figure: b"")  # Other tests draw them.
+    monkeypatch.setattr("jaxtask.studies.demo.SOURCES", ("even", "prime", "has a loop", "is zero"))
     shown = cli("demo", "--steps", 20)
     assert shown.status == 0 and max(map(len, shown.out.splitlines())) <= 80
-    questions = [
-        "Which tasks are hard?",
-        "What transfers to what?",
-        "far from training?",
-        "Did the prediction hold?",
-        "What does this mean?",
-    ]
-    page = (tmp_path / "jaxtask-demo" / "demo.html").read_text()
-    assert all(question in shown.out and question in page for question in questions)
-    gain = pd.read_csv(tmp_path / "jaxtask-demo" / "demo.csv").gain
-    assert gain.mean() > 0.2 and f"They beat that in {(gain > 0).sum()} of 10 pairs" in page
-    assert len(cli("demo", "--steps", 1, "--format", "json").rows) == 10
-
-    monkeypatch.setattr("jaxtask.studies.transfer.measure_transfer", interrupt)
-    assert [question in cli("demo").out for question in questions[2:]] == [True, False, False]
+    folder, said = tmp_path / "jaxtask-demo", " ".join(shown.out.split())
+    estimates, within = (pd.read_csv(folder / f"{name}.csv") for name in ("demo-estimate", "transfer-within"))
+    off = 100 * (estimates.accuracy - estimates.measured).abs().mean()
+    assert off < 4 and f"off by {off:.1f} points" in said
+    assert f"{estimates.measured.between(estimates.low, estimates.high).sum()} of its 7 90% intervals" in said
+    for text in said, (folder / "demo.html").read_text():
+        assert f"r = {within.r[0]:.2f}" in text and f"lost {100 * within.lost[0]:.2f} points" in text
+    assert pd.read_csv(folder / "demo.csv").gain.mean() > 0.2

@@ -9,7 +9,7 @@ def script(request, monkeypatch, capsys):
     """Runs a script of the test module's SCRIPTS folder in this process, and returns what it prints."""
     folder = request.module.SCRIPTS
     monkeypatch.syspath_prepend(folder)
-    monkeypatch.setattr("jaxtask.report.folder.to_png", lambda figure: b"")  # The commands' tests draw them.
+    monkeypatch.setattr("jaxtask.report.figures.to_png", lambda figure: b"")  # The commands' tests draw them.
     level = logging.getLogger("jaxtask").level
 
     def run(name, *arguments):

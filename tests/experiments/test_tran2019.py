@@ -49,7 +49,7 @@ def test_table_1_merges_attributes(script, celeba, tmp_path):
     merges = ["--merge", "Goatee,!No_Beard", "--merge", "Male,Goatee"]
     found = table(script("multiclass", celeba, "--out", tmp_path, *TOY, *merges)).loc["Goatee,!No_Beard"]
     dataset = load(celeba)
-    _, goatee, no_beard = dataset.labels[dataset.splits["train"], :3].T == 1
+    _, goatee, no_beard = dataset.labels[:, :3].T == 1
     counts = [goatee.sum(), (~goatee & ~no_beard).sum(), (~goatee & no_beard).sum()]
     assert found.hardness == pytest.approx(entropy(counts), abs=1e-4)
     assert found.paper_hardness == 0.557
@@ -57,6 +57,8 @@ def test_table_1_merges_attributes(script, celeba, tmp_path):
     data = replace(
         dataset, tasks=(*dataset.tasks, found.name), labels=np.column_stack([dataset.labels, merged])
     )
+    splits = {"train": data.splits["val"], "test": data.splits["test"]}
+    data = replace(data, splits=splits).subset(np.concatenate(list(splits.values())))
     assert found.dedicated_accuracy == pytest.approx(
         transferred.accuracy(tmp_path, found.name, data=data), abs=1e-4
     )
@@ -68,7 +70,10 @@ def test_table_2_on_cub_transfers_from_species(script, tmp_path):
     assert len(found) == 2 and found.conditional_entropy.is_monotonic_increasing
     run, (target, row) = tmp_path / "run", next(found.iterrows())
     assert [row.dedicated_accuracy, row.transferred_accuracy] == pytest.approx(
-        [transferred.accuracy(run, target, data=cub), transferred.accuracy(run, "species", target, cub)],
+        [
+            transferred.accuracy(run, target, data=cub),
+            transferred.accuracy(run / "classes", "species", target, cub),
+        ],
         abs=1e-4,
     )
 

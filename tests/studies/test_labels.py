@@ -6,6 +6,9 @@ from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
 
 from jaxtask.data import Dataset
+from jaxtask.report.document import Figure
+from jaxtask.report.labels import transferability_report
+from jaxtask.report.terminal import to_text
 from jaxtask.studies.labels import measure_hardness, measure_transferability
 
 ROWS = 1000
@@ -103,3 +106,30 @@ def test_a_source_of_few_rows_per_class_is_warned_of_and_does_not_win(dataset):
 def test_mistakes_are_named(dataset, arguments, message):
     with pytest.raises(ValueError, match=message):
         measure_transferability(dataset, **arguments)
+
+
+def said(result):
+    return " ".join(to_text(transferability_report(result)).split())
+
+
+def test_a_gain_too_small_to_matter_is_not_called_clear():
+    rng = np.random.default_rng(0)
+    goal = rng.integers(0, 2, 100_000)
+    data = dataset_of(goal=goal, faint=goal ^ (rng.random(len(goal)) < 0.47), noise=rng.permutation(goal))
+    result = measure_transferability(data, targets=["goal"])
+    assert result.pairs.supported[0] and not result.pairs.clear.any() and result.comparisons.decided[0]
+    assert "too little to matter" in said(result) and "clearly" not in said(result)
+
+
+def test_each_named_target_gets_its_own_bars_and_runner_up(dataset):
+    result = measure_transferability(dataset, targets=["goal", "good"])
+    figures = [block.name for block in transferability_report(result).blocks() if isinstance(block, Figure)]
+    assert figures == ["transfer-ranking", "transfer-ranking-2"]
+    gain = result.pairs.set_index(["source", "target"]).explained["good", "goal"]
+    assert f"good is clearly a better source than fair: it gains {gain:.0%}" in said(result)
+
+
+def test_a_source_that_wins_most_targets_keeps_its_numbers():
+    kind = np.random.default_rng(0).integers(0, 32, 2000)
+    result = measure_transferability(dataset_of(kind=kind, **{f"bit{i}": kind >> i & 1 for i in range(5)}))
+    assert "kind is the best source for 5 of 6" in said(result) and "kind -> bit0 100%" in said(result)

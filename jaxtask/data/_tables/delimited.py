@@ -69,7 +69,10 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
 def _without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
     """Finds a quotation that would swallow whole rows. Between tabs, programs write such marks as text."""
     opening, start = re.compile(rb'(?:^|%b)"(?:[^"]|"")*+$' % re.escape(delimiter.encode())), 0
-    for number, line in enumerate(io.BytesIO(text), 1):
+    lines, last = io.BytesIO(text), text.rfind(b'"')
+    for number, line in enumerate(lines, 1):
+        if start <= 0 and lines.tell() - len(line) > last:
+            break
         whole, odd = line.count(delimiter.encode()) == usual, line.count(b'"') % 2
         if start > 0 and not whole and line.strip():
             start = -1  # A cell of several lines.
@@ -175,7 +178,8 @@ def _parse_quickly(
 ) -> list[Column] | None:
     """Some columns of a regular file. None leaves an irregular one to the slower, more exact reader."""
     if b'"' in text and (
-        text.count(b'"') % 2 or (delimiter != " " and re.search(rb'(?m)(^|[\t;,|]) +"', text))
+        text.count(b'"') % 2
+        or (delimiter != " " and b' "' in text and re.search(rb'(?m)(^|[\t;,|]) +"', text))
     ):
         return None
     body = io.BytesIO(text)

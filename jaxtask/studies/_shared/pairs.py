@@ -42,14 +42,14 @@ def pair_entropies(
     most_z, most_y = (max(int(side.max(initial=0)) + 1, 2) for side in (z, y))
     work = len(rows) + min(most_z * most_y, 2**16 + 16 * len(rows))
     small = len(sources) * len(targets) * work <= _SMALL_JOB
-    known_z = z.clip(0), z >= 0
-    known_y = known_z if y is z else (y.clip(0), y >= 0)
+    known = z >= 0
+    where = known, known if y is z else y >= 0
     table = jaxtask.entropy_table(
-        sources=known_z[0],
-        targets=known_y[0],
+        sources=z.clip(0, out=z),
+        targets=y.clip(0, out=y),
         num_source=most_z if small else None,
         num_target=most_y if small else None,
-        where=(known_z[1], known_y[1]),
+        where=where,
     )
     pairs = pd.MultiIndex.from_product([sources, targets], names=["source", "target"]).to_frame(index=False)
     return pairs.assign(**{name: np.asarray(values).ravel() for name, values in table._asdict().items()})

@@ -30,9 +30,10 @@ from jaxtask.runs.data import (
     with_test_rows,
 )
 from jaxtask.runs.many import Place, run_all
+from jaxtask.runs.settings import as_begun
 from jaxtask.runs.start import start_of
 from jaxtask.studies._shared.pairs import chosen_tasks
-from jaxtask.studies.transfer._sources import Record, TransferFolder, stored_digests
+from jaxtask.studies.transfer._sources import Record, TransferFolder, stored_terms
 from jaxtask.studies.transfer._svm import SOLVERS
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
 from jaxtask.training.hosts import together
@@ -96,13 +97,16 @@ def measure_transfer(
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
     place, folder = Place(workers, scheduler), local(out).absolute()
-    kept = stored_digests(folder)
+    if kept := stored_terms(folder):
+        settings = replace(settings, training=as_begun(settings.training, kept["training"]))
 
     def prepared(given: Dataset) -> Dataset:
         return with_attribute_tasks(with_images(given, settings.training))
 
     def fits(given: Dataset) -> bool:
-        return not kept or _open(prepared(given), settings.training, folder).fixed["digests"] == kept
+        return (
+            not kept or _open(prepared(given), settings.training, folder).fixed["digests"] == kept["digests"]
+        )
 
     given = as_stored(data, fits)
     sources, targets, notes = _choose(dataset := prepared(given), settings)

@@ -123,9 +123,9 @@ class TransferFolder:
         write_whole(path, json.dumps(record, indent=1).encode())
 
 
-def stored_digests(folder: Path) -> dict[str, str] | None:
-    """Those of the data of its results, if it has any."""
-    return next((record["fixed"]["digests"] for record in _read_all(folder)), None)
+def stored_terms(folder: Path) -> _Fixed | None:
+    """The settings and digests of its results, if it has any."""
+    return next((record["fixed"] for record in _read_all(folder)), None)
 
 
 def _read_all(folder: Path) -> Iterator[Record]:

@@ -11,6 +11,7 @@ from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.studies._shared.pairs import pair_entropies
+from jaxtask.studies.transfer import _within
 from jaxtask.studies.transfer._sources import Record, TransferFolder
 
 MANY_CLASSES = 20
@@ -38,6 +39,18 @@ class Transfer(NamedTuple):
     hardness: pd.DataFrame
     unfinished: tuple[str, ...]
     notes: tuple[Note, ...]
+
+    @property
+    def choices(self) -> pd.DataFrame:
+        """Per target: the ``predicted`` source, of the lowest H(Y|Z); the ``best``; and the best ``single``
+        one for all targets. ``lost``, ``single_lost`` and ``random_lost`` are errors less the best one's.
+        """
+        return _within.choices(self.pairs)
+
+    @property
+    def within(self) -> pd.DataFrame:
+        """One row: ``r`` and ``p`` of H(Y|Z) and error within a target, and the means of ``choices``."""
+        return _within.within_targets(self.pairs)
 
 
 def known_labels(dataset: Dataset, task: str, split: str) -> np.ndarray:
