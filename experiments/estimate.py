@@ -5,9 +5,10 @@ honesty:    bias, and the share of 90% intervals that hold, from 2 images a clas
 projection: from a pilot to several times its rows, against the estimate without projecting.
 few-shot:   10-way 1-shot accuracy, from 10 pilot images a class.
 flips:      with 10% of labels changed, the share of as many of the most disputed rows that are those.
+encoders:   what each of some encoders reaches from small pilots of the design part, all at 112 px.
 
-"held" is the share of intervals that hold the accuracy measured on other images. That measurement has noise of
-its own, for which "held_allowing" widens them.
+"held" is the share of intervals that hold the accuracy measured on other images. That measurement has noise
+of its own, for which "held_allowing" widens them.
 """
 
 import argparse
@@ -23,10 +24,13 @@ from common import show
 from tran2019.tran_published import DEDICATED_ACCURACY
 
 import jaxtask
+from jaxtask.data import load
 from jaxtask.studies.estimate import EstimateSettings, estimate
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("checks", nargs="+", choices=["tasks", "honesty", "projection", "few-shot", "flips"])
+parser.add_argument(
+    "checks", nargs="+", choices=["tasks", "honesty", "projection", "few-shot", "flips", "encoders"]
+)
 parser.add_argument("--data", required=True, help="a folder with celeba, cub-sample and omniglot")
 parser.add_argument("--part", choices=["design", "report"], default="report")
 parser.add_argument("--pilots", type=int, default=60, help="of each size; a tenth as many for 20 tasks")
@@ -209,6 +213,26 @@ def flips():
         disputed = estimated(data._replace(dataset=replace(data.dataset, labels=labels)), rows).disputed
         first = disputed.groupby("task").head(len(changed))
         yield {"data": name, "rows": len(rows), "found": np.isin(rows[first.row], changed).mean()}
+
+
+def encoders():
+    faces = pilots.faces(Path(arguments.data, "celeba"))
+    data = {"CelebA": faces.subset(range(500))}
+    for name, folder in ("CUB", "cub-sample"), ("Omniglot", "omniglot"):
+        whole = load(Path(arguments.data, folder))
+        rows = [np.flatnonzero(whole.classes == label)[:10] for label in whole.class_splits["base"][:30]]
+        data[name] = whole.subset(np.concatenate(rows))
+    for model in (
+        pilots.ENCODER,
+        "google/vit-base-patch16-224",
+        "timm/resnet50.a1_in1k",
+        "timm/resnet18.a1_in1k",
+    ):
+        row = {"model": model}
+        for name, own in data.items():
+            tasks = own.tasks[:40:2] if name == "CelebA" else [own.class_task]
+            row[name] = estimate(own, EstimateSettings(model, tasks, image_size=112)).tasks.accuracy.mean()
+        yield row
 
 
 for check in arguments.checks:

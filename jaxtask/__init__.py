@@ -20,7 +20,7 @@ else:
         if name.isidentifier() and not find_spec(f"{__name__}.{name}"):
             metrics = __getattr__("metrics")
             if name == "__all__" or name in metrics.__all__:
-                return getattr(metrics, name)
+                return globals().setdefault(name, getattr(metrics, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

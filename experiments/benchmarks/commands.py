@@ -1,13 +1,13 @@
-"""Whole commands, start to finish, on a generated file of CelebA's size.
+"""Whole commands, start to finish.
 
-    python experiments/benchmarks/commands.py [--cub FOLDER] [--toy]
+    python experiments/benchmarks/commands.py [--celeba FOLDER] [--cub FOLDER] [--against CHECKOUT] [--toy]
 
-The first run of each has an empty compilation cache; the later figure is the median of three more.
+Without --celeba, labels of its size are generated. A first run has an empty cache of compiled programs, and a
+later one a full cache. Times are medians of three, in turns with those of another checkout of jaxtask.
 """
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow.csv
 
 
 def write_celeba(folder, rows):
@@ -26,34 +27,61 @@ def write_celeba(folder, rows):
     (folder / "list_attr_celeba.txt").write_text("\n".join(lines))
     identities = rng.integers(1, rows // 20 + 48, rows)
     (folder / "identity_CelebA.txt").write_text("".join(map("{} {}\n".format, names, identities)))
+    return str(folder)
 
 
-def seconds(command, cache):
-    start = time.perf_counter()
-    environment = {**os.environ, "JAXTASK_CACHE": cache}
-    subprocess.run(
-        [sys.executable, "-m", "jaxtask", *command], check=True, capture_output=True, env=environment
+def write_table(path, rows):
+    """40 columns of yes and no beside an id."""
+    rng = np.random.default_rng(0)
+    columns = {f"task{i}": (rng.random(rows) < 0.1 + i / 100).view(np.int8) for i in range(40)}
+    pyarrow.csv.write_csv(pyarrow.table({"id": np.arange(rows), **columns}), path)
+    return path
+
+
+def run(command, checkout, cache):
+    """Its seconds and peak megabytes."""
+    environment = {**os.environ, "JAXTASK_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    start, quiet = time.perf_counter(), subprocess.DEVNULL
+    process = subprocess.Popen(
+        [sys.executable, "-m", "jaxtask", *command], cwd=checkout, env=environment, stdout=quiet, stderr=quiet
     )
-    return time.perf_counter() - start
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = status
+    assert status == 0, command
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--cub", help="The CUB_200_2011 folder, to time `distance` too.")
+    parser.add_argument("--celeba", type=os.path.abspath, help="The CelebA folder.")
+    parser.add_argument(
+        "--cub", type=os.path.abspath, help="The CUB_200_2011 folder, to time `distance` too."
+    )
+    parser.add_argument("--against", help="Another checkout, to time beside this one.")
+    parser.add_argument("--only", default="", help="Only the commands with this text.")
     parser.add_argument("--toy", action="store_true", help="A quick check.")
     options = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory() as celeba:
-        write_celeba(Path(celeba), 200 if options.toy else 202_599)
+    checkouts = {"this": Path(__file__).parents[2]} | ({"other": options.against} if options.against else {})
+    with tempfile.TemporaryDirectory() as folder:
+        table = str(Path(folder, "table.csv"))
+        celeba = options.celeba or write_celeba(Path(folder), 200 if options.toy else 202_599)
         commands = {"--help": ["--help"], "hardness CELEBA": ["hardness", celeba]}
         if not options.toy:
             commands["transferability CELEBA"] = ["transferability", celeba]
-        if options.cub:
-            commands["distance CUB"] = ["distance", options.cub]
-        print("| Command | First run, s | Later, s |\n|---|--:|--:|")
-        for name, command in commands.items():
-            with tempfile.TemporaryDirectory() as cache:
-                first, *later = (seconds(command, cache) for _ in range(2 if options.toy else 4))
-            print(f"| `jaxtask {name}` | {first:.2f} | {statistics.median(later):.2f} |", flush=True)
+            commands |= {"distance CUB": ["distance", options.cub]} if options.cub else {}
+            commands["transferability 2,000,000 x 40"] = ["transferability", write_table(table, 2_000_000)]
+        print("| Command | Checkout | First run, s | Later, s | Peak MB |\n|---|---|--:|--:|--:|")
+        for name in (name for name in commands if options.only in name):
+            found = {checkout: [] for checkout in checkouts}
+            for _ in range(1 if options.toy or table in commands[name] else 3):
+                for checkout, place in checkouts.items():
+                    with tempfile.TemporaryDirectory() as cache:
+                        found[checkout].append([run(commands[name], place, cache) for _ in range(2)])
+            for checkout, runs in found.items():
+                (first, peak), (later, _) = np.median(runs, axis=0)
+                print(
+                    f"| `jaxtask {name}` | {checkout} | {first:.2f} | {later:.2f} | {peak:,.0f} |", flush=True
+                )
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         process.exit_on_interrupt()
     try:
         process.keep_compiled_programs()
-        process.exit_quickly()
+        process.collect_less(own_process=own_process)
         with process.messages():
             app(args=arguments, prog_name="jaxtask", obj=own_process)
     except SystemExit as stop:

@@ -70,8 +70,10 @@ def _clear_programs_on_warning() -> None:
     warnings.showwarning = handle  # type: ignore[assignment]
 
 
-def exit_quickly() -> None:
-    """Spares the interpreter its last search for garbage among the many objects of pandas and JAX."""
+def collect_less(*, own_process: bool) -> None:
+    """Spares most searches for garbage among the many objects of pandas and JAX, and the last at exit."""
+    if own_process:
+        gc.set_threshold(100_000)
     atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)
 

@@ -125,6 +125,7 @@ def _verdicts(pairs: pd.DataFrame, comparisons: pd.DataFrame, top: int) -> Itera
         return
     best = pairs.drop_duplicates("target").set_index("target").loc[comparisons.target]
     leads = -comparisons[["difference", "high", "low"]].to_numpy() / best.hardness.to_numpy()[:, None]
+    leads = leads.clip(-1, 1)
     view = comparisons.assign(
         gain=[as_gain(share, sure) for share, sure in zip(best.explained, best.supported, strict=True)],
         lead=[f"{lead:z.1%} ({low:z.1%} to {high:z.1%})" for lead, low, high in leads],

@@ -253,9 +253,11 @@ def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSetting
     return begun
 
 
-def named_backbone(settings: TrainSettings) -> AnyBackbone:
-    """That of settings which name one of ``BACKBONES``."""
-    return adapted(make_backbone(settings.backbone), mxnet_stem=settings.mxnet_stem, grid=settings.grid)
+def named_backbone(settings: TrainSettings, **use: Any) -> AnyBackbone:
+    """That of settings which name one of ``BACKBONES``. ``use`` is as for ``make_backbone``."""
+    return adapted(
+        make_backbone(settings.backbone, **use), mxnet_stem=settings.mxnet_stem, grid=settings.grid
+    )
 
 
 def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | None = None) -> Method:
@@ -272,7 +274,7 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
         "axis_name": None if recipe.episodic else AXIS,
         "keep_resolution": recipe.keep_resolution,
     }
-    backbone = adapted(network, **use) if network else adapted(named_backbone(settings), **use)
+    backbone = adapted(network, **use) if network else named_backbone(settings, **use)
     return _make_method(recipe, with_fixed_statistics(backbone) if settings.warm else backbone, taken)
 
 

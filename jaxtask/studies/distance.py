@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -107,12 +108,19 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
     train = training_tasks(attributes, base, way=way, count=settings.train_tasks, seed=settings.seed)
     tasks = np.concatenate([named.reshape(-1, way), sampled])
 
-    table = pd.DataFrame({"distance": tad(attributes, tasks, train, settings.method), "closeness": np.nan})
-    if way > 1:
-        table["closeness"] = np.asarray(metrics.task_closeness(fine.values, tasks=tasks, where=fine.known))
+    names = np.array(dataset.class_names, object)
+    with ThreadPoolExecutor(1) as helper:  # Most of the time goes to compiling, which threads can share.
+        helper.submit(_explain, attributes, names, tasks[: min(settings.explain, 1)], train)
+        table = pd.DataFrame(
+            {"distance": tad(attributes, tasks, train, settings.method), "closeness": np.nan}
+        )
+        if way > 1:
+            table["closeness"] = np.asarray(
+                metrics.task_closeness(fine.values, tasks=tasks, where=fine.known)
+            )
     reference = table.iloc[len(named) :].reset_index(drop=True)
     table = table.head(len(named) or len(table)).sort_values("distance", ascending=False, kind="stable")
-    tasks, names = tasks[table.index], np.array(dataset.class_names, object)
+    tasks = tasks[table.index]
     summary = {
         "task": np.arange(1, len(tasks) + 1),
         "classes": [", ".join(task) for task in names[tasks]],

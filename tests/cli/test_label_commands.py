@@ -1,6 +1,5 @@
 import io
 import os
-import re
 import subprocess
 import sys
 from dataclasses import fields
@@ -56,7 +55,7 @@ def test_transferability_says_when_a_ranking_holds(cli, labels, tmp_path):
         in cli("transferability", labels, "--target", "[red]", "--out", tmp_path).out
     )
     many = cli("transferability", labels, *(f"--target={name}" for name in ODD[:4])).out
-    assert "clearly a better" not in many and re.search(r"\[red\] +=1\+1 .* yes\n", many) and fits(many)
+    assert many.count("What transfers to") == 4 and "=1+1 is clearly a better" in many and fits(many)
     unsure = cli("transferability", labels, "--target", ODD[0]).out
     assert "cannot support a ranking" in unsure and "%?" in unsure and fits(unsure)
     (pair,) = cli(

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 
 from jaxtask.data import load
-from jaxtask.methods.frozen import calibrated, prototype_logits
+from jaxtask.methods.frozen import by_class, calibrated, prototype_logits
 from jaxtask.runs import TrainSettings, open_run, train
 from tests.few_shot import write_probe
 from tests.models.tiny_clip import write_clip
@@ -101,7 +101,10 @@ def test_confidence_is_calibrated_and_small_classes_are_not_starved():
     query = centres[truth] + rng.normal(size=(2000, 200))
     assert np.mean(np.take(sizes, prototype_logits(support, query).argmax(1)) == 2) > 0.3
     support = [centre + rng.normal(size=(10, 200)) for centre in centres]
-    chances = softmax(calibrated(prototype_logits, support)[0] * prototype_logits(support, query), axis=1)
+    groups = by_class(None, np.arange(len(support)).repeat([len(own) for own in support]))
+    chances = softmax(
+        calibrated(prototype_logits, support, groups)[0] * prototype_logits(support, query), axis=1
+    )
     assert chances.max(1).mean() == pytest.approx(np.mean(chances.argmax(1) == truth), abs=0.07)
 
 

@@ -65,7 +65,7 @@ def test_the_scale_of_baseline_plus_plus_rises_above_200_classes(classes, ratio)
     plain, wide = (baseline_plus_plus(Given(), classes=classes, wide_scale=scale) for scale in (2, 10))
     variables = plain.init(KEY, Batch(features, np.arange(4)))
     np.testing.assert_allclose(
-        wide.predict(variables, features, None), ratio * plain.predict(variables, features, None), 1e-5
+        wide.predict(variables, features, None), ratio * plain.predict(variables, features, None), atol=1e-5
     )
 
 

@@ -53,6 +53,7 @@ def parameters(function):
             **({"required": True} if p.default is p.empty else {"default": plain(p.default)}),
         }
         for place, p in enumerate(listed)
+        if p.kind is not p.VAR_POSITIONAL  # No caller has to give it.
     }
 
 

@@ -46,7 +46,7 @@ SHORT = EvaluationSettings(episodes=8)
 @pytest.fixture(scope="module", autouse=True)
 def tiny_backbone():
     with pytest.MonkeyPatch.context() as patch, jax.default_matmul_precision("highest"):
-        patch.setattr(_settings, "make_backbone", lambda name, *, axis_name, **_: toy.Tiny(axis_name))
+        patch.setattr(_settings, "make_backbone", lambda name, *, axis_name=None, **_: toy.Tiny(axis_name))
         _settings._make_method.cache_clear()
         yield
         _settings._make_method.cache_clear()

@@ -87,14 +87,14 @@ def test_few_shot_accuracy_is_that_of_every_support_set():
         queries = np.setdiff1d(np.arange(9), support)
         distances = np.linalg.norm(points[queries, None] - points[np.array(support)].mean(1), axis=-1)
         right.append(np.mean(distances.argmin(1) == labels[queries]))
-    found = few_shot(features, labels, 2, np.random.default_rng(0))
+    found = few_shot(features, labels, None, 2, np.random.default_rng(0))
     assert found.accuracy == pytest.approx(np.mean(right), abs=0.015) and 0.4 < found.accuracy < 1
     np.testing.assert_allclose(found.confusion.sum(1), 1)
 
 
 def test_the_interval_is_wilsons():
     expected = stats.binomtest(30, 40).proportion_ci(0.9, method="wilson")
-    assert _curve.wilson(0.75, 40) == pytest.approx(tuple(expected))
+    assert _curve.wilson(0.75, 40, 0.9) == pytest.approx(tuple(expected))
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_models_are_ranked_and_failing_ones_marked(tmp_path):
 def test_data_without_splits_is_divided_as_for_training():
     data = load({"class": np.arange(80) % 10})
     for split, method in ("test", "supervised"), ("novel", "protonet"):
-        held_out = with_split(data, split).rows(split)
+        held_out = with_split(data, split, []).rows(split)
         np.testing.assert_array_equal(held_out, with_splits(data, TrainSettings(method)).rows(split))
 
 

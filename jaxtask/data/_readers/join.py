@@ -76,10 +76,12 @@ def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.
 def _class_key(name: str) -> str:
     """Without the case of words, and the marks between them. Signs and what separates digits stay.
 
+    The apostrophe by which a CSV keeps a name from being run as a formula goes too.
+
     >>> [_class_key(name) for name in ("Grizzly+Bear", "001.Sooty_Tern", "A+", "<5", "1-2", "07", "1.0")]
     ['grizzlybear', '001sootytern', 'A+', '<5', '1-2', '7', '1']
     """
-    (name,), letter = plain_numbers([cell_text(name)]), r"[^\W\d_]"
+    (name,), letter = plain_numbers([re.sub(r"^'(?=[-+=@])", "", cell_text(name))]), r"[^\W\d_]"
     if name.isdecimal() or len(name) <= 2:
         return name.lstrip("0") or name[-1:] if name.isdecimal() else name
     after_word = rf"(?<={letter}{{2}})([-+/](?={letter})|[.,]?[ _]+(?=\w))"
