@@ -1,6 +1,7 @@
 """Table 1: the hardness and dedicated accuracy of three-class tasks, each merged from two attributes.
 
-A row with both attributes takes the first; that is our choice. So are the merges for AwA2 and CUB.
+Rows that contradict themselves are left out: those with both attributes, or with a goatee and no beard. The
+paper does not say so, but its values come out only then. The merges for AwA2 and CUB are our choice.
 Without --out it trains nothing, and gives only the hardness.
 """
 
@@ -28,12 +29,11 @@ MERGES = {
 
 
 def merged(dataset, merge):
-    """0 where the first attribute holds, else 1 where the second does, else 2; -1 if either is missing."""
+    """0 where the first attribute holds, else 1 where the second does, else 2; -1 if missing or at odds."""
     first, second = merge.split(",")
     a, b = (dataset.labels[:, dataset.task_index(name.removeprefix("!"))] for name in (first, second))
-    return np.select(
-        [(a < 0) | (b < 0), a != first.startswith("!"), b != second.startswith("!")], [-1, 0, 1], 2
-    )
+    unusable = (a < 0) | (b < 0) | ((a == 1) & (b == 1))
+    return np.select([unusable, a != first.startswith("!"), b != second.startswith("!")], [-1, 0, 1], 2)
 
 
 options = parser(__doc__, trains=True, out_required=False)

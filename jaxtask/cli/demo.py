@@ -25,7 +25,7 @@ def demo(
 
     out.mkdir(parents=True, exist_ok=True)
     dataset = digits()
-    estimated = study.check_estimate(dataset, seed)
+    estimated = study.check_estimates(dataset, seed)
     expected = measure_transferability(dataset, sources=study.SOURCES, split="train", rank_by="entropy")
     predicted = predictions(estimated, len(dataset.labels), expected)
     if format is Format.TABLE:

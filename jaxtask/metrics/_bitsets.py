@@ -25,14 +25,17 @@ def by_bits(formula: Formula, z: Array, y: Array, shape: tuple[int, int], comple
     """
     complete = complete and min(shape) > 1
 
+    # The size of a block decides which bit a row gets, so both sides must have the same.
+    block = len(z) if traced(z, y) else 8 * ceil_divide(_CACHED_BYTES, max(z.shape[1], y.shape[1]))
+
     def pack(codes: Array, size: int) -> Array:
-        return (_traced_bytes if traced(codes) else _bytes)(codes, int(complete), size)
+        return (_traced_bytes if traced(codes) else _bytes)(codes, int(complete), size, block)
 
     targets = None if y is z and shape[0] == shape[1] else pack(y, shape[1])
     return _of_bytes(formula, pack(z, shape[0]), targets, len(z) if complete else None)
 
 
-def _bytes(codes: Array, first: int, size: int) -> Array:
+def _bytes(codes: Array, first: int, size: int, block: int) -> Array:
     """``[classes, bytes, tasks]``: the rows of each class from ``first`` on. NumPy reads its own in place."""
     xp, whole = namespace(codes), len(codes) - len(codes) % 8
     labels = np.arange(first, size, dtype=codes.dtype)[:, None, None]
@@ -49,12 +52,11 @@ def _bytes(codes: Array, first: int, size: int) -> Array:
 
     # Padding the codes would copy them all, so the last few rows get a byte of their own.
     padding = np.full((whole + 8 - len(codes), codes.shape[1]), first - 1, codes.dtype)
-    block = 8 * ceil_divide(_CACHED_BYTES, codes.shape[1]) if xp is np else len(codes)
     blocks = [codes[start : min(start + block, whole)] for start in range(0, whole, block)]
     return xp.concatenate([pack(rows) for rows in (*blocks, xp.concatenate([codes[whole:], padding]))], 1)
 
 
-_traced_bytes = jax.jit(_bytes, static_argnums=(1, 2))
+_traced_bytes = jax.jit(_bytes, static_argnums=(1, 2, 3))
 
 
 @partial(jax.jit, static_argnums=0)

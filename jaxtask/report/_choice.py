@@ -35,7 +35,9 @@ def choice_section(result: "Transfer") -> Iterator[Section]:
         f"lowest H(Y|Z) lost {predicted:.2f} points against the best. The best single source for all, known "
         f"only afterwards, lost {single:.2f}, and a random one {random:.2f}."
     )
-    view = choices.sort_values("random_lost", ascending=False).assign(**(100 * choices[list(_LOST)]).round(1))
+    view = choices.sort_values("random_lost", ascending=False).assign(
+        **choices[list(_LOST)].map(lambda x: f"{100 * x:.1f}")
+    )
     columns = {
         "target": "target",
         "predicted": "predicted",

@@ -22,12 +22,13 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability")
         100 * (estimated[x] - estimated.measured).abs().mean() for x in ("accuracy", "majority_accuracy")
     )
     verdict = (
-        f"From a pilot of {pilot} digits, jaxtask estimated the accuracy of a linear head on their pixels. "
-        f"On the other {rows - pilot:,} it was off by {off:.1f} points on average, where the majority class "
-        f"is off by {guessed:.1f}. {held.sum()} of its {len(held)} 90% intervals held."
+        f"From each of {estimated.pilot.max()} pilots of {pilot} digits, jaxtask estimated the accuracy of a "
+        f"linear head on their pixels. On the other {rows - pilot:,} digits it was off by {off:.1f} points "
+        f"on average, where the majority class is off by {guessed:.1f}. "
+        f"Of its {len(held)} 90% intervals, {held.mean():.0%} held."
     )
-    percent = estimated[["accuracy", "low", "high", "measured", "majority_accuracy"]].map("{:.1%}".format)
-    view = percent.assign(task=estimated.task, held=held)
+    means = estimated.assign(held=held).groupby("task", sort=False).mean()
+    view = means.map("{:.1%}".format).assign(held=means.held.map("{:.0%}".format)).reset_index()
     columns = {
         "task": "task",
         "accuracy": "estimate",
@@ -46,7 +47,10 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability")
     caption = "From the training labels alone: the source that leaves least of each target unknown, in nats."
     sections = [
         Section("", [_STORY]),
-        Section("What accuracy can I reach?", [verdict, Table(view, None, columns)]),
+        Section(
+            "What accuracy can I reach?",
+            [verdict, Table(view, None, columns, caption="Means over the pilots.")],
+        ),
         Section("What transfers to what?", [Table(best, None, names, head=5, caption=caption)]),
         Section("The estimates", [Table(estimated, "demo-estimate")], terminal=False),
     ]

@@ -138,7 +138,7 @@ def _verdicts(pairs: pd.DataFrame, comparisons: pd.DataFrame, top: int) -> Itera
         )
         return
     for found in view.itertuples():
-        figures = f"it gains {found.gain}, and leads by {found.lead}, with its 95% interval"
+        figures = f"it gains {found.gain}, and its lead with a 95% interval is {found.lead}"
         if found.clearly:
             yield f"For {found.target}, {found.best} is clearly a better source than {found.next}: {figures}."
         elif found.decided:

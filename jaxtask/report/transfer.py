@@ -45,7 +45,7 @@ def transfer_report(result: "Transfer") -> Report:
     prediction: list[Block] = [
         *_verdict(sources),
         Table(
-            sources.assign(points=(100 * sources.mean_gain).round(1)),
+            sources.assign(points=(100 * sources.mean_gain).map("{:+z.1f}".format)),
             columns=correlations,
             caption="Over a source's targets, r correlates H(Y|Z) with test error, and r of H(Y) uses "
             "hardness alone. Points are won over the majority class; I is mutual information.",

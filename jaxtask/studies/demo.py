@@ -1,6 +1,5 @@
 """The demo's two predictions, on handwritten digits, and their checks."""
 
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,30 +8,31 @@ import pandas as pd
 
 from jaxtask.data import Dataset
 from jaxtask.data._images.sources import require_images
-from jaxtask.runs import TrainSettings, train
+from jaxtask.metrics import probe
+from jaxtask.runs import TrainSettings
 from jaxtask.studies.estimate import EstimateSettings, estimate
-from jaxtask.studies.evaluation import evaluate
 from jaxtask.studies.transfer import Transfer, TransferSettings, measure_transfer
 
-PILOT = 200
+_PILOTS, _PILOT_ROWS = 20, 200
 SOURCES = ("even", "prime", "five or more", "has a loop", "only straight lines", "is zero")
-_LEARNING_RATE = 0.03
 
 
-def check_estimate(dataset: Dataset, seed: int) -> pd.DataFrame:
-    """Each yes/no task's estimate from a pilot's pixels, and what that head then ``measured`` on the rest."""
-    pilot = np.sort(np.random.default_rng(seed).choice(dataset.rows("train"), PILOT, replace=False))
-    dataset = replace(dataset, splits={"train": pilot, "test": np.setdiff1d(dataset.rows(), pilot)})
-    tasks = [task for task, names in zip(dataset.tasks, dataset.label_names, strict=True) if len(names) == 2]
+def check_estimates(dataset: Dataset, seed: int) -> pd.DataFrame:
+    """For each ``pilot`` and yes/no task: the estimate from pixels, and what is ``measured`` on the rest."""
+    images, rng, found = require_images(dataset), np.random.default_rng(seed), []
+    pixels = np.array([np.asarray(images.read(row))[..., 0].ravel() for row in dataset.rows()], np.float32)
+    columns = [column for column, names in enumerate(dataset.label_names) if len(names) == 2]
+    tasks, labels = [dataset.tasks[column] for column in columns], dataset.labels[:, columns]
     with TemporaryDirectory(prefix="jaxtask-demo-") as folder:
-        images, pixels = require_images(dataset), str(Path(folder, "pixels.npy"))
-        np.save(pixels, [np.asarray(images.read(row))[..., 0].ravel() for row in dataset.rows()])
-        found = estimate(dataset, EstimateSettings(pixels, tasks, split="train", seed=seed)).tasks
-        runs = (
-            train(dataset, TrainSettings(backbone=pixels, freeze=True, task=task), Path(folder, str(number)))
-            for number, task in enumerate(found.task)
-        )
-        return found.assign(measured=[evaluate(run).summary.accuracy[0] for run in runs])
+        for pilot in range(_PILOTS):
+            rows = np.sort(rng.choice(dataset.rows("train"), _PILOT_ROWS, replace=False))
+            np.save(path := Path(folder, "pixels.npy"), pixels[rows])
+            estimated = estimate(dataset.subset(rows), EstimateSettings(path, tasks, seed=seed)).tasks
+            head = probe(pixels[rows], labels[rows], num_classes=2)
+            right = (np.tensordot(pixels, head.weights, 1) + np.asarray(head.bias)).argmax(2) == labels
+            measured = pd.Series(np.delete(right, rows, 0).mean(0), tasks)
+            found.append(estimated.assign(pilot=pilot + 1, measured=estimated.task.map(measured)))
+    return pd.concat(found, ignore_index=True)
 
 
 def check_sources(dataset: Dataset, steps: int, seed: int) -> Transfer:
@@ -40,7 +40,6 @@ def check_sources(dataset: Dataset, steps: int, seed: int) -> Transfer:
     training = TrainSettings(
         image_size=16,
         steps=steps,
-        learning_rate=_LEARNING_RATE,
         batch_size=32,
         augmentation="none",
         seed=seed,

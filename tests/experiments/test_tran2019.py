@@ -50,10 +50,10 @@ def test_table_1_merges_attributes(script, celeba, tmp_path):
     found = table(script("multiclass", celeba, "--out", tmp_path, *TOY, *merges)).loc["Goatee,!No_Beard"]
     dataset = load(celeba)
     _, goatee, no_beard = dataset.labels[:, :3].T == 1
-    counts = [goatee.sum(), (~goatee & ~no_beard).sum(), (~goatee & no_beard).sum()]
+    counts = [(goatee & ~no_beard).sum(), (~goatee & ~no_beard).sum(), (~goatee & no_beard).sum()]
     assert found.hardness == pytest.approx(entropy(counts), abs=1e-4)
     assert found.paper_hardness == 0.557
-    merged = np.select([dataset.labels[:, 1] == 1, dataset.labels[:, 2] == 0], [0, 1], 2)
+    merged = np.select([goatee & no_beard, goatee, ~no_beard], [-1, 0, 1], 2)
     data = replace(
         dataset, tasks=(*dataset.tasks, found.name), labels=np.column_stack([dataset.labels, merged])
     )

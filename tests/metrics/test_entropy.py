@@ -420,3 +420,19 @@ def test_the_nulls_of_an_arrow_dictionary_are_missing():
     labels = pa.array(["a", None, "b", None]).dictionary_encode()
     for given in labels, pa.chunked_array([labels]), pd.Series(pd.arrays.ArrowExtensionArray(labels)):
         assert jaxtask.hardness(given) == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize(("tasks", "missing"), [((40, 2), 0), ((3, 40), 0.1), ((40, 1), 0)])
+def test_long_sides_of_different_widths_keep_their_rows_together(tasks, missing):
+    rng = np.random.default_rng(0)
+    cause = rng.integers(0, 2, (120_003, 1))
+    z, y = (cause ^ (rng.random((len(cause), count)) < 0.1) for count in tasks)
+    known = rng.random(len(cause)) >= missing
+    expected = entropy(np.bincount(y[known, 0])) - mutual_info_score(z[known, -1], y[known, 0])
+
+    def last(targets):
+        return jaxtask.conditional_entropy_matrix(sources=z, targets=targets, num_target=2, where=known)[
+            -1, 0
+        ]
+
+    assert [last(y), jax.jit(last)(y)] == pytest.approx([expected] * 2, abs=1e-5)

@@ -11,10 +11,12 @@ import pandas as pd
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
+from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._images.sources import SUFFIXES, ImageArrays, ImageFiles, require_images
 from jaxtask.data._readers.folder import walk
 from jaxtask.data._readers.paths import image_files, path_column
 from jaxtask.data._tables.formats import read_table, table_name
+from jaxtask.data._tables.parquet import is_parquet
 from jaxtask.data.dataset import Dataset, ImageSource
 
 _TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl"}
@@ -59,6 +61,9 @@ def list_images(images: Unlabelled, reading: Reading = GUESSING) -> Listed:
             elif (
                 _TABLES & {suffix.lower() for suffix in path.suffixes} and path.suffix.lower() not in SUFFIXES
             ):
+                if len(places) == 1 and is_parquet(path) and (column := read_table(path, reading).embedded):
+                    source = ParquetImages([path], column)
+                    return Listed([source.name(row) for row in range(len(source))], source, [])
                 found += _in_table(path, reading, notes)
             else:
                 found.append((place, str(path)))

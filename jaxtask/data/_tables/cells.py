@@ -34,7 +34,7 @@ def written(value: object) -> str:
 
 def cell_text(value: object) -> str:
     """The same without stray spaces or invisible characters."""
-    text = written(value).strip()
+    text = written(value).replace("\0", "").strip()
     if is_file_name(text):  # A path must match the disk exactly.
         return text
     if not text.isascii():

@@ -27,8 +27,6 @@ _HEAD = 2**23  # bytes
 
 def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     """The table in UTF-8 text."""
-    if fenced := re.fullmatch(rb"(?s)\s*```\w*(\n.*\n)```\s*", text):
-        text = fenced[1]
     if stated := re.match(rb'"?sep=([ -~\t])"?\n', text):
         text = text[stated.end() - 1 :]
     head = list(islice(io.BytesIO(text[:_HEAD].decode(errors="ignore").encode()), SAMPLE_ROWS))

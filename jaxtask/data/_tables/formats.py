@@ -79,9 +79,11 @@ def _from_content(content: bytes, origin: str, reading: Reading) -> Table:
         read: Any = {bytes: _from_content, list: _from_sheets, dict: from_arrays}[type(held)]
         return read(held, origin, reading)
     text, notes = as_utf8(content, origin, reading.encoding)
+    if fenced := re.fullmatch(rb"(?s)\s*```\w*(\n.*\n)```\s*", text):
+        text = fenced[1]
     if re.match(rb"\s*(\[\s*[\[{]|<(!doctype|html|\?xml))", text[:200], re.IGNORECASE):
         raise InputError(f"{origin} holds JSON or a web page, not a table. Save it as CSV or JSON Lines.")
-    if re.match(rb'\s*\{\s*"', text[:200]):
+    if re.match(rb'(\s*(#|//).*\n)*+\s*\{\s*"', text):
         table = from_arrays(_json_lines(text, origin), origin, reading)
     elif re.match(rb"(\s*%.*\n)*+\s*@relation\s", text, re.IGNORECASE):
         from scipy.io import arff
@@ -99,7 +101,7 @@ def _json_lines(text: bytes, origin: str) -> dict[str, list[Any]]:
     rows = []
     for number, line in enumerate(io.BytesIO(text), 1):
         with parsing(f"{origin}, line {number}, as JSON Lines,"):
-            rows += [{**json.loads(line)}] if line.strip() else []
+            rows += [{**json.loads(line)}] if line.strip()[:1] not in b"#/" else []
     names = dict.fromkeys(name for row in rows for name in row)
     require_within(origin, rows=len(rows), columns=len(names))
     return {name: [row.get(name) for row in rows] for name in names}
