@@ -10,6 +10,7 @@ import multiprocessing
 import resource
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +84,8 @@ def estimate(rows, *shape):
 
 def run(name, work, *shape):
     found = work(*shape)
-    return {"case": name, **found, "peak_MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
+    times = (f"{found.get(key, np.nan):.4f}" for key in ("first", "seconds", "peer"))
+    print(name, *times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024, sep=",", flush=True)
 
 
 CASES = {
@@ -101,9 +103,10 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)}; all")
     parser.add_argument("--toy", action="store_true", help="a quick check, in this process")
     arguments = parser.parse_args()
+    print("case,first,seconds,peer,peak_MB")
     if arguments.toy:
-        rows = [run("probe", probe, 80, 4, 2, 2)]
+        run("probe", probe, 80, 4, 2, 2)
     else:
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            rows = [pool.apply(run, (name, *CASES[name])) for name in arguments.cases or CASES]
-    print(pd.DataFrame(rows).round(3).to_csv(index=False), end="")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+            for name in arguments.cases or CASES:
+                pool.submit(run, name, *CASES[name]).result()

@@ -268,17 +268,23 @@ def _calibrate(
     The slope stays positive, so that no task is improved by reading a chance pattern backwards.
     """
     prior, used = jnp.log(jnp.where(shares > 0, shares, 1)), truth.sum(1)
+    own = truth.argmax(1, keepdims=True)
+    a, b = (x - jnp.take_along_axis(x, own, 1) for x in jnp.broadcast_arrays(scores, prior))
+    terms = a, b, a * a, a * b, b * b
 
     def logs(found: jax.Array) -> jax.Array:
         logits = found[0][:, None, None] * scores + found[1][:, None, None] * prior
         return jax.nn.log_softmax(jnp.where(shares > 0, logits, -jnp.inf), 1)
 
     def newton(step: int, found: jax.Array) -> jax.Array:
+        # By moments: the CPU compiler would take a mean again for each class that it is subtracted from.
+        # The mask changes no value, but keeps it from a kernel that is thirty times as slow.
         chances = jnp.exp(logs(found))
-        a, b = (term - jnp.sum(chances * term, 1, keepdims=True) for term in (scores, prior))
+        mean_a, mean_b, *squares = (jnp.sum(chances * term, 1, where=chances > 0) for term in terms)
         # Weak priors keep both finite where the classes are separated.
-        pulls = jnp.sum(truth * a, (1, 2)) - 0.02 * found[0], jnp.sum(truth * b, (1, 2)) - (found[1] - 1)
-        aa, ab, bb = (jnp.sum(used * jnp.sum(chances * u * v, 1), 1) for u, v in ((a, a), (a, b), (b, b)))
+        pulls = -jnp.sum(used * mean_a, 1) - 0.02 * found[0], -jnp.sum(used * mean_b, 1) - (found[1] - 1)
+        means = mean_a * mean_a, mean_a * mean_b, mean_b * mean_b
+        aa, ab, bb = (jnp.sum(used * (x - y), 1) for x, y in zip(squares, means, strict=True))
         aa, bb = aa + 0.02, bb + 1
         move = (
             jnp.stack([bb * pulls[0] - ab * pulls[1], aa * pulls[1] - ab * pulls[0]])

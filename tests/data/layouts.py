@@ -120,7 +120,10 @@ def write_celeba(root, *, identities=10, per_identity=6, attributes=6, layout="f
         write_lines(folder / "list_eval_partition.csv", ["image_id,partition", *rows])
     else:
         anno, evaluation = (folder / "Anno", folder / "Eval") if layout == "nested" else (folder, folder)
-        rows = [file + "".join(f"{v:3}" for v in row) for file, row in zip(files, signs, strict=True)]
+        rows = [
+            f"{file} {row[0]}" + "".join(f"{v:3}" for v in row[1:])
+            for file, row in zip(files, signs, strict=True)
+        ]
         write_lines(anno / "list_attr_celeba.txt", [len(files), " ".join(names) + " ", *rows])
         write_lines(anno / "identity_CelebA.txt", spaced(zip(files, labels + 1, strict=True)), "\r\n")
         write_lines(

@@ -36,3 +36,8 @@ def test_command_benchmark_reads_its_generated_file(script):
         "`jaxtask --help`",
         "`jaxtask hardness CELEBA`",
     ]
+
+
+def test_the_benchmark_of_estimates_runs_at_toy_size(script):
+    header, line = script("benchmarks/estimates", "--toy").splitlines()
+    assert header.startswith("case,") and all(float(time) > 0 for time in line.split(",")[1:3])

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from jaxtask._core.reading import Reading
 from jaxtask.data._images.sources import PartialFiles
@@ -82,8 +83,9 @@ def _read(path: Path) -> tuple[Column, list[Column]]:
     text = read_text(path)
     first = re.search(rb"(?m)^.*\d\.[A-Za-z]{3}", text)
     above = text[: first.start() if first else 0].strip().split(b"\n")[-1].decode()
-    if first and (aligned := _aligned(text[first.start() :], above.split())):
-        return aligned
+    body = text[first.start() :].rstrip() + b"\n" if first else b""
+    if official := _aligned(body, above.split()) if above else _paired(body):
+        return official
     titled = bool(above) and text.strip().startswith(above.encode())
     columns = read_delimited(text, str(path), Reading(header=titled if titled or not above else None)).columns
     files = next((column for column in columns if any(map(is_file_name, column.values[:1]))), columns[0])
@@ -92,6 +94,7 @@ def _read(path: Path) -> tuple[Column, list[Column]]:
 
 def _aligned(body: bytes, names: list[str]) -> tuple[Column, list[Column]] | None:
     """The authors' list of attributes, whose answers take three characters each; None for any other form."""
+    body = body.replace(b".jpg 1", b".jpg  1")
     width = body.find(b"\n") + 1
     start = width - 1 - 3 * len(names)
     if not names or start < 1 or len(body) % width:
@@ -105,6 +108,15 @@ def _aligned(body: bytes, names: list[str]) -> tuple[Column, list[Column]] | Non
         return None
     answers = zip(names, np.ascontiguousarray(yes.T).view(np.int8), strict=True)
     return Column("", np.arange(len(lines)), files), [Column(*each, ("-1", "1")) for each in answers]
+
+
+def _paired(body: bytes) -> tuple[Column, list[Column]] | None:
+    """The authors' lists of an image and a number a line; None for any other form."""
+    if not re.fullmatch(rb"(?:\d+\.\w+ \d+\n)++", body):
+        return None
+    words = np.array(body.decode().split(), object)
+    (files, names), (codes, numbers) = pd.factorize(words[::2]), pd.factorize(words[1::2])
+    return Column("", files, names.tolist()), [Column("column 2", codes, numbers.tolist())]
 
 
 def _joined(path: Path, names: list[str]) -> Column:

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -186,7 +187,6 @@ def _parse_quickly(
     copy = pa.BufferOutputStream()  # Arrow's threads may outlive the call, so they get memory of their own.
     copy.write(memoryview(text)[body.tell() :])
     names = [str(column) for column in range(width)]
-    values, codes = [dict[str, int]() for _ in chosen], [[np.zeros(0, np.int8)] for _ in chosen]
     try:
         batches = pyarrow.csv.open_csv(
             pa.BufferReader(copy.getvalue()),
@@ -201,15 +201,25 @@ def _parse_quickly(
                 include_columns=[names[column] for column in chosen],
             ),
         )
-        for batch in batches:
-            for array, seen, own in zip(batch.columns, values, codes, strict=True):
-                recode = [seen.setdefault(v, len(seen)) if v else -1 for v in array.dictionary.to_pylist()]
-                own.append(
-                    np.array(recode, np.min_scalar_type(-len(seen) - 2)).take(array.indices.to_numpy())
-                )
+        pieces = [[(array.dictionary, _narrow(array)) for array in batch.columns] for batch in batches]
     except pa.ArrowInvalid:
         return None
-    return [Column("", np.concatenate(own), list(seen)) for seen, own in zip(values, codes, strict=True)]
+    return [_column(own) for own in zip(*pieces, strict=True)] or None
+
+
+def _narrow(array: pa.DictionaryArray) -> np.ndarray:
+    return array.indices.to_numpy().astype(np.min_scalar_type(len(array.dictionary)))
+
+
+def _column(pieces: Sequence[tuple[pa.Array, np.ndarray]]) -> Column:
+    """From each batch's own values, and its rows' indices into them."""
+    whole = pa.concat_arrays([values for values, _ in pieces]).dictionary_encode()
+    column = Column("", whole.indices.to_numpy(), whole.dictionary.to_pylist())
+    column = column if all(column.values) else column.renamed(column.values)
+    recodes = np.split(column.codes, np.cumsum([len(values) for values, _ in pieces])[:-1])
+    return replace(
+        column, codes=np.concatenate([new.take(old) for new, (_, old) in zip(recodes, pieces, strict=True)])
+    )
 
 
 def _check_widths(table: Table, header: Header, records: dict[int, list[str]]) -> None:
