@@ -6,6 +6,8 @@ import pytest
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Most of the tests' time goes to compiling small programs. Set XLA_FLAGS, even to nothing, to optimise them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_num_cpu_devices", 4)
 
 
