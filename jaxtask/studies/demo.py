@@ -27,7 +27,8 @@ def check_estimates(dataset: Dataset, seed: int) -> pd.DataFrame:
         for pilot in range(_PILOTS):
             rows = np.sort(rng.choice(dataset.rows("train"), _PILOT_ROWS, replace=False))
             np.save(path := Path(folder, "pixels.npy"), pixels[rows])
-            estimated = estimate(dataset.subset(rows), EstimateSettings(path, tasks, seed=seed)).tasks
+            settings = EstimateSettings(path, tasks, seed=seed, curve=False)
+            estimated = estimate(dataset.subset(rows), settings).tasks
             head = probe(pixels[rows], labels[rows], num_classes=2)
             right = (np.tensordot(pixels, head.weights, 1) + np.asarray(head.bias)).argmax(2) == labels
             measured = pd.Series(np.delete(right, rows, 0).mean(0), tasks)
@@ -37,12 +38,6 @@ def check_estimates(dataset: Dataset, seed: int) -> pd.DataFrame:
 
 def check_sources(dataset: Dataset, steps: int, seed: int) -> Transfer:
     """A small network for each of some sources, transferred to the other tasks."""
-    training = TrainSettings(
-        image_size=16,
-        steps=steps,
-        batch_size=32,
-        augmentation="none",
-        seed=seed,
-    )
+    training = TrainSettings(image_size=16, steps=steps, batch_size=16, augmentation="none", seed=seed)
     with TemporaryDirectory(prefix="jaxtask-demo-") as folder:
         return measure_transfer(dataset, TransferSettings(training, SOURCES), folder)

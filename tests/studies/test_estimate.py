@@ -68,6 +68,14 @@ def test_the_tables_describe_the_held_out_predictions(estimated):
     assert curve.rows.tolist() == [32, 80, 160, 320] and curve.accuracy.is_monotonic_increasing
 
 
+def test_leaving_out_the_curve_changes_no_estimate_or_projection(estimated):
+    features, labels = blobs(5, 0)
+    whole, bare = (estimated(features, {"class": labels}, curve=curve) for curve in (True, False))
+    assert bare.tasks.equals(whole.tasks) and bare.curve.rows.tolist() == [40] != whole.curve.rows.tolist()
+    whole, bare = (estimated(features, {"class": labels}, at=160, curve=curve) for curve in (True, False))
+    assert bare.tasks.equals(whole.tasks)
+
+
 def test_changed_labels_are_the_most_disputed(estimated):
     features, labels = blobs(40, 0)
     features += CENTRES[labels]

@@ -44,6 +44,7 @@ class EstimateSettings:
         shot: Give the accuracy of prototypes of this many images a class, in place of the linear head's.
         skip_unreadable: Leave out images that cannot be read.
         seed: Seeds the samples, and the weights of untrained backbones.
+        curve: Also fit smaller pilots, which takes most of a first call's time. ``at`` always does.
     """
 
     model: Candidate = defaults.ENCODER
@@ -55,6 +56,7 @@ class EstimateSettings:
     shot: int | None = None
     skip_unreadable: bool = False
     seed: int = 0
+    curve: bool = True
 
     def __post_init__(self) -> None:
         require_at_least(self, image_size=1, max_rows=4, at=2, shot=1, seed=0)
@@ -175,7 +177,8 @@ def _measure(
     head = Probe._make(
         map(np.asarray, probe(features, labels, num_classes=count, where=labels >= 0, groups=groups))
     )
-    curves = _curve.smaller_pilots(features, labels, _shuffled(labels, groups, rng), groups)
+    parts = _curve.PARTS if settings.curve or settings.at else ()
+    curves = _curve.smaller_pilots(features, labels, _shuffled(labels, groups, rng), groups, parts)
     for column, (task, curve) in enumerate(zip(tasks, curves, strict=True)):
         used = np.flatnonzero(task.labels >= 0)
         truth, called = task.labels[used], np.asarray(head.predictions[used, column])

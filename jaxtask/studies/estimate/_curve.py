@@ -14,8 +14,8 @@ from jaxtask.metrics import probe
 from jaxtask.studies._shared.intervals import wilson
 
 LEVEL = 0.9
+PARTS = (8, 4, 2)
 
-_PARTS = (8, 4, 2)
 _REPEATS = 2
 _USUAL_GROWTH = 0.35  # for each e-fold of rows, where classes have few
 _ROWS_TO_HALVE_GROWTH = 20  # a class
@@ -37,12 +37,12 @@ class Pilot(NamedTuple):
 
 
 def smaller_pilots(
-    features: np.ndarray, labels: np.ndarray, order: np.ndarray, groups: np.ndarray | None
+    features: np.ndarray, labels: np.ndarray, order: np.ndarray, groups: np.ndarray | None, parts: tuple[int, ...]
 ) -> list[pd.DataFrame]:
-    """For each task of ``labels [n, T]``: heads fitted to stretches of ``order``, scored on the rest."""
+    """For each task of ``labels [n, T]``: heads fitted to 1 / part of ``order``, scored on the rest."""
     points: list[list[tuple[float, ...]]] = [[] for _ in labels.T]
     classes, units = int(labels.max()) + 1, np.arange(len(labels)) if groups is None else groups
-    for part in _PARTS:
+    for part in parts:
         size = len(order) // part // (2 * classes) * (2 * classes)
         for rows in order[: _REPEATS * size].reshape(_REPEATS, size) if size else ():
             own = labels[rows]
