@@ -1,8 +1,10 @@
 """The forecast against what few-shot runs then score on their novel classes, beside TAD and the ceiling.
 
 Each task gets one episode to test on. The ceiling predicts it by the mean of further episodes of the same
-classes. Every r is signed so that a useful predictor has a positive one. With --terms, only the validation
-classes are used: it compares sets of terms, each task being forecast by a fit without its classes.
+classes. Every r is signed so that a useful predictor has a positive one.
+
+Two options use only the validation classes. --terms compares sets of terms, each task being forecast by a fit
+without its classes. --halves fits on a random half of the classes and checks on the other, so many times.
 """
 
 import argparse
@@ -20,13 +22,14 @@ from jaxtask.runs import open_run
 from jaxtask.studies.forecast import ForecastSettings, forecast
 
 HARDEST = 0.05
+CEILING = 10  # episodes
 
 
-def confusions(run, members, about, repeat):
+def confusions(run, members, about, repeat, split="novel"):
     """[tasks, repeat, way, way]: the share of the queries of class i that were called j."""
     sampler = EpisodeSampler(
         run.dataset,
-        split="novel",
+        split=split,
         way=about.way,
         shot=about.shot,
         query=about["query"],
@@ -45,6 +48,21 @@ def skill(ease, accuracy):
     return {"r": np.corrcoef(ease, accuracy)[0, 1], "hardest": 100 * drop, "hardest_reach": 196 * error}
 
 
+def held(result, accuracy):
+    """How the forecast did against ``[tasks, episodes]`` accuracies."""
+    about, tasks = result.summary.iloc[0], result.tasks
+    return {
+        "accuracy": accuracy.mean(),
+        "forecast": about.overall,
+        "overall_inside": float(about.overall_low <= accuracy.mean() <= about.overall_high),
+        "episodes_inside": ((tasks.low.values <= accuracy.T) & (tasks.high.values >= accuracy.T)).mean(),
+        "means_inside": pd.Series(accuracy.mean(1)).between(tasks.mean_low, tasks.mean_high).mean(),
+        "overall_width": about.overall_high - about.overall_low,
+        "episode_width": (tasks.high - tasks.low).mean(),
+        "mean_width": (tasks.mean_high - tasks.mean_low).mean(),
+    }
+
+
 def on_novel_classes(run, arguments):
     result = forecast(
         run, ForecastSettings(tasks=arguments.tasks, validation_tasks=arguments.validation_tasks)
@@ -52,7 +70,7 @@ def on_novel_classes(run, arguments):
     about, tasks, members, dataset = result.summary.iloc[0], result.tasks, result.members, run.dataset
     measured = confusions(run, members, about, 1 + arguments.repeats)
     accuracy = np.diagonal(measured, axis1=2, axis2=3).mean(-1)
-    one, others = accuracy[:, 0], accuracy[:, 1:].mean(1)
+    one, others = accuracy[:, 0], accuracy[:, 1 : 1 + CEILING].mean(1)
 
     i, j = np.triu_indices(about.way, 1)
     names, mean = (
@@ -62,12 +80,7 @@ def on_novel_classes(run, arguments):
     mutual = pd.Series((mean[:, i, j] + mean[:, j, i]).ravel()).groupby([*names.reshape(2, -1)]).mean()
     mutual.index.names = ["first", "second"]
     checks = {
-        "accuracy": one.mean(),
-        "forecast": tasks.accuracy.mean(),
-        "episodes_inside": ((tasks.low <= one) & (one <= tasks.high)).mean(),
-        "means_inside": pd.Series(accuracy.mean(1)).between(tasks.mean_low, tasks.mean_high).mean(),
-        "episode_width": (tasks.high - tasks.low).mean(),
-        "mean_width": (tasks.mean_high - tasks.mean_low).mean(),
+        **held(result, accuracy),
         "pair_r": result.pairs.set_index(["first", "second"]).confusion.corr(mutual),
         "validation_r": about.r,
     }
@@ -94,17 +107,38 @@ def on_validation_classes(run, arguments):
         yield {"terms": terms, **forecast(run, settings).summary.iloc[0][["r", "error", "constant_error"]]}
 
 
+def on_halves(run, arguments):
+    val, names, rng = (
+        run.dataset.class_splits["val"],
+        np.array(run.dataset.class_names),
+        np.random.default_rng(0),
+    )
+    found = []
+    for seed in range(arguments.halves):
+        half = rng.permutation(val)[: len(val) // 2]
+        tasks = jaxtask.sample_tasks(jax.random.key(seed), half, way=run.settings.way, count=arguments.tasks)
+        named = names[np.unique(np.sort(tasks), axis=0)].tolist()
+        result = forecast(
+            run, ForecastSettings(named, validation_tasks=arguments.validation_tasks, seed=seed)
+        )
+        measured = confusions(run, result.members, result.summary.iloc[0], 1 + arguments.repeats, "val")
+        found.append(held(result, np.diagonal(measured, axis1=2, axis2=3).mean(-1)))
+    table = pd.DataFrame(found)
+    yield {"halves": len(table), **table.mean(), "spread": (table.forecast - table.accuracy).std()}
+
+
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("runs", nargs="+", help="folders of few-shot runs on data with attributes")
 parser.add_argument("--data", help="their data, if it has moved")
 parser.add_argument("--tasks", type=int, default=2400)
-parser.add_argument("--repeats", type=int, default=10, help="further episodes of each task, for the ceiling")
+parser.add_argument("--repeats", type=int, default=40, help="further episodes of each task, for its mean")
 parser.add_argument("--validation-tasks", type=int, default=400)
 parser.add_argument("--train-tasks", type=int, default=10_000)
 parser.add_argument("--terms", nargs="+", metavar="A+B", help="such as: tad map map+attributes")
+parser.add_argument("--halves", type=int, metavar="N")
 arguments = parser.parse_args()
 
-study = on_validation_classes if arguments.terms else on_novel_classes
+study = on_validation_classes if arguments.terms else on_halves if arguments.halves else on_novel_classes
 runs = [open_run(folder, arguments.data) for folder in arguments.runs]
 rows = [{"method": run.settings.method, **row} for run in runs for row in study(run, arguments)]
 show(pd.DataFrame(rows))

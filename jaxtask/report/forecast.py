@@ -33,10 +33,9 @@ def forecast_report(result: Forecast, *, top: int = defaults.TOP_TASKS) -> Repor
         )
     else:
         headline = (
-            f"Expect {tasks.accuracy.mean():.0%} over {len(tasks):,} {shape} tasks of {about.classes:,} "
-            f"unseen classes: from {tasks.accuracy.min():.0%} on the hardest to "
-            f"{tasks.accuracy.max():.0%} on the easiest. Tasks share classes, so their errors do not "
-            "cancel: the overall figure may be several points off."
+            f"Expect {about.overall:.0%} over {len(tasks):,} {shape} tasks of {about.classes:,} unseen "
+            f"classes (90% interval {about.overall_low:.0%} to {about.overall_high:.0%}): from "
+            f"{tasks.accuracy.min():.0%} on the hardest to {tasks.accuracy.max():.0%} on the easiest."
         )
     view = tasks.assign(
         expected=tasks.accuracy.map("{:.0%}".format),

@@ -24,6 +24,11 @@ def test_the_forecast_nears_the_ceiling_where_attributes_decide(table):
     assert 0.8 < found.episodes_inside["forecast"] < 1
 
 
+def test_half_of_the_validation_classes_forecast_the_rest(table):
+    (found,) = table("forecast", *TOY, "--halves", "2").itertuples()
+    assert abs(found.forecast - found.accuracy) < 0.05 and 0.8 < found.episodes_inside < 1
+
+
 def test_terms_are_compared_on_validation_classes(table):
     found = table("forecast", *TOY, "--terms", "attributes", "map+attributes")
     assert found.error["map+attributes"] < found.error["attributes"] < found.constant_error["attributes"]

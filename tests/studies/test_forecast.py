@@ -41,7 +41,31 @@ def test_the_forecast_and_both_intervals_match_a_simulation(data, result):
     assert tasks.accuracy.corr(mean) > 0.93 and abs(tasks.accuracy.mean() - mean.mean()) < 0.025
     assert 0.86 < ((tasks.low.values <= truth.T) & (tasks.high.values >= truth.T)).mean() < 0.95
     assert mean.between(tasks.mean_low, tasks.mean_high).mean() > 0.8
+    about = result.summary.iloc[0]
+    assert about.overall == pytest.approx(tasks.accuracy.mean())
+    assert about.overall_low < mean.mean() < about.overall_high < about.overall_low + 0.06
     assert (tasks.mean_high - tasks.mean_low < 0.6 * (tasks.high - tasks.low)).all()
+
+
+@pytest.mark.parametrize("new", [6, 40])
+def test_the_overall_interval_covers_the_luck_of_both_sets_of_classes(new):
+    rng = np.random.default_rng(0)
+
+    def world(classes):
+        """Each class is harder or easier by a luck that no term shows."""
+        tasks, luck = rng.random((80, classes)).argsort()[:, :3], rng.normal(0, 0.4, classes)
+        terms = np.stack([np.ones((80, 3, 3)), rng.normal(size=(80, 3, 3))], -1)
+        odds = terms @ [-1.8, -0.5] + luck[tasks][:, :, None] + luck[tasks][:, None]
+        return _confusion.Choices(tasks, terms, special.softmax(odds * (1 - np.eye(3)), -1)[:, None])
+
+    held = []
+    for _ in range(150):
+        known, unseen = world(16), world(new)
+        weights = _confusion.fit_weights(known, np.ones((80, 3), bool))
+        mean = _confusion.accuracy_of(_confusion.confusion_of(unseen.terms, weights)).mean()
+        low, high = _confusion.interval(mean, _confusion.overall_reach(known, weights, new, 0.9))
+        held.append(low <= unseen.accuracy.mean() <= high)
+    assert 0.85 < np.mean(held) < 0.97
 
 
 def test_the_map_learns_which_attributes_matter(run):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -68,7 +68,8 @@ class Forecast(NamedTuple):
     Attributes:
         summary: One row: what was forecast, from what, and how it did on held-out validation classes: its
             correlation ``r`` with an episode's accuracy, and its ``error`` beside the ``constant_error`` of
-            one answer for all, both root mean squares against the mean of a task's episodes.
+            one answer for all, both root mean squares against the mean of a task's episodes. ``overall`` is
+            the mean accuracy of the tasks, with a 90% interval from ``overall_low`` to ``overall_high``.
         tasks: A ``task`` number, its ``classes`` and their expected ``accuracy``. ``low`` to ``high`` is a
             90% interval for one episode, and ``mean_low`` to ``mean_high`` for its mean over many.
             ``confusion`` is the share of the queries of its ``confused_pair`` that are taken for each other.
@@ -146,6 +147,7 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
         "validation_classes": len(roles.val),
         "validation_way": sampler.way,
         **_skill(validation),
+        **_overall(found, tasks, choices, weights, checked=np.isfinite(reaches).all()),
     }
     if summary["error"] >= summary["constant_error"]:
         notes.append(
@@ -232,6 +234,15 @@ def _tables(
     return pd.DataFrame(found), pairs.sort_values(
         "confusion", ascending=False, kind="stable", ignore_index=True
     )
+
+
+def _overall(
+    found: pd.DataFrame, tasks: np.ndarray, choices: _confusion.Choices, weights: np.ndarray, *, checked: Any
+) -> dict[str, Any]:
+    mean, classes = np.mean(found.accuracy.to_numpy()), len(np.unique(tasks))
+    reach = _confusion.overall_reach(choices, weights, classes, _LEVEL) if checked else np.inf
+    low, high = _confusion.interval(mean, reach)
+    return {"overall": mean, "overall_low": low, "overall_high": high}
 
 
 def _skill(validation: pd.DataFrame) -> dict[str, float]:

@@ -96,6 +96,19 @@ def reaches(choices: Choices, held_out: np.ndarray, level: float) -> tuple[float
     return quantile * episode**0.5, quantile * min(max(shared.mean(), stats.sem(shared)), episode) ** 0.5
 
 
+def overall_reach(choices: Choices, weights: np.ndarray, classes: int, level: float) -> float:
+    """The same for the mean over all tasks of so many new ``classes``.
+
+    Some classes are easier than their attributes say. A jackknife finds what that luck does to the fit on the
+    validation classes, and the new ones have luck of their own.
+    """
+    known = np.unique(choices.tasks)
+    refitted = (fit_weights(choices, choices.tasks != label, weights) for label in known)
+    levels = _steady(np.array([accuracy_of(confusion_of(choices.terms, each)).mean() for each in refitted]))
+    variance = (len(known) - 1) * levels.var() * (1 + len(known) / classes)
+    return stats.t.ppf((1 + level) / 2, len(known) - 1) * variance**0.5
+
+
 def interval(accuracy: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
     """The low and high ends, which stay within 0 and 1."""
     low, high = (np.sin(np.clip(_steady(accuracy) + r, 0, np.pi / 2)) ** 2 for r in (-reach, reach))
