@@ -42,13 +42,25 @@ class Prediction(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """How a model frames images, and what it makes of them."""
+    """How a model frames images, and what it makes of them. ``kept`` gives the same through the cache."""
 
     framing: Framing
     embed: Callable[[Images, np.ndarray], np.ndarray]
+    kept: Callable[[Dataset], np.ndarray] | None = None
 
     def pieces(self, source: ImageSource, errors: dict[int, str]) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Readable rows and their features, a few at a time. Why the others failed goes into ``errors``."""
+        """Readable rows and their features, a few at a time."""
+        for rows, images in self.decoded(source, errors):
+            yield rows, self.embed(images, np.arange(len(rows)))
+
+    def features(self, dataset: Dataset) -> np.ndarray:
+        """Of images that are all readable, and likely to be given again."""
+        if self.kept:
+            return self.kept(dataset)
+        return np.concatenate([features for _, features in self.pieces(require_images(dataset), {})])
+
+    def decoded(self, source: ImageSource, errors: dict[int, str]) -> Iterator[tuple[list[int], Images]]:
+        """Readable rows and their images, a few at a time. Why the others failed goes into ``errors``."""
 
         def attempt(row: int) -> np.ndarray | None:
             try:
@@ -62,8 +74,7 @@ class Reader(NamedTuple):
                 rows = range(start, min(start + _AT_ONCE, len(source)))
                 read = {row: x for row, x in zip(rows, pool.map(attempt, rows), strict=True) if x is not None}
                 if read:
-                    images = Images(np.stack(list(read.values())), None, np.ones(len(read), bool))
-                    yield list(read), self.embed(images, np.arange(len(read)))
+                    yield list(read), Images(np.stack(list(read.values())), None, np.ones(len(read), bool))
 
 
 class Classes(NamedTuple):
@@ -123,8 +134,7 @@ def from_support(reader: Reader, support: Dataset, score: Scorer | None) -> Clas
     if len(rows) < len(support.labels):
         notes.append(f"The support is the 'train' rows of {support.name}.")
     support = support.subset(rows[support.classes[rows] >= 0])
-    pieces = list(reader.pieces(require_images(support), errors))
-    rows = np.array([row for read, _ in pieces for row in read], int)
+    rows = np.array([row for read, _ in reader.decoded(require_images(support), errors) for row in read], int)
     labels = support.classes[rows]
     known = np.unique(labels)
     if errors:
@@ -133,7 +143,7 @@ def from_support(reader: Reader, support: Dataset, score: Scorer | None) -> Clas
         raise InputError(f"No support image of {listing(lost)} can be read. {errors[min(errors)]}")
     if len(known) < 2:
         raise InputError(f"The support {support.name} has one class. Give a folder for each of two or more.")
-    features = np.concatenate([features for _, features in pieces])
+    features = reader.features(support.subset(rows))
     prepare = np.asarray if score else lambda x: unit_rows(x.reshape(len(x), -1))
     examples = [prepare(features[labels == label]) for label in known]
     scale, held_out = calibrated(

@@ -7,7 +7,7 @@ from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._readers.unlabelled import Unlabelled, list_images
 from jaxtask.runs.data import Data, as_dataset
 from jaxtask.runs.embedding import backbone_model
-from jaxtask.runs.features import Candidate, framing_of, open_model
+from jaxtask.runs.features import Candidate, extract_features, framing_of, open_model
 from jaxtask.runs.labelling import Prediction, Reader, from_support, label_images
 from jaxtask.runs.run import Run, prediction_of
 
@@ -51,5 +51,8 @@ def predict(
     if image_size is not None and image_size < 4:
         raise InputError(f"image_size must be at least 4, not {image_size}.")
     framing = framing_of(opened, image_size)
-    reader = Reader(framing, backbone_model(opened.backbone, opened.variables, framing.size).embed)
+    network = backbone_model(opened.backbone, opened.variables, framing.size)
+    reader = Reader(
+        framing, network.embed, lambda some: extract_features(some, opened, image_size=image_size).values
+    )
     return label_images(reader, from_support(reader, as_dataset(support), None), images)

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from jaxtask.data import load
 from jaxtask.methods.frozen import by_class, calibrated, prototype_logits
 from jaxtask.runs import TrainSettings, open_run, train
+from jaxtask.training import Model
 from tests.few_shot import write_probe
 from tests.models.tiny_clip import write_clip
 from tests.pretrained import COLOURS, features_of, unit, write_photos
@@ -52,6 +53,14 @@ def test_an_unreadable_file_gets_a_row(cli, root, tmp_path):
     assert (
         cli("predict", root / "run", inbox / "00 [b].jpg", "--format", "json").rows[0]["confidence"] is None
     )
+
+
+def test_an_encoder_embeds_a_support_only_once(cli, root, tmp_path, monkeypatch):
+    support, embed, counts = write_photos(tmp_path / "support", (2, 2, 3), noise=61), Model.embed, []
+    monkeypatch.setattr(Model, "embed", lambda *given: counts.append(len(given[2])) or embed(*given))
+    image = next((root / "new").glob("*/*"))
+    first, again = (cli("predict", root / "clip", image, "--support", support) for _ in range(2))
+    assert counts == [7, 1, 1] and first.out == again.out
 
 
 @pytest.mark.parametrize("shot", [1, 4])
