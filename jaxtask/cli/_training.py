@@ -70,6 +70,9 @@ def _declared(
     validation_episodes: Annotated[
         int | None, option("N", f"Episodes in a validation; {defaults.VALIDATION_EPISODES}.")
     ] = None,
+    draw_val: Annotated[
+        bool | None, switch("--draw-val", "If the data has no 'val' split, set one aside.")
+    ] = None,
     paper: Annotated[
         str | None, option("NAME", "Start from a paper's settings: tran, or Hu's cub, sun or miniimagenet.")
     ] = None,

@@ -51,17 +51,23 @@ def sweep_report(result: "Sweep") -> Report:
 
 def _lead(pairs: pd.DataFrame) -> list[Block]:
     clear = pairs.difference_low > 0
-    verdict = f"{pairs.setting.iloc[0]} has the highest mean. " + (
-        f"It is clearly ahead of {clear.sum()} of the {len(pairs)} other{'s' * (len(pairs) > 1)}."
-        if pairs.difference_low.notna().any()
-        else "Whether that is luck takes two seeds or more to tell."
-    )
+    if pairs.difference_low.isna().all():
+        judged = "These seeds cannot tell whether that is luck."
+    elif not clear.any():
+        judged = "That may be luck: it is clearly ahead of no other."
+    else:
+        judged = (
+            f"It is clearly ahead of {'every other' if clear.all() else f'{clear.sum()} of {len(pairs)}'}."
+        )
     view = pairs[["against", "seeds"]].assign(points=points(pairs, "difference"), clear=clear)
     caption = (
         "Its lead, seed by seed. That is clear if 0 is outside the 95% interval, which is not widened for "
         "many pairs. The best of many is a little lucky: choose with --split val, and test the choice once."
     )
-    return [verdict, Table(view, head=_MOST_ROWS, caption=caption)]
+    return [
+        f"{pairs.setting.iloc[0]} has the highest mean. {judged}",
+        Table(view, head=_MOST_ROWS, caption=caption),
+    ]
 
 
 def _draw(result: "Sweep", canvas: "Canvas") -> None:

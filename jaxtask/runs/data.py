@@ -153,14 +153,15 @@ def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
 
 
 def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
-    """The data with something to train on and something to test on. No validation split is made up."""
+    """The data with something to train on and something to test on, and to validate on if that is asked."""
     dataset = with_images(dataset, settings)
     if settings.few_shot:
         every_class_is_new = settings.solved and not dataset.class_splits
-        return dataset if every_class_is_new else ensure_class_splits(dataset, val=False)
+        return dataset if every_class_is_new else ensure_class_splits(dataset, val=settings.draw_val)
     if settings.task is not None and settings.task not in dataset.tasks:
         dataset = with_attribute_tasks(dataset)
-    return with_test_rows(dataset, task_labels(dataset, settings)[:, None])
+    dataset = with_test_rows(dataset, task_labels(dataset, settings)[:, None])
+    return ensure_row_splits(dataset) if settings.draw_val else dataset
 
 
 def with_test_rows(dataset: Dataset, labels: np.ndarray) -> Dataset:

@@ -316,7 +316,9 @@ def _require_validation_split(given: Dataset, used: Dataset, settings: TrainSett
     if "val" in after:
         return
     if "val" not in before:
-        raise InputError(f"{used.name} has no 'val' {unit}: a val/ folder or a 'split' column gives some.")
+        raise InputError(
+            f"{used.name} has no 'val' {unit}: --draw-val, a val/ folder or a 'split' column gives some."
+        )
     if np.array_equal(before["val"], after["novel" if settings.few_shot else "test"]):
         raise InputError(
             f"The 'val' {unit} of {used.name} are kept for testing. To validate on them, add labelled test "

@@ -88,6 +88,7 @@ class TrainSettings:
         two_logits: APNet has two logits an attribute.
         wide_scale: The scale of Baseline++'s cosines above 200 classes.
         test_inner_rate: MAML's inner rate outside training; by default the same.
+        draw_val: If the data has no "val" rows or classes, set some of the training ones aside.
     """
 
     method: str = defaults.METHOD
@@ -123,6 +124,7 @@ class TrainSettings:
     two_logits: bool = False
     wide_scale: float = 2.0
     test_inner_rate: float | None = None
+    draw_val: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.backbone, str | os.PathLike) or not os.fspath(self.backbone):

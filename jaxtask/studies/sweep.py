@@ -30,6 +30,7 @@ __all__ = ["Sweep", "SweepSettings", "sweep"]
 
 _MOST_SETTINGS = 200
 _MOST_RUNS = 10_000
+_TIE = 1e-6
 _DIFFERENCES = "setting against seeds difference difference_low difference_high wins losses"
 
 _FIGURES = ("accuracy", "validation", "seconds")
@@ -55,7 +56,7 @@ class SweepSettings:
 
 
 class Sweep(NamedTuple):
-    """Accuracies are from 0 to 1. Intervals are Student's 95% over seeds, so one seed gives none.
+    """Accuracies are from 0 to 1. Intervals are Student's 95% over seeds, so one seed or a tie gives none.
 
     Attributes:
         name: The data set's.
@@ -105,7 +106,7 @@ def sweep(
     errors: dict[str, Exception] = {
         name: error
         for name, (_, s) in plan.items()
-        if (error := obstacle(s.method, s.task, s.way, s.shot, s.freeze))
+        if (error := obstacle(s.method, s.task, s.way, s.shot, s.freeze, s.draw_val))
     }
     jobs = {
         name: (s, _run_folder(folder, values)) for name, (values, s) in plan.items() if name not in errors
@@ -139,6 +140,8 @@ def sweep(
         )
     if summary.seeds.max() < 2:
         notes.append("One seed gives no interval. Add --vary seed=0,1,2.")
+    elif (summary.low.isna() & (summary.seeds > 1)).any():
+        notes.append("Seeds that tie give no interval: the test is small, or training has nothing random.")
     description = f"Tested on {'; '.join(tests)}."
     return Sweep(dataset.name, summary, differences, pd.DataFrame(rows), varied, description, as_notes(notes))
 
@@ -205,11 +208,14 @@ def _obstacle(
     way: int,
     shot: int,
     freeze: bool,
+    draw_val: bool,
 ) -> InputError | None:
     """Why a run could not be tested, which is better known before it trains."""
-    training = TrainSettings(method, task=task, freeze=freeze)
+    training = TrainSettings(method, task=task, freeze=freeze, draw_val=draw_val)
     try:
         dataset = with_splits(dataset, training)
+        if test.split == "val" and "val" not in {*dataset.splits, *dataset.class_splits} and not draw_val:
+            raise InputError(f"{dataset.name} has no split 'val'. Give --draw-val to set one aside.")
         if training.few_shot:
             way, shot, query = test.way or way, test.shot or shot, test.query or fewest_queries(training)
             EpisodeSampler(dataset, split=class_split(dataset, test), way=way, shot=shot, query=query)
@@ -264,10 +270,13 @@ def _pool(rows: list[dict[str, Any]], varied: tuple[str, ...]) -> tuple[pd.DataF
         {**settings[name], "seeds": own.count(), **mean_interval("accuracy", own)}
         for name, own in accuracies.items()
     ).rename(columns={"accuracy_low": "low", "accuracy_high": "high"})
-    summary[["low", "high"]] = summary[["low", "high"]].clip(0, 1)
     pairs = paired_differences(accuracies.dropna(axis=1, how="all")).rename(columns={"run": "setting"})
     seeds = [len(accuracies[[pair.setting, pair.against]].dropna()) for pair in pairs.itertuples()]
-    return (
-        summary.sort_values("accuracy", ascending=False, kind="stable", ignore_index=True),
-        pairs.assign(seeds=seeds).reindex(columns=_DIFFERENCES.split()),
-    )
+    pairs = pairs.assign(seeds=seeds).reindex(columns=_DIFFERENCES.split())
+    for table, ends, least in (
+        (summary, ["low", "high"], 0),
+        (pairs, ["difference_low", "difference_high"], -1),
+    ):
+        tied = table[ends[1]] - table[ends[0]] < _TIE
+        table[ends] = table[ends].clip(least, 1).mask(tied)
+    return (summary.sort_values("accuracy", ascending=False, kind="stable", ignore_index=True), pairs)

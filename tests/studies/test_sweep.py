@@ -8,8 +8,9 @@ from jaxtask import InputError
 from jaxtask.report.sweep import sweep_report
 from jaxtask.report.terminal import to_text
 from jaxtask.runs import open_run
+from jaxtask.runs.data import with_splits
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
-from jaxtask.studies.sweep import SweepSettings, sweep
+from jaxtask.studies.sweep import SweepSettings, _pool, sweep
 from tests.released.stored import DATA
 from tests.runs.test_train import FEW, PLAIN, tiny_backbone  # noqa: F401
 
@@ -101,3 +102,29 @@ def test_a_bad_plan_is_refused_before_any_training(tmp_path, vary, message):
     with pytest.raises(InputError, match=message):
         sweep(DATA, SweepSettings(PLAIN, vary), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_validation_rows_are_drawn_on_request_and_leave_the_test_rows_alone(tmp_path):
+    data, on_val = replace(DATA, splits={}, class_splits={}), EvaluationSettings(split="val")
+    with pytest.raises(InputError, match="--draw-val"):
+        sweep(data, SweepSettings(PLAIN, evaluation=on_val), tmp_path)
+    drawing = replace(PLAIN, draw_val=True)
+    chosen = sweep(data, SweepSettings(drawing, evaluation=on_val), tmp_path)
+    splits, plain = open_run(chosen.runs.folder[0], data).dataset.splits, with_splits(data, PLAIN).splits
+    assert f"{len(splits['val'])} val rows" in chosen.description
+    assert sorted([*splits["train"], *splits["val"]]) == sorted(plain["train"])
+    assert splits["test"].tolist() == plain["test"].tolist()
+    assert "test rows" in sweep(data, SweepSettings(drawing), tmp_path).description
+
+    classes, plain = (with_splits(data, replace(FEW, draw_val=draw)).class_splits for draw in (True, False))
+    assert len(classes["val"]) == 2 and classes["novel"].tolist() == plain["novel"].tolist()
+
+
+def test_seeds_that_tie_give_no_interval_and_no_clear_lead():
+    accuracies = {1: [0.3, 0.3], 2: [0.4, 0.4], 3: [0.0, 0.9]}
+    rows = [
+        {"steps": k, "seed": s, "accuracy": a} for k, own in accuracies.items() for s, a in enumerate(own)
+    ]
+    summary, pairs = _pool(rows, ("steps",))
+    assert summary.steps.tolist() == [3, 2, 1] and summary.low.isna().tolist() == [False, True, True]
+    assert pairs.difference_low.fillna(9).tolist() == [-1, -1, 9]
