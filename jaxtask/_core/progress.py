@@ -1,5 +1,6 @@
 """Progress of long work, on standard error."""
 
+import itertools
 import time
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -17,17 +18,21 @@ job: ContextVar[str | None] = ContextVar("job", default=None)
 """The name of the work at hand, where several processes share a terminal. It then gets lines, and no bar."""
 
 
-def track(items: Iterable[T], description: str, total: int, done: int = 0) -> Iterator[T]:
-    """Yields ``items``, showing a bar on a terminal and an occasional line in a log file."""
+def track(items: Iterable[T], description: str, total: int, done: int = 0, each: int = 1) -> Iterator[T]:
+    """Yields ``items``, which count for ``each``. A terminal shows a bar, and a log file occasional lines."""
+    counted = zip(items, (min(count, total) for count in itertools.count(done + each, each)), strict=False)
     if name := job.get():
         description = f"{name!a}: {description}"
     elif _console.is_terminal:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
-            yield from bar.track(items, total=total, completed=done, description=escape(description))
+            task = bar.add_task(escape(description), total=total, completed=done)
+            for item, count in counted:
+                yield item
+                bar.update(task, completed=count)
         return
     shown = time.monotonic()
-    for count, item in enumerate(items, done + 1):
+    for item, count in counted:
         yield item
         if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
             _console.out(f"{description}: {count}/{total}", highlight=False)

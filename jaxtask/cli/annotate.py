@@ -41,7 +41,10 @@ def annotate(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """Which attributes do the classes have? Asks CLIP, and gives a class table for distance."""
+    """Which attributes do the classes have? Asks CLIP.
+
+    The answer is a class table, for distance.
+    """
     from jaxtask.data import load
     from jaxtask.report.annotation import annotation_report
     from jaxtask.studies import annotation

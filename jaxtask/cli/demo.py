@@ -16,7 +16,7 @@ def demo(
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """Two predictions on handwritten digits, and whether they held. Offline."""
+    """Two predictions, and whether they held. Offline."""
     from jaxtask.data import digits
     from jaxtask.report.demo import outcome, predictions
     from jaxtask.report.terminal import to_text

@@ -32,7 +32,7 @@ def estimate(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """What accuracy can I reach? From a pilot of labelled images.
+    """What accuracy can I reach? From a few labelled images.
 
     It estimates a linear head on a frozen encoder, which full training usually beats.
     """

@@ -68,7 +68,7 @@ def evaluate(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """How accurate is a trained run, on rows or classes that it has not seen?
+    """How accurate is a run, on data that it has not seen?
 
     Several few-shot runs meet the same episodes and are compared in pairs. Where classes have attributes,
     accuracy is set against each task's distance from training.

@@ -38,7 +38,7 @@ def sweep(
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """How do settings compare, over seeds? Trains and tests each combination.
+    """Which settings are best? Trains and tests, over seeds.
 
     The same command again resumes it, and may add values.
     """

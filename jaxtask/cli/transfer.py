@@ -55,7 +55,7 @@ def transfer(
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """Train on sources, transfer by SVM, and see if the labels predicted the outcome.
+    """Did the labels predict transfer? Trains, and checks.
 
     The same command again resumes it, and may add sources and targets.
     """

@@ -52,7 +52,6 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability")
             [verdict, Table(view, None, columns, caption="Means over the pilots.")],
         ),
         Section("What transfers to what?", [Table(best, None, names, head=5, caption=caption)]),
-        Section("The estimates", [Table(estimated, "demo-estimate")], terminal=False),
     ]
     return Report("demo", f"Predictions for {rows:,} handwritten digits", estimated, sections)
 
@@ -65,6 +64,7 @@ def outcome(predicted: Report, transfer: "Transfer") -> Report:
         *(replace(section, terminal=False) for section in predicted.sections),
         replace(verdict, title="Did the prediction hold?"),
         *(replace(section, terminal=False) for section in details),
+        Section("All estimates", [Table(predicted.rows, "demo-estimate")], terminal=False),
         Section("", ["jaxtask estimate and jaxtask transfer do the same on your own images."]),
     ]
     return Report(

@@ -10,14 +10,15 @@ import pandas as pd
 from jaxtask.report.text import cell, visible
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
+_FIGURE = re.compile(r"-|[+-]?[\d.]{1,6}([\N{NON-BREAKING HYPHEN}/][\d.]{1,6})?%?\??")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
 def to_csv(rows: pd.DataFrame) -> str:
     """CSV in full. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = rows.rename(columns=_inert)
-    for position, numeric in enumerate(numeric_columns(rows)):
-        if not numeric:
+    for position, dtype in enumerate(rows.dtypes):
+        if dtype.kind not in "iuf":
             column = rows.iloc[:, position].astype(object)
             safe.isetitem(position, column.map({value: _inert(value) for value in column.dropna().unique()}))
     return safe.to_csv(index=False, lineterminator="\n")
@@ -45,8 +46,15 @@ def points(rows: pd.DataFrame, name: str, scale: int = 100, digits: int = 1) -> 
 
 
 def numeric_columns(rows: pd.DataFrame) -> list[bool]:
-    """Which columns hold numbers."""
-    return [dtype.kind in "iuf" for dtype in rows.dtypes]
+    """Which columns hold numbers, or figures that are already text.
+
+    >>> numeric_columns(pd.DataFrame({"name": ["7", "b"], "rows": [1, 2], "gain": ["9.5%", "-"]}))
+    [False, True, True]
+    """
+    return [
+        column.dtype.kind in "iuf" or all(_FIGURE.fullmatch(str(value)) for value in column)
+        for _, column in rows.items()
+    ]
 
 
 def _values(rows: pd.DataFrame) -> list[list[object]]:

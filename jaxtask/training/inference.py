@@ -124,7 +124,7 @@ class Model(NamedTuple):
 
         pending: deque[jax.Array] = deque()
         results = []
-        for share in track(prefetch(load, range(0, count, stride)), title, math.ceil(count / stride)):
+        for share in track(prefetch(load, range(0, count, stride)), title, count, each=stride):
             # By keyword: JAX misreads in_axes if there are no variables and the share has two arrays.
             pending.append(mapped(variables, share=share))
             if len(pending) > 2:

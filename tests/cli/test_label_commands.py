@@ -123,6 +123,10 @@ def test_help_imports_nothing_heavy(cli):
     assert cli("--version").out.startswith("jaxtask 0.")
 
 
+def test_no_summary_of_a_command_is_cut_short(cli):
+    assert "..." not in cli("--help").out.partition("Commands:")[2] != ""
+
+
 def test_hardness_needs_no_jax(labels):
     done, modules = imported_by("hardness", labels)
     assert "hardest" in done.stdout and not modules & {"jax", "scipy", "PIL"}

@@ -115,7 +115,7 @@ def test_tables_as_programs_write_them(read, text):
 def test_a_header_is_told_from_data(read, text, expected):
     data = read(text)
     if expected is None:  # Two rows could be the header, so the user hears which was taken.
-        assert "Skipped 1 line(s) above the table" in data.notes[0]
+        assert "Skipped 1 line above the table" in data.notes[0]
     else:
         assert cells(data) == expected
 

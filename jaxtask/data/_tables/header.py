@@ -68,7 +68,8 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
             break  # The data has begun.
     first, notes = _show(rows[min(rows)]), []
     if titles := sum(i < at for i in rows):
-        notes.append(f"Skipped {titles} line(s) above the table, from {first}; see --header and --no-header.")
+        lines = "line" if titles == 1 else "lines"
+        notes.append(f"Skipped {titles} {lines} above the table, from {first}; see --header and --no-header.")
     firsts = {row[0] for row in below(at)} - {""}
     indexed = reading.corrected and not rows[at][0] and len(firsts) == len(below(at))
     if not (reading.header or indexed) and _is_data(rows[at], below(at)):

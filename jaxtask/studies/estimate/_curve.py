@@ -37,7 +37,11 @@ class Pilot(NamedTuple):
 
 
 def smaller_pilots(
-    features: np.ndarray, labels: np.ndarray, order: np.ndarray, groups: np.ndarray | None, parts: tuple[int, ...]
+    features: np.ndarray,
+    labels: np.ndarray,
+    order: np.ndarray,
+    groups: np.ndarray | None,
+    parts: tuple[int, ...],
 ) -> list[pd.DataFrame]:
     """For each task of ``labels [n, T]``: heads fitted to 1 / part of ``order``, scored on the rest."""
     points: list[list[tuple[float, ...]]] = [[] for _ in labels.T]
