@@ -5,10 +5,12 @@ classes. Every r is signed so that a useful predictor has a positive one.
 
 Two options use only the validation classes. --terms compares sets of terms, each task being forecast by a fit
 without its classes. --halves fits on a random half of the classes and checks on the other, so many times.
+--deals does the same after dealing the validation and novel classes anew, to show the luck of one split.
 """
 
 import argparse
 import math
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -19,6 +21,7 @@ from scipy import stats
 import jaxtask
 from jaxtask.data import EpisodeSampler
 from jaxtask.runs import open_run
+from jaxtask.runs.data import label_digests
 from jaxtask.studies.forecast import ForecastSettings, forecast
 
 HARDEST = 0.05
@@ -107,24 +110,43 @@ def on_validation_classes(run, arguments):
         yield {"terms": terms, **forecast(run, settings).summary.iloc[0][["r", "error", "constant_error"]]}
 
 
-def on_halves(run, arguments):
-    val, names, rng = (
-        run.dataset.class_splits["val"],
-        np.array(run.dataset.class_names),
-        np.random.default_rng(0),
-    )
+def pooled(results, arguments):
+    """The mean of several checks, from each one's run, forecast and split."""
     found = []
+    for run, result, split in results:
+        measured = confusions(run, result.members, result.summary.iloc[0], 1 + arguments.repeats, split)
+        found.append(held(result, np.diagonal(measured, axis1=2, axis2=3).mean(-1)))
+    table = pd.DataFrame(found)
+    yield {"checks": len(table), **table.mean(), "spread": (table.forecast - table.accuracy).std()}
+
+
+def halves(run, arguments):
+    val, names = run.dataset.class_splits["val"], np.array(run.dataset.class_names)
+    rng = np.random.default_rng(0)
     for seed in range(arguments.halves):
         half = rng.permutation(val)[: len(val) // 2]
         tasks = jaxtask.sample_tasks(jax.random.key(seed), half, way=run.settings.way, count=arguments.tasks)
         named = names[np.unique(np.sort(tasks), axis=0)].tolist()
-        result = forecast(
-            run, ForecastSettings(named, validation_tasks=arguments.validation_tasks, seed=seed)
+        settings = ForecastSettings(named, validation_tasks=arguments.validation_tasks, seed=seed)
+        yield run, forecast(run, settings), "val"
+
+
+def deals(run, arguments):
+    splits, rng = run.dataset.class_splits, np.random.default_rng(0)
+    for seed in range(arguments.deals):
+        val, novel = np.split(rng.permutation([*splits["val"], *splits["novel"]]), [len(splits["val"])])
+        data = replace(run.dataset, class_splits={**splits, "val": np.sort(val), "novel": np.sort(novel)})
+        dealt = replace(run, data=data, digests=run.digests | label_digests(data, run.settings))
+        settings = ForecastSettings(
+            tasks=arguments.tasks, validation_tasks=arguments.validation_tasks, seed=seed
         )
-        measured = confusions(run, result.members, result.summary.iloc[0], 1 + arguments.repeats, "val")
-        found.append(held(result, np.diagonal(measured, axis1=2, axis2=3).mean(-1)))
-    table = pd.DataFrame(found)
-    yield {"halves": len(table), **table.mean(), "spread": (table.forecast - table.accuracy).std()}
+        yield dealt, forecast(dealt, settings), "novel"
+
+
+def study(run, arguments):
+    if arguments.halves or arguments.deals:
+        return pooled((halves if arguments.halves else deals)(run, arguments), arguments)
+    return (on_validation_classes if arguments.terms else on_novel_classes)(run, arguments)
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -134,11 +156,12 @@ parser.add_argument("--tasks", type=int, default=2400)
 parser.add_argument("--repeats", type=int, default=40, help="further episodes of each task, for its mean")
 parser.add_argument("--validation-tasks", type=int, default=400)
 parser.add_argument("--train-tasks", type=int, default=10_000)
-parser.add_argument("--terms", nargs="+", metavar="A+B", help="such as: tad map map+attributes")
-parser.add_argument("--halves", type=int, metavar="N")
+mode = parser.add_mutually_exclusive_group()
+mode.add_argument("--terms", nargs="+", metavar="A+B", help="such as: tad map map+attributes")
+mode.add_argument("--halves", type=int, metavar="N")
+mode.add_argument("--deals", type=int, metavar="N")
 arguments = parser.parse_args()
 
-study = on_validation_classes if arguments.terms else on_halves if arguments.halves else on_novel_classes
 runs = [open_run(folder, arguments.data) for folder in arguments.runs]
 rows = [{"method": run.settings.method, **row} for run in runs for row in study(run, arguments)]
 show(pd.DataFrame(rows))

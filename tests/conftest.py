@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,12 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Most of the tests' time goes to compiling small programs. Set XLA_FLAGS, even to nothing, to optimise them.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_num_cpu_devices", 4)
+gc.set_threshold(50_000, 20, 20)  # JAX's caches make each full collection slow.
+
+
+def pytest_sessionfinish():
+    """Spares pytest's last collections, which take so long that xdist interrupts its worker."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

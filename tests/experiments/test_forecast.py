@@ -24,8 +24,9 @@ def test_the_forecast_nears_the_ceiling_where_attributes_decide(table):
     assert 0.8 < found.episodes_inside["forecast"] < 1
 
 
-def test_half_of_the_validation_classes_forecast_the_rest(table):
-    (found,) = table("forecast", *TOY, "--halves", "2").itertuples()
+@pytest.mark.parametrize("mode", ["--halves", "--deals"])
+def test_other_splits_of_the_classes_are_forecast_too(table, mode):
+    (found,) = table("forecast", *TOY, mode, "2", "--repeats", "3").itertuples()
     assert abs(found.forecast - found.accuracy) < 0.05 and 0.8 < found.episodes_inside < 1
 
 
