@@ -30,7 +30,11 @@ def ranking_report(ranking: "Ranking", *others: "Ranking") -> Report:
     """The recommended order, how stable it is, and what the other scores say, for each task."""
     if not others:
         return Report(
-            "ranking", f"Models for {ranking.target}", ranking.models, _sections(ranking, ""), ranking.notes
+            "ranking",
+            f"Models for the task {ranking.target!r}",
+            ranking.models,
+            _sections(ranking, ""),
+            ranking.notes,
         )
     rankings = ranking, *others
     rows = pd.concat([each.models for each in rankings], ignore_index=True)

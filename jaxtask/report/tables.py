@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtask.report.text import cell, visible
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
-_FIGURE = re.compile(r"-|[+-]?[\d.]{1,6}([\N{NON-BREAKING HYPHEN}/][\d.]{1,6})?%?\??")
+_FIGURE = re.compile(r"-|[+-]?[\d.,]{1,6}([\N{NON-BREAKING HYPHEN}/][\d.]{1,6})?%?\??")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
