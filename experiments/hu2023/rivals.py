@@ -1,7 +1,7 @@
 """Table 4: accuracy on the 5% of tasks that each distance finds farthest, less that on all, in points.
 
 The paper's is CUB at 1 shot, with ResNet-101. The small preset has ResNet-18 at 96 px, and
-Task2Vec on 300 tasks.
+Task2Vec on 200 tasks.
 """
 
 from dataclasses import replace
@@ -17,7 +17,7 @@ options.add_argument("--probe", help="a pretrained ResNet, in place of the prese
 options.add_argument("--probe-size", type=int, help="in place of the preset's")
 arguments = options.parse_args()
 paper = RivalSettings("timm/resnet101.a1_in1k", image_size=224, task2vec_tasks=arguments.episodes)
-small = RivalSettings("timm/resnet18.a1_in1k", image_size=96, task2vec_tasks=300, task2vec_samples=20)
+small = RivalSettings("timm/resnet18.a1_in1k", image_size=96)
 rivals = paper if arguments.preset == "paper" else small
 rivals = replace(
     rivals, probe=arguments.probe or rivals.probe, image_size=arguments.probe_size or rivals.image_size
