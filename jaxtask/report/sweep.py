@@ -52,7 +52,7 @@ def sweep_report(result: "Sweep") -> Report:
 def _lead(pairs: pd.DataFrame) -> list[Block]:
     clear = pairs.difference_low > 0
     if pairs.difference_low.isna().all():
-        judged = "These seeds cannot tell whether that is luck."
+        judged = "Whether that is luck takes two seeds or more to tell, which must not tie."
     elif not clear.any():
         judged = "That may be luck: it is clearly ahead of no other."
     else:
