@@ -1,6 +1,7 @@
 """One checkpoint, and its folder: ``arrays/NAME.msgpack``, and ``progress.json`` with the log and digests."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from jaxtask.methods import Variables
 Line = dict[str, float]
 
 _BLANK_SECTOR = bytes(512)
+_log = logging.getLogger(__name__)
 
 
 class DamagedError(InputError):
@@ -109,15 +111,13 @@ def _read_tree(path: Path, digest: str) -> dict[str, Any]:
 
 
 def _read_version_1(folder: Path) -> dict[str, Any]:
-    """An Orbax tree. It has no digest, but compressed data never holds a blank sector.
+    """An Orbax tree. It has no digest, so a blank sector may be damage, or weights that are zero.
 
     Reading each file first also raises the system's own errors, which TensorStore reports as it does damage.
     """
     import tensorstore
 
-    for path in filter(Path.is_file, folder.rglob("*")):
-        if _BLANK_SECTOR in path.read_bytes():
-            raise DamagedError(f"part of {path.name} is blank")
+    blank = [path for path in folder.rglob("*") if path.is_file() and _BLANK_SECTOR in path.read_bytes()]
     metadata = _read_json(folder / "_METADATA")
     leaves: dict[tuple[str, ...], Any] = {}
     store = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}}
@@ -135,4 +135,10 @@ def _read_version_1(folder: Path) -> dict[str, Any]:
             leaves[keys] = tensorstore.open(spec, read=True).result().read().result()
     except (KeyError, ValueError) as error:
         raise DamagedError("its arrays cannot be decoded") from error
+    if blank:
+        _log.warning(
+            "Part of %s is all zeros. A sound run can have that, but this format has no checksum to rule out "
+            "a faulty copy. If the run's accuracy is not what it was, restore it from another copy.",
+            blank[0],
+        )
     return unflatten_dict(leaves)

@@ -1,0 +1,106 @@
+"""Runs that the released commits write, here and now, open with the same answers and resume.
+
+Every method is tried, on one backbone. ``JAXTASK_EVERY_BACKBONE=1`` adds the others, which take much longer.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxtask.models import BACKBONES
+from jaxtask.runs import TrainSettings, open_run, train
+from tests.few_shot import write_birds, write_probe
+from tests.pretrained import write_photos
+from tests.released import write_runs
+
+FIRST, SECOND = "57d67fe", "b227196"
+FEW_SHOT = ("protonet", "matchingnet", "relationnet", "maml", "baseline++", "apnet")
+EVERY = bool(os.environ.get("JAXTASK_EVERY_BACKBONE"))
+SHORT = {"image_size": 16, "steps": 4, "augmentation": "none"}
+EPISODES = {"way": 2, "query": 2, "validation_episodes": 2, "inner_steps": 1}
+
+
+def cases(commit, root):
+    """Paths are below ``root``."""
+    found = {}
+    for backbone in BACKBONES if EVERY else ["resnet18v2" if commit == FIRST else "conv4"]:
+        found[backbone] = {"data": "digits", "settings": SHORT | {"backbone": backbone, "batch_size": 8}}
+    for backbone in ["conv4", "resnet18v2"] if EVERY else ["conv4"]:
+        for method in FEW_SHOT:
+            settings = SHORT | EPISODES | {"method": method, "backbone": backbone, "batch_size": 1}
+            found[f"{method}-{backbone}"] = {"data": f"{root}/birds/CUB_200_2011", "settings": settings}
+    if commit == FIRST:
+        return found
+    photos = {"data": f"{root}/photos", "new": f"{root}/photos/red"}
+    table = {"data": f"{root}/labels.csv", "new": f"{root}/features.npy"}
+    model, file = ({"backbone": f"{root}/{name}", "image_size": 16} for name in ("model", "features.npy"))
+    frozen = {"freeze": True}
+    return found | {
+        "frozen": photos | {"settings": model | frozen},
+        "frozen-protonet": photos | {"settings": model | frozen | {"method": "protonet"}},
+        "frozen-apnet": found["apnet-conv4"]
+        | {"settings": model | frozen | SHORT | EPISODES | {"method": "apnet"}},
+        "fine-tuned": photos | {"settings": model | SHORT | {"batch_size": 4}},
+        "file": table | {"settings": file | frozen},
+        "file-protonet": table | {"settings": file | frozen | {"method": "protonet"}},
+    }
+
+
+@pytest.fixture(scope="module")
+def written(request, tmp_path_factory):
+    """The folder in which a release has written its runs."""
+    commit, root = request.param, tmp_path_factory.mktemp("release")
+    command = ["git", "archive", "-o", root / "source.tar", commit, "jaxtask"]
+    if not shutil.which("git") or subprocess.run(command, cwd=Path(__file__).parents[2]).returncode:
+        pytest.skip("The released commits are not in this copy")
+    with tarfile.open(root / "source.tar") as source:
+        source.extractall(root, filter="data")
+    write_birds(root / "birds")
+    write_photos(root / "photos", noise=70)
+    (root / "model").mkdir()
+    write_probe(root / "model")
+    labels = np.arange(60) % 3
+    pd.DataFrame({"class": np.array(list("xyz"))[labels]}).to_csv(root / "labels.csv", index=False)
+    np.save(root / "features.npy", np.eye(3)[labels] + np.random.default_rng(0).normal(0, 0.5, (60, 3)))
+    (root / "cases.json").write_text(json.dumps(cases(commit, root)))
+    environment = os.environ | {"PYTHONPATH": str(root), "JAXTASK_CACHE": str(root / "cache")}
+    subprocess.run([sys.executable, "-P", write_runs.__file__, root], env=environment, check=True)
+    shutil.rmtree(root / "model")
+    yield root
+    shutil.rmtree(root)
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [(commit, name) for commit in (FIRST, SECOND) for name in cases(commit, "")],
+    indirect=["written"],
+    scope="module",
+)
+def test_a_released_run_gives_its_answers_and_resumes(written, name):
+    case, folder = json.loads((written / "cases.json").read_text())[name], written / name
+    data, settings = write_runs.data_of(case), case["settings"]
+
+    def check(run):
+        found = write_runs.answers(run, case)
+        for key, expected in np.load(written / f"{name}.npz").items():
+            if expected.dtype.kind == "f":
+                np.testing.assert_allclose(found[key], expected, rtol=2e-3, atol=2e-3, err_msg=key)
+            else:
+                np.testing.assert_array_equal(found[key], expected)
+
+    check(open_run(folder, data))
+    if "steps" in settings:
+        assert train(data, TrainSettings(**settings | {"steps": 5}), folder).log.step.iloc[-1] == 5
+        assert open_run(folder).step == 5
+    else:
+        check(train(data, TrainSettings(**settings), folder))
+        check(open_run(folder))
+    shutil.rmtree(folder)
