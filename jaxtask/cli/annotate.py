@@ -46,7 +46,7 @@ def annotate(
     The answer is a class table, for distance.
     """
     from jaxtask.data import load
-    from jaxtask.report.annotation import annotation_report
+    from jaxtask.report.studies.annotation import annotation_report
     from jaxtask.studies import annotation
 
     own = (*(attribute or ()), *(annotation.read_prompts(prompts) if prompts else ()))

@@ -13,7 +13,7 @@ def cache(
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
     """How large is the cache? All of it can be made again."""
-    from jaxtask.report.cache import cache_report
+    from jaxtask.report.studies.cache import cache_report
 
     if clear:
         held = sum(store.sizes().values())

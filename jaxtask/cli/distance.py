@@ -46,7 +46,7 @@ def distance(
 
     DATA may also be a class table, or a table of examples with a column of classes.
     """
-    from jaxtask.report.distance import distance_report
+    from jaxtask.report.studies.distance import distance_report
     from jaxtask.studies.distance import DistanceSettings, load_classes, measure_distance
 
     settings = DistanceSettings(

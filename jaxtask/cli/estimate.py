@@ -37,7 +37,7 @@ def estimate(
     It estimates a linear head on a frozen encoder, which full training usually beats.
     """
     from jaxtask.data import load
-    from jaxtask.report.estimate import estimate_report
+    from jaxtask.report.studies.estimate import estimate_report
     from jaxtask.studies import estimate as study
 
     settings = study.EstimateSettings(

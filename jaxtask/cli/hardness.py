@@ -21,7 +21,7 @@ def hardness(
 ) -> None:
     """Which tasks are hard? From labels alone."""
     from jaxtask.data import load
-    from jaxtask.report.labels import hardness_report
+    from jaxtask.report.studies.labels import hardness_report
     from jaxtask.studies.labels import measure_hardness
 
     dataset = load(data, attributes=attributes, class_column=class_column, reading=reading)

@@ -43,7 +43,7 @@ def predict(
         raise InputError("--class-column names the classes of --support. Give that too.")
 
     from jaxtask.data import load
-    from jaxtask.report.prediction import prediction_report
+    from jaxtask.report.studies.prediction import prediction_report
     from jaxtask.studies import prediction
 
     examples = None if support is None else load(support, class_column=class_column, reading=reading)

@@ -40,7 +40,7 @@ def rank(
 ) -> None:
     """Which pretrained model should I start from?"""
     from jaxtask.data import load
-    from jaxtask.report.ranking import ranking_report
+    from jaxtask.report.studies.ranking import ranking_report
     from jaxtask.studies._shared.pairs import chosen_tasks
     from jaxtask.studies.ranking import RankingSettings, rank_models
 

@@ -49,7 +49,7 @@ def sweep(
             raise InputError(f"--vary takes a name and its values, as in seed=0,1,2, not {text!r}.")
         values.setdefault(name.strip(" -").replace("-", "_"), []).extend(options.names(listed))
 
-    from jaxtask.report.sweep import sweep_report
+    from jaxtask.report.studies.sweep import sweep_report
     from jaxtask.studies import sweep as study
     from jaxtask.studies.evaluation import EvaluationSettings
 

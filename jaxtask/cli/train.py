@@ -28,7 +28,7 @@ def train(
 ) -> None:
     """Train a classifier or a few-shot method. The same command again resumes or extends it."""
     from jaxtask import runs
-    from jaxtask.report.evaluation import training_report
+    from jaxtask.report.studies.evaluation import training_report
     from jaxtask.training import join_hosts
 
     settings = _training.settings_of(training)

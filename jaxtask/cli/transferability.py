@@ -32,7 +32,7 @@ def transferability(
 ) -> None:
     """What transfers to what? From labels alone."""
     from jaxtask.data import load
-    from jaxtask.report.labels import transferability_report
+    from jaxtask.report.studies.labels import transferability_report
     from jaxtask.studies.labels import measure_transferability
 
     dataset = load(data, attributes=attributes, class_column=class_column, reading=reading)

@@ -1,19 +1,21 @@
 """The measures, as pure JAX functions. Import them from ``jaxtask``."""
 
 from jaxtask._core.errors import InputError
-
-from .attributes import Marginals, attribute_marginals, class_distances
-from .bounds import BoundTerms, adaptation_bound, transfer_bound
-from .comparison import Comparison, compare_sources
-from .counts import LabelCounts, soft_conditional_entropy
-from .distance import (
+from jaxtask.metrics.attributes.classes import Marginals, attribute_marginals, class_distances
+from jaxtask.metrics.attributes.distance import (
     Explanation,
     explain_task_distance,
     mean_task_distance,
     task_distance,
     task_distance_matrix,
 )
-from .entropy import (
+from jaxtask.metrics.attributes.matching import Matching, match
+from jaxtask.metrics.attributes.rivals import emd, fid, task2vec_distance, task_fids
+from jaxtask.metrics.attributes.tasks import expected_marginal_distance, sample_tasks, task_closeness
+from jaxtask.metrics.bounds import BoundTerms, adaptation_bound, transfer_bound
+from jaxtask.metrics.entropy.comparison import Comparison, compare_sources
+from jaxtask.metrics.entropy.counts import LabelCounts, soft_conditional_entropy
+from jaxtask.metrics.entropy.measures import (
     PairEntropies,
     conditional_entropy,
     conditional_entropy_matrix,
@@ -23,14 +25,11 @@ from .entropy import (
     nce,
     permutation_baseline,
 )
-from .evidence import logme
-from .matching import Matching, match
-from .neighbours import knn_accuracy
-from .probing import Probe, probe
-from .rivals import emd, fid, task2vec_distance, task_fids
-from .scores import h_score, leep, transrate
-from .svm import LinearSVM, linear_svm
-from .tasks import expected_marginal_distance, sample_tasks, task_closeness
+from jaxtask.metrics.heads.neighbours import knn_accuracy
+from jaxtask.metrics.heads.probing import Probe, probe
+from jaxtask.metrics.heads.svm import LinearSVM, linear_svm
+from jaxtask.metrics.scores.evidence import logme
+from jaxtask.metrics.scores.measures import h_score, leep, transrate
 
 __all__ = [
     "BoundTerms",

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ._checks import Array, Flag, as_floats, namespace, require, require_shape
+from jaxtask.metrics._checks import Array, Flag, as_floats, namespace, require, require_shape
 
 
 def as_features(name: str, features: Any, *, width: int | None = None) -> tuple[Array, Flag]:

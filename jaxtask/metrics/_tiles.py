@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._checks import Array, as_result
+from jaxtask.metrics._checks import Array, as_result
 
 
 def tile_size(*, cpu: int, accelerator: int) -> int:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import as_floats, nan_unless, require, require_shape
-from .entropy import conditional_entropy
+from jaxtask.metrics._checks import as_floats, nan_unless, require, require_shape
+from jaxtask.metrics.entropy.measures import conditional_entropy
 
 
 def transfer_bound(

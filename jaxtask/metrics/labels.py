@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtask._core.errors import InputError
-
-from ._checks import Array, Flag, as_array, namespace, require, require_shape, traced
+from jaxtask.metrics._checks import Array, Flag, as_array, namespace, require, require_shape, traced
 
 MISSING = -1
 _CACHED_BYTES = 2**19

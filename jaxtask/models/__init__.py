@@ -1,13 +1,13 @@
 """Networks in Flax Linen, and their pretrained weights."""
 
 from jaxtask._core.framing import Framing
-from jaxtask.models.backbones import BACKBONES, Backbone, make_backbone, normalise
-from jaxtask.models.clip import Clip, load_clip
-from jaxtask.models.conv4 import Conv4
-from jaxtask.models.encoders import Encoder, load_encoder
-from jaxtask.models.pretrained import Head, Pretrained, load_resnet
-from jaxtask.models.resnet import ResNet
-from jaxtask.models.transformer import VisionTransformer
+from jaxtask.models.architectures.backbones import BACKBONES, Backbone, make_backbone, normalise
+from jaxtask.models.architectures.conv4 import Conv4
+from jaxtask.models.architectures.resnet import ResNet
+from jaxtask.models.architectures.transformer import VisionTransformer
+from jaxtask.models.hub.clip import Clip, load_clip
+from jaxtask.models.hub.encoders import Encoder, load_encoder
+from jaxtask.models.hub.resnets import Head, Pretrained, load_resnet
 
 __all__ = [
     "BACKBONES",

@@ -12,7 +12,7 @@ from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask.data import Dataset, Images
 from jaxtask.models import Framing
-from jaxtask.models.description import AnyBackbone
+from jaxtask.models.architectures.description import AnyBackbone
 from jaxtask.runs.embedding import backbone_model, kept_features
 from jaxtask.training import Model
 from jaxtask.training.folder import REMEDY

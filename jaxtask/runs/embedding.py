@@ -13,7 +13,7 @@ from jaxtask.data import Dataset, load_images
 from jaxtask.data._images.sources import image_keys, require_images
 from jaxtask.methods import Method, Variables, supervised
 from jaxtask.models import Framing
-from jaxtask.models.description import AnyBackbone
+from jaxtask.models.architectures.description import AnyBackbone
 from jaxtask.training import Model
 
 _ROWS_PER_FILE = 4096

@@ -20,7 +20,7 @@ from jaxtask.data.episodes import smallest_class
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.methods.frozen import HeldOut
 from jaxtask.methods.table import METHODS
-from jaxtask.models.description import describe
+from jaxtask.models.architectures.description import describe
 from jaxtask.runs.base import Base
 from jaxtask.runs.corrections import stored_data
 from jaxtask.runs.data import (

@@ -9,7 +9,7 @@ from jaxtask._core.files import typed
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
 from jaxtask.models import Framing
-from jaxtask.models.description import rebuild
+from jaxtask.models.architectures.description import rebuild
 from jaxtask.runs.base import Base
 from jaxtask.runs.data import DataSource
 from jaxtask.runs.settings import TrainSettings

@@ -18,7 +18,7 @@ from jaxtask.methods import Method
 from jaxtask.methods.frozen import Given
 from jaxtask.methods.table import METHODS, Recipe
 from jaxtask.models import BACKBONES, make_backbone
-from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
+from jaxtask.models.architectures.description import AnyBackbone, adapted, with_fixed_statistics
 from jaxtask.training import AUGMENTATIONS, AXIS
 
 _log = logging.getLogger(__name__)

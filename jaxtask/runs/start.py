@@ -15,7 +15,7 @@ from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset
 from jaxtask.methods.table import METHODS
 from jaxtask.models import BACKBONES, Encoder, Framing
-from jaxtask.models.description import adapted
+from jaxtask.models.architectures.description import adapted
 from jaxtask.runs.base import Base, digest_of
 from jaxtask.runs.data import stored_framing
 from jaxtask.runs.feature_files import read_features

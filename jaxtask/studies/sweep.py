@@ -22,8 +22,8 @@ from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import Data, as_dataset, portable, with_splits
 from jaxtask.runs.episodes import EvaluationSettings, class_split, draw_episodes, fewest_queries
-from jaxtask.runs.many import Place, run_all
 from jaxtask.studies._shared.intervals import mean_interval, paired_differences
+from jaxtask.studies._shared.jobs import Place, run_all
 from jaxtask.studies.evaluation import evaluate, evaluate_once, split_notes
 
 __all__ = ["Sweep", "SweepSettings", "sweep"]

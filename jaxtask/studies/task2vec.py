@@ -14,7 +14,7 @@ from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask.data import Dataset, load_images
 from jaxtask.models import Backbone, normalise
-from jaxtask.models.convolution import Convolution
+from jaxtask.models.layers.convolution import Convolution
 from jaxtask.runs.features import Candidate, extract_features, open_probe
 
 __all__ = ["task2vec_embedder"]

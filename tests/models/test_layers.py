@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxtask.models import convolution, patches, winograd
-from jaxtask.models.layers import BatchNorm, halve, halve_overlapping
+from jaxtask.models.layers import BatchNorm, convolution, halve, halve_overlapping, patches, winograd
 
 POOLS = {
     halve: lambda x: nn.max_pool(x, (2, 2), (2, 2)),

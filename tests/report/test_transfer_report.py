@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxtask.report._choice import choice_section
 from jaxtask.report.document import Figure
-from jaxtask.report.transfer import transfer_report
+from jaxtask.report.studies._choice import choice_section
+from jaxtask.report.studies.transfer import transfer_report
 from jaxtask.studies.transfer import Transfer
 
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from jaxtask._core.cache import KINDS
 from jaxtask.data import ImageArrays, digits, load_images
 from jaxtask.models import Conv4, Pretrained, normalise
-from jaxtask.models.pretrained import Head
+from jaxtask.models.hub.resnets import Head
 from jaxtask.runs import embedding
 from jaxtask.studies.features import extract_features
 from jaxtask.training import Model

@@ -10,7 +10,7 @@ from jaxtask import metrics
 from jaxtask._core.errors import InputError
 from jaxtask._core.progress import track
 from jaxtask.data import Attributes
-from jaxtask.metrics.distance import MAX_PAIRS
+from jaxtask.metrics.attributes.distance import MAX_PAIRS
 from jaxtask.studies._shared.tasks import random_tasks
 
 Form = Literal["exact", "marginal"]

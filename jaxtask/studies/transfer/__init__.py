@@ -29,9 +29,9 @@ from jaxtask.runs.data import (
     with_images,
     with_test_rows,
 )
-from jaxtask.runs.many import Place, run_all
 from jaxtask.runs.settings import as_begun
 from jaxtask.runs.start import start_of
+from jaxtask.studies._shared.jobs import Place, run_all
 from jaxtask.studies._shared.pairs import chosen_tasks
 from jaxtask.studies.transfer._sources import Record, TransferFolder, stored_terms
 from jaxtask.studies.transfer._svm import SOLVERS

@@ -1,0 +1,1 @@
+"""Task Attribute Distance and its rivals (Hu et al. 2023)."""

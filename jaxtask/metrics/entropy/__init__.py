@@ -1,0 +1,1 @@
+"""Conditional entropy between tasks, and the counting behind it (Tran et al. 2019)."""

@@ -1,0 +1,1 @@
+"""Classifiers on frozen features: the head, the probe, linear SVMs and nearest neighbours."""

@@ -1,0 +1,1 @@
+"""Scores for choosing a pretrained model."""

@@ -1,0 +1,61 @@
+"""A backbone as plain values, from which it is built again, and its variants for training."""
+
+from dataclasses import fields
+from typing import Any
+
+import jax
+
+from jaxtask._core.errors import InputError
+from jaxtask.models.architectures.backbones import Backbone
+from jaxtask.models.architectures.conv4 import Conv4
+from jaxtask.models.architectures.resnet import ResNet
+from jaxtask.models.architectures.transformer import Tower, VisionTransformer
+
+AnyBackbone = Backbone | VisionTransformer
+
+_KINDS: dict[str, Any] = {"conv4": Conv4, "resnet": ResNet, "transformer": VisionTransformer}
+_OF_ITS_USE = ("parent", "name", "dtype", "axis_name")
+
+
+def describe(backbone: AnyBackbone) -> dict[str, Any]:
+    """Its kind and sizes, fit for JSON.
+
+    >>> rebuild(describe(ResNet(stages=(1, 2)))).stages
+    (1, 2)
+    """
+    kind = next(name for name, known in _KINDS.items() if isinstance(backbone, known))
+    sizes = {each.name: getattr(backbone, each.name) for each in fields(backbone)}
+    return {"kind": kind} | {name: size for name, size in sizes.items() if name not in _OF_ITS_USE}
+
+
+def rebuild(description: dict[str, Any]) -> AnyBackbone:
+    """The backbone that ``describe`` was given."""
+    sizes: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in description.items()}
+    try:
+        if "tower" in sizes:
+            sizes["tower"] = Tower(*sizes["tower"])
+        return _KINDS[sizes.pop("kind")](**sizes)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"its network is unknown ({error})") from None
+
+
+def adapted(backbone: AnyBackbone, **use: Any) -> AnyBackbone:
+    """A copy with those of the given fields that its kind has."""
+    return backbone.clone(**{each.name: use[each.name] for each in fields(backbone) if each.name in use})
+
+
+class _FixedResNet(ResNet):
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        return super().__call__(images, False)
+
+
+class _FixedConv4(Conv4):
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        return super().__call__(images, False)
+
+
+def with_fixed_statistics(backbone: AnyBackbone) -> AnyBackbone:
+    """The same network, whose BatchNorm uses its running statistics in training too."""
+    fixed = {ResNet: _FixedResNet, Conv4: _FixedConv4}.get(type(backbone))
+    sizes = {each.name: getattr(backbone, each.name) for each in fields(backbone) if each.name != "parent"}
+    return fixed(**sizes) if fixed else backbone

@@ -1,0 +1,167 @@
+"""The transformers of ViT, DINOv2 and CLIP. Layers bear the names of CLIP's published weights."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxtask._core.errors import InputError
+from jaxtask.models.architectures.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
+    "gelu": partial(nn.gelu, approximate=False),
+}
+
+
+class Tower(NamedTuple):
+    """The sizes of one transformer, under their names in ``config.json``."""
+
+    hidden_size: int
+    intermediate_size: int
+    num_attention_heads: int
+    num_hidden_layers: int = 12
+    hidden_act: str = "quick_gelu"
+    layer_norm_eps: float = 1e-5
+
+    def norm(self, name: str) -> nn.Module:
+        return nn.LayerNorm(self.layer_norm_eps, use_fast_variance=False, name=name)
+
+
+class _Encoder(nn.Module):
+    tower: Tower
+    causal: bool = False
+    layer_scale: bool = False
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        tower, shape, width = self.tower, x.shape, self.tower.hidden_size
+        dense = partial(nn.Dense, dtype=self.dtype)
+
+        def scaled(y: jax.Array, name: str) -> jax.Array:
+            return y * self.param(name, nn.initializers.ones, (width,))[None] if self.layer_scale else y
+
+        x = x.reshape(-1, width)
+        for layer in (f"layers.{index}" for index in range(tower.num_hidden_layers)):
+            y = tower.norm(f"{layer}.layer_norm1")(x)
+            query, key, value = (
+                dense(width, name=f"{layer}.self_attn.{role}_proj")(y).reshape(
+                    *shape[:2], tower.num_attention_heads, -1
+                )
+                for role in "qkv"
+            )
+            y = jax.nn.dot_product_attention(query, key, value, is_causal=self.causal).reshape(x.shape)
+            x += scaled(dense(width, name=f"{layer}.self_attn.out_proj")(y), f"{layer}.layer_scale1")
+            y = dense(tower.intermediate_size, name=f"{layer}.mlp.fc1")(tower.norm(f"{layer}.layer_norm2")(x))
+            y = dense(width, name=f"{layer}.mlp.fc2")(ACTIVATIONS[tower.hidden_act](y))
+            x += scaled(y, f"{layer}.layer_scale2")
+        return x.reshape(shape)
+
+
+class VisionTransformer(nn.Module):
+    """A backbone that cuts images of any size into patches (Dosovitskiy et al. 2021).
+
+    Attributes:
+        family: "vit" pools to its class token, "dinov2" to that and the mean of its patches, and "clip" to
+            its class token's projection.
+        tower: Its sizes.
+        patch: The side of a patch, in pixels.
+        grid: Patches along a side in training. For other sizes the positions are interpolated.
+        projection: The width of CLIP's embedding.
+        mean: With ``deviation``, its own statistics of pixels. Like any backbone, it takes ImageNet's.
+        dtype: What its products are computed in.
+    """
+
+    family: Literal["vit", "dinov2", "clip"]
+    tower: Tower
+    patch: int
+    grid: int
+    projection: int | None = None
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    deviation: tuple[float, ...] = IMAGENET_DEVIATION
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        """A map ``[N, H / patch, W / patch, C]`` whose cells hold the class token, then the patch's own."""
+        count, (rows, columns) = len(images), (side // self.patch for side in images.shape[1:3])
+        if not rows or not columns:
+            raise InputError(
+                f"This model needs images of {self.patch} px or more, not {min(images.shape[1:3])} px."
+            )
+        width, prefix, clip = self.tower.hidden_size, "vision_model.embeddings", self.family == "clip"
+        scale, shift = np.array([IMAGENET_DEVIATION, np.subtract(IMAGENET_MEAN, self.mean)]) / self.deviation
+        images = images * scale.astype("f")[None, None, None] + shift.astype("f")[None, None, None]
+        cut = nn.Conv(
+            width,
+            (self.patch,) * 2,
+            self.patch,
+            "VALID",
+            use_bias=not clip,
+            dtype=self.dtype,
+            name=f"{prefix}.patch_embedding",
+        )
+        first = self.param(f"{prefix}.class_embedding", nn.initializers.normal(), (width,))
+        places = nn.Embed(1 + self.grid**2, width, name=f"{prefix}.position_embedding").embedding
+        spread = jnp.einsum(
+            "ri,cj,ijw->rcw",
+            *(_bicubic(self.grid, side) for side in (rows, columns)),
+            places[1:].reshape(self.grid, self.grid, width),
+            precision="highest",
+        )
+        patches = (cut(images) + spread[None]).reshape(count, -1, width)
+        x = jnp.concatenate([jnp.broadcast_to(first + places[0], (count, 1, width)), patches], axis=1)
+        x = (
+            self.tower.norm("vision_model.pre_layrnorm")(x) if clip else x
+        )  # Spelled so in the published weights.
+        x = _Encoder(self.tower, False, self.family == "dinov2", self.dtype, name="vision_model.encoder")(x)
+        x = self.tower.norm("vision_model.post_layernorm")(x)
+        whole = x[:, :1]
+        if self.projection:
+            whole = nn.Dense(self.projection, use_bias=False, name="visual_projection")(whole)
+        return jnp.concatenate([whole.repeat(rows * columns, 1), x[:, 1:]], -1).reshape(
+            count, rows, columns, -1
+        )
+
+    @nn.nowrap
+    def pool(self, features: jax.Array) -> jax.Array:
+        """One vector an image."""
+        whole, width = features[..., 0, 0, :], self.projection or self.tower.hidden_size
+        own = [features[..., width:].mean((-3, -2))] if self.family == "dinov2" else []
+        return jnp.concatenate([whole[..., :width], *own], -1)
+
+
+def _bicubic(stored: int, wanted: int) -> np.ndarray:
+    """``[wanted, stored]`` weights of PyTorch's bicubic interpolation, whose kernel is sharper than JAX's."""
+    centres = (np.arange(wanted) + 0.5) * stored / wanted - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    gap, a = abs(taps - centres[:, None]), -0.75
+    weights = np.where(gap < 1, ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (gap - 1) * (gap - 2) ** 2)
+    return np.einsum("wt,wts->ws", weights, np.eye(stored)[taps.clip(0, stored - 1)]).astype(np.float32)
+
+
+class TextEncoder(nn.Module):
+    """Tokens ``[N, length]`` to embeddings ``[N, features]``, read at each text's last token ``ends [N]``.
+
+    Attention looks only backwards, so whatever pads a text after its end has no effect.
+    """
+
+    tower: Tower
+    vocabulary: int
+    context: int
+    features: int
+
+    @nn.compact
+    def __call__(self, tokens: jax.Array, ends: jax.Array) -> jax.Array:
+        width, embeddings = self.tower.hidden_size, "text_model.embeddings"
+        x = nn.Embed(self.vocabulary, width, name=f"{embeddings}.token_embedding")(tokens)
+        places = nn.Embed(self.context, width, name=f"{embeddings}.position_embedding").embedding
+        x = _Encoder(self.tower, causal=True, name="text_model.encoder")(x + places[None, : x.shape[1]])
+        x = self.tower.norm("text_model.final_layer_norm")(x[jnp.arange(len(x)), ends])
+        return nn.Dense(self.features, use_bias=False, name="text_projection")(x)

@@ -1,0 +1,1 @@
+"""Each study's own report and figures."""

@@ -1,0 +1,210 @@
+"""The report of ``evaluate`` for few-shot runs: paired differences, and accuracy against distance."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxtask.report.document import Figure, Report, Section, Table
+from jaxtask.report.studies.evaluation import confusion_section, evaluation_report
+from jaxtask.report.tables import points
+from jaxtask.report.text import label
+from jaxtask.studies.difficulty import Difficulty
+from jaxtask.studies.difficulty._effects import farthest
+from jaxtask.studies.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+_NAMES = {
+    "tad": "TAD",
+    "marginal_tad": "marginal TAD",
+    "fid": "FID",
+    "emd": "EMD",
+    "task2vec": "Task2Vec",
+    "task2vec_norm": "Task2Vec norm",
+}
+_PANELS_ACROSS = 3
+_MOST_POINTS = 3000
+_FEWEST_FOR_A_BAR = 5
+
+
+def difficulty_report(result: Difficulty, *, log: pd.DataFrame | None = None) -> Report:
+    """Which run is better, and whether far tasks are harder. A single run's ``log`` draws its training."""
+    summary = result.summary
+    if len(summary) == 1 and log is not None:
+        report = evaluation_report(Evaluation(summary, result.tasks, result.episodes, result.notes), log)
+    else:
+        title = f"{len(summary)} run{'s' * (len(summary) > 1)} on {summary['data'][0]}"
+        tasks = Section("Episodes", [Table(result.tasks, "episodes")], terminal=False)
+        report = Report("evaluation", title, summary, [_accuracy(result), tasks], result.notes)
+    first, *rest = report.sections
+    added = [*_differences(result), *_distances(result), *_times(result)]
+    rest.insert(0, confusion_section(result.confusion))
+    if len(result.effects):
+        tables = [Table(result.effects, "effects"), Table(result.bins, "bins")]
+        rest.append(Section("All results by distance", tables, terminal=False))
+    return replace(report, sections=[first, *added, *rest])
+
+
+def task_report(result: Difficulty) -> Report:
+    """A row for each episode."""
+    table = Table(result.tasks, head=len(result.tasks))
+    return Report(
+        "episodes",
+        f"Episodes of {result.summary['data'][0]}",
+        table.rows,
+        [Section("", [table])],
+        result.notes,
+    )
+
+
+def _accuracy(result: Difficulty) -> Section:
+    runs, row = result.summary.sort_values("accuracy", ascending=False, kind="stable"), result.summary.iloc[0]
+    text = (
+        f"On the same {row.episodes:,} {row.way}-way {row.shot}-shot episodes of {row.split} classes. "
+        f"Chance is {row.chance:.1%}."
+    )
+    view = runs[["run", "method"]].assign(
+        accuracy=runs.accuracy.map("{:.1%}".format),
+        interval=[f"{low:.1%} to {high:.1%}" for low, high in zip(runs.low, runs.high, strict=True)],
+        transductive=runs.transductive,
+        parts=runs.uses_parts,
+    )
+    caption = "Intervals are 95%. Transductive runs see all queries together. Parts are given at test time."
+    return Section("Accuracy", [text, Table(view, head=len(view), caption=caption)])
+
+
+def _differences(result: Difficulty) -> list[Section]:
+    pairs = result.differences
+    if not len(pairs):
+        return []
+    view = pairs[["run", "against"]].assign(
+        points=points(pairs, "difference"),
+        wins=pairs.wins.map("{:.0%}".format),
+        losses=pairs.losses.map("{:.0%}".format),
+        clear=pairs.difference_low > 0,
+    )
+    caption = (
+        "Each run against the next best, episode by episode. A difference is clear if 0 is outside its 95% "
+        "interval. Intervals omit the spread between training seeds, and are not widened for many pairs."
+    )
+    nearest = view.drop_duplicates("run")
+    return [
+        Section("Which is better?", [Table(nearest, head=len(nearest), caption=caption)]),
+        Section("Every pair", [Table(pairs, "differences")], terminal=False),
+    ]
+
+
+def _distances(result: Difficulty) -> list[Section]:
+    effects, share = result.effects, f"{100 * result.settings.farthest:g}%"
+    if not len(effects):
+        return []
+    names = list(effects.distance.unique())
+    main = effects[effects.distance == names[0]]
+    view = main[["run"]].assign(
+        **{f"farthest {share}, points": points(main, "change"), "slope": points(main, "slope", 1, 2)},
+        r=main.r,
+    )
+    chosen = result.classes[farthest(result.distances[names[0]], result.settings.farthest)]
+    commonest = pd.Series(chosen.ravel()).value_counts()
+    text = (
+        f"Accuracy on the {len(chosen):,} tasks farthest from training by {_name(names[0])}, less that on "
+        "all; and the slope and correlation of accuracy (0 to 1) on distance, over tasks."
+    )
+    caption = (
+        f"Tasks share classes: {commonest.index[0]} is in {commonest.iloc[0]:,} of those {len(chosen):,}. "
+        f"So the 95% intervals hold for these {len(np.unique(result.classes)):,} classes, and not for others."
+    )
+    table = Table(view, head=len(view), caption=caption)
+    section = Section("Are far tasks harder?", [text, table, _scatter(result, names[0])])
+    return [section, *_comparison(result, share)] if len(names) > 1 else [section]
+
+
+def _comparison(result: Difficulty, share: str) -> list[Section]:
+    effects, columns = result.effects, {}
+    for name, rows in effects.groupby("distance", sort=False):
+        reach = 100 * (rows.change_high - rows.change).max()
+        below = "-" if math.isnan(reach) else f"{reach:.1f}", f"{rows.tasks.iloc[0]:,}"
+        columns[_name(name)] = [*(100 * rows.change).map("{:+z.1f}".format), *below]
+    grid = pd.DataFrame({"run": [*result.accuracies, "± at most", "tasks"], **columns})
+    caption = f"Points of accuracy on the farthest {share} less that on all, with 95% intervals."
+    figure = Figure("farthest", partial(_draw_changes, effects, share), caption, (9, 3.8))
+    others = [_scatter(result, name) for name in effects.distance.unique()[1:]]
+    return [
+        Section(
+            "Which distance finds the hard tasks?", [Table(grid, head=len(grid), caption=caption), figure]
+        ),
+        Section("Accuracy against the other distances", others, terminal=False),
+    ]
+
+
+def _times(result: Difficulty) -> list[Section]:
+    times = result.times
+    if not len(times):
+        return []
+    caption = (
+        "Seconds include compiling and, for Task2Vec, its heads and training tasks. Feature seconds come on "
+        "top: reading the images and running the network, which the rivals share and the cache may shorten. "
+        "Resumed work counts at the time that it first took."
+    )
+    table = Table(times, "times", head=len(times), caption=caption)
+    return [Section("What did each cost?", [table], terminal=result.settings.rivals is not None)]
+
+
+def _name(distance: str) -> str:
+    return _NAMES.get(distance, distance)
+
+
+def _scatter(result: Difficulty, name: str) -> Figure:
+    distance, runs = result.distances[name].dropna(), list(result.accuracies)
+    across, down = min(len(runs), _PANELS_ACROSS), math.ceil(len(runs) / _PANELS_ACROSS)
+    edge = distance[farthest(distance, result.settings.farthest)].min()
+
+    def draw(canvas: "Canvas") -> None:
+        panels = canvas.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
+        shown, ends = distance.head(_MOST_POINTS), np.array([distance.min(), distance.max()])
+        for panel, run in zip(panels, runs, strict=False):
+            bins, lines = (
+                rows[(rows.distance == name) & (rows.run == run)] for rows in (result.bins, result.effects)
+            )
+            line, reach = (
+                lines.iloc[0],
+                (bins.accuracy_high - bins.accuracy).where(bins.tasks >= _FEWEST_FOR_A_BAR),
+            )
+            panel.axvspan(edge, ends[1], color="C6", alpha=0.12, lw=0)
+            strength = float(np.clip(300 / len(shown), 0.15, 0.6))
+            panel.scatter(shown, 100 * result.accuracies[run][shown.index], 7, alpha=strength, lw=0)
+            panel.plot(ends, 100 * (line.intercept + line.slope * ends), "k--", lw=1)
+            panel.errorbar(bins.mean_distance, 100 * bins.accuracy, 100 * reach, fmt="o-", color="C1", ms=4)
+            panel.set_title(f"{label(run, 26)}, r = {line.r:z.2f}")
+            panel.locator_params("x", nbins=5)
+        for panel in panels[len(runs) :]:
+            panel.remove()
+        canvas.supxlabel(f"{label(_name(name))} from training", size="medium")
+        canvas.supylabel("accuracy, %", size="medium")
+
+    caption = (
+        f"Accuracy against {_name(name)}. Dots are tasks, and the farthest are shaded. The dashed line is "
+        "least squares. Orange marks the means of nine bins of equal width, with 95% intervals where a bin "
+        f"has {_FEWEST_FOR_A_BAR} tasks or more."
+    )
+    # A run's name may not suit a file's.
+    stem = name if name in (*_NAMES, "d_theta") else f"d_theta-{list(result.distances).index(name)}"
+    return Figure(f"accuracy-{stem}", draw, caption, (9, 4.2 if len(runs) == 1 else 0.6 + 2.5 * down))
+
+
+def _draw_changes(effects: pd.DataFrame, share: str, canvas: "Canvas") -> None:
+    panel, names, runs = canvas.subplots(), effects.distance.unique(), effects.groupby("run", sort=False)
+    for place, (run, rows) in enumerate(runs):
+        x = np.arange(len(names)) + 0.6 * ((place + 0.5) / len(runs) - 0.5)
+        reach, marker = 100 * (rows.change_high - rows.change), "osD^"[place // 7 % 4]
+        # The space before each name keeps one that starts with an underscore in the legend.
+        panel.errorbar(x, 100 * rows.change, reach, fmt=marker, ms=4, lw=1.2, label=f" {label(run, 26)}")
+    panel.axhline(0, color="k", lw=0.8)
+    panel.set_xticks(range(len(names)), [label(_name(name), 18) for name in names])
+    panel.set_ylabel(f"farthest {share} less all, points")
+    canvas.legend(loc="outside upper center", ncols=min(len(runs), 6))

@@ -1,0 +1,76 @@
+"""The report of task distances."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxtask._core import defaults
+from jaxtask.report.document import Figure, Report, Section, Table
+from jaxtask.studies.distance import Distance
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+_ATTRIBUTES_SHOWN = 5
+_MOST_POINTS = 5000
+
+
+def distance_report(result: Distance, *, top: int = defaults.TOP_TASKS) -> Report:
+    """The farthest tasks, what makes them far, and the tasks whose own classes are most alike."""
+    tasks, named = result.tasks, result.named
+    low, median, high = result.sampled.distance.quantile([0, 0.5, 1])
+    summary = f"{result.description} Their distances run from {low:.3f} to {high:.3f}, median {median:.3f}."
+    view = tasks.round({"distance_percentile": 0, "closeness_percentile": 0})
+    view = view.astype({"distance_percentile": "Int64", "closeness_percentile": "Int64"})
+    columns = {"task": "task", "classes": "classes", "distance": "distance"}
+    columns |= {"distance_percentile": "percentile"} if named else {}
+    caption = (
+        "Distance runs from 0 to 1. Far tasks tend to be harder, though it tells little of any one task."
+    )
+    far = Table(view, None, columns, top, bar="distance", caption=caption)
+    sections = [Section("Which tasks are far from training?", [summary, far, _spread(result)])]
+
+    for number in result.classes.task.unique():
+        classes, attributes = (table[table.task == number] for table in (result.classes, result.attributes))
+        caption = "The attributes with the largest shares, and how likely each value is on either side."
+        blocks = [
+            Table(classes.drop(columns="task"), head=len(classes), bar="share"),
+            Table(attributes.drop(columns="task").head(_ATTRIBUTES_SHOWN), bar="share", caption=caption),
+        ]
+        sections.append(Section(f"What makes task {number} far?", blocks, terminal=number == 1))
+
+    if tasks.closeness.notna().all():
+        alike = view.sort_values("closeness", ascending=False, kind="stable")
+        columns = {"task": "task", "closest_pair": "closest pair", "closeness": "closeness"}
+        columns |= {"closeness_percentile": "percentile"} if named else {"classes": "classes"}
+        caption = "Closeness runs from 0 to 1. Classes that are alike get confused, however near to training."
+        table = Table(alike, None, columns, top if named else min(top, 3), bar="closeness", caption=caption)
+        sections.append(Section("Which tasks have classes that are alike?", [table]))
+    saved = {"distance": tasks, "distance-classes": result.classes, "distance-attributes": result.attributes}
+    sections.append(
+        Section("All results", [Table(rows, name) for name, rows in saved.items()], terminal=False)
+    )
+    return Report("distance", f"Task distance in {result.name}", tasks, sections, result.notes)
+
+
+def _spread(result: Distance) -> Figure:
+    sampled, marked = result.sampled, result.tasks.head(len(result.classes.task.unique()))
+    points, name = sampled.head(_MOST_POINTS), "your tasks" if result.named else "farthest tasks"
+
+    def draw(canvas: "Canvas") -> None:
+        spread, both = canvas.subplots(1, 2, sharex=True)
+        spread.hist(
+            sampled.distance.astype(float).round(6), int(np.clip(len(sampled) ** 0.5, 5, 40)), rwidth=0.92
+        )
+        spread.vlines(marked.distance, 0, 0.12, "C1", transform=spread.get_xaxis_transform())
+        spread.set(xlabel="distance from training", ylabel="sampled tasks")
+        size = float(np.clip(6000 / len(points), 6, 28))
+        both.scatter(points.distance, points.closeness, size, alpha=0.5, lw=0, label="sampled tasks")
+        both.scatter(marked.distance, marked.closeness, 30, "C1", label=name)
+        for task in marked.itertuples():
+            both.annotate(str(task.task), (task.distance, task.closeness), (4, 4), textcoords="offset points")
+        both.set(xlabel="distance from training", ylabel="closeness of its own classes")
+        canvas.legend(loc="outside upper right", ncols=2)
+
+    caption = "The spread of distances. On the right, tasks toward the top right are at risk on both counts."
+    return Figure("distance-spread", draw, caption, (10, 3.9))

@@ -1,0 +1,128 @@
+"""The report of ``estimate``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from jaxtask._core import defaults
+from jaxtask.report.document import Block, Report, Section, Table
+from jaxtask.report.studies import _estimate_plots as plots
+
+if TYPE_CHECKING:
+    from jaxtask.studies.estimate import Estimate
+
+_DETAILS = 5
+
+
+def estimate_report(result: "Estimate", *, top: int = defaults.TOP_LABELS) -> Report:
+    """The accuracy to expect, whether more labels would help, and what holds it back."""
+    sections = [Section("What accuracy can I reach?", _accuracy(result, top))]
+    if not result.settings.shot:
+        sections.append(Section("Would more labels help?", _growth(result, top)))
+    sections.append(Section("What holds it back?", _confusions(result, min(top, _DETAILS))))
+    if len(result.disputed):
+        sections.append(Section("Which labels are in doubt?", _disputes(result, min(top, _DETAILS))))
+    tables = [
+        Table(getattr(result, name), f"estimate-{name}") for name in ("curve", "classes", "pairs", "disputed")
+    ]
+    sections.append(Section("All results", [Table(result.tasks, "estimate"), *tables], terminal=False))
+    return Report("estimate", f"Estimate for {result.name}", result.tasks, sections, result.notes)
+
+
+def _percent(values: pd.Series) -> pd.Series:
+    return values.map("{:.1%}".format)
+
+
+def _ranges(low: pd.Series, high: pd.Series) -> list[str]:
+    return [f"{100 * a:.1f}\N{NON-BREAKING HYPHEN}{100 * b:.1f}" for a, b in zip(low, high, strict=True)]
+
+
+def _view(result: "Estimate", rows: pd.DataFrame, top: int, caption: str) -> Table:
+    return Table(rows if len(result.tasks) > 1 else rows.drop(columns="task"), head=top, caption=caption)
+
+
+def _accuracy(result: "Estimate", top: int) -> list[Block]:
+    tasks, shot = result.tasks, result.settings.shot
+    first, beaten = tasks.iloc[0], (tasks.low > tasks.majority_accuracy).sum()
+    if len(tasks) == 1:
+        headline = (
+            f"Expect {first.accuracy:.0%} on '{first.task}' (90% interval {first.low:.0%} to "
+            f"{first.high:.0%}), where always giving one label gets {first.majority_accuracy:.0%}."
+        )
+    else:
+        headline = (
+            f"Expect {tasks.accuracy.mean():.0%} over {len(tasks):,} tasks, and {first.accuracy:.0%} on the "
+            f"hardest, '{first.task}'. {beaten:,} of them clearly beat their majority class."
+        )
+    head = f"prototypes of {shot} image{'s' * (shot > 1)} a class" if shot else "a linear head on these rows"
+    what = f"This is for {result.model}, frozen, with {head}. Full training usually beats it."
+    view = tasks[["task", "rows"]].assign(
+        accuracy=_percent(tasks.accuracy),
+        interval=_ranges(tasks.low, tasks.high),
+        majority=_percent(tasks.majority_accuracy),
+        balanced=_percent(tasks.balanced_accuracy),
+        usable=[f"{a:.2f}/{b:.2f}" for a, b in zip(tasks.information, tasks.hardness, strict=True)],
+    )
+    caption = (
+        "Intervals are 90%. Balanced is the mean over classes. Usable is the information that the features "
+        "give, of the labels' H(Y), in nats."
+    )
+    blocks: list[Block] = [f"{headline} {what}", Table(view, head=top, tail=3, caption=caption)]
+    return [*blocks, plots.task_intervals(tasks)] if len(tasks) > 1 else blocks
+
+
+def _growth(result: "Estimate", top: int) -> list[Block]:
+    tasks, at = result.tasks, result.settings.at
+    steps = result.curve.groupby("task").tail(2).groupby("task").filter(lambda own: len(own) == 2)
+    blocks: list[Block] = []
+    if len(steps):
+        (fewer, before), (more, after) = (steps[["rows", "accuracy"]][i::2].mean() for i in (0, 1))
+        blocks.append(
+            f"From {fewer:,.0f} rows to {more:,.0f}, {'mean ' * (len(tasks) > 1)}accuracy went from "
+            f"{before:.1%} to {after:.1%}."
+        )
+    if at:
+        gains = tasks.projected - tasks.accuracy
+        view = tasks[["task"]].assign(
+            now=_percent(tasks.accuracy),
+            projected=_percent(tasks.projected),
+            interval=_ranges(tasks.projected_low, tasks.projected_high),
+            points=(100 * gains).map("{:+z.1f}".format),
+        )
+        caption = f"At {at:,} labelled rows like the pilot's, with the same encoder. Intervals are 90%."
+        blocks.append(Table(view.loc[gains.sort_values(ascending=False).index], head=top, caption=caption))
+    else:
+        blocks.append("Give --at N to project it to N labelled rows.")
+    return [*blocks, plots.curves(tasks, result.curve, at)]
+
+
+def _confusions(result: "Estimate", top: int) -> list[Block]:
+    if result.pairs.empty:
+        return ["No held-out row was wrong."]
+    tasks, classes, pairs = result.tasks, result.classes, result.pairs
+    task = next(iter(tasks.task[tasks.classes > 2]), tasks.task[0])
+    return [
+        _view(result, classes.assign(accuracy=_percent(classes.accuracy)), top, "The worst classes."),
+        _view(
+            result,
+            pairs.assign(share=_percent(pairs.share)),
+            top,
+            "The share of a label's rows that get another.",
+        ),
+        plots.confusion(classes[classes.task == task], pairs[pairs.task == task]),
+    ]
+
+
+def _disputes(result: "Estimate", top: int) -> list[Block]:
+    rows = result.disputed
+    caption = (
+        "The probability that a head fitted without the row gives its label. Some are mislabelled, some hard."
+    )
+    if result.images is None:
+        return [_view(result, rows, top, caption)]
+    short = ["/".join(Path(name).parts[-2:]) for name in rows.file]
+    return [
+        _view(result, rows.drop(columns="row").assign(file=short), top, caption),
+        plots.pictures(rows, result.images, with_task=len(result.tasks) > 1),
+    ]

@@ -1,0 +1,126 @@
+"""The reports of ``train`` and ``evaluate``."""
+
+import shlex
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from jaxtask.report.document import Block, Figure, Report, Section, Table
+from jaxtask.report.text import label
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+    from jaxtask.runs import Run
+    from jaxtask.studies.evaluation import Evaluation
+
+_MOST_DRAWN = 40
+
+
+def training_report(run: "Run") -> Report:
+    """One row on a finished run, and what to do next."""
+    settings, log = run.settings, run.log
+    best = log["validation"].max() if "validation" in log else None
+    row = {
+        "run": str(run.folder),
+        "method": settings.method,
+        "backbone": settings.backbone,
+        "steps": run.step,
+    }
+    row |= {"loss": log["loss"].iloc[-1], "best_step": run.best_step, "validation": best}
+    row |= {"seconds": log["seconds"].sum(), "waiting": log["waiting"].sum()}
+    lines = [
+        f"{run.step:,} steps in {row['seconds']:,.0f} s, of which {row['waiting']:,.1f} s waiting for input. "
+        f"Training ended at loss {row['loss']:.3f} and accuracy {log['accuracy'].iloc[-1]:.1%}.",
+        *([] if best is None else [f"Kept the weights of step {run.best_step:,}: {best:.1%} on validation."]),
+    ]
+    if settings.solved:
+        lines = [
+            f"The head of {len(run.classes):,} classes took {row['seconds']:,.0f} s and no gradient steps."
+        ]
+        if pd.notna(held_out := log["accuracy"].iloc[-1]):
+            lines.append(f"Training rows that were left out in turn were {held_out:.1%} right.")
+    lines.append(f"To test it: jaxtask evaluate {shlex.quote(str(run.folder))}")
+    if run.takes_images:
+        support = " --support DATA" * (settings.few_shot and not settings.solved)
+        lines.append(f"To use it: jaxtask predict {shlex.quote(str(run.folder))} IMAGES{support}")
+    title = f"Trained {settings.method} on {'frozen ' * settings.freeze}{settings.backbone}"
+    title += f" at {settings.image_size} px" * run.takes_images
+    return Report("training", title, pd.DataFrame([row]), [Section("Training", lines)], run.notes)
+
+
+def evaluation_report(result: "Evaluation", log: pd.DataFrame | None) -> Report:
+    """A run's accuracy, where it does worst, and, given its ``log``, how its training went."""
+    row = result.summary.iloc[0]
+    accuracy = f"Accuracy {row.accuracy:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"
+    worst = result.details.sort_values("accuracy", kind="stable")
+    if result.episodes is None:
+        lines = [
+            f"{accuracy} on {row.rows:,} {row.split} rows of {row.task}.",
+            f"Always answering the commonest training label gives {row.majority_accuracy:.1%}.",
+        ]
+        details = Section("Labels, the hardest first", [Table(worst, "labels", head=5, bar="accuracy")])
+    else:
+        mode = "Transductive: queries are normalised together." if row.transductive else "Inductive."
+        lines = [
+            f"{accuracy} over {row.episodes:,} {row.way}-way {row.shot}-shot episodes "
+            f"of {row.split} classes. Chance is {row.chance:.1%}.",
+            mode + " It uses part locations at test time." * bool(row.uses_parts),
+        ]
+        table = Table(worst, "episodes", bar="accuracy")
+        details = Section("Episodes, the hardest first", [table], terminal=False)
+    sections = [Section("Accuracy", lines), details]
+    if len(result.confusion):
+        sections.append(confusion_section(result.confusion))
+    if log is not None and row.steps:
+        curves = Figure(
+            "training", partial(_draw_training, log, row.best_step), "The dashed line marks the kept weights."
+        )
+        sections.append(Section("Training", [curves], terminal=False))
+    return Report(
+        "evaluation", f"{row.run}: {row.method} on {row['data']}", result.summary, sections, result.notes
+    )
+
+
+def confusion_section(confusion: pd.DataFrame) -> Section:
+    """The commonest mistakes first, then the right answers. One run on a few labels is also drawn."""
+    several = "run" in confusion and confusion.run.nunique() > 1
+    rows = confusion if several else confusion.drop(columns="run", errors="ignore")
+    wrong = rows.label != rows.predicted
+    rows = pd.concat([rows[wrong].sort_values("count", ascending=False, kind="stable"), rows[~wrong]])
+    caption = "The share is of the label's rows or queries."
+    blocks: list[Block] = [
+        Table(rows, "confusion", head=min(5, wrong.sum()) or 5, bar="share", caption=caption)
+    ]
+    names = sorted({*rows.label, *rows.predicted})
+    if not several and len(names) <= _MOST_DRAWN:
+        side = 3.5 + 0.17 * len(names)
+        blocks.append(Figure("confusion", partial(_draw_confusion, rows, names), caption, (side + 1, side)))
+    return Section(
+        "Confusion, the commonest mistakes first", blocks, terminal=bool(wrong.any()) and not several
+    )
+
+
+def _draw_confusion(rows: pd.DataFrame, names: list[str], figure: "matplotlib.figure.Figure") -> None:
+    shares = rows.pivot(index="label", columns="predicted", values="share").reindex(
+        index=names, columns=names
+    )
+    axes, ticks = figure.subplots(), [label(name, 24) for name in names]
+    figure.colorbar(axes.imshow(shares.fillna(0), "Blues", vmin=0, vmax=1), label="share", shrink=0.7)
+    axes.set_xticks(range(len(names)), ticks, rotation=90)
+    axes.set_yticks(range(len(names)), ticks)
+    axes.set(xlabel="predicted", ylabel="label")
+
+
+def _draw_training(log: pd.DataFrame, best_step: int, figure: "matplotlib.figure.Figure") -> None:
+    loss, accuracy = figure.subplots(1, 2)
+    loss.plot(log["step"], log["loss"], ".-")
+    loss.set(xlabel="step", ylabel="training loss")
+    accuracy.plot(log["step"], log["accuracy"], ".-", label="training")
+    if "validation" in log:
+        validated = log.dropna(subset="validation")
+        accuracy.plot(validated["step"], validated["validation"], "o-", label="validation")
+    accuracy.axvline(best_step, color="grey", linestyle="--")
+    accuracy.set(xlabel="step", ylabel="accuracy")
+    accuracy.legend()

@@ -1,0 +1,86 @@
+"""The report of ``sweep``."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from jaxtask.report.document import Block, Figure, Report, Section, Table
+from jaxtask.report.tables import points
+from jaxtask.report.text import label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+    from jaxtask.studies.sweep import Sweep
+
+_MOST_ROWS = 20
+
+
+def sweep_report(result: "Sweep") -> Report:
+    """The settings by their mean accuracy, and whether the best is clearly ahead."""
+    summary, pairs, varied = result.summary, result.differences, list(result.varied)
+    view = (
+        summary[varied]
+        .astype(object)
+        .map(str)
+        .assign(
+            seeds=summary.seeds,
+            accuracy=[f"{value:.1%}" if pd.notna(value) else "failed" for value in summary.accuracy],
+            interval=[
+                f"{a:.1%} to {b:.1%}" if pd.notna(a) else "-" for a, b in summary[["low", "high"]].values
+            ],
+        )
+    )
+    caption = "Means and 95% intervals over training seeds. They leave out the luck of the shared test data."
+    spread = Figure("sweep", partial(_draw, result), "Dots are seeds.", (9, 1.4 + 0.3 * len(summary)))
+    sections = [
+        Section("Accuracy", [result.description, Table(view, head=_MOST_ROWS, caption=caption), spread])
+    ]
+    if len(pairs):
+        sections.append(
+            Section("Is the best clearly ahead?", _lead(pairs[pairs.setting == pairs.setting[0]]))
+        )
+    tables = [Table(summary, "sweep"), Table(result.runs, "sweep-runs"), Table(pairs, "sweep-differences")]
+    sections.append(Section("All results", tables, terminal=False))
+    title = f"{len(result.runs):,} run{'s' * (len(result.runs) > 1)} on {result.name}"
+    return Report("sweep", title, summary, sections, result.notes)
+
+
+def _lead(pairs: pd.DataFrame) -> list[Block]:
+    clear = pairs.difference_low > 0
+    if pairs.difference_low.isna().all():
+        judged = "Whether that is luck takes two seeds or more to tell, which must not tie."
+    elif not clear.any():
+        judged = "That may be luck: it is clearly ahead of no other."
+    else:
+        judged = (
+            f"It is clearly ahead of {'every other' if clear.all() else f'{clear.sum()} of {len(pairs)}'}."
+        )
+    view = pairs[["against", "seeds"]].assign(points=points(pairs, "difference"), clear=clear)
+    caption = (
+        "Its lead, seed by seed. That is clear if 0 is outside the 95% interval, which is not widened for "
+        "many pairs. The best of many is a little lucky: choose with --split val, and test the choice once."
+    )
+    return [
+        f"{pairs.setting.iloc[0]} has the highest mean. {judged}",
+        Table(view, head=_MOST_ROWS, caption=caption),
+    ]
+
+
+def _draw(result: "Sweep", canvas: "Canvas") -> None:
+    axes, summary, varied = canvas.subplots(), result.summary, list(result.varied)
+
+    def names(rows: pd.DataFrame) -> list[str]:
+        return [", ".join(map(str, values)) for values in rows[varied].astype(object).to_numpy()]
+
+    places = {name: place for place, name in enumerate(names(summary))}
+    axes.hlines(range(len(summary)), 100 * summary.low, 100 * summary.high, "C1", label="95% interval")
+    axes.scatter(
+        100 * result.runs.accuracy, [places[name] for name in names(result.runs)], 18, alpha=0.6, lw=0
+    )
+    axes.scatter(100 * summary.accuracy, range(len(summary)), 120, "C1", marker="|", label="mean")
+    axes.set_yticks(range(len(places)), [label(name) for name in places])
+    axes.set(xlabel="accuracy, %", ylabel=label(", ".join(varied)), ylim=(len(summary) - 0.5, -0.5))
+    axes.grid(axis="x")
+    canvas.legend(loc="outside upper right", ncols=2)
