@@ -1,22 +1,30 @@
-"""The real data on which estimates are checked, as features of an encoder. Each set has two parts.
+"""The real data on which the head and the estimates are checked, as features of an encoder.
 
-The design of the estimates is settled on the "design" part, and the "report" part gives the docs' figures.
+The design is settled on the "design" part, and the "report" part gives the docs' figures. Features are kept
+in the data's folder, as ``features/NAME.npy``. Those of text need PyTorch and transformers.
 """
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxtask.data import Dataset, load
 from jaxtask.runs import extract_features
 
 ENCODER = "facebook/dinov2-small"
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 FACES, TEST_FACES = 12_000, 4000
+PARTS = {
+    "design": ("CelebA", "CUB", "Omniglot", "Banking77", "TREC"),
+    "report": ("CelebA", "CUB", "Omniglot", "miniImageNet", "CLINC", "Emotion"),
+}
 
 
 class Pool(NamedTuple):
-    """Pilots are drawn from ``rows``. Other images are ``test``, or else the rest of ``rows``.
+    """Pilots are drawn from ``rows``. Other examples are ``test``, or else the rest of ``rows``.
 
     ``shifted`` are CelebA's own test faces, in which some attributes are far more common.
     """
@@ -24,8 +32,50 @@ class Pool(NamedTuple):
     dataset: Dataset
     features: np.ndarray
     rows: np.ndarray
-    test: np.ndarray | None
+    test: np.ndarray | None = None
     shifted: np.ndarray | None = None
+
+
+def pool(name, root, part):
+    """CelebA's parts are alternate attributes, and those of CUB and Omniglot are different classes."""
+    root = Path(root)
+    if name == "CelebA":
+        data = faces(root / "celeba")
+        features = kept(root, name, lambda: extract_features(data, ENCODER, image_size=98).values)
+        columns = range(40) if part == "all" else range(part == "report", 40, 2)
+        tasks, names = (tuple(each[i] for i in columns) for each in (data.tasks, data.label_names))
+        return Pool(
+            Dataset(name, tasks, data.labels[:, columns], names),
+            features,
+            *np.split(data.rows("train"), [-TEST_FACES]),
+            data.rows("test"),
+        )
+    if name in TEXTS:
+        train, test = TEXTS[name](root)
+        texts, labels = zip(*train, *test, strict=True)
+        names, codes = np.unique(labels, return_inverse=True)
+        features = kept(root, name, lambda: embed_texts(texts))
+        return Pool(classes(name, codes, names), features, *np.split(np.arange(len(codes)), [len(train)]))
+    folder, size = {"CUB": ("cub-sample", 98), "Omniglot": ("omniglot", 56)}.get(name, (name, 98))
+    data = load(root / folder)
+    if name == "miniImageNet":
+        data = data.subset(pd.Series(data.classes).groupby(data.classes).head(100).index)
+    features = kept(root, name, lambda: extract_features(data, ENCODER, image_size=size).values)
+    rows = data.rows()
+    if name in PARTS["design"]:
+        rows = rows[np.isin(rows, data.class_rows("base")) == (part == "design")]
+    return Pool(classes(name, data.classes, data.class_names), features, rows)
+
+
+def classes(name, codes, names):
+    return Dataset(name, ("class",), codes[:, None], (tuple(map(str, names)),), "class")
+
+
+def kept(root, name, compute):
+    if not (path := root / "features" / f"{name}.npy").exists():
+        path.parent.mkdir(exist_ok=True)
+        np.save(path, compute())
+    return np.load(path)
 
 
 def faces(folder):
@@ -36,22 +86,40 @@ def faces(folder):
     return data.subset(np.concatenate([train[:FACES], test[:TEST_FACES]]))
 
 
-def pool(name, root, part, model=ENCODER):
-    """CelebA's parts are alternate attributes; those of CUB and Omniglot are different classes."""
-    if name == "CelebA":
-        data = faces(Path(root, "celeba"))
-        features = extract_features(data, model, image_size=98).values
-        columns = range(40) if part == "all" else range(part == "report", 40, 2)
-        tasks, names = (tuple(each[i] for i in columns) for each in (data.tasks, data.label_names))
-        return Pool(
-            Dataset(name, tasks, data.labels[:, columns], names),
-            features,
-            *np.split(data.rows("train"), [-TEST_FACES]),
-            data.rows("test"),
-        )
-    folder, size = {"CUB": ("cub-sample", 98), "Omniglot": ("omniglot", 56)}[name]
-    data = load(Path(root, folder))
-    data = data.subset(np.isin(data.rows(), data.class_rows("base")) == (part == "design"))
-    features = extract_features(data, model, image_size=size).values
-    classes = Dataset(name, ("class",), data.classes[:, None], (data.class_names,), "class")
-    return Pool(classes, features, classes.rows(), None)
+def banking(root):
+    return [pd.read_csv(root / "banking_data" / f"{split}.csv").values for split in ("train", "test")]
+
+
+def clinc(root):
+    splits = json.loads((root / "clinc" / "data_full.json").read_text())
+    return splits["train"], splits["test"]
+
+
+def trec(root):
+    files = [root / "trec" / f"TREC.{split}.all" for split in ("train", "test")]
+    return [[line.split(" ", 1)[::-1] for line in file.read_text("latin-1").splitlines()] for file in files]
+
+
+def emotion(root):
+    def lines(name):
+        return (root / "emotion" / f"{name}.txt").read_text("utf-8").split("\n")[:-1]
+
+    return [list(zip(lines(f"{s}_text"), lines(f"{s}_labels"), strict=True)) for s in ("train", "test")]
+
+
+TEXTS = {"Banking77": banking, "CLINC": clinc, "TREC": trec, "Emotion": emotion}
+
+
+def embed_texts(texts):
+    """The mean over tokens at unit length, as sentence-transformers gives it."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(TEXT_ENCODER), AutoModel.from_pretrained(TEXT_ENCODER)
+    order, pieces = np.argsort([len(text) for text in texts]), []
+    for batch in np.array_split(order, len(texts) // 128 + 1):
+        tokens = tokenizer([texts[i] for i in batch], padding=True, truncation=True, return_tensors="pt")
+        with torch.no_grad():
+            summed = (model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1)
+        pieces.append(torch.nn.functional.normalize(summed).numpy())
+    return np.concatenate(pieces)[np.argsort(order)]

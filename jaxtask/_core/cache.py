@@ -9,14 +9,18 @@ import shutil
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jaxtask._core.errors import InputError
 from jaxtask._core.files import atomic, local
 
 if TYPE_CHECKING:  # Every command asks for the folder, and --help must not wait for NumPy.
     import numpy as np
 
+_USUAL_GB = 10
+_held: set[Path] = set()
 _log = logging.getLogger(__name__)
 
 
@@ -37,6 +41,7 @@ KINDS = {
     "clip": Kind(2, "CLIP's embeddings, by image", "images"),
     "accuracies": Kind(2, "Slow evaluations of few-shot runs", "images"),
     "rivals": Kind(1, "FID, EMD and Task2Vec of episodes", "features"),
+    "estimates": Kind(1, "Held-out predictions and learning curves of estimates"),
     "compiled": Kind(1, "Compiled programs"),  # JAX names them by the program and its own version.
 }
 
@@ -65,18 +70,66 @@ def sizes() -> dict[str, int]:
     """The bytes of each kind."""
     total = dict.fromkeys(KINDS, 0)
     for path in entries():
-        files = path.iterdir() if path.is_dir() else [path]
-        total[path.parent.name] = total.get(path.parent.name, 0) + sum(file.stat().st_size for file in files)
+        total[path.parent.name] = total.get(path.parent.name, 0) + _use_of(path)[1]
     return total
 
 
 def clear(kind: str = "*") -> None:
     """Deletes the entries of a kind, or all."""
     for path in entries(kind):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        _delete(path)
+
+
+def limit() -> float:
+    """In bytes, from ``JAXTASK_CACHE_GB``."""
+    given = os.environ.get("JAXTASK_CACHE_GB") or _USUAL_GB
+    with suppress(ValueError):
+        if float(given) >= 0:
+            return float(given) * 1e9
+    raise InputError(f"JAXTASK_CACHE_GB is {given!r}. Give the cache's limit in gigabytes, such as 50.")
+
+
+def hold(path: Path) -> None:
+    """Marks an entry as used, and keeps this process from evicting it."""
+    _held.add(path)
+    _touch(path)
+
+
+def trim(newest: Path) -> None:
+    """Evicts what was used longest ago, down to the limit. What is in use neither counts nor goes."""
+    pieces = [
+        piece
+        for path in entries()
+        for piece in (path.glob("[!.]*") if path.is_dir() and path.parent.name != "images" else [path])
+        if piece not in _held and piece != newest and piece.suffix != ".lock"
+    ]
+    room = limit() - (0 if newest in _held else _use_of(newest)[1])
+    for (used, size), piece in sorted(((_use_of(piece), piece) for piece in pieces), reverse=True):
+        room -= size
+        if room < 0 and not (piece.suffix == ".partial" and time.time() - used < 3600):
+            with suppress(OSError):
+                _delete(piece)
+
+
+def _use_of(path: Path) -> tuple[float, int]:
+    """When it was last used, and its bytes. Another process may evict it at any time."""
+    try:
+        stats = [file.stat() for file in (path.iterdir() if path.is_dir() else [path])]
+        return max(stat.st_mtime for stat in (path.stat(), *stats)), sum(stat.st_size for stat in stats)
+    except FileNotFoundError:
+        return 0, 0
+
+
+def _touch(path: Path) -> None:
+    with suppress(OSError):
+        os.utime(path)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def timed(compute: Callable[[], Any]) -> tuple[Any, float]:
@@ -88,12 +141,26 @@ def timed(compute: Callable[[], Any]) -> tuple[Any, float]:
 def kept(path: Path, compute: Callable[[], Any], *, above: float = 0) -> tuple[Any, float]:
     """As ``timed``, for a result that suits JSON. One that took over ``above`` seconds is computed once."""
     if (stored := _load(path, "json")) is not None:
+        _touch(path)
         result, seconds = json.loads(stored.item())
         return result, seconds
     result, seconds = timed(compute)
     if seconds > above:
         _save(path, json=json.dumps([result, seconds]).encode())
     return result, seconds
+
+
+def kept_arrays(path: Path, compute: Callable[[], Iterable[Any]]) -> list["np.ndarray"]:
+    """Some arrays that are computed once."""
+    import numpy as np
+
+    count = _load(path, "count")
+    arrays: list[Any] = [None] if count is None else [_load(path, str(place)) for place in range(count)]
+    if any(array is None for array in arrays):
+        arrays = [np.asarray(array) for array in compute()]
+        _save(path, count=len(arrays), **{str(place): array for place, array in enumerate(arrays)})
+    _touch(path)
+    return arrays
 
 
 def kept_rows(
@@ -120,6 +187,7 @@ def _stored_rows(folder: Path, wanted: set[str]) -> Iterator[tuple[str, "np.ndar
         keys = [] if (stored := _load(path, "keys")) is None else stored.tolist()
         places = [place for place, key in enumerate(keys) if key in wanted]
         if places and (values := _load(path, "values")) is not None:
+            _touch(path)
             yield from zip([keys[place] for place in places], values[places], strict=True)
 
 
@@ -144,3 +212,4 @@ def _save(path: Path, **arrays: Any) -> None:
             np.savez(file, **arrays)
     except OSError as error:
         _log.warning("Progress could not be kept in %s: %s", path.parent, error)
+    trim(path)

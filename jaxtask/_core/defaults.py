@@ -34,7 +34,8 @@ ENCODER = "facebook/dinov2-small"
 PROBE = "timm/resnet18.a1_in1k"
 CLIP = "openai/clip-vit-base-patch32"
 TASK2VEC_TASKS = 200
-RANK_BY = "knn"
+HEAD = "auto"
+RANK_BY = "accuracy"
 MAX_ROWS = 5000
 SUBSAMPLES = 20
 

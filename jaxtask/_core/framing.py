@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from jaxtask._core.errors import InputError
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 BILINEAR, BICUBIC = 2, 3
+LARGEST_SIDE = 4096  # at which a photograph is wanted whole
 
 
 class Framing(NamedTuple):
@@ -17,6 +20,13 @@ class Framing(NamedTuple):
     size: int
     short_side: int | None = None
     resample: int = BILINEAR
+
+    def check(self) -> None:
+        """Refuses a size that is out of range."""
+        if self.size < 1:
+            raise InputError(f"The image size must be at least 1 pixel, not {self.size}.")
+        if self.size > LARGEST_SIDE:
+            raise InputError(f"The limit of the image size is {LARGEST_SIDE:,} pixels, not {self.size:,}.")
 
     def apply(self, image: "Image") -> "Image":
         """The framed image."""

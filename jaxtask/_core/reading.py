@@ -2,7 +2,6 @@
 
 import codecs
 from dataclasses import dataclass, fields
-from typing import ClassVar
 
 from jaxtask._core.errors import InputError
 
@@ -35,8 +34,6 @@ class Reading:
     images: str | None = None
     group: str | None = None
 
-    corrected: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         for name in ("missing", "tags", "columns"):
             if (given := getattr(self, name)) is not None:
@@ -52,17 +49,12 @@ class Reading:
     def flags(self) -> list[str]:
         """The options that were given, as a command has them."""
         given = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
-        return [f"--{'no-' * (getattr(self, name) is False)}{name.replace('_', '-')}" for name in given]
+        negated = [f"no_{name}" if getattr(self, name) is False else name for name in given]
+        return [f"--{name.replace('_', '-')}" for name in negated]
 
     def of_cells(self) -> "Reading":
         """What a class table shares with the table of examples beside it."""
-        return type(self)(literal=self.literal, missing=self.missing, encoding=self.encoding)
-
-
-class Uncorrected(Reading):
-    """Reads as version 0.1 did, faults included, so that its runs find the rows that they were trained on."""
-
-    corrected = False
+        return Reading(literal=self.literal, missing=self.missing, encoding=self.encoding)
 
 
 GUESSING = Reading()

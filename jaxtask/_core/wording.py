@@ -10,6 +10,15 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
 
 
+def counted(count: int, noun: str) -> str:
+    """A number with its noun.
+
+    >>> counted(1, "run"), counted(1200, "run")
+    ('1 run', '1,200 runs')
+    """
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def suggest(wanted: str, names: Iterable[str]) -> str:
     """A sentence that offers the names closest to a mistyped one, or else lists some."""
     folded = {name.casefold(): name for name in names}

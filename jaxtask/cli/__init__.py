@@ -12,6 +12,7 @@ from jaxtask.cli import (
     cache,
     demo,
     distance,
+    embed,
     estimate,
     evaluate,
     forecast,
@@ -73,6 +74,7 @@ app.command()(predict.predict)
 app.command()(sweep.sweep)
 app.command()(forecast.forecast)
 app.command()(rank.rank)
+app.command()(embed.embed)
 app.command()(annotate.annotate)
 app.command()(cache.cache)
 

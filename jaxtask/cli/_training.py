@@ -43,8 +43,10 @@ def _declared(
     steps: Annotated[int | None, option("N", f"Updates in all; {defaults.STEPS}.")] = None,
     epochs: Annotated[float | None, option("N", "Passes over the images, in place of --steps.")] = None,
     task: Annotated[
-        str | None, option("NAME", "The column that a supervised run learns; the classes.")
+        list[str] | None,
+        option("NAME", "The column to learn; the classes. With --freeze, repeat it for more."),
     ] = None,
+    head: options.Head = defaults.HEAD,
     way: Annotated[int | None, option("N", f"Classes in an episode; {defaults.WAY}.")] = None,
     shot: Annotated[int | None, option("K", f"Support images of each class; {defaults.SHOT}.")] = None,
     query: Annotated[

@@ -5,7 +5,7 @@ from typing import Annotated
 from jaxtask._core import defaults
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
-from jaxtask.cli._reading import with_reading
+from jaxtask.cli._reading import as_options, with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
@@ -13,9 +13,8 @@ from jaxtask.cli.output import show
 @with_reading
 def estimate(
     data: options.Data,
-    model: Annotated[
-        str, option("NAME", f"{options.MODELS} By default {defaults.ENCODER}.")
-    ] = defaults.ENCODER,
+    model: options.Model = defaults.ENCODER,
+    head: options.Head = defaults.HEAD,
     task: Annotated[list[str] | None, option("NAME", "Only this task; repeat it for more.")] = None,
     at: Annotated[int | None, option("N", "Also project the accuracy to N labelled rows.")] = None,
     shot: Annotated[int | None, option("K", "Give few-shot accuracy, from K images a class.")] = None,
@@ -34,7 +33,8 @@ def estimate(
 ) -> None:
     """What accuracy can I reach? From a few labelled images.
 
-    It estimates a linear head on a frozen encoder, which full training usually beats.
+    It estimates the model that train --freeze keeps: the best head on a frozen encoder.
+    Full training usually beats that.
     """
     from jaxtask.data import load
     from jaxtask.report.studies.estimate import estimate_report
@@ -50,6 +50,12 @@ def estimate(
         shot=shot,
         skip_unreadable=skip_unreadable,
         seed=seed,
+        head=head,
     )
-    result = study.estimate(load(data, class_column=class_column, reading=reading), settings)
-    show(estimate_report(result, top=top), format, out)
+    dataset = load(data, class_column=class_column, reading=reading)
+    given = [data, *as_options(reading)]
+    if class_column:
+        given += ["--class-column", class_column]
+    if not split and dataset.splits.keys() - {"train"}:
+        given += ["--split", "all"]
+    show(estimate_report(study.estimate(dataset, settings), top=top, data=given), format, out)

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask._core.files import local
 
 Command = Callable[..., None]
@@ -97,6 +98,10 @@ MODELS = (
     "A Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file of features, or "
     "untrained:BACKBONE."
 )
+Head = Annotated[
+    str, option("FORM", f"linear, kernel or prototypes; {defaults.HEAD} chooses on held-out rows (default).")
+]
+Model = Annotated[str, option("NAME", f"{MODELS} By default {defaults.ENCODER}.")]
 WholeImage = Annotated[
     int | None, option("PX", "Show a model the whole image at this side; by default as it was published.")
 ]

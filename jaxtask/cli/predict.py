@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
@@ -30,9 +31,14 @@ def predict(
         ),
     ],
     support: Annotated[
-        str | None, option("DATA", "Label by these classes: a folder for each, with a few images.")
+        str | None,
+        option("DATA", "Fit a head to these labelled images: a folder for each class, or a table."),
     ] = None,
     class_column: options.ClassColumn = None,
+    task: Annotated[
+        list[str] | None, option("NAME", "A column of --support to learn; repeat it for more.")
+    ] = None,
+    head: options.Head = defaults.HEAD,
     image_size: Annotated[int | None, option("PX", "The side of an encoder's input; its own.")] = None,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
@@ -48,5 +54,7 @@ def predict(
 
     examples = None if support is None else load(support, class_column=class_column, reading=reading)
     of_paths = replace(reading, columns=(), tags=())
-    result = prediction.predict(run, images, support=examples, image_size=image_size, reading=of_paths)
+    result = prediction.predict(
+        run, images, support=examples, image_size=image_size, reading=of_paths, tasks=task, head=head
+    )
     show(prediction_report(result), format, out)

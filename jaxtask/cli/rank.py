@@ -23,8 +23,12 @@ def rank(
     split: options.Split = None,
     class_column: options.ClassColumn = None,
     by: Annotated[
-        str, option("SCORE", f"Order by knn, logme, h_score, transrate, leep or nce; {defaults.RANK_BY}.")
+        str,
+        option(
+            "SCORE", f"Order by accuracy, knn, logme, h_score, transrate, leep or nce; {defaults.RANK_BY}."
+        ),
     ] = defaults.RANK_BY,
+    head: options.Head = defaults.HEAD,
     image_size: options.WholeImage = None,
     max_rows: Annotated[
         int, option("N", f"Score a sample of this many rows at most; {defaults.MAX_ROWS}.")
@@ -46,6 +50,15 @@ def rank(
 
     dataset = load(data, class_column=class_column, reading=reading)
     targets: list[str | None] = [*chosen_tasks(dataset, task)] if task else [None]
-    settings = RankingSettings(None, split, by, max_rows, image_size, subsamples, skip_unreadable, seed)
+    settings = RankingSettings(
+        split=split,
+        by=by,
+        max_rows=max_rows,
+        image_size=image_size,
+        subsamples=subsamples,
+        skip_unreadable=skip_unreadable,
+        seed=seed,
+        head=head,
+    )
     rankings = [rank_models(dataset, model, replace(settings, task=target)) for target in targets]
     show(ranking_report(*rankings), format, out)

@@ -17,6 +17,10 @@ def train(
     data: options.Data,
     out: Annotated[Path, options.folder("RUN", "The run folder.")],
     training: _training.Given,
+    split: Annotated[
+        str | None,
+        option("NAME", "With --freeze: fit these rows, or all. 'train' also sets test rows aside."),
+    ] = None,
     distributed: Annotated[
         bool, switch("--distributed", "Join the other hosts of a TPU pod, or of a Slurm or MPI job.")
     ] = False,
@@ -31,7 +35,7 @@ def train(
     from jaxtask.report.studies.evaluation import training_report
     from jaxtask.training import join_hosts
 
-    settings = _training.settings_of(training)
+    settings = _training.settings_of({**training, "split": split})
     if not settings.few_shot and any(training[name] is not None for name in ("way", "shot", "query")):
         logging.getLogger(__name__).warning(
             "--way, --shot and --query do nothing without a few-shot --method."

@@ -98,7 +98,7 @@ class Dataset:
     parts: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
-    _uncorrected: Callable[[], "Dataset"] | None = None  # The source again, as version 0.1 read it.
+    _reread: Callable[[], "Dataset"] | None = None  # For a run that was stored with an earlier reading.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))
@@ -173,13 +173,7 @@ class Dataset:
 
         Labels and classes keep their numbers. A class that loses all its rows leaves its class split.
         """
-        chosen = np.asarray(rows)
-        try:
-            chosen = self.rows()[chosen if chosen.size else []]
-        except IndexError as error:
-            raise InputError(f"Rows of {self.name} must be indices or a mask: {error}") from None
-        if chosen.ndim != 1:
-            raise InputError(f"Rows of {self.name} must be a list of indices, not of shape {chosen.shape}.")
+        chosen = indices(self, rows)
         splits = {name: np.flatnonzero(np.isin(chosen, held)) for name, held in self.splits.items()}
         classes = {name: c[np.isin(c, self.classes[chosen])] for name, c in self.class_splits.items()}
         return replace(
@@ -190,11 +184,23 @@ class Dataset:
             images=None if self.images is None else _take(self.images, chosen),
             parts=None if self.parts is None else self.parts[chosen],
             groups=self.groups_of(chosen),
-            _uncorrected=self._uncorrected and partial(_uncorrected_subset, self._uncorrected, chosen),
+            _reread=self._reread and partial(_reread_subset, self._reread, chosen),
         )
 
 
-def _uncorrected_subset(read: Callable[[], Dataset], rows: np.ndarray) -> Dataset:
+def indices(dataset: Dataset, rows: Sequence[int] | np.ndarray | None) -> np.ndarray:
+    """Rows that are given as indices or as a mask, checked; all for None."""
+    chosen = np.asarray(dataset.rows() if rows is None else rows)
+    try:
+        chosen = dataset.rows()[chosen if chosen.size else []]
+    except IndexError as error:
+        raise InputError(f"Rows of {dataset.name} must be indices or a mask: {error}") from None
+    if chosen.ndim != 1:
+        raise InputError(f"Rows of {dataset.name} must be a list of indices, not of shape {chosen.shape}.")
+    return chosen
+
+
+def _reread_subset(read: Callable[[], Dataset], rows: np.ndarray) -> Dataset:
     return read().subset(rows)
 
 
@@ -218,6 +224,16 @@ class _SomeImages:
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self.source.fingerprint().encode() + self.rows.tobytes()).hexdigest()
+
+
+def require_images(dataset: Dataset) -> ImageSource:
+    """The data set's images."""
+    if dataset.images is None or not len(dataset.images):
+        raise InputError(
+            f"{dataset.name} has no images. Give a folder of images, a table with a column of paths, "
+            "or a data set together with its images."
+        )
+    return dataset.images
 
 
 def nonempty(splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

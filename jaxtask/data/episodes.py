@@ -78,10 +78,10 @@ class EpisodeSampler:
             names, least = dataset.class_names, self.classes[sizes.argmin()]
             apart = "" if dataset.groups is None else " if its largest group counts as one"
             others = [names[index] for index in short if index != least]
+            also = f"Too small as well: {listing(others)}. " if others else ""
             raise InputError(
                 f"Class {names[least]!r} has {sizes.min()} images{apart}, but an episode needs "
-                f"{shot + query} ({shot} shot + {query} query). "
-                f"{f'Too small as well: {listing(others)}. ' * bool(others)}"
+                f"{shot + query} ({shot} shot + {query} query). {also}"
                 "Lower --shot or --query, or remove such classes from the data."
             )
         ends = np.cumsum(np.bincount(self.labels))[:-1]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from jaxtask._core.sampling import first_of_group
+
 
 def joined(*keys: np.ndarray) -> np.ndarray | None:
     """A number for each row, shared by rows that any key links; None if none does. -1 links nothing.
@@ -15,15 +17,10 @@ def joined(*keys: np.ndarray) -> np.ndarray | None:
     from scipy.sparse import coo_array, csgraph
 
     rows = np.arange(len(linking[0]))
-    firsts = [np.where(key < 0, rows, _first_of_each(key)) for key in linking]
+    firsts = [np.where(key < 0, rows, first_of_group(key)) for key in linking]
     ends = np.tile(rows, len(firsts)), np.concatenate(firsts)
     links = coo_array((np.ones(len(ends[0]), bool), ends), shape=(len(rows),) * 2)
     return csgraph.connected_components(links, directed=False)[1]
-
-
-def _first_of_each(key: np.ndarray) -> np.ndarray:
-    _, firsts, inverse = np.unique(key, return_index=True, return_inverse=True)
-    return firsts[inverse]
 
 
 def effective_rows(values: np.ndarray, groups: np.ndarray | None) -> float:

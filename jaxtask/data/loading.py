@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from jaxtask._core.errors import InputError, MissingError
-from jaxtask._core.reading import GUESSING, Reading, Uncorrected
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing, suggest
 from jaxtask.data._readers.att_splits import is_att_splits
 from jaxtask.data._readers.awa2 import AWA2, read_awa2
@@ -77,14 +77,13 @@ def load(
         dataset = with_attributes(dataset, table, reading)
     if reading != GUESSING or isinstance(source, Dataset):
         return dataset
-    again = partial(load, source, attributes=attributes, class_column=class_column, reading=Uncorrected())
-    return replace(dataset, _uncorrected=again)
+    return replace(dataset, _reread=partial(load, source, attributes=attributes, class_column=class_column))
 
 
 def _read(source: TableSource, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
     """The data set, and whether it is from a table, whose reader applies the options."""
     if isinstance(source, str) and source.startswith("tfds:"):
-        return read_tfds(source, reading), False
+        return read_tfds(source), False
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if not path.exists():
@@ -112,13 +111,13 @@ def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
 
 
 def _read_folder(path: Path, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
-    if published := _published(path, reading):
+    if published := _published(path):
         return published, False
-    if reading.corrected and (listed := read_with_metadata(path, class_column, reading)):
+    if listed := read_with_metadata(path, class_column, reading):
         return listed, True
     tables = [entry for entry in sorted(path.glob("[!.]*")) if _TABLE_SUFFIXES & set(entry.suffixes)]
     try:
-        dataset = read_image_folder(path, reading)
+        dataset = read_image_folder(path)
     except InputError as error:
         if shards := read_shards(path, class_column, reading):
             return shards, True
@@ -134,12 +133,12 @@ def _read_folder(path: Path, class_column: str | None, reading: Reading) -> tupl
     return dataset, False
 
 
-def _published(path: Path, reading: Reading) -> Dataset | None:
+def _published(path: Path) -> Dataset | None:
     for release, read in _READERS.items():
         if release.is_in(path):
             return read(path)
     if is_prepared(path):
-        return read_tfds(path, reading)
+        return read_tfds(path)
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     inside = {entry: named for entry in entries if (named := _named(entry)) and named.is_in(entry)}
     if len(inside) > 1:

@@ -1,13 +1,13 @@
 """The names of splits, and seeded splits for data sets that lack them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
+from jaxtask._core.sampling import draw_share
 from jaxtask.data.dataset import Dataset, nonempty
 
 SPLIT_NAMES = {
@@ -29,19 +29,28 @@ def disjoint_class_splits(classes: np.ndarray, splits: Mapping[str, np.ndarray])
     return groups
 
 
-def ensure_row_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) -> Dataset:
-    """The data set with "train", "test" and, if ``val``, "val" rows, and a note on any it lacked.
+def ensure_row_splits(dataset: Dataset, *, val: bool = True, test: bool = True, seed: int = 0) -> Dataset:
+    """The data set with "train" rows and, as asked, "test" and "val" rows, and a note on any it lacked.
 
     Without splits the shares are 70, 10 and 20%, within each class, and a group is never divided. Given test
     rows are kept, unless their group is in training.
     """
     dataset, rows = with_groups_apart(dataset), np.arange(len(dataset.labels))
-    draw = partial(
-        _draw_groups, dataset.classes if dataset.class_task else np.zeros_like(rows), dataset.groups
+    strata = dataset.classes if dataset.class_task else np.zeros_like(rows)
+    shares = {"test": 0.2 if test else 0, "val": 0.125 if val else 0}
+    splits, note = _complete(
+        dataset.splits, rows, strata, dataset.groups, ("train", "test"), shares, "rows", seed
     )
-    shares = {"test": 0.2, "val": 0.125 if val else 0}
-    splits, note = _complete(dataset.splits, rows, draw, ("train", "test"), shares, "rows", seed)
     return with_groups_apart(replace(dataset, splits=splits, notes=dataset.notes + note)) if note else dataset
+
+
+def with_split(dataset: Dataset, split: str | None) -> Dataset:
+    """Data that lacks the split is divided as training divides it, so that a run's rows can be held out."""
+    if split in ("base", "novel") and split not in dataset.class_splits:
+        return ensure_class_splits(dataset, val=False)
+    if split in ("train", "test") and split not in dataset.splits:
+        return ensure_row_splits(dataset, val=False)
+    return with_groups_apart(dataset) if split else dataset
 
 
 def with_groups_apart(dataset: Dataset) -> Dataset:
@@ -64,16 +73,19 @@ def ensure_class_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) ->
     Without splits the shares are 60, 20 and 20%. Given novel classes are never touched.
     """
     classes = np.unique(dataset.classes[dataset.classes >= 0])
-    draw = partial(_draw_groups, np.zeros(len(dataset.class_names), int), None)
+    strata = np.zeros(len(dataset.class_names), int)
     shares = {"novel": 0.2, "val": (0.125 if "novel" in dataset.class_splits else 0.25) if val else 0}
-    splits, note = _complete(dataset.class_splits, classes, draw, ("base", "novel"), shares, "classes", seed)
+    splits, note = _complete(
+        dataset.class_splits, classes, strata, None, ("base", "novel"), shares, "classes", seed
+    )
     return replace(dataset, class_splits=splits, notes=dataset.notes + note) if note else dataset
 
 
 def _complete(
     given: Mapping[str, np.ndarray],
     everything: np.ndarray,
-    draw: Callable[[np.random.Generator, np.ndarray, float], np.ndarray],
+    strata: np.ndarray,
+    groups: np.ndarray | None,
     names: tuple[str, str],
     shares: Mapping[str, float],
     unit: str,
@@ -94,30 +106,12 @@ def _complete(
     rng = np.random.default_rng(seed)
     for name, share in shares.items():
         if share and name not in splits:
-            drawn = draw(rng, splits[train], share)
+            drawn = draw_share(
+                rng, strata[splits[train]], None if groups is None else groups[splits[train]], share
+            )
             if not drawn.any():
                 raise InputError(f"There are too few {unit} to set some aside as {name!r}. Add more data.")
             splits[name], splits[train] = splits[train][drawn], splits[train][~drawn]
             changes.insert(0, f"{drawn.sum():,} {unit} were drawn as {name!r} (seed {seed})")
-    return splits, (f"The data set lacks a full split of its {unit}: {'; '.join(changes)}.",) * bool(changes)
-
-
-def _draw_groups(
-    strata: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator, members: np.ndarray, share: float
-) -> np.ndarray:
-    """Marks a share of the members' groups. One that spans several strata is in that of all such."""
-    if groups is None:
-        return _draw(rng, strata[members], share)
-    _, firsts, own = np.unique(groups[members], return_index=True, return_inverse=True)
-    held = strata[members][firsts]
-    return _draw(rng, np.where(np.bincount(own, strata[members] != held[own]) > 0, -2, held), share)[own]
-
-
-def _draw(rng: np.random.Generator, strata: np.ndarray, share: float) -> np.ndarray:
-    """Marks a share of each stratum, to within one member, and always leaves each stratum one."""
-    order = np.lexsort((rng.random(len(strata)), strata))
-    spare = order[1:][strata[order[1:]] == strata[order[:-1]]]
-    count = min(max(round(share * len(strata)), 1), len(spare))
-    drawn = np.zeros(len(strata), bool)
-    drawn[spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]] = True
-    return drawn
+    note = f"The data set lacks a full split of its {unit}: {'; '.join(changes)}."
+    return splits, (note,) if changes else ()

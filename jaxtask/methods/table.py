@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from jaxtask._core import defaults
 from jaxtask.methods._apnet import apnet
 from jaxtask.methods._baseline import baseline_plus_plus
@@ -14,8 +12,7 @@ from jaxtask.methods._matchingnet import matchingnet
 from jaxtask.methods._protonet import protonet
 from jaxtask.methods._relationnet import relationnet
 from jaxtask.methods._supervised import supervised
-from jaxtask.methods.base import Method, Variables
-from jaxtask.methods.frozen import HeldOut, solve_probe, solve_prototypes
+from jaxtask.methods.base import Method
 
 
 class Recipe(NamedTuple):
@@ -29,8 +26,7 @@ class Recipe(NamedTuple):
         few_shot: It is tested on episodes of classes that it has not seen.
         keep_resolution: Its backbone pools less.
         paper_epochs: Its length on CUB in Hu et al., if that is not a number of updates.
-        solve: From frozen features, their labels, the number of classes and any groups to its variables, if
-            that takes no gradient steps. Fine-tuning on plain batches starts from them too.
+        head: On frozen features it takes no gradient steps, and has this form of ``jaxtask.fit_head``.
         to_unit: Frozen features are scaled to length one.
         unfreezable: Why it cannot work on frozen features, if it cannot.
     """
@@ -40,7 +36,7 @@ class Recipe(NamedTuple):
     few_shot: bool = True
     keep_resolution: bool = False
     paper_epochs: int | None = None
-    solve: Callable[[np.ndarray, np.ndarray, int, np.ndarray | None], tuple[Variables, HeldOut]] | None = None
+    head: str | None = None
     to_unit: bool = False
     unfreezable: str | None = None
 
@@ -55,8 +51,8 @@ class Recipe(NamedTuple):
 
 
 METHODS = {
-    "supervised": Recipe(supervised, batch=defaults.BATCH, few_shot=False, solve=solve_probe),
-    "protonet": Recipe(protonet, solve=solve_prototypes, to_unit=True),
+    "supervised": Recipe(supervised, batch=defaults.BATCH, few_shot=False, head=defaults.HEAD),
+    "protonet": Recipe(protonet, head="prototypes", to_unit=True),
     "matchingnet": Recipe(matchingnet),
     "relationnet": Recipe(
         relationnet, keep_resolution=True, unfreezable="it compares maps, and only pooled features are kept"

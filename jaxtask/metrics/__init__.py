@@ -25,6 +25,7 @@ from jaxtask.metrics.entropy.measures import (
     nce,
     permutation_baseline,
 )
+from jaxtask.metrics.heads.head import Head, fit_head
 from jaxtask.metrics.heads.neighbours import knn_accuracy
 from jaxtask.metrics.heads.probing import Probe, probe
 from jaxtask.metrics.heads.svm import LinearSVM, linear_svm
@@ -35,6 +36,7 @@ __all__ = [
     "BoundTerms",
     "Comparison",
     "Explanation",
+    "Head",
     "InputError",
     "LabelCounts",
     "LinearSVM",
@@ -53,6 +55,7 @@ __all__ = [
     "expected_marginal_distance",
     "explain_task_distance",
     "fid",
+    "fit_head",
     "h_score",
     "hardness",
     "knn_accuracy",

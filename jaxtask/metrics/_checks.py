@@ -100,6 +100,14 @@ def as_mask(where: Any, name: str = "where", **axes: int | None) -> tuple[Array,
     return mask.astype(bool), require((mask == 0) | (mask == 1), message)
 
 
+def as_task_mask(where: Any, rows: int, tasks: int) -> tuple[Array | None, Flag]:
+    """The same for ``[rows]`` or ``[rows, tasks]``, with two axes either way."""
+    if where is None:
+        return None, True
+    mask, ok = as_mask(where, "where", rows=rows, **({"tasks": tasks} if np.ndim(where) > 1 else {}))
+    return mask.reshape(rows, -1), ok
+
+
 def require_indices(name: str, index: Array, classes: int) -> Flag:
     """Checks class indices, which JAX would wrap or clamp."""
     if not jnp.issubdtype(index.dtype, jnp.integer):

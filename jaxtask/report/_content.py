@@ -59,6 +59,10 @@ class Figure:
     size: tuple[float, float] = (9, 4.5)
 
 
+class Command(str):
+    """A line to copy into a shell, which is never wrapped."""
+
+
 Block = str | Table | Figure
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from jaxtask._core.notes import as_notes
-from jaxtask.report._content import Block, Content, Figure
+from jaxtask.report._content import Block, Command, Content, Figure
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
@@ -51,7 +51,7 @@ def to_html(report: Content, pictures: Mapping[str, bytes], *, linked: bool = Tr
 
 def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
     if isinstance(block, str):
-        return {"kind": "text", "text": block}
+        return {"kind": "command" if isinstance(block, Command) else "text", "text": block}
     if isinstance(block, Figure):
         return {
             "kind": "figure",

@@ -40,7 +40,7 @@ def points(rows: pd.DataFrame, name: str, scale: int = 100, digits: int = 1) -> 
     """A column of differences as text, each with its interval ``name_low`` to ``name_high`` if it has one."""
     values = scale * rows[[name, f"{name}_low", f"{name}_high"]].to_numpy()
     return [
-        f"{value:+z.{digits}f}" + f" ({low:+.{digits}f} to {high:+.{digits}f})" * (not math.isnan(low))
+        f"{value:+z.{digits}f}" + ("" if math.isnan(low) else f" ({low:+.{digits}f} to {high:+.{digits}f})")
         for value, low, high in values
     ]
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.segment import SegmentLines
 from rich.text import Text
 
-from jaxtask.report._content import Content, Table
+from jaxtask.report._content import Command, Content, Table
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
@@ -33,7 +33,7 @@ def to_text(report: Content) -> str:
             for block in section.blocks:
                 if isinstance(block, str):
                     console.print()
-                    console.print(Text(visible(block)), width=width)
+                    console.print(Text(visible(block)), width=width, soft_wrap=isinstance(block, Command))
                 elif isinstance(block, Table):
                     console.print()
                     _print_table(console, block)

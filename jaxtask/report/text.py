@@ -28,6 +28,15 @@ def label(text: object, width: int = 40) -> str:
     return name if len(name) <= width else f"{name[:half]}…{name[-half:]}"
 
 
+def percent(share: float) -> str:
+    """A share to a tenth of a point.
+
+    >>> percent(0.1234), percent(float("nan"))
+    ('12.3%', '-')
+    """
+    return "-" if math.isnan(share) else f"{share:.1%}"
+
+
 def cell(value: object) -> str:
     """One value of a table, rounded for reading.
 

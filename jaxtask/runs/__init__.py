@@ -1,7 +1,7 @@
 """Training runs: their settings, making and reopening them, and the features of any model."""
 
 from jaxtask.runs.data import DataSource
-from jaxtask.runs.features import Features, extract_features
+from jaxtask.runs.encoders import Features, extract_features
 from jaxtask.runs.fitting import train
 from jaxtask.runs.run import Run, open_run
 from jaxtask.runs.settings import TRAN_2019, TrainSettings, hu_2023

@@ -1,6 +1,7 @@
 """The data as a run sees it: where it is, and its labels, splits and images."""
 
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,13 +12,18 @@ import pandas as pd
 from jaxtask._core.digests import digest
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
-from jaxtask.data._images.sources import pictured
-from jaxtask.data.dataset import MISSING, NO_YES
+from jaxtask.data.dataset import MISSING, NO_YES, require_images
+from jaxtask.data.inputs import image_keys, pictured
+from jaxtask.data.splits import with_split
+from jaxtask.features.extraction import Encoded, readable
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.precomputed import Precomputed, is_precomputed
 from jaxtask.models import Framing
-from jaxtask.runs.base import Base
-from jaxtask.runs.feature_files import is_feature_file
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.training import AUGMENTATIONS
+
+Base = NetworkEncoder | Precomputed
+"""The encoders that a run can keep."""
 
 _pixel_digests: dict[object, str] = {}
 
@@ -31,7 +37,7 @@ class _Place(NamedTuple):
 class DataSource(_Place):
     """The arguments of ``jaxtask.data.load``, which a run keeps so that it can find its data again.
 
-    ``reading`` is not one of the tuple's fields.
+    It was released as a tuple of three, which programs unpack, so ``reading`` is kept beside those.
     """
 
     reading = GUESSING
@@ -64,7 +70,7 @@ class DataSource(_Place):
             else name
             for name in (self.path, self.attributes)
         )
-        return self._replace(path=path, attributes=attributes)
+        return DataSource(str(path), attributes, self.class_column, self.reading)
 
 
 def followed(path: str, *moves: tuple[str | None, str | os.PathLike[str]]) -> str:
@@ -114,21 +120,24 @@ def with_attribute_tasks(dataset: Dataset) -> Dataset:
 
 def stored_framing(settings: TrainSettings, base: Base | None) -> Framing:
     """That of the images from which the settings' augmentation crops."""
-    if base:
+    if isinstance(base, NetworkEncoder):
         return base.framing
     return Framing(AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size))
 
 
-def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) -> Images:
-    """The images so framed, or the file of features that stands in for them."""
-    if base and base.network is None:
-        return Images(base.arrays["features"], None, np.ones(len(dataset.labels), bool))
+def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) -> Any:
+    """The ``Images`` so framed; for a frozen run, the ``Encoded`` rows, whose pixels are never kept."""
+    if base and settings.freeze:
+        rows = dataset.rows()
+        return Encoded(
+            base, dataset, readable(base, dataset, rows) if settings.skip_unreadable else rows >= 0
+        )
     return load_images(dataset, size=stored_framing(settings, base), skip_unreadable=settings.skip_unreadable)
 
 
 def usable_rows(rows: np.ndarray, labels: np.ndarray, images: Images) -> np.ndarray:
-    """Those that have a label and a readable image."""
-    return rows[(labels[rows] >= 0) & images.readable[rows]]
+    """Those that have a readable image, and one of the ``labels [rows, tasks]``."""
+    return rows[(labels[rows] >= 0).any(1) & images.readable[rows]]
 
 
 def example_rows(dataset: Dataset) -> np.ndarray:
@@ -136,37 +145,46 @@ def example_rows(dataset: Dataset) -> np.ndarray:
     return dataset.rows(None if dataset.class_splits or "train" not in dataset.splits else "train")
 
 
-def some_rows(dataset: Dataset, rows: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """A random choice of at most ``most`` of these rows from each class, in order."""
-    shuffled = np.random.default_rng(seed).permutation(rows)
-    return np.sort(pd.Series(shuffled).groupby(dataset.classes[shuffled]).head(most))
+def training_rows(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
+    """Of the data that ``with_splits`` returns."""
+    if not settings.few_shot:
+        return dataset.splits["train"]
+    return dataset.class_rows("base") if dataset.class_splits else example_rows(dataset)
 
 
 def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
-    """The label of each row that the run learns."""
-    return dataset.classes if settings.task is None else dataset.labels[:, dataset.task_index(settings.task)]
+    """``[rows, tasks]``: the labels that the run learns."""
+    if not settings.tasks:
+        return dataset.classes[:, None]
+    return dataset.labels[:, [dataset.task_index(task) for task in settings.tasks]]
 
 
 def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
     """The rows of a partial release. All stay if absent images are skipped, or features stand in."""
-    return dataset if settings.skip_unreadable or is_feature_file(settings.backbone) else pictured(dataset)
+    return dataset if settings.skip_unreadable or is_precomputed(settings.backbone) else pictured(dataset)
 
 
 def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
-    """The data with something to train on and something to test on, and to validate on if that is asked."""
+    """The data with something to train on and, unless a head is cross-validated, something to test on."""
     dataset = with_images(dataset, settings)
     if settings.few_shot:
         every_class_is_new = settings.solved and not dataset.class_splits
         return dataset if every_class_is_new else ensure_class_splits(dataset, val=settings.draw_val)
-    if settings.task is not None and settings.task not in dataset.tasks:
+    if set(settings.tasks) - set(dataset.tasks):
         dataset = with_attribute_tasks(dataset)
-    dataset = with_test_rows(dataset, task_labels(dataset, settings)[:, None])
+    labels, split = task_labels(dataset, settings), settings.split
+    draws = not settings.solved or settings.draw_val or split == "train"
+    if split == "all" or not (draws or split or dataset.splits):
+        return replace(dataset, splits={"train": dataset.rows()})
+    if split not in (None, "train"):
+        return replace(dataset, splits={"train": with_split(dataset, split).rows(split)})
+    dataset = with_test_rows(dataset, labels, draws)
     return ensure_row_splits(dataset) if settings.draw_val else dataset
 
 
-def with_test_rows(dataset: Dataset, labels: np.ndarray) -> Dataset:
-    """The data with "train" and "test" rows, less any split with none of training's ``labels [rows, T]``."""
-    dataset = ensure_row_splits(dataset, val=False)
+def with_test_rows(dataset: Dataset, labels: np.ndarray, draw: bool = True) -> Dataset:
+    """The data less any split with none of training's ``labels [rows, T]``. Test rows may be drawn."""
+    dataset = ensure_row_splits(dataset, val=False, test=draw)
     known = [(column, np.setdiff1d(column[dataset.splits["train"]], MISSING)) for column in labels.T]
     seen = {
         name: rows
@@ -177,7 +195,9 @@ def with_test_rows(dataset: Dataset, labels: np.ndarray) -> Dataset:
         return dataset
     unseen = " and ".join(repr(name) for name in dataset.splits if name not in seen)
     note = f"No label of the {unseen} rows occurs in training, so those rows are not used."
-    return ensure_row_splits(replace(dataset, splits=seen, notes=(*dataset.notes, note)), val=False)
+    return ensure_row_splits(
+        replace(dataset, splits=seen, notes=(*dataset.notes, note)), val=False, test=draw
+    )
 
 
 def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
@@ -185,20 +205,37 @@ def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
     splits = dataset.class_splits if settings.few_shot else dataset.splits
     members = [np.asarray(splits.get(name, ()), "<i8") for name in ("train", "base", "val", "test", "novel")]
     members += [] if dataset.groups is None else [dataset.groups.astype("<i8")]
-    return {"labels": digest(task_labels(dataset, settings).astype("<i8")), "splits": digest(*members)}
+    return {"labels": digest(*task_labels(dataset, settings).astype("<i8").T), "splits": digest(*members)}
 
 
-def pixel_digest(images: Images) -> str:
-    """Of the decoded pixels, which stay the same when files move. A cache file is read once a process."""
-    if not isinstance(images.pixels, np.memmap):
-        return digest(images.pixels)
-    key = images.pixels.filename, images.readable.tobytes()
-    if key not in _pixel_digests:
-        _pixel_digests[key] = digest(images.pixels)
-    return _pixel_digests[key]
+def input_digests(
+    dataset: Dataset, settings: TrainSettings, base: Base | None, stored: Collection[str] = ()
+) -> dict[str, str]:
+    """Of the decoded "images", or of a frozen network's "files"; but of the kind among the ``stored``."""
+    kind, inputs = _inputs(dataset, settings, base, stored)
+    if not isinstance(inputs, np.memmap):
+        return {kind: digest(inputs)}
+    state = Path(str(inputs.filename)).stat()
+    if (key := (inputs.filename, state.st_mtime_ns)) not in _pixel_digests:  # A process reads the file once.
+        _pixel_digests[key] = digest(inputs)
+    return {kind: _pixel_digests[key]}
 
 
-def class_digests(dataset: Dataset, images: Images) -> dict[int, str]:
+def class_digests(
+    dataset: Dataset, settings: TrainSettings, base: Base | None, stored: Collection[str] = ()
+) -> dict[int, str]:
     """The same for each class that has rows."""
+    inputs = _inputs(dataset, settings, base, stored)[1]
     members = pd.Series(dataset.classes).groupby(dataset.classes).indices
-    return {int(label): digest(images.pixels[rows]) for label, rows in members.items() if label >= 0}
+    return {int(label): digest(inputs[rows]) for label, rows in members.items() if label >= 0}
+
+
+def _inputs(
+    dataset: Dataset, settings: TrainSettings, base: Base | None, stored: Collection[str]
+) -> tuple[str, np.ndarray]:
+    if isinstance(base, Precomputed):
+        return "images", base.values
+    if settings.freeze and "images" not in stored:
+        return "files", np.array(image_keys(require_images(dataset), dataset.rows()), "S16")
+    framing = stored_framing(settings, base)
+    return "images", load_images(dataset, size=framing, skip_unreadable=settings.skip_unreadable).pixels

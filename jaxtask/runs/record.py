@@ -1,6 +1,7 @@
 """What ``run.json`` says of a run of ``train``."""
 
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,17 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.files import typed
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.precomputed import Precomputed
+from jaxtask.methods import Variables
+from jaxtask.metrics import Head
 from jaxtask.models import Framing
 from jaxtask.models.architectures.description import rebuild
-from jaxtask.runs.base import Base
-from jaxtask.runs.data import DataSource
+from jaxtask.runs.data import Base, DataSource
+from jaxtask.runs.older import released_head, with_drawn_test
 from jaxtask.runs.settings import TrainSettings
+from jaxtask.runs.stored import as_heads, read_encoder_arrays
+from jaxtask.training.checkpoint import Line
 from jaxtask.training.folder import REMEDY, RunFolder
 
 
@@ -33,6 +40,7 @@ class Record:
         framing: How images are stored for it.
         notes: What training left out or assumed.
         reading: The options with which ``source`` is read.
+        tasks: The names of the classes of each of its heads.
     """
 
     settings: TrainSettings
@@ -47,9 +55,13 @@ class Record:
     framing: Framing | None = None
     notes: tuple[str, ...]
     reading: Reading = GUESSING
+    tasks: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if lacking := {"labels", "splits", "images"} - self.digests.keys():
+        if (
+            lacking := {"labels", "splits", "files" if "files" in self.digests else "images"}
+            - self.digests.keys()
+        ):
             raise InputError(f"it lacks the digests {listing(sorted(lacking))}")
         if len(self.classes) < 2 or len(self.class_names) not in (0, len(self.classes)):
             raise InputError("its classes and their names do not agree")
@@ -71,7 +83,10 @@ class Record:
         flat = stored.about | stored.fixed | {"settings": settings | {"steps": stored.steps}}
         if isinstance(source := flat.get("source"), dict):
             flat["source"] = [source.get(name) for name in DataSource._fields]
-        return typed(flat, cls, f"{place} is damaged, or from a later jaxtask", REMEDY)
+        record = typed(flat, cls, f"{place} is damaged, or from a later jaxtask", REMEDY)
+        return (
+            replace(record, settings=with_drawn_test(record.settings)) if record.has_released_head else record
+        )
 
     @property
     def data(self) -> DataSource | None:
@@ -79,13 +94,25 @@ class Record:
         return DataSource(*self.source, self.reading) if self.source else None
 
     def base(self, folder: Path) -> Base | None:
-        """What the run in ``folder`` is based on, if anything."""
+        """The encoder that the run in ``folder`` is based on, if any."""
         if self.framing is None:
             return None
-        base = Base(
-            rebuild(self.network) if self.network else None, self.framing, self.digests["weights"], {}
-        )
-        return base.read(folder) if self.settings.freeze else base
+        digest = self.digests["weights"]
+        arrays = read_encoder_arrays(folder, digest) if self.settings.freeze else {}
+        if self.network is None:
+            return Precomputed(arrays["features"], self.settings.backbone)
+        return NetworkEncoder(rebuild(self.network), arrays, digest, self.framing, self.settings.image_size)
+
+    def heads(self, variables: Variables, log: Sequence[Line]) -> dict[str, Head]:
+        """Those of a run that took no gradient steps."""
+        if self.has_released_head:
+            return {str(self.settings.task or "class"): released_head(variables, self.class_names, log[-1])}
+        return as_heads(variables, self.tasks)
+
+    @property
+    def has_released_head(self) -> bool:
+        """Whether an earlier release solved for its head."""
+        return self.settings.solved and not self.tasks
 
     def parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a resumed run must share with this one, and what may change."""

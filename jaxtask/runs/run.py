@@ -10,50 +10,50 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes, Images
-from jaxtask.data._readers.unlabelled import Unlabelled
+from jaxtask.data.unlabelled import Unlabelled
+from jaxtask.features import Encoder
+from jaxtask.features.extraction import extract
+from jaxtask.features.network import NetworkEncoder, digest_of, embed_images
+from jaxtask.features.opening import Candidate, open_encoder
+from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Variables
 from jaxtask.methods._apnet import log_odds
-from jaxtask.methods.frozen import unit_rows
-from jaxtask.runs.base import Base
-from jaxtask.runs.corrections import stored_data
+from jaxtask.methods.frozen import FITTED_HEAD
+from jaxtask.metrics import Head
+from jaxtask.runs import predicting
 from jaxtask.runs.data import (
+    Base,
     Data,
     DataSource,
     as_dataset,
     as_source,
     class_digests,
     followed,
+    input_digests,
     label_digests,
-    pixel_digest,
     stored_framing,
     stored_images,
     with_splits,
 )
-from jaxtask.runs.labelling import (
-    Classes,
-    Prediction,
-    Reader,
-    calibration_note,
-    from_support,
-    label_features,
-    label_images,
-)
+from jaxtask.runs.older import stored_data
 from jaxtask.runs.record import Record
 from jaxtask.runs.settings import TrainSettings, make_method
 from jaxtask.training import Model
 from jaxtask.training.checkpoint import Line
 from jaxtask.training.folder import RunFolder
 
+_OF_INPUTS = {"images", "files"}
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """What ``train`` and ``open_run`` return.
+    """What ``train`` and ``open_run`` return. It is also an encoder, wherever a model is asked for.
 
     Attributes:
         folder: Where it is kept.
@@ -69,7 +69,10 @@ class Run:
         notes: What training left out or assumed.
         digests: Of the labels, splits and images that it was trained on.
         class_digests: Of each class's images, if it is a few-shot run.
-        base: The pretrained model that it is based on, if any.
+        base: The pretrained encoder that it is based on, or the features that stand in for one.
+        heads: By task, the results of ``jaxtask.fit_head``, if it took no gradient steps. ``classes``,
+            ``class_names`` and ``logits`` are those of the first.
+        encoder: The function or other encoder in memory that gave its features, if it has been given.
     """
 
     folder: Path
@@ -86,6 +89,8 @@ class Run:
     digests: dict[str, str]
     class_digests: dict[int, str] = field(default_factory=dict)
     base: Base | None = None
+    heads: dict[str, Head] = field(default_factory=dict)
+    encoder: Encoder | None = None
 
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r}: {self.settings.method}, {self.step:,} steps>"
@@ -114,15 +119,37 @@ class Run:
     @property
     def model(self) -> Model:
         """Its method with its weights."""
-        method = make_method(
-            self.settings, len(self.attribute_names or self.classes), self.base.network if self.base else None
-        )
-        return Model(method, self.variables, self.settings.image_size)
+        if self.heads and not self.settings.few_shot:
+            return Model(FITTED_HEAD, {"head": next(iter(self.heads.values()))}, self.settings.image_size)
+        backbone = self.base.backbone if isinstance(self.base, NetworkEncoder) else None
+        method = make_method(self.settings, len(self.attribute_names or self.classes), backbone)
+        return Model(method, {} if self.heads else self.variables, self.settings.image_size)
 
     @property
     def takes_images(self) -> bool:
-        """False if it was trained on a file of features."""
-        return self.base is None or self.base.network is not None
+        """False if it was trained on features, and has no encoder that gives more of them."""
+        return not isinstance(self.encoder or self.base, Precomputed)
+
+    @property
+    def identity(self) -> str | None:
+        """As an ``Encoder``. The features of a frozen run are cached as those of its base."""
+        if self.settings.freeze:
+            return None
+        return repr((self.settings, digest_of(self.variables), self.base and self.base.identity))
+
+    @property
+    def uses_parts(self) -> bool:
+        """Whether its features depend on part locations."""
+        return self.model.method.uses_parts
+
+    def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
+        """As an ``Encoder``. It gives what ``features`` does."""
+        if not (self.base and self.settings.freeze):
+            framing = stored_framing(self.settings, self.base)
+            return embed_images(self.model, framing, dataset, rows, errors).reshape(len(rows), -1)
+        if not self.takes_images:
+            _require_own_rows(self, dataset)
+        return self.model.project(np.nan_to_num(extract(self.encoder or self.base, dataset, rows, errors)))
 
     def in_mode(self, *, transductive: bool | None) -> "Run":
         """The same weights, predicting transductively or not (MAML, RelationNet); None is as trained."""
@@ -133,25 +160,18 @@ class Run:
     def images(self, dataset: Dataset | None = None) -> Images:
         """The images of a data set, at the size that it needs. By default its own, if they are unchanged.
 
-        A frozen run gives its backbone's features in place of the pixels, since its ``model`` takes those.
+        A frozen run gives what its ``model`` takes in their place: an object that gives features by row.
         """
         if dataset is None:
-            dataset, images = self.dataset, own_images(self, self.dataset)
-        elif self.takes_images or _same_rows(dataset, self.dataset):
-            images = stored_images(dataset, self.settings, self.base)
-        else:
-            raise InputError(
-                f"{self.folder} was trained on a file of features, which has none for the rows of "
-                f"{dataset.name}. Train another run on that data and its features."
-            )
-        if self.base and self.settings.freeze:
-            return self.base.in_place_of(images, dataset, self.settings.image_size)
-        return images
+            return own_images(self, self.dataset)
+        if not self.takes_images:
+            _require_own_rows(self, dataset)
+        return stored_images(dataset, self.settings, self.encoder or self.base)  # type: ignore[arg-type]
 
     def features(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
         """``[rows, width]``: each image's embedding, by default of all. APNet's is attribute logits."""
         images = self.images(dataset)
-        features = self.model.embed(images, np.arange(len(images.pixels)) if rows is None else rows)
+        features = self.model.embed(images, np.arange(len(images.readable)) if rows is None else rows)
         return features.reshape(len(features), -1)
 
     def logits(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
@@ -172,62 +192,63 @@ class Run:
         return self.model.episode_logits(self.images(dataset), episodes)
 
     def predict(self, images: Unlabelled, *, support: Data | None = None) -> pd.DataFrame:
-        """A row an image: its ``file``, ``label`` and ``confidence``, or the ``error`` if it is unreadable.
+        """The table that ``jaxtask predict`` prints, with a row per image.
 
         Args:
             images: Files, folders of them, a table with a column of paths, a Dataset or uint8 pixels. A run
                 on a file of features takes features.
             support: A few labelled images of each class to choose from, in place of the run's own classes.
         """
-        result = prediction_of(self, images, support)
+        result = prediction_of(self, images, support, None, defaults.HEAD)
         for note in result.notes:
             _log.log(logging.INFO if note.kind == "info" else logging.WARNING, "%s", note)
         return result.rows
 
 
-def prediction_of(run: Run, images: Unlabelled, support: Data | None) -> Prediction:
+def prediction_of(
+    run: Run, images: Unlabelled, support: Data | None, tasks: Sequence[str] | None, head: str
+) -> predicting.Prediction:
     """``Run.predict`` with its notes. No image's label depends on the other images."""
-    model, frozen = run.in_mode(transductive=False).model, run.base if run.settings.freeze else None
-    if frozen and not run.takes_images and support is None:
-        return label_features(frozen.arrays["features"].shape[1], _own_classes(run), images)
-    encoder = frozen and frozen.model(run.settings.image_size)
-
-    def embed(some: Images, rows: np.ndarray) -> np.ndarray:
-        if model.method.adapts_backbone:
-            return some.pixels[rows]
-        if encoder:
-            some = some._replace(pixels=encoder.embed(some, rows))
-        return model.embed(some, rows)
-
-    reader = Reader(stored_framing(run.settings, run.base), embed)
+    run = run.in_mode(transductive=False)
+    model, frozen = run.model, run.encoder or (run.base if run.settings.freeze else None)
+    encoder: Encoder = frozen or run
+    if support is not None and isinstance(frozen, Precomputed):
+        _require_own_rows(run, as_dataset(support))
     if support is None:
-        classes = _own_classes(run)
+        classifier = _own_classifier(run)
+    elif run.settings.few_shot and not run.settings.solved and head == defaults.HEAD and not tasks:
+        encoder = frozen or predicting.AsCompared(model, stored_framing(run.settings, run.base))
+        classifier = predicting.by_method(encoder, model, as_dataset(support), frozen is not None)
     else:
-        learns_tasks = run.settings.few_shot and not run.settings.solved
-        classes = from_support(reader, as_dataset(support), model.task_logits if learns_tasks else None)
+        head = run.settings.form if run.settings.solved and head == defaults.HEAD else head
+        classifier = predicting.from_support(encoder, as_dataset(support), tasks, head)
     unfinished = [note for note in run.notes if note.kind == "unfinished"]
-    return label_images(reader, classes._replace(notes=[*unfinished, *classes.notes]), images)
+    return predicting.label(encoder, classifier._replace(notes=[*unfinished, *classifier.notes]), images)
 
 
-def _own_classes(run: Run) -> Classes:
-    model, kept = run.model, run.variables.get("prototypes")
-    if model.method.episodic and not kept:
+def _own_classifier(run: Run) -> predicting.Classifier:
+    if run.heads:
+        return predicting.of_heads(run.heads)
+    if (model := run.model).method.episodic:
         raise InputError(
             f"{run.folder} has no classes of its own: {run.settings.method} learns them from examples. "
             "Give a folder with a few images of each class as --support."
         )
-    names = run.class_names or [str(label) for label in run.classes]
-    note = "Confidence is the network's own probability, which training on few images leaves too high."
-    return Classes(
-        names,
-        (lambda features: unit_rows(features) @ kept["kernel"] + kept["bias"]) if kept else model.head,
-        [calibration_note(run.log["accuracy"].iloc[-1]) if run.settings.solved else note],
+    return predicting.Classifier(
+        {"label": run.class_names or [str(label) for label in run.classes]},
+        lambda features: [model.head(model.project(features) if run.settings.freeze else features)],
+        ["Confidence is the network's own probability, which training on few images leaves too high."],
     )
 
 
-def _same_rows(first: Dataset, second: Dataset) -> bool:
-    """Either may have more tasks, made from class attributes."""
-    return first.name == second.name and np.array_equal(first.labels[:, 0], second.labels[:, 0])
+def _require_own_rows(run: Run, dataset: Dataset) -> None:
+    """Of a run on features. Either data set may have more tasks, made from class attributes."""
+    own = run.dataset
+    if own.name != dataset.name or not np.array_equal(own.labels[:, 0], dataset.labels[:, 0]):
+        raise InputError(
+            f"{run.folder} was trained on a file of features, which has none for the rows of "
+            f"{dataset.name}. Train another run on that data and its features."
+        )
 
 
 def require_few_shot(run: Run) -> None:
@@ -241,10 +262,13 @@ def require_few_shot(run: Run) -> None:
 
 def own_images(run: Run, dataset: Dataset) -> Images:
     """The images of the run's own data, or of whole classes of it. Images that have changed are refused."""
-    images = stored_images(dataset, run.settings, run.base)
-    if "images" not in run.digests or pixel_digest(images) == run.digests["images"]:
+    images, known = stored_images(dataset, run.settings, run.base), run.digests
+    if (
+        not _OF_INPUTS & known.keys()
+        or input_digests(dataset, run.settings, run.base, known).items() <= known.items()
+    ):
         return images
-    now = class_digests(dataset, images) if run.class_digests else {}
+    now = class_digests(dataset, run.settings, run.base, known) if run.class_digests else {}
     changed = [dataset.class_names[label] for label in now if now[label] != run.class_digests.get(label)]
     whole = label_digests(dataset, run.settings)["labels"] == run.digests["labels"]
     if changed or (whole and not now):
@@ -261,6 +285,7 @@ def open_run(
     *,
     attributes: str | os.PathLike[str] | None = None,
     allow_changed_images: bool = False,
+    encoder: Candidate | None = None,
 ) -> Run:
     """Reopens a run, finished or not. Its data is read only when it is needed.
 
@@ -269,6 +294,7 @@ def open_run(
         data: Its data, if that was in memory, or has moved and not together with the run.
         attributes: Its class table, if that has moved and not together with the data or the run.
         allow_changed_images: Use the data's images even if they are not those of training, with a warning.
+        encoder: The function that it was trained on, which it could not keep, so that it can read images.
     """
     store = RunFolder(folder)
     record, checkpoint = Record.read(store), store.restore()
@@ -279,7 +305,7 @@ def open_run(
         )
         if table and attributes and not Path(table).exists():
             table = os.fspath(attributes)
-        data = source._replace(path=path, attributes=table)
+        data = DataSource(path, table, source.class_column, source.reading)
     run = as_run(
         record,
         store.path,
@@ -289,6 +315,10 @@ def open_run(
         checkpoint.log,
         record.base(store.path),
     )
+    if encoder is not None:
+        if run.takes_images:
+            raise InputError(f"{store.path} keeps its own network. Give it no encoder.")
+        run = replace(run, encoder=open_encoder(encoder, image_size=run.settings.image_size))
     if checkpoint.step < run.step:
         note = Note(
             f"{store.path} is unfinished: it has {checkpoint.step:,} of {run.step:,} steps.", "unfinished"
@@ -296,7 +326,7 @@ def open_run(
         run = replace(run, step=checkpoint.step, notes=(*run.notes, note))
     if allow_changed_images:
         note = Note(f"The images may not be those that {store.path} was trained on.", "warning")
-        digests = {name: value for name, value in run.digests.items() if name != "images"}
+        digests = {name: value for name, value in run.digests.items() if name not in _OF_INPUTS}
         run = replace(run, digests=digests, notes=(*run.notes, note))
     return run
 
@@ -326,4 +356,5 @@ def as_run(
         digests=record.digests,
         class_digests=record.class_digests,
         base=base,
+        heads=record.heads(variables, log),
     )

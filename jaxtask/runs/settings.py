@@ -1,9 +1,7 @@
 """The settings of a training run, and the method and optimiser that they describe."""
 
-import logging
 import math
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -14,16 +12,18 @@ import optax
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least, require_at_most
 from jaxtask._core.wording import suggest
+from jaxtask.features.opening import name_of, open_encoder
+from jaxtask.features.precomputed import is_precomputed
 from jaxtask.methods import Method
 from jaxtask.methods.frozen import Given
 from jaxtask.methods.table import METHODS, Recipe
+from jaxtask.metrics.heads.head import forms_of
 from jaxtask.models import BACKBONES, make_backbone
 from jaxtask.models.architectures.description import AnyBackbone, adapted, with_fixed_statistics
 from jaxtask.training import AUGMENTATIONS, AXIS
 
-_log = logging.getLogger(__name__)
 _MOST_IN_A_STEP = 2**17
-_DETAILS = ("mxnet_stem", "grid", "two_logits", "wide_scale", "test_inner_rate")
+_FEWEST_QUERIES = 5
 _OPTIMISERS = {"adam": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
 
 
@@ -52,12 +52,13 @@ class TrainSettings:
     Attributes:
         method: "supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++" or "apnet".
         backbone: One of ``jaxtask.models.BACKBONES``, with random weights. Or weights to start from: a
-            Hugging Face name, a folder of weights or a run; with ``freeze``, also a file of features.
+            Hugging Face name, a folder of weights or a run; with ``freeze``, also features in
+            an array or a file, or any other model that ``extract_features`` takes.
         image_size: The side of the network's input, in pixels, to which images are stretched. By default 32,
             and for a pretrained backbone its own size and framing.
         steps: The number of updates.
         epochs: If given, it sets ``steps``: passes over the training images.
-        task: The column that a supervised run learns; by default the classes.
+        task: The column that a supervised run learns; by default the classes. A frozen one takes several.
         way: Classes in an episode.
         shot: Support images of each class.
         query: Query images of each class in training: 16, or as many down to 5 as the smallest class allows.
@@ -89,6 +90,9 @@ class TrainSettings:
         wide_scale: The scale of Baseline++'s cosines above 200 classes.
         test_inner_rate: MAML's inner rate outside training; by default the same.
         draw_val: If the data has no "val" rows or classes, set some of the training ones aside.
+        head: The form of a frozen run's head, as for ``jaxtask.fit_head``.
+        split: The rows that a frozen supervised run fits, or "all". By default, all that the data does not
+            set aside. "train" also draws test rows if there are none.
     """
 
     method: str = defaults.METHOD
@@ -96,7 +100,7 @@ class TrainSettings:
     image_size: int = _SIZE
     steps: int = defaults.STEPS
     epochs: float | None = None
-    task: str | None = None
+    task: str | tuple[str, ...] | None = None
     way: int = defaults.WAY
     shot: int = defaults.SHOT
     query: int | None = None
@@ -125,11 +129,22 @@ class TrainSettings:
     wide_scale: float = 2.0
     test_inner_rate: float | None = None
     draw_val: bool = False
+    head: str = defaults.HEAD
+    split: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.backbone, str | os.PathLike) or not os.fspath(self.backbone):
-            raise InputError(f"A backbone is given by its name or its path, not as {self.backbone!r:.60}.")
-        object.__setattr__(self, "backbone", os.fspath(self.backbone))
+        if isinstance(self.backbone, str | os.PathLike) and os.fspath(self.backbone):
+            object.__setattr__(self, "backbone", os.fspath(self.backbone))
+        elif isinstance(self.backbone, str) or not self.freeze:
+            raise InputError(
+                f"A backbone is given by its name or its path, not as {self.backbone!r:.60}. "
+                "An array or a function needs freeze=True."
+            )
+        elif is_precomputed(self.backbone):  # Settings are compared, and arrays cannot be.
+            object.__setattr__(self, "backbone", open_encoder(self.backbone))
+        if isinstance(self.task, list | tuple):
+            tasks = tuple(dict.fromkeys(self.task))
+            object.__setattr__(self, "task", tasks if len(tasks) > 1 else next(iter(tasks), None))
         for name, unset in {"image_size": _SIZE, "learning_rate": _RATE}.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, unset)
@@ -164,6 +179,13 @@ class TrainSettings:
             raise InputError(
                 f"{self.method} learns the classes, not a task. Name their column as the class column."
             )
+        self._check_freezing()
+
+    def _check_freezing(self) -> None:
+        if forms_of(self.head) != forms_of(defaults.HEAD) and not self.solved:
+            raise InputError("--head needs --freeze, and the method supervised or protonet.")
+        if (self.split or len(self.tasks) > 1) and (self.few_shot or not self.freeze):
+            raise InputError("--split and several tasks are only for a supervised run with --freeze.")
         cause = METHODS[self.method].unfreezable
         if self.parts and "parts" in METHODS[self.method].takes:
             cause = "it reads a map at the parts, and only pooled features are kept"
@@ -176,18 +198,29 @@ class TrainSettings:
     @property
     def solved(self) -> bool:
         """Whether the run takes no gradient steps."""
-        return self.freeze and METHODS[self.method].solve is not None
+        return self.freeze and METHODS[self.method].head is not None
+
+    @property
+    def form(self) -> str:
+        """The ``head``, or else the method's own."""
+        return (self.head == defaults.HEAD and METHODS[self.method].head) or self.head
 
     @property
     def warm(self) -> bool:
         """Whether fine-tuning starts from a head that is solved for on pretrained features."""
         recipe = METHODS[self.method]
-        return bool(self.pretrained and not self.freeze and recipe.solve and not recipe.episodic)
+        return bool(self.pretrained and not self.freeze and recipe.head and not recipe.episodic)
 
     @property
     def pretrained(self) -> bool:
         """Whether the backbone's weights are not random."""
-        return self.backbone not in BACKBONES and not self.backbone.startswith("untrained:")
+        name = name_of(self.backbone)
+        return name not in BACKBONES and not name.startswith("untrained:")
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """Those that ``task`` names."""
+        return (self.task,) if isinstance(self.task, str) else self.task or ()
 
     @property
     def few_shot(self) -> bool:
@@ -245,14 +278,14 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
     return replace(settings, steps=60_000 if shot == 1 else 40_000)
 
 
-def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSettings:
-    """Work that was begun with none of the details of the papers' code, as 0.1's was, goes on without."""
-    plain: dict[str, Any] = {name: getattr(TrainSettings, name) for name in _DETAILS}
-    if any(stored.get(name, value) != value for name, value in plain.items()):
-        return settings
-    if (begun := replace(settings, **plain)) != settings:
-        _log.warning("This was begun without the details of the paper's code, and goes on without them.")
-    return begun
+def fewest_queries(training: TrainSettings) -> int:
+    """The least to which small classes lower the query count. A frozen backbone is for very few images."""
+    return 1 if training.freeze else _FEWEST_QUERIES
+
+
+def fitting_query(training: TrainSettings, usual: int, available: int) -> int:
+    """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
+    return int(min(max(available, fewest_queries(training)), usual))
 
 
 def named_backbone(settings: TrainSettings, **use: Any) -> AnyBackbone:

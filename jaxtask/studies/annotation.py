@@ -18,13 +18,12 @@ from jaxtask._core.cache import entry, kept_rows
 from jaxtask._core.errors import InputError, require_at_least
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.progress import track
+from jaxtask._core.sampling import some_of_each
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
-from jaxtask.data._images.decoding import decode_or_skip
-from jaxtask.data._images.sources import image_keys, pictured, require_images
-from jaxtask.data.dataset import NO_YES
+from jaxtask.data.dataset import NO_YES, require_images
+from jaxtask.data.inputs import image_keys, pictured, read_image
 from jaxtask.models import Clip, load_clip
-from jaxtask.runs.data import some_rows
 
 __all__ = ["ATTRIBUTES", "COLOURS", "Annotation", "AnnotationSettings", "Prompt", "annotate", "read_prompts"]
 
@@ -179,7 +178,7 @@ def _chosen_rows(dataset: Dataset, settings: AnnotationSettings) -> np.ndarray:
     rows = np.flatnonzero(dataset.classes >= 0)
     if not len(rows):
         raise InputError(f"No row of {dataset.name} has a class.")
-    return some_rows(dataset, rows, settings.per_class or len(rows), settings.seed)
+    return some_of_each(rows, dataset.classes, settings.per_class or len(rows), settings.seed)
 
 
 def _embed(clip: Clip, chosen: Dataset, skip: bool) -> list[np.ndarray | None]:
@@ -187,8 +186,8 @@ def _embed(clip: Clip, chosen: Dataset, skip: bool) -> list[np.ndarray | None]:
     images, size = require_images(chosen), min(_BATCH, len(chosen.labels))
 
     def prepare(row: int) -> np.ndarray | None:
-        image = decode_or_skip(images, row, None, skip)
-        return None if image is None else clip.prepare(image.pixels)
+        image = read_image(images, row, None, skip)
+        return None if image is None else clip.prepare(image)
 
     def embed(missing: list[int]) -> Iterator[tuple[list[int], np.ndarray]]:
         for start in track(starts := range(0, len(missing), size), "Embedding batches", len(starts)):
@@ -199,7 +198,7 @@ def _embed(clip: Clip, chosen: Dataset, skip: bool) -> list[np.ndarray | None]:
                 yield list(ready), clip.embed_images(inputs)[: len(ready)]  # One shape compiles once.
 
     with ThreadPoolExecutor() as pool:
-        return kept_rows(entry("clip", clip.fingerprint()), image_keys(images), embed)
+        return kept_rows(entry("clip", clip.fingerprint()), image_keys(images, chosen.rows()), embed)
 
 
 def _class_table(dataset: Dataset, by_class: pd.DataFrame) -> pd.DataFrame:

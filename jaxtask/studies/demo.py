@@ -1,14 +1,13 @@
 """The demo's two predictions, on handwritten digits, and their checks."""
 
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
 from jaxtask.data import Dataset
-from jaxtask.data._images.sources import require_images
-from jaxtask.metrics import probe
+from jaxtask.data.dataset import require_images
+from jaxtask.metrics import fit_head
 from jaxtask.runs import TrainSettings
 from jaxtask.studies.estimate import EstimateSettings, estimate
 from jaxtask.studies.transfer import Transfer, TransferSettings, measure_transfer
@@ -23,16 +22,12 @@ def check_estimates(dataset: Dataset, seed: int) -> pd.DataFrame:
     pixels = np.array([np.asarray(images.read(row))[..., 0].ravel() for row in dataset.rows()], np.float32)
     columns = [column for column, names in enumerate(dataset.label_names) if len(names) == 2]
     tasks, labels = [dataset.tasks[column] for column in columns], dataset.labels[:, columns]
-    with TemporaryDirectory(prefix="jaxtask-demo-") as folder:
-        for pilot in range(_PILOTS):
-            rows = np.sort(rng.choice(dataset.rows("train"), _PILOT_ROWS, replace=False))
-            np.save(path := Path(folder, "pixels.npy"), pixels[rows])
-            settings = EstimateSettings(path, tasks, seed=seed, curve=False)
-            estimated = estimate(dataset.subset(rows), settings).tasks
-            head = probe(pixels[rows], labels[rows], num_classes=2)
-            right = (np.tensordot(pixels, head.weights, 1) + np.asarray(head.bias)).argmax(2) == labels
-            measured = pd.Series(np.delete(right, rows, 0).mean(0), tasks)
-            found.append(estimated.assign(pilot=pilot + 1, measured=estimated.task.map(measured)))
+    for pilot in range(_PILOTS):
+        rows = np.sort(rng.choice(dataset.rows("train"), _PILOT_ROWS, replace=False))
+        estimated = estimate(dataset.subset(rows), EstimateSettings(pixels[rows], tasks, curve=False)).tasks
+        called = np.stack([head.predict(pixels) for head in fit_head(pixels[rows], labels[rows])], 1)
+        measured = pd.Series(np.delete(called == labels, rows, 0).mean(0), tasks)
+        found.append(estimated.assign(pilot=pilot + 1, measured=estimated.task.map(measured)))
     return pd.concat(found, ignore_index=True)
 
 

@@ -10,17 +10,24 @@ from jaxtask._core.cache import entry, kept
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
 from jaxtask.data.groups import effective_rows
+from jaxtask.metrics.heads.head import logits_of
 from jaxtask.runs.data import task_labels, usable_rows
-from jaxtask.runs.episodes import EvaluationSettings, class_split, draw_episodes, episode_accuracy
 from jaxtask.runs.run import Run
 from jaxtask.studies._shared.confusion import COLUMNS, confusion_table
-from jaxtask.studies._shared.intervals import mean_interval, wilson
+from jaxtask.studies._shared.episodes import EvaluationSettings, class_split, draw_episodes
+from jaxtask.studies._shared.intervals import mean_interval, reachable, wilson
+from jaxtask.training.inference import episode_accuracy
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
 
 _SECONDS_WORTH_KEEPING = 10
+_CROSS_VALIDATED = (
+    "No rows were set aside, so this is the cross-validated accuracy that jaxtask estimate gives. "
+    "For a test split, train with --split train."
+)
 
 _Kept = tuple[dict[str, Any], list[float], dict[str, list[Any]]]
 
@@ -36,7 +43,8 @@ class Evaluation(_Fields):
     """A run's accuracy.
 
     Attributes:
-        summary: One row: ``accuracy`` in 0..1, its 95% interval ``low`` to ``high``, and how it was measured.
+        summary: A row for each task: ``accuracy`` in 0..1, its 95% interval ``low`` to ``high``, and how it
+            was measured.
         details: A row for each episode or, of a supervised run, for each label.
         episodes: The episodes; None for a supervised run.
         notes: What was left out or assumed.
@@ -56,6 +64,7 @@ def evaluate(
 ) -> Evaluation:
     """Tests a run. A few-shot run may be given another data set as ``target``, and the episodes to meet.
 
+    A frozen classifier that set no rows aside gives its cross-validated accuracy.
     The interval is Student's over episodes, or Wilson's over rows. It leaves out the spread between seeds.
     """
     settings = settings or EvaluationSettings()
@@ -63,7 +72,7 @@ def evaluate(
         return _on_episodes(run, settings, target, episodes)
     if target is not None or episodes is not None:
         raise InputError(f"{run.folder} is a supervised run, so it is tested on rows of its own data.")
-    return _on_rows(run, settings.split or "test")
+    return _on_rows(run, settings.split)
 
 
 def evaluate_once(run: Run, settings: EvaluationSettings, dataset: Dataset, episodes: Episodes) -> _Kept:
@@ -80,7 +89,7 @@ def evaluate_once(run: Run, settings: EvaluationSettings, dataset: Dataset, epis
     parts = () if dataset.parts is None else (dataset.parts,)
     tested = dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts), settings.transductive
     model = run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables))
-    base = run.base and (run.base.digest, run.base.framing)
+    base = run.base and (run.base.identity or run.base.digest)
     return kept(
         entry("accuracies", tested, model, base, dataset.class_names), test, above=_SECONDS_WORTH_KEEPING
     )[0]
@@ -121,32 +130,65 @@ def _on_episodes(
     return result
 
 
-def _on_rows(run: Run, split: str) -> Evaluation:
-    dataset, notes = run.dataset, [*run.notes, *run.dataset.notes, *split_notes(run, split)]
+def _on_rows(run: Run, split: str | None) -> Evaluation:
+    """On the rows of a split; or, for a run that set none aside, on the held-out predictions of its heads."""
+    dataset, images = run.dataset, run.images()
+    validated = split is None and "test" not in dataset.splits
+    split = "train" if validated else split or "test"
     if split not in dataset.splits:
-        raise InputError(f"{dataset.name} has no {split!r} rows. Its splits are {', '.join(dataset.splits)}.")
-    labels, images = task_labels(dataset, run.settings), run.images()
+        raise InputError(
+            f"{run.folder} has no {split!r} rows, only {listing(dataset.splits)}. Leave out --split."
+        )
+    labels, notes = task_labels(dataset, run.settings), [*run.notes, *dataset.notes]
     rows, train = (usable_rows(dataset.splits[name], labels, images) for name in (split, "train"))
-    if not len(rows):
-        raise InputError(f"No {split!r} row of {dataset.name} has a label for {run.settings.task!r}.")
+    for task in np.array(run.settings.tasks, object)[(labels[rows] < 0).all(0)]:
+        raise InputError(f"No {split!r} row of {dataset.name} has a label for {task!r}.")
     if skipped := len(dataset.splits[split]) - len(rows):
         notes.append(f"{skipped:,} {split!r} rows without a label or an image are left out.")
-    if unseen := int(np.isin(labels[rows], run.classes, invert=True).sum()):
-        notes.append(f"{unseen:,} rows have a label that training never saw. They count as errors.")
-    called = run.classes[run.logits(rows).argmax(-1)]
-    correct = called == labels[rows]
-    interval = wilson(correct.mean(), effective_rows(correct, dataset.groups_of(rows)), 0.95)
-    majority = np.mean(labels[rows] == np.bincount(labels[train]).argmax())
-    shape = {"task": run.settings.task, "rows": len(rows), "majority_accuracy": majority}
-    summary = _summary(run, dataset, split, (correct.mean(), *interval), shape)
-    names = np.array(dataset.label_names[dataset.task_index(run.settings.task or "")], object)
-    details = pd.Series(correct).groupby(names[labels[rows]]).agg(accuracy="mean", rows="size")
-    details = (
-        details.rename_axis("label").reset_index().sort_values("accuracy", kind="stable", ignore_index=True)
-    )
+    notes += [_CROSS_VALIDATED] if validated else split_notes(run, split)
+    if validated:
+        outputs = [head.held_out.predictions for head in run.heads.values()]
+    else:
+        logits = logits_of([*run.heads.values()], run.features(rows)) if run.heads else [run.logits(rows)]
+        outputs = [each.argmax(1) for each in logits]
+
+    tables = []
+    for task, column, output in zip(run.settings.tasks, labels.T, outputs, strict=True):
+        classes, counts = np.unique_counts(column[train][column[train] >= 0])
+        own = column[rows] >= 0
+        truth, called = column[rows][own], classes[output[own]]
+        if unseen := int(np.isin(truth, classes, invert=True).sum()):
+            notes.append(
+                f"{unseen:,} rows have a label of {task!r} that training never saw. They count as errors."
+            )
+        correct, groups = called == truth, dataset.groups_of(rows[own])
+        if validated:
+            accuracy = reachable(run.heads[task].held_out, effective_rows(correct, groups), 0.95)
+        else:
+            accuracy = correct.mean(), *wilson(correct.mean(), effective_rows(correct, groups), 0.95)
+        shape = {
+            "task": task,
+            "rows": len(truth),
+            "majority_accuracy": np.mean(truth == classes[counts.argmax()]),
+        }
+        names = np.array(dataset.label_names[dataset.task_index(task)], object)
+        details = pd.Series(correct).groupby(names[truth]).agg(accuracy="mean", rows="size")
+        details = details.rename_axis("label").reset_index().sort_values("accuracy", kind="stable")
+        summary = _summary(run, dataset, "cross-validation" if validated else split, accuracy, shape)
+        tables.append((summary, details, confusion_table(names.tolist(), truth, called)))
+    summary, details, confusion = (_joined(parts, run.settings.tasks) for parts in zip(*tables, strict=True))
+    if run.heads:
+        summary["head"] = [head.form for head in run.heads.values()]
     result = Evaluation(summary, details, None, as_notes(notes))
-    result.confusion = confusion_table(names.tolist(), labels[rows], called)
+    result.confusion = confusion
     return result
+
+
+def _joined(tables: tuple[pd.DataFrame, ...], tasks: tuple[str, ...]) -> pd.DataFrame:
+    """Of several tasks, with a first column that says which."""
+    if len(tasks) == 1 or "task" in tables[0]:
+        return pd.concat(tables, ignore_index=True)
+    return pd.concat(tables, keys=tasks, names=["task"]).reset_index("task").reset_index(drop=True)
 
 
 def split_notes(run: Run, split: str) -> tuple[str, ...]:

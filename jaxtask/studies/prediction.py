@@ -1,14 +1,17 @@
 """What is in these unlabelled images?"""
 
-from pathlib import Path
+from collections.abc import Sequence
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._readers.unlabelled import Unlabelled, list_images
+from jaxtask.data.unlabelled import Unlabelled, list_images
+from jaxtask.features.opening import Candidate, name_of
+from jaxtask.features.precomputed import is_precomputed
+from jaxtask.metrics.heads.head import forms_of
 from jaxtask.runs.data import Data, as_dataset
-from jaxtask.runs.embedding import backbone_model
-from jaxtask.runs.features import Candidate, extract_features, framing_of, open_model
-from jaxtask.runs.labelling import Prediction, Reader, from_support, label_images
+from jaxtask.runs.encoders import is_run, open_model
+from jaxtask.runs.predicting import Prediction, from_support, label
 from jaxtask.runs.run import Run, prediction_of
 
 __all__ = ["Prediction", "predict"]
@@ -21,38 +24,37 @@ def predict(
     support: Data | None = None,
     image_size: int | None = None,
     reading: Reading = GUESSING,
+    tasks: Sequence[str] | None = None,
+    head: str = defaults.HEAD,
 ) -> Prediction:
     """Labels images by a run's own classes, or by those of ``support``. The run's data is not needed.
 
     Args:
-        model: A run or its folder. With ``support``, also any encoder that ``extract_features`` takes.
+        model: A run or its folder. With ``support``, also any model that ``extract_features`` takes. If that
+            is the support's features, ``images`` are features too.
         images: As for ``Run.predict``, and so is ``support``.
         image_size: Stretches images to this side for an encoder, in place of its own framing.
         reading: For a table of ``images``.
+        tasks: The support's columns to learn; by default its classes.
+        head: The form of the head that is fitted to the support, as for ``jaxtask.fit_head``.
     """
-    if isinstance(model, str | Path) and support is None:
-        path = Path(model).expanduser()
-        if not (path / "run.json").is_file():
-            raise InputError(
-                f"{model} is not a run, so it has no classes of yours. Give a folder that jaxtask train "
-                "wrote, or add --support with a few images of each class."
-            )
-    images, opened = list_images(images, reading) if reading.flags() else images, open_model(model)
-    if isinstance(opened, Run):
-        if image_size not in (None, opened.settings.image_size):
-            raise InputError(
-                f"{opened.folder} takes images at {opened.settings.image_size} px. Leave out --image-size."
-            )
-        return prediction_of(opened, images, support)
-    if isinstance(opened, Path):
-        raise InputError(f"{opened} cannot read images. Train on it with --freeze, and give that run.")
-    if support is None:
-        raise InputError("An encoder has no classes of yours. Give a few images of each class as support.")
+    forms_of(head)
+    if support is None and not (is_run(model) or isinstance(model, Run)):
+        raise InputError(
+            f"{name_of(model)} is not a run, so it has no classes of yours. Give a folder that jaxtask train "
+            "wrote, or add --support with a few images of each class."
+        )
+    if support is None and (tasks or head != defaults.HEAD):
+        raise InputError("--task and --head say what to fit to --support. A run has its own: leave them out.")
     if image_size is not None and image_size < 4:
         raise InputError(f"image_size must be at least 4, not {image_size}.")
-    framing = framing_of(opened, image_size)
-    network = backbone_model(opened.backbone, opened.variables, framing.size)
-    reader = Reader(
-        framing, network.embed, lambda some: extract_features(some, opened, image_size=image_size).values
-    )
-    return label_images(reader, from_support(reader, as_dataset(support), None), images)
+    encoder, tasks = open_model(model, image_size=image_size), [tasks] if isinstance(tasks, str) else tasks
+    if not is_precomputed(encoder) and getattr(encoder, "takes_images", True):
+        images = list_images(images, reading)
+    if not isinstance(encoder, Run):
+        return label(encoder, from_support(encoder, as_dataset(support or ""), tasks, head), images)
+    if image_size not in (None, encoder.settings.image_size):
+        raise InputError(
+            f"{encoder.folder} takes images at {encoder.settings.image_size} px. Leave out --image-size."
+        )
+    return prediction_of(encoder, images, support, tasks, head)

@@ -1,9 +1,8 @@
 """Which pretrained model should I start from?"""
 
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,14 +13,20 @@ import pandas as pd
 from scipy.stats import kendalltau, rankdata
 
 from jaxtask._core import defaults
+from jaxtask._core.cache import timed
 from jaxtask._core.errors import InputError, cause_of, require_at_least
 from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.sampling import by_turns
 from jaxtask.data import Dataset
-from jaxtask.metrics import h_score, knn_accuracy, leep, logme, nce, probe, transrate
-from jaxtask.models import Encoder
-from jaxtask.runs.features import Candidate, Features, extract_features, framing_of, open_model
+from jaxtask.features import Encoder
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.opening import Candidate, name_of
+from jaxtask.features.tasks import accuracy_notes, fit_tasks, wild_notes
+from jaxtask.metrics import Head, h_score, knn_accuracy, leep, logme, nce, transrate
+from jaxtask.metrics.heads.head import forms_of
+from jaxtask.runs.encoders import Features, extract_features, open_model
 from jaxtask.runs.run import Run
-from jaxtask.studies._shared.rows import by_turns, first_rows, model_notes, with_split
+from jaxtask.studies._shared.rows import model_notes, pilot_rows
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
 
@@ -36,6 +41,7 @@ _OF_PROBABILITIES: dict[str, Callable[..., Any]] = {
     "nce": lambda probabilities, labels: nce(source=probabilities.argmax(1), target=labels),
 }
 SCORES = (*_OF_FEATURES, *_OF_PROBABILITIES)
+_ORDERS = ("accuracy", *SCORES)
 _SURE = 0.9
 _log = logging.getLogger(__name__)
 
@@ -47,13 +53,14 @@ class RankingSettings:
     Attributes:
         task: The target; by default the classes, or the only task.
         split: Use only these rows. Data that is not split is divided as ``train`` divides it.
-        by: The one of ``SCORES`` that gives the recommended order.
+        by: What gives the recommended order: the head's "accuracy", or one of ``SCORES``.
         max_rows: More labelled rows than this are sampled, class by class.
         image_size: If given, networks see the whole image at this side, not as they were published. A run
             keeps its own.
         subsamples: How many random halves of the rows the order is tried on.
         skip_unreadable: Leave out images that cannot be read.
         seed: Seeds the samples, and the weights of untrained backbones.
+        head: The form of the head, as for ``jaxtask.fit_head``.
     """
 
     task: str | None = None
@@ -64,11 +71,13 @@ class RankingSettings:
     subsamples: int = defaults.SUBSAMPLES
     skip_unreadable: bool = False
     seed: int = 0
+    head: str = defaults.HEAD
 
     def __post_init__(self) -> None:
-        if self.by not in SCORES:
-            raise InputError(f"There is no score {self.by!r}. Choose from {', '.join(SCORES)}.")
+        if self.by not in _ORDERS:
+            raise InputError(f"There is no score {self.by!r}. Choose from {', '.join(_ORDERS)}.")
         require_at_least(self, max_rows=8, image_size=1, subsamples=1)
+        forms_of(self.head)
 
 
 class Ranking(NamedTuple):
@@ -78,7 +87,7 @@ class Ranking(NamedTuple):
         models: A row per model, best first: its ``rank``, each score, the share of subsamples in which it
             came ``first``, its ``best_rank`` and ``worst_rank`` there, and the ``error`` if it has no rank.
             Its cost is in ``parameters``, and ``gflops`` for one image. ``accuracy`` is that of
-            ``jaxtask.probe``, beside the ``majority_accuracy`` of the ``task``.
+            its ``head``, as in an estimate, beside the ``majority_accuracy`` of the ``task``.
         subsamples: The deciding score of each ranked model on each subsample.
         scores: For each score, the model it prefers, its Kendall tau with the order, and its time.
         target: The task's name.
@@ -111,7 +120,7 @@ def score_features(
 
 def rank_models(
     dataset: Dataset,
-    models: Sequence[str | Path] | Mapping[str, Candidate],
+    models: Sequence[Candidate] | Mapping[str, Candidate],
     settings: RankingSettings | None = None,
 ) -> Ranking:
     """Scores each model on the same rows of a target task, without training anything.
@@ -120,18 +129,17 @@ def rank_models(
     marked and the rest are ranked; only if all fail is it an error.
     """
     settings = settings or RankingSettings()
-    if isinstance(models, str) or not models:
+    if isinstance(models, str) or not len(models):
         raise InputError("Give a list of one or more models to rank.")
-    named = models if isinstance(models, Mapping) else {str(model): model for model in models}
-    dataset = with_split(dataset, settings.split, named.values())
+    named = models if isinstance(models, Mapping) else _named(models)
+    dataset, target, rows = _target_rows(dataset, [*named.values()], settings)
     rng, notes = np.random.default_rng(settings.seed), list(dataset.notes)
-    target, rows = _target_rows(dataset, settings, rng, notes)
-    labels = dataset.labels[rows, dataset.task_index(target)]
-    if (groups := dataset.groups_of(rows)) is not None:
+    labels, groups = dataset.labels[rows, dataset.task_index(target)], dataset.groups_of(rows)
+    if groups is not None and settings.by not in ("knn", "accuracy"):
         others = (
             f"Only knn and the accuracy hold out whole groups; {settings.by} can reward knowing the group."
         )
-        notes += [Note(others, "warning")] * (settings.by != "knn")
+        notes.append(Note(others, "warning"))
     halves = [np.sort(by_turns(rng, labels, groups)[: len(rows) // 2]) for _ in range(settings.subsamples)]
     if any(len(np.unique(labels[half])) < 2 for half in halves):
         raise InputError(f"{target} has too few rows outside its largest class to test an order. Add rows.")
@@ -141,10 +149,14 @@ def rank_models(
     for name, model in named.items():
         _log.info("Scoring %s", name)
         try:
-            opened = open_model(model, seed=settings.seed)
-            features = extract_features(dataset, opened, rows=rows, image_size=settings.image_size)
-            accuracy = float(probe(features.values, labels, groups=groups).accuracy)
-            scores, times, trials[name] = _measure(features, labels, groups, halves, settings.by)
+            encoder = open_model(model, image_size=settings.image_size, seed=settings.seed)
+            features = extract_features(dataset, encoder, rows=rows)
+            heads, fitting = timed(
+                partial(fit_tasks, dataset, rows, features.values, [target], settings.head)
+            )
+            scores, times, trials[name] = _measure(
+                features, heads[target], labels, groups, halves, settings.by
+            )
         except Exception as error:
             if (cause := cause_of(error)) is None:
                 raise
@@ -152,10 +164,12 @@ def rank_models(
             continue
         records.append(
             {"model": name, "width": features.values.shape[1], **scores, "error": None}
-            | {"accuracy": accuracy, **_cost(opened, settings.image_size, dataset.parts)}
+            | {"head": heads[target].form, **_cost(encoder, dataset.parts)}
         )
-        seconds.append(times)
-        notes += model_notes(name, model, opened, dataset, settings.split)
+        seconds.append(times | {"accuracy": fitting})
+        notes += model_notes(name, model, encoder, dataset, settings.split)
+        found = [*wild_notes(dataset, rows, features.values), *accuracy_notes(heads)]
+        notes += [Note(f"{name}: {note}", note.kind) for note in found]
     failures = [
         f"{record['model']} was not ranked: {record['error']}" for record in records if record["error"]
     ]
@@ -175,42 +189,55 @@ def rank_models(
     return Ranking(table, long, agreement, target, len(rows), settings.by, as_notes([*notes, *failures]))
 
 
+def _named(models: Sequence[Candidate]) -> dict[str, Candidate]:
+    """Those in memory are told apart by their places, from 1."""
+    return {
+        name_of(model) if isinstance(model, str | Path) else f"{name_of(model)} {place}": model
+        for place, model in enumerate(models, 1)
+    }
+
+
 def _target_rows(
-    dataset: Dataset, settings: RankingSettings, rng: np.random.Generator, notes: list[str]
-) -> tuple[str, np.ndarray]:
+    dataset: Dataset, models: list[Candidate], settings: RankingSettings
+) -> tuple[Dataset, str, np.ndarray]:
     target = settings.task or dataset.class_task or (dataset.tasks[0] if len(dataset.tasks) == 1 else None)
     if target is None:
         raise InputError(f"{dataset.name} has {len(dataset.tasks)} tasks. Name the target with --task.")
-    labels, rows = dataset.labels[:, dataset.task_index(target)], dataset.rows(settings.split)
-    if unlabelled := (labels[rows] < 0).sum():
-        notes.append(f"Left out {unlabelled:,} rows with no label for {target}.")
-    rows = rows[labels[rows] >= 0]
-    queue = (
-        rows[by_turns(rng, labels[rows], dataset.groups_of(rows))] if len(rows) > settings.max_rows else rows
+    dataset, rows = pilot_rows(
+        dataset,
+        [target],
+        models,
+        split=settings.split,
+        most=settings.max_rows,
+        skip_unreadable=settings.skip_unreadable,
+        seed=settings.seed,
     )
-    rows, more = first_rows(dataset, queue, settings.max_rows, settings.skip_unreadable)
-    notes += more
-    sizes = np.unique(labels[rows], return_counts=True)[1]
+    sizes = np.unique_counts(dataset.labels[rows, dataset.task_index(target)]).counts
     if (sizes > 1).sum() < 2:
         raise InputError(f"Ranking needs two classes of {target} with two or more rows each.")
     if lone := (sizes == 1).sum():
-        notes.append(
-            f"{lone:,} classes have one row, which no neighbour can match: k-NN accuracy is lowered."
-        )
-    return target, rows
+        note = f"{lone:,} classes have one row, which cannot be both learned and tested, and counts as wrong."
+        dataset = replace(dataset, notes=(*dataset.notes, note))
+    return dataset, target, rows
 
 
 def _measure(
-    features: Features, labels: np.ndarray, groups: np.ndarray | None, halves: list[np.ndarray], by: str
+    features: Features,
+    head: Head,
+    labels: np.ndarray,
+    groups: np.ndarray | None,
+    halves: list[np.ndarray],
+    by: str,
 ) -> tuple[dict[str, float], dict[str, float], list[float]]:
-    """Every score, the seconds it took, and the deciding score on each half."""
+    """Every score, the seconds it took, and the deciding score on each half. The head is not fitted again."""
     if by in _OF_PROBABILITIES and features.probabilities is None:
         raise InputError(f"It has no classifier, which {by} needs. Rank by another score.")
-    scores, seconds = {}, {}
+    scores, seconds = {"accuracy": float(head.accuracy)}, {}
     for name in SCORES:
-        start = time.perf_counter()
-        scores[name] = score_features(name, features, labels, groups)
-        seconds[name] = time.perf_counter() - start
+        scores[name], seconds[name] = timed(partial(score_features, name, features, labels, groups))
+    if by == "accuracy":
+        right = np.unique(labels)[head.held_out.predictions] == labels
+        return scores, seconds, [right[half].mean() for half in halves]
     values, probabilities = features
     trials = [
         score_features(
@@ -226,22 +253,15 @@ def _measure(
     return scores, seconds, trials
 
 
-def _cost(model: Encoder | Run | Path, image_size: int | None, parts: np.ndarray | None) -> dict[str, float]:
-    """Counted, not timed, so that neither the machine nor the cache changes it. A file has none."""
-    if isinstance(model, Path):
+def _cost(encoder: Encoder, parts: np.ndarray | None) -> dict[str, float]:
+    """Counted, not timed, so that neither the machine nor the cache changes it. Only a network has one."""
+    if isinstance(encoder, Run) and encoder.base and encoder.settings.freeze:
+        encoder = encoder.base
+    if not isinstance(encoder, Run | NetworkEncoder):
         return {"parameters": np.nan, "gflops": np.nan}
-    if isinstance(model, Run) and model.base and model.settings.freeze:
-        if model.base.network is None:
-            return {"parameters": np.nan, "gflops": np.nan}
-        model, image_size = Encoder(model.base.network, model.base.arrays, None, model.base.framing), None
-    if isinstance(model, Run):
-        method, variables, size = model.model
-        some = parts[:1] if method.uses_parts and parts is not None else None
-        embed: Callable[..., Any] = lambda variables, images: method.embed(variables, images, some)  # noqa: E731
-    else:
-        variables, size = model.variables, framing_of(model, image_size).size
-        embed = partial(model.backbone.apply, train=False)
-    program = jax.jit(embed).trace(variables, np.zeros((1, size, size, 3), np.float32))
+    method, variables, size = encoder.model
+    some = parts[:1] if method.uses_parts and parts is not None else None
+    program = jax.jit(method.embed).trace(variables, np.zeros((1, size, size, 3), np.float32), some)
     flops = (program.lower().cost_analysis() or {}).get("flops", np.nan)
     return {
         "parameters": sum(x.size for x in jax.tree.leaves(variables.get("params"))),
@@ -258,12 +278,13 @@ def _order(table: pd.DataFrame, subsamples: pd.DataFrame, by: str) -> pd.DataFra
     table["rank"] = (table.index + 1).where(table["error"].isna())
     table = table.astype(dict.fromkeys(("rank", "best_rank", "worst_rank", "width", "parameters"), "Int64"))
     stable = ["first", "best_rank", "worst_rank"]
-    return table[["rank", "model", *SCORES, *stable, "width", "error", "parameters", "gflops", "accuracy"]]
+    rest = ["width", "error", "parameters", "gflops", "accuracy", "head"]
+    return table[["rank", "model", *SCORES, *stable, *rest]]
 
 
 def _agreement(table: pd.DataFrame, seconds: pd.DataFrame, by: str) -> pd.DataFrame:
     records = []
-    for name in SCORES:
+    for name in _ORDERS:
         scored = table.dropna(subset=name)
         if len(scored):
             records.append(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -17,9 +16,10 @@ from jaxtask._core.digests import digest
 from jaxtask._core.errors import require_at_least
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
-from jaxtask.models import Encoder, Pretrained
-from jaxtask.runs.features import extract_features, open_probe
-from jaxtask.studies.task2vec import task2vec_embedder
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.models import Pretrained
+from jaxtask.runs import extract_features
+from jaxtask.studies.task2vec import open_probe, task2vec_embedder
 
 __all__ = ["RivalSettings", "Rivals", "measure_rivals"]
 
@@ -90,7 +90,7 @@ def measure_rivals(
     used, tasks = np.unique(rows, return_inverse=True)
     tasks, sides = tasks.reshape(rows.shape), (dataset.subset(used), training)
     seen = [(side.images and side.images.fingerprint(), digest(side.classes)) for side in sides]
-    key = (repr(probe.backbone), digest(*jax.tree.leaves(probe.variables)), settings.image_size, seen)
+    key = (repr(probe.backbone), probe.digest, settings.image_size, seen)
 
     @cache
     def features() -> list[np.ndarray]:
@@ -141,7 +141,7 @@ def _in_pieces(
 def _task2vec(
     sides: tuple[Dataset, Dataset],
     shape: tuple[int, ...],
-    probe: Encoder,
+    probe: NetworkEncoder,
     settings: RivalSettings,
     seed: int,
 ) -> Callable[[np.ndarray], list]:

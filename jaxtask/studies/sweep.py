@@ -21,7 +21,9 @@ from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import Data, as_dataset, portable, with_splits
-from jaxtask.runs.episodes import EvaluationSettings, class_split, draw_episodes, fewest_queries
+from jaxtask.runs.older import with_drawn_test
+from jaxtask.runs.settings import fewest_queries
+from jaxtask.studies._shared.episodes import EvaluationSettings, class_split, draw_episodes
 from jaxtask.studies._shared.intervals import mean_interval, paired_differences
 from jaxtask.studies._shared.jobs import Place, run_all
 from jaxtask.studies.evaluation import evaluate, evaluate_once, split_notes
@@ -179,7 +181,9 @@ def _plan(settings: SweepSettings) -> dict[str, tuple[Varied, TrainSettings]]:
             raise InputError("Vary steps or epochs, not both.")
         training = replace(replace(shared, epochs=None) if "steps" in values else shared, **values)
         values = {name: values[name] for name in values if name != "seed"} | {"seed": training.seed}
-        plan[_describe(values)] = values, training
+        plan[_describe(values)] = values, with_drawn_test(training)
+        if len(training.tasks) > 1:
+            raise InputError("A run of a sweep has one task. For several, give --vary task=A,B.")
     if len({training.few_shot for _, training in plan.values()}) > 1:
         raise InputError(
             "Supervised runs are tested on rows and few-shot runs on episodes. Sweep them apart."
@@ -212,6 +216,7 @@ def _obstacle(
 ) -> InputError | None:
     """Why a run could not be tested, which is better known before it trains."""
     training = TrainSettings(method, task=task, freeze=freeze, draw_val=draw_val)
+    training = with_drawn_test(training)
     try:
         dataset = with_splits(dataset, training)
         if test.split == "val" and "val" not in {*dataset.splits, *dataset.class_splits} and not draw_val:

@@ -13,13 +13,25 @@ from sklearn.linear_model import LogisticRegression
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask.data import Dataset, load_images
-from jaxtask.models import Backbone, normalise
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.opening import Candidate, name_of
+from jaxtask.models import Backbone, VisionTransformer, normalise
 from jaxtask.models.layers.convolution import Convolution
-from jaxtask.runs.features import Candidate, extract_features, open_probe
+from jaxtask.runs.encoders import extract_features, open_model
 
 __all__ = ["task2vec_embedder"]
 
 _BATCH = 10
+
+
+def open_probe(probe: Candidate, seed: int) -> NetworkEncoder:
+    """Only a convolutional backbone will do."""
+    network = open_model(probe, seed=seed)
+    if not isinstance(network, NetworkEncoder) or isinstance(network.backbone, VisionTransformer):
+        raise InputError(
+            f"The probe must be a pretrained ResNet such as {defaults.PROBE}, not {name_of(probe)}."
+        )
+    return network
 
 
 def task2vec_embedder(

@@ -27,7 +27,7 @@ _QUERIES_PER_CALL = 32
 class Model(NamedTuple):
     """A method with its weights, for images of ``size`` pixels. Larger images are cropped at the centre.
 
-    A method on a frozen backbone takes ``Images`` whose ``pixels`` are that backbone's features.
+    A method on a frozen backbone takes, in place of ``Images``, what ``Run.images`` gives for it.
     """
 
     method: Method
@@ -36,24 +36,36 @@ class Model(NamedTuple):
 
     def embed(self, images: Images, rows: np.ndarray) -> np.ndarray:
         """``[rows, ...]``: what the method compares. It is a map for RelationNet, and otherwise a vector."""
-        rows = np.arange(len(images.pixels))[rows]  # indices, also from a mask
-        if self.method.uses_parts and images.parts is None:
-            raise InputError(
-                "This model needs part locations, and these images have none. Train without parts."
-            )
+        rows = np.arange(len(images.readable))[rows]  # indices, also from a mask
         if not images.readable[rows].all():
             raise InputError(
                 f"The image of row {rows[images.readable[rows].argmin()]} is unreadable. Leave it out."
             )
+        if not isinstance(images, Images):
+            return self.project(images[rows])
         if images.pixels.ndim == 2:
-            features = images.pixels[rows]
-            return self._map(_project, len(rows), _IMAGES_PER_CALL, features.__getitem__, "Features")
-        columns = images.pixels, images.parts if self.method.uses_parts else None
+            return self.project(images.pixels[rows])
+        return self.embed_batches(len(rows), lambda places: jax.tree.map(lambda x: x[rows[places]], images))
+
+    def embed_batches(self, count: int, read: Callable[[np.ndarray], Images]) -> np.ndarray:
+        """The same for ``count`` images, which are ``read`` by their places only as they are needed."""
+
+        def take(places: np.ndarray) -> Any:
+            pixels, parts, _ = read(places.ravel())
+            if self.method.uses_parts and parts is None:
+                raise InputError(
+                    "This model needs part locations, and these images have none. Train without parts."
+                )
+            columns = pixels, parts if self.method.uses_parts else None
+            return jax.tree.map(lambda x: x.reshape(*places.shape, *x.shape[1:]), columns)
+
         pixels = _PIXELS_PER_CALL * (1 if jax.local_devices()[0].platform == "cpu" else _ACCELERATOR_FACTOR)
         each = int(np.clip(pixels // self.size**2, 4, _IMAGES_PER_CALL))
-        return self._map(
-            _embed, len(rows), each, lambda i: jax.tree.map(lambda x: x[rows[i]], columns), "Features"
-        )
+        return self._map(_embed, count, each, take, "Features")
+
+    def project(self, features: np.ndarray) -> np.ndarray:
+        """The same for a method on a frozen encoder, from that encoder's features."""
+        return self._map(_project, len(features), _IMAGES_PER_CALL, features.__getitem__, "Features")
 
     def head(self, features: np.ndarray) -> np.ndarray:
         """``[rows, classes]`` logits of what ``embed`` returns, for a method that trains on plain batches."""
@@ -136,6 +148,15 @@ class Model(NamedTuple):
                 "The model's outputs are not finite. Train it with a lower learning rate."
             )
         return joined
+
+
+def episode_accuracy(logits: np.ndarray) -> np.ndarray:
+    """Each episode's accuracy, from logits ``[episodes, way, query, way]``.
+
+    >>> episode_accuracy(np.array([[[[2.0, 1.0]], [[3.0, 0.0]]]]))
+    array([0.5])
+    """
+    return (logits.argmax(-1) == np.arange(logits.shape[1])[:, None]).mean((1, 2))
 
 
 @lru_cache(maxsize=32)

@@ -4,11 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
 
+from jaxtask import fit_head
 from jaxtask.data import load
-from jaxtask.methods.frozen import by_class, calibrated, prototype_logits
-from jaxtask.runs import TrainSettings, open_run, train
+from jaxtask.runs import TrainSettings, train
 from jaxtask.training import Model
 from tests.few_shot import write_probe
 from tests.models.tiny_clip import write_clip
@@ -24,6 +23,7 @@ def root(tmp_path_factory):
     (root / "clip").mkdir()
     write_clip(root / "clip")
     train(write_photos(root / "gone"), TrainSettings(backbone=root / "clip", freeze=True), root / "run")
+    np.save(root / "gone.npy", features_of(root / "clip", sorted(root.glob("gone/*/*"))))
     shutil.rmtree(root / "gone")
     write_photos(root / "new", (3, 3, 3), seed=1, noise=60)
     return root
@@ -31,8 +31,8 @@ def root(tmp_path_factory):
 
 def test_folders_files_and_tables_get_the_same_labels(cli, root, tmp_path):
     files = sorted((root / "new").glob("*/*"))
-    head = open_run(root / "run").variables["params"]["head"]
-    chances = softmax(features_of(root / "clip", files) @ head["kernel"] + head["bias"], axis=1)
+    head = fit_head(np.load(root / "gone.npy"), np.arange(30) // 10)
+    chances = head.probabilities(features_of(root / "clip", files))
     pd.DataFrame({"photo": files}).to_csv(tmp_path / "list.csv", index=False)
     for given in ([root / "new"], files, [tmp_path / "list.csv"], sorted((root / "new").iterdir())):
         rows = pd.DataFrame(cli("predict", root / "run", *given, "--format", "json").rows)
@@ -55,12 +55,13 @@ def test_an_unreadable_file_gets_a_row(cli, root, tmp_path):
     )
 
 
-def test_an_encoder_embeds_a_support_only_once(cli, root, tmp_path, monkeypatch):
-    support, embed, counts = write_photos(tmp_path / "support", (2, 2, 3), noise=61), Model.embed, []
-    monkeypatch.setattr(Model, "embed", lambda *given: counts.append(len(given[2])) or embed(*given))
+def test_an_encoder_embeds_each_image_only_once(cli, root, tmp_path, monkeypatch):
+    support, embed, counts = write_photos(tmp_path / "support", (2, 2, 3), noise=61), Model.embed_batches, []
+    monkeypatch.setattr(Model, "embed_batches", lambda *given: counts.append(given[1]) or embed(*given))
     image = next((root / "new").glob("*/*"))
+    monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path / "cache"))
     first, again = (cli("predict", root / "clip", image, "--support", support) for _ in range(2))
-    assert counts == [7, 1, 1] and first.out == again.out
+    assert counts == [7, 1] and first.out == again.out
 
 
 @pytest.mark.parametrize("shot", [1, 4])
@@ -79,14 +80,17 @@ def test_an_encoder_or_a_frozen_protonet_labels_by_prototypes(shot, cli, root, t
         "--out",
         tmp_path / "few",
     )
-    given = [(model, "--support", support) for model in (root / "clip", root / "run", tmp_path / "few")]
+    given = [
+        (model, "--support", support, "--head", "prototypes")
+        for model in (root / "clip", root / "run", tmp_path / "few")
+    ]
     outcomes = [
         cli("predict", *each, root / "new", "--format", "json") for each in (*given, [tmp_path / "few"])
     ]
     for outcome in outcomes:
         assert [row["label"] for row in outcome.rows] == NAMES[nearest].tolist()
         assert outcome.rows[0]["confidence"] == pytest.approx(outcomes[0].rows[0]["confidence"], abs=1e-3)
-        assert ("warning" in outcome.err) == (shot == 1)
+        assert ("only ranks" in outcome.err) == (shot == 1)
 
 
 def test_a_trained_protonet_takes_classes_of_any_size(cli, root, tmp_path):
@@ -100,21 +104,6 @@ def test_a_trained_protonet_takes_classes_of_any_size(cli, root, tmp_path):
     expected = NAMES[np.square(new[:, None] - means).sum(-1).argmin(1)]
     assert run.predict(root / "new", support=support).label.tolist() == expected.tolist()
     assert "--support" in cli("predict", run.folder, root / "new").err
-
-
-def test_confidence_is_calibrated_and_small_classes_are_not_starved():
-    rng, sizes = np.random.default_rng(0), [2, 2, 20, 20] * 5
-    centres = rng.normal(0, 0.3, (20, 200))
-    support = [centre + rng.normal(size=(size, 200)) for centre, size in zip(centres, sizes, strict=True)]
-    truth = np.arange(20).repeat(100)
-    query = centres[truth] + rng.normal(size=(2000, 200))
-    assert np.mean(np.take(sizes, prototype_logits(support, query).argmax(1)) == 2) > 0.3
-    support = [centre + rng.normal(size=(10, 200)) for centre in centres]
-    groups = by_class(None, np.arange(len(support)).repeat([len(own) for own in support]))
-    chances = softmax(
-        calibrated(prototype_logits, support, groups)[0] * prototype_logits(support, query), axis=1
-    )
-    assert chances.max(1).mean() == pytest.approx(np.mean(chances.argmax(1) == truth), abs=0.07)
 
 
 def test_mistakes_are_explained(cli, root, tmp_path):

@@ -18,7 +18,7 @@ from scipy.io import savemat
 
 from jaxtask import InputError
 from jaxtask.data import Reading, load, load_class_table, load_images
-from jaxtask.data._readers.unlabelled import list_images
+from jaxtask.data.unlabelled import list_images
 from tests.data.test_label_table import cells
 
 

@@ -14,6 +14,11 @@ WIDENED = {
     "/jaxtask.studies.ranking RankingSettings/parameters/image_size/default was 224 and is None",
     "/command rank/parameters/--image-size/default was 224 and is None",
     "/command rank/parameters/--task/several was False and is True",
+    "/command train/parameters/--task/several was False and is True",
+    "/command sweep/parameters/--task/several was False and is True",
+    # The order follows the head that is kept. "knn" is still a choice, and a column.
+    "/jaxtask.studies.ranking RankingSettings/parameters/by/default was 'knn' and is 'accuracy'",
+    "/command rank/parameters/--by/default was 'knn' and is 'accuracy'",
 }
 RELEASES = sorted((Path(__file__).parents[1] / "fixtures").glob("api-*.json"))
 

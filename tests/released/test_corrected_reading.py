@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from jaxtask._core.reading import Uncorrected
 from jaxtask.data import load
-from jaxtask.runs import DataSource, TrainSettings, open_run, train
+from jaxtask.data.earlier import as_version_0_1
+from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.studies.evaluation import evaluate
 from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
@@ -33,9 +33,8 @@ def correction(notes):
 
 
 def test_a_run_opens_predicts_evaluates_and_resumes(table, tmp_path):
-    before = evaluate(
-        train(DataSource(str(table), reading=Uncorrected()), SETTINGS, folder := tmp_path / "run")
-    )
+    with as_version_0_1():
+        before = evaluate(train(table, SETTINGS, folder := tmp_path / "run"))
     record = json.loads((folder / "run.json").read_text())
     del record["about"]["reading"]
     (folder / "run.json").write_text(json.dumps(record))
@@ -51,7 +50,8 @@ def test_a_run_opens_predicts_evaluates_and_resumes(table, tmp_path):
 
 
 def test_a_transfer_keeps_its_results_and_adds_a_source_on_the_same_rows(table, tmp_path):
-    old, out = load(table, reading=Uncorrected()), tmp_path / "transfer"
+    with as_version_0_1():
+        old, out = load(table), tmp_path / "transfer"
     before = measure_transfer(old, TransferSettings(SETTINGS, ["odd"]), out).pairs
     result = measure_transfer(table, TransferSettings(SETTINGS, ["odd", "class"]), out)
     pd.testing.assert_frame_equal(result.pairs[:1], before)

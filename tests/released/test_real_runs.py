@@ -37,8 +37,8 @@ def cases(commit, root):
         for method in FEW_SHOT:
             settings = SHORT | EPISODES | {"method": method, "backbone": backbone, "batch_size": 1}
             found[f"{method}-{backbone}"] = {"data": f"{root}/birds/CUB_200_2011", "settings": settings}
-    if commit == FIRST:
-        return found
+    if commit == FIRST:  # It merged "0" with "-", and divided the rows of one image.
+        return found | {"misread": {"data": f"{root}/signs.csv", "settings": SHORT | {"batch_size": 8}}}
     photos = {"data": f"{root}/photos", "new": f"{root}/photos/red"}
     table = {"data": f"{root}/labels.csv", "new": f"{root}/features.npy"}
     model, file = ({"backbone": f"{root}/{name}", "image_size": 16} for name in ("model", "features.npy"))
@@ -67,6 +67,8 @@ def written(request, tmp_path_factory):
     write_photos(root / "photos", noise=70)
     (root / "model").mkdir()
     write_probe(root / "model")
+    signs = [(file.relative_to(root), "+0-"[i % 3]) for i, file in enumerate(sorted(root.glob("photos/*/*")))]
+    pd.DataFrame(2 * signs, columns=["file", "class"]).to_csv(root / "signs.csv", index=False)
     labels = np.arange(60) % 3
     pd.DataFrame({"class": np.array(list("xyz"))[labels]}).to_csv(root / "labels.csv", index=False)
     np.save(root / "features.npy", np.eye(3)[labels] + np.random.default_rng(0).normal(0, 0.5, (60, 3)))

@@ -59,15 +59,14 @@ def as_matrix(confusion):
 
 
 @pytest.mark.parametrize("size", [None, 8])
-def test_a_frozen_classifier_is_the_probe_and_outlives_its_model(size, photos, clip, tmp_path, monkeypatch):
+def test_a_frozen_classifier_is_the_head_and_outlives_its_model(size, photos, clip, tmp_path, monkeypatch):
     features, labels = features_of(clip, files(photos), size), np.arange(30) // 10
-    settings = TrainSettings(backbone=clip, freeze=True, image_size=size)
+    settings = TrainSettings(backbone=clip, freeze=True, image_size=size, split="train")
     first = train(photos, settings, tmp_path / "run")
     shutil.rmtree(clip)
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path / "cache"))
     rows, test = (first.dataset.splits[name] for name in ("train", "test"))
-    head = jaxtask.probe(features[rows], labels[rows], num_classes=3)
-    logits = features @ np.asarray(head.weights) + np.asarray(head.bias)
+    logits = jaxtask.fit_head(features[rows], labels[rows]).logits(features)
     again = [train(photos, each, tmp_path / "run") for each in (settings, first.settings)]
     for run in (open_run(tmp_path / "run"), *again):
         assert run.step == 0
@@ -83,7 +82,7 @@ def test_a_frozen_classifier_is_the_probe_and_outlives_its_model(size, photos, c
 
 def test_features_that_were_extracted_are_not_computed_again(photos, clip, tmp_path, monkeypatch):
     extract_features(load(photos), clip)
-    monkeypatch.setattr(Model, "embed", None)
+    monkeypatch.setattr(Model, "embed_batches", None)
     train(photos, TrainSettings(backbone=clip, freeze=True), tmp_path / "run")
 
 

@@ -97,14 +97,15 @@ def test_features_of_the_subject_alone_score_chance(subjects):
 
 def test_a_run_keeps_its_groups_apart_and_its_options(subjects, tmp_path):
     folder, source = subjects
-    train(source, TrainSettings(backbone=folder / "who.npy", freeze=True), tmp_path)
+    settings = TrainSettings(backbone=folder / "who.npy", freeze=True, split="train")
+    train(source, settings, tmp_path)
     run = open_run(tmp_path)
     trained, tested = (set(run.dataset.groups[run.dataset.splits[name]]) for name in ("train", "test"))
     assert run.data.reading.group == "patient" and len(tested) == 12 and not trained & tested
     (found,) = evaluate(run).summary.itertuples()
     assert found.high - found.low > 0.4 and run.log.accuracy[0] < 0.7
     with pytest.raises(jaxtask.InputError, match="the splits differ"):
-        train(source.path, TrainSettings(backbone=folder / "who.npy", freeze=True), tmp_path)
+        train(source.path, settings, tmp_path)
 
 
 @pytest.fixture

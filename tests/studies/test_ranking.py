@@ -6,10 +6,11 @@ from PIL import Image
 from scipy.special import softmax
 
 from experiments.benchmarks import score_formulas
-from jaxtask import probe
+from jaxtask import fit_head
+from jaxtask._core.sampling import by_turns
 from jaxtask.data import load
+from jaxtask.data.splits import with_split
 from jaxtask.runs.data import with_splits
-from jaxtask.studies._shared.rows import by_turns, with_split
 from jaxtask.studies.ranking import SCORES, RankingSettings, rank_models
 from jaxtask.studies.train import TrainSettings
 
@@ -48,7 +49,8 @@ def test_models_are_ranked_and_failing_ones_marked(tmp_path):
         formula = getattr(score_formulas, score.replace("knn", "knn_accuracy"))
         assert table[score][1] == pytest.approx(formula(given, LABELS), rel=1e-3)
     assert (
-        table.accuracy[1] == probe(stored["features"], LABELS).accuracy and table.majority_accuracy[1] == 0.25
+        table.accuracy[1] == fit_head(stored["features"], LABELS).accuracy
+        and table.majority_accuracy[1] == 0.25
     )
     assert set(ranking.scores["choice"]) == {"good"}
 
@@ -56,7 +58,7 @@ def test_models_are_ranked_and_failing_ones_marked(tmp_path):
 def test_data_without_splits_is_divided_as_for_training():
     data = load({"class": np.arange(80) % 10})
     for split, method in ("test", "supervised"), ("novel", "protonet"):
-        held_out = with_split(data, split, []).rows(split)
+        held_out = with_split(data, split).rows(split)
         np.testing.assert_array_equal(held_out, with_splits(data, TrainSettings(method)).rows(split))
 
 

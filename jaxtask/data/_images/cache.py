@@ -26,8 +26,7 @@ from jaxtask._core.files import NO_ROOM
 from jaxtask._core.framing import Framing
 from jaxtask._core.progress import track
 from jaxtask.data._images.decoding import Decoded, decode_or_skip, place_parts
-from jaxtask.data._images.sources import require_images
-from jaxtask.data.dataset import Dataset, ImageSource
+from jaxtask.data.dataset import Dataset, ImageSource, require_images
 
 _BLOCK = 512
 _RECORD = np.dtype([("geometry", "<i4", 3), ("checksum", "<u4")])
@@ -56,13 +55,13 @@ def load_images(dataset: Dataset, *, size: int | Framing, skip_unreadable: bool 
     """
     source = require_images(dataset)
     framing = size if isinstance(size, Framing) else Framing(operator.index(size))
-    if framing.size < 1:
-        raise InputError(f"The image size must be at least 1 pixel, not {framing.size}.")
+    framing.check()
     entry = cache.entry("images", source.fingerprint(), framing)
     if not _is_current(entry, source, framing, skip_unreadable):
         with _lock(entry):
             if not _is_current(entry, source, framing, skip_unreadable):
                 _build(entry, source, framing, skip_unreadable)
+    cache.hold(entry)
     geometry = _geometry(entry)
     readable = geometry[:, 0] > 0
     if not readable.all():
@@ -162,6 +161,8 @@ def _build(entry: Path, source: ImageSource, framing: Framing, skip: bool) -> No
             "space, choose a smaller image size, or set JAXTASK_CACHE to a folder on another disk."
         ) from error
     partial.rename(entry)
+    cache.hold(entry)
+    cache.trim(entry)
 
 
 def _append(folder: Path, source: ImageSource, framing: Framing, skip: bool, done: int) -> None:

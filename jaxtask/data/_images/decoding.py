@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxtask._core.errors import InputError
-from jaxtask._core.framing import Framing
+from jaxtask._core.framing import LARGEST_SIDE, Framing
 from jaxtask.data.dataset import ImageSource
 
 if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
@@ -14,7 +14,6 @@ if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 _MOST_STORED, _MOST_DECODED = 10**9, 180 * 10**6  # pixels
-_LARGEST_SIDE = 4096  # at which a photograph is wanted whole
 
 # By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
 _TURNS = np.array(
@@ -34,8 +33,6 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
     from PIL import Image
 
     framing = size if size is None or isinstance(size, Framing) else Framing(size)
-    if framing and framing.size > _LARGEST_SIDE:
-        raise InputError(f"The limit of the image size is {_LARGEST_SIDE:,} pixels, not {framing.size:,}.")
     try:
         with _open(source.read(row)) as image:
             width, height = image.size
@@ -43,7 +40,7 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
                 least = 2 * (framing.short_side or framing.size)
                 image.draft(None, (least, least))  # JPEG skips the detail that resizing would drop.
             else:
-                image.draft(None, (min(width, _LARGEST_SIDE), min(height, _LARGEST_SIDE)))
+                image.draft(None, (min(width, LARGEST_SIDE), min(height, LARGEST_SIDE)))
             if width * height > _MOST_STORED or image.width * image.height > _MOST_DECODED:
                 raise InputError(f"{width:,} x {height:,} pixels are past the limit; save it smaller")
             image.load()

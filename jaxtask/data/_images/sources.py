@@ -3,18 +3,13 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from jaxtask._core.digests import digest as digest_arrays
-from jaxtask._core.digests import digest_bytes
 from jaxtask._core.errors import InputError
 from jaxtask.data._images.decoding import as_rgb
-from jaxtask.data.dataset import Dataset, ImageSource
 
 SUFFIXES = frozenset(".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
 
@@ -84,39 +79,3 @@ class ImageArrays:
         for image in self.pixels:
             digest.update(image.tobytes())
         return digest.hexdigest()
-
-
-def require_images(dataset: Dataset) -> ImageSource:
-    """The data set's images."""
-    if dataset.images is None or not len(dataset.images):
-        raise InputError(
-            f"{dataset.name} has no images. Give a folder of images, a table with a column of paths, "
-            "or a data set together with its images."
-        )
-    return dataset.images
-
-
-def pictured(dataset: Dataset) -> Dataset:
-    """Without the rows whose images a partial copy of a release lacks."""
-    if not isinstance(files := dataset.images, PartialFiles):
-        return dataset
-    held = {entry.name for entry in os.scandir(files.root)}
-    here = np.array([name in held for name in files.relative_paths])
-    if here.all() or not here.any():
-        return dataset
-    note = f"Only {here.sum():,} of the {len(here):,} images of {dataset.name} are here. Their rows are used."
-    return replace(dataset.subset(here), notes=(*dataset.notes, note))
-
-
-def image_keys(source: ImageSource) -> list[str]:
-    """For each row, a digest of its stored image, wherever that lies; empty if there is none to read."""
-
-    def key(row: int) -> str:
-        try:
-            content = source.read(row)
-        except OSError:  # Decoding will say why.
-            return ""
-        return digest_arrays(content) if isinstance(content, np.ndarray) else digest_bytes(content)
-
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(key, range(len(source))))

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxtask._core.errors import InputError, MissingError
-from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
+from jaxtask.data._corrected import corrected
 from jaxtask.data._images.sources import SUFFIXES, ImageFiles
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.splits import CLASS_SPLITS, SPLIT_NAMES, disjoint_class_splits
@@ -23,7 +23,7 @@ _UNSORTED = re.compile(
 _SPLIT = re.compile(rf"(.*[\W_])?({'|'.join(SPLIT_NAMES)})([\W_]?(?:set|data|images?|\d+))?", re.IGNORECASE)
 
 
-def read_image_folder(path: str | os.PathLike[str], reading: Reading = GUESSING) -> Dataset:
+def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
     """Lists a folder's images, without opening them. A class is named by its path, as in ``birds/gull``.
 
     Folders ``train``, ``val`` and ``test`` divide the rows, and the classes too if they share none.
@@ -33,14 +33,14 @@ def read_image_folder(path: str | os.PathLike[str], reading: Reading = GUESSING)
         raise MissingError(f"{root} is not a folder.")
     found = dict(walk(root, SUFFIXES))
     parents = {folder[:depth] for folder in found for depth in range(len(folder))}
-    depth, split_of = _split_level(list(found), reading.corrected)
+    depth, split_of = _split_level(list(found))
     leaves = {
         folder: "/".join(folder[:depth] + folder[depth + 1 :] if split_of else folder)
         for folder in found
         if folder not in parents and (not split_of or "".join(folder[depth : depth + 1]) in split_of)
     }
     leaves = {folder: name for folder, name in leaves.items() if name}
-    if split_of and reading.corrected:
+    if split_of:
         leaves = _without_unsorted(leaves, {folder: split_of[folder[depth]] for folder in leaves})
     if not leaves:
         raise InputError(
@@ -55,8 +55,6 @@ def read_image_folder(path: str | os.PathLike[str], reading: Reading = GUESSING)
     if split_of:
         row_splits = np.repeat([split_of[folder[depth]] for folder in leaves], sizes)
         splits = {name: np.flatnonzero(row_splits == name) for name in CLASS_SPLITS if name in row_splits}
-    if len(names) > 1 and reading.corrected and all(name.endswith("/images") for name in names):
-        names = [name.removesuffix("/images") for name in names]
     notes = []
     if strays := [
         "/".join((*folder, name)) for folder in found if folder not in leaves for name in found[folder]
@@ -68,7 +66,7 @@ def read_image_folder(path: str | os.PathLike[str], reading: Reading = GUESSING)
         name=root.resolve().name,
         tasks=("class",),
         labels=classes[:, None],
-        label_names=(tuple(names),),
+        label_names=(tuple(_without_images_folder(names)),),
         class_task="class",
         splits=splits,
         class_splits=disjoint_class_splits(classes, splits),
@@ -77,12 +75,20 @@ def read_image_folder(path: str | os.PathLike[str], reading: Reading = GUESSING)
     )
 
 
-def _split_level(folders: list[Folder], anywhere: bool) -> tuple[int, dict[str, str]]:
+@corrected
+def _without_images_folder(names: list[str]) -> list[str]:
+    if len(names) > 1 and all(name.endswith("/images") for name in names):
+        return [name.removesuffix("/images") for name in names]
+    return names
+
+
+@corrected
+def _split_level(folders: list[Folder]) -> tuple[int, dict[str, str]]:
     """The depth at which folders are splits, and the split of each; none if there is no such depth.
 
     Beside ``bus`` and ``car``, a lone ``train`` is a class. ``seg_train`` is a split beside ``seg_test``.
     """
-    for depth in range(max(map(len, folders), default=0) if anywhere else 1):
+    for depth in range(max(map(len, folders), default=0)):
         names = {folder[depth] for folder in folders if len(folder) > depth}
         splits = {name: SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES}
         nested = not depth and any(len(folder) > 1 and folder[0] in splits for folder in folders)
@@ -91,11 +97,12 @@ def _split_level(folders: list[Folder], anywhere: bool) -> tuple[int, dict[str, 
         like = [found for name in names if (found := _SPLIT.fullmatch(name))]
         splits = {found[0]: SPLIT_NAMES[found[2].lower()] for found in like}
         alike = len({(found[1], found[3]) for found in like}) == 1 and 2 * len(like) > len(names)
-        if anywhere and alike and len(set(splits.values())) > 1:
+        if alike and len(set(splits.values())) > 1:
             return depth, splits
     return 0, {}
 
 
+@corrected
 def _without_unsorted(classes: dict[Folder, str], splits: dict[Folder, str]) -> dict[Folder, str]:
     """A split's only folder is no class if it is named like ``val/images`` or ``test/unknown``."""
     held = {split: {classes[f] for f in classes if splits[f] == split} for split in set(splits.values())}

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
+from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._readers.label_table import as_dataset, with_class_column
 from jaxtask.data._tables.columns import Column, Table
@@ -28,6 +29,7 @@ def _files(root: Path, pattern: str) -> list[Path]:
     return sorted(path for path in found if not any(p.startswith(".") for p in path.relative_to(root).parts))
 
 
+@corrected
 def read_with_metadata(root: Path, class_column: str | None, reading: Reading) -> Dataset | None:
     """The images that the folder's files of metadata list under ``file_name``; None if it has none."""
     reading, tables = with_class_column(reading, class_column), {}
@@ -80,8 +82,9 @@ def read_shards(root: Path, class_column: str | None, reading: Reading) -> Datas
     splits = Column.of(
         "split", np.repeat(np.arange(len(paths)), [len(t.columns[0].codes) for t in tables]), names
     )
-    divided = set(splits.values) & set(SPLIT_NAMES) and not split_column_of(table.columns)
-    table = table._replace(columns=table.columns + [splits] * bool(divided), notes=(*table.notes, *notes))
+    if set(splits.values) & set(SPLIT_NAMES) and not split_column_of(table.columns):
+        table = table._replace(columns=[*table.columns, splits])
+    table = table._replace(notes=(*table.notes, *notes))
     dataset = as_dataset(table, root.resolve().name, root, class_column, reading)
     embedded = None if reading.images else tables[0].embedded
     return replace(dataset, images=ParquetImages(paths, embedded)) if embedded else dataset

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing, suggest
-from jaxtask.data._tables import uncorrected
+from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import cell_text, plain_numbers, yes_or_no
 from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset, nonempty
 
@@ -64,7 +64,7 @@ def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.
             NO_YES[found[name]] if (found := yes_or_no(listed) or yes_or_no([name])) else name
             for name in listed
         ]
-    key = str if reading.literal else _class_key if reading.corrected else uncorrected.class_key
+    key = str if reading.literal else _class_key
     exact, loose = {name: row for row, name in enumerate(listed)}, dict[object, int]()
     for row, name in enumerate(listed):
         loose[key(name)] = MISSING if key(name) in loose else row
@@ -73,6 +73,7 @@ def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.
     return np.where(contested, MISSING, rows)
 
 
+@corrected
 def _class_key(name: str) -> str:
     """Without the case of words, and the marks between them. Signs and what separates digits stay.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
+from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._readers.paths import image_files, path_column, same_files
 from jaxtask.data._tables import roles
@@ -28,14 +29,22 @@ def read_label_table(
     table = read_table(source, reading := with_class_column(reading, class_column))
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("table")
     dataset = as_dataset(table, table_name(source), path.parent, class_column, reading)
-    if (
-        table.embedded
-        and not reading.images
-        and (reading.corrected or not dataset.images)
-        and is_parquet(path)
-    ):
+    if table.embedded and not reading.images and is_parquet(path) and _prefers_embedded(dataset):
         return replace(dataset, images=ParquetImages([path], table.embedded))
     return dataset
+
+
+@corrected
+def _prefers_embedded(dataset: Dataset) -> bool:
+    """Embedded images count even beside a column of file names, which only records where they came from."""
+    return True
+
+
+@corrected
+def _repeated_images(paths: Column) -> np.ndarray | None:
+    """A number for each row's image, if some image has several rows."""
+    files = same_files(paths)
+    return None if joined(files) is None else files
 
 
 def with_class_column(reading: Reading, name: str | None) -> Reading:
@@ -88,7 +97,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
     if classes and splits.keys() & {"base", "novel"}:
         splits, class_splits = {}, _class_splits(table, classes, splits)
     shared = [one_spelling(without_gaps(group, reading, notes), notes).codes] if group else []
-    if paths and reading.corrected and joined(files := same_files(paths)) is not None:
+    if paths and (files := _repeated_images(paths)) is not None:
         notes.add(paths, "some images have several rows, which are held out together")
         shared.append(files)
     return Dataset(

@@ -18,8 +18,8 @@ import numpy as np
 from jaxtask._core.digests import digest_bytes
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.progress import track
-from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
+from jaxtask.data._corrected import corrected
 from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data.dataset import MISSING, NO_YES, Dataset
 from jaxtask.data.groups import joined
@@ -34,7 +34,7 @@ def is_prepared(path: str | os.PathLike[str]) -> bool:
     return bool(_prepared_folders(Path(path)))
 
 
-def read_tfds(name_or_folder: str | os.PathLike[str], reading: Reading = GUESSING) -> Dataset:
+def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
     """Reads a prepared folder, or ``name[/config][:version]`` from ``TFDS_DATA_DIR``.
 
     Every ClassLabel and every boolean feature, however nested, is a task. Rows are in the order of the
@@ -44,7 +44,7 @@ def read_tfds(name_or_folder: str | os.PathLike[str], reading: Reading = GUESSIN
     tfds = _import_tfds()
     with _reading(folder):
         builder = tfds.builder_from_directory(folder)
-    records = _Records(builder, folder, reading.corrected)
+    records = _Records(builder, folder)
     features = dict(_leaves(builder.info.features, tfds))
     keys = [key for key, feature in features.items() if _is_task(key, feature, tfds)]
     pictures = [key for key, feature in features.items() if isinstance(feature, tfds.features.Image)]
@@ -73,7 +73,7 @@ def read_tfds(name_or_folder: str | os.PathLike[str], reading: Reading = GUESSIN
         (keys.index(key) for key in preferred if key in keys and features[key].np_dtype != np.bool_), None
     )
     unused = [key for key in features if key not in (*keys, records.image_key)]
-    notes = [f"Left out features that are not labels: {', '.join(unused)}."] * bool(unused)
+    notes = [f"Left out features that are not labels: {', '.join(unused)}."] if unused else []
     if class_column is not None and len(keys) > 1:
         notes.append(
             f"The classes are those of {tasks[class_column]!r}; --class-column chooses another task."
@@ -91,16 +91,18 @@ def read_tfds(name_or_folder: str | os.PathLike[str], reading: Reading = GUESSIN
         images=records if records.image_key else None,
         notes=tuple(notes),
     )
-    return _without_repeats(dataset, same) if reading.corrected else dataset
+    return _without_repeats(dataset, same)
 
 
+@corrected
 def _without_repeats(dataset: Dataset, same: np.ndarray) -> Dataset:
     """Splits such as Omniglot's "small1" repeat rows of others. Equal images that stay are a group."""
     kept, repeating = np.zeros(len(same), bool), []
     for name in sorted(dataset.splits, key=lambda name: name not in CLASS_SPLITS):
         rows = dataset.splits[name]
         kept[rows] = name in CLASS_SPLITS or ~np.isin(same[rows], same[kept])
-        repeating += [name] * (not kept[rows].all())
+        if not kept[rows].all():
+            repeating.append(name)
     dataset = replace(dataset, groups=joined(np.where(kept, same, MISSING)))
     if dataset.groups is not None:
         dataset = replace(dataset, notes=(*dataset.notes, "Equal images are held out together."))
@@ -126,11 +128,10 @@ def _reading(folder: Path) -> Iterator[None]:
 class _Records:
     """The records of all splits, end to end, as an ``ImageSource``."""
 
-    def __init__(self, builder: Any, folder: Path, may_scale: bool):
+    def __init__(self, builder: Any, folder: Path):
         from tensorflow_datasets.proto import tf_example_pb2
 
         self.image_key: str | None = None
-        self._may_scale = may_scale
         self.splits: dict[str, np.ndarray] = {}
         self._folder, self._parse, self._lock = folder, tf_example_pb2.Example.FromString, threading.Lock()
         self._names = sorted(name for name, split in builder.info.splits.items() if split.num_examples)
@@ -168,11 +169,12 @@ class _Records:
         """Whether pixels are 0 or 1, as dSprites' are, by a sample from all splits."""
         sample = np.unique(np.linspace(0, len(self) - 1, 100).astype(int)).tolist()
         with suppress(OSError):  # Decoding will say what is wrong with an image.
-            return self._may_scale and all(_pixels(self._encoded(row)).max() <= 1 for row in sample)
+            return all(_pixels(self._encoded(row)).max() <= 1 for row in sample)
         return False
 
     def fingerprint(self) -> str:
-        return ImageFiles(self._folder, sorted(self._folder.iterdir())).fingerprint() + "x255" * self.rescaled
+        files = ImageFiles(self._folder, sorted(self._folder.iterdir())).fingerprint()
+        return f"{files}x255" if self.rescaled else files
 
 
 def _pixels(content: bytes) -> np.ndarray:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
+from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import cell_text
 from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data._tables.roles import is_needed
@@ -60,7 +61,7 @@ def _from_series(series: list[tuple[Any, Any]], origin: str, reading: Reading) -
         if not (column := _column(name, _as_json(values) if name in reading.tags else values)):
             nested.append(name)
             continue
-        columns.append(column.tidied(reading.literal or (column.categorical and reading.corrected), notes))
+        columns.append(column.tidied(reading.literal or _is_literal(column), notes))
         require_within(origin, rows=len(column.codes), columns=len(columns))
         if len(column.codes) != len(columns[0].codes):
             raise InputError(
@@ -70,9 +71,16 @@ def _from_series(series: list[tuple[Any, Any]], origin: str, reading: Reading) -
     return Table(origin, columns, notes=(*left_out(nested), *notes.sentences()))
 
 
+@corrected
+def _is_literal(column: Column) -> bool:
+    """Declared categories are taken as they are written."""
+    return column.categorical
+
+
 def left_out(nested: list[str]) -> list[str]:
     """The note on columns that hold lists or other objects."""
-    return [f"Left out {listing(nested)}: not one value for each row. For lists, see --tags."] * bool(nested)
+    note = f"Left out {listing(nested)}: not one value for each row. For lists, see --tags."
+    return [note] if nested else []
 
 
 def _as_json(values: Any) -> np.ndarray:

@@ -123,7 +123,7 @@ class Notes:
 
     def sentences(self) -> tuple[str, ...]:
         return tuple(
-            f"Column{'s' * (len(names) > 1)} {listing(names)}: {remark}."
+            f"{'Columns' if len(names) > 1 else 'Column'} {listing(names)}: {remark}."
             for remark, names in self._columns.items()
         )
 

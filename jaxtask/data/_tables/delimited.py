@@ -15,6 +15,7 @@ import pyarrow.csv
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
+from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import is_answer
 from jaxtask.data._tables.columns import Column, Table
 from jaxtask.data._tables.header import SAMPLE_ROWS, Header, as_table, columns_of, filled_rows, find_header
@@ -35,11 +36,11 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     marks = Counter(
         len(line.split()) - 1 if delimiter == " " else line.count(delimiter.encode()) for line in head
     )
-    usual = max(marks, key=lambda count: marks[count] * bool(count), default=0)
+    usual = max(marks, key=lambda count: marks[count] if count else 0, default=0)
     require_within(origin, rows=text.count(b"\n"), columns=usual + 1)
     if delimiter == " ":
         text = _single_spaced(text)
-    if b'"' in text and usual and reading.corrected:
+    if b'"' in text and usual:
         text = _without_open_quotes(text, delimiter, usual, origin)
     sample = list(islice(_records(text, delimiter, origin), SAMPLE_ROWS))
     rows = [cells for _, cells in sample]
@@ -65,6 +66,7 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     return table
 
 
+@corrected
 def _without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
     """Finds a quotation that would swallow whole rows. Between tabs, programs write such marks as text."""
     opening, start = re.compile(rb'(?:^|%b)"(?:[^"]|"")*+$' % re.escape(delimiter.encode())), 0

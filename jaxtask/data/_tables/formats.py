@@ -146,5 +146,7 @@ def _from_sheets(sheets: list[Any], origin: str, reading: Reading) -> Table:
     rows = [[cells.get((i, j)) for j in used] for i in body]
     table = as_table(origin, header, columns_of(rows), np.array(body, int), reading)
     others = [other.title for other, own in filled.items() if own and other is not sheet]
+    if not others:
+        return table
     note = f"Read the largest sheet, {sheet.title!r}, not {listing(others)}."
-    return table._replace(notes=(note,) * bool(others) + table.notes)
+    return table._replace(notes=(note, *table.notes))

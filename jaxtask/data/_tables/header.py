@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
+from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import (
     GAP_WORDS,
     as_number,
@@ -70,9 +71,7 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
     if titles := sum(i < at for i in rows):
         lines = "line" if titles == 1 else "lines"
         notes.append(f"Skipped {titles} {lines} above the table, from {first}; see --header and --no-header.")
-    firsts = {row[0] for row in below(at)} - {""}
-    indexed = reading.corrected and not rows[at][0] and len(firsts) == len(below(at))
-    if not (reading.header or indexed) and _is_data(rows[at], below(at)):
+    if not (reading.header or _has_index(rows[at], below(at))) and _is_data(rows[at], below(at)):
         return Header(
             [], at, (*notes, "Took the first row for data. If it names the columns, give --header.")
         )
@@ -134,6 +133,12 @@ def _is_units(row: Row, below: Sequence[Row]) -> bool:
         _UNIT.fullmatch(cell) and column and cell not in column and all(map(is_answer, column))
         for cell, column in pairs
     )
+
+
+@corrected
+def _has_index(first: Sequence[str], below: list[Sequence[str]]) -> bool:
+    """Whether the first column has no name and a different value in each row, as pandas writes it."""
+    return not first[0] and len({row[0] for row in below} - {""}) == len(below)
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
-from jaxtask.data._tables import uncorrected
+from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import GAP_WORDS, as_number, gaps_among, plain_numbers, word_keys, yes_or_no
 from jaxtask.data._tables.columns import Column, Notes
 from jaxtask.data.dataset import MISSING, NO_YES
@@ -33,8 +33,11 @@ def without_gaps(column: Column, reading: Reading, notes: Notes, blank: str | No
         )
     elif 0 < len(column.values) <= 3 and empty.mean() > (0.25 if len(column.values) > 1 else 0):
         notes.add(column, "its empty cells are missing; if they mean no, give --blank 0")
-    if not reading.corrected:
-        return uncorrected.merged(column)
+    return _merged(column, notes)
+
+
+@corrected
+def _merged(column: Column, notes: Notes) -> Column:
     return column if column.literal else column.merged(plain_numbers(column.values), notes)
 
 
@@ -62,7 +65,10 @@ def one_spelling(column: Column, notes: Notes) -> Column:
 def _doubt(column: Column, words: list[str], notes: Notes) -> None:
     """Notes labels that may not have been meant as such."""
     strays = [word for word in words if yes_or_no([word]) is None]
-    if gaps := ["-1"] * ("-1" in column.values) + [word for word in words if word.casefold() in GAP_WORDS]:
+    gaps = [word for word in words if word.casefold() in GAP_WORDS]
+    if "-1" in column.values:
+        gaps.insert(0, "-1")
+    if gaps:
         notes.add(column, f"{listing(gaps)} is a label; if it means missing, name it with --missing")
     elif 0 < len(strays) <= 2 <= len(column.values) - len(strays):
         notes.add(column, f"{listing(strays)} is a label of its own, among numbers or yes and no")

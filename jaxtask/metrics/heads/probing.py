@@ -9,13 +9,14 @@ import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
+from jaxtask._core import sampling
 from jaxtask._core.errors import InputError
+from jaxtask._core.sampling import FOLDS
 from jaxtask.metrics._checks import (
     Array,
-    Flag,
     as_array,
     as_floats,
-    as_mask,
+    as_task_mask,
     namespace,
     nan_unless,
     require_shape,
@@ -26,8 +27,6 @@ from jaxtask.metrics._features import as_features, divide, products
 from jaxtask.metrics.heads import _ridge
 from jaxtask.metrics.labels import MISSING, as_groups, as_labels, encode
 
-FOLDS = 10
-FEW = 30  # rows a class, below which one row of every class is held out together
 MOST_AXES = 8192
 _PENALTIES = 12
 _USUAL_PENALTY = 1.0
@@ -94,7 +93,7 @@ def probe(
     given = as_labels("labels", labels, rows=len(x), **({"tasks": None} if several else {})).reshape(
         len(x), -1
     )
-    mask, ok = _mask(where, *given.shape)
+    mask, ok = as_task_mask(where, *given.shape)
     codes, sizes, valid, _ = encode("labels", given, num_classes, mask)
     used, classes = codes >= 0, max(sizes)
     if min(x.shape) > MOST_AXES:
@@ -122,13 +121,6 @@ def probe(
     return Probe(*(field.squeeze(axis) for field, axis in zip(found, _TASK_AXIS, strict=True)))
 
 
-def _mask(where: Any, rows: int, tasks: int) -> tuple[Array | None, Flag]:
-    if where is None:
-        return None, True
-    mask, ok = as_mask(where, "where", rows=rows, **({"tasks": tasks} if np.ndim(where) > 1 else {}))
-    return mask.reshape(rows, -1), ok
-
-
 def _named(predictions: Array, codes: Array, given: Array) -> Array:
     """Codes as the labels that they stand for, by a row that has each."""
     xp = namespace(predictions, codes, given)
@@ -141,25 +133,18 @@ def _named(predictions: Array, codes: Array, given: Array) -> Array:
 
 
 def _folds(codes: Array, units: Array | None, by_class: bool) -> Array:
-    """Deals one task's groups, or else rows, into folds; if asked, by the class of each one's first row."""
-    xp, rows = namespace(codes, units), np.arange(len(codes))
-    used = codes >= 0
-    units = xp.where(used, rows if units is None else units, -1)
-    order = xp.argsort(units, stable=True)
-    first = order[xp.searchsorted(units[order], units)]
-    hands = xp.where(used & (first == rows), codes * by_class, -1)
-    order = xp.argsort(hands, stable=True)
-    turn = xp.argsort(order) - xp.searchsorted(hands[order], hands)
-    return xp.where(used, turn[first] % FOLDS, MISSING)
+    """Deals groups, or else rows, into folds; if asked, and if that gives two, by each one's first label."""
+    xp, used = namespace(codes, units), codes >= 0
+    rows = xp.arange(len(codes))
+    first = sampling.first_of_group(xp.where(used, rows if units is None else units, -1))
+    leads = used & (first == rows)
+    plain, turn = (sampling.ranks_within(xp.where(leads, hand, -1), rows)[0][first] for hand in (0, codes))
+    return xp.where(used, xp.where(by_class & (used * turn).any(), turn, plain) % FOLDS, MISSING)
 
 
 def _is_few(codes: Array, units: Array | None) -> Any:
-    xp, used = namespace(codes, units), codes >= 0
-
-    def distinct(values: Array) -> Any:
-        return (xp.diff(xp.sort(xp.where(used, values, -1)), prepend=-1) > 0).sum()
-
-    return (used.sum() if units is None else distinct(units)) < FEW * distinct(codes)
+    units = np.arange(len(codes)) if units is None else units
+    return sampling.are_few(namespace(codes, units).asarray(codes), units)
 
 
 def _by_pattern(x: Array, codes: np.ndarray, units: Array | None, classes: int) -> Probe:

@@ -1,13 +1,14 @@
 """Figures of an estimate: intervals, learning curves, confusions and disputed images."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from jaxtask.data import ImageSource
-from jaxtask.data._images.decoding import decode_or_skip
+from jaxtask.data.inputs import read_image
 from jaxtask.report.document import Figure
 from jaxtask.report.text import label
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_TASKS = 60
 _MOST_PANELS = 12
-_MOST_CLASSES = 25
+_FEW_CLASSES, _MOST_CLASSES = 4, 25
 _MOST_PICTURES, _ACROSS, _PICTURE_SIZE = 18, 6, 160
 
 
@@ -59,40 +60,64 @@ def curves(tasks: pd.DataFrame, points: pd.DataFrame, at: int | None) -> Figure:
         canvas.supxlabel("labelled rows", size="medium")
         canvas.supylabel("accuracy, %", size="medium")
 
-    caption = "Learning curves. The dotted line is the majority class" + ", and orange the projection" * bool(
-        at
+    caption = "Learning curves. The dotted line is the majority class."
+    if at:
+        caption += " The projection is orange."
+    return Figure("estimate-curves", draw, caption, (max(6, 2.5 * across), 1.2 + 2.1 * down))
+
+
+def confusions(tasks: pd.DataFrame, classes: pd.DataFrame, pairs: pd.DataFrame) -> list[Figure]:
+    """A matrix for each task. Those of few classes share a figure."""
+    matrices = {
+        task: confusion_matrix(classes[classes.task == task], pairs[pairs.task == task])
+        for task in tasks.task.head(_MOST_TASKS)
+    }
+    small = {task: matrix for task, matrix in matrices.items() if len(matrix) <= _FEW_CLASSES}
+    sheets = [{task: matrix} for task, matrix in matrices.items() if task not in small]
+    if small:
+        sheets.append(small)
+    caption = (
+        "Held-out rows by label and prediction. Errors are red, and the classes that cause most come first."
     )
-    return Figure("estimate-curves", draw, f"{caption}.", (max(6, 2.5 * across), 1.2 + 2.1 * down))
-
-
-def confusion(classes: pd.DataFrame, pairs: pd.DataFrame) -> Figure:
-    """The least accurate classes of one task."""
-    classes = classes.head(_MOST_CLASSES)
-    names = classes.label.tolist()
-
-    def draw(canvas: "Canvas") -> None:
-        axes, shares = canvas.subplots(), pairs.pivot(index="label", columns="taken_for", values="share")
-        shares = shares.reindex(index=names, columns=names).fillna(0).to_numpy(float) + np.diag(
-            classes.accuracy
+    figures = []
+    for number, sheet in enumerate(sheets, 1):
+        across, side = min(len(sheet), 4), 0.3 * max(map(len, sheet.values()))
+        down, margin = math.ceil(len(sheet) / across), 2 if len(sheet) > 1 else 3
+        name, size = (
+            f"estimate-confusion-{number}".removesuffix("-1"),
+            (across * (side + margin), down * (side + margin)),
         )
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        for row, column in np.argwhere(shares >= 0.005):
-            share = shares[row, column]
-            axes.text(
-                column,
-                row,
-                f"{100 * share:.0f}",
-                ha="center",
-                va="center",
-                size=7,
-                color="w" if share > 0.55 else "k",
-            )
-        axes.set_xticks(range(len(names)), [label(name, 26) for name in names], rotation=90)
-        axes.set_yticks(range(len(names)), [label(name, 26) for name in names])
-        axes.set(xlabel="taken for", ylabel="label")
+        figures.append(Figure(name, partial(_draw_matrices, sheet, down, across), caption, size))
+    return figures
 
-    caption = f"The least accurate classes of '{classes.task.iloc[0]}', and the percentage given each label."
-    return Figure("estimate-confusion", draw, caption, (4 + 0.25 * len(names), 3 + 0.25 * len(names)))
+
+def confusion_matrix(classes: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
+    """Counts of one task. The classes with fewest errors are joined, so that every error shows."""
+    involved = pd.concat([pairs.groupby(side).errors.sum() for side in ("label", "taken_for")])
+    involved = involved.groupby(level=0).sum().reindex(classes.label, fill_value=0)
+    shown = pd.Index(involved.sort_values(ascending=False, kind="stable").index[:_MOST_CLASSES])
+    names = [*shown, f"({len(classes) - len(shown):,} others)"][: len(classes)]
+    counts = np.zeros((len(names), len(names)))
+    np.add.at(counts, (shown.get_indexer(pairs.label), shown.get_indexer(pairs.taken_for)), pairs.errors)
+    counts[np.diag_indices(len(shown))] = classes.set_index("label").eval("rows - errors")[shown]
+    return pd.DataFrame(counts, names, names)
+
+
+def _draw_matrices(matrices: dict[str, pd.DataFrame], down: int, across: int, canvas: "Canvas") -> None:
+    for place, (task, matrix) in enumerate(matrices.items(), 1):
+        axes, counts = canvas.add_subplot(down, across, place), matrix.to_numpy()
+        right = np.diag(
+            np.arange(len(counts)) < _MOST_CLASSES
+        )  # The others' own cell holds errors among them.
+        worst = max(counts[~right].max(), 1)
+        axes.imshow(np.ma.masked_where(~right, counts), cmap="Blues", vmin=0, vmax=2.5 * counts.max())
+        axes.imshow(np.ma.masked_where(right | (counts == 0), counts), cmap="Reds", vmin=0, vmax=1.8 * worst)
+        for row, column in np.argwhere(counts >= 0.5):
+            axes.text(column, row, f"{counts[row, column]:.0f}", ha="center", va="center", size=7)
+        names = [label(name, 26) for name in matrix.index]
+        axes.set_xticks(range(len(names)), names, rotation=90)
+        axes.set_yticks(range(len(names)), names)
+        axes.set(xlabel="taken for", ylabel="label", title=label(task, 26))
 
 
 def pictures(disputed: pd.DataFrame, images: ImageSource, *, with_task: bool) -> Figure:
@@ -103,9 +128,11 @@ def pictures(disputed: pd.DataFrame, images: ImageSource, *, with_task: bool) ->
     def draw(canvas: "Canvas") -> None:
         for place, found in enumerate(disputed.itertuples(), 1):
             axes = canvas.add_subplot(down, _ACROSS, place)
-            if image := decode_or_skip(images, found.row, _PICTURE_SIZE, True):
-                axes.imshow(image.pixels)
-            lines = [found.task] * with_task + [found.label, f"\N{RIGHTWARDS ARROW} {found.suggested}"]
+            if (image := read_image(images, found.row, _PICTURE_SIZE, True)) is not None:
+                axes.imshow(image)
+            lines = [found.label, f"\N{RIGHTWARDS ARROW} {found.suggested}"]
+            if with_task:
+                lines.insert(0, found.task)
             axes.set_title("\n".join(label(line, 26) for line in lines), size=7.5)
             axes.set_axis_off()
 

@@ -23,7 +23,7 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability")
     )
     verdict = (
         f"From each of {estimated.pilot.max()} pilots of {pilot} digits, jaxtask estimated the accuracy of a "
-        f"linear head on their pixels. On the other {rows - pilot:,} digits it was off by {off:.1f} points "
+        f"head on their pixels. On the other {rows - pilot:,} digits it was off by {off:.1f} points "
         f"on average, where the majority class is off by {guessed:.1f}. "
         f"Of its {len(held)} 90% intervals, {held.mean():.0%} held."
     )

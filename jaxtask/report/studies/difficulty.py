@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxtask._core.wording import counted
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.studies.evaluation import confusion_section, evaluation_report
 from jaxtask.report.tables import points
@@ -38,7 +39,7 @@ def difficulty_report(result: Difficulty, *, log: pd.DataFrame | None = None) ->
     if len(summary) == 1 and log is not None:
         report = evaluation_report(Evaluation(summary, result.tasks, result.episodes, result.notes), log)
     else:
-        title = f"{len(summary)} run{'s' * (len(summary) > 1)} on {summary['data'][0]}"
+        title = f"{counted(len(summary), 'run')} on {summary['data'][0]}"
         tasks = Section("Episodes", [Table(result.tasks, "episodes")], terminal=False)
         report = Report("evaluation", title, summary, [_accuracy(result), tasks], result.notes)
     first, *rest = report.sections

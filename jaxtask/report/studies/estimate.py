@@ -1,13 +1,18 @@
 """The report of ``estimate``."""
 
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from jaxtask._core import defaults
+from jaxtask._core.wording import counted
+from jaxtask.report._content import Command
 from jaxtask.report.document import Block, Report, Section, Table
 from jaxtask.report.studies import _estimate_plots as plots
+from jaxtask.report.text import percent
 
 if TYPE_CHECKING:
     from jaxtask.studies.estimate import Estimate
@@ -15,8 +20,10 @@ if TYPE_CHECKING:
 _DETAILS = 5
 
 
-def estimate_report(result: "Estimate", *, top: int = defaults.TOP_LABELS) -> Report:
-    """The accuracy to expect, whether more labels would help, and what holds it back."""
+def estimate_report(
+    result: "Estimate", *, top: int = defaults.TOP_LABELS, data: Sequence[str] = ("DATA",)
+) -> Report:
+    """The accuracy to expect, what holds it back, and the command that keeps the model of ``data``."""
     sections = [Section("What accuracy can I reach?", _accuracy(result, top))]
     if not result.settings.shot:
         sections.append(Section("Would more labels help?", _growth(result, top)))
@@ -27,11 +34,28 @@ def estimate_report(result: "Estimate", *, top: int = defaults.TOP_LABELS) -> Re
         Table(getattr(result, name), f"estimate-{name}") for name in ("curve", "classes", "pairs", "disputed")
     ]
     sections.append(Section("All results", [Table(result.tasks, "estimate"), *tables], terminal=False))
+    sections.append(Section("How do I keep this model?", _keeping(result, data)))
     return Report("estimate", f"Estimate for {result.name}", result.tasks, sections, result.notes)
 
 
+def _keeping(result: "Estimate", data: Sequence[str]) -> list[Block]:
+    settings = result.settings
+    words = ["jaxtask", "train", *data, "--backbone", result.model, "--freeze"]
+    words += [word for task in result.tasks.task for word in ("--task", task)]
+    for name in ("split", "image_size", "head", "seed"):
+        if (value := getattr(settings, name)) != getattr(type(settings), name):
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    if settings.skip_unreadable:
+        words.append("--skip-unreadable")
+    fits = "a head" if settings.shot else "the same head"
+    return [
+        f"This fits {fits} to all the labelled rows, and keeps it for jaxtask predict:",
+        Command(shlex.join([*words, "--out", "run"])),
+    ]
+
+
 def _percent(values: pd.Series) -> pd.Series:
-    return values.map("{:.1%}".format)
+    return values.map(percent)
 
 
 def _ranges(low: pd.Series, high: pd.Series) -> list[str]:
@@ -55,9 +79,9 @@ def _accuracy(result: "Estimate", top: int) -> list[Block]:
             f"Expect {tasks.accuracy.mean():.0%} over {len(tasks):,} tasks, and {first.accuracy:.0%} on the "
             f"hardest, '{first.task}'. {beaten:,} of them clearly beat their majority class."
         )
-    head = f"prototypes of {shot} image{'s' * (shot > 1)} a class" if shot else "a linear head on these rows"
+    head = f"prototypes of {counted(shot, 'example')} per class" if shot else "a head fitted to these rows"
     what = f"This is for {result.model}, frozen, with {head}. Full training usually beats it."
-    view = tasks[["task", "rows"]].assign(
+    view = tasks[["task", "rows"] if shot else ["task", "rows", "head"]].assign(
         accuracy=_percent(tasks.accuracy),
         interval=_ranges(tasks.low, tasks.high),
         majority=_percent(tasks.majority_accuracy),
@@ -78,10 +102,8 @@ def _growth(result: "Estimate", top: int) -> list[Block]:
     blocks: list[Block] = []
     if len(steps):
         (fewer, before), (more, after) = (steps[["rows", "accuracy"]][i::2].mean() for i in (0, 1))
-        blocks.append(
-            f"From {fewer:,.0f} rows to {more:,.0f}, {'mean ' * (len(tasks) > 1)}accuracy went from "
-            f"{before:.1%} to {after:.1%}."
-        )
+        what = "mean accuracy" if len(tasks) > 1 else "accuracy"
+        blocks.append(f"From {fewer:,.0f} rows to {more:,.0f}, {what} went from {before:.1%} to {after:.1%}.")
     if at:
         gains = tasks.projected - tasks.accuracy
         view = tasks[["task"]].assign(
@@ -100,25 +122,24 @@ def _growth(result: "Estimate", top: int) -> list[Block]:
 def _confusions(result: "Estimate", top: int) -> list[Block]:
     if result.pairs.empty:
         return ["No held-out row was wrong."]
-    tasks, classes, pairs = result.tasks, result.classes, result.pairs
-    task = next(iter(tasks.task[tasks.classes > 2]), tasks.task[0])
+    classes, pairs = result.classes[result.classes.errors > 0], result.pairs
     return [
-        _view(result, classes.assign(accuracy=_percent(classes.accuracy)), top, "The worst classes."),
+        _view(
+            result, classes.assign(accuracy=_percent(classes.accuracy)), top, "The classes with most errors."
+        ),
         _view(
             result,
             pairs.assign(share=_percent(pairs.share)),
             top,
-            "The share of a label's rows that get another.",
+            "The commonest errors, and their share of the label's rows.",
         ),
-        plots.confusion(classes[classes.task == task], pairs[pairs.task == task]),
+        *plots.confusions(result.tasks, result.classes, pairs),
     ]
 
 
 def _disputes(result: "Estimate", top: int) -> list[Block]:
     rows = result.disputed
-    caption = (
-        "The probability that a head fitted without the row gives its label. Some are mislabelled, some hard."
-    )
+    caption = "A head fitted without the row is sure of another label. The probability is of its own."
     if result.images is None:
         return [_view(result, rows, top, caption)]
     short = ["/".join(Path(name).parts[-2:]) for name in rows.file]

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from jaxtask.report._content import Command
 from jaxtask.report.document import Block, Figure, Report, Section, Table
-from jaxtask.report.text import label
+from jaxtask.report.text import label, percent
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -35,19 +36,32 @@ def training_report(run: "Run") -> Report:
         f"Training ended at loss {row['loss']:.3f} and accuracy {log['accuracy'].iloc[-1]:.1%}.",
         *([] if best is None else [f"Kept the weights of step {run.best_step:,}: {best:.1%} on validation."]),
     ]
-    if settings.solved:
-        lines = [
-            f"The head of {len(run.classes):,} classes took {row['seconds']:,.0f} s and no gradient steps."
-        ]
-        if pd.notna(held_out := log["accuracy"].iloc[-1]):
-            lines.append(f"Training rows that were left out in turn were {held_out:.1%} right.")
-    lines.append(f"To test it: jaxtask evaluate {shlex.quote(str(run.folder))}")
+    blocks: list[Block] = [*lines]
+    if run.heads:
+        blocks = [f"It took {row['seconds']:,.0f} s and no gradient steps.", _heads(run)]
+        row["head"] = ", ".join(head.form for head in run.heads.values())
+    folder, inputs = shlex.quote(str(run.folder)), "IMAGES" if run.takes_images else "FEATURES.npy"
+    if settings.few_shot and not settings.solved:
+        inputs += " --support DATA"
+    blocks.append(Command(f"To test it: jaxtask evaluate {folder}"))
+    blocks.append(Command(f"To use it: jaxtask predict {folder} {inputs}"))
+    title = f"Trained {settings.method} on {'frozen ' if settings.freeze else ''}{settings.backbone}"
     if run.takes_images:
-        support = " --support DATA" * (settings.few_shot and not settings.solved)
-        lines.append(f"To use it: jaxtask predict {shlex.quote(str(run.folder))} IMAGES{support}")
-    title = f"Trained {settings.method} on {'frozen ' * settings.freeze}{settings.backbone}"
-    title += f" at {settings.image_size} px" * run.takes_images
-    return Report("training", title, pd.DataFrame([row]), [Section("Training", lines)], run.notes)
+        title += f" at {settings.image_size} px"
+    return Report("training", title, pd.DataFrame([row]), [Section("Training", blocks)], run.notes)
+
+
+def _heads(run: "Run") -> Table:
+    rows = pd.DataFrame(
+        {
+            "task": task,
+            "classes": len(head.names),
+            "head": head.form,
+            "accuracy": percent(float(head.accuracy)),
+        }
+        for task, head in run.heads.items()
+    )
+    return Table(rows, head=len(rows), caption="Accuracy is cross-validated on the training rows.")
 
 
 def evaluation_report(result: "Evaluation", log: pd.DataFrame | None) -> Report:
@@ -56,17 +70,22 @@ def evaluation_report(result: "Evaluation", log: pd.DataFrame | None) -> Report:
     accuracy = f"Accuracy {row.accuracy:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"
     worst = result.details.sort_values("accuracy", kind="stable")
     if result.episodes is None:
-        lines = [
-            f"{accuracy} on {row.rows:,} {row.split} rows of {row.task}.",
+        where = "cross-validated" if row.split == "cross-validation" else row.split
+        lines: list[Block] = [
+            f"{accuracy} on {row.rows:,} {where} rows of {row.task}.",
             f"Always answering the commonest training label gives {row.majority_accuracy:.1%}.",
         ]
+        if len(result.summary) > 1:
+            shares = result.summary[["accuracy", "low", "high", "majority_accuracy"]].map(percent)
+            view = result.summary[["task", "rows", "head"]].join(shares)
+            lines = [Table(view, head=len(view), caption=f"On {where} rows, with 95% intervals.")]
         details = Section("Labels, the hardest first", [Table(worst, "labels", head=5, bar="accuracy")])
     else:
         mode = "Transductive: queries are normalised together." if row.transductive else "Inductive."
         lines = [
             f"{accuracy} over {row.episodes:,} {row.way}-way {row.shot}-shot episodes "
             f"of {row.split} classes. Chance is {row.chance:.1%}.",
-            mode + " It uses part locations at test time." * bool(row.uses_parts),
+            f"{mode} It uses part locations at test time." if row.uses_parts else mode,
         ]
         table = Table(worst, "episodes", bar="accuracy")
         details = Section("Episodes, the hardest first", [table], terminal=False)
@@ -94,7 +113,7 @@ def confusion_section(confusion: pd.DataFrame) -> Section:
         Table(rows, "confusion", head=min(5, wrong.sum()) or 5, bar="share", caption=caption)
     ]
     names = sorted({*rows.label, *rows.predicted})
-    if not several and len(names) <= _MOST_DRAWN:
+    if not several and "task" not in rows and len(names) <= _MOST_DRAWN:
         side = 3.5 + 0.17 * len(names)
         blocks.append(Figure("confusion", partial(_draw_confusion, rows, names), caption, (side + 1, side)))
     return Section(

@@ -63,7 +63,7 @@ def transferability_report(result: Transferability, *, top: int = defaults.TOP_L
         sections = []
         for number, (target, own) in enumerate(pairs.groupby("target", sort=False), 1):
             verdicts = _verdicts(own, result.comparisons[result.comparisons.target == target], top)
-            ranking = _ranking(own, "source", f"-{number}" * (number > 1), top)
+            ranking = _ranking(own, "source", f"-{number}" if number > 1 else "", top)
             sections.append(Section(f"What transfers to {target}?", [*verdicts, *ranking]))
     else:
         sections = [
@@ -104,8 +104,10 @@ def _best(pairs: pd.DataFrame, top: int) -> Iterator[Block]:
     if len(wins) and wins.iloc[0] > max(len(helped) / 3, 3):
         others = pairs[pairs.clear & (pairs.source != wins.index[0])].drop_duplicates("target")
         leads = f"{wins.index[0]} is the best source for {wins.iloc[0]:,} of {len(helped):,} targets."
-        yield leads + " Apart from it:" * (not others.empty)
-        if not others.empty:
+        if others.empty:
+            yield leads
+        else:
+            yield f"{leads} Apart from it:"
             yield Table(_view(others), None, columns, top)
 
 
@@ -124,7 +126,7 @@ def _verdicts(pairs: pd.DataFrame, comparisons: pd.DataFrame, top: int) -> Itera
         return
     if comparisons.empty:
         slight = (pairs.supported & ~pairs.clear).sum()
-        rest = f" In {slight:,} more it is beyond chance, but under {LEAST_GAIN:.0%}." * bool(slight)
+        rest = f" In {slight:,} more it is beyond chance, but under {LEAST_GAIN:.0%}." if slight else ""
         yield f"In {pairs.clear.sum():,} of {len(pairs):,} pairs the source gives a clear gain.{rest}"
         return
     best = pairs.drop_duplicates("target").set_index("target").loc[comparisons.target]

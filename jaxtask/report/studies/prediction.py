@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from jaxtask._core.wording import counted
 from jaxtask.report.document import Report, Section, Table
 
 if TYPE_CHECKING:
@@ -13,19 +14,23 @@ _MOST_ROWS = 20
 def prediction_report(result: "Prediction") -> Report:
     """Each image's label; for many images, also how often each label was given and the least certain."""
     rows = result.rows
-    read, failed = rows[rows.error.isna()].drop(columns="error"), rows.dropna(subset="error")
-    many = len(read) > _MOST_ROWS + 1
-    caption = "--format csv prints every row." * many
-    sections = [Section("", [Table(read, head=_MOST_ROWS, caption=caption)])] * bool(len(read))
-    if many:
-        counts = read.groupby("label", as_index=False).confidence.agg(images="size", confidence="mean")
-        counts = counts.sort_values("images", ascending=False, kind="stable")
-        doubtful = read.nsmallest(5, "confidence")
+    answers = rows.loc[:, :"error"]  # type: ignore[misc]
+    read, failed = answers[rows.error.isna()].drop(columns="error"), answers.dropna(subset="error")
+    sections = []
+    if len(read) > _MOST_ROWS + 1 or len(rows.columns) > len(answers.columns):
+        sections.append(
+            Section("", [Table(read, head=_MOST_ROWS, caption="--format csv prints every row and column.")])
+        )
+    elif len(read):
+        sections.append(Section("", [Table(read, head=_MOST_ROWS)]))
+    if len(read) > _MOST_ROWS + 1 and len(read.columns) == 3:
+        counts = read.groupby("label", as_index=False).confidence.agg(rows="size", confidence="mean")
         sections += [
-            Section("Labels", [Table(counts, bar="images")]),
-            Section("Least certain", [Table(doubtful)]),
+            Section(
+                "Labels", [Table(counts.sort_values("rows", ascending=False, kind="stable"), bar="rows")]
+            ),
+            Section("Least certain", [Table(read.nsmallest(5, "confidence"))]),
         ]
     if len(failed):
         sections.append(Section("Unreadable", [Table(failed[["file", "error"]], head=5)]))
-    title = f"Labelled {len(read):,} image{'s' * (len(read) != 1)}"
-    return Report("predictions", title, rows, sections, result.notes)
+    return Report("predictions", f"Labelled {counted(len(read), 'image')}", rows, sections, result.notes)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from jaxtask.report.document import Block, Figure, Report, Section, Table
-from jaxtask.report.text import label
+from jaxtask.report.text import label, percent
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jaxtask.studies.ranking import Ranking
 
 _TITLES = {
+    "accuracy": "accuracy",
     "knn": "k-NN",
     "logme": "LogME",
     "h_score": "H-score",
@@ -59,7 +60,7 @@ def _sections(ranking: "Ranking", suffix: str) -> list[Section]:
     ranked, count = models.dropna(subset="rank"), ranking.subsamples["subsample"].nunique()
     best = ranked.iloc[0]
     verdict = (
-        f"Start from {best['model']}. It has the highest {by} score on {ranking.rows:,} rows, and "
+        f"Start from {best['model']}. It has the highest {by} on {ranking.rows:,} rows, and "
         f"comes first in {best['first']:.0%} of {count} random halves of them."
         if len(ranked) > 1
         else f"Only {best['model']} was scored, so there is nothing to compare it with."
@@ -100,7 +101,7 @@ def _sections(ranking: "Ranking", suffix: str) -> list[Section]:
         caption="Halves have fewer rows, so their scores may lie to one side of the score on all rows.",
         size=(9, 1.6 + 0.4 * len(ranked)),
     )
-    halves = Table(ranking.subsamples, name=f"subsamples{suffix}", caption=f"The {by} score on each half.")
+    halves = Table(ranking.subsamples, name=f"subsamples{suffix}", caption=f"The {by} on each half.")
     return [
         Section("Recommended order", [verdict, order, spread, *_worth(ranked)]),
         Section("All scores", [scores]),
@@ -111,12 +112,13 @@ def _sections(ranking: "Ranking", suffix: str) -> list[Section]:
 
 def _worth(ranked: pd.DataFrame) -> list[Block]:
     view = ranked[["model"]].assign(
-        accuracy=ranked.accuracy.map("{:.1%}".format),
+        accuracy=ranked.accuracy.map(percent),
+        head=ranked["head"],
         million_weights=ranked.parameters.astype(float) / 1e6,
         GFLOP=ranked.gflops,
     )
     caption = (
-        "The held-out accuracy of a linear head, where the majority class gets "
+        "The accuracy that jaxtask estimate gives, where the majority class gets "
         f"{ranked.majority_accuracy.iloc[0]:.1%}; and the cost of an image."
     )
     blocks: list[Block] = [Table(view, head=len(view), caption=caption)]
@@ -131,5 +133,5 @@ def _draw_stability(ranking: "Ranking", ranked: pd.DataFrame, figure: "matplotli
     axes.scatter(halves["score"], halves["model"].map(places), s=16, alpha=0.4, label="a random half")
     axes.scatter(ranked[ranking.by], list(places.values()), marker="D", color="C1", label="all rows")
     axes.set_yticks(list(places.values()), [label(name) for name in places])
-    axes.set(xlabel=f"{_TITLES[ranking.by]} score", ylim=(len(places) - 0.5, -0.5))
+    axes.set(xlabel=_TITLES[ranking.by], ylim=(len(places) - 0.5, -0.5))
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from jaxtask._core.wording import counted
 from jaxtask.report.document import Block, Figure, Report, Section, Table
 from jaxtask.report.tables import points
 from jaxtask.report.text import label
@@ -43,7 +44,7 @@ def sweep_report(result: "Sweep") -> Report:
         )
     tables = [Table(summary, "sweep"), Table(result.runs, "sweep-runs"), Table(pairs, "sweep-differences")]
     sections.append(Section("All results", tables, terminal=False))
-    title = f"{len(result.runs):,} run{'s' * (len(result.runs) > 1)} on {result.name}"
+    title = f"{counted(len(result.runs), 'run')} on {result.name}"
     return Report("sweep", title, summary, sections, result.notes)
 
 

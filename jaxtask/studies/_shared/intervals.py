@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
+from jaxtask.metrics.heads.growth import GROWTH, Growth, with_all_rows
+from jaxtask.metrics.heads.head import HeldOut
+
 _RESAMPLES = 1000
 
 
@@ -45,8 +48,19 @@ def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -
     return statistic(np.arange(count)), *map(float, found.confidence_interval)
 
 
+def reachable(
+    held_out: HeldOut, worth: float, level: float, growth: Growth = GROWTH
+) -> tuple[float, float, float]:
+    """A head's accuracy on new rows, and its interval. Its rows are ``worth`` so many independent ones."""
+    accuracy = float(with_all_rows(held_out, growth))
+    return accuracy, *wilson(
+        accuracy, growth.worth_of_row * worth * float(held_out.trained_share) ** 0.5, level
+    )
+
+
 def wilson(accuracy: float, rows: float, level: float) -> tuple[float, float]:
     """The interval of a proportion, at any level and for a number of rows that need not be whole."""
     z = ndtri((1 + level) / 2) ** 2 / rows
     reach = np.sqrt(z * accuracy * (1 - accuracy) + z**2 / 4)
-    return max(0.0, (accuracy + z / 2 - reach) / (1 + z)), min(1.0, (accuracy + z / 2 + reach) / (1 + z))
+    low, high = np.clip((accuracy + z / 2 + np.array([-reach, reach])) / (1 + z), 0, 1).tolist()
+    return low, high

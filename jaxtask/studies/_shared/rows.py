@@ -1,71 +1,69 @@
 """The rows on which models are scored, and whether a model has seen them."""
 
-import os
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
-from jaxtask.data import Dataset, ensure_class_splits, ensure_row_splits
-from jaxtask.data._images.decoding import decode_or_skip
-from jaxtask.data._images.sources import pictured
-from jaxtask.data.splits import with_groups_apart
+from jaxtask._core.sampling import by_turns
+from jaxtask.data import Dataset
+from jaxtask.data.inputs import pictured
+from jaxtask.data.splits import with_split
+from jaxtask.features.extraction import readable
+from jaxtask.features.opening import Candidate, is_untrained, open_encoder
+from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs.data import label_digests
-from jaxtask.runs.feature_files import is_feature_file
-from jaxtask.runs.features import Candidate, is_untrained
 from jaxtask.runs.run import Run
 
-_CHECK_SIZE = 8
+
+def pilot_rows(
+    dataset: Dataset,
+    tasks: Sequence[str],
+    models: Collection[Candidate],
+    *,
+    split: str | None,
+    most: int,
+    skip_unreadable: bool,
+    seed: int,
+) -> tuple[Dataset, np.ndarray]:
+    """The data with its split and notes, and up to ``most`` labelled rows. A skipped one is replaced."""
+    sources = [model for model in models if is_precomputed(model)]
+    dataset = with_split(dataset if sources else pictured(dataset), split)
+    labels, rows = dataset.labels[:, [dataset.task_index(task) for task in tasks]], dataset.rows(split)
+    labelled, notes = (labels[rows] >= 0).any(1), []
+    if not labelled.all():
+        notes.append(f"Left out {(~labelled).sum():,} rows with no label.")
+    rows = rows[labelled]
+    queue = rows[shuffled(labels[rows], dataset.groups_of(rows), np.random.default_rng(seed))]
+    rows, tried = queue[:0], 0
+    while len(rows) < most and tried < len(queue):
+        some = queue[tried : tried + most - len(rows)]
+        tried += len(some)
+        rows = np.concatenate([rows, _readable(dataset, some, sources) if skip_unreadable else some])
+    if tried > len(rows):
+        notes.append(f"Left out {tried - len(rows):,} unreadable rows.")
+    if tried < len(queue):
+        notes.append(f"Scored a sample of {most:,} of the {len(queue):,} rows; see --max-rows.")
+    return replace(dataset, notes=(*dataset.notes, *notes)), np.sort(rows)
 
 
-def with_split(dataset: Dataset, split: str | None, models: Iterable[Candidate]) -> Dataset:
-    """Data that lacks the split is divided as ``train`` divides it, so that a run's rows can be held out."""
-    if not any(isinstance(model, str | os.PathLike) and is_feature_file(model) for model in models):
-        dataset = pictured(dataset)
-    if split in ("base", "novel") and split not in dataset.class_splits:
-        return ensure_class_splits(dataset, val=False)
-    if split in ("train", "test") and split not in dataset.splits:
-        return ensure_row_splits(dataset, val=False)
-    return with_groups_apart(dataset) if split else dataset
+def _readable(dataset: Dataset, rows: np.ndarray, sources: list[Candidate]) -> np.ndarray:
+    """Those whose image can be read, if the data has images, and whose precomputed features are finite."""
+    for source in sources:
+        with suppress(InputError):  # Extraction will say what is wrong with the file.
+            rows = rows[readable(open_encoder(source), dataset, rows)]
+    return rows if dataset.images is None else rows[readable(None, dataset, rows)]
 
 
-def by_turns(rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """A random order, any stretch of which has a like share of each class, in pairs so that none is alone.
-
-    A group's rows stay together, in the turn of its first.
-    """
-    if groups is not None:
-        _, firsts, own = np.unique(groups, return_index=True, return_inverse=True)
-        return np.argsort(np.argsort(by_turns(rng, labels[firsts]))[own], kind="stable")
-    order = np.lexsort((rng.random(len(labels)), labels))
-    _, starts, classes, sizes = np.unique(labels[order], True, True, True)
-    pair = (np.arange(len(labels)) - starts[classes]) // 2
-    turn = (pair + rng.random(len(sizes))[classes]) / np.ceil(sizes / 2)[classes]
-    return order[np.argsort(turn, kind="stable")]
-
-
-def first_rows(
-    dataset: Dataset, queue: np.ndarray, most: int, skip_unreadable: bool
-) -> tuple[np.ndarray, list[str]]:
-    """The first ``most`` of these rows, sorted, and notes. An image that is skipped gives way to the next."""
-    images, rows, tried = dataset.images, queue[:0], 0
-    with ThreadPoolExecutor() as pool:
-        while len(rows) < most and tried < len(queue):
-            some = queue[tried : tried + most - len(rows)]
-            tried += len(some)
-            if skip_unreadable and images is not None:
-                found = pool.map(lambda row: decode_or_skip(images, row, _CHECK_SIZE, True), some.tolist())
-                some = some[[image is not None for image in found]]
-            rows = np.concatenate([rows, some])
-    notes = [f"Left out {tried - len(rows):,} unreadable images."] * (tried > len(rows))
-    notes += [f"Scored a sample of {most:,} of the {len(queue):,} rows; see --max-rows."] * (
-        tried < len(queue)
-    )
-    return np.sort(rows), notes
+def shuffled(labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """An order of the rows of ``[n, T]`` labels; for a single task, class by class."""
+    if labels.shape[1] == 1:
+        return by_turns(rng, labels[:, 0], groups)
+    return by_turns(rng, np.zeros(len(labels), int), groups)
 
 
 def model_notes(

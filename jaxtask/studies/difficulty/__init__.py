@@ -11,9 +11,9 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
-from jaxtask.runs.episodes import draw_episodes
 from jaxtask.runs.run import Run, own_images
 from jaxtask.studies._shared.confusion import COLUMNS
+from jaxtask.studies._shared.episodes import draw_episodes
 from jaxtask.studies._shared.intervals import paired_difference, paired_differences
 from jaxtask.studies.difficulty import _effects
 from jaxtask.studies.difficulty._distances import measure_distances, same_data
@@ -21,7 +21,7 @@ from jaxtask.studies.difficulty._settings import DifficultySettings
 from jaxtask.studies.evaluation import evaluate_once
 
 if TYPE_CHECKING:
-    from jaxtask.data._tables.formats import TableSource
+    from jaxtask.data.loading import TableSource
 
 __all__ = ["Difficulty", "DifficultySettings", "measure_difficulty"]
 

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError
+from jaxtask._core.sampling import some_of_each
 from jaxtask._core.wording import listing
 from jaxtask.data import Attributes, Dataset
 from jaxtask.data.dataset import NO_YES
-from jaxtask.runs.data import some_rows
 from jaxtask.runs.run import Run
 from jaxtask.studies._shared.classes import class_attributes
 
@@ -45,7 +45,7 @@ def predicted_attributes(run: Run, dataset: Dataset, classes: np.ndarray, most: 
 def class_sample(run: Run, dataset: Dataset, classes: np.ndarray, most: int) -> np.ndarray:
     """The rows of these classes that the run can read, at most ``most`` of each."""
     rows = np.flatnonzero(np.isin(dataset.classes, classes) & run.images(dataset).readable)
-    return some_rows(dataset, rows, most, seed=0)
+    return some_of_each(rows, dataset.classes, most, seed=0)
 
 
 def _by_name(attributes: Attributes) -> dict[str, pd.DataFrame]:

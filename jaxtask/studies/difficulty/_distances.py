@@ -18,7 +18,7 @@ from jaxtask.studies.difficulty._settings import DifficultySettings
 from jaxtask.studies.rivals import measure_rivals
 
 if TYPE_CHECKING:
-    from jaxtask.data._tables.formats import TableSource
+    from jaxtask.data.loading import TableSource
 
 
 class Measured(NamedTuple):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
-from jaxtask.runs.episodes import EvaluationSettings
+from jaxtask.studies._shared.episodes import EvaluationSettings
 from jaxtask.studies.rivals import RivalSettings
 
 

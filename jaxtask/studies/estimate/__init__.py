@@ -1,13 +1,10 @@
-"""What accuracy can I reach? From a pilot of labelled images, by a linear head on a frozen encoder."""
+"""What accuracy can I reach? From a pilot of labelled examples, by the best head on a frozen encoder."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-from scipy.special import entr
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
@@ -15,19 +12,22 @@ from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, ImageSource
-from jaxtask.data.groups import effective_rows
-from jaxtask.metrics import Probe, probe
-from jaxtask.runs.features import Candidate, extract_features, open_model
+from jaxtask.features.extraction import extract
+from jaxtask.features.opening import Candidate, name_of
+from jaxtask.features.precomputed import is_precomputed
+from jaxtask.features.tasks import weak_notes, wild_notes
+from jaxtask.metrics.heads.head import forms_of
+from jaxtask.runs.encoders import open_model
 from jaxtask.studies._shared.pairs import chosen_tasks
-from jaxtask.studies._shared.rows import by_turns, first_rows, model_notes, with_split
-from jaxtask.studies.estimate import _curve
-from jaxtask.studies.estimate._few_shot import few_shot
-from jaxtask.studies.estimate._tasks import MOST_ENTRIES, Task, usable_tasks
+from jaxtask.studies._shared.rows import model_notes, pilot_rows
+from jaxtask.studies.estimate._measuring import measure
+from jaxtask.studies.estimate._tables import tables_of
+from jaxtask.studies.estimate._tasks import batches, usable_tasks
 
 __all__ = ["Estimate", "EstimateSettings", "estimate"]
 
 _CHECKED_PROJECTION = 8  # times the pilot
-_CHECKED_ROWS = 5  # a class
+_CHECKED_ROWS = 5  # per class
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,11 @@ class EstimateSettings:
         image_size: If given, the encoder sees the whole image at this side, not as it was published.
         max_rows: More rows than this are sampled. By default 5,000, but all rows of a file of features.
         at: Also project the accuracy to this many labelled rows.
-        shot: Give the accuracy of prototypes of this many images a class, in place of the linear head's.
+        shot: Give the accuracy of prototypes of this many images a class, in place of the head's.
         skip_unreadable: Leave out images that cannot be read.
         seed: Seeds the samples, and the weights of untrained backbones.
-        curve: Also fit smaller pilots, which takes most of a first call's time. ``at`` always does.
+        curve: Also fit smaller pilots, which takes about half of the time. ``at`` always does.
+        head: The form of the head, as for ``jaxtask.fit_head``.
     """
 
     model: Candidate = defaults.ENCODER
@@ -57,11 +58,13 @@ class EstimateSettings:
     skip_unreadable: bool = False
     seed: int = 0
     curve: bool = True
+    head: str = defaults.HEAD
 
     def __post_init__(self) -> None:
         require_at_least(self, image_size=1, max_rows=4, at=2, shot=1, seed=0)
+        forms_of(self.head)
         if self.at and self.shot:
-            raise InputError("--at projects the linear head, and --shot replaces it. Give one of them.")
+            raise InputError("--at projects the head, and --shot replaces it. Give one of them.")
 
 
 class Estimate(NamedTuple):
@@ -73,11 +76,12 @@ class Estimate(NamedTuple):
         tasks: A row a ``task``, the least accurate first: its labelled ``rows``; the ``accuracy`` to expect
             on new ones, ``low`` to ``high``; the ``majority_accuracy``; the ``balanced_accuracy`` over its
             ``classes``; and the usable ``information`` beside its ``hardness`` H(Y), in nats. With ``at``,
-            also the ``projected`` accuracy and its interval. With ``shot``, also the ``linear_accuracy``.
+            also the ``projected`` accuracy and its interval. ``head`` is the form that won.
+            With ``shot``, ``linear_accuracy`` is the accuracy of that head.
         curve: Each task's ``accuracy`` by its number of training ``rows``.
-        classes: The ``accuracy`` of each ``label`` of each task, the worst first.
-        pairs: The ``share`` of a label's rows that are ``taken_for`` another, the largest first.
-        disputed: Rows whose held-out prediction is another label, the ``suggested`` one, in order of the
+        classes: The ``accuracy`` of each ``label`` of each task, in order of its ``errors``.
+        pairs: The ``share`` of a label's rows that are ``taken_for`` another, in order of the ``errors``.
+        disputed: Rows to which a good head surely gives another label, the ``suggested`` one, in order of the
             ``probability`` that is left to their own.
         images: The data set's images, by the ``row`` of ``disputed``.
         settings: As given.
@@ -97,33 +101,32 @@ class Estimate(NamedTuple):
 
 
 def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Estimate:
-    """Each task's accuracy with a frozen encoder and a linear head. Full training usually beats that."""
+    """Each task's accuracy with the model that a frozen run keeps. Full training usually beats that."""
     settings = settings or EstimateSettings()
-    dataset = with_split(dataset, settings.split, [settings.model])
-    rng = np.random.default_rng(settings.seed)
-    asked, model = chosen_tasks(dataset, settings.tasks), open_model(settings.model, seed=settings.seed)
-    name = str(settings.model) if isinstance(settings.model, str | Path) else "the given model"
-
-    labels, rows = (
-        dataset.labels[:, [dataset.task_index(task) for task in asked]],
-        dataset.rows(settings.split),
+    asked, model = chosen_tasks(dataset, settings.tasks), settings.model
+    dataset, rows = pilot_rows(
+        dataset,
+        asked,
+        [model],
+        split=settings.split,
+        most=settings.max_rows or (len(dataset.labels) if is_precomputed(model) else defaults.MAX_ROWS),
+        skip_unreadable=settings.skip_unreadable,
+        seed=settings.seed,
     )
-    rows = rows[(labels[rows] >= 0).any(axis=1)]
-    most = settings.max_rows or (len(rows) if isinstance(model, Path) else defaults.MAX_ROWS)
-    rows, sampled = first_rows(
-        dataset, rows[_shuffled(labels[rows], dataset.groups_of(rows), rng)], most, settings.skip_unreadable
-    )
-    tasks, left_out = usable_tasks(dataset, rows, asked, shot=settings.shot, named=settings.tasks is not None)
-    features = extract_features(dataset, model, rows=rows, image_size=settings.image_size).values
-    features = features.astype(np.float32, copy=False)
+    groups, named = dataset.groups_of(rows), settings.tasks is not None
+    tasks, notes = usable_tasks(dataset, rows, asked, shot=settings.shot, named=named)
+    encoder = open_model(model, image_size=settings.image_size, seed=settings.seed)
+    features = extract(encoder, dataset, rows)
 
-    batches = list(_batches(tasks, len(rows)))
+    curve, fits = settings.curve or bool(settings.at), batches(tasks, len(rows))
     found = [
-        tables
-        for batch in track(batches, "Fitting", len(batches))
-        for tables in _measure(features, batch, dataset.groups_of(rows), settings, rng)
+        tables_of(task, measured, groups, at=settings.at, shot=settings.shot)
+        for batch in track(fits, "Fitting", len(fits))
+        for task, measured in measure(
+            features, batch, groups, settings.head, curve, settings.shot, settings.seed
+        )
     ]
-    summary, curve, classes, pairs, disputed = (
+    summary, curves, classes, pairs, disputed = (
         pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)
     )
     disputed = disputed.assign(row=rows[disputed.row]).sort_values(
@@ -131,100 +134,32 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     )
     if images := dataset.images:
         disputed.insert(2, "file", [images.name(row) for row in disputed.row])
-    notes = [
-        *dataset.notes,
-        *sampled,
-        *left_out,
-        *model_notes(name, settings.model, model, dataset, settings.split),
-    ]
+    notes += model_notes(name_of(model), model, encoder, dataset, settings.split)
+    if settings.split is None and dataset.splits.keys() - {"train"}:
+        notes.append("This uses the rows of every split. To leave the test rows aside, give --split train.")
     return Estimate(
         name=dataset.name,
-        model=name,
+        model=name_of(model),
         tasks=summary.sort_values("accuracy", kind="stable", ignore_index=True),
-        curve=curve,
-        classes=classes.sort_values("accuracy", kind="stable", ignore_index=True),
-        pairs=pairs.sort_values("share", ascending=False, kind="stable", ignore_index=True),
+        curve=curves,
+        classes=classes.sort_values("errors", ascending=False, kind="stable", ignore_index=True),
+        pairs=pairs.sort_values("errors", ascending=False, kind="stable", ignore_index=True),
         disputed=disputed,
         images=images,
         settings=settings,
-        notes=as_notes([*notes, *_warnings(summary, classes, settings)]),
+        notes=as_notes(
+            [
+                *dataset.notes,
+                *notes,
+                *wild_notes(dataset, rows, features),
+                *_warnings(summary, classes, settings),
+            ]
+        ),
     )
-
-
-def _shuffled(labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """An order of the rows of ``[n, T]`` labels; for a single task, class by class."""
-    if groups is None and labels.shape[1] > 1:
-        return rng.permutation(len(labels))
-    return by_turns(rng, labels[:, 0] * (labels.shape[1] == 1), groups)
-
-
-def _batches(tasks: list[Task], rows: int) -> Iterator[list[Task]]:
-    """Tasks of equally many classes are fitted together, as far as memory allows."""
-    for count in {len(task.names) for task in tasks}:
-        alike, each = [task for task in tasks if len(task.names) == count], MOST_ENTRIES // (rows * count)
-        yield from (alike[start : start + each] for start in range(0, len(alike), each))
-
-
-def _measure(
-    features: np.ndarray,
-    tasks: list[Task],
-    groups: np.ndarray | None,
-    settings: EstimateSettings,
-    rng: np.random.Generator,
-) -> Iterator[tuple[pd.DataFrame, ...]]:
-    """Each task's rows of the five tables."""
-    labels, count = np.stack([task.labels for task in tasks], axis=1), len(tasks[0].names)
-    head = Probe._make(
-        map(np.asarray, probe(features, labels, num_classes=count, where=labels >= 0, groups=groups))
-    )
-    parts = _curve.PARTS if settings.curve or settings.at else ()
-    curves = _curve.smaller_pilots(features, labels, _shuffled(labels, groups, rng), groups, parts)
-    for column, (task, curve) in enumerate(zip(tasks, curves, strict=True)):
-        used = np.flatnonzero(task.labels >= 0)
-        truth, called = task.labels[used], np.asarray(head.predictions[used, column])
-        sizes, wrong = np.bincount(truth), np.flatnonzero(called != truth)
-        figures = (float(field[column]) for field in (head.accuracy, head.log_loss, head.trained_share))
-        units = None if groups is None else groups[used]
-        worth = effective_rows(called == truth, units)
-        pilot = _curve.Pilot(len(used), worth, count, sizes.max() / len(used), *figures)
-        confusion = (
-            np.bincount(truth * count + called, minlength=count**2).reshape(count, -1) / sizes[:, None]
-        )
-        hardness, (accuracy, low, high) = entr(sizes / len(used)).sum(), _curve.reachable(pilot)
-        row: dict[str, Any] = {
-            **{"task": task.name, "rows": len(used), "accuracy": accuracy, "low": low, "high": high},
-            "majority_accuracy": pilot.majority,
-            "balanced_accuracy": min(1, confusion.diagonal().mean() + accuracy - pilot.accuracy),
-            **{"classes": count, "information": max(0, hardness - pilot.log_loss), "hardness": hardness},
-        }
-        if settings.at:
-            ends = _curve.projected(pilot, curve, settings.at)
-            row |= zip(("projected", "projected_low", "projected_high"), ends, strict=True)
-        if settings.shot:
-            mean, low, high, confusion = few_shot(features[used], truth, units, settings.shot, rng)
-            row |= {"accuracy": mean, "low": low, "high": high, "majority_accuracy": 1 / count}
-            row |= {"balanced_accuracy": mean, "shot": settings.shot, "linear_accuracy": accuracy}
-        own, other = np.nonzero(confusion * (1 - np.eye(count)))
-        tables: tuple[dict[str, Any], ...] = (
-            {"rows": [*curve.rows.round().astype(int), len(used)], "accuracy": [*curve.accuracy, accuracy]},
-            {"label": task.names, "rows": sizes, "accuracy": confusion.diagonal()},
-            {
-                "label": task.names[own],
-                "rows": sizes[own],
-                "taken_for": task.names[other],
-                "share": confusion[own, other],
-            },
-            {
-                "row": used[wrong],
-                "label": task.names[truth[wrong]],
-                "suggested": task.names[called[wrong]],
-                "probability": head.probabilities[used[wrong], column, truth[wrong]],
-            },
-        )
-        yield pd.DataFrame([row]), *(pd.DataFrame({"task": task.name, **table}) for table in tables)
 
 
 def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSettings) -> Iterator[str]:
+    yield from weak_notes({row.task: (row.accuracy, row.majority_accuracy) for row in summary.itertuples()})
     if len(lone := classes.label[classes.rows == 1]):
         yield f"A class of one row cannot be both learned and tested, and counts as wrong: {listing(lone)}."
     if len(thin := summary.task[summary.rows < _CHECKED_ROWS * summary.classes]) and not settings.shot:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtask._core.errors import InputError
+from jaxtask.metrics.heads._forms import nearest_mean
 from jaxtask.studies._shared.intervals import wilson
 from jaxtask.studies.estimate._curve import LEVEL
 
@@ -22,9 +23,10 @@ class Episodic(NamedTuple):
 
 
 def few_shot(
-    features: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, shot: int, rng: np.random.Generator
+    features: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, shot: int, seed: int
 ) -> Episodic:
     """For labels 0 to K - 1 of over ``shot`` rows each. Queries are all outside the support's groups."""
+    rng = np.random.default_rng(seed)
     units = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
     points = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-30)
     points, sizes = points - points.mean(0), np.bincount(labels)  # Distances stay, with less rounding.
@@ -33,8 +35,8 @@ def few_shot(
     as_query, as_support, supported = np.zeros((3, len(labels)))
     for _ in range(episodes):
         support, weight = _episode(labels, units, starts[:, None] + np.arange(shot), rng)
-        prototypes = points[support].mean(1)
-        called = np.argmax(points @ prototypes.T - np.square(prototypes).sum(1) / 2, axis=1)
+        weights, bias = nearest_mean(points[support].sum(1).T, np.full(len(sizes), shot, np.float32))
+        called = np.argmax(points @ weights + bias, axis=1)
         np.add.at(confusion, (labels, called), weight / episodes)
         right = weight * (called == labels) / len(sizes)
         as_query += right / episodes

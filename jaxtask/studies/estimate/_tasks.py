@@ -8,8 +8,9 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 
-MOST_ENTRIES = 2**27  # rows x classes
+_MOST_ENTRIES = 2**27  # rows x classes
 _MOST_CLASSES = 5000
+_ENTRIES_AT_ONCE = 2**23
 
 
 class Task(NamedTuple):
@@ -31,7 +32,8 @@ def usable_tasks(
         labels = dataset.labels[rows, column]
         present, sizes = np.unique(labels[labels >= 0], return_counts=True)
         names = np.array(dataset.label_names[column], object)[present]
-        if obstacle := _obstacle(names, sizes, len(rows), shot):
+        groups = dataset.groups_of(rows[labels >= 0])
+        if obstacle := _obstacle(names, sizes, len(rows), shot) or _lacks_groups(labels[labels >= 0], groups):
             obstacles.setdefault(obstacle, []).append(name)
         else:
             tasks.append(Task(name, np.where(labels < 0, -1, np.searchsorted(present, labels)), names))
@@ -41,14 +43,32 @@ def usable_tasks(
     return tasks, notes
 
 
+def batches(tasks: list[Task], rows: int) -> list[list[Task]]:
+    """Tasks of equally many classes are fitted together, as far as memory allows."""
+    found = []
+    for count in {len(task.names) for task in tasks}:
+        alike, each = (
+            [task for task in tasks if len(task.names) == count],
+            max(_ENTRIES_AT_ONCE // (rows * count), 1),
+        )
+        found += [alike[start : start + each] for start in range(0, len(alike), each)]
+    return found
+
+
 def _obstacle(names: np.ndarray, sizes: np.ndarray, rows: int, shot: int | None) -> str | None:
     if np.sum(sizes > 1) < max(2, len(sizes) / 2):
         return "it takes two classes, and two rows or more of most. Label more, or raise --max-rows"
-    if len(sizes) > _MOST_CLASSES or len(sizes) * rows > MOST_ENTRIES:
+    if len(sizes) > _MOST_CLASSES or len(sizes) * rows > _MOST_ENTRIES:
         return (
-            f"the limits are {_MOST_CLASSES:,} classes, and {MOST_ENTRIES:,} rows x classes. "
+            f"the limits are {_MOST_CLASSES:,} classes, and {_MOST_ENTRIES:,} rows x classes. "
             "Lower --max-rows, or merge classes"
         )
     if shot and len(short := names[sizes <= shot]):
         return f"--shot {shot} takes {shot + 1} rows of each class, which {listing(short)} lack. Lower it"
+    return None
+
+
+def _lacks_groups(labels: np.ndarray, groups: np.ndarray | None) -> str | None:
+    if groups is not None and np.sum(np.bincount(np.unique([labels, groups], axis=1)[0]) > 1) < 2:
+        return "it takes two classes that are each in two groups or more. Add groups, or leave out --group"
     return None

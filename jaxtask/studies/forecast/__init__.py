@@ -13,8 +13,8 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, EpisodeSampler, ensure_class_splits
-from jaxtask.runs.episodes import fitting_query
 from jaxtask.runs.run import Run, own_images, require_few_shot
+from jaxtask.runs.settings import fitting_query
 from jaxtask.studies._shared.tasks import check_tasks, different_tasks
 from jaxtask.studies.forecast import _confusion
 from jaxtask.studies.forecast._terms import TERMS, fit_terms

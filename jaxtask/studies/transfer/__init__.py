@@ -19,17 +19,16 @@ from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.runs import TrainSettings
-from jaxtask.runs.corrections import as_stored, is_uncorrected
 from jaxtask.runs.data import (
     Data,
-    pixel_digest,
+    input_digests,
     portable,
     stored_images,
     with_attribute_tasks,
     with_images,
     with_test_rows,
 )
-from jaxtask.runs.settings import as_begun
+from jaxtask.runs.older import as_begun, as_stored, is_uncorrected, with_drawn_test
 from jaxtask.runs.start import start_of
 from jaxtask.studies._shared.jobs import Place, run_all
 from jaxtask.studies._shared.pairs import chosen_tasks
@@ -63,9 +62,9 @@ class TransferSettings:
     def __post_init__(self) -> None:
         if self.svm not in SOLVERS:
             raise InputError(f"There is no SVM {self.svm!r}. Choose from {listing(SOLVERS)}.")
-        if self.training.few_shot or self.training.task is not None:
+        if self.training.few_shot or self.training.task is not None or self.training.split:
             raise InputError(
-                "Transfer trains supervised networks on its sources: leave method and task unset."
+                "Transfer trains supervised networks on its sources: leave method, task and split unset."
             )
 
 
@@ -141,7 +140,11 @@ def measure_transfer(
     sent = given if is_uncorrected(given) else portable(data)
     work = partial(replace(store, dataset=replace(store.dataset, images=None)).complete, sent, settings.svm)
     todo = {
-        source: (replace(settings.training, task=source), missing(source, records), records.get(source))
+        source: (
+            with_drawn_test(replace(settings.training, task=source)),
+            missing(source, records),
+            records.get(source),
+        )
         for source in mine
     }
     with nullcontext() if job else together():
@@ -182,7 +185,7 @@ def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], li
 
 
 def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> TransferFolder:
-    training, base, _ = start_of(dataset, training, sorted(folder.glob("networks/*")))
+    training, base, *_ = start_of(dataset, training, sorted(folder.glob("networks/*")))
     images = stored_images(dataset, training, base)
     dataset = with_test_rows(dataset, dataset.labels)
     splits = {name: rows[images.readable[rows]] for name, rows in dataset.splits.items()}
@@ -190,7 +193,7 @@ def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> TransferFo
     digests = {
         "labels": digest(names, dataset.labels.astype("<i4")),
         "splits": digest(*(splits[name].astype("<i8") for name in sorted(splits))),
-        "images": pixel_digest(images),
+        **input_digests(dataset, training, base, kept["digests"] if (kept := stored_terms(folder)) else ()),
     } | ({"weights": base.digest} if base else {})
     return TransferFolder(
         folder, replace(dataset, splits=splits), {"training": asdict(training), "digests": digests}

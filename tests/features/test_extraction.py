@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from jaxtask._core.cache import KINDS
+from jaxtask._core.cache import KINDS, root
 from jaxtask.data import ImageArrays, digits, load_images
+from jaxtask.features import extraction
+from jaxtask.features import network as networks
 from jaxtask.models import Conv4, Pretrained, normalise
 from jaxtask.models.hub.resnets import Head
-from jaxtask.runs import embedding
 from jaxtask.studies.features import extract_features
 from jaxtask.training import Model
 
@@ -26,11 +27,11 @@ def network():
 @pytest.fixture
 def embedded(monkeypatch, tmp_path):
     """The size of each piece that is computed, with an empty cache and no rounding of products."""
-    sizes, embed = [], Model.embed
+    sizes, embed = [], Model.embed_batches
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path))
-    monkeypatch.setattr(embedding, "_ROWS_PER_FILE", 20)
+    monkeypatch.setattr(extraction, "_PIECE", 20)
     monkeypatch.setattr(
-        Model, "embed", lambda self, images, rows: sizes.append(len(rows)) or embed(self, images, rows)
+        Model, "embed_batches", lambda self, count, read: sizes.append(count) or embed(self, count, read)
     )
     with jax.default_matmul_precision("highest"):
         yield sizes
@@ -70,9 +71,9 @@ def test_features_are_kept_by_image(network, embedded, monkeypatch):
         data.subset(np.arange(10, 35)), images=ImageArrays(data.images.pixels[10:35]), name="other"
     )
     np.testing.assert_array_equal(extract_features(other, network, image_size=16).values[:20], first[10:])
-    assert embedded == [5]
+    assert embedded == [5] and not (root() / "images").exists()
     with monkeypatch.context() as patch:
-        patch.setattr(embedding, "load_images", None)  # Nothing is even decoded.
+        patch.setattr(networks, "read_images", None)  # Nothing is even decoded.
         extract_features(data, network, rows=np.array([34, 2]), image_size=16)
     for kind in ("features", "images"):
         embedded.clear()

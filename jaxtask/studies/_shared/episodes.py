@@ -1,17 +1,13 @@
-"""The episodes on which a run is tested, and its accuracy on each."""
+"""The episodes on which a run is tested."""
 
 from dataclasses import dataclass
-
-import numpy as np
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least, require_at_most
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.data.episodes import smallest_class
 from jaxtask.runs.run import Run
-from jaxtask.runs.settings import TrainSettings
-
-_FEWEST_QUERIES = 5
+from jaxtask.runs.settings import fitting_query
 
 
 @dataclass(frozen=True)
@@ -55,25 +51,6 @@ def draw_episodes(run: Run, settings: EvaluationSettings, target: Dataset | None
         dataset, split=split, way=way, shot=shot, query=query, seed=settings.seed, readable=readable
     )
     return sampler.sample(0, settings.episodes)
-
-
-def episode_accuracy(logits: np.ndarray) -> np.ndarray:
-    """Each episode's accuracy, from logits ``[episodes, way, query, way]``.
-
-    >>> episode_accuracy(np.array([[[[2.0, 1.0]], [[3.0, 0.0]]]]))
-    array([0.5])
-    """
-    return (logits.argmax(-1) == np.arange(logits.shape[1])[:, None]).mean((1, 2))
-
-
-def fewest_queries(training: TrainSettings) -> int:
-    """The least to which small classes lower the query count. A frozen backbone is for very few images."""
-    return 1 if training.freeze else _FEWEST_QUERIES
-
-
-def fitting_query(training: TrainSettings, usual: int, available: int) -> int:
-    """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
-    return int(np.clip(available, fewest_queries(training), usual))
 
 
 def class_split(dataset: Dataset, settings: EvaluationSettings) -> str | None:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -12,26 +14,44 @@ from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
 from jaxtask.data._images.embedded import ParquetImages
-from jaxtask.data._images.sources import SUFFIXES, ImageArrays, ImageFiles, require_images
+from jaxtask.data._images.sources import SUFFIXES, ImageArrays, ImageFiles
 from jaxtask.data._readers.folder import walk
 from jaxtask.data._readers.paths import image_files, path_column
+from jaxtask.data._tables.columns import Column
 from jaxtask.data._tables.formats import read_table, table_name
 from jaxtask.data._tables.parquet import is_parquet
-from jaxtask.data.dataset import Dataset, ImageSource
+from jaxtask.data.dataset import Dataset, ImageSource, require_images
+from jaxtask.data.loading import load
 
 _TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl"}
 
 
 class Listed(NamedTuple):
-    """What to call each image, where to read it, and what was passed over."""
+    """What to call each image, where to read it, what was passed over, and a table's other columns."""
 
     names: list[str]
-    source: ImageSource
+    source: ImageSource | None
     notes: list[str]
+    table: pd.DataFrame | None = None
+
+    def as_dataset(self) -> Dataset:
+        """With no tasks."""
+        return Dataset("the new data", (), np.empty((len(self.names), 0), np.int8), (), images=self.source)
 
 
 Place = str | os.PathLike[str]
 Unlabelled: TypeAlias = Place | Iterable[Place] | pd.DataFrame | np.ndarray | Dataset | Listed
+
+
+def load_or_list(source: str, reading: Reading) -> Dataset:
+    """As ``load``, but images need no labels."""
+    try:
+        return load(source, reading=reading)
+    except InputError:
+        with suppress(InputError):
+            listed = list_images(source, reading)
+            return replace(listed.as_dataset(), name=Path(source).name, notes=tuple(listed.notes))
+        raise
 
 
 def list_images(images: Unlabelled, reading: Reading = GUESSING) -> Listed:
@@ -44,8 +64,10 @@ def list_images(images: Unlabelled, reading: Reading = GUESSING) -> Listed:
     found: list[tuple[str, str]] = []
     others: list[str] = []
     notes: list[str] = []
+    tables: list[pd.DataFrame] = []
     if isinstance(images, pd.DataFrame):
-        found = _in_table(images, reading, notes)
+        found, table = _in_table(images, reading, notes)
+        tables.append(table)
     else:
         places = [images] if isinstance(images, str | os.PathLike) else list(images)
         for place in (os.fspath(each) for each in places):
@@ -61,19 +83,26 @@ def list_images(images: Unlabelled, reading: Reading = GUESSING) -> Listed:
             elif (
                 _TABLES & {suffix.lower() for suffix in path.suffixes} and path.suffix.lower() not in SUFFIXES
             ):
-                if len(places) == 1 and is_parquet(path) and (column := read_table(path, reading).embedded):
-                    source = ParquetImages([path], column)
-                    return Listed([source.name(row) for row in range(len(source))], source, [])
-                found += _in_table(path, reading, notes)
+                if len(places) == 1 and is_parquet(path) and (read := read_table(path, reading)).embedded:
+                    source = ParquetImages([path], read.embedded)
+                    names = [source.name(row) for row in range(len(source))]
+                    return Listed(names, source, [], _cells(read.columns, len(names)))
+                more, table = _in_table(path, reading, notes)
+                tables.append(table.set_axis(table.index + len(found)))
+                found += more
             else:
                 found.append((place, str(path)))
-    notes += [f"Passed over files that are not named as images: {listing(others, 3)}."] * bool(others)
+    if others:
+        notes.append(f"Passed over files that are not named as images: {listing(others, 3)}.")
     if not found:
         raise InputError(" ".join(["There are no images to label. Give files such as .jpg or .png.", *notes]))
-    return Listed([name for name, _ in found], ImageFiles(".", (file for _, file in found)), notes)
+    joined = pd.concat(tables).reindex(range(len(found))) if tables else None
+    return Listed([name for name, _ in found], ImageFiles(".", (file for _, file in found)), notes, joined)
 
 
-def _in_table(source: Path | pd.DataFrame, reading: Reading, notes: list[str]) -> list[tuple[str, str]]:
+def _in_table(
+    source: Path | pd.DataFrame, reading: Reading, notes: list[str]
+) -> tuple[list[tuple[str, str]], pd.DataFrame]:
     table = read_table(source, reading)
     column = path_column(table, reading.images)
     notes += table.notes
@@ -83,4 +112,12 @@ def _in_table(source: Path | pd.DataFrame, reading: Reading, notes: list[str]) -
             f"Its columns are {listing(each.name for each in table.columns)}."
         )
     files = image_files(column, source.parent if isinstance(source, Path) else Path(), table_name(source))
-    return [(cell, files.name(row)) for row, cell in enumerate(column.cells())]
+    found = [(cell, files.name(row)) for row, cell in enumerate(column.cells())]
+    if isinstance(source, pd.DataFrame) and len(source) == len(found):
+        return found, source.drop(columns=column.name, errors="ignore").reset_index(drop=True)
+    return found, _cells([other for other in table.columns if other is not column], len(found))
+
+
+def _cells(columns: list[Column], rows: int) -> pd.DataFrame:
+    """As text, so that an id keeps its leading zeros."""
+    return pd.DataFrame({each.name: [cell or None for cell in each.cells()] for each in columns}, range(rows))

@@ -1,26 +1,70 @@
-"""Stored work whose data is read differently since it was stored."""
+"""The one adapter for what earlier releases stored: their reading of the data, settings and heads."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
-from jaxtask._core.reading import GUESSING, Uncorrected
+from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
-from jaxtask.runs.base import Base
+from jaxtask.data.earlier import as_version_0_1
+from jaxtask.methods import Variables
+from jaxtask.metrics import Head
+from jaxtask.metrics.heads.head import FORMS, HeldOut, Rule, Scaling
 from jaxtask.runs.data import (
+    Base,
     Data,
     DataSource,
     as_dataset,
     as_source,
+    input_digests,
     label_digests,
-    pixel_digest,
-    stored_images,
     with_splits,
 )
 from jaxtask.runs.settings import TrainSettings
+from jaxtask.training.checkpoint import Line
+
+_DETAILS = ("mxnet_stem", "grid", "two_logits", "wide_scale", "test_inner_rate")
+_log = logging.getLogger(__name__)
+
+
+def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSettings:
+    """Work that was begun with none of the details of the papers' code, as 0.1's was, goes on without."""
+    plain: dict[str, Any] = {name: getattr(TrainSettings, name) for name in _DETAILS}
+    if any(stored.get(name, value) != value for name, value in plain.items()):
+        return settings
+    if (begun := replace(settings, **plain)) != settings:
+        _log.warning("This was begun without the details of the paper's code, and goes on without them.")
+    return begun
+
+
+def with_drawn_test(settings: TrainSettings) -> TrainSettings:
+    """So that a frozen classifier has test rows, as released ones do, and as comparisons need."""
+    return (
+        replace(settings, split=settings.split or "train")
+        if settings.solved and not settings.few_shot
+        else settings
+    )
+
+
+def released_head(variables: Variables, names: tuple[str, ...], line: Line) -> Head:
+    """The linear head or the prototypes of a released frozen run. Its log's ``line`` has their accuracy."""
+    prototypes = "prototypes" in variables
+    stored = variables["prototypes"] if prototypes else variables["params"]["head"]
+    weights, zeros, none = stored["kernel"], 0 * stored["kernel"][:, 0], np.zeros(0)
+    return Head(
+        np.int32(FORMS.index("prototypes" if prototypes else "linear")),
+        Scaling(zeros, zeros + 1, np.float32(0 if prototypes else np.inf)),
+        Rule(weights, zeros[None][:0], np.float32(1), weights[:0], stored["bias"]),
+        HeldOut(none, none, none, line["accuracy"], line["loss"], 1.0, len(names), len(names), 0.0),
+        names=names,
+    )
 
 
 class _Correction(Note): ...
@@ -62,16 +106,17 @@ def stored_data(data: Data, settings: TrainSettings, digests: dict[str, str], ba
         dataset = with_splits(dataset, settings)
         same = label_digests(dataset, settings).items() <= digests.items()
         if same and "images" in digests and getattr(dataset.images, "rescaled", False):
-            return pixel_digest(stored_images(dataset, settings, base)) == digests["images"]
+            return input_digests(dataset, settings, base, digests).items() <= digests.items()
         return same
 
     return as_stored(data, fits)
 
 
 def _uncorrected(source: Dataset | DataSource) -> Dataset | None:
-    if isinstance(source, Dataset):
-        return source._uncorrected and source._uncorrected()
-    return source._replace(reading=Uncorrected()).load() if source.reading == GUESSING else None
+    with as_version_0_1():
+        if isinstance(source, Dataset):
+            return source._reread and source._reread()
+        return source.load() if source.reading == GUESSING else None
 
 
 def _changes(before: Dataset, now: Dataset) -> str:

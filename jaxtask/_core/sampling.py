@@ -1,0 +1,112 @@
+"""The one place that draws rows, splits and folds. The rows of a group always stay together.
+
+``folds`` and its parts also take traced JAX arrays. Stored runs depend on what ``draw_share`` draws.
+"""
+
+from typing import Any
+
+import numpy as np
+
+FOLDS = 10
+FEW = 30  # rows or groups per class, below which one of every class is held out together
+MIXED = -2
+
+
+def strata_of(labels: Any, groups: Any) -> Any:
+    """Each row's label, or ``MIXED`` if its group has several.
+
+    >>> strata_of(np.array([0, 0, 0, 1, 1]), np.array([7, 7, 8, 8, 9])).tolist()
+    [0, 0, -2, -2, 1]
+    """
+    xp = labels.__array_namespace__()
+    order = xp.lexsort((labels, groups))
+    lowest = labels[order[xp.searchsorted(groups[order], groups)]]
+    highest = labels[order[xp.searchsorted(groups[order], groups, "right") - 1]]
+    return xp.where(lowest == highest, labels, MIXED)
+
+
+def first_of_group(groups: Any) -> Any:
+    """For each row, the first row of its group."""
+    xp = groups.__array_namespace__()
+    order = xp.argsort(groups, stable=True)
+    return order[xp.searchsorted(groups[order], groups)]
+
+
+def ranks_within(strata: Any, keys: Any) -> tuple[Any, Any]:
+    """Each row's place in its stratum, in the order of the keys, and the size of that stratum."""
+    xp = strata.__array_namespace__()
+    order = xp.lexsort((keys, strata))
+    start = xp.searchsorted(strata[order], strata)
+    return xp.argsort(order) - start, xp.searchsorted(strata[order], strata, "right") - start
+
+
+def scrambled(numbers: Any) -> Any:
+    """Keys for an order that is as good as random, and needs no seed."""
+    keys = numbers.astype(np.uint32)
+    for factor in (0x9E3779B1, 0x7FEB352D, 0x846CA68B):
+        keys = keys * np.uint32(factor)
+        keys = keys ^ (keys >> 15)
+    return keys
+
+
+def are_few(labels: Any, groups: Any) -> Any:
+    """Whether the labelled rows have under ``FEW`` groups per class."""
+    xp = labels.__array_namespace__()
+
+    def distinct(values: Any) -> Any:
+        return (xp.diff(xp.sort(xp.where(labels >= 0, values, -1)), prepend=-1) > 0).sum()
+
+    return distinct(groups) < FEW * distinct(labels)
+
+
+def folds(labels: Any, groups: Any = None) -> Any:
+    """Each row's fold for cross-validation, or -1 if its label is.
+
+    With few rows per class, holding one out would handicap its own class, so a fold takes one of every class.
+    Otherwise the labels play no part, and tasks share their folds. Two groups always give two folds.
+
+    >>> folds(np.array([0, 0, 1, 1, -1])).tolist()
+    [0, 1, 0, 1, -1]
+    """
+    xp, used = labels.__array_namespace__(), labels >= 0
+    rows = xp.arange(len(labels))
+    groups = xp.where(used, rows if groups is None else groups, -1)
+    first, keys = first_of_group(groups), scrambled(xp.cumsum(used))
+    leads = used & (first == rows)
+    strata = xp.where(leads, strata_of(labels, groups), -1)
+    by_class = are_few(labels, groups) & (ranks_within(strata, keys)[1] > 1)
+    turns = ranks_within(xp.where(leads & ~by_class, MIXED, strata), keys)[0]
+    return xp.where(used, turns[first] % FOLDS, -1)
+
+
+def by_turns(rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """A random order, any stretch of which has a like share of each class, in pairs so that none is alone."""
+    if groups is not None:
+        _, firsts, own = np.unique(groups, return_index=True, return_inverse=True)
+        order = by_turns(rng, strata_of(labels, groups)[firsts])
+        return np.argsort(np.argsort(order)[own], kind="stable")
+    place, size = ranks_within(labels, rng.random(len(labels)))
+    classes = np.unique(labels, return_inverse=True)[1]
+    turn = (place // 2 + rng.random(len(labels))[classes]) / np.ceil(size / 2)
+    return np.lexsort((place, turn))
+
+
+def some_of_each(rows: np.ndarray, labels: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """A random choice of at most ``most`` of these rows for each of ``labels[rows]``, in order."""
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    return np.sort(shuffled[ranks_within(labels[shuffled], np.arange(len(rows)))[0] < most])
+
+
+def draw_share(
+    rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray | None, share: float
+) -> np.ndarray:
+    """Marks a share of each class's rows or groups, to within one, and always leaves each class one."""
+    if groups is not None:
+        _, firsts, own = np.unique(groups, return_index=True, return_inverse=True)
+        return draw_share(rng, strata_of(labels, groups)[firsts], None, share)[own]
+    order = np.lexsort((rng.random(len(labels)), labels))
+    spare = order[1:][labels[order[1:]] == labels[order[:-1]]]
+    count = min(max(round(share * len(labels)), 1), len(spare))
+    drawn = np.zeros(len(labels), bool)
+    drawn[spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]] = True
+    return drawn

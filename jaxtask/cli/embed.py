@@ -1,0 +1,34 @@
+"""``jaxtask embed``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from jaxtask._core import defaults
+from jaxtask._core.reading import GUESSING, Reading
+from jaxtask.cli import options
+from jaxtask.cli._reading import with_reading
+from jaxtask.cli.options import Format, option
+from jaxtask.cli.output import show
+
+
+@with_reading
+def embed(
+    data: options.Data,
+    out: Annotated[Path, option("FILE.npy", "The file to write.")],
+    model: options.Model = defaults.ENCODER,
+    image_size: options.WholeImage = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    seed: options.Seed = 0,
+    reading: Reading = GUESSING,
+    format: options.OutputFormat = Format.TABLE,
+) -> None:
+    """Write a model's features, a row for each row of the data. It needs no labels."""
+    from jaxtask.data.unlabelled import load_or_list
+    from jaxtask.report.studies.embedding import embedding_report
+    from jaxtask.studies import embedding
+
+    dataset = load_or_list(data, reading)
+    result = embedding.embed(
+        dataset, model, out, image_size=image_size, skip_unreadable=skip_unreadable, seed=seed
+    )
+    show(embedding_report(result), format)

@@ -1,0 +1,120 @@
+"""An encoder's features of many rows: a piece at a time, and each computed once."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxtask._core.cache import entry, kept_rows
+from jaxtask._core.digests import digest
+from jaxtask._core.errors import InputError
+from jaxtask._core.framing import Framing
+from jaxtask.data import Dataset
+from jaxtask.data.dataset import require_images
+from jaxtask.data.inputs import image_keys, read_images
+from jaxtask.features.encoder import Encoder
+from jaxtask.features.precomputed import Precomputed
+
+_PIECE = 1024
+_TO_CHECK = Framing(8)
+_log = logging.getLogger(__name__)
+
+
+def stream(
+    encoder: Encoder, dataset: Dataset, rows: np.ndarray, errors: dict[int, str] | None = None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pieces: places in ``rows``, and their features. An unreadable row raises, or goes into ``errors``."""
+    identity = encoder.identity
+    for start in range(0, len(rows), _PIECE):
+        piece, failed = rows[start : start + _PIECE], dict[int, str]()
+        if len(rows) > _PIECE and not isinstance(encoder, Precomputed):
+            _log.info("Features of rows %d to %d of %d", start + 1, start + len(piece), len(rows))
+        if identity is None:
+            places, features = _encode(encoder, dataset, piece, failed)
+        else:
+            places, features = _through_cache(encoder, identity, dataset, piece, failed)
+        if errors is not None:
+            errors |= failed
+        elif failed:
+            remedy = "Replace it, or leave such rows out with --skip-unreadable (skip_unreadable=True)."
+            raise InputError(f"{failed[min(failed)]} {remedy}")
+        if len(places):
+            yield start + places, features
+
+
+def extract(
+    encoder: Encoder, dataset: Dataset, rows: np.ndarray, errors: dict[int, str] | None = None
+) -> np.ndarray:
+    """All of ``stream`` as float32 ``[rows, width]``. A row that went into ``errors`` is NaN."""
+    whole = None
+    for places, features in stream(encoder, dataset, rows, errors):
+        if whole is None:
+            whole = np.full((len(rows), *features.shape[1:]), np.nan, np.float32)
+        whole[places] = features
+    if whole is None:
+        cause = errors[min(errors)] if errors else "No rows were given."
+        raise InputError(f"Nothing in {dataset.name} can be read. {cause}")
+    return whole
+
+
+def readable(encoder: Encoder | None, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Marks the rows that have features, without computing any. None stands for any encoder of images."""
+    errors: dict[int, str] = {}
+    for start in range(0, len(rows), _PIECE):
+        if isinstance(encoder, Precomputed):
+            _encode(encoder, dataset, rows[start : start + _PIECE], errors)
+        else:
+            read_images(dataset, rows[start : start + _PIECE], _TO_CHECK, errors)
+    return ~np.isin(rows, list(errors))
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """What a method on a frozen encoder takes in place of ``Images``. It gives features by row."""
+
+    encoder: Encoder
+    dataset: Dataset
+    readable: np.ndarray
+    parts = None
+    ndim = 2
+
+    def __len__(self) -> int:
+        return len(self.readable)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return extract(self.encoder, self.dataset, self.dataset.rows()[rows])
+
+    @property
+    def pixels(self) -> "Encoded":
+        """The released name of the features."""
+        return self
+
+
+def _encode(
+    encoder: Encoder, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]
+) -> tuple[np.ndarray, np.ndarray]:
+    with np.errstate(over="ignore"):
+        features = np.asarray(encoder.encode(dataset, rows, errors), np.float32)
+    origin = encoder.name if isinstance(encoder, Precomputed) else dataset.name
+    for row in rows[~np.isfinite(features.reshape(len(rows), -1)).all(1)].tolist():
+        errors.setdefault(row, f"The features of row {row} of {origin} hold NaN or infinity.")
+    places = np.flatnonzero(~np.isin(rows, list(errors)))
+    return places, features[places]
+
+
+def _through_cache(
+    encoder: Encoder, identity: str, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]
+) -> tuple[np.ndarray, np.ndarray]:
+    keys = image_keys(require_images(dataset), rows)
+    if getattr(encoder, "uses_parts", False) and dataset.parts is not None:
+        keys = [key + digest(parts) for key, parts in zip(keys, dataset.parts[rows], strict=True)]
+
+    def compute(missing: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        places, features = _encode(encoder, dataset, rows[missing], errors)
+        if len(places):
+            yield np.array(missing)[places], features
+
+    found = kept_rows(entry("features", identity), keys, compute)
+    places = np.flatnonzero([row is not None for row in found])
+    return places, np.array([found[place] for place in places])

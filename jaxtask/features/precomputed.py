@@ -1,0 +1,72 @@
+"""Features that exist already, with a row for each row of the data: an array, or an .npy or .npz file."""
+
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from jaxtask._core.digests import digest as digest_arrays
+from jaxtask._core.errors import InputError, MissingError
+from jaxtask.data import Dataset
+
+ARRAY = "<array>"
+_LAYOUT = "Give an array with a row per example; in an .npz, as 'features', with optional 'probabilities'."
+
+
+@dataclass(frozen=True, eq=False)
+class Precomputed:
+    """``values [rows, width]``, with the ``probabilities`` of the model's own classes if there are any."""
+
+    values: np.ndarray
+    name: str = ARRAY
+    probabilities: np.ndarray | None = None
+    identity = None
+
+    def __post_init__(self) -> None:
+        for array in (self.values, self.probabilities):
+            if array is not None and (array.ndim != 2 or not array.size or array.dtype.kind not in "biuf"):
+                raise InputError(
+                    f"{self.name} holds {array.dtype} {list(array.shape)}, not features. {_LAYOUT}"
+                )
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the values."""
+        return digest_arrays(self.values)
+
+    def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
+        for array in (self.values, self.probabilities):
+            if array is not None and len(array) != len(dataset.labels):
+                raise InputError(
+                    f"{self.name} has {len(array):,} rows, but {dataset.name} has {len(dataset.labels):,}. "
+                    f"{_LAYOUT}"
+                )
+        return self.values[rows]
+
+
+def is_precomputed(model: object) -> bool:
+    """Whether a model, as a user gives it, is features already."""
+    if isinstance(model, str | os.PathLike):
+        return model == ARRAY or Path(model).suffix.lower() in (".npy", ".npz")
+    return isinstance(model, Precomputed) or hasattr(model, "__array__")
+
+
+def read_features(path: Path) -> Precomputed:
+    """An .npy file is mapped, and read only as its rows are needed."""
+    if not path.is_file():
+        raise MissingError(f"There is no file {path}.")
+    try:
+        stored = np.load(path, mmap_mode="r")
+        if isinstance(stored, np.ndarray):
+            arrays = {"features": stored}
+        else:
+            with stored:
+                arrays = {"features": stored[stored.files[0]]} if len(stored) == 1 else dict(stored)
+        values = arrays["features"]
+    except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is damaged or holds no array of features. {_LAYOUT}") from error
+    return Precomputed(values, str(path), arrays.get("probabilities"))

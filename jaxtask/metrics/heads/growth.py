@@ -1,0 +1,61 @@
+"""How a head's accuracy grows with its training rows, on the probit scale, where growth is nearly regular."""
+
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxtask.metrics._checks import namespace, traced
+
+
+class Growth(NamedTuple):
+    """The constants that ``experiments/growth.py`` fits on the design part of the real data.
+
+    Attributes:
+        early: The gain for each e-fold of rows, up to the pilot's size, where classes have few rows.
+        rows_to_halve: The rows per class at which gains are half as large.
+        later: As ``early``, beyond the pilot.
+        trust_in_slope: The weight that a projection gives to the slope of the task's own curve.
+        doubt_of_gain: The standard deviation of a projected gain, as a share of it.
+        doubt_of_fold: That which each e-fold of rows adds.
+        worth_of_row: Held-out errors share their training rows, so a row counts for less than one.
+    """
+
+    early: float = 0.35
+    rows_to_halve: float = 20
+    later: float = 0.25
+    trust_in_slope: float = 0.35
+    doubt_of_gain: float = 0.6
+    doubt_of_fold: float = 0.02
+    worth_of_row: float = 0.85
+
+
+GROWTH = Growth()
+
+
+def with_all_rows(held_out: Any, growth: Growth = GROWTH) -> Any:
+    """The accuracy of the head that is fitted to all rows. The heads of the folds saw fewer."""
+    xp = namespace(held_out)
+    rate = growth.early * learned(held_out) / (1 + held_out.rows / held_out.classes / growth.rows_to_halve)
+    start, ndtr = probit(held_out.accuracy, held_out.rows), _special(held_out).ndtr
+    return xp.clip(
+        held_out.accuracy + ndtr(start - rate * xp.log(held_out.trained_share)) - ndtr(start), 0, 1
+    )
+
+
+def learned(held_out: Any) -> Any:
+    """From 0, for a task that has not been learned at all, to 1."""
+    lead = probit(held_out.accuracy, held_out.rows) - probit(held_out.majority, held_out.rows)
+    return namespace(lead).tanh(namespace(lead).maximum(lead, 0))
+
+
+def probit(accuracy: Any, rows: Any) -> Any:
+    """Finite, by taking no accuracy to be within half a row of 0 or 1."""
+    return _special(accuracy).ndtri(namespace(accuracy).clip(accuracy, 0.5 / rows, 1 - 0.5 / rows))
+
+
+def _special(values: Any) -> Any:
+    if traced(values):
+        return jax.scipy.special
+    import scipy.special
+
+    return scipy.special

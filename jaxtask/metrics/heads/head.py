@@ -1,0 +1,252 @@
+"""The one classifier on frozen features, which every estimate describes and every frozen run keeps."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxtask._core import defaults, sampling
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import suggest
+from jaxtask.metrics._checks import (
+    Array,
+    as_array,
+    as_floats,
+    as_task_mask,
+    namespace,
+    nan_unless,
+    require,
+    require_shape,
+    require_size,
+    traced,
+)
+from jaxtask.metrics._features import as_features
+from jaxtask.metrics.heads._choice import FORMS, Chosen, HeldOut, choose
+from jaxtask.metrics.heads._forms import Rule, in_pieces, similarity
+from jaxtask.metrics.heads.growth import with_all_rows
+from jaxtask.metrics.heads.scaling import Scaling
+from jaxtask.metrics.labels import as_groups, as_labels, encode
+
+_MOST_AXES = 8192
+_ENTRIES_AT_ONCE = 2**23  # rows x classes of the tasks that share a fit
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Head:
+    """What ``fit_head`` returns. It is a pytree, so it passes into and out of ``jit``.
+
+    Attributes:
+        choice: The place of its form among "linear", "kernel" and "prototypes".
+        scaling: From features to points.
+        rule: From points to logits.
+        held_out: Each training row's cross-validated prediction, and their summary.
+        labels: The label of each class, if the labels were traced.
+        names: The same, if they were not.
+    """
+
+    choice: Any
+    scaling: Scaling
+    rule: Rule
+    held_out: HeldOut
+    labels: Any = None
+    names: tuple[Any, ...] = field(default=(), metadata={"static": True})
+
+    def __repr__(self) -> str:
+        if traced(self) or getattr(self.choice, "ndim", None) != 0:
+            return "<Head>"
+        return f"<Head: {self.form}, {len(self.classes):,} classes, {self.accuracy:.1%} on held-out rows>"
+
+    @property
+    def form(self) -> str:
+        """The form that won: "linear", "kernel" or "prototypes"."""
+        return FORMS[int(self.choice)]
+
+    @property
+    def accuracy(self) -> Array:
+        """The accuracy on held-out rows, raised a little for the training rows that each fold lacked."""
+        return with_all_rows(self.held_out)
+
+    @property
+    def classes(self) -> Array:
+        """The label of each column of the probabilities."""
+        if self.labels is not None:
+            return self.labels
+        numbers = all(isinstance(name, int | float) for name in self.names)
+        return np.array(self.names) if numbers else np.fromiter(self.names, object)
+
+    def logits(self, features: ArrayLike) -> Array:
+        """``[rows, classes]``."""
+        return logits_of([self], features)[0]
+
+    def probabilities(self, features: ArrayLike) -> Array:
+        """``[rows, classes]``, calibrated on held-out rows."""
+        logits = self.logits(features)
+        odds = namespace(logits).exp(logits - logits.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+    def predict(self, features: ArrayLike) -> Array:
+        """``[rows]``: the likeliest labels, as they were given."""
+        best, classes = self.logits(features).argmax(1), self.classes
+        if traced(best) and classes.dtype == object:
+            raise InputError(
+                "Words cannot leave a jitted function. Return the probabilities, or use numbers."
+            )
+        return namespace(best, classes).asarray(classes)[best]
+
+
+def logits_of(heads: Sequence[Head], features: ArrayLike) -> list[Array]:
+    """Each head's logits. Heads that were fitted together compare a row with their landmarks only once."""
+    x = as_array(features)
+    x = x if x.dtype == np.float64 else as_floats(x)
+    require_shape("features", x, rows=None, width=len(heads[0].scaling.centre))
+    xp = namespace(x, heads)
+    require(namespace(x).isfinite(x), "features holds NaN or infinity. Check the model that made it.")
+
+    def joined(some: Array) -> Array:
+        near, parts = dict[int, Array](), []
+        for points, rule in ((head.scaling(some), head.rule) for head in heads):
+            if (key := id(rule.landmarks)) not in near:
+                near[key] = similarity(points, rule.landmarks, rule.sharpness)
+            parts.append(points @ rule.weights + near[key] @ rule.coefficients + rule.bias[None])
+        return xp.where(xp.isfinite(some).all(1, keepdims=True), xp.concatenate(parts, 1), np.nan)
+
+    with jax.default_matmul_precision("highest"):
+        return xp.split(in_pieces(joined, x), np.cumsum([len(head.rule.bias) for head in heads])[:-1], 1)
+
+
+def forms_of(head: str) -> tuple[str, ...]:
+    """Those among which a choice is made."""
+    if head not in (defaults.HEAD, *FORMS):
+        raise InputError(f"There is no head {head!r}. {suggest(head, (defaults.HEAD, *FORMS))}")
+    return FORMS if head == defaults.HEAD else (head,)
+
+
+def fit_head(
+    features: ArrayLike,
+    labels: ArrayLike,
+    *,
+    head: str = defaults.HEAD,
+    num_classes: int | None = None,
+    where: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+) -> Any:
+    """The classifier that predicts held-out rows best: ridge regression, kernel ridge or prototypes.
+
+    Ten-fold cross-validation chooses the form, its penalty and whether to standardise the columns, by
+    calibrated log-loss. Above 4,096 rows the kernel is approximated, so that time grows linearly.
+
+    Args:
+        features: ``[n, D]``, of any scale. No gradient flows through the fit.
+        labels: ``[n]``, for one ``Head``. ``[n, T]`` gives a tuple of them, and tasks that hold out the same
+            rows share their factorisations. NaN and None are missing.
+        head: "linear", "kernel" or "prototypes" fixes the form. It is static under ``jit``.
+        num_classes: Promises labels from 0 to K - 1. Give it under ``jit``.
+        where: ``[n]`` or ``[n, T]`` mask of the labels that count.
+        groups: ``[n]``: rows of one value, such as a subject's, are held out together.
+
+    >>> head = fit_head([[0.0], [0.1], [0.2], [1.0], [1.1], [1.2]], ["a", "a", "a", "b", "b", "b"])
+    >>> float(head.accuracy), head.predict([[0.3], [0.9]]).tolist()
+    (1.0, ['a', 'b'])
+    """
+    forms, x, several = forms_of(head), as_array(features), np.ndim(labels) > 1
+    x = x if x.dtype == jax.dtypes.canonicalize_dtype(float) else as_floats(features)
+    require_shape("features", x, rows=None, width=None)
+    given = as_labels("labels", labels, rows=len(x), **({"tasks": None} if several else {}))
+    given = given.reshape(len(x), -1)
+    mask, ok = as_task_mask(where, *given.shape)
+    codes, sizes, valid, complete = encode("labels", given, num_classes, mask)
+    if min(x.shape) > _MOST_AXES:
+        raise InputError(
+            f"A head takes at most {_MOST_AXES:,} rows or features, not {x.shape}. Reduce either."
+        )
+    require_size("The scores", len(x) * max(sizes), "Give fewer rows or classes, and num_classes under jit.")
+    if not complete:
+        x = namespace(x, codes).where((codes >= 0).any(1, keepdims=True), x, 0)
+    x, finite = as_features("features", x)
+    units = np.arange(len(x)) if groups is None else as_groups(groups, len(x))
+
+    classes: list[dict[str, Any]] = [{"names": tuple(range(size))} for size in sizes]
+    if num_classes is None:
+        columns, classes = zip(*map(_classes, given.T, codes.T), strict=True)  # type: ignore[assignment]
+        codes = namespace(columns).stack(columns, 1)
+    counts = [len(own.get("names") or own.get("labels", ())) for own in classes]
+    for column in codes.T:
+        ok &= _require_two(column, column, "classes. Label rows of another class")
+        ok &= _require_two(column, units, "groups, since each is held out whole. Leave out the groups")
+    with jax.default_matmul_precision("highest"):
+        if traced(x, codes, units):
+            whole = mask is None and groups is None and jnp.issubdtype(given.dtype, jnp.integer)
+            chosen = _compiled(x, codes, units, tuple(counts), forms, whole)
+        else:
+            chosen = _on_host(np.asarray(x), np.asarray(codes, np.int32), units, counts, forms)
+    chosen = nan_unless(ok & finite & (valid if valid is True else jnp.all(valid)), chosen)
+    heads = tuple(Head(*own, **named) for own, named in zip(chosen, classes, strict=True))
+    return heads if several else heads[0]
+
+
+def _classes(given: Array, codes: Array) -> tuple[Array, dict[str, Any]]:
+    """Codes in the order of the labels, and the labels that they stand for."""
+    if traced(given):
+        slots = jnp.where(codes < 0, len(codes), codes)
+        return codes, {"labels": jnp.zeros_like(given).at[slots].set(given, mode="drop")}
+    if traced(codes):  # Only the mask is traced, so every label has a class.
+        own, named = _classes(given, encode("labels", given[:, None]).codes[:, 0])
+        return jnp.where(codes < 0, -1, own), named
+    names = dict.fromkeys(given[codes >= 0].tolist())
+    with suppress(TypeError):
+        names = dict.fromkeys(sorted(names))
+    places = {name: place for place, name in enumerate(names)}
+    ordered = np.full(len(codes), -1, np.int32)
+    ordered[codes >= 0] = [places[name] for name in given[codes >= 0].tolist()]
+    return ordered, {"names": tuple(name.item() if isinstance(name, np.generic) else name for name in names)}
+
+
+def _require_two(codes: Array, values: Array, what: str) -> Any:
+    xp, used = namespace(codes, values), codes >= 0
+    differs = used & (values != xp.asarray(values)[used.argmax()])
+    return require(
+        differs.any(), f"The labelled rows have one class or group, or none. A head needs two {what}."
+    )
+
+
+def _on_host(x: Array, codes: Array, units: Array, counts: list[int], forms: tuple[str, ...]) -> list[Chosen]:
+    """Each task is fitted to its own rows alone, so that its companions change nothing."""
+    plans: dict[bytes, tuple[np.ndarray, list[int]]] = {}
+    for task, column in enumerate(codes.T):
+        folds = sampling.folds(column, units)
+        plans.setdefault(folds.tobytes(), (folds, []))[1].append(task)
+    chosen: dict[int, Chosen] = {}
+    for folds, alike in plans.values():
+        used = folds >= 0
+        own, each = x if used.all() else x[used], max(_ENTRIES_AT_ONCE // (len(x) * max(counts)), 1)
+        for tasks in (alike[start : start + each] for start in range(0, len(alike), each)):
+            found = choose(own, codes[used][:, tasks], folds[used], [counts[task] for task in tasks], forms)
+            chosen |= {task: _in_place(one, used) for task, one in zip(tasks, found, strict=True)}
+    return [chosen[task] for task in range(len(counts))]
+
+
+def _in_place(chosen: Chosen, used: np.ndarray) -> Chosen:
+    places, held = used.cumsum() - 1, chosen.held_out
+    rows = [np.where(used, values[places], fill) for values, fill in zip(held, (-1, 0, 0), strict=False)]
+    return chosen._replace(held_out=HeldOut._make([*rows, *held[3:]]))
+
+
+@partial(jax.jit, static_argnames=("counts", "forms", "whole"))
+def _compiled(
+    x: Array, codes: Array, units: Array, counts: tuple[int, ...], forms: tuple[str, ...], whole: bool
+) -> list[Chosen]:
+    """Tasks share a fit where the labels are ``whole`` and so many that their folds must be the same."""
+    x, codes = jax.lax.stop_gradient(x), codes.astype(np.int32)
+    if whole and len(x) >= sampling.FEW * max(counts):
+        return choose(x, codes, sampling.folds(codes[:, 0], units), counts, forms)
+    return [
+        choose(x, column[:, None], sampling.folds(column, units), [count], forms)[0]
+        for column, count in zip(codes.T, counts, strict=True)
+    ]

@@ -1,0 +1,68 @@
+"""Features of any scale as points whose mean squared length is 1."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtask.metrics._checks import namespace
+
+_WILD = 20  # times as far from the median as most rows reach
+_LONGEST = 4
+_ROWS_FOR_MEDIAN = 2000
+
+
+class Scaling(NamedTuple):
+    """Points are ``(features - centre) * factor``, cut to a length of ``longest``. 0 gives unit points."""
+
+    centre: Any
+    factor: Any
+    longest: Any
+
+    def __call__(self, features: Any) -> Any:
+        xp = namespace(self, features)
+        with np.errstate(over="ignore"):
+            points = xp.clip((features - self.centre[None]) * self.factor[None], -1e15, 1e15)
+        length = xp.sqrt(xp.einsum("nd,nd->n", points, points) + 1e-30)
+        points *= xp.where(self.longest > 0, xp.minimum(self.longest / length, 1), 1 / length)[:, None]
+        return points
+
+
+def wild_rows(features: Any, used: Any) -> Any:
+    """Marks the rows with a value that is far beyond those of the others, as a code for "missing" is."""
+    return _extent(features, used)[2]
+
+
+def scalings(features: Any, used: Any) -> tuple[Scaling, Scaling, Any]:
+    """One scale for all columns, one for each, and how alike the columns' scales are, from 0 to 1."""
+    xp = namespace(features, used)
+    median, reach, wild = _extent(features, used)
+    tame = (used & ~wild)[:, None]
+    deviations = xp.where(tame, features - median[None], 0) / reach  # Squares neither overflow nor vanish.
+    count = tame.sum().astype(features.dtype)
+    mean = deviations.sum(0) / count
+    variance = xp.maximum(xp.einsum("nd,nd->d", deviations, deviations) / count - mean**2, 0)
+    varies = variance > 1e-30
+    width, total = varies.sum().astype(features.dtype), xp.maximum(variance.sum(), 1e-30)
+    centre, longest = median + reach * mean, xp.asarray(_LONGEST, features.dtype)
+    each = varies / xp.sqrt(xp.where(varies, variance * width, 1))
+    return (
+        Scaling(centre, xp.ones_like(centre) / xp.sqrt(total) / reach, longest),
+        Scaling(centre, each / reach, longest),
+        1 / xp.maximum(width * xp.sum((variance / total) ** 2), 1),
+    )
+
+
+def _extent(features: Any, used: Any) -> tuple[Any, Any, Any]:
+    """The median row, the farthest that a tame row's values lie from it, and the wild rows."""
+    xp = namespace(features, used)
+
+    def quantile(values: Any, kept: Any, share: float) -> Any:
+        return xp.sort(xp.where(kept, values, np.inf), axis=0)[((kept.sum() - 1) * share).astype(int)]
+
+    some = xp.argsort(~used, stable=True)[:_ROWS_FOR_MEDIAN]
+    median = quantile(features[some], used[some, None], 0.5)
+    gaps = xp.abs(features - median[None]).max(1)
+    usual = quantile(gaps, used & (gaps > 0), 0.75)
+    wild = used & (gaps / _WILD > usual)
+    reach = xp.where(used & ~wild, gaps, 0).max()
+    return median, xp.where(reach > 0, reach, 1), wild

@@ -1,0 +1,12 @@
+"""The report of ``embed``."""
+
+from jaxtask._core.wording import counted
+from jaxtask.report.document import Report, Section
+from jaxtask.studies.embedding import Embedding
+
+
+def embedding_report(result: Embedding) -> Report:
+    """Its rows say which image each row of the file belongs to."""
+    title = f"Wrote {counted(len(result.rows), 'row')} of {result.width:,} features to {result.path}"
+    use = "Give it as --model, with the same data. --format csv lists the image of each row."
+    return Report("embedding", title, result.rows, [Section("", [use])], result.notes)

@@ -1,0 +1,69 @@
+"""Any model as an encoder, a run's folder too, and its features of a data set."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from jaxtask.data import Dataset
+from jaxtask.data.dataset import indices
+from jaxtask.features import Encoder
+from jaxtask.features.extraction import extract
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.opening import Candidate, open_encoder
+from jaxtask.features.precomputed import Precomputed
+from jaxtask.runs.run import Run, open_run
+
+
+class Features(NamedTuple):
+    """``values [rows, width]``, and ``probabilities [rows, classes]`` if the model has classes of its own."""
+
+    values: np.ndarray
+    probabilities: np.ndarray | None
+
+
+def is_run(model: object) -> bool:
+    """Whether this is the path of a run."""
+    return isinstance(model, str | os.PathLike) and (Path(model).expanduser() / "run.json").is_file()
+
+
+def open_model(model: Candidate, *, image_size: int | None = None, seed: int = 0) -> Encoder:
+    """As ``open_encoder``, but also for the folder of a run, which keeps its own image size."""
+    if is_run(model):
+        return open_run(Path(str(model)).expanduser())
+    return open_encoder(model, image_size=image_size, seed=seed)
+
+
+def extract_features(
+    dataset: Dataset,
+    model: Candidate,
+    *,
+    rows: np.ndarray | None = None,
+    image_size: int | None = None,
+    seed: int = 0,
+) -> Features:
+    """The pooled features of ``rows``, by default all. Only those images are read.
+
+    ``model`` is a Hugging Face name, a folder of weights, a ``Run`` or its folder, ``untrained:BACKBONE``
+    with random weights from ``seed``, what ``load_encoder`` or ``load_resnet`` returns, or a
+    ``jaxtask.features.Encoder``. It may also be features, as an array or an .npy or .npz file; or a function
+    from uint8 pixels ``[images, size, size, 3]`` to features.
+
+    A run sees images as in its own evaluation; other networks as they were published, or whole at
+    ``image_size`` if that is given. A function sees them whole, by default at 224 px.
+
+    A network's features are cached by image, so no call computes what an earlier or interrupted one did.
+    """
+    encoder = open_model(model, image_size=image_size, seed=seed)
+    rows = indices(dataset, rows)
+    values = extract(encoder, dataset, rows)
+    logits: Any = None
+    if isinstance(encoder, Precomputed) and encoder.probabilities is not None:
+        return Features(values, encoder.probabilities[rows])
+    if isinstance(encoder, NetworkEncoder) and encoder.classifier:
+        logits = encoder.classifier(values)  # type: ignore[arg-type]
+    if isinstance(encoder, Run) and not encoder.model.method.episodic:
+        logits = encoder.model.head(values)
+    return Features(values, None if logits is None else softmax(np.asarray(logits), axis=1))

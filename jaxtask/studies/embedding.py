@@ -1,0 +1,58 @@
+"""A model's features of a data set, as a file that other commands and programs can read."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.files import atomic, local
+from jaxtask._core.notes import Note, as_notes
+from jaxtask.data import Dataset
+from jaxtask.features.extraction import stream
+from jaxtask.features.opening import Candidate, name_of
+from jaxtask.runs.encoders import open_model
+
+
+class Embedding(NamedTuple):
+    """The ``path`` that was written, its ``width``, and for each ``row`` its ``file`` and any ``error``."""
+
+    path: str
+    width: int
+    rows: pd.DataFrame
+    notes: tuple[Note, ...]
+
+
+def embed(
+    dataset: Dataset,
+    model: Candidate,
+    out: str | os.PathLike[str],
+    *,
+    image_size: int | None = None,
+    skip_unreadable: bool = False,
+    seed: int = 0,
+) -> Embedding:
+    """Writes float32 ``[rows, width]``, a piece at a time. A skipped row keeps its place, as NaN."""
+    if (path := local(out).expanduser()).suffix != ".npy":
+        raise InputError(f"Features are written as a NumPy array. Give --out a name such as {path.stem}.npy.")
+    encoder, rows = open_model(model, image_size=image_size, seed=seed), dataset.rows()
+    errors, values = dict[int, str](), None
+    with atomic(path) as scratch:
+        for places, features in stream(encoder, dataset, rows, errors if skip_unreadable else None):
+            if values is None:
+                values = np.lib.format.open_memmap(scratch, "w+", np.float32, (len(rows), features.shape[1]))
+            values[places] = features
+        if values is None:
+            raise InputError(f"{name_of(model)} can read nothing in {dataset.name}. {errors[min(errors)]}")
+        values[list(errors)] = np.nan
+        values.flush()
+        width, values = values.shape[1], None
+    notes = list(dataset.notes)
+    if errors:
+        notes.append(
+            Note(f"{len(errors):,} rows are unreadable, and are NaN. {errors[min(errors)]}", "warning")
+        )
+    files = [dataset.images and dataset.images.name(row) for row in rows]
+    table = pd.DataFrame({"row": rows, "file": files, "error": map(errors.get, rows)})
+    return Embedding(str(path), width, table, as_notes(notes))

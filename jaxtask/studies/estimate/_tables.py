@@ -1,0 +1,73 @@
+"""One task's rows of an estimate's five tables."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import entr
+
+from jaxtask.data.groups import effective_rows
+from jaxtask.studies._shared.intervals import reachable
+from jaxtask.studies.estimate._curve import LEVEL, projected
+from jaxtask.studies.estimate._measuring import Measured
+from jaxtask.studies.estimate._tasks import Task
+
+# A label is in doubt if the head mends half of the majority class's errors, and is sure of another label.
+_GOOD, _SURE, _ODDS = 0.5, 0.6, 5
+
+
+def tables_of(
+    task: Task, measured: Measured, groups: np.ndarray | None, *, at: int | None, shot: int | None
+) -> tuple[pd.DataFrame, ...]:
+    """The summary, curve, classes, pairs and disputed rows."""
+    held, used, count = measured.held_out, np.flatnonzero(task.labels >= 0), len(task.names)
+    truth, called = task.labels[used], held.predictions[used]
+    sizes, worth = (
+        np.bincount(truth),
+        effective_rows(called == truth, None if groups is None else groups[used]),
+    )
+    counts = np.bincount(truth * count + called, minlength=count**2).reshape(count, -1)
+    hardness, (accuracy, low, high) = entr(sizes / len(used)).sum(), reachable(held, worth, LEVEL)
+    row: dict[str, Any] = {
+        **{"task": task.name, "rows": len(used), "accuracy": accuracy, "low": low, "high": high},
+        "majority_accuracy": sizes.max() / len(used),
+        "balanced_accuracy": min(1, np.mean(counts.diagonal() / sizes) + accuracy - float(held.accuracy)),
+        **{"classes": count, "information": max(0, hardness - float(held.log_loss)), "hardness": hardness},
+    }
+    if at:
+        ends = projected(held, worth, measured.curve, at)
+        row |= zip(("projected", "projected_low", "projected_high"), ends, strict=True)
+    if episodic := measured.episodic:
+        row |= {"accuracy": episodic.accuracy, "low": episodic.low, "high": episodic.high}
+        row |= {"majority_accuracy": 1 / count, "balanced_accuracy": episodic.accuracy}
+        row |= {"shot": shot, "linear_accuracy": accuracy}
+        counts = episodic.confusion * sizes[:, None]
+    errors = np.where(np.eye(count), 0, counts)
+    own, other = np.nonzero(errors)
+
+    confidence, likelihood = held.confidence[used], held.likelihood[used]
+    good = 1 - accuracy <= _GOOD * (1 - held.majority)
+    # A class that lies in one fold was unknown to the head that judged it, which gives it no probability.
+    doubted = np.flatnonzero(good & (confidence >= np.maximum(_SURE, _ODDS * likelihood)) & (likelihood > 0))
+    tables: tuple[dict[str, Any], ...] = (
+        {
+            "rows": [*measured.curve[:, 0].round().astype(int), len(used)],
+            "accuracy": [*measured.curve[:, 1], accuracy],
+        },
+        {"label": task.names, "rows": sizes, "accuracy": counts.diagonal() / sizes, "errors": errors.sum(1)},
+        {
+            "label": task.names[own],
+            "rows": sizes[own],
+            "taken_for": task.names[other],
+            "share": errors[own, other] / sizes[own],
+            "errors": errors[own, other],
+        },
+        {
+            "row": used[doubted],
+            "label": task.names[truth[doubted]],
+            "suggested": task.names[called[doubted]],
+            "probability": likelihood[doubted],
+        },
+    )
+    summary = pd.DataFrame([row | {"head": measured.form}])
+    return summary, *(pd.DataFrame({"task": task.name, **table}) for table in tables)
