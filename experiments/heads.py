@@ -26,7 +26,7 @@ THOUSANDS = {
     "CUB": 2400,
     "Emotion": 3000,
     "CelebA": 3000,
-}  # Others have 5,000, so the kernel is approximated.
+}  # Others have 5,000: an approximate kernel.
 MOST_TESTED = 4500
 
 

@@ -1,4 +1,4 @@
-"""Encoders beside PyTorch, the probe beside scikit-learn's RidgeCV, and whole estimates at size.
+"""Encoders beside PyTorch, the probe and the head beside scikit-learn, and whole estimates at size.
 
     python experiments/benchmarks/estimates.py [--toy] [CASE ...]
 
@@ -7,14 +7,17 @@ Features are generated, with a falling spectrum. Each case has its own process, 
 
 import argparse
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 
 def seconds(work, repeats):
@@ -70,6 +73,20 @@ def probe(*shape):
     return found | {"peer": seconds(lambda: peer.fit(features, labels), 5)["seconds"]}
 
 
+def head(*shape):
+    from sklearn.linear_model import LogisticRegressionCV
+
+    import jaxtask
+
+    features, labels = generated(*shape)
+    found = seconds(lambda: jaxtask.fit_head(features, labels[:, 0]), 3)
+    warnings.simplefilter("ignore")
+    with threadpool_limits(1):  # It is faster on one thread than on two.
+        return found | {
+            "peer": seconds(lambda: LogisticRegressionCV().fit(features, labels[:, 0]), 0)["first"]
+        }
+
+
 def estimate(rows, *shape):
     from jaxtask.data import load
     from jaxtask.studies import estimate as study
@@ -79,7 +96,12 @@ def estimate(rows, *shape):
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "features.npy"), features)
         del features
-        return seconds(lambda: study.estimate(data, study.EstimateSettings(path)), 3 * (rows <= 2000))
+
+        def with_empty_cache():
+            os.environ["JAXTASK_CACHE"] = tempfile.mkdtemp(dir=folder)
+            study.estimate(data, study.EstimateSettings(path))
+
+        return seconds(with_empty_cache, 3 if rows <= 2000 else 0)
 
 
 def run(name, work, *shape):
@@ -93,6 +115,10 @@ CASES = {
     "dinov2-224": (encoder, "facebook/dinov2-small", 224, 16),
     "vit-224": (encoder, "google/vit-base-patch16-224", 224, 8),
     "probe": (probe, 2000, 768, 40, 2),
+    "head-100": (head, 100, 768, 1, 2),
+    "head-2000": (head, 2000, 768, 1, 2),
+    "head-77-classes": (head, 2000, 384, 1, 77),
+    "head-20000": (head, 20_000, 768, 1, 10),
     "40-tasks": (estimate, 2000, 768, 40, 2),
     "100000-rows": (estimate, 100_000, 768, 40, 2),
     "1000-classes": (estimate, 10_000, 768, 1, 1000),

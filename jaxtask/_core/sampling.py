@@ -49,14 +49,15 @@ def scrambled(numbers: Any) -> Any:
     return keys
 
 
+def count_distinct(values: Any, used: Any) -> Any:
+    """Among the used values, which are 0 or more."""
+    xp = used.__array_namespace__()
+    return (xp.diff(xp.sort(xp.where(used, values, -1)), prepend=-1) > 0).sum()
+
+
 def are_few(labels: Any, groups: Any) -> Any:
     """Whether the labelled rows have under ``FEW`` groups per class."""
-    xp = labels.__array_namespace__()
-
-    def distinct(values: Any) -> Any:
-        return (xp.diff(xp.sort(xp.where(labels >= 0, values, -1)), prepend=-1) > 0).sum()
-
-    return distinct(groups) < FEW * distinct(labels)
+    return count_distinct(groups, labels >= 0) < FEW * count_distinct(labels, labels >= 0)
 
 
 def folds(labels: Any, groups: Any = None) -> Any:

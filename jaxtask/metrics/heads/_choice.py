@@ -6,24 +6,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtask._core.sampling import FOLDS, scrambled
+from jaxtask._core.sampling import FOLDS, count_distinct, scrambled
 from jaxtask.metrics._checks import namespace, traced
-from jaxtask.metrics.heads import _forms
-from jaxtask.metrics.heads._forms import Fits, Rule
-from jaxtask.metrics.heads.calibration import calibrate
+from jaxtask.metrics.heads import forms
+from jaxtask.metrics.heads._loops import in_pieces
+from jaxtask.metrics.heads.calibration import calibrate, centred
+from jaxtask.metrics.heads.forms import Fits, Rule
 from jaxtask.metrics.heads.scaling import Scaling, scalings
 
 FORMS = ("linear", "kernel", "prototypes")
 
-# Each penalty, and the nats by which it must beat the usual choice. Choosing freely would find the luckiest.
-_DOUBTS: dict[str, dict[float, float]] = {
-    "linear": {0.01: 3.0, 0.06: 2.0, 0.4: 1.0, 2.5: 1.0, 16: 1.5, 100: 2.0},
-    "kernel": {0.01: 0.5, 0.1: 0.0, 1: 0.5},
-    "prototypes": {0: 1.0},
-}
-_DOUBT_OF_STANDARDISING = 2.0
-_ALIKE_COLUMNS = 0.7  # Above this, standardising changes too little to try the costlier forms again.
-_ENTRIES_TO_CHOOSE_ON, _ROWS_TO_CHOOSE_ON = 2**19, (1000, 10_000)
+_PENALTIES = {"linear": (0.03, 0.3, 3, 30), "kernel": (0.01, 0.1, 1)}
+# The Brier score by which each candidate must beat the usual one. Choosing freely would find the luckiest.
+_DOUBTS = {"linear": (1, 0.7, 0.7, 1), "kernel": (0.7, 0.4, 0.7, 0.4, 0, 0.7), "prototypes": (0.7,)}
+_DOUBT_OF_STANDARDISING = 1.5
+_MOST_CAUTION = 10  # Doubts grow with the rows per group, which may all repeat one piece of luck.
+_ALIKE_COLUMNS = 0.5  # Above this, standardising changes too little to try the costlier forms again.
+_ENTRIES_TO_CHOOSE_ON, _ROWS_TO_CHOOSE_ON = 2**18, (1000, 10_000)
 _UNTESTED_SLOPE = 10
 
 
@@ -70,6 +69,16 @@ class _Task(NamedTuple):
     tested: Any
     prior: Any
     some: Any
+    caution: Any
+
+
+class _Trial(NamedTuple):
+    """``wanted`` says for each task whether this counts."""
+
+    form: str
+    scaling: Scaling
+    doubt: float
+    wanted: list[Any]
 
 
 class _Best(NamedTuple):
@@ -81,29 +90,65 @@ class _Best(NamedTuple):
 
 
 def choose(
-    features: Any, codes: Any, folds: Any, classes: Sequence[int], forms: tuple[str, ...]
+    features: Any, codes: Any, folds: Any, groups: Any, classes: Sequence[int], among: Sequence[str]
 ) -> list[Chosen]:
     """For tasks ``codes [rows, tasks]`` that share their folds, and so each factorisation."""
-    xp, used = namespace(features), folds >= 0
-    tasks = [_task(codes[:, i], count, folds, features.dtype) for i, count in enumerate(classes)]
-    truth, ends = xp.concatenate([task.truth for task in tasks], 1), np.cumsum(classes)
+    tasks = [_task(codes[:, i], count, folds, groups, features.dtype) for i, count in enumerate(classes)]
+    whole, by_column, alike = scalings(features, folds >= 0)
+    trials = []
+    for form in among:
+        plain, standard = whole, by_column
+        wanted: Any = [True] * len(tasks), [(alike < _ALIKE_COLUMNS) | (form == "linear")] * len(tasks)
+        if form == "prototypes":  # They compare the directions of the features as given, as episodes do.
+            plain = Scaling(0 * whole.centre, whole.factor, 0 * whole.longest)
+            standard = by_column._replace(longest=plain.longest)
+        if (
+            form == "kernel"
+            and len(features) > forms.EXACT_ROWS
+            and (traced(alike) or alike < _ALIKE_COLUMNS)
+        ):
+            # Many rows make it costly, so a sample chooses its scaling.
+            some = forms.landmarks_of(namespace(folds).arange(len(folds)), folds)
+            sample = choose(features[some], codes[some], folds[some], groups[some], classes, [form])
+            standardised = [namespace(own).ptp(own.scaling.factor) > 0 for own in sample]
+            wanted = [~each for each in standardised], standardised
+        trials += [
+            _Trial(form, plain, 0, wanted[0]),
+            _Trial(form, standard, _DOUBT_OF_STANDARDISING, wanted[1]),
+        ]
+
     best: list[Any] = [None] * len(tasks)
-    for form, scaling, doubt in _trials(features, used, forms):
-        points, penalties = _forms.in_pieces(scaling.__call__, features), tuple(_DOUBTS[form])
-        if form == "prototypes":
-            found = (_forms.prototypes(points, task.truth, folds) for task in tasks)
-        else:
-            shared = (_forms.linear if form == "linear" else _forms.kernel)(points, truth, folds, penalties)
-            found = (_columns(shared, end - count, end) for count, end in zip(classes, ends, strict=True))
-        for i, fits in enumerate(found):
-            best[i] = _better(best[i], _best_of(fits, tasks[i], form, scaling, doubt))
+    for trial in trials:
+        if traced(trial.wanted) or any(trial.wanted):
+            for i, found in enumerate(_tried(trial, features, tasks, folds)):
+                best[i] = _better(best[i], found)
     return [
         Chosen(own.form, own.scaling, own.rule, _held_out(own.logits, task, folds))
         for own, task in zip(best, tasks, strict=True)
     ]
 
 
-def _task(codes: Any, classes: int, folds: Any, dtype: Any) -> _Task:
+def _tried(trial: _Trial, features: Any, tasks: list[_Task], folds: Any) -> Iterator[_Best]:
+    """Each task's best candidate of one form and scaling."""
+    xp, form, classes = namespace(features), trial.form, [task.truth.shape[1] for task in tasks]
+    points, truth = (
+        in_pieces(trial.scaling.__call__, features),
+        xp.concatenate([task.truth for task in tasks], 1),
+    )
+    landmarks = forms.landmarks_of(points, folds) if form == "kernel" else points[:0].copy()
+    if form == "linear":
+        found = [forms.linear(points, truth, folds, _PENALTIES[form])]
+    else:
+        found = [forms.prototypes(points, truth, folds, classes)]
+    if form == "kernel":
+        found.append(forms.kernel(points, landmarks, truth, folds, _PENALTIES[form]))
+    for task, wanted, end, count in zip(tasks, trial.wanted, np.cumsum(classes), classes, strict=True):
+        own = [Fits._make(part[..., end - count : end] for part in fits) for fits in found]
+        fits = _blended(own[1], own[0], task) if form == "kernel" else own[0]
+        yield _best_of(fits, landmarks, task, form, trial.scaling, xp.where(wanted, trial.doubt, np.inf))
+
+
+def _task(codes: Any, classes: int, folds: Any, groups: Any, dtype: Any) -> _Task:
     xp = namespace(codes, folds)
     truth = (codes[:, None] == xp.arange(classes)[None]).astype(dtype)
     in_fold = (xp.arange(FOLDS)[:, None] == folds[None]).astype(dtype) @ truth
@@ -112,53 +157,50 @@ def _task(codes: Any, classes: int, folds: Any, dtype: Any) -> _Task:
     tested = (truth * offered).sum(1) > 0
     most = int(np.clip(_ENTRIES_TO_CHOOSE_ON // classes, *_ROWS_TO_CHOOSE_ON))
     some = xp.lexsort((scrambled(xp.cumsum(tested)), ~tested))[:most]
-    return _Task(truth, offered, tested, xp.log(xp.maximum(sizes, 1) / xp.maximum(sizes.max(), 1)), some)
-
-
-def _trials(features: Any, used: Any, forms: tuple[str, ...]) -> Iterator[tuple[str, Scaling, Any]]:
-    """Each form with each scaling, and the doubt of that scaling."""
-    xp = namespace(features)
-    whole, by_column, alike = scalings(features, used)
-    for form in forms:
-        unit = {"longest": 0 * whole.longest} if form == "prototypes" else {}
-        # Prototypes compare the directions of the features as they are, as few-shot episodes do.
-        yield form, whole._replace(**unit, centre=0 * whole.centre) if unit else whole, 0
-        worth_trying = (alike < _ALIKE_COLUMNS) | (form == "linear")
-        if traced(alike) or worth_trying:
-            yield form, by_column._replace(**unit), xp.where(worth_trying, _DOUBT_OF_STANDARDISING, np.inf)
-
-
-def _columns(fits: Fits, start: int, stop: int) -> Fits:
-    scores, weights, bias = (each[..., start:stop] for each in fits[:3])
-    return Fits(scores, weights, bias, fits.landmarks)
-
-
-def _best_of(fits: Fits, task: _Task, form: str, scaling: Scaling, doubt: Any) -> _Best:
-    """Among the penalties of one form and scaling."""
-    xp, dtype, some = namespace(fits), fits.scores.dtype, task.some
-    found = calibrate(
-        fits.scores[:, some].swapaxes(1, 2).copy(),
-        (task.truth[some] * task.tested[some, None]).T.copy(),
-        task.offered[some].T.copy(),
-        task.prior,
+    caution = xp.clip((folds >= 0).sum() / count_distinct(groups, folds >= 0), 1, _MOST_CAUTION).astype(dtype)
+    return _Task(
+        truth, offered, tested, xp.log(xp.maximum(sizes, 1) / xp.maximum(sizes.max(), 1)), some, caution
     )
-    losses = found.loss + doubt + np.array([*_DOUBTS[form].values()], dtype)
-    best, any_tested = xp.argmin(losses), task.tested.any()
-    weights, bias = fits.weights[best], fits.bias[best]
-    # With one row per class nothing can be tested. Prototypes then win, with a slope that only ranks.
-    untested = (
-        _UNTESTED_SLOPE / xp.maximum(xp.sum(weights**2, 0).mean(), 1e-12) if form == "prototypes" else 1
+
+
+def _to_choose_on(fits: Fits, task: _Task) -> tuple[Any, Any, Any]:
+    """The scores, truth and offered classes of some rows, as ``calibrate`` takes them."""
+    some, truth = task.some, task.truth[task.some] * task.tested[task.some, None]
+    return fits.scores[:, some].swapaxes(1, 2).copy(), truth.T.copy(), task.offered[some].T.copy()
+
+
+def _blended(kernel: Fits, means: Fits, task: _Task) -> Fits:
+    """The kernel's candidates, and each again plus the nearness to class means, at an equal spread.
+
+    That steadies the kernel where rows are few, and tells the unlikely classes apart, which it cannot.
+    """
+    xp = namespace(kernel)
+    own, other = (centred(*_to_choose_on(fits, task))[2] for fits in (kernel, means))
+    ratio = (own / other[0])[:, None, None]
+    both = Fits(
+        kernel.scores + ratio * means.scores,
+        ratio * means.weights,
+        kernel.coefficients,
+        kernel.bias + ratio[:, 0] * means.bias,
     )
-    slope = xp.where(any_tested, found.slope[best], untested).astype(dtype)
-    loss = xp.where(any_tested | (form != "prototypes"), losses[best], doubt - 1)
+    return Fits._make(xp.concatenate(pair) for pair in zip(kernel, both, strict=True))
+
+
+def _best_of(fits: Fits, landmarks: Any, task: _Task, form: str, scaling: Scaling, doubt: Any) -> _Best:
+    """Among the candidates of one form and scaling."""
+    xp, dtype = namespace(fits), fits.scores.dtype
+    found = calibrate(*_to_choose_on(fits, task), task.prior)
+    losses = found.brier + task.caution * (doubt + np.array(_DOUBTS[form], dtype))
+    best = xp.argmin(losses)
+    scores, weights, coefficients, bias = (part[best] for part in fits)
+    loss, slope = losses[best], found.slope[best]
+    if form == "prototypes":  # With one row per class nothing is tested. They then win, and only rank.
+        loss = xp.where(task.tested.any(), loss, doubt - 1)
+        slope = xp.where(task.tested.any(), slope, _UNTESTED_SLOPE / (xp.sum(weights**2, 0).mean() + 1e-12))
     offsets = xp.where(task.truth.any(0), found.weight[best] * task.prior, -np.inf)
-    width, nothing = len(scaling.centre), xp.zeros((0, len(bias)), dtype)
-    sharpness, bias = xp.asarray(_forms.sharpness_for(width), dtype), slope * bias + offsets
-    if fits.landmarks is None:
-        rule = Rule(slope * weights, xp.zeros((0, width), dtype), sharpness, nothing, bias)
-    else:
-        rule = Rule(xp.zeros((width, len(bias)), dtype), fits.landmarks, sharpness, slope * weights, bias)
-    logits = xp.where(task.offered, slope * fits.scores[best] + offsets[None], -1e30)
+    sharpness = xp.asarray(forms.sharpness_for(len(weights)), dtype)
+    rule = Rule(slope * weights, landmarks, sharpness, slope * coefficients, slope * bias + offsets)
+    logits = xp.where(task.offered, slope * scores + offsets[None], -1e30)
     return _Best(loss, xp.asarray(FORMS.index(form), np.int32), scaling, rule, logits)
 
 

@@ -12,11 +12,21 @@ _LEAST_SLOPE = 0.01
 
 
 class Calibration(NamedTuple):
-    """Logits are ``slope * scores + weight * log(class shares)``, with this summed held-out ``loss``."""
+    """Logits are ``slope * scores + weight * log(class shares)``, with this summed ``brier`` score."""
 
     slope: Any
     weight: Any
-    loss: Any
+    brier: Any
+
+
+def centred(scores: Any, truth: Any, offered: Any) -> tuple[Any, Any, Any]:
+    """Less each row's mean over the offered classes; and each candidate's usual largest score, and spread."""
+    xp, counted = namespace(scores, truth), truth.sum(0)
+    shares = offered / xp.maximum(offered.sum(0), 1).astype(scores.dtype)[None]
+    scores = (scores - xp.einsum("pkn,kn->pn", scores, shares)[:, None]) * offered[None]
+    sizes = scores.max(1) @ counted, xp.sqrt(xp.einsum("pkn,pkn->pn", scores, scores) @ counted)
+    lead, spread = (xp.where(size > 1e-12, size / xp.maximum(counted.sum(), 1), 1) for size in sizes)
+    return scores, lead, spread
 
 
 def calibrate(scores: Any, truth: Any, offered: Any, prior: Any) -> Calibration:
@@ -28,24 +38,18 @@ def calibrate(scores: Any, truth: Any, offered: Any, prior: Any) -> Calibration:
     """
     xp, dtype = namespace(scores, truth), scores.dtype
     counted, choices = truth.sum(0), xp.maximum(offered.sum(0), 1).astype(dtype)
-    count = counted.sum()
-    scores = xp.where(offered[None], scores, 0)
-    scores = scores - (scores.sum(1) / choices[None])[:, None]
-    lead = scores.max(1) @ counted / xp.maximum(count, 1)
-    lead = xp.where(lead > 1e-12, lead, 1)
+    count, (scores, lead, _) = counted.sum(), centred(scores, truth, offered)
     scores, barred = scores / lead[:, None, None], xp.where(offered, 0, -1e30).astype(dtype)
     wanted = truth + (offered * (counted / choices)[None] - truth) * 2 / (count + 2)
     wanted_score, wanted_prior = xp.einsum("pkn,kn->p", scores, wanted), prior @ wanted.sum(1)
 
-    def chances_at(slope: Any, weight: Any) -> tuple[Any, Any]:
+    def chances_at(slope: Any, weight: Any) -> Any:
         logits = slope[:, None, None] * scores + (weight[:, None] * prior[None])[..., None] + barred[None]
-        top = logits.max(1, keepdims=True)
-        odds = xp.exp(xp.maximum(logits - top, -60))  # Denormal numbers are slow.
-        total = odds.sum(1, keepdims=True)
-        return odds / total, (top + xp.log(total))[:, 0] @ counted
+        odds = xp.exp(xp.maximum(logits - logits.max(1, keepdims=True), -30))  # Denormal numbers are slow.
+        return odds / odds.sum(1, keepdims=True)
 
     def step(slope: Any, weight: Any) -> tuple[Any, Any]:
-        chances = chances_at(slope, weight)[0]
+        chances = chances_at(slope, weight)
         tilted = chances * scores
         mean_a, mean_b = tilted.sum(1), xp.einsum("pkn,k->pn", chances, prior)
         aa = xp.maximum(xp.einsum("pkn,pkn->pn", tilted, scores) - mean_a**2, 0) @ counted + 1e-3
@@ -65,5 +69,6 @@ def calibrate(scores: Any, truth: Any, offered: Any, prior: Any) -> Calibration:
             if np.abs(np.subtract(found, before)).max() < 0.01:
                 break
     slope, weight = found
-    loss = chances_at(slope, weight)[1] - slope * wanted_score - weight * wanted_prior
-    return Calibration(slope / lead, weight, loss)
+    return Calibration(
+        slope / lead, weight, ((chances_at(slope, weight) - truth[None]) ** 2).sum(1) @ counted
+    )

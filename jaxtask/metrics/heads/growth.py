@@ -18,6 +18,7 @@ class Growth(NamedTuple):
         doubt_of_gain: The standard deviation of a projected gain, as a share of it.
         doubt_of_fold: That which each e-fold of rows adds.
         worth_of_row: Held-out errors share their training rows, so a row counts for less than one.
+        shared_luck: How much less again near chance, between two classes, where those errors agree most.
     """
 
     early: float = 0.35
@@ -27,6 +28,7 @@ class Growth(NamedTuple):
     doubt_of_gain: float = 0.6
     doubt_of_fold: float = 0.02
     worth_of_row: float = 0.85
+    shared_luck: float = 0.5
 
 
 GROWTH = Growth()

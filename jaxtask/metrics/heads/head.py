@@ -26,13 +26,14 @@ from jaxtask.metrics._checks import (
     require_size,
     traced,
 )
-from jaxtask.metrics._features import as_features
 from jaxtask.metrics.heads._choice import FORMS, Chosen, HeldOut, choose
-from jaxtask.metrics.heads._forms import Rule, in_pieces, similarity
+from jaxtask.metrics.heads._loops import in_pieces
+from jaxtask.metrics.heads.forms import Rule, similarity
 from jaxtask.metrics.heads.growth import with_all_rows
 from jaxtask.metrics.heads.scaling import Scaling
 from jaxtask.metrics.labels import as_groups, as_labels, encode
 
+_NOT_FINITE = "features holds NaN or infinity. Check the model that made it."
 _MOST_AXES = 8192
 _ENTRIES_AT_ONCE = 2**23  # rows x classes of the tasks that share a fit
 
@@ -107,14 +108,16 @@ def logits_of(heads: Sequence[Head], features: ArrayLike) -> list[Array]:
     x = x if x.dtype == np.float64 else as_floats(x)
     require_shape("features", x, rows=None, width=len(heads[0].scaling.centre))
     xp = namespace(x, heads)
-    require(namespace(x).isfinite(x), "features holds NaN or infinity. Check the model that made it.")
+    require(namespace(x).isfinite(x), _NOT_FINITE)
 
     def joined(some: Array) -> Array:
-        near, parts = dict[int, Array](), []
-        for points, rule in ((head.scaling(some), head.rule) for head in heads):
-            if (key := id(rule.landmarks)) not in near:
-                near[key] = similarity(points, rule.landmarks, rule.sharpness)
-            parts.append(points @ rule.weights + near[key] @ rule.coefficients + rule.bias[None])
+        seen, parts = dict[int, tuple[Array, Array]](), []
+        for head in heads:
+            rule = head.rule
+            if (key := id(rule.landmarks)) not in seen:  # Heads that share landmarks share their scaling.
+                points = head.scaling(some)
+                seen[key] = points, similarity(points, rule.landmarks, rule.sharpness)
+            parts.append(seen[key][0] @ rule.weights + seen[key][1] @ rule.coefficients + rule.bias[None])
         return xp.where(xp.isfinite(some).all(1, keepdims=True), xp.concatenate(parts, 1), np.nan)
 
     with jax.default_matmul_precision("highest"):
@@ -140,7 +143,8 @@ def fit_head(
     """The classifier that predicts held-out rows best: ridge regression, kernel ridge or prototypes.
 
     Ten-fold cross-validation chooses the form, its penalty and whether to standardise the columns, by
-    calibrated log-loss. Above 4,096 rows the kernel is approximated, so that time grows linearly.
+    the Brier score of calibrated probabilities. Above 4,096 rows the kernel is approximated, so that time
+    grows linearly.
 
     Args:
         features: ``[n, D]``, of any scale. No gradient flows through the fit.
@@ -169,7 +173,7 @@ def fit_head(
     require_size("The scores", len(x) * max(sizes), "Give fewer rows or classes, and num_classes under jit.")
     if not complete:
         x = namespace(x, codes).where((codes >= 0).any(1, keepdims=True), x, 0)
-    x, finite = as_features("features", x)
+    finite = require(namespace(x).isfinite(x), _NOT_FINITE)
     units = np.arange(len(x)) if groups is None else as_groups(groups, len(x))
 
     classes: list[dict[str, Any]] = [{"names": tuple(range(size))} for size in sizes]
@@ -199,12 +203,14 @@ def _classes(given: Array, codes: Array) -> tuple[Array, dict[str, Any]]:
     if traced(codes):  # Only the mask is traced, so every label has a class.
         own, named = _classes(given, encode("labels", given[:, None]).codes[:, 0])
         return jnp.where(codes < 0, -1, own), named
-    names = dict.fromkeys(given[codes >= 0].tolist())
-    with suppress(TypeError):
-        names = dict.fromkeys(sorted(names))
-    places = {name: place for place, name in enumerate(names)}
-    ordered = np.full(len(codes), -1, np.int32)
-    ordered[codes >= 0] = [places[name] for name in given[codes >= 0].tolist()]
+    present, rows = np.unique(np.append(codes, -1), return_index=True)
+    found, order = given[rows[1:]].tolist(), list(range(len(rows) - 1))
+    with suppress(TypeError):  # Labels of mixed types have no order.
+        order = sorted(order, key=found.__getitem__)
+    ordered, names = (
+        np.append(-1, np.argsort(order))[np.searchsorted(present, codes)],
+        [found[i] for i in order],
+    )
     return ordered, {"names": tuple(name.item() if isinstance(name, np.generic) else name for name in names)}
 
 
@@ -220,14 +226,20 @@ def _on_host(x: Array, codes: Array, units: Array, counts: list[int], forms: tup
     """Each task is fitted to its own rows alone, so that its companions change nothing."""
     plans: dict[bytes, tuple[np.ndarray, list[int]]] = {}
     for task, column in enumerate(codes.T):
-        folds = sampling.folds(column, units)
-        plans.setdefault(folds.tobytes(), (folds, []))[1].append(task)
+        # Unless rows are few, the folds depend only on which have a label.
+        folds = sampling.folds(column, units) if sampling.are_few(column, units) else None
+        key = (column >= 0 if folds is None else folds).tobytes()
+        if key not in plans:
+            plans[key] = sampling.folds(column, units) if folds is None else folds, []
+        plans[key][1].append(task)
     chosen: dict[int, Chosen] = {}
     for folds, alike in plans.values():
         used = folds >= 0
         own, each = x if used.all() else x[used], max(_ENTRIES_AT_ONCE // (len(x) * max(counts)), 1)
         for tasks in (alike[start : start + each] for start in range(0, len(alike), each)):
-            found = choose(own, codes[used][:, tasks], folds[used], [counts[task] for task in tasks], forms)
+            found = choose(
+                own, codes[used][:, tasks], folds[used], units[used], [counts[task] for task in tasks], forms
+            )
             chosen |= {task: _in_place(one, used) for task, one in zip(tasks, found, strict=True)}
     return [chosen[task] for task in range(len(counts))]
 
@@ -245,8 +257,8 @@ def _compiled(
     """Tasks share a fit where the labels are ``whole`` and so many that their folds must be the same."""
     x, codes = jax.lax.stop_gradient(x), codes.astype(np.int32)
     if whole and len(x) >= sampling.FEW * max(counts):
-        return choose(x, codes, sampling.folds(codes[:, 0], units), counts, forms)
+        return choose(x, codes, sampling.folds(codes[:, 0], units), units, counts, forms)
     return [
-        choose(x, column[:, None], sampling.folds(column, units), [count], forms)[0]
+        choose(x, column[:, None], sampling.folds(column, units), units, [count], forms)[0]
         for column, count in zip(codes.T, counts, strict=True)
     ]

@@ -21,7 +21,9 @@ class Scaling(NamedTuple):
     def __call__(self, features: Any) -> Any:
         xp = namespace(self, features)
         with np.errstate(over="ignore"):
-            points = xp.clip((features - self.centre[None]) * self.factor[None], -1e15, 1e15)
+            points = features - self.centre[None]
+            points *= self.factor[None]
+        points = xp.clip(points, -1e15, 1e15)
         length = xp.sqrt(xp.einsum("nd,nd->n", points, points) + 1e-30)
         points *= xp.where(self.longest > 0, xp.minimum(self.longest / length, 1), 1 / length)[:, None]
         return points

@@ -53,9 +53,9 @@ def reachable(
 ) -> tuple[float, float, float]:
     """A head's accuracy on new rows, and its interval. Its rows are ``worth`` so many independent ones."""
     accuracy = float(with_all_rows(held_out, growth))
-    return accuracy, *wilson(
-        accuracy, growth.worth_of_row * worth * float(held_out.trained_share) ** 0.5, level
-    )
+    shared = growth.shared_luck * (4 * accuracy * (1 - accuracy)) ** 2 / (float(held_out.classes) - 1)
+    rows = worth * growth.worth_of_row * float(held_out.trained_share) ** 0.5 / (1 + shared)
+    return accuracy, *wilson(accuracy, rows, level)
 
 
 def wilson(accuracy: float, rows: float, level: float) -> tuple[float, float]:

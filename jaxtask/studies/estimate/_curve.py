@@ -10,7 +10,7 @@ from jaxtask.studies._shared.intervals import reachable
 
 LEVEL = 0.9
 
-_PARTS = (8, 4, 2)
+_PARTS, _PARTS_OF_MANY, _MANY_ROWS = (8, 4, 2), (256, 64, 16), 20_000
 _MOST_TESTED = 4000
 _ROWS_TO_REPEAT = 1000  # A smaller pilot is drawn twice, since its luck matters more.
 
@@ -21,7 +21,7 @@ def smaller_pilots(
     """``[tasks, parts, 2]``: the rows and accuracy of heads that are fitted to parts of ``order``, or NaN."""
     classes, units = int(labels.max()) + 1, np.arange(len(labels)) if groups is None else groups
     totals, counts = np.zeros((labels.shape[1], len(_PARTS), 2)), np.zeros((labels.shape[1], len(_PARTS), 1))
-    for place, part in enumerate(_PARTS):
+    for place, part in enumerate(_PARTS if len(order) < _MANY_ROWS else _PARTS_OF_MANY):
         size = len(order) // part // (2 * classes) * (2 * classes)
         for start in (0, size) if size <= _ROWS_TO_REPEAT else (0,):
             rows = order[start : start + size]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtask._core.errors import InputError
-from jaxtask.metrics.heads._forms import nearest_mean
+from jaxtask.metrics.heads.forms import nearest_mean
 from jaxtask.studies._shared.intervals import wilson
 from jaxtask.studies.estimate._curve import LEVEL
 

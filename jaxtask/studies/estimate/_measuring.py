@@ -46,7 +46,11 @@ def measure(
 
     def curves() -> Any:
         order = shuffled(labels, groups, np.random.default_rng(seed))
-        return [smaller_pilots(features, labels, order, groups, head)]
+        found = np.zeros((len(tasks), 3, 2))
+        for choice in np.unique(choices):
+            alike = choices == choice
+            found[alike] = smaller_pilots(features, labels[:, alike], order, groups, FORMS[choice])
+        return [found]
 
     def episodes() -> Any:
         found = (

@@ -1,0 +1,190 @@
+"""The three forms of the head, each fitted to all rows and without each fold.
+
+``truth [rows, columns]`` is one-hot, with the classes of several tasks side by side. A row whose fold is -1
+does not count.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtask._core.sampling import scrambled
+from jaxtask.metrics._checks import namespace
+from jaxtask.metrics.heads import _loops
+
+EXACT_ROWS = 4096
+LANDMARKS = 2048
+_ROUNDING = 2e-6  # of a matrix's trace: no smaller penalty survives float32
+
+
+class Rule(NamedTuple):
+    """Scores are ``points @ weights + similarity(points, landmarks) @ coefficients + bias``."""
+
+    weights: Any
+    landmarks: Any
+    sharpness: Any
+    coefficients: Any
+    bias: Any
+
+
+class Fits(NamedTuple):
+    """Held-out ``scores [candidates, rows, columns]``, and the parts of each candidate's ``Rule``."""
+
+    scores: Any
+    weights: Any
+    coefficients: Any
+    bias: Any
+
+
+def sharpness_for(width: int) -> float:
+    """Of the kernel. In few dimensions, a boundary needs a narrower one to bend."""
+    return max(0.5, 4 / width)
+
+
+def similarity(points: Any, landmarks: Any, sharpness: Any) -> Any:
+    """The Gaussian kernel."""
+    xp = namespace(points, landmarks, sharpness)
+    exponents = points @ (2 * sharpness * landmarks).T
+    exponents -= sharpness * xp.sum(points**2, 1)[:, None]
+    exponents -= sharpness * xp.sum(landmarks**2, 1)[None]
+    return _loops.exp_in_place(exponents)
+
+
+def linear(points: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> Fits:
+    """Ridge regression."""
+    if len(points) > points.shape[1]:
+        scores, weights, bias = _by_columns(points.copy(), truth, folds, penalties)
+    else:
+        scores, duals, bias = _by_rows(points @ points.T, truth, folds, penalties)
+        weights = points.T[None] @ duals
+    return Fits(scores, weights, weights[:, :0], bias)
+
+
+def landmarks_of(points: Any, folds: Any) -> Any:
+    """All rows, or a random few of many."""
+    if len(points) <= EXACT_ROWS:
+        return points
+    xp = namespace(points)
+    return points[xp.lexsort((scrambled(xp.cumsum(folds >= 0)), folds < 0))[:LANDMARKS]]
+
+
+def kernel(points: Any, landmarks: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> Fits:
+    """Kernel ridge regression: exact if all rows are landmarks, and otherwise by Nyström's method."""
+    xp, sharpness = namespace(points), sharpness_for(points.shape[1])
+    among = similarity(landmarks, landmarks, sharpness)
+    if len(landmarks) == len(points):
+        scores, coefficients, bias = _by_rows(among, truth, folds, penalties)
+    else:
+        root = _loops.inverse_root(among, _ROUNDING * len(among))
+        whitened = _loops.in_pieces(
+            lambda some: _loops.times_upper(similarity(some, landmarks, sharpness), root), points
+        )
+        scores, weights, bias = _by_columns(whitened, truth, folds, penalties)
+        coefficients = root[None] @ weights
+    return Fits(
+        scores, xp.zeros((len(bias), points.shape[1], truth.shape[1]), bias.dtype), coefficients, bias
+    )
+
+
+def prototypes(points: Any, truth: Any, folds: Any, classes: Sequence[int]) -> Fits:
+    """Nearness to each class's mean, for tasks with so many ``classes``."""
+    xp, used = namespace(points), (folds >= 0)[:, None].astype(points.dtype)
+    centre = used.T @ points / used.sum()
+    points = points - centre
+    sums, sizes = points.T @ truth, truth.sum(0)
+    of_task = np.eye(len(classes), dtype=points.dtype).repeat(classes, 1)
+    within = xp.einsum("nd,nd->n", points, points) @ used - of_task @ (
+        (sums**2).sum(0) / xp.maximum(sizes, 1)
+    )
+    spread = (within / xp.maximum(of_task @ xp.maximum(sizes - 1, 0), 1))[None] @ of_task
+
+    def held_out(fold: Any, rows: Any, inside: Any) -> Any:
+        own, labels = points[rows], truth[rows] * inside
+        weights, bias = nearest_mean(sums - own.T @ labels, sizes - labels.sum(0), spread)
+        return (own @ weights + bias)[None]
+
+    weights, bias = nearest_mean(sums, sizes, spread)
+    scores = _loops.by_fold(held_out, folds, (1, len(sizes)))
+    return Fits(scores, weights[None], weights[None, :0], bias - centre @ weights)
+
+
+def nearest_mean(sums: Any, sizes: Any, spread: Any = 0) -> tuple[Any, Any]:
+    """The weights and bias of minus half the squared distance to each mean of ``sums [width, classes]``.
+
+    Noise puts the mean of n points ``spread / n`` farther from everything, so that much is taken off.
+    """
+    sizes = namespace(sizes).maximum(sizes, 1)[None]
+    means = sums / sizes
+    return means, (spread / sizes - (means**2).sum(0, keepdims=True)) / 2
+
+
+def _by_columns(points: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> tuple[Any, Any, Any]:
+    """From the columns' products, less those of each fold. The points are centred in place."""
+    xp, used = namespace(points), (folds >= 0)[:, None].astype(points.dtype)
+    count, centre, targets = used.sum(), used.T @ points / used.sum(), _centred(truth, used)
+    points -= centre
+
+    def products(fold: Any, rows: Any, inside: Any) -> tuple[Any, Any]:
+        own = points[rows]
+        own *= inside
+        return own.T @ own, own.T @ targets[rows]
+
+    grams, moments = _loops.each_fold(products, folds)
+    gram, moment = grams.sum(0), moments.sum(0)
+    ridges = _ridges(penalties, gram)
+
+    def solved(gram: Any, moment: Any) -> Any:
+        return _loops.each(lambda ridge: _loops.solve(gram, ridge, moment), ridges)
+
+    def held_out(fold: Any, rows: Any, inside: Any) -> Any:
+        own, rest = points[rows], xp.maximum(count - inside.sum(), 1)
+        mean, level = -inside.T @ own / rest, -inside.T @ targets[rows] / rest
+        weights = solved(
+            gram - grams[fold] - rest * mean.T * mean, moment - moments[fold] - rest * mean.T * level
+        )
+        own -= mean
+        return xp.einsum("nd,pdc->pnc", own, weights, optimize=True)
+
+    weights = solved(gram, moment)
+    return (
+        _loops.by_fold(held_out, folds, (len(ridges), truth.shape[1])),
+        weights,
+        -(centre[None] @ weights)[:, 0],
+    )
+
+
+def _by_rows(gram: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> tuple[Any, Any, Any]:
+    """From the rows' products K. With G the inverse of K + penalty, a fold's residuals are G_FF^-1 (GY)_F."""
+    xp, used = namespace(gram), (folds >= 0)[:, None].astype(gram.dtype)
+    gram *= used
+    gram *= used.T
+    targets = _centred(truth, used)
+
+    def fit(ridge: Any) -> tuple[Any, Any, Any]:
+        root = _loops.inverse_root(gram, ridge)
+        totals = root @ (root.T @ used)
+        average = totals / (used.T @ totals)  # The bias is this weighted mean, and has no penalty.
+        bias = average.T @ targets
+        duals = root @ (root.T @ targets) - totals @ bias
+
+        def held_out(fold: Any, rows: Any, inside: Any) -> Any:
+            own = root[rows]
+            block = (own @ own.T - totals[rows] * average[rows].T) * inside * inside.T
+            residuals = _loops.solve(block + xp.diag(1 - inside[:, 0]), 0, duals[rows] * inside)
+            level = -inside.T @ targets[rows] / xp.maximum(used.sum() - inside.sum(), 1)
+            return (targets[rows] - residuals - level)[None]
+
+        return _loops.by_fold(held_out, folds, (1, truth.shape[1]))[0], duals, bias[0]
+
+    return _loops.each(fit, _ridges(penalties, gram))
+
+
+def _ridges(penalties: Sequence[float], gram: Any) -> Any:
+    xp = namespace(gram)
+    return xp.maximum(np.array(penalties, gram.dtype), _ROUNDING * xp.trace(gram))
+
+
+def _centred(truth: Any, used: Any) -> Any:
+    """Scores leave out the class shares, which would tell a fold's labels by their absence."""
+    return (truth - used.T @ truth / used.sum()) * used
