@@ -4,7 +4,7 @@ tasks:      2,000 CelebA faces against the errors of Tran et al.'s dedicated net
 honesty:    bias, and the share of 90% intervals that hold, from 2 images a class upward; also on noise.
 projection: from a pilot to several times its rows, against the estimate without projecting.
 few-shot:   10-way 1-shot accuracy, from 10 pilot images a class.
-flips:      with 10% of labels changed, the share of as many of the most disputed rows that are those.
+flips:      with 10% of labels changed, the precision and recall of the labels in doubt.
 encoders:   what each of some encoders reaches from small pilots of the design part, all at 112 px.
 
 "held" is the share of intervals that hold the accuracy measured on other images. That measurement has noise
@@ -12,6 +12,7 @@ of its own, for which "held_allowing" widens them.
 """
 
 import argparse
+import os
 import tempfile
 from dataclasses import replace
 from functools import cache
@@ -24,15 +25,15 @@ from common import show
 from tran2019.tran_published import DEDICATED_ACCURACY
 
 import jaxtask
-from jaxtask.data import load
+from jaxtask.data import Dataset, load
 from jaxtask.studies.estimate import EstimateSettings, estimate
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument(
     "checks", nargs="+", choices=["tasks", "honesty", "projection", "few-shot", "flips", "encoders"]
 )
-parser.add_argument("--data", required=True, help="a folder with celeba, cub-sample and omniglot")
-parser.add_argument("--part", choices=["design", "report"], default="report")
+parser.add_argument("--data", required=True, help="the folder that pilots.py reads")
+parser.add_argument("--part", choices=list(pilots.PARTS), default="report")
 parser.add_argument("--pilots", type=int, default=60, help="of each size; a tenth as many for 20 tasks")
 arguments = parser.parse_args()
 rng = np.random.default_rng(0)
@@ -44,29 +45,31 @@ def pool(name, part=arguments.part):
 
 
 def estimated(data, rows, **settings):
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(path := Path(folder, "features.npy"), data.features[rows])
-        return estimate(data.dataset.subset(rows), EstimateSettings(path, **settings))
+    return estimate(data.dataset.subset(rows), EstimateSettings(data.features[rows], curve=False, **settings))
 
 
-def measured(data, rows, test, task, balanced):
-    """The accuracy on other images of the head that these rows give."""
+def measured(data, rows, test, task):
+    """The balanced accuracy on other rows of the head that these rows give."""
     labels = data.dataset.labels[:, data.dataset.task_index(task)]
-    head = jaxtask.probe(data.features[rows], labels[rows])
-    called = np.unique(labels[rows])[
-        np.argmax(data.features[test] @ np.asarray(head.weights) + np.asarray(head.bias), 1)
-    ]
-    right = pd.Series(called == labels[test])
-    return right.groupby(labels[test]).mean().mean() if balanced else right.mean()
+    head = jaxtask.fit_head(data.features[rows], labels[rows], groups=data.dataset.groups_of(rows))
+    return pd.Series(head.predict(data.features[test]) == labels[test]).groupby(labels[test]).mean().mean()
 
 
-def of_faces(rows, test="test"):
-    """The same for all of CelebA's tasks at once."""
+def of_faces(rows):
+    """The accuracy of each of CelebA's tasks, on other training faces and on its test split."""
     data = pool("CelebA")
-    labels, test = data.dataset.labels, getattr(data, test)
-    head = jaxtask.probe(data.features[rows], labels[rows])
-    scores = np.tensordot(data.features[test], head.weights, 1) + np.asarray(head.bias)
-    return pd.Series((scores.argmax(2) == labels[test]).mean(0), data.dataset.tasks)
+    labels = data.dataset.labels
+    tasks = np.flatnonzero(np.ptp(labels[rows], axis=0))
+    heads = jaxtask.fit_head(data.features[rows], labels[rows][:, tasks])
+    return {
+        name: pd.Series(
+            {
+                data.dataset.tasks[task]: np.mean(head.predict(data.features[test]) == labels[test, task])
+                for task, head in zip(tasks, heads, strict=True)
+            }
+        )
+        for name, test in (("CelebA, as it comes", data.test), ("CelebA, its test split", data.shifted))
+    }
 
 
 def classes_of(data, way, task="class"):
@@ -118,41 +121,57 @@ def balanced_pilots(data, way, each):
     for number in range(arguments.pilots):
         task = data.dataset.tasks[number % len(data.dataset.tasks)]
         classes = classes_of(data, way, task)
-        rows, test = part(classes, 0, each), part(classes, each) if data.test is None else data.test
+        rows, test = part(classes, 0, each), part(classes, each, each + 300)
         yield estimated(data, rows, tasks=[task]).tasks.assign(
-            truth=measured(data, rows, test, task, True), tested=len(test)
+            truth=measured(data, rows, test, task), tested=len(test)
+        )
+
+
+def noise_pilots(labels, groups):
+    """The features tell only the group, if there are groups. The truth is chance."""
+    names = tuple(map(str, np.unique(labels)))
+    data = Dataset("noise", ("class",), labels[:, None], (names,), "class", groups=groups)
+    for _ in range(2 * arguments.pilots):
+        features = rng.normal(size=(len(labels), 384))
+        if groups is not None:
+            features += 2 * rng.normal(size=features.shape)[groups]
+        yield estimate(data, EstimateSettings(features, curve=False)).tasks.assign(
+            truth=1 / len(names), tested=10**6
         )
 
 
 def honesty():
-    cub = pool("CUB")
-    shuffled = replace(cub.dataset, labels=rng.permutation(cub.dataset.labels))
-    noise = rng.normal(size=cub.features.shape).astype(np.float32)
-    cases = [(name, pool(name), way) for name in ("CUB", "Omniglot") for way in (10, 40)] + [
-        ("CelebA", pool("CelebA"), 2)
-    ]
-    for name, data, way in cases:
-        for each in (2, 5, 10):
-            yield {
-                "data": name,
-                "classes": way,
-                "rows": way * each,
-                **judged(pd.concat(balanced_pilots(data, way, each))),
-            }
+    ways = {
+        "CUB": (10, 40),
+        "Omniglot": (10, 40),
+        "miniImageNet": (10,),
+        "CLINC": (10, 40),
+        "Emotion": (4,),
+        "CelebA": (2,),
+    }
+    for name, way in [(key, count) for key, counts in ways.items() for count in counts]:
+        for each in (2, 5, 10) if way < 40 else (5,):
+            table = pd.concat(balanced_pilots(pool(name), way, each))
+            yield {"data": name, "classes": way, "rows": way * each, **judged(table)}
     for size in (250, 1000):
         found = [
-            (rows, estimated(pool("CelebA"), rows).tasks.set_index("task")) for rows in face_pilots(size)
+            (estimated(pool("CelebA"), rows).tasks.set_index("task"), of_faces(rows))
+            for rows in face_pilots(size)
         ]
-        for name, test in ("CelebA, as it comes", "test"), ("CelebA, its test split", "shifted"):
+        for name in found[0][1]:
             table = pd.concat(
-                tasks.assign(truth=of_faces(rows, test), tested=pilots.TEST_FACES) for rows, tasks in found
+                tasks.assign(truth=truth[name], tested=pilots.TEST_FACES) for tasks, truth in found
             )
             yield {"data": name, "classes": 2, "rows": size, **judged(table)}
-    for name, data in (
-        ("Random labels", cub._replace(dataset=shuffled)),
-        ("Noise", cub._replace(features=noise)),
+    rows = np.arange(160)
+    for name, labels, groups in (
+        ("Noise", rows[:50] % 10, None),
+        ("Noise", rows[:40] % 2, None),
+        ("Noise, 40 groups of one class", rows // 4 % 2, rows // 4),
+        ("Noise, 4 groups of every class", (rows + rows // 40) % 4, rows // 40),
     ):
-        yield {"data": name, "classes": 10, "rows": 50, **judged(pd.concat(balanced_pilots(data, 10, 5)))}
+        table = pd.concat(noise_pilots(labels, groups))
+        yield {"data": name, "classes": labels.max() + 1, "rows": len(labels), **judged(table)}
 
 
 def projection():
@@ -160,15 +179,12 @@ def projection():
     tables = [estimated(faces, rows, at=8000).tasks.set_index("task") for rows in face_pilots(1000, 8)]
     found = {
         (name, 1000, 8000): [table.assign(truth=truth, tested=pilots.TEST_FACES) for table in tables]
-        for name, truth in (
-            ("CelebA", of_faces(faces.rows)),
-            ("CelebA, its test split", of_faces(faces.rows, "shifted")),
-        )
+        for name, truth in of_faces(faces.rows).items()
     }
-    for name, more in ("CUB", 24), ("Omniglot", 14):
+    for name, more in ("CUB", 24), ("Omniglot", 14), ("CLINC", 40):
         for _ in range(arguments.pilots):
             data, classes = pool(name), classes_of(pool(name), 10)
-            truth = measured(data, part(classes, 0, more), part(classes, more), "class", True)
+            truth = measured(data, part(classes, 0, more), part(classes, more), "class")
             table = estimated(data, part(classes, 0, 5), at=10 * more).tasks
             table = table.assign(truth=truth, tested=len(part(classes, more)))
             found.setdefault((name, 50, 10 * more), []).append(table)
@@ -202,7 +218,7 @@ def few_shot():
 
 
 def flips():
-    for name in ("CUB", "Omniglot", "CelebA"):
+    for name in ("CUB", "Omniglot", "CLINC", "CelebA"):
         data = pool(name)
         rows = data.rows[:2000] if name == "CelebA" else part(classes_of(data, 40), 0, 10)
         labels, changed = data.dataset.labels.copy(), rng.choice(rows, len(rows) // 10, replace=False)
@@ -211,8 +227,14 @@ def flips():
             places = np.searchsorted(present, column[changed]) + rng.integers(1, len(present), len(changed))
             column[changed] = present[places % len(present)]
         disputed = estimated(data._replace(dataset=replace(data.dataset, labels=labels)), rows).disputed
-        first = disputed.groupby("task").head(len(changed))
-        yield {"data": name, "rows": len(rows), "found": np.isin(rows[first.row], changed).mean()}
+        hits, tasks = np.isin(rows[disputed.row], changed), disputed.task.nunique()
+        yield {
+            **{"data": name, "rows": len(rows), "tasks_with_doubts": tasks},
+            **{
+                "precision": hits.sum() / max(len(hits), 1),
+                "recall": hits.sum() / max(tasks * len(changed), 1),
+            },
+        }
 
 
 def encoders():
@@ -231,9 +253,13 @@ def encoders():
         row = {"model": model}
         for name, own in data.items():
             tasks = own.tasks[:40:2] if name == "CelebA" else [own.class_task]
-            row[name] = estimate(own, EstimateSettings(model, tasks, image_size=112)).tasks.accuracy.mean()
+            row[name] = estimate(
+                own, EstimateSettings(model, tasks, image_size=112, curve=False)
+            ).tasks.accuracy.mean()
         yield row
 
 
 for check in arguments.checks:
-    show(pd.DataFrame(globals()[check.replace("-", "_")]()))
+    with tempfile.TemporaryDirectory() as cache_folder:  # No pilot is wanted twice.
+        os.environ["JAXTASK_CACHE"] = cache_folder
+        show(pd.DataFrame(globals()[check.replace("-", "_")]()))

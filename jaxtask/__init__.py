@@ -1,6 +1,7 @@
 """Task hardness, transferability and few-shot difficulty, before you train.
 
-The names here are those of ``jaxtask.metrics``. They load on first use, so that commands start at once.
+The names here are those of ``jaxtask.metrics``, and ``HeadClassifier``. They load on first use, so that
+commands start at once.
 """
 
 from importlib import import_module
@@ -8,12 +9,15 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._classifier import HeadClassifier as HeadClassifier
     from .metrics import *  # noqa: F403
 else:
 
     def __getattr__(name):
         if name == "__version__":
             return import_module("importlib.metadata").version(__name__)
+        if name == "HeadClassifier":
+            return import_module("._classifier", __name__).HeadClassifier
         if name == "metrics":
             return import_module(".metrics", __name__)
         # `from jaxtask import cli` asks here first, and must not load JAX.
@@ -24,4 +28,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
-        return __getattr__("__all__")
+        return [*__getattr__("__all__"), "HeadClassifier"]

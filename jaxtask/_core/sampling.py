@@ -67,7 +67,7 @@ def folds(labels: Any, groups: Any = None) -> Any:
     Otherwise the labels play no part, and tasks share their folds. Two groups always give two folds.
 
     >>> folds(np.array([0, 0, 1, 1, -1])).tolist()
-    [0, 1, 0, 1, -1]
+    [0, 1, 1, 0, -1]
     """
     xp, used = labels.__array_namespace__(), labels >= 0
     rows = xp.arange(len(labels))

@@ -43,7 +43,7 @@ def open_encoder(model: Any, *, image_size: int | None = None, seed: int = 0) ->
     if callable(model):
         return FunctionEncoder(model, framing)
     raise InputError(
-        f"A model is a name, a path, a run, an array of features or a function, not a {type(model).__name__}."
+        f"A model is a name, a path, a run, an array of features or a function, not {model!r:.60}."
     )
 
 

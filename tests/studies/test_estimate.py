@@ -3,11 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from jaxtask import InputError, fit_head
-from jaxtask.data import load
+from jaxtask.data import Reading, load
+from jaxtask.report.studies import _estimate_plots as plots
 from jaxtask.studies._shared.intervals import wilson
 from jaxtask.studies.estimate import EstimateSettings, estimate
 from jaxtask.studies.estimate._few_shot import few_shot
@@ -63,9 +65,12 @@ def test_the_tables_describe_the_held_out_predictions(estimated):
     )
 
     shares = confusion_matrix(labels, fit_head(features, labels).held_out.predictions, normalize="true")
-    worst, pair = (table[table.task == "class"].iloc[0] for table in (result.classes, result.pairs))
-    assert worst.accuracy == shares[int(worst.label), int(worst.label)] == shares.diagonal().min()
-    assert pair.share == shares[int(pair.label), int(pair.taken_for)] == (shares - np.eye(8)).max()
+    counts = np.round(40 * shares * (1 - np.eye(8)))
+    classes, pairs = (table[table.task == "class"] for table in (result.classes, result.pairs))
+    assert classes.accuracy.tolist() == shares.diagonal()[classes.label.astype(int)].tolist()
+    assert classes.errors.tolist() == sorted(counts.sum(1), reverse=True)
+    assert pairs.errors.tolist() == counts[pairs.label.astype(int), pairs.taken_for.astype(int)].tolist()
+    assert pairs.errors.tolist() == sorted(counts[counts > 0], reverse=True)
     curve = result.curve[result.curve.task == "class"]
     assert curve.rows.tolist() == [32, 80, 160, 320] and curve.accuracy.is_monotonic_increasing
 
@@ -85,6 +90,49 @@ def test_changed_labels_are_the_most_disputed(estimated):
     first = estimated(features, {"class": labels}).disputed.head(16)
     assert sorted(first.row) == list(range(16))
     assert first.suggested.tolist() == [str(row % 8) for row in first.row]
+
+
+def test_a_poor_head_doubts_no_label(estimated):
+    features, labels = blobs(40, 0)
+    result = estimated(features[:, :4], {"class": labels})
+    assert result.pairs.errors.sum() > 150 and result.disputed.empty
+
+
+def test_every_task_has_a_matrix_that_shows_every_error(estimated):
+    labels = np.r_[np.arange(200) % 2, np.arange(120) // 3 + 2]
+    features = np.eye(42)[labels] * (labels[:, None] > 1) + np.random.default_rng(0).normal(
+        0, 0.25, (320, 42)
+    )
+    result = estimated(features, {"class": labels, "odd": labels % 2, "low": labels < 9}, curve=False)
+    classes, pairs = (table[table.task == "class"] for table in (result.classes, result.pairs))
+    matrix = plots.confusion_matrix(classes, pairs)
+    assert set(matrix.index[:2]) == set(classes.label[:2]) == {"0", "1"} and matrix.shape == (26, 26)
+    assert matrix.to_numpy().sum() - matrix.to_numpy().diagonal()[:25].sum() == classes.errors.sum()
+    titles = []
+    for figure in plots.confusions(result.tasks, result.classes, result.pairs):
+        figure.draw(canvas := Figure())
+        titles += [axes.get_title() for axes in canvas.axes]
+    assert sorted(titles) == ["class", "low", "odd"]
+
+
+def test_another_projection_refits_nothing(estimated, monkeypatch):
+    features, labels = blobs(5, 123)
+    first = estimated(features, {"class": labels})
+    monkeypatch.setattr("jaxtask.metrics.heads.head.choose", None)
+    again = estimated(features, {"class": labels}, at=100)
+    assert again.curve.equals(first.curve) and again.tasks.projected[0] > first.tasks.accuracy[0]
+    for changed, settings in (features + 1, {}), (features, {"head": "linear"}):
+        with pytest.raises(TypeError):
+            estimated(changed, {"class": labels}, **settings)
+
+
+def test_four_groups_that_each_hold_every_class_give_chance_on_noise(tmp_path):
+    groups = np.arange(4).repeat(100)
+    data = load({"class": (np.arange(400) + groups) % 4, "day": groups}, reading=Reading(group="day"))
+    (row,) = estimate(
+        data, EstimateSettings(np.random.default_rng(0).normal(size=(400, 9)))
+    ).tasks.itertuples()
+    assert row.low < 0.25 < row.high and row.balanced_accuracy == pytest.approx(0.25, abs=0.05)
 
 
 def test_few_shot_accuracy_is_that_of_every_support_set():

@@ -55,7 +55,8 @@ def load_images(dataset: Dataset, *, size: int | Framing, skip_unreadable: bool 
     """
     source = require_images(dataset)
     framing = size if isinstance(size, Framing) else Framing(operator.index(size))
-    framing.check()
+    if framing.size < 1:
+        raise InputError(f"The image size must be at least 1 pixel, not {framing.size}.")
     entry = cache.entry("images", source.fingerprint(), framing)
     if not _is_current(entry, source, framing, skip_unreadable):
         with _lock(entry):
@@ -151,6 +152,7 @@ def _build(entry: Path, source: ImageSource, framing: Framing, skip: bool) -> No
     try:
         if shutil.disk_usage(entry.parent).free < needed:
             raise OSError(errno.ENOSPC, "No space")
+        framing.check()
         partial.mkdir(exist_ok=True)
         _append(partial, source, framing, skip, done)
     except OSError as error:

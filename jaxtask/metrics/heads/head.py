@@ -108,6 +108,7 @@ def logits_of(heads: Sequence[Head], features: ArrayLike) -> list[Array]:
     x = x if x.dtype == np.float64 else as_floats(x)
     require_shape("features", x, rows=None, width=len(heads[0].scaling.centre))
     xp = namespace(x, heads)
+    heads = jax.tree.map(np.asarray, heads) if xp is np else heads
     require(namespace(x).isfinite(x), _NOT_FINITE)
 
     def joined(some: Array) -> Array:

@@ -56,8 +56,8 @@ def batches(tasks: list[Task], rows: int) -> list[list[Task]]:
 
 
 def _obstacle(names: np.ndarray, sizes: np.ndarray, rows: int, shot: int | None) -> str | None:
-    if np.sum(sizes > 1) < max(2, len(sizes) / 2):
-        return "it takes two classes, and two rows or more of most. Label more, or raise --max-rows"
+    if np.sum(sizes > 1) < 2 or np.sum(sizes == 1) > sizes.sum() / 2:
+        return "it takes two classes of two rows or more, with most rows in such classes. Label more rows"
     if len(sizes) > _MOST_CLASSES or len(sizes) * rows > _MOST_ENTRIES:
         return (
             f"the limits are {_MOST_CLASSES:,} classes, and {_MOST_ENTRIES:,} rows x classes. "
