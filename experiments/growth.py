@@ -1,7 +1,8 @@
 """Fits the constants of an estimate's correction, projection and intervals, on the design part of the data.
 
 Each pilot's estimate is set against its head's accuracy on other rows, and its projection against that of a
-head with more rows. The centres are fitted to each kind of pilot's bias, and the intervals by likelihood.
+head with more rows. Gaussian classes and noise join the real sets, to stand for features of other kinds.
+The centres are fitted to each kind of pilot's bias, and the intervals by likelihood.
 This script alone imports from inside jaxtask, since it must vary the very formulas that estimates use.
 """
 
@@ -29,6 +30,7 @@ BALANCED = {
     "CelebA": [(2, 5, 40), (2, 10, 0), (2, 25, 100)],
 }
 NATURAL = {"CelebA": [(250, 2000), (1000, 4000)], "TREC": [(200, 1600)], "Banking77": [(600, 2400)]}
+RANGES = dict.fromkeys(GROWTH._fields, (0.1, 2)) | {"rows_to_halve": (5, 80), "doubt_of_fold": (0.005, 0.1)}
 rng = np.random.default_rng(0)
 
 
@@ -87,8 +89,17 @@ def all_cases(root, count):
                 yield from cases_of(
                     f"{name} {size}", data.features, varied, order[:size], order[:more], test, False
                 )
-    for way, each in (2, 10), (2, 50), (10, 5):
+    for way, width, signal in (5, 30, 0.4), (10, 100, 0.35), (20, 200, 0.3):
+        labels, rows = np.arange(1000 + 20 * way)[:, None] % way, np.arange(1000 + 20 * way)
         for _ in range(2 * count):
+            features = signal * rng.normal(size=(way, width))[labels[:, 0]] + rng.normal(
+                size=(len(rows), width)
+            )
+            yield from cases_of(
+                f"Gaussian {way}x5", features, labels, rows[: 5 * way], rows[:0], rows[-1000:], True
+            )
+    for way, each in (2, 10), (2, 50), (10, 5):
+        for _ in range(8 * count):
             head = jaxtask.fit_head(rng.normal(size=(way * each, 64)), np.arange(way * each) % way)
             yield Case(f"Noise {way}x{each}", head.held_out, 1 / way, 10**6)
 
@@ -121,16 +132,16 @@ def surprise(table):
 
 
 def fitted(cases, answer, loss, growth, names):
-    """Within a factor of four of the constants that are in use."""
+    """From the middle of each constant's range."""
 
     def varied(logs):
         return growth._replace(**dict(zip(names, np.exp(logs).tolist(), strict=True)))
 
-    start = np.log([getattr(growth, name) for name in names])
+    ranges = np.log([RANGES[name] for name in names])
     found = minimize(
         lambda logs: loss(judged(cases, answer, varied(logs))),
-        start,
-        bounds=[(each - np.log(4), each + np.log(4)) for each in start],
+        ranges.mean(1),
+        bounds=ranges,
         options={"eps": 1e-2, "maxiter": 15},
     )
     return varied(found.x)

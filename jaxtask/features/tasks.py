@@ -13,14 +13,13 @@ from jaxtask.metrics import Head, fit_head
 from jaxtask.metrics.heads.scaling import wild_rows
 
 
-def usual_tasks(dataset: Dataset) -> tuple[str, ...]:
-    """What is learned if no task is named: the classes, or else every task that has two labels."""
-    if dataset.class_task:
-        return (dataset.class_task,)
-    varied = [
-        task for task, own in zip(dataset.tasks, dataset.labels.T, strict=True) if len({*own} - {-1}) > 1
-    ]
-    return tuple(varied or dataset.tasks)
+def usual_tasks(dataset: Dataset) -> tuple[tuple[str, ...], list[str]]:
+    """What is learned if no task is named: the classes, or else every task with two labels. And a note."""
+    columns = zip(dataset.tasks, dataset.labels.T, strict=True)
+    varied = tuple(task for task, own in columns if len(np.unique(own[own >= 0])) > 1)
+    tasks = (dataset.class_task,) if dataset.class_task else varied or dataset.tasks
+    others = [task for task in varied if task not in tasks]
+    return tasks, [f"Only {tasks[0]!r} is learned. For {listing(others, 3)}, give --task."] if others else []
 
 
 def fit_tasks(

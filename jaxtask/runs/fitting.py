@@ -82,7 +82,8 @@ def train(
     else:
         given = as_dataset(source)
     if settings.solved and not (settings.few_shot or settings.tasks):
-        settings = replace(settings, task=usual_tasks(given))
+        tasks, unlearned = usual_tasks(given)
+        settings, given = replace(settings, task=tasks), replace(given, notes=(*given.notes, *unlearned))
     dataset = with_splits(given, settings)
     settings, base, notes, encoder = start_of(dataset, settings, [folder])
     settings, images = _load_images(dataset, settings, base)
@@ -100,7 +101,7 @@ def train(
     if not settings.few_shot and (missing := int((labels[dataset.splits["train"]] < 0).all(1).sum())):
         notes.append(f"{missing:,} training rows have no label and are left out.")
     if skipped := int((~images.readable).sum()):
-        notes.append(f"{skipped:,} of {len(images.readable):,} images are unreadable and are left out.")
+        notes.append(f"{skipped:,} of {len(images.readable):,} rows are unreadable and are left out.")
 
     known = stored.digests if stored else {}
     digests = label_digests(dataset, settings) | input_digests(dataset, settings, base, known)

@@ -24,7 +24,7 @@ from jaxtask.features.precomputed import Precomputed, is_precomputed, read_featu
 from jaxtask.features.tasks import accuracy_notes, fit_tasks, usual_tasks, weak_notes, wild_notes
 from jaxtask.metrics import Head
 from jaxtask.metrics.heads.calibration import calibrate
-from jaxtask.metrics.heads.head import logits_of
+from jaxtask.metrics.heads.head import Scaling, logits_of
 from jaxtask.runs.data import example_rows
 from jaxtask.training import Model
 
@@ -46,11 +46,15 @@ class Prediction(NamedTuple):
 
 
 class Classifier(NamedTuple):
-    """Each task's ``classes``, a function from features to each task's logits, and what to know of them."""
+    """Each task's ``classes``, a function from features to each task's logits, and what to know of them.
+
+    ``scalings`` are those of its heads, which tell how far the training rows reached.
+    """
 
     classes: dict[str, Sequence[str]]
     logits: Callable[[np.ndarray], Sequence[Any]]
     notes: Sequence[str] = ()
+    scalings: Sequence[Scaling] = ()
 
 
 def of_heads(heads: dict[str, Head]) -> Classifier:
@@ -64,7 +68,12 @@ def of_heads(heads: dict[str, Head]) -> Classifier:
     if not np.isnan([head.accuracy for head in heads.values()]).all():
         notes.append("Confidence is calibrated on held-out rows, and assumes that new rows are like them.")
     classes: dict[str, Sequence[str]] = {task: head.names for task, head in heads.items()}
-    return Classifier(classes, lambda x: logits_of([*heads.values()], x), [*notes, *accuracy_notes(heads)])
+    return Classifier(
+        classes,
+        lambda x: logits_of([*heads.values()], x),
+        [*notes, *accuracy_notes(heads)],
+        [head.scaling for head in heads.values()],
+    )
 
 
 def label(encoder: Encoder, classifier: Classifier, given: Unlabelled) -> Prediction:
@@ -75,8 +84,10 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled) -> Predic
     else:
         listed = list_images(given)
     count, errors = len(listed.names), dict[int, str]()
+    wild = np.zeros(count, bool)
     answers = {task: (np.full(count, None), np.full(count, np.nan)) for task in classifier.classes}
     for rows, features in stream(encoder, listed.as_dataset(), np.arange(count), errors):
+        wild[rows] = np.any([scaling.beyond(features) for scaling in classifier.scalings], axis=0)
         for (task, names), logits in zip(
             classifier.classes.items(), classifier.logits(features), strict=True
         ):
@@ -96,6 +107,14 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled) -> Predic
     notes = [*listed.notes, *classifier.notes]
     if errors:
         notes.append(Note(f"{len(errors):,} of {count:,} rows cannot be read: see their error.", "warning"))
+    if wild.any():
+        names = listing(np.array(listed.names)[wild], 5)
+        notes.append(
+            Note(
+                f"Do not trust the labels of {names}: their features are far beyond the training rows'.",
+                "warning",
+            )
+        )
     return Prediction(pd.DataFrame(columns), as_notes(notes))
 
 
@@ -108,17 +127,22 @@ def _more_features(known: Precomputed, given: Any) -> Precomputed:
     if isinstance(given, str | os.PathLike) and is_precomputed(given):
         given = read_features(Path(given).expanduser()).values
     if np.shape(given)[1:] != known.values.shape[1:]:
+        remedy = "Give them as one .npy file or array, from the same model."
+        if np.ndim(given) == 2:
+            remedy = f"These have {np.shape(given)[1]:,} columns: compute them with the same model."
+        elif not is_precomputed(known.name):
+            remedy += " To label images, give the function again: open_run(folder, encoder=function)."
         raise InputError(
-            f"The model is a set of features, so it labels features of shape "
-            f"[rows, {known.values.shape[1]}] from the same source. Give them as one .npy file or array."
+            f"A head on {known.name} labels features of shape [rows, {known.values.shape[1]}]. {remedy}"
         )
     return Precomputed(np.asarray(given), "the new features")
 
 
 def from_support(encoder: Encoder, support: Dataset, tasks: Sequence[str] | None, head: str) -> Classifier:
     """The heads that ``train`` would fit to the support."""
-    tasks = tasks or usual_tasks(support)
+    tasks, chosen = (tasks, []) if tasks else usual_tasks(support)
     rows, features, notes = _read_support(encoder, support, tasks)
+    notes += chosen
     classifier = of_heads(fit_tasks(support, rows, features, tasks, head))
     return classifier._replace(notes=[*notes, *wild_notes(support, rows, features), *classifier.notes])
 

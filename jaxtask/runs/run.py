@@ -316,9 +316,7 @@ def open_run(
         record.base(store.path),
     )
     if encoder is not None:
-        if run.takes_images:
-            raise InputError(f"{store.path} keeps its own network. Give it no encoder.")
-        run = replace(run, encoder=open_encoder(encoder, image_size=run.settings.image_size))
+        run = _with_encoder(run, open_encoder(encoder, image_size=run.settings.image_size))
     if checkpoint.step < run.step:
         note = Note(
             f"{store.path} is unfinished: it has {checkpoint.step:,} of {run.step:,} steps.", "unfinished"
@@ -329,6 +327,23 @@ def open_run(
         digests = {name: value for name, value in run.digests.items() if name not in _OF_INPUTS}
         run = replace(run, digests=digests, notes=(*run.notes, note))
     return run
+
+
+def _with_encoder(run: Run, encoder: Encoder) -> Run:
+    """It must give some of the run's rows the features that the run kept."""
+    if not isinstance(run.base, Precomputed):
+        raise InputError(f"{run.folder} keeps its own network. Give it no encoder.")
+    rows = np.flatnonzero(np.isfinite(run.base.values[:, 0]))[:4]
+    try:
+        found, kept = extract(encoder, run.dataset, rows), run.base.values[rows]
+    except InputError as error:
+        _log.warning("The encoder cannot be checked against the run's features. %s", error)
+    else:
+        if found.shape != kept.shape or np.abs(found - kept).max() > 0.01 * np.abs(kept).max():
+            raise InputError(
+                f"This encoder's features are not those of {run.folder}. Give the one it was trained on."
+            )
+    return replace(run, encoder=encoder)
 
 
 def as_run(

@@ -92,6 +92,13 @@ def test_a_useless_head_and_a_wild_row_are_warned_of_by_every_command(cli, shop)
         assert "majority class" in said and "row 17, column 1" in said
 
 
+def test_a_wild_new_row_is_warned_of(cli, shop):
+    cli("train", "shop.csv", "--backbone", "old.npy", "--freeze", "--head", "linear", "--out", "run")
+    np.save("wild.npy", np.where(np.eye(126, 10, -125), -99999, features(1)))
+    assert "Do not trust the labels of '125':" in cli("predict", "run", "wild.npy").err
+    assert "Do not trust" not in cli("predict", "run", "new.npy").err
+
+
 def test_options_that_would_do_nothing_are_refused(cli, shop):
     for command, remedy in [
         (("train", "shop.csv", "--head", "kernel", "--out", "run"), "--freeze"),

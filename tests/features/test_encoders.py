@@ -11,6 +11,7 @@ from PIL import Image
 from jaxtask import InputError, fit_head
 from jaxtask._core import cache
 from jaxtask.data import load, load_images
+from jaxtask.report import show
 from jaxtask.runs import TrainSettings, extract_features, open_run, train
 from jaxtask.studies.estimate import EstimateSettings, estimate
 from jaxtask.studies.evaluation import evaluate
@@ -70,6 +71,22 @@ def test_any_model_gives_one_answer_in_every_study(kind, photos, tmp_path):
         np.testing.assert_allclose(rows.confidence, head.probabilities(features).max(1), atol=1e-5)
     with pytest.raises(InputError, match=r"features of shape \[rows, 3\]"):
         open_run(run.folder).predict(photos)
+
+
+def test_a_run_refuses_another_function_than_its_own(photos, tmp_path):
+    train(photos, TrainSettings(backbone=colour, freeze=True, image_size=8), tmp_path)
+    assert open_run(tmp_path, photos, encoder=colour).takes_images
+    with pytest.raises(InputError, match="not those of"):
+        open_run(tmp_path, photos, encoder=lambda pixels: colour(pixels) / 255)
+    with pytest.raises(InputError, match="encoder=function"):
+        open_run(tmp_path).predict(photos)
+
+
+def test_the_call_that_ends_an_estimate_in_memory_keeps_its_model(photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = estimate(photos, EstimateSettings(colour, image_size=8, head="linear"))
+    run = eval(str(show(result).sections[-1].blocks[-1]), globals() | {"data": photos, "model": colour})
+    assert run.heads["class"].accuracy == result.tasks.accuracy[0]
 
 
 def test_only_an_encoder_with_an_identity_is_cached(photos, tmp_path, monkeypatch):

@@ -62,7 +62,16 @@ class Chosen(NamedTuple):
 
 
 class _Task(NamedTuple):
-    """``offered [rows, classes]`` marks the classes that are left to train on without each row's fold."""
+    """What each trial needs of a task's labels.
+
+    Attributes:
+        truth: One-hot ``[rows, classes]``.
+        offered: ``[rows, classes]``: the classes that are left to train on without each row's fold.
+        tested: The rows whose own class is.
+        prior: The logs of the classes' sizes, over the largest.
+        some: The rows on which the choice is made.
+        caution: The factor on all doubts.
+    """
 
     truth: Any
     offered: Any
@@ -94,47 +103,45 @@ def choose(
 ) -> list[Chosen]:
     """For tasks ``codes [rows, tasks]`` that share their folds, and so each factorisation."""
     tasks = [_task(codes[:, i], count, folds, groups, features.dtype) for i, count in enumerate(classes)]
-    whole, by_column, alike = scalings(features, folds >= 0)
-    trials = []
-    for form in among:
-        plain, standard = whole, by_column
-        wanted: Any = [True] * len(tasks), [(alike < _ALIKE_COLUMNS) | (form == "linear")] * len(tasks)
-        if form == "prototypes":  # They compare the directions of the features as given, as episodes do.
-            plain = Scaling(0 * whole.centre, whole.factor, 0 * whole.longest)
-            standard = by_column._replace(longest=plain.longest)
-        if (
-            form == "kernel"
-            and len(features) > forms.EXACT_ROWS
-            and (traced(alike) or alike < _ALIKE_COLUMNS)
-        ):
-            # Many rows make it costly, so a sample chooses its scaling.
-            some = forms.landmarks_of(namespace(folds).arange(len(folds)), folds)
-            sample = choose(features[some], codes[some], folds[some], groups[some], classes, [form])
-            standardised = [namespace(own).ptp(own.scaling.factor) > 0 for own in sample]
-            wanted = [~each for each in standardised], standardised
-        trials += [
-            _Trial(form, plain, 0, wanted[0]),
-            _Trial(form, standard, _DOUBT_OF_STANDARDISING, wanted[1]),
-        ]
+    trials = _trials(features, folds >= 0, among, len(tasks))
+    kernels = [trial for trial in trials if trial.form == "kernel"]
+    if (
+        len(kernels) > 1 and len(features) > forms.EXACT_ROWS
+    ):  # It is costly, so a sample chooses its scaling.
+        some = forms.landmarks_of(namespace(folds).arange(len(folds)), folds)
+        sample = choose(features[some], codes[some], folds[some], groups[some], classes, ["kernel"])
+        standardised = [namespace(own).ptp(own.scaling.factor) > 0 for own in sample]
+        kernels[0].wanted[:], kernels[1].wanted[:] = [~each for each in standardised], standardised
 
     best: list[Any] = [None] * len(tasks)
     for trial in trials:
         if traced(trial.wanted) or any(trial.wanted):
-            for i, found in enumerate(_tried(trial, features, tasks, folds)):
-                best[i] = _better(best[i], found)
+            best = list(map(_better, best, _tried(trial, features, tasks, folds)))
     return [
         Chosen(own.form, own.scaling, own.rule, _held_out(own.logits, task, folds))
         for own, task in zip(best, tasks, strict=True)
     ]
 
 
+def _trials(features: Any, used: Any, among: Sequence[str], tasks: int) -> list[_Trial]:
+    """Each form with each scaling that may be worth trying."""
+    trials, (whole, by_column, alike) = [], scalings(features, used)
+    for form in among:
+        plain, standard = whole, by_column
+        if form == "prototypes":  # They compare the directions of the features as given, as episodes do.
+            plain = Scaling(0 * whole.centre, whole.factor, 0 * whole.longest)
+            standard = by_column._replace(longest=plain.longest)
+        trials.append(_Trial(form, plain, 0, [True] * tasks))
+        if traced(wanted := (alike < _ALIKE_COLUMNS) | (form == "linear")) or wanted:
+            trials.append(_Trial(form, standard, _DOUBT_OF_STANDARDISING, [wanted] * tasks))
+    return trials
+
+
 def _tried(trial: _Trial, features: Any, tasks: list[_Task], folds: Any) -> Iterator[_Best]:
     """Each task's best candidate of one form and scaling."""
     xp, form, classes = namespace(features), trial.form, [task.truth.shape[1] for task in tasks]
-    points, truth = (
-        in_pieces(trial.scaling.__call__, features),
-        xp.concatenate([task.truth for task in tasks], 1),
-    )
+    points = in_pieces(trial.scaling.__call__, features)
+    truth = xp.concatenate([task.truth for task in tasks], 1)
     landmarks = forms.landmarks_of(points, folds) if form == "kernel" else points[:0].copy()
     if form == "linear":
         found = [forms.linear(points, truth, folds, _PENALTIES[form])]

@@ -89,8 +89,8 @@ def solve(matrix: Any, ridge: Any, right: Any) -> Any:
 def inverse_root(matrix: Any, ridge: Any) -> Any:
     """The upper triangular R for which ``R @ R.T`` is that inverse."""
     if traced(matrix, ridge):
-        factor = jax.scipy.linalg.cholesky(matrix + ridge * _identity(matrix))
-        return jax.scipy.linalg.solve_triangular(factor, _identity(matrix))
+        upper = jax.scipy.linalg.cholesky(matrix + ridge * _identity(matrix))
+        return jax.scipy.linalg.solve_triangular(upper, _identity(matrix))
     factor, blocks = _factor(matrix, ridge)
     whole = np.zeros(matrix.shape, matrix.dtype)
     for own, root in blocks:

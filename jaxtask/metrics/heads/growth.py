@@ -21,13 +21,13 @@ class Growth(NamedTuple):
         shared_luck: How much less again near chance, between two classes, where those errors agree most.
     """
 
-    early: float = 0.35
-    rows_to_halve: float = 20
-    later: float = 0.25
-    trust_in_slope: float = 0.35
-    doubt_of_gain: float = 0.6
-    doubt_of_fold: float = 0.02
-    worth_of_row: float = 0.85
+    early: float = 0.5
+    rows_to_halve: float = 8.1
+    later: float = 0.41
+    trust_in_slope: float = 0.58
+    doubt_of_gain: float = 0.5
+    doubt_of_fold: float = 0.005
+    worth_of_row: float = 0.83
     shared_luck: float = 0.5
 
 

@@ -62,7 +62,8 @@ class Head:
     def __repr__(self) -> str:
         if traced(self) or getattr(self.choice, "ndim", None) != 0:
             return "<Head>"
-        return f"<Head: {self.form}, {len(self.classes):,} classes, {self.accuracy:.1%} on held-out rows>"
+        tested = "untested" if np.isnan(self.accuracy) else f"{self.accuracy:.1%} on held-out rows"
+        return f"<Head: {self.form}, {len(self.classes):,} classes, {tested}>"
 
     @property
     def form(self) -> str:

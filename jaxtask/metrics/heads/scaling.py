@@ -28,6 +28,11 @@ class Scaling(NamedTuple):
         points *= xp.where(self.longest > 0, xp.minimum(self.longest / length, 1), 1 / length)[:, None]
         return points
 
+    def beyond(self, features: np.ndarray) -> np.ndarray:
+        """Marks the rows that are wild beside the training rows. Unit and unscaled points have no measure."""
+        points = (features - self.centre[None]) * np.float64(self.factor)[None]
+        return (np.linalg.norm(points, axis=1) > _WILD) & (self.longest == _LONGEST)
+
 
 def wild_rows(features: Any, used: Any) -> Any:
     """Marks the rows with a value that is far beyond those of the others, as a code for "missing" is."""

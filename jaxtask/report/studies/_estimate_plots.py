@@ -57,7 +57,7 @@ def curves(tasks: pd.DataFrame, points: pd.DataFrame, at: int | None) -> Figure:
             axes.set(xscale="log", title=label(task.task, 26))
             axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
             axes.minorticks_off()
-        canvas.supxlabel("labelled rows", size="medium")
+        canvas.supxlabel("labelled rows, on a log scale", size="medium")
         canvas.supylabel("accuracy, %", size="medium")
 
     caption = "Learning curves. The dotted line is the majority class."

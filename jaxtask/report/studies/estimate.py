@@ -1,5 +1,6 @@
 """The report of ``estimate``."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.wording import counted
+from jaxtask.features.precomputed import is_precomputed
 from jaxtask.report._content import Command
 from jaxtask.report.document import Block, Report, Section, Table
 from jaxtask.report.studies import _estimate_plots as plots
@@ -40,6 +42,15 @@ def estimate_report(
 
 def _keeping(result: "Estimate", data: Sequence[str]) -> list[Block]:
     settings = result.settings
+    if not isinstance(settings.model, str | os.PathLike):
+        given = [
+            f"task={result.tasks.task.tolist()!r}",
+            f"split={settings.split or 'all'!r}",
+            f"head={settings.head!r}",
+        ]
+        given += [f"image_size={settings.image_size}", f"skip_unreadable={settings.skip_unreadable}"]
+        call = f'train(data, TrainSettings(backbone=model, freeze=True, {", ".join(given)}), "run")'
+        return ["With the same data and model, this call of jaxtask.runs keeps it:", Command(call)]
     words = ["jaxtask", "train", *data, "--backbone", result.model, "--freeze"]
     words += [word for task in result.tasks.task for word in ("--task", task)]
     for name in ("split", "image_size", "head", "seed"):
@@ -80,7 +91,9 @@ def _accuracy(result: "Estimate", top: int) -> list[Block]:
             f"hardest, '{first.task}'. {beaten:,} of them clearly beat their majority class."
         )
     head = f"prototypes of {counted(shot, 'example')} per class" if shot else "a head fitted to these rows"
-    what = f"This is for {result.model}, frozen, with {head}. Full training usually beats it."
+    what = f"This is for {result.model}, frozen, with {head}."
+    if not is_precomputed(result.settings.model):
+        what += " Full training usually beats it."
     view = tasks[["task", "rows"] if shot else ["task", "rows", "head"]].assign(
         accuracy=_percent(tasks.accuracy),
         interval=_ranges(tasks.low, tasks.high),
@@ -102,7 +115,7 @@ def _growth(result: "Estimate", top: int) -> list[Block]:
     blocks: list[Block] = []
     if len(steps):
         (fewer, before), (more, after) = (steps[["rows", "accuracy"]][i::2].mean() for i in (0, 1))
-        what = "mean accuracy" if len(tasks) > 1 else "accuracy"
+        what = f"the mean accuracy of {counted(len(steps) // 2, 'task')}" if len(tasks) > 1 else "accuracy"
         blocks.append(f"From {fewer:,.0f} rows to {more:,.0f}, {what} went from {before:.1%} to {after:.1%}.")
     if at:
         gains = tasks.projected - tasks.accuracy
@@ -138,8 +151,8 @@ def _confusions(result: "Estimate", top: int) -> list[Block]:
 
 
 def _disputes(result: "Estimate", top: int) -> list[Block]:
-    rows = result.disputed
-    caption = "A head fitted without the row is sure of another label. The probability is of its own."
+    rows = result.disputed.rename(columns={"probability": "chance_of_label"})
+    caption = "A head fitted without the row suggests another label, and leaves the given one this chance."
     if result.images is None:
         return [_view(result, rows, top, caption)]
     short = ["/".join(Path(name).parts[-2:]) for name in rows.file]

@@ -16,13 +16,11 @@ def prediction_report(result: "Prediction") -> Report:
     rows = result.rows
     answers = rows.loc[:, :"error"]  # type: ignore[misc]
     read, failed = answers[rows.error.isna()].drop(columns="error"), answers.dropna(subset="error")
-    sections = []
-    if len(read) > _MOST_ROWS + 1 or len(rows.columns) > len(answers.columns):
-        sections.append(
-            Section("", [Table(read, head=_MOST_ROWS, caption="--format csv prints every row and column.")])
-        )
-    elif len(read):
-        sections.append(Section("", [Table(read, head=_MOST_ROWS)]))
+    view, partly = read, len(read) > _MOST_ROWS + 1 or len(rows.columns) > len(answers.columns)
+    if len(read.columns) > 3:  # Several tasks fit a terminal only without their confidences.
+        view, partly = read[["file", *read.columns[1::2]]], True
+    caption = "--format csv prints every row and column." if partly else ""
+    sections = [Section("", [Table(view, head=_MOST_ROWS, caption=caption)])] if len(read) else []
     if len(read) > _MOST_ROWS + 1 and len(read.columns) == 3:
         counts = read.groupby("label", as_index=False).confidence.agg(rows="size", confidence="mean")
         sections += [
@@ -33,4 +31,4 @@ def prediction_report(result: "Prediction") -> Report:
         ]
     if len(failed):
         sections.append(Section("Unreadable", [Table(failed[["file", "error"]], head=5)]))
-    return Report("predictions", f"Labelled {counted(len(read), 'image')}", rows, sections, result.notes)
+    return Report("predictions", f"Labelled {counted(len(read), 'row')}", rows, sections, result.notes)

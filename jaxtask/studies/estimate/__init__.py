@@ -160,8 +160,8 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
 
 def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSettings) -> Iterator[str]:
     yield from weak_notes({row.task: (row.accuracy, row.majority_accuracy) for row in summary.itertuples()})
-    if len(lone := classes.label[classes.rows == 1]):
-        yield f"A class of one row cannot be both learned and tested, and counts as wrong: {listing(lone)}."
+    for task, lone in classes[classes.rows == 1].groupby("task", sort=False).label:
+        yield f"A class of one row cannot be tested, and counts as wrong: {listing(lone)} of {task!r}."
     if len(thin := summary.task[summary.rows < _CHECKED_ROWS * summary.classes]) and not settings.shot:
         yield Note(
             f"With under {_CHECKED_ROWS} rows a class, an estimate is rough: {listing(thin)}.", "warning"

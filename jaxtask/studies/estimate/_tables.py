@@ -14,6 +14,7 @@ from jaxtask.studies.estimate._tasks import Task
 
 # A label is in doubt if the head mends half of the majority class's errors, and is sure of another label.
 _GOOD, _SURE, _ODDS = 0.5, 0.5, 4
+_ROWS_TO_JUDGE = 4  # in the row's own class
 
 
 def tables_of(
@@ -47,8 +48,8 @@ def tables_of(
 
     confidence, likelihood = held.confidence[used], held.likelihood[used]
     good = 1 - accuracy <= _GOOD * (1 - held.majority)
-    # A class that lies in one fold was unknown to the head that judged it, which gives it no probability.
-    doubted = np.flatnonzero(good & (confidence >= np.maximum(_SURE, _ODDS * likelihood)) & (likelihood > 0))
+    known = (sizes[truth] >= _ROWS_TO_JUDGE) & (likelihood > 0)  # 0 if all its class is in its own fold.
+    doubted = np.flatnonzero(good & known & (confidence >= np.maximum(_SURE, _ODDS * likelihood)))
     tables: tuple[dict[str, Any], ...] = (
         {
             "rows": [*measured.curve[:, 0].round().astype(int), len(used)],

@@ -64,7 +64,8 @@ def _obstacle(names: np.ndarray, sizes: np.ndarray, rows: int, shot: int | None)
             "Lower --max-rows, or merge classes"
         )
     if shot and len(short := names[sizes <= shot]):
-        return f"--shot {shot} takes {shot + 1} rows of each class, which {listing(short)} lack. Lower it"
+        remedy = "Lower it" if sizes.min() > 1 else "Label more of them, or leave them out with --missing"
+        return f"--shot {shot} takes {shot + 1} rows of each class, which {listing(short)} lack. {remedy}"
     return None
 
 

@@ -13,6 +13,7 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, EpisodeSampler, ensure_class_splits
+from jaxtask.features.precomputed import Precomputed
 from jaxtask.runs.run import Run, own_images, require_few_shot
 from jaxtask.runs.settings import fitting_query
 from jaxtask.studies._shared.tasks import check_tasks, different_tasks
@@ -104,7 +105,7 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
     tasks = _tasks(run, roles, settings)
     way, notes = tasks.shape[1], [*run.notes, *divided.notes[len(run.dataset.notes) :], *roles.notes]
     seen = run.dataset
-    if run.takes_images:
+    if not isinstance(run.base, Precomputed):  # Those have a row for each row of the whole data.
         seen = seen.subset(np.isin(seen.classes, np.concatenate([roles.base, roles.val])))
     sampler = _sampler(run, seen, roles.val, way, settings)
     rows = np.flatnonzero(np.isin(seen.classes, roles.base) & run.images(seen).readable)
