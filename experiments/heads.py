@@ -26,7 +26,7 @@ THOUSANDS = {
     "CUB": 2400,
     "Emotion": 3000,
     "CelebA": 3000,
-}  # Others have 5,000: an approximate kernel.
+}  # The others have 5,000.
 MOST_TESTED = 4500
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 from dataclasses import dataclass, fields
+from typing import ClassVar
 
 from jaxtask._core.errors import InputError
 
@@ -33,6 +34,8 @@ class Reading:
     columns: tuple[str, ...] = ()
     images: str | None = None
     group: str | None = None
+
+    corrected: ClassVar[bool] = True  # A released name, which nothing reads.
 
     def __post_init__(self) -> None:
         for name in ("missing", "tags", "columns"):

@@ -99,13 +99,20 @@ def test_confidence_on_new_rows_is_their_accuracy():
     assert chances.max(2).mean() == pytest.approx(np.mean(chances.argmax(2) == truth), abs=0.03)
 
 
-@pytest.mark.parametrize("rows", [300, forms.EXACT_ROWS + 100])
+@pytest.mark.parametrize("rows", [300, 2 * forms.LANDMARKS + 100])
 def test_a_curved_boundary_gets_the_kernel(rows):
     features, labels = make_circles(rows + 500, noise=0.06, factor=0.6, random_state=0)
     head = fit_head(features[:rows], labels[:rows])
     assert head.form == "kernel" and np.mean(head.predict(features[rows:]) == labels[rows:]) > 0.98
     assert len(head.rule.landmarks) == min(rows, forms.LANDMARKS)
     assert fit_head(features[:rows], labels[:rows], head="linear").accuracy < 0.6
+
+
+def test_many_classes_get_more_landmarks_and_their_companions_do_not(monkeypatch):
+    monkeypatch.setattr(forms, "LANDMARKS", 100)
+    labels = np.arange(1240) % 40
+    heads = fit_head(blobs(labels), np.stack([labels, labels % 2], 1), head="kernel")
+    assert [len(head.rule.landmarks) for head in heads] == [200, 100]
 
 
 def test_small_classes_neither_starve_nor_swallow_the_rest():

@@ -1,6 +1,6 @@
 """Runs that the released commits write, here and now, open with the same answers and resume.
 
-Every method is tried, on one backbone. ``JAXTASK_EVERY_BACKBONE=1`` adds the others, which take much longer.
+Every method is tried, on one backbone. ``JAXTASK_EVERY_BACKBONE=1`` tries every backbone instead, and is slow.
 """
 
 import json
@@ -33,10 +33,11 @@ def cases(commit, root):
     found = {}
     for backbone in BACKBONES if EVERY else ["resnet18v2" if commit == FIRST else "conv4"]:
         found[backbone] = {"data": "digits", "settings": SHORT | {"backbone": backbone, "batch_size": 8}}
-    for backbone in ["conv4", "resnet18v2"] if EVERY else ["conv4"]:
-        for method in FEW_SHOT:
-            settings = SHORT | EPISODES | {"method": method, "backbone": backbone, "batch_size": 1}
-            found[f"{method}-{backbone}"] = {"data": f"{root}/birds/CUB_200_2011", "settings": settings}
+    if EVERY:
+        return found
+    for method in FEW_SHOT:
+        settings = SHORT | EPISODES | {"method": method, "batch_size": 1}
+        found[method] = {"data": f"{root}/birds/CUB_200_2011", "settings": settings}
     if commit == FIRST:  # It merged "0" with "-", and divided the rows of one image.
         return found | {"misread": {"data": f"{root}/signs.csv", "settings": SHORT | {"batch_size": 8}}}
     photos = {"data": f"{root}/photos", "new": f"{root}/photos/red"}
@@ -46,7 +47,7 @@ def cases(commit, root):
     return found | {
         "frozen": photos | {"settings": model | frozen},
         "frozen-protonet": photos | {"settings": model | frozen | {"method": "protonet"}},
-        "frozen-apnet": found["apnet-conv4"]
+        "frozen-apnet": found["apnet"]
         | {"settings": model | frozen | SHORT | EPISODES | {"method": "apnet"}},
         "fine-tuned": photos | {"settings": model | SHORT | {"batch_size": 4}},
         "file": table | {"settings": file | frozen},

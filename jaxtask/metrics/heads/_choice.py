@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtask._core.sampling import FOLDS, count_distinct, scrambled
+from jaxtask._core.sampling import FOLDS, count_distinct
 from jaxtask.metrics._checks import namespace, traced
 from jaxtask.metrics.heads import forms
 from jaxtask.metrics.heads._loops import in_pieces
@@ -106,9 +106,9 @@ def choose(
     trials = _trials(features, folds >= 0, among, len(tasks))
     kernels = [trial for trial in trials if trial.form == "kernel"]
     if (
-        len(kernels) > 1 and len(features) > forms.EXACT_ROWS
+        len(kernels) > 1 and len(features) > 2 * forms.LANDMARKS
     ):  # It is costly, so a sample chooses its scaling.
-        some = forms.landmarks_of(namespace(folds).arange(len(folds)), folds)
+        some = forms.some_rows(folds, forms.LANDMARKS)
         sample = choose(features[some], codes[some], folds[some], groups[some], classes, ["kernel"])
         standardised = [namespace(own).ptp(own.scaling.factor) > 0 for own in sample]
         kernels[0].wanted[:], kernels[1].wanted[:] = [~each for each in standardised], standardised
@@ -142,12 +142,13 @@ def _tried(trial: _Trial, features: Any, tasks: list[_Task], folds: Any) -> Iter
     xp, form, classes = namespace(features), trial.form, [task.truth.shape[1] for task in tasks]
     points = in_pieces(trial.scaling.__call__, features)
     truth = xp.concatenate([task.truth for task in tasks], 1)
-    landmarks = forms.landmarks_of(points, folds) if form == "kernel" else points[:0].copy()
+    landmarks, most = points[:0].copy(), forms.most_landmarks(max(classes))
     if form == "linear":
         found = [forms.linear(points, truth, folds, _PENALTIES[form])]
     else:
         found = [forms.prototypes(points, truth, folds, classes)]
     if form == "kernel":
+        landmarks = points if len(points) <= 2 * most else points[forms.some_rows(folds, most)]
         found.append(forms.kernel(points, landmarks, truth, folds, _PENALTIES[form]))
     for task, wanted, end, count in zip(tasks, trial.wanted, np.cumsum(classes), classes, strict=True):
         own = [Fits._make(part[..., end - count : end] for part in fits) for fits in found]
@@ -163,7 +164,7 @@ def _task(codes: Any, classes: int, folds: Any, groups: Any, dtype: Any) -> _Tas
     offered = (in_fold < sizes[None])[folds]
     tested = (truth * offered).sum(1) > 0
     most = int(np.clip(_ENTRIES_TO_CHOOSE_ON // classes, *_ROWS_TO_CHOOSE_ON))
-    some = xp.lexsort((scrambled(xp.cumsum(tested)), ~tested))[:most]
+    some = forms.some_rows(xp.where(tested, folds, -1), most)
     caution = xp.clip((folds >= 0).sum() / count_distinct(groups, folds >= 0), 1, _MOST_CAUTION).astype(dtype)
     return _Task(
         truth, offered, tested, xp.log(xp.maximum(sizes, 1) / xp.maximum(sizes.max(), 1)), some, caution

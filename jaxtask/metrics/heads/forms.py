@@ -13,8 +13,8 @@ from jaxtask._core.sampling import scrambled
 from jaxtask.metrics._checks import namespace
 from jaxtask.metrics.heads import _loops
 
-EXACT_ROWS = 4096
 LANDMARKS = 2048
+_MANY_CLASSES = 30
 _ROUNDING = 2e-6  # of a matrix's trace: no smaller penalty survives float32
 
 
@@ -61,12 +61,15 @@ def linear(points: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> F
     return Fits(scores, weights, weights[:, :0], bias)
 
 
-def landmarks_of(points: Any, folds: Any) -> Any:
-    """All rows, or a random few of many."""
-    if len(points) <= EXACT_ROWS:
-        return points
-    xp = namespace(points)
-    return points[xp.lexsort((scrambled(xp.cumsum(folds >= 0)), folds < 0))[:LANDMARKS]]
+def most_landmarks(classes: int) -> int:
+    """Many classes need more. Up to twice as many rows cost no more to fit exactly."""
+    return 2 * LANDMARKS if classes > _MANY_CLASSES else LANDMARKS
+
+
+def some_rows(folds: Any, count: int) -> Any:
+    """As good as a random choice of the rows that count."""
+    xp = namespace(folds)
+    return xp.lexsort((scrambled(xp.cumsum(folds >= 0)), folds < 0))[:count]
 
 
 def kernel(points: Any, landmarks: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> Fits:

@@ -22,13 +22,13 @@ class Growth(NamedTuple):
     """
 
     early: float = 0.5
-    rows_to_halve: float = 8.1
+    rows_to_halve: float = 7.9
     later: float = 0.41
-    trust_in_slope: float = 0.58
-    doubt_of_gain: float = 0.5
+    trust_in_slope: float = 0.59
+    doubt_of_gain: float = 0.47
     doubt_of_fold: float = 0.005
-    worth_of_row: float = 0.83
-    shared_luck: float = 0.5
+    worth_of_row: float = 0.79
+    shared_luck: float = 0.33
 
 
 GROWTH = Growth()

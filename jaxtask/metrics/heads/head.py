@@ -28,7 +28,7 @@ from jaxtask.metrics._checks import (
 )
 from jaxtask.metrics.heads._choice import FORMS, Chosen, HeldOut, choose
 from jaxtask.metrics.heads._loops import in_pieces
-from jaxtask.metrics.heads.forms import Rule, similarity
+from jaxtask.metrics.heads.forms import Rule, most_landmarks, similarity
 from jaxtask.metrics.heads.growth import with_all_rows
 from jaxtask.metrics.heads.scaling import Scaling
 from jaxtask.metrics.labels import as_groups, as_labels, encode
@@ -145,8 +145,8 @@ def fit_head(
     """The classifier that predicts held-out rows best: ridge regression, kernel ridge or prototypes.
 
     Ten-fold cross-validation chooses the form, its penalty and whether to standardise the columns, by
-    the Brier score of calibrated probabilities. Above 4,096 rows the kernel is approximated, so that time
-    grows linearly.
+    the Brier score of calibrated probabilities. Above some thousands of rows the kernel is approximated, so
+    that time grows linearly.
 
     Args:
         features: ``[n, D]``, of any scale. No gradient flows through the fit.
@@ -226,11 +226,11 @@ def _require_two(codes: Array, values: Array, what: str) -> Any:
 
 def _on_host(x: Array, codes: Array, units: Array, counts: list[int], forms: tuple[str, ...]) -> list[Chosen]:
     """Each task is fitted to its own rows alone, so that its companions change nothing."""
-    plans: dict[bytes, tuple[np.ndarray, list[int]]] = {}
+    plans: dict[tuple[bytes, int], tuple[np.ndarray, list[int]]] = {}
     for task, column in enumerate(codes.T):
         # Unless rows are few, the folds depend only on which have a label.
         folds = sampling.folds(column, units) if sampling.are_few(column, units) else None
-        key = (column >= 0 if folds is None else folds).tobytes()
+        key = (column >= 0 if folds is None else folds).tobytes(), most_landmarks(counts[task])
         if key not in plans:
             plans[key] = sampling.folds(column, units) if folds is None else folds, []
         plans[key][1].append(task)
@@ -258,7 +258,7 @@ def _compiled(
 ) -> list[Chosen]:
     """Tasks share a fit where the labels are ``whole`` and so many that their folds must be the same."""
     x, codes = jax.lax.stop_gradient(x), codes.astype(np.int32)
-    if whole and len(x) >= sampling.FEW * max(counts):
+    if whole and len(x) >= sampling.FEW * max(counts) and len({*map(most_landmarks, counts)}) == 1:
         return choose(x, codes, sampling.folds(codes[:, 0], units), units, counts, forms)
     return [
         choose(x, column[:, None], sampling.folds(column, units), units, [count], forms)[0]
