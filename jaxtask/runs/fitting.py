@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -139,7 +139,7 @@ def _solve(job: Job, base: Base, stored: Record | None) -> tuple[Record, Fitted]
     record, dataset, implied = job.record, job.dataset, IMPLIED
     if stored:
         record, checkpoint = replace(record, tasks=stored.tasks, notes=stored.notes), job.store.restore()
-        implied = {"settings": vars(stored.settings)}
+        implied = {"settings": asdict(stored.settings)}
     else:
         began, tasks = time.perf_counter(), record.settings.tasks or [str(dataset.class_task)]
         features = extract(base, dataset, job.rows)

@@ -15,6 +15,7 @@ from jaxtask._core.errors import InputError
 from jaxtask.data import Dataset, load_images
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, name_of
+from jaxtask.features.precomputed import is_precomputed
 from jaxtask.models import Backbone, VisionTransformer, normalise
 from jaxtask.models.layers.convolution import Convolution
 from jaxtask.runs.encoders import extract_features, open_model
@@ -26,7 +27,7 @@ _BATCH = 10
 
 def open_probe(probe: Candidate, seed: int) -> NetworkEncoder:
     """Only a convolutional backbone will do."""
-    network = open_model(probe, seed=seed)
+    network = None if is_precomputed(probe) else open_model(probe, seed=seed)
     if not isinstance(network, NetworkEncoder) or isinstance(network.backbone, VisionTransformer):
         raise InputError(
             f"The probe must be a pretrained ResNet such as {defaults.PROBE}, not {name_of(probe)}."

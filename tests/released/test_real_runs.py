@@ -1,6 +1,6 @@
 """Runs that the released commits write, here and now, open with the same answers and resume.
 
-Every method is tried, on one backbone. ``JAXTASK_EVERY_BACKBONE=1`` tries every backbone instead, and is slow.
+Every method is tried, on one backbone. ``JAXTASK_EVERY_BACKBONE=1`` tries every backbone instead.
 """
 
 import json

@@ -38,13 +38,16 @@ def on_new_rows(features, labels):
 
 def test_five_rows_a_class_give_an_unbiased_estimate_and_projection_whose_intervals_hold(estimated):
     found = []
+    # One estimate is off by 9 points, so it takes hundreds to show a bias of 2.
+    errors = [fit_head(*blobs(5, seed)).accuracy - on_new_rows(*blobs(5, seed)) for seed in range(240)]
     for seed in range(60):
         features, labels = blobs(5, seed)
         row = estimated(features, {"class": labels}, at=160).tasks.iloc[0]
         found.append([row.accuracy, row.low, row.high, on_new_rows(features, labels)])
         found.append([row.projected, row.projected_low, row.projected_high, on_new_rows(*blobs(20, seed))])
     now, later = np.array(found[::2]).T, np.array(found[1::2]).T
-    assert abs(np.mean(now[0] - now[3])) < 0.02
+    np.testing.assert_allclose(now[0] - now[3], errors[:60], atol=1e-6)
+    assert abs(np.mean(errors)) < 0.02
     assert abs(later[0] - later[3]).mean() < abs(now[0] - later[3]).mean()
     for _, low, high, truth in now, later:
         assert 0.8 < np.mean((low <= truth) & (truth <= high)) < 1

@@ -103,7 +103,12 @@ def test_a_run_keeps_its_groups_apart_and_its_options(subjects, tmp_path):
     trained, tested = (set(run.dataset.groups[run.dataset.splits[name]]) for name in ("train", "test"))
     assert run.data.reading.group == "patient" and len(tested) == 12 and not trained & tested
     (found,) = evaluate(run).summary.itertuples()
-    assert found.high - found.low > 0.4 and run.log.accuracy[0] < 0.7
+    rows = run.dataset.splits["train"]
+    apart, mixed = (
+        jaxtask.fit_head(np.load(folder / "who.npy")[rows], run.dataset.classes[rows], groups=groups).accuracy
+        for groups in (run.dataset.groups[rows], None)
+    )
+    assert found.high - found.low > 0.4 and run.log.accuracy[0] == apart < mixed - 0.2
     with pytest.raises(jaxtask.InputError, match="the splits differ"):
         train(source.path, settings, tmp_path)
 
