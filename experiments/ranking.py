@@ -19,19 +19,10 @@ from scipy.stats import kendalltau
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, train_test_split
 
-import jaxtask
 from jaxtask.data import load
 from jaxtask.report.tables import to_csv
 from jaxtask.runs import Features, extract_features
-from jaxtask.studies import ranking
-
-SCORES = ("head", *ranking.SCORES)
-
-
-def score_features(name, features, labels):
-    if name == "head":
-        return float(jaxtask.fit_head(features.values, labels).accuracy)
-    return ranking.score_features(name, features, labels)
+from jaxtask.studies.ranking import SCORES, score_features
 
 
 def probe_accuracy(values, labels, train, test):
