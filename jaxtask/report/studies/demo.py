@@ -27,7 +27,7 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability")
         f"on average, where the majority class is off by {guessed:.1f}. "
         f"Of its {len(held)} 90% intervals, {held.mean():.0%} held."
     )
-    means = estimated.assign(held=held).groupby("task", sort=False).mean()
+    means = estimated.assign(held=held).groupby("task", sort=False).mean(numeric_only=True)
     view = means.map("{:.1%}".format).assign(held=means.held.map("{:.0%}".format)).reset_index()
     columns = {
         "task": "task",
