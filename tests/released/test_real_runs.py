@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -56,9 +57,12 @@ def cases(commit, root):
 
 
 @pytest.fixture(scope="module")
-def written(request, tmp_path_factory):
-    """The folder in which a release has written its runs."""
-    commit, root = request.param, tmp_path_factory.mktemp("release")
+def release(tmp_path_factory):
+    """From a commit to the folder in which it has written its runs, once."""
+    return cache(lambda commit: write(commit, tmp_path_factory.mktemp("release")))
+
+
+def write(commit, root):
     command = ["git", "archive", "-o", root / "source.tar", commit, "jaxtask"]
     if not shutil.which("git") or subprocess.run(command, cwd=Path(__file__).parents[2]).returncode:
         pytest.skip("The released commits are not in this copy")
@@ -77,17 +81,12 @@ def written(request, tmp_path_factory):
     environment = os.environ | {"PYTHONPATH": str(root), "JAXTASK_CACHE": str(root / "cache")}
     subprocess.run([sys.executable, "-P", write_runs.__file__, root], env=environment, check=True)
     shutil.rmtree(root / "model")
-    yield root
-    shutil.rmtree(root)
+    return root
 
 
-@pytest.mark.parametrize(
-    ("written", "name"),
-    [(commit, name) for commit in (FIRST, SECOND) for name in cases(commit, "")],
-    indirect=["written"],
-    scope="module",
-)
-def test_a_released_run_gives_its_answers_and_resumes(written, name):
+@pytest.mark.parametrize(("commit", "name"), [(c, name) for c in (FIRST, SECOND) for name in cases(c, "")])
+def test_a_released_run_gives_its_answers_and_resumes(release, commit, name):
+    written = release(commit)
     case, folder = json.loads((written / "cases.json").read_text())[name], written / name
     data, settings = write_runs.data_of(case), case["settings"]
 
