@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxtask.models.layers import BatchNorm, convolution, halve, halve_overlapping, patches, winograd
+from jaxtask.models.layers import convolution, patches, winograd
+from jaxtask.models.layers.basic import BatchNorm, halve, halve_overlapping
 
 POOLS = {
     halve: lambda x: nn.max_pool(x, (2, 2), (2, 2)),

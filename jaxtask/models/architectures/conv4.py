@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxtask._core.errors import InputError
-from jaxtask.models.layers import average_to, batch_norm, convolution, halve, widen
+from jaxtask.models.layers.basic import average_to, batch_norm, convolution, halve, widen
 
 
 class Conv4(nn.Module):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxtask.models.layers import BatchNorm, batch_norm, convolution, halve_overlapping, widen
+from jaxtask.models.layers.basic import BatchNorm, batch_norm, convolution, halve_overlapping, widen
 
 
 class _Block(nn.Module):
