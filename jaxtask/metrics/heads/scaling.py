@@ -30,7 +30,7 @@ class Scaling(NamedTuple):
 
     def beyond(self, features: np.ndarray) -> np.ndarray:
         """Marks the rows that are wild beside the training rows. Unit and unscaled points have no measure."""
-        points = (features - self.centre[None]) * np.float64(self.factor)[None]
+        points = (features - self.centre[None]) * np.asarray(self.factor, float)[None]
         return (np.linalg.norm(points, axis=1) > _WILD) & (self.longest == _LONGEST)
 
 
