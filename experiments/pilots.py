@@ -1,10 +1,11 @@
 """The real data on which the head and the estimates are checked, as features of an encoder.
 
 The design is settled on the "design" part, and the "report" part gives the docs' figures. Features are kept
-in the data's folder, as ``features/NAME.npy``. Those of text need PyTorch and transformers.
+in the data's folder, as ``features/NAME.npy``.
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,11 +52,11 @@ def pool(name, root, part):
             data.rows("test"),
         )
     if name in TEXTS:
-        train, test = TEXTS[name](root)
-        texts, labels = zip(*train, *test, strict=True)
-        names, codes = np.unique(labels, return_inverse=True)
-        features = kept(root, name, lambda: embed_texts(texts))
-        return Pool(classes(name, codes, names), features, *np.split(np.arange(len(codes)), [len(train)]))
+        data = texts_of(name, root)
+        features = kept(root, name, lambda: extract_features(data, TEXT_ENCODER).values)
+        return Pool(
+            classes(name, data.classes, data.class_names), features, *map(data.rows, ("train", "test"))
+        )
     folder, size = {"CUB": ("cub-sample", 98), "Omniglot": ("omniglot", 56)}.get(name, (name, 98))
     data = load(root / folder)
     if name == "miniImageNet":
@@ -87,7 +88,10 @@ def faces(folder):
 
 
 def banking(root):
-    return [pd.read_csv(root / "banking_data" / f"{split}.csv").values for split in ("train", "test")]
+    splits = (
+        load(root / "banking_data" / f"{name}.csv", class_column="category") for name in ("train", "test")
+    )
+    return [list(zip(each.texts, np.array(each.class_names)[each.classes], strict=True)) for each in splits]
 
 
 def clinc(root):
@@ -110,16 +114,10 @@ def emotion(root):
 TEXTS = {"Banking77": banking, "CLINC": clinc, "TREC": trec, "Emotion": emotion}
 
 
-def embed_texts(texts):
-    """The mean over tokens at unit length, as sentence-transformers gives it."""
-    import torch
-    from transformers import AutoModel, AutoTokenizer
-
-    tokenizer, model = AutoTokenizer.from_pretrained(TEXT_ENCODER), AutoModel.from_pretrained(TEXT_ENCODER)
-    order, pieces = np.argsort([len(text) for text in texts]), []
-    for batch in np.array_split(order, len(texts) // 128 + 1):
-        tokens = tokenizer([texts[i] for i in batch], padding=True, truncation=True, return_tensors="pt")
-        with torch.no_grad():
-            summed = (model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1)
-        pieces.append(torch.nn.functional.normalize(summed).numpy())
-    return np.concatenate(pieces)[np.argsort(order)]
+def texts_of(name, root):
+    """A set of messages, with its own splits."""
+    train, test = TEXTS[name](Path(root))
+    texts, labels = zip(*train, *test, strict=True)
+    names, codes = np.unique(labels, return_inverse=True)
+    splits = dict(zip(("train", "test"), np.split(np.arange(len(codes)), [len(train)]), strict=True))
+    return replace(classes(name, codes, names), texts=texts, splits=splits)

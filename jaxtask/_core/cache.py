@@ -37,7 +37,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "images": Kind(2, "Decoded images"),
-    "features": Kind(2, "Networks' features, by image", "images"),
+    "features": Kind(2, "Networks' features, by image or text", "images"),
     "clip": Kind(2, "CLIP's embeddings, by image", "images"),
     "accuracies": Kind(2, "Slow evaluations of few-shot runs", "images"),
     "rivals": Kind(1, "FID, EMD and Task2Vec of episodes", "features"),

@@ -1,5 +1,10 @@
 """Defaults that a setting, a function and a command's help share. It imports nothing, so help is instant."""
 
+
+class Usual(str):
+    """A name that the user did not choose, so that another may replace it."""
+
+
 # Training
 METHOD = "supervised"
 BACKBONE = "conv4"
@@ -9,6 +14,9 @@ BATCH = 64
 OPTIMISER = "adam"
 LEARNING_RATE = 1e-3
 FINE_TUNING_RATE = 1e-5
+TRANSFORMER_RATE = 1e-4
+WEIGHT_DECAY = 0.05
+LAYER_DECAY = 0.75
 VALIDATE_EVERY = 250
 VALIDATION_EPISODES = 200
 CHECKPOINT_SECONDS = 30
@@ -30,7 +38,9 @@ VALIDATION_TASKS = 400
 
 # Pretrained models
 PRETRAINED_SIZE = 224
-ENCODER = "facebook/dinov2-small"
+ENCODER: str = Usual("facebook/dinov2-small")
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+TFIDF = "tfidf"
 PROBE = "timm/resnet18.a1_in1k"
 CLIP = "openai/clip-vit-base-patch32"
 TASK2VEC_TASKS = 200

@@ -14,12 +14,25 @@ LARGEST_SIDE = 4096  # at which a photograph is wanted whole
 class Framing(NamedTuple):
     """The whole image stretched to ``size``; or, given a ``short_side``, resized to that and cropped.
 
+    A pair in its place is the width and height to which the image is stretched before it is cropped.
     ``resample`` is Pillow's number for the filter.
     """
 
     size: int
-    short_side: int | None = None
+    short_side: int | tuple[int, int] | None = None
     resample: int = BILINEAR
+
+    @property
+    def resized(self) -> int:
+        """The short side before any crop."""
+        return min(self.short_side) if isinstance(self.short_side, tuple) else self.short_side or self.size
+
+    def at_least(self, size: int) -> "Framing":
+        """With a crop of this size, if that is larger."""
+        larger = self._replace(size=max(size, self.size))
+        if size <= self.resized or self.short_side is None:
+            return larger
+        return larger._replace(short_side=size if isinstance(self.short_side, int) else None)
 
     def check(self) -> None:
         """Refuses a size that is out of range."""
@@ -32,11 +45,14 @@ class Framing(NamedTuple):
         """The framed image."""
         if self.short_side is None:
             return image.resize((self.size, self.size), self.resample)
-        width, height = (self.short_side * side // min(image.size) for side in image.size)
+        if isinstance(self.short_side, tuple):
+            width, height = self.short_side
+        else:
+            width, height = (self.short_side * side // min(image.size) for side in image.size)
         left, top = (width - self.size) // 2, (height - self.size) // 2
         if max(width, height) > 100 * self.size:  # Of a thin strip, only what is kept is enlarged.
             box = tuple(
-                edge * min(image.size) / self.short_side
+                edge * min(image.size) / self.resized
                 for edge in (left, top, left + self.size, top + self.size)
             )
             return image.resize((self.size, self.size), self.resample, box)  # type: ignore[arg-type]

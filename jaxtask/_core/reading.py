@@ -22,6 +22,7 @@ class Reading:
         columns: Only these are tasks, whatever they look like.
         images: The path of each row's image, with columns' names in braces: ``images/{id}.jpg``.
         group: Rows that share a value of this column, such as a subject, are held out together.
+        text: The columns that hold each row's text. Several are joined by line breaks.
     """
 
     literal: bool = False
@@ -34,11 +35,12 @@ class Reading:
     columns: tuple[str, ...] = ()
     images: str | None = None
     group: str | None = None
+    text: tuple[str, ...] = ()
 
     corrected: ClassVar[bool] = True  # A released name, which nothing reads.
 
     def __post_init__(self) -> None:
-        for name in ("missing", "tags", "columns"):
+        for name in ("missing", "tags", "columns", "text"):
             if (given := getattr(self, name)) is not None:
                 listed = [given] if isinstance(given, str | int) else given
                 object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, map(str, listed)))))

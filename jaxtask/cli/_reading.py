@@ -28,12 +28,20 @@ def _declared(
         str | None, option("PATTERN", "Table: each row's image, as 'images/{id}.jpg'.", "--images")
     ] = None,
     group: Annotated[str | None, option("COLUMN", "Hold out together the rows that share its value.")] = None,
+    text: Annotated[
+        list[str] | None, option("COLUMN", "Table: each row's text; repeat it to join columns.")
+    ] = None,
 ) -> None:
     """The fields of ``Reading``."""
 
 
 def _reading(given: Mapping[str, Any]) -> Reading:
-    fields = {**given, "tags": given["tags"] or (), "columns": options.names(given["columns"])}
+    fields = {
+        **given,
+        "tags": given["tags"] or (),
+        "text": given["text"] or (),
+        "columns": options.names(given["columns"]),
+    }
     fields["missing"] = given["missing"] and options.names(given["missing"])
     return Reading(images=fields.pop("pattern"), **fields)
 
@@ -47,7 +55,7 @@ def as_options(reading: Reading) -> list[str]:
     words = []
     for flag in reading.flags():
         value = getattr(reading, flag.removeprefix("--").removeprefix("no-").replace("-", "_"))
-        if flag == "--tags":
+        if flag in ("--tags", "--text"):
             words += [word for column in value for word in (flag, column)]
         elif isinstance(value, tuple):
             csv.writer(text := io.StringIO(), lineterminator="").writerow(value)

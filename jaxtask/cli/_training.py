@@ -30,7 +30,7 @@ def _declared(
         option(
             "NAME",
             f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}. Or "
-            "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, also features.",
+            "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, tfidf or features.",
         ),
     ] = None,
     freeze: Annotated[
@@ -57,15 +57,29 @@ def _declared(
         str | None,
         option("NAME", "none, shift (default if grey), shift-flip (if colour), standard, cub or sun."),
     ] = None,
-    optimiser: Annotated[str | None, option("NAME", f"adam or sgd; {defaults.OPTIMISER}.")] = None,
+    optimiser: Annotated[
+        str | None,
+        option("NAME", f"adam, adamw or sgd; {defaults.OPTIMISER}, or adamw to fine-tune a transformer."),
+    ] = None,
     learning_rate: Annotated[
         float | None,
         option(
             "RATE",
-            f"The first rate; {defaults.LEARNING_RATE}, or {defaults.FINE_TUNING_RATE} to fine-tune.",
+            f"The highest rate; {defaults.LEARNING_RATE}, or {defaults.FINE_TUNING_RATE} to fine-tune, or "
+            f"{defaults.TRANSFORMER_RATE} for a transformer.",
         ),
     ] = None,
     decay_epochs: Annotated[float | None, option("N", "Divide the rate by 10 every N epochs.")] = None,
+    schedule: Annotated[
+        str | None, option("NAME", "constant, or cosine with a warm-up (default for a transformer).")
+    ] = None,
+    weight_decay: Annotated[
+        float | None, option("RATE", f"Shrinks the kernels; {defaults.WEIGHT_DECAY} with adamw.")
+    ] = None,
+    layer_decay: Annotated[
+        float | None,
+        option("FACTOR", f"Transformer: a block's rate over the next one's; {defaults.LAYER_DECAY}."),
+    ] = None,
     validate_every: Annotated[
         int | None, option("N", f"Steps between validations; {defaults.VALIDATE_EVERY}.")
     ] = None,

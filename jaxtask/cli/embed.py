@@ -15,7 +15,7 @@ from jaxtask.cli.output import show
 def embed(
     data: options.Data,
     out: Annotated[Path, option("FILE.npy", "The file to write.")],
-    model: options.Model = defaults.ENCODER,
+    model: options.Model = None,
     image_size: options.WholeImage = None,
     skip_unreadable: options.SkipUnreadable = False,
     seed: options.Seed = 0,
@@ -28,6 +28,7 @@ def embed(
     from jaxtask.studies import embedding
 
     dataset = load_or_list(data, reading)
+    model = defaults.ENCODER if model is None else model
     result = embedding.embed(
         dataset, model, out, image_size=image_size, skip_unreadable=skip_unreadable, seed=seed
     )

@@ -13,11 +13,11 @@ from jaxtask.cli.output import show
 @with_reading
 def estimate(
     data: options.Data,
-    model: options.Model = defaults.ENCODER,
+    model: options.Model = None,
     head: options.Head = defaults.HEAD,
     task: Annotated[list[str] | None, option("NAME", "Only this task; repeat it for more.")] = None,
     at: Annotated[int | None, option("N", "Also project the accuracy to N labelled rows.")] = None,
-    shot: Annotated[int | None, option("K", "Give few-shot accuracy, from K images a class.")] = None,
+    shot: Annotated[int | None, option("K", "Give few-shot accuracy, from K rows a class.")] = None,
     image_size: options.WholeImage = None,
     max_rows: Annotated[
         int | None, option("N", f"Use a sample of this many rows; {defaults.MAX_ROWS}, or all of a file.")
@@ -31,7 +31,7 @@ def estimate(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """What accuracy can I reach? From a few labelled images.
+    """What accuracy can I reach? From a few labelled images or texts.
 
     It estimates the model that train --freeze keeps: the best head on a frozen encoder.
     Full training usually beats that.
@@ -41,7 +41,7 @@ def estimate(
     from jaxtask.studies import estimate as study
 
     settings = study.EstimateSettings(
-        model=model,
+        model=defaults.ENCODER if model is None else model,
         tasks=task or None,
         split=split,
         image_size=image_size,

@@ -95,13 +95,16 @@ Split = Annotated[
     ),
 ]
 MODELS = (
-    "A Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file of features, or "
-    "untrained:BACKBONE."
+    "A Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file of features, "
+    "tfidf or untrained:BACKBONE."
 )
 Head = Annotated[
     str, option("FORM", f"linear, kernel or prototypes; {defaults.HEAD} chooses on held-out rows (default).")
 ]
-Model = Annotated[str, option("NAME", f"{MODELS} By default {defaults.ENCODER}.")]
+Model = Annotated[
+    str | None,
+    option("NAME", f"{MODELS} By default {defaults.ENCODER}, or {defaults.TEXT_ENCODER} for text."),
+]
 WholeImage = Annotated[
     int | None, option("PX", "Show a model the whole image at this side; by default as it was published.")
 ]

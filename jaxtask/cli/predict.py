@@ -27,12 +27,14 @@ def predict(
     images: Annotated[
         list[str],
         typer.Argument(
-            metavar="IMAGES...", help="Image files, folders of them, or a table of paths.", show_default=False
+            metavar="NEW...",
+            help="Image or .txt files, folders of them, or a table of paths or texts.",
+            show_default=False,
         ),
     ],
     support: Annotated[
         str | None,
-        option("DATA", "Fit a head to these labelled images: a folder for each class, or a table."),
+        option("DATA", "Fit a head to these labelled rows: a folder for each class, or a table."),
     ] = None,
     class_column: options.ClassColumn = None,
     task: Annotated[
@@ -44,17 +46,24 @@ def predict(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """What is in these unlabelled images?"""
+    """What are the labels of these images or texts?"""
     if class_column and not support:
         raise InputError("--class-column names the classes of --support. Give that too.")
 
     from jaxtask.data import load
+    from jaxtask.data.unlabelled import Typed
     from jaxtask.report.studies.prediction import prediction_report
     from jaxtask.studies import prediction
 
     examples = None if support is None else load(support, class_column=class_column, reading=reading)
     of_paths = replace(reading, columns=(), tags=())
     result = prediction.predict(
-        run, images, support=examples, image_size=image_size, reading=of_paths, tasks=task, head=head
+        run,
+        [*map(Typed, images)],
+        support=examples,
+        image_size=image_size,
+        reading=of_paths,
+        tasks=task,
+        head=head,
     )
     show(prediction_report(result), format, out)

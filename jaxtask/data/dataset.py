@@ -8,9 +8,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import as_notes
 from jaxtask._core.wording import listing, suggest
+from jaxtask.data.texts import Texts, UnclearText
 
 MISSING = -1
 NO_YES = ("no", "yes")
@@ -66,7 +68,7 @@ class Attributes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Examples with their labels and, where the source has them, classes, attributes, splits and images.
+    """Examples with their labels and, where the source has them, classes, attributes, splits and inputs.
 
     Attributes:
         name: What reports call it.
@@ -83,6 +85,7 @@ class Dataset:
         notes: What the reader left out or assumed, for the user to see.
         groups: A number for each row, shared by the rows of one image or subject, which are held out
             together. None if all rows are independent.
+        texts: The text of each row, in place of an image. Any list of strings may be given.
     """
 
     name: str
@@ -99,9 +102,15 @@ class Dataset:
     notes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
     _reread: Callable[[], "Dataset"] | None = None  # For a run that was stored with an earlier reading.
+    texts: Texts | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))
+        if self.texts is not None:
+            if not isinstance(self.texts, Texts):
+                object.__setattr__(self, "texts", Texts(self.texts))
+            if len(self.texts) != len(self.labels) or self.images is not None:
+                raise InputError(f"Give a text for each of the {len(self.labels):,} rows, and no images.")
         if self.groups is not None:
             if np.shape(self.groups) != self.labels.shape[:1]:
                 raise InputError(f"groups has shape {np.shape(self.groups)}. Give one value for each row.")
@@ -182,6 +191,7 @@ class Dataset:
             splits=nonempty(splits),
             class_splits=nonempty(classes),
             images=None if self.images is None else _take(self.images, chosen),
+            texts=None if self.texts is None else self.texts.take(chosen),
             parts=None if self.parts is None else self.parts[chosen],
             groups=self.groups_of(chosen),
             _reread=self._reread and partial(_reread_subset, self._reread, chosen),
@@ -228,12 +238,30 @@ class _SomeImages:
 
 def require_images(dataset: Dataset) -> ImageSource:
     """The data set's images."""
-    if dataset.images is None or not len(dataset.images):
+    if dataset.texts is not None:
         raise InputError(
-            f"{dataset.name} has no images. Give a folder of images, a table with a column of paths, "
-            "or a data set together with its images."
+            f"{dataset.name} has no images: it holds text, and this needs pixels. On text, use estimate, "
+            f"rank, embed, train --freeze or predict, with a model of text such as {defaults.TEXT_ENCODER}."
         )
+    if dataset.images is None or not len(dataset.images):
+        remedy = (
+            "Give a folder of images, a table with a column of paths, or a data set together with its "
+            "images. For text, name its column with --text."
+        )
+        raise InputError(f"{dataset.name} has no images. {_unclear(dataset) or remedy}")
     return dataset.images
+
+
+def require_texts(dataset: Dataset) -> Texts:
+    """The data set's texts."""
+    if dataset.texts is None:
+        remedy = "Name a table's column of text with --text, or give a folder of .txt files for each class."
+        raise InputError(f"{dataset.name} has no text, which this model reads. {_unclear(dataset) or remedy}")
+    return dataset.texts
+
+
+def _unclear(dataset: Dataset) -> str:
+    return " ".join(note for note in dataset.notes if isinstance(note, UnclearText))
 
 
 def nonempty(splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from jaxtask.data._corrected import substitutes
-from jaxtask.data._readers import folder, hugging_face, join, label_table, tfds
-from jaxtask.data._tables import arrays, delimited, header, labels
+from jaxtask.data._readers import folder, hugging_face, join, label_table, prose, tfds
+from jaxtask.data._tables import arrays, delimited, header, labels, quotes
 from jaxtask.data._tables.cells import NO, YES, as_number, name_key, plain_numbers
 from jaxtask.data._tables.columns import Column
 from jaxtask.data.dataset import NO_YES, Dataset
@@ -19,16 +19,20 @@ def as_version_0_1() -> Iterator[None]:
     """Within it, ``load`` takes that version's steps."""
     steps: dict[Any, Callable[..., Any]] = {
         arrays._is_literal: lambda column: False,
-        delimited._without_open_quotes: lambda text, *_: text,
+        delimited._delimiter_beside_text: lambda *_: None,
+        quotes.quoted_prose: lambda *_: None,
+        quotes.without_open_quotes: lambda text, *_: text,
         folder._split_level: _split_level,
         folder._without_unsorted: lambda classes, splits: classes,
         folder._without_images_folder: lambda names: names,
         header._has_index: lambda first, below: False,
+        header._is_prose: lambda *_: False,
         hugging_face.read_with_metadata: lambda *_: None,
         join._class_key: _class_key,
         label_table._prefers_embedded: lambda dataset: not dataset.images,
         label_table._repeated_images: lambda paths: None,
         labels._merged: lambda column, notes: _merged(column),
+        prose.likely_text: lambda *_: [],
         tfds._without_repeats: _as_recorded,
     }
     token = substitutes.set(steps)

@@ -1,8 +1,9 @@
-"""A data set's images as a model reads them: a few at a time, and with no cache of their pixels."""
+"""A data set's inputs as a model reads them: a few at a time, and with no cache of their pixels."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +15,25 @@ from jaxtask.data._images.decoding import Decoded, decode, decode_or_skip, place
 from jaxtask.data._images.sources import PartialFiles
 from jaxtask.data.dataset import Dataset, ImageSource, require_images
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 
 def read_image(source: ImageSource, row: int, size: int | None, skip: bool) -> np.ndarray | None:
     """Upright pixels, square if a size is given. An unreadable image is None if it may be skipped."""
     image = decode_or_skip(source, row, size, skip)
     return None if image is None else image.pixels
+
+
+def read_whole(source: ImageSource, row: int, errors: dict[int, str]) -> "Image | None":
+    """The upright image at its own size, for a model's own processor; or None, and why in ``errors``."""
+    from PIL.Image import fromarray
+
+    try:
+        return fromarray(decode(source, row, None).pixels)
+    except InputError as error:
+        errors[row] = str(error)
+        return None
 
 
 def read_images(dataset: Dataset, rows: np.ndarray, framing: Framing, errors: dict[int, str]) -> Images:
@@ -56,6 +71,26 @@ def image_keys(source: ImageSource, rows: np.ndarray) -> list[str]:
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(key, rows.tolist()))
+
+
+def input_keys(dataset: Dataset, rows: np.ndarray) -> list[str]:
+    """The same of its text, if the data holds text."""
+    if (texts := dataset.texts) is None:
+        return image_keys(require_images(dataset), rows)
+    return [digest_bytes(texts[row].encode()) for row in rows]
+
+
+def without_text(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Marks the rows whose text is empty. No label can be learned from those, or given to them."""
+    return np.zeros(len(rows), bool) if dataset.texts is None else ~dataset.texts.filled[rows]
+
+
+def input_columns(dataset: Dataset, rows: np.ndarray) -> dict[str, list[str]]:
+    """What a table shows of these rows' inputs: their ``file``, their ``text``, or both."""
+    if dataset.texts is not None:
+        texts = dataset.texts.take(rows)
+        return {"text": list(texts)} | ({"file": list(texts.files)} if dataset.texts.files else {})
+    return {} if dataset.images is None else {"file": [dataset.images.name(row) for row in rows]}
 
 
 def pictured(dataset: Dataset) -> Dataset:

@@ -13,7 +13,7 @@ from jaxtask.data._readers.awa2 import AWA2, read_awa2
 from jaxtask.data._readers.celeba import CELEBA, read_celeba
 from jaxtask.data._readers.class_table import load_class_table
 from jaxtask.data._readers.cub import CUB, read_cub
-from jaxtask.data._readers.folder import read_image_folder
+from jaxtask.data._readers.folder import read_image_folder, read_text_folder
 from jaxtask.data._readers.hugging_face import read_shards, read_with_metadata
 from jaxtask.data._readers.join import with_attributes
 from jaxtask.data._readers.label_table import read_label_table
@@ -46,8 +46,8 @@ def load(
     """Reads a data set. No image is opened, and ``notes`` says what was left out or assumed.
 
     Args:
-        source: A label table (a file, a DataFrame or a dict of columns), a folder of images or of Parquet
-            shards, the folder of AwA2, CelebA, CUB, miniImageNet or SUN, a prepared TFDS folder, or
+        source: A label table (a file, a DataFrame or a dict of columns), a folder of images, texts or
+            Parquet shards, the folder of AwA2, CelebA, CUB, miniImageNet or SUN, a prepared TFDS folder, or
             ``"tfds:NAME"``.
         attributes: A class table, joined by class name. It replaces the source's own attributes.
         class_column: The task whose labels are the classes. In a table it is otherwise the column named
@@ -104,6 +104,7 @@ def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
         kept = dict.fromkeys(map(dataset.task_index, filter(None, (*reading.columns, dataset.class_task))))
         tasks, names = (tuple(each[i] for i in kept) for each in (dataset.tasks, dataset.label_names))
         dataset = replace(dataset, tasks=tasks, labels=dataset.labels[:, list(kept)], label_names=names)  # type: ignore[arg-type]
+    reading = replace(reading, encoding=None) if dataset.texts else reading
     if not used and (idle := replace(reading, group=None, columns=()).flags()):
         note = f"{dataset.name} is not a table, so it has no use for {', '.join(idle)}."
         dataset = replace(dataset, notes=(*dataset.notes, note))
@@ -121,6 +122,8 @@ def _read_folder(path: Path, class_column: str | None, reading: Reading) -> tupl
     except InputError as error:
         if shards := read_shards(path, class_column, reading):
             return shards, True
+        if written := read_text_folder(path, reading.encoding):
+            return written, False
         raise InputError(
             f"{error} To read a table, give its file: {listing(tables)}." if tables else error
         ) from None

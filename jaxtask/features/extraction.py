@@ -10,9 +10,10 @@ from jaxtask._core.cache import entry, kept_rows
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
+from jaxtask._core.notes import Note
 from jaxtask.data import Dataset
-from jaxtask.data.dataset import require_images
-from jaxtask.data.inputs import image_keys, read_images
+from jaxtask.data.inputs import input_keys, read_images, without_text
+from jaxtask.features.described import Described
 from jaxtask.features.encoder import Encoder
 from jaxtask.features.precomputed import Precomputed
 
@@ -59,7 +60,9 @@ def extract(
 
 
 def readable(encoder: Encoder | None, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Marks the rows that have features, without computing any. None stands for any encoder of images."""
+    """Marks the rows that have features, without computing any. None stands for any encoder of inputs."""
+    if dataset.texts and not isinstance(encoder, Precomputed):
+        return ~without_text(dataset, rows)
     errors: dict[int, str] = {}
     for start in range(0, len(rows), _PIECE):
         if isinstance(encoder, Precomputed):
@@ -67,6 +70,12 @@ def readable(encoder: Encoder | None, dataset: Dataset, rows: np.ndarray) -> np.
         else:
             read_images(dataset, rows[start : start + _PIECE], _TO_CHECK, errors)
     return ~np.isin(rows, list(errors))
+
+
+def text_notes(encoder: object, dataset: Dataset, rows: np.ndarray) -> list[Note]:
+    """What an encoder, or that of a run, fails to read of these rows' texts."""
+    own = getattr(encoder, "base", encoder)
+    return own.notes(dataset.texts.take(rows)) if dataset.texts and isinstance(own, Described) else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +115,7 @@ def _encode(
 def _through_cache(
     encoder: Encoder, identity: str, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    keys = image_keys(require_images(dataset), rows)
+    keys = input_keys(dataset, rows)
     if getattr(encoder, "uses_parts", False) and dataset.parts is not None:
         keys = [key + digest(parts) for key, parts in zip(keys, dataset.parts[rows], strict=True)]
 

@@ -17,9 +17,12 @@ _BATCH = 64
 
 @dataclass(frozen=True, eq=False)
 class FunctionEncoder:
-    """Calls ``function`` on uint8 pixels ``[images, size, size, 3]``. Nothing shows when it has changed."""
+    """Calls ``function`` on uint8 pixels ``[images, size, size, 3]``, or on a list of texts.
 
-    function: Callable[[np.ndarray], Any]
+    Nothing shows when it has changed, so its features are not cached.
+    """
+
+    function: Callable[[Any], Any]
     framing: Framing
     identity = None
 
@@ -35,10 +38,14 @@ class FunctionEncoder:
         )
 
     def _of(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
-        features = np.asarray(self.function(read_images(dataset, rows, self.framing, errors).pixels))
+        if dataset.texts is None:
+            kind, features = "images", self.function(read_images(dataset, rows, self.framing, errors).pixels)
+        else:
+            kind, features = "texts", self.function(list(dataset.texts.take(rows)))
+        features = np.asarray(features)
         if features.ndim < 2 or len(features) != len(rows) or features.dtype.kind in "OSU":
             raise InputError(
-                f"The function gave {features.dtype} {list(features.shape)} for {len(rows)} images. "
-                "It must return numbers of shape [images, width]."
+                f"The function gave {features.dtype} {list(features.shape)} for {len(rows)} {kind}. "
+                f"It must return numbers of shape [{kind}, width]."
             )
         return features.reshape(len(rows), -1).astype(np.float32)

@@ -13,22 +13,37 @@ import numpy as np
 from jaxtask import models
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
+from jaxtask.data import Dataset
+from jaxtask.data.dataset import require_texts
+from jaxtask.features.described import Described
 from jaxtask.features.encoder import Encoder
+from jaxtask.features.foreign import Foreign
 from jaxtask.features.function import FunctionEncoder
 from jaxtask.features.network import NetworkEncoder, digest_of
 from jaxtask.features.precomputed import ARRAY, Precomputed, is_precomputed, read_features
-from jaxtask.models import BACKBONES, Framing, Pretrained
+from jaxtask.features.sentences import Sentences
+from jaxtask.features.tfidf import Tfidf
+from jaxtask.models import BACKBONES, Framing, Pretrained, hub
 
 Candidate = str | os.PathLike[str] | Encoder | models.Encoder | Pretrained | np.ndarray | Callable[..., Any]
 
 
-def open_encoder(model: Any, *, image_size: int | None = None, seed: int = 0) -> Encoder:
-    """Given an ``image_size``, a network or a function sees the whole image at that side."""
+def open_encoder(
+    model: Any, dataset: Dataset | None = None, *, image_size: int | None = None, seed: int = 0
+) -> Encoder:
+    """The encoder for the images or texts of ``dataset``, from which tfidf also takes its vocabulary.
+
+    Given an ``image_size``, a network or a function sees the whole image at that side.
+    """
     framing = Framing(defaults.PRETRAINED_SIZE if image_size is None else image_size)
     if isinstance(model, str | os.PathLike):
         if is_precomputed(model):
             return read_features(Path(model).expanduser())
-        model = _untrained(str(model), seed) if is_untrained(model) else models.load_encoder(model)
+        if model == defaults.TFIDF and dataset:
+            return Tfidf.fit(require_texts(dataset))
+        model = _untrained(str(model), seed) if is_untrained(model) else _published(model, dataset)
+    if isinstance(model, Foreign) and image_size is not None and not model.settings["text"]:
+        raise InputError(f"{model.settings['model']} sizes images in its own way. Leave out --image-size.")
     if isinstance(model, Pretrained):
         model = models.Encoder(*model, framing)
     if isinstance(model, models.Encoder):
@@ -45,6 +60,36 @@ def open_encoder(model: Any, *, image_size: int | None = None, seed: int = 0) ->
     raise InputError(
         f"A model is a name, a path, a run, an array of features or a function, not {model!r:.60}."
     )
+
+
+def _published(source: hub.Source, dataset: Dataset | None) -> Described | models.Encoder:
+    """In Flax if it can be."""
+    config, text = hub.read_config(source), bool(dataset and dataset.texts)
+    if dataset and "text_config" not in config and "text_config_dict" not in config:
+        if "vocab_size" in config and not {"image_size", "vision_config"} & config.keys():
+            require_texts(dataset)
+        elif text:
+            raise InputError(
+                f"{source} reads images, and {dataset.name} holds text. Choose a model of text, such as "
+                f"{defaults.TEXT_ENCODER} or {defaults.TFIDF}."
+            )
+    try:
+        return Sentences.load(source, config) if text else models.load_encoder(source)
+    except hub.UnsupportedError as cause:
+        return Foreign.load(source, config, text, cause)
+
+
+def usual_model(model: Candidate, dataset: Dataset) -> Candidate:
+    """The default, where the user named no model, depends on the data."""
+    return defaults.TEXT_ENCODER if isinstance(model, defaults.Usual) and dataset.texts else model
+
+
+def rebuilt(description: dict[str, Any], arrays: dict[str, Any]) -> Described:
+    """The encoder of this ``kind`` and these settings."""
+    settings, kinds = dict(description), {kind.kind: kind for kind in (Foreign, Sentences, Tfidf)}
+    if (kind := settings.pop("kind", None)) not in kinds:
+        raise InputError(f"This run's encoder is of the unknown kind {kind!r}. Upgrade jaxtask.")
+    return kinds[kind](settings, arrays)
 
 
 def is_untrained(model: object) -> bool:

@@ -36,6 +36,14 @@ def cells(rows: pd.DataFrame) -> list[list[str]]:
     return [[cell(value) for value in row] for row in _values(rows)]
 
 
+def with_excerpts(rows: pd.DataFrame, width: int = 120) -> pd.DataFrame:
+    """For reading: each ``text`` on one line, and only its beginning if it is long."""
+    if "text" not in rows:
+        return rows
+    lines = [" ".join(str(text).split()) for text in rows["text"]]
+    return rows.assign(text=[line if len(line) <= width else f"{line[: width - 1]}…" for line in lines])
+
+
 def points(rows: pd.DataFrame, name: str, scale: int = 100, digits: int = 1) -> list[str]:
     """A column of differences as text, each with its interval ``name_low`` to ``name_high`` if it has one."""
     values = scale * rows[[name, f"{name}_low", f"{name}_high"]].to_numpy()
@@ -63,5 +71,6 @@ def _values(rows: pd.DataFrame) -> list[list[object]]:
 
 
 def _inert(value: object) -> str:
-    text = visible(value)
+    pieces = re.split(r"(\r?\n|\t)", str(value))  # A cell may hold line breaks and tabs.
+    text = "".join(piece if place % 2 else visible(piece) for place, piece in enumerate(pieces))
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

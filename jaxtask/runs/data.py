@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.digests import digest
+from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
-from jaxtask.data.dataset import MISSING, NO_YES, require_images
-from jaxtask.data.inputs import image_keys, pictured
+from jaxtask.data.dataset import MISSING, NO_YES
+from jaxtask.data.inputs import input_keys, pictured
 from jaxtask.data.splits import with_split
+from jaxtask.features.described import Described
 from jaxtask.features.extraction import Encoded, readable
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import Precomputed, is_precomputed
@@ -22,7 +24,7 @@ from jaxtask.models import Framing
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.training import AUGMENTATIONS
 
-Base = NetworkEncoder | Precomputed
+Base = NetworkEncoder | Described | Precomputed
 """The encoders that a run can keep."""
 
 _pixel_digests: dict[object, str] = {}
@@ -129,9 +131,8 @@ def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) 
     """The ``Images`` so framed; for a frozen run, the ``Encoded`` rows, whose pixels are never kept."""
     if base and settings.freeze:
         rows = dataset.rows()
-        return Encoded(
-            base, dataset, readable(base, dataset, rows) if settings.skip_unreadable else rows >= 0
-        )
+        checked = settings.skip_unreadable or (dataset.texts and not is_precomputed(settings.backbone))
+        return Encoded(base, dataset, readable(base, dataset, rows) if checked else rows >= 0)
     return load_images(dataset, size=stored_framing(settings, base), skip_unreadable=settings.skip_unreadable)
 
 
@@ -166,6 +167,11 @@ def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
 
 def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
     """The data with something to train on and, unless a head is cross-validated, something to test on."""
+    if dataset.texts and not settings.freeze:
+        raise InputError(
+            f"{dataset.name} holds text, and only networks of pixels can be trained. Add --freeze, which "
+            "fits a head on a model of text."
+        )
     dataset = with_images(dataset, settings)
     if settings.few_shot:
         every_class_is_new = settings.solved and not dataset.class_splits
@@ -236,6 +242,6 @@ def _inputs(
     if isinstance(base, Precomputed):
         return "images", base.values
     if settings.freeze and "images" not in stored:
-        return "files", np.array(image_keys(require_images(dataset), dataset.rows()), "S16")
+        return "files", np.array(input_keys(dataset, dataset.rows()), "S16")
     framing = stored_framing(settings, base)
     return "images", load_images(dataset, size=framing, skip_unreadable=settings.skip_unreadable).pixels

@@ -18,8 +18,9 @@ from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.metrics import probe
 from jaxtask.runs.data import Base, task_labels, usable_rows
+from jaxtask.runs.optimising import make_optimiser, make_schedule
 from jaxtask.runs.record import Record
-from jaxtask.runs.settings import TrainSettings, make_method, make_optimiser
+from jaxtask.runs.settings import TrainSettings, make_method
 from jaxtask.runs.stored import encoder_files
 from jaxtask.training import AUGMENTATIONS, Fitted, Model, episode_batches, fit, shuffled_batches
 from jaxtask.training.devices import to_host
@@ -78,13 +79,15 @@ def descend(job: Job, callback: Callback | None, checkpoint_seconds: float) -> t
         method,
         examples,
         sample,
-        optimiser=make_optimiser(settings.optimiser, settings.learning_rate),
+        optimiser=make_optimiser(
+            settings.optimiser, settings.learning_rate, settings.weight_decay, settings.layer_decay
+        ),
         steps=steps,
         seed=settings.seed,
         initial=_pretrained(job, network) if network and network.variables and not settings.freeze else None,
         size=settings.image_size,
         augmentation=AUGMENTATIONS[settings.augmentation or "none"],
-        schedule=lambda step: 0.1 ** (step // decay),
+        schedule=make_schedule(settings.schedule, steps, decay),
         validate=validate,
         validate_every=settings.validate_every,
         callback=callback,

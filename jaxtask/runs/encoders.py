@@ -29,11 +29,13 @@ def is_run(model: object) -> bool:
     return isinstance(model, str | os.PathLike) and (Path(model).expanduser() / "run.json").is_file()
 
 
-def open_model(model: Candidate, *, image_size: int | None = None, seed: int = 0) -> Encoder:
+def open_model(
+    model: Candidate, dataset: Dataset | None = None, *, image_size: int | None = None, seed: int = 0
+) -> Encoder:
     """As ``open_encoder``, but also for the folder of a run, which keeps its own image size."""
     if is_run(model):
         return open_run(Path(str(model)).expanduser())
-    return open_encoder(model, image_size=image_size, seed=seed)
+    return open_encoder(model, dataset, image_size=image_size, seed=seed)
 
 
 def extract_features(
@@ -44,19 +46,20 @@ def extract_features(
     image_size: int | None = None,
     seed: int = 0,
 ) -> Features:
-    """The pooled features of ``rows``, by default all. Only those images are read.
+    """The pooled features of ``rows``, by default all. Only those inputs are read.
 
     ``model`` is a Hugging Face name, a folder of weights, a ``Run`` or its folder, ``untrained:BACKBONE``
     with random weights from ``seed``, what ``load_encoder`` or ``load_resnet`` returns, or a
     ``jaxtask.features.Encoder``. It may also be features, as an array or an .npy or .npz file; or a function
-    from uint8 pixels ``[images, size, size, 3]`` to features.
+    from uint8 pixels ``[images, size, size, 3]``, or from a list of texts, to features. The
+    vocabulary of "tfidf" comes from all of ``dataset``, so only features of one data set can be compared.
 
     A run sees images as in its own evaluation; other networks as they were published, or whole at
     ``image_size`` if that is given. A function sees them whole, by default at 224 px.
 
-    A network's features are cached by image, so no call computes what an earlier or interrupted one did.
+    A network's features are cached by input, so no call computes what an earlier or interrupted one did.
     """
-    encoder = open_model(model, image_size=image_size, seed=seed)
+    encoder = open_model(model, dataset, image_size=image_size, seed=seed)
     rows = indices(dataset, rows)
     values = extract(encoder, dataset, rows)
     logits: Any = None

@@ -15,6 +15,7 @@ from jaxtask._core.files import local
 from jaxtask._core.reading import GUESSING
 from jaxtask.data import Dataset, Images
 from jaxtask.data.episodes import smallest_class
+from jaxtask.features.described import Described
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.tasks import accuracy_notes, fit_tasks, usual_tasks, wild_notes
@@ -38,7 +39,8 @@ from jaxtask.runs.data import (
     with_splits,
 )
 from jaxtask.runs.descent import IMPLIED, Job, descend
-from jaxtask.runs.older import as_begun, stored_data, with_drawn_test
+from jaxtask.runs.older import as_begun, stored_data, with_drawn_test, with_released_optimiser
+from jaxtask.runs.predicting import text_columns
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run, as_run
 from jaxtask.runs.settings import TrainSettings, fitting_query
@@ -77,6 +79,7 @@ def train(
     if (store := RunFolder(folder)).has_checkpoint():
         stored = Record.read(store)
         settings = as_begun(settings, vars(stored.settings))
+        settings = with_released_optimiser(settings, stored.settings)
         settings = with_drawn_test(settings) if stored.has_released_head else settings
         given = stored_data(source, stored.settings, stored.digests, stored.base(folder))
     else:
@@ -101,7 +104,8 @@ def train(
     if not settings.few_shot and (missing := int((labels[dataset.splits["train"]] < 0).all(1).sum())):
         notes.append(f"{missing:,} training rows have no label and are left out.")
     if skipped := int((~images.readable).sum()):
-        notes.append(f"{skipped:,} of {len(images.readable):,} rows are unreadable and are left out.")
+        fault = "have no text" if dataset.texts else "are unreadable"
+        notes.append(f"{skipped:,} of {len(images.readable):,} rows {fault} and are left out.")
 
     known = stored.digests if stored else {}
     digests = label_digests(dataset, settings) | input_digests(dataset, settings, base, known)
@@ -124,6 +128,8 @@ def train(
         network=describe(base.backbone) if isinstance(base, NetworkEncoder) else None,
         framing=stored_framing(settings, base) if base else None,
         notes=(*dataset.notes, *notes),
+        encoder={"kind": base.kind, **base.settings} if isinstance(base, Described) else None,
+        text=text_columns(dataset),
     )
     job = Job(record, base, given, dataset, images, examples, rows, store, devices)
     if base and settings.solved:

@@ -27,7 +27,7 @@ from jaxtask.runs.data import (
     label_digests,
     with_splits,
 )
-from jaxtask.runs.settings import TrainSettings
+from jaxtask.runs.settings import TrainSettings, Unset
 from jaxtask.training.checkpoint import Line
 
 _DETAILS = ("mxnet_stem", "grid", "two_logits", "wide_scale", "test_inner_rate")
@@ -42,6 +42,12 @@ def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSetting
     if (begun := replace(settings, **plain)) != settings:
         _log.warning("This was begun without the details of the paper's code, and goes on without them.")
     return begun
+
+
+def with_released_optimiser(settings: TrainSettings, stored: TrainSettings) -> TrainSettings:
+    """A transformer that was begun with Adam, as released ones were, goes on with it."""
+    begun = isinstance(settings.optimiser, Unset) and stored.optimiser == settings.optimiser
+    return replace(settings, optimiser=stored.optimiser) if begun else settings
 
 
 def with_drawn_test(settings: TrainSettings) -> TrainSettings:

@@ -13,12 +13,13 @@ from jaxtask._core import sampling
 from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
-from jaxtask.data.inputs import read_images
-from jaxtask.data.unlabelled import Listed, Unlabelled, list_images
+from jaxtask.data.inputs import read_images, without_text
+from jaxtask.data.unlabelled import Listed, Unlabelled, list_inputs
 from jaxtask.features import Encoder
-from jaxtask.features.extraction import extract, stream
+from jaxtask.features.extraction import extract, stream, text_notes
 from jaxtask.features.network import embed_images
 from jaxtask.features.precomputed import Precomputed, is_precomputed, read_features
 from jaxtask.features.tasks import accuracy_notes, fit_tasks, usual_tasks, weak_notes, wild_notes
@@ -32,12 +33,13 @@ _ASSUMED = "Confidence is calibrated on those rows, and assumes that new ones ar
 
 
 class Prediction(NamedTuple):
-    """What is in each image.
+    """The label of each image or text.
 
     Attributes:
-        rows: A row per image, in the order given: its ``file``, its ``label``, and the ``confidence`` from 0
-            to 1 that this is right. Several tasks have ``TASK`` and ``TASK_confidence`` instead. An image
-            that cannot be read has an ``error``. The other columns of a table that was given follow.
+        rows: A row per input, in the order given: its ``file`` or ``text``, its ``label``, and the
+            ``confidence`` from 0 to 1 that this is right. Several tasks have ``TASK`` and ``TASK_confidence``
+            instead. A row that cannot be read, or has no text, has an ``error``. The other columns of a table
+            that was given follow.
         notes: What was left out or assumed.
     """
 
@@ -48,13 +50,15 @@ class Prediction(NamedTuple):
 class Classifier(NamedTuple):
     """Each task's ``classes``, a function from features to each task's logits, and what to know of them.
 
-    ``scalings`` are those of its heads, which tell how far the training rows reached.
+    ``scalings`` are those of its heads, which tell how far the training rows reached. If it reads text,
+    ``text`` has the columns that it learned from.
     """
 
     classes: dict[str, Sequence[str]]
     logits: Callable[[np.ndarray], Sequence[Any]]
     notes: Sequence[str] = ()
     scalings: Sequence[Scaling] = ()
+    text: tuple[str, ...] | None = None
 
 
 def of_heads(heads: dict[str, Head]) -> Classifier:
@@ -82,11 +86,13 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled) -> Predic
         encoder = _more_features(encoder, given)
         listed = Listed([str(row) for row in range(len(encoder.values))], None, [], None)
     else:
-        listed = list_images(given)
-    count, errors = len(listed.names), dict[int, str]()
+        listed = list_inputs(given, GUESSING, classifier.text)
+    dataset, count = listed.as_dataset(), len(listed.names)
+    wanted, errors = _with_text(dataset, dataset.rows())
     wild = np.zeros(count, bool)
     answers = {task: (np.full(count, None), np.full(count, np.nan)) for task in classifier.classes}
-    for rows, features in stream(encoder, listed.as_dataset(), np.arange(count), errors):
+    for places, features in stream(encoder, dataset, wanted, errors):
+        rows = wanted[places]
         wild[rows] = np.any([scaling.beyond(features) for scaling in classifier.scalings], axis=0)
         for (task, names), logits in zip(
             classifier.classes.items(), classifier.logits(features), strict=True
@@ -94,7 +100,7 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled) -> Predic
             chances, (labels, confidence) = softmax(np.asarray(logits, float), axis=1), answers[task]
             labels[rows], confidence[rows] = np.array(names, object)[chances.argmax(1)], chances.max(1)
 
-    columns: dict[str, Any] = {"file": listed.names}
+    columns: dict[str, Any] = {"text": list(listed.texts)} if listed.texts else {"file": listed.names}
     for task, (labels, confidence) in answers.items():
         name = _unused(task, [*columns, "error"], "label") if len(answers) > 1 else "label"
         columns[name] = labels
@@ -102,9 +108,11 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled) -> Predic
             confidence
         )
     columns["error"] = [errors.get(row) for row in range(count)]
+    if listed.texts and listed.texts.files:
+        columns[_unused("file", columns, "given")] = list(listed.texts.files)
     for name, values in () if listed.table is None else listed.table.items():
         columns[_unused(name, columns, "given")] = values
-    notes = [*listed.notes, *classifier.notes]
+    notes = [*listed.notes, *classifier.notes, *text_notes(encoder, dataset, wanted)]
     if errors:
         notes.append(Note(f"{len(errors):,} of {count:,} rows cannot be read: see their error.", "warning"))
     if wild.any():
@@ -116,6 +124,12 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled) -> Predic
             )
         )
     return Prediction(pd.DataFrame(columns), as_notes(notes))
+
+
+def _with_text(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
+    """The rows but for those whose text is empty, which have an error."""
+    empty = without_text(dataset, rows)
+    return rows[~empty], {row: f"Row {row} (counting from 0) has no text." for row in rows[empty].tolist()}
 
 
 def _unused(name: Any, taken: Any, suffix: str) -> Any:
@@ -144,7 +158,13 @@ def from_support(encoder: Encoder, support: Dataset, tasks: Sequence[str] | None
     rows, features, notes = _read_support(encoder, support, tasks)
     notes += chosen
     classifier = of_heads(fit_tasks(support, rows, features, tasks, head))
-    return classifier._replace(notes=[*notes, *wild_notes(support, rows, features), *classifier.notes])
+    notes += [*wild_notes(support, rows, features), *classifier.notes]
+    return classifier._replace(notes=notes, text=text_columns(support))
+
+
+def text_columns(dataset: Dataset) -> tuple[str, ...] | None:
+    """Those that its texts came from; None if it has no texts."""
+    return dataset.texts.columns if dataset.texts else None
 
 
 class AsCompared(NamedTuple):
@@ -184,32 +204,35 @@ def by_method(encoder: Encoder, model: Model, support: Dataset, frozen: bool) ->
         truth = np.eye(len(known), dtype=np.float32)[codes[tested]].T
         slope = calibrate(scores[tested].T[None], truth, truth >= 0, 0 * truth[:, 0]).slope[0]
         accuracy = np.mean(scores[tested].argmax(1) == codes[tested])
-        notes.append(
-            f"Of the support images that were held out in turn, {accuracy:.0%} were right. {_ASSUMED}"
-        )
+        notes.append(f"Of the support rows that were held out in turn, {accuracy:.0%} were right. {_ASSUMED}")
     notes += weak_notes(
         {task: (accuracy, np.bincount(codes[tested], minlength=1).max() / max(tested.sum(), 1))}
     )
     names = [class_names[label] for label in known]
-    return Classifier({task: names}, lambda query: [slope * logits(codes >= 0, query)], notes)
+    return Classifier(
+        {task: names}, lambda query: [slope * logits(codes >= 0, query)], notes, text=text_columns(support)
+    )
 
 
 def _read_support(
     encoder: Encoder, support: Dataset, tasks: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Its labelled rows that can be read, their features, and notes."""
-    rows, errors, notes = example_rows(support), dict[int, str](), list(support.notes)
+    rows, notes = example_rows(support), list(support.notes)
     if len(rows) < len(support.labels):
         notes.append(f"The support is the 'train' rows of {support.name}.")
     columns = [support.task_index(task) for task in tasks]
     rows = rows[(support.labels[rows][:, columns] >= 0).any(1)]
-    features = extract(encoder, support, rows, errors)
+    tried, errors = (rows, {}) if isinstance(encoder, Precomputed) else _with_text(support, rows)
+    features = extract(encoder, support, tried, errors)[~np.isin(tried, list(errors))]
     read = ~np.isin(rows, list(errors))
+    notes += [Note(f"In the support: {note}", note.kind) for note in text_notes(encoder, support, tried)]
     if errors:
         notes.append(Note(f"Left out {len(errors):,} support rows. {errors[min(errors)]}", "warning"))
+    kind = "text" if support.texts else "image"
     for column in columns:
         labels = support.labels[rows, column]
         if len(lost := np.setdiff1d(labels[labels >= 0], labels[read])):
             names = listing(support.label_names[column][label] for label in lost)
-            raise InputError(f"No support image of {names} can be read. {errors[min(errors)]}")
-    return rows[read], features[read], notes
+            raise InputError(f"No support {kind} of {names} can be read. {errors[min(errors)]}")
+    return rows[read], features, notes

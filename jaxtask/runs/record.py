@@ -9,7 +9,8 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.files import typed
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
-from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.network import NetworkEncoder, digest_of
+from jaxtask.features.opening import rebuilt
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Variables
 from jaxtask.metrics import Head
@@ -18,7 +19,7 @@ from jaxtask.models.architectures.description import rebuild
 from jaxtask.runs.data import Base, DataSource
 from jaxtask.runs.older import released_head, with_drawn_test
 from jaxtask.runs.settings import TrainSettings
-from jaxtask.runs.stored import as_heads, read_encoder_arrays
+from jaxtask.runs.stored import as_heads, read_encoder
 from jaxtask.training.checkpoint import Line
 from jaxtask.training.folder import REMEDY, RunFolder
 
@@ -41,6 +42,8 @@ class Record:
         notes: What training left out or assumed.
         reading: The options with which ``source`` is read.
         tasks: The names of the classes of each of its heads.
+        encoder: The kind and settings of a base that is no Flax network of images.
+        text: If it reads text, the columns that this came from.
     """
 
     settings: TrainSettings
@@ -56,6 +59,8 @@ class Record:
     notes: tuple[str, ...]
     reading: Reading = GUESSING
     tasks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    encoder: dict[str, Any] | None = None
+    text: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if (
@@ -69,6 +74,8 @@ class Record:
             raise InputError("its backbone is described only in part")
         if self.network:
             rebuild(self.network)
+        if self.encoder:
+            rebuilt(self.encoder, {})
 
     @classmethod
     def read(cls, store: RunFolder) -> "Record":
@@ -95,13 +102,18 @@ class Record:
 
     def base(self, folder: Path) -> Base | None:
         """The encoder that the run in ``folder`` is based on, if any."""
-        if self.framing is None:
+        if (framing := self.framing) is None:
             return None
-        digest = self.digests["weights"]
-        arrays = read_encoder_arrays(folder, digest) if self.settings.freeze else {}
-        if self.network is None:
-            return Precomputed(arrays["features"], self.settings.backbone)
-        return NetworkEncoder(rebuild(self.network), arrays, digest, self.framing, self.settings.image_size)
+
+        def build(arrays: dict[str, Any]) -> Base:
+            if self.encoder:
+                return rebuilt(self.encoder, arrays)
+            if self.network is None:
+                return Precomputed(arrays["features"], self.settings.backbone)
+            digest = digest_of(arrays) if self.settings.freeze else self.digests["weights"]
+            return NetworkEncoder(rebuild(self.network), arrays, digest, framing, self.settings.image_size)
+
+        return read_encoder(folder, build, self.digests["weights"]) if self.settings.freeze else build({})
 
     def heads(self, variables: Variables, log: Sequence[Line]) -> dict[str, Head]:
         """Those of a run that took no gradient steps."""

@@ -73,6 +73,7 @@ class Run:
         heads: By task, the results of ``jaxtask.fit_head``, if it took no gradient steps. ``classes``,
             ``class_names`` and ``logits`` are those of the first.
         encoder: The function or other encoder in memory that gave its features, if it has been given.
+        text: If it reads text, the columns that this came from.
     """
 
     folder: Path
@@ -91,6 +92,7 @@ class Run:
     base: Base | None = None
     heads: dict[str, Head] = field(default_factory=dict)
     encoder: Encoder | None = None
+    text: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r}: {self.settings.method}, {self.step:,} steps>"
@@ -192,11 +194,11 @@ class Run:
         return self.model.episode_logits(self.images(dataset), episodes)
 
     def predict(self, images: Unlabelled, *, support: Data | None = None) -> pd.DataFrame:
-        """The table that ``jaxtask predict`` prints, with a row per image.
+        """The table that ``jaxtask predict`` prints, with a row per image or text.
 
         Args:
             images: Files, folders of them, a table with a column of paths, a Dataset or uint8 pixels. A run
-                on a file of features takes features.
+                on text takes a list of strings in place of pixels, and one on features takes features.
             support: A few labelled images of each class to choose from, in place of the run's own classes.
         """
         result = prediction_of(self, images, support, None, defaults.HEAD)
@@ -215,7 +217,7 @@ def prediction_of(
     if support is not None and isinstance(frozen, Precomputed):
         _require_own_rows(run, as_dataset(support))
     if support is None:
-        classifier = _own_classifier(run)
+        classifier = _own_classifier(run)._replace(text=run.text)
     elif run.settings.few_shot and not run.settings.solved and head == defaults.HEAD and not tasks:
         encoder = frozen or predicting.AsCompared(model, stored_framing(run.settings, run.base))
         classifier = predicting.by_method(encoder, model, as_dataset(support), frozen is not None)
@@ -273,7 +275,8 @@ def own_images(run: Run, dataset: Dataset) -> Images:
     whole = label_digests(dataset, run.settings)["labels"] == run.digests["labels"]
     if changed or (whole and not now):
         raise InputError(
-            f"The images of {listing(changed) or dataset.name} have changed since {run.folder} was trained. "
+            f"The {'texts' if dataset.texts else 'images'} of {listing(changed) or dataset.name} have "
+            f"changed since {run.folder} was trained. "
             "Give the original ones (--data), or test on these knowingly with --allow-changed-images."
         )
     return images
@@ -372,4 +375,5 @@ def as_run(
         class_digests=record.class_digests,
         base=base,
         heads=record.heads(variables, log),
+        text=record.text,
     )

@@ -1,13 +1,12 @@
-"""The settings of a training run, and the method and optimiser that they describe."""
+"""The settings of a training run, and the method that they describe."""
 
 import math
 import os
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
-import optax
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least, require_at_most
@@ -20,17 +19,17 @@ from jaxtask.methods.table import METHODS, Recipe
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.models import BACKBONES, make_backbone
 from jaxtask.models.architectures.description import AnyBackbone, adapted, with_fixed_statistics
+from jaxtask.runs.optimising import OPTIMISERS, SCHEDULES
 from jaxtask.training import AUGMENTATIONS, AXIS
 
 _MOST_IN_A_STEP = 2**17
 _FEWEST_QUERIES = 5
-_OPTIMISERS = {"adam": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
 
 
 class Unset:
     """Marks a default as not the user's choice, so that a pretrained backbone's own may replace it.
 
-    It is a number like any other, and stays marked through ``dataclasses.replace``.
+    It is a value like any other, and stays marked through ``dataclasses.replace``.
     """
 
 
@@ -40,6 +39,10 @@ class _UnsetSize(Unset, int): ...
 class _UnsetRate(Unset, float): ...
 
 
+class _UnsetName(Unset, str): ...
+
+
+_OPTIMISER = _UnsetName(defaults.OPTIMISER)
 _SIZE, _RATE = _UnsetSize(defaults.IMAGE_SIZE), _UnsetRate(defaults.LEARNING_RATE)
 
 
@@ -66,8 +69,10 @@ class TrainSettings:
             Baseline++, 4 episodes for MAML, and otherwise 1.
         augmentation: A name in ``jaxtask.training.AUGMENTATIONS``. By default "shift-flip" for colour images,
             and "shift" for grey ones, which are often characters.
-        optimiser: "adam", or "sgd" with momentum 0.9.
-        learning_rate: Its first value: by default 0.001, or 0.00001 on pretrained weights.
+        optimiser: "adam", "adamw", or "sgd" with momentum 0.9. By default Adam; but a pretrained transformer
+            is fine-tuned with AdamW, which gives it its own default rate, schedule and decays.
+        learning_rate: Its highest value: by default 0.001, or 0.00001 on pretrained weights, or 0.0001 for
+            a transformer with AdamW.
         decay_epochs: If given, the rate is divided by 10 each time this many epochs have passed.
         validate_every: Steps between validations, where the data has a "val" split.
         validation_episodes: Episodes in a validation; they are the same each time.
@@ -93,6 +98,9 @@ class TrainSettings:
         head: The form of a frozen run's head, as for ``jaxtask.fit_head``.
         split: The rows that a frozen supervised run fits, or "all". By default, all that the data does not
             set aside. "train" also draws test rows if there are none.
+        schedule: "constant", or "cosine": a warm-up over a tenth of the steps, and then a decay to zero.
+        weight_decay: On the kernels; 0.05 with AdamW, and otherwise none.
+        layer_decay: Each block of a transformer learns this many times as fast as the one above it.
     """
 
     method: str = defaults.METHOD
@@ -106,7 +114,7 @@ class TrainSettings:
     query: int | None = None
     batch_size: int | None = None
     augmentation: str | None = None
-    optimiser: str = defaults.OPTIMISER
+    optimiser: str = _OPTIMISER
     learning_rate: float = _RATE
     decay_epochs: float | None = None
     validate_every: int = defaults.VALIDATE_EVERY
@@ -131,6 +139,9 @@ class TrainSettings:
     draw_val: bool = False
     head: str = defaults.HEAD
     split: str | None = None
+    schedule: str | None = None
+    weight_decay: float | None = None
+    layer_decay: float | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.backbone, str | os.PathLike) and os.fspath(self.backbone):
@@ -148,14 +159,16 @@ class TrainSettings:
         for name, unset in {"image_size": _SIZE, "learning_rate": _RATE}.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, unset)
-        choices = {"method": (*METHODS,), "optimiser": (*_OPTIMISERS,)}
-        for name, allowed in {**choices, "augmentation": (*AUGMENTATIONS,)}.items():
+        choices = {"method": (*METHODS,), "optimiser": (*OPTIMISERS,)}
+        for name, allowed in {**choices, "augmentation": (*AUGMENTATIONS,), "schedule": SCHEDULES}.items():
             value = getattr(self, name)
             if value not in allowed and (name in choices or value is not None):
                 raise InputError(f"There is no {name} {value!r}. {suggest(str(value), allowed)}")
         require_at_least(self, steps=0 if self.solved else 1)
         require_at_least(self, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
-        require_at_least(self, grid=1, validate_every=1, validation_episodes=1, seed=0, beta=0)
+        require_at_least(
+            self, grid=1, validate_every=1, validation_episodes=1, seed=0, beta=0, weight_decay=0
+        )
         for name, value in vars(self).items():
             if isinstance(value, int | float) and value >= 2**31:
                 raise InputError(f"{name} must be below 2**31, not {value}.")
@@ -171,6 +184,7 @@ class TrainSettings:
             "decay_epochs",
             "inner_rate",
             "wide_scale",
+            "layer_decay",
             "test_inner_rate",
         ):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
@@ -316,9 +330,3 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
 @lru_cache(maxsize=32)
 def _make_method(recipe: Recipe, backbone: AnyBackbone | Given, taken: tuple[tuple[str, Any], ...]) -> Method:
     return recipe.build(backbone, **dict(taken))
-
-
-@lru_cache(maxsize=32)
-def make_optimiser(name: str, learning_rate: float) -> optax.GradientTransformation:
-    """The same object for the same settings, so that runs share their compiled step."""
-    return _OPTIMISERS[name](learning_rate)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, MissingError
@@ -12,15 +12,17 @@ from jaxtask._core.notes import Note
 from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset
 from jaxtask.features import Encoder
-from jaxtask.features.extraction import extract
+from jaxtask.features.described import Described
+from jaxtask.features.extraction import extract, text_notes
+from jaxtask.features.foreign import Foreign
 from jaxtask.features.function import FunctionEncoder
 from jaxtask.features.network import NetworkEncoder, digest_of
 from jaxtask.features.opening import name_of
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods.table import METHODS
-from jaxtask.models import BACKBONES, Framing
+from jaxtask.models import BACKBONES, Framing, VisionTransformer
 from jaxtask.models.architectures.description import adapted
-from jaxtask.runs.data import Base, stored_framing
+from jaxtask.runs.data import Base, stored_framing, training_rows
 from jaxtask.runs.encoders import open_model
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run
@@ -45,15 +47,19 @@ class Start(NamedTuple):
 
 def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path]) -> Start:
     """Opens the settings' backbone. If it is gone, one of the ``earlier`` runs on it stands in."""
+    notes = list[str]()
+    if dataset.texts and settings.backbone == defaults.BACKBONE:
+        settings = replace(settings, backbone=defaults.TEXT_ENCODER)
+        notes.append(f"The backbone for text is {settings.backbone}; see --backbone.")
     if settings.backbone in BACKBONES and not settings.freeze:
-        return Start(_chosen(settings, settings.image_size, settings.learning_rate), None, [])
+        return Start(_chosen(_with_recipe(settings, None), settings.image_size), None, [])
     try:
-        encoder = _open(settings)
+        encoder = _open(dataset, settings)
     except (FileNotFoundError, ConnectionError):
         if (kept := _kept(settings, earlier)) is None:
             raise
         encoder = kept
-    settings, notes = replace(settings, backbone=name_of(settings.backbone)), list[str]()
+    settings = replace(settings, backbone=name_of(settings.backbone))
     if not settings.pretrained:
         notes.append(
             Note(
@@ -65,48 +71,79 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
     if settings.freeze:
         notes += _unused(settings)
         settings = replace(settings, augmentation="none", parts=False, bfloat16=False)
-    size, rate = settings.image_size, settings.learning_rate
-    if isinstance(rate, Unset) and settings.pretrained and not settings.freeze:
-        rate = defaults.FINE_TUNING_RATE
+    settings, size = _with_recipe(settings, encoder), settings.image_size
     own_size = getattr(encoder, "size", defaults.IMAGE_SIZE)
     framed = isinstance(size, Unset) or (settings.framed and size == own_size)
-    settings = _chosen(replace(settings, framed=framed), own_size if framed else size, rate)
+    settings = _chosen(replace(settings, framed=framed), own_size if framed else size)
     if isinstance(encoder, NetworkEncoder):
         framing = _framing(dataset, settings, encoder.framing)
         return Start(settings, replace(encoder, framing=framing, size=settings.image_size), notes)
     if not settings.freeze:
-        raise InputError(f"{settings.backbone} holds features, and no network to fine-tune. Add --freeze.")
+        cause = "runs in PyTorch" if isinstance(encoder, Foreign) else "holds features"
+        raise InputError(f"{settings.backbone} {cause}, and is no network to fine-tune. Add --freeze.")
+    if isinstance(encoder, Described):
+        notes += text_notes(encoder, dataset, training_rows(dataset, settings))
+        return Start(settings, encoder, [*notes, encoder.needs] if isinstance(encoder, Foreign) else notes)
     features = extract(encoder, dataset, dataset.rows(), {} if settings.skip_unreadable else None)
     base = Precomputed(features, settings.backbone)
     return Start(settings, base, notes, None if isinstance(encoder, Precomputed) else encoder)
 
 
-def _chosen(settings: TrainSettings, size: int, rate: float) -> TrainSettings:
-    return replace(settings, image_size=int(size), learning_rate=float(rate))
+def _with_recipe(settings: TrainSettings, encoder: Encoder | None) -> TrainSettings:
+    """The defaults of fine-tuning, and those of AdamW. Another optimiser turns a transformer's recipe off."""
+    tunes = settings.pretrained and not settings.freeze
+    transformer = tunes and isinstance(getattr(encoder, "backbone", None), VisionTransformer)
+    if settings.layer_decay is not None and not transformer:
+        raise InputError("--layer-decay is for fine-tuning a transformer. Leave it out.")
+    if transformer and isinstance(settings.optimiser, Unset):
+        settings = replace(settings, optimiser="adamw")
+    usual: dict[str, Any] = {"learning_rate": defaults.FINE_TUNING_RATE} if tunes else {}
+    if settings.optimiser == "adamw":
+        usual["weight_decay"] = defaults.WEIGHT_DECAY
+    if settings.optimiser == "adamw" and transformer:
+        usual |= {"learning_rate": defaults.TRANSFORMER_RATE, "layer_decay": defaults.LAYER_DECAY}
+        usual["schedule"] = "constant" if settings.decay_epochs else "cosine"
+    open_to = {name: x for name, x in usual.items() if isinstance(getattr(settings, name), Unset | None)}
+    return replace(settings, **open_to)
 
 
-def _open(settings: TrainSettings) -> Encoder:
+def _chosen(settings: TrainSettings, size: int) -> TrainSettings:
+    """Without the marks of ``Unset``."""
+    rate = float(settings.learning_rate)
+    return replace(settings, image_size=int(size), learning_rate=rate, optimiser=str(settings.optimiser))
+
+
+def _open(dataset: Dataset, settings: TrainSettings) -> Encoder:
     model, name = settings.backbone, name_of(settings.backbone)
     if isinstance(model, str) and name.startswith("<"):
         raise MissingError(f"The backbone {name} was in memory. Give it again.")
-    if name.replace("-", "").isalnum() and name not in BACKBONES and not Path(name).exists():
+    if (
+        name.replace("-", "").isalnum()
+        and name not in (*BACKBONES, defaults.TFIDF)
+        and not Path(name).exists()
+    ):
         raise MissingError(
             f"There is no backbone {name!r}. {suggest(name, BACKBONES)} A pretrained one is a Hugging Face "
             "name (owner/model), a folder of weights or a run."
         )
-    encoder = open_model(f"untrained:{name}" if name in BACKBONES else model, seed=settings.seed)
+    learned = dataset.subset(training_rows(dataset, settings)) if dataset.texts else dataset
+    encoder = open_model(f"untrained:{name}" if name in BACKBONES else model, learned, seed=settings.seed)
+    if isinstance(encoder, Foreign) and not (
+        dataset.texts or isinstance(settings.image_size, Unset) or settings.framed
+    ):
+        raise InputError(f"{name} sizes images in its own way. Leave out --image-size.")
     if isinstance(encoder, FunctionEncoder) and not isinstance(settings.image_size, Unset):
         return replace(encoder, framing=Framing(settings.image_size))
     return _backbone_of(encoder) if isinstance(encoder, Run) else encoder
 
 
-def _backbone_of(run: Run) -> NetworkEncoder:
+def _backbone_of(run: Run) -> Base:
     if isinstance(run.base, Precomputed):
         raise InputError(f"{run.folder} was trained on a file of features. Give that file as the backbone.")
     if run.base and run.settings.freeze:
         return run.base
     backbone = adapted(
-        run.base.backbone if run.base else named_backbone(run.settings),
+        run.base.backbone if isinstance(run.base, NetworkEncoder) else named_backbone(run.settings),
         keep_resolution=METHODS[run.settings.method].keep_resolution,
     )
     arrays = {name: layers["backbone"] for name, layers in run.variables.items() if "backbone" in layers}
@@ -128,6 +165,7 @@ def _unused(settings: TrainSettings) -> list[str]:
     names = ["augmentation", "bfloat16"]
     if settings.solved:
         names += ["steps", "epochs", "batch_size", "optimiser", "learning_rate", "decay_epochs"]
+        names += ["schedule", "weight_decay"]
     usual = TrainSettings()
     given = [name for name in names if getattr(settings, name) not in (getattr(usual, name), "none", 0)]
     return [f"With a frozen backbone, {settings.method} has no use for {', '.join(given)}."] if given else []
@@ -139,5 +177,4 @@ def _framing(dataset: Dataset, settings: TrainSettings, own: Framing) -> Framing
     reads_parts = "parts" in METHODS[settings.method].takes and settings.parts is not False
     if not settings.framed or (reads_parts and dataset.parts is not None):
         return Framing(size)
-    size = max(size, own.size)
-    return Framing(size, own.short_side and max(own.short_side, size), own.resample)
+    return own.at_least(size)

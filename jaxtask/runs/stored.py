@@ -1,5 +1,6 @@
 """What a frozen run keeps, so that it needs nothing else: its encoder and its heads."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,33 +8,34 @@ import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize
 
 from jaxtask._core.errors import InputError
-from jaxtask.features.network import NetworkEncoder, digest_of
+from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Variables
 from jaxtask.metrics import Head
 from jaxtask.metrics.heads.head import HeldOut, Rule, Scaling
+from jaxtask.runs.data import Base
 from jaxtask.training.devices import to_host
 from jaxtask.training.folder import REMEDY
 
 _FILE = "backbone.msgpack"
 
 
-def encoder_files(encoder: NetworkEncoder | Precomputed) -> dict[str, bytes]:
-    """A network's weights, or the features that stand in for one."""
-    arrays = {"features": encoder.values} if isinstance(encoder, Precomputed) else to_host(encoder.variables)
-    return {_FILE: msgpack_serialize(arrays)}
+def encoder_files(encoder: Base) -> dict[str, bytes]:
+    """A network's weights, a vocabulary, or the features that stand in for an encoder."""
+    if isinstance(encoder, Precomputed):
+        return {_FILE: msgpack_serialize({"features": encoder.values})}
+    arrays = encoder.variables if isinstance(encoder, NetworkEncoder) else encoder.arrays
+    return {_FILE: msgpack_serialize(to_host(arrays))}
 
 
-def read_encoder_arrays(folder: Path, digest: str) -> dict[str, Any]:
-    """What ``encoder_files`` wrote, if it is unchanged."""
+def read_encoder(folder: Path, build: Callable[[dict[str, Any]], Base], digest: str) -> Base:
+    """That which is built from what ``encoder_files`` wrote, if it is unchanged."""
     try:
-        arrays = msgpack_restore((folder / _FILE).read_bytes())
-        sound = digest_of(arrays) == digest
-    except (FileNotFoundError, ValueError, TypeError, AttributeError):
-        sound = False
-    if not sound:
-        raise InputError(f"{folder / _FILE} is missing or damaged. {REMEDY}")
-    return arrays
+        if (encoder := build(msgpack_restore((folder / _FILE).read_bytes()))).digest == digest:
+            return encoder
+    except (FileNotFoundError, KeyError, ValueError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{folder / _FILE} is missing or damaged. {REMEDY}")
 
 
 def as_variables(heads: dict[str, Head]) -> Variables:

@@ -94,12 +94,13 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
     """
     settings = settings or AnnotationSettings()
     dataset, prompts = pictured(dataset), _prompts(settings.attributes)
-    if dataset.images is None:
+    if dataset.images is None and dataset.texts is None:
         raise InputError(
             f"{dataset.name} has no images to annotate. Give a folder of images, a class a folder."
         )
     rows = _chosen_rows(dataset, settings)
-    dataset.images.fingerprint()  # Missing pictures are found out before a model is downloaded.
+    images = require_images(dataset)
+    images.fingerprint()  # Missing pictures are found out before a model is downloaded.
     clip = load_clip(settings.model)
     present, absent = np.split(
         clip.embed_texts([p.present for p in prompts] + [p.absent for p in prompts]), 2
@@ -110,7 +111,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
         np.array([x for x in found if x is not None]),
     )
     if not readable.any():
-        raise InputError(f"No image of {dataset.name} can be read, such as {dataset.images.name(rows[0])}.")
+        raise InputError(f"No image of {dataset.name} can be read, such as {images.name(rows[0])}.")
     logits = clip.scale * (embeddings @ (present - absent).T).astype(float)
     if not np.isfinite(logits).all():
         raise InputError(f"{settings.model} gives embeddings that are not finite. Use another copy of it.")
@@ -122,7 +123,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
         f"These attributes are model-labelled, by {settings.model} from {len(by_image):,} images.",
     ]
     if not readable.all():
-        first = dataset.images.name(rows[readable.argmin()])
+        first = images.name(rows[readable.argmin()])
         notes.append(f"Left out {(~readable).sum():,} unreadable images, such as {first}.")
     if empty := [name for index, name in enumerate(dataset.class_names) if index not in by_class.index]:
         notes.append(f"Left out the classes with no image: {listing(empty)}.")

@@ -10,13 +10,15 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.files import atomic, local
 from jaxtask._core.notes import Note, as_notes
 from jaxtask.data import Dataset
-from jaxtask.features.extraction import stream
-from jaxtask.features.opening import Candidate, name_of
+from jaxtask.data.inputs import input_columns, without_text
+from jaxtask.features.extraction import stream, text_notes
+from jaxtask.features.opening import Candidate, name_of, usual_model
+from jaxtask.features.tfidf import Tfidf
 from jaxtask.runs.encoders import open_model
 
 
 class Embedding(NamedTuple):
-    """The ``path`` that was written, its ``width``, and for each ``row`` its ``file`` and any ``error``."""
+    """The ``path`` that was written, its ``width``, and each ``row``'s ``file`` or ``text`` and ``error``."""
 
     path: str
     width: int
@@ -36,7 +38,8 @@ def embed(
     """Writes float32 ``[rows, width]``, a piece at a time. A skipped row keeps its place, as NaN."""
     if (path := local(out).expanduser()).suffix != ".npy":
         raise InputError(f"Features are written as a NumPy array. Give --out a name such as {path.stem}.npy.")
-    encoder, rows = open_model(model, image_size=image_size, seed=seed), dataset.rows()
+    model = usual_model(model, dataset)
+    encoder, rows = open_model(model, dataset, image_size=image_size, seed=seed), dataset.rows()
     errors, values = dict[int, str](), None
     with atomic(path) as scratch:
         for places, features in stream(encoder, dataset, rows, errors if skip_unreadable else None):
@@ -48,11 +51,17 @@ def embed(
         values[list(errors)] = np.nan
         values.flush()
         width, values = values.shape[1], None
-    notes = list(dataset.notes)
+    notes = [*dataset.notes, *text_notes(encoder, dataset, rows)]
+    if empty := int(without_text(dataset, rows).sum()):
+        notes.append(f"{empty:,} of {len(rows):,} rows have no text, and get the features of an empty one.")
+    if isinstance(encoder, Tfidf):
+        notes.append(
+            "The vocabulary is this data's own. To embed other data alike, give a run on tfidf as --model."
+        )
     if errors:
         notes.append(
             Note(f"{len(errors):,} rows are unreadable, and are NaN. {errors[min(errors)]}", "warning")
         )
-    files = [dataset.images and dataset.images.name(row) for row in rows]
-    table = pd.DataFrame({"row": rows, "file": files, "error": map(errors.get, rows)})
+    inputs = input_columns(dataset, rows) or dict.fromkeys(["file"])
+    table = pd.DataFrame({"row": rows, **inputs, "error": map(errors.get, rows)})
     return Embedding(str(path), width, table, as_notes(notes))

@@ -1,17 +1,17 @@
-"""What is in these unlabelled images?"""
+"""What are the labels of these images or texts?"""
 
 from collections.abc import Sequence
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data.unlabelled import Unlabelled, list_images
+from jaxtask.data.unlabelled import Unlabelled, list_inputs
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.metrics.heads.head import forms_of
-from jaxtask.runs.data import Data, as_dataset
+from jaxtask.runs.data import Data, as_dataset, example_rows
 from jaxtask.runs.encoders import is_run, open_model
-from jaxtask.runs.predicting import Prediction, from_support, label
+from jaxtask.runs.predicting import Prediction, from_support, label, text_columns
 from jaxtask.runs.run import Run, prediction_of
 
 __all__ = ["Prediction", "predict"]
@@ -27,7 +27,7 @@ def predict(
     tasks: Sequence[str] | None = None,
     head: str = defaults.HEAD,
 ) -> Prediction:
-    """Labels images by a run's own classes, or by those of ``support``. The run's data is not needed.
+    """Labels images or texts by a run's own classes, or by those of ``support``. It needs no training data.
 
     Args:
         model: A run or its folder. With ``support``, also any model that ``extract_features`` takes. If that
@@ -48,9 +48,16 @@ def predict(
         raise InputError("--task and --head say what to fit to --support. A run has its own: leave them out.")
     if image_size is not None and image_size < 4:
         raise InputError(f"image_size must be at least 4, not {image_size}.")
-    encoder, tasks = open_model(model, image_size=image_size), [tasks] if isinstance(tasks, str) else tasks
+    support, tasks = (
+        None if support is None else as_dataset(support),
+        [tasks] if isinstance(tasks, str) else tasks,
+    )
+    learned = support.subset(example_rows(support)) if support and support.texts else support
+    encoder = open_model(model, learned, image_size=image_size)
     if not is_precomputed(encoder) and getattr(encoder, "takes_images", True):
-        images = list_images(images, reading)
+        images = list_inputs(
+            images, reading, text_columns(support) if support else getattr(encoder, "text", None)
+        )
     if not isinstance(encoder, Run):
         return label(encoder, from_support(encoder, as_dataset(support or ""), tasks, head), images)
     if image_size not in (None, encoder.settings.image_size):

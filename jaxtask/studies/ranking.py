@@ -19,14 +19,17 @@ from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.sampling import by_turns
 from jaxtask.data import Dataset
 from jaxtask.features import Encoder
+from jaxtask.features.described import Described
+from jaxtask.features.extraction import text_notes
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, name_of
+from jaxtask.features.precomputed import is_precomputed
 from jaxtask.features.tasks import accuracy_notes, fit_tasks, wild_notes
 from jaxtask.metrics import Head, h_score, knn_accuracy, leep, logme, nce, transrate
 from jaxtask.metrics.heads.head import forms_of
-from jaxtask.runs.encoders import Features, extract_features, open_model
+from jaxtask.runs.encoders import Features, extract_features
 from jaxtask.runs.run import Run
-from jaxtask.studies._shared.rows import model_notes, pilot_rows
+from jaxtask.studies._shared.rows import model_notes, open_for, pilot_rows
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
 
@@ -126,12 +129,14 @@ def rank_models(
     """Scores each model on the same rows of a target task, without training anything.
 
     ``models`` are what ``extract_features`` takes, in a list or under names of your own. One that fails is
-    marked and the rest are ranked; only if all fail is it an error.
+    marked and the rest are ranked; only if all fail is it an error. On text, tfidf is added as a baseline.
     """
     settings = settings or RankingSettings()
     if isinstance(models, str) or not len(models):
         raise InputError("Give a list of one or more models to rank.")
     named = models if isinstance(models, Mapping) else _named(models)
+    if dataset.texts and not all(map(is_precomputed, named.values())):
+        named = _with_baseline(named)
     dataset, target, rows = _target_rows(dataset, [*named.values()], settings)
     rng, notes = np.random.default_rng(settings.seed), list(dataset.notes)
     labels, groups = dataset.labels[rows, dataset.task_index(target)], dataset.groups_of(rows)
@@ -149,7 +154,7 @@ def rank_models(
     for name, model in named.items():
         _log.info("Scoring %s", name)
         try:
-            encoder = open_model(model, image_size=settings.image_size, seed=settings.seed)
+            encoder = open_for(model, dataset, rows, settings.image_size, settings.seed)
             features = extract_features(dataset, encoder, rows=rows)
             heads, fitting = timed(
                 partial(fit_tasks, dataset, rows, features.values, [target], settings.head)
@@ -168,7 +173,11 @@ def rank_models(
         )
         seconds.append(times | {"accuracy": fitting})
         notes += model_notes(name, model, encoder, dataset, settings.split)
-        found = [*wild_notes(dataset, rows, features.values), *accuracy_notes(heads)]
+        found = [
+            *text_notes(encoder, dataset, rows),
+            *wild_notes(dataset, rows, features.values),
+            *accuracy_notes(heads),
+        ]
         notes += [Note(f"{name}: {note}", note.kind) for note in found]
     failures = [
         f"{record['model']} was not ranked: {record['error']}" for record in records if record["error"]
@@ -195,6 +204,11 @@ def _named(models: Sequence[Candidate]) -> dict[str, Candidate]:
         name_of(model) if isinstance(model, str | Path) else f"{name_of(model)} {place}": model
         for place, model in enumerate(models, 1)
     }
+
+
+def _with_baseline(named: Mapping[str, Candidate]) -> Mapping[str, Candidate]:
+    names = [*named, *map(name_of, named.values())]
+    return named if defaults.TFIDF in names else {**named, defaults.TFIDF: defaults.TFIDF}
 
 
 def _target_rows(
@@ -258,7 +272,10 @@ def _cost(encoder: Encoder, parts: np.ndarray | None) -> dict[str, float]:
     if isinstance(encoder, Run) and encoder.base and encoder.settings.freeze:
         encoder = encoder.base
     if not isinstance(encoder, Run | NetworkEncoder):
-        return {"parameters": np.nan, "gflops": np.nan}
+        return {
+            "parameters": encoder.parameters if isinstance(encoder, Described) else np.nan,
+            "gflops": np.nan,
+        }
     method, variables, size = encoder.model
     some = parts[:1] if method.uses_parts and parts is not None else None
     program = jax.jit(method.embed).trace(variables, np.zeros((1, size, size, 3), np.float32), some)

@@ -37,7 +37,7 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
         with _open(source.read(row)) as image:
             width, height = image.size
             if framing:
-                least = 2 * (framing.short_side or framing.size)
+                least = 2 * framing.resized
                 image.draft(None, (least, least))  # JPEG skips the detail that resizing would drop.
             else:
                 image.draft(None, (min(width, LARGEST_SIDE), min(height, LARGEST_SIDE)))

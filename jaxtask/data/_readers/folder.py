@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.wording import listing
 from jaxtask.data._corrected import corrected
 from jaxtask.data._images.sources import SUFFIXES, ImageFiles
-from jaxtask.data.dataset import Dataset
+from jaxtask.data._readers import prose
+from jaxtask.data.dataset import Dataset, require_images
 from jaxtask.data.splits import CLASS_SPLITS, SPLIT_NAMES, disjoint_class_splits
 
 Folder = tuple[str, ...]
@@ -23,7 +25,21 @@ _UNSORTED = re.compile(
 _SPLIT = re.compile(rf"(.*[\W_])?({'|'.join(SPLIT_NAMES)})([\W_]?(?:set|data|images?|\d+))?", re.IGNORECASE)
 
 
-def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
+def read_text_folder(path: Path, encoding: str | None) -> Dataset | None:
+    """The same layouts with a .txt file for each text; None unless there are two such classes."""
+    try:
+        listed = read_image_folder(path, prose.SUFFIXES, "texts")
+    except InputError:
+        return None
+    if len(listed.class_names) < 2:
+        return None
+    texts, notes = prose.read_texts([require_images(listed).name(row) for row in listed.rows()], encoding)
+    return replace(listed, images=None, texts=texts, notes=(*listed.notes, *notes))
+
+
+def read_image_folder(
+    path: str | os.PathLike[str], suffixes: frozenset[str] = SUFFIXES, kind: str = "images"
+) -> Dataset:
     """Lists a folder's images, without opening them. A class is named by its path, as in ``birds/gull``.
 
     Folders ``train``, ``val`` and ``test`` divide the rows, and the classes too if they share none.
@@ -31,7 +47,7 @@ def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
     root = Path(path).absolute()
     if not root.is_dir():
         raise MissingError(f"{root} is not a folder.")
-    found = dict(walk(root, SUFFIXES))
+    found = dict(walk(root, suffixes))
     parents = {folder[:depth] for folder in found for depth in range(len(folder))}
     depth, split_of = _split_level(list(found))
     leaves = {
@@ -44,8 +60,8 @@ def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
         leaves = _without_unsorted(leaves, {folder: split_of[folder[depth]] for folder in leaves})
     if not leaves:
         raise InputError(
-            f"{root} has no class folders with images. Expected files such as cat/1.jpg or train/cat/1.jpg, "
-            "or a metadata.csv with the columns file_name and label."
+            f"{root} has no class folders with images or texts. Expected files such as cat/1.jpg, "
+            "train/cat/1.jpg or spam/1.txt, or a metadata.csv with the columns file_name and label."
         )
     names = sorted(set(leaves.values()))
     index = {name: number for number, name in enumerate(names)}
@@ -60,7 +76,7 @@ def read_image_folder(path: str | os.PathLike[str]) -> Dataset:
         "/".join((*folder, name)) for folder in found if folder not in leaves for name in found[folder]
     ]:
         notes.append(
-            f"Left out {len(strays):,} unlabelled images, in no class's folder: {listing(strays, 3)}."
+            f"Left out {len(strays):,} unlabelled {kind}, in no class's folder: {listing(strays, 3)}."
         )
     return Dataset(
         name=root.resolve().name,
@@ -110,6 +126,11 @@ def _without_unsorted(classes: dict[Folder, str], splits: dict[Folder, str]) -> 
     lone = set(classes.values()) - known
     unsorted = {name for name in lone if _UNSORTED.fullmatch(name.rpartition("/")[2])}
     return {folder: name for folder, name in classes.items() if name not in unsorted}
+
+
+def files_in(path: Path) -> list[Path]:
+    """All that are not hidden, at any depth."""
+    return [path.joinpath(*folder, name) for folder, names in walk(path, None) for name in names]
 
 
 def walk(

@@ -86,7 +86,7 @@ def read_shards(root: Path, class_column: str | None, reading: Reading) -> Datas
         table = table._replace(columns=[*table.columns, splits])
     table = table._replace(notes=(*table.notes, *notes))
     dataset = as_dataset(table, root.resolve().name, root, class_column, reading)
-    embedded = None if reading.images else tables[0].embedded
+    embedded = None if reading.images or reading.text else tables[0].embedded
     return replace(dataset, images=ParquetImages(paths, embedded)) if embedded else dataset
 
 
@@ -101,14 +101,19 @@ def _stacked(tables: Sequence[Table], root: Path) -> Table:
     require_within(root, rows=sum(len(table.columns[0].codes) for table in tables), columns=len(names))
     columns = []
     for name in names:
-        codes, texts = [], list[str]()
-        for table in tables:
-            own = next((column for column in table.columns if column.name == name), None)
-            codes.append(
-                np.where(own.codes < 0, MISSING, own.codes + np.int32(len(texts)))
-                if own
-                else np.full(len(table.columns[0].codes), MISSING)
-            )
-            texts += own.values if own else ()
-        columns.append(replace(first[name], codes=np.concatenate(codes), values=texts).renamed(texts))
+        pieces = [
+            next((column for column in table.columns if column.name == name), None)
+            or Column(name, np.full(len(table.columns[0].codes), MISSING), [])
+            for table in tables
+        ]
+        raw = _joined(first[name], [p.raw or p for p in pieces]) if any(p.raw for p in pieces) else None
+        columns.append(replace(_joined(first[name], pieces), raw=raw))
     return Table(str(root), columns, notes=tuple(dict.fromkeys(note for t in tables for note in t.notes)))
+
+
+def _joined(like: Column, pieces: Sequence[Column]) -> Column:
+    codes, texts = [], list[str]()
+    for piece in pieces:
+        codes.append(np.where(piece.codes < 0, MISSING, piece.codes + np.int32(len(texts))))
+        texts += piece.values
+    return replace(like, codes=np.concatenate(codes), values=texts, raw=None).renamed(texts)

@@ -11,6 +11,7 @@ from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._readers.paths import image_files, path_column, same_files
+from jaxtask.data._readers.prose import found_note, joined_texts, likely_text
 from jaxtask.data._tables import roles
 from jaxtask.data._tables.columns import Column, Notes, Table, as_matrix
 from jaxtask.data._tables.conventions import may_be_tags, one_hot_classes, one_hot_run, tag_tasks
@@ -29,7 +30,12 @@ def read_label_table(
     table = read_table(source, reading := with_class_column(reading, class_column))
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("table")
     dataset = as_dataset(table, table_name(source), path.parent, class_column, reading)
-    if table.embedded and not reading.images and is_parquet(path) and _prefers_embedded(dataset):
+    if (
+        table.embedded
+        and not (reading.images or reading.text)
+        and is_parquet(path)
+        and _prefers_embedded(dataset)
+    ):
         return replace(dataset, images=ParquetImages([path], table.embedded))
     return dataset
 
@@ -57,16 +63,24 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
     notes, named = Notes(), [table.column(name) for name in (*reading.columns, *reading.tags)]
     chosen = None if class_column is None else table.column(class_column)
     group = table.column(reading.group) if reading.group else None
+    text = [table.column(name) for name in reading.text]
+    if text and (reading.images or chosen in text):
+        raise InputError("--text names the input. It cannot go with --images, or name the --class-column.")
     offered = [c for c in table.columns if (c in named or not reading.columns) and c.name not in reading.tags]
+    offered = [column for column in offered if column not in text]
     class_source = chosen or roles.class_column_of([c for c in offered if c is not group])
     split = roles.split_column_of([c for c in table.columns if c not in (class_source, group)])
     paths = path_column(
         table._replace(columns=[c for c in table.columns if reading.images or c is not chosen]),
         reading.images,
     )
+    found = []
+    if not (text or paths or table.embedded):
+        found = likely_text([c for c in table.columns if c not in (class_source, group, split, *named)])
+        text = found if len(found) == 1 else []
 
     tasks: list[Column] = []
-    for column in table.columns:
+    for column in (column for column in table.columns if column not in (*text, *found)):
         names_images = paths and "{" + column.name in paths.name and len(column.values) == len(paths.values)
         if column.name in reading.tags:
             tasks += tag_tasks(
@@ -81,9 +95,10 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         elif column in offered:
             declared = column in (chosen, *named) or column.categorical
             tasks += filter(None, [_as_task(column, reading, notes, column is class_source, declared)])
+    said = (*table.notes, found_note(found)) if found else table.notes
     if not tasks or (chosen and chosen.name not in [task.name for task in tasks]):
         wanted = "column of labels" if not tasks else f"labels in {class_column!r}"
-        raise InputError(" ".join([f"{table.origin} has no {wanted}.", *table.notes, *notes.sentences()]))
+        raise InputError(" ".join([f"{table.origin} has no {wanted}.", *said, *notes.sentences()]))
 
     classes = next((task for task in tasks if class_source and task.name == class_source.name), None)
     if reading.one_hot:
@@ -108,8 +123,9 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         class_task=classes.name if classes else None,
         splits=splits,
         class_splits=class_splits,
-        images=image_files(paths, folder, name) if paths else None,
-        notes=table.notes + notes.sentences(),
+        images=image_files(paths, folder, name) if paths and not text else None,
+        texts=joined_texts(text) if text else None,
+        notes=said + notes.sentences(),
         groups=joined(*shared),
     )
 

@@ -15,7 +15,7 @@ from jaxtask._core.wording import listing
 from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import cell_text
 from jaxtask.data._tables.columns import Column, Notes, Table
-from jaxtask.data._tables.roles import is_needed
+from jaxtask.data._tables.roles import holds_text, is_needed
 from jaxtask.data._tables.text import require_within
 
 
@@ -61,7 +61,8 @@ def _from_series(series: list[tuple[Any, Any]], origin: str, reading: Reading) -
         if not (column := _column(name, _as_json(values) if name in reading.tags else values)):
             nested.append(name)
             continue
-        columns.append(column.tidied(reading.literal or _is_literal(column), notes))
+        remarks = Notes() if holds_text(column, reading) else notes
+        columns.append(column.tidied(reading.literal or _is_literal(column), remarks))
         require_within(origin, rows=len(column.codes), columns=len(columns))
         if len(column.codes) != len(columns[0].codes):
             raise InputError(

@@ -18,7 +18,7 @@ class Column:
     """Each distinct text once, in ``values``, and an index for each row in ``codes``: -1 for an empty cell.
 
     ``categorical`` is set where the source itself says that these are labels. The values of a ``literal``
-    column are never merged.
+    column are never merged. ``raw`` is the column before it was tidied.
     """
 
     name: str
@@ -26,6 +26,7 @@ class Column:
     values: Sequence[str]
     categorical: bool = False
     literal: bool = False
+    raw: "Column | None" = None
 
     def __post_init__(self) -> None:
         narrow = np.min_scalar_type(-len(self.values) - 2)
@@ -62,11 +63,12 @@ class Column:
         # Cleaning a long column of ids cell by cell would take longer than reading the file.
         if all(self.values) and re.fullmatch(r"[!-~]*", "".join(self.values)):
             return column
-        return column.merged([v if literal and v.strip() else cell_text(v) for v in self.values], notes)
+        texts = [v if literal and v.strip() else cell_text(v) for v in self.values]
+        return replace(column.merged(texts, notes), raw=None if texts == self.values else self)
 
     def take(self, rows: np.ndarray) -> "Column":
         """These rows, without the values that only others have."""
-        part = replace(self, codes=self.codes[rows])
+        part = replace(self, codes=self.codes[rows], raw=self.raw and self.raw.take(rows))
         return part.renamed([value if n else "" for value, n in zip(self.values, part.counts, strict=True)])
 
     @property
@@ -82,6 +84,10 @@ class Column:
     def cells(self) -> list[str]:
         """The text of each row."""
         return np.array([*self.values, ""], object)[self.codes].tolist()
+
+    def as_written(self) -> list[str]:
+        """The same with its line breaks and spaces."""
+        return (self.raw or self).cells()
 
     def rows_with(self, value: str) -> np.ndarray:
         """A mask of the rows that hold this text."""

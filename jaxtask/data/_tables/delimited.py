@@ -1,10 +1,9 @@
 """Tables in text: separated by commas, semicolons, tabs, bars or spaces."""
 
-import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,14 +15,14 @@ import pyarrow.csv
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask.data._corrected import corrected
-from jaxtask.data._tables.cells import is_answer
+from jaxtask.data._tables.cells import cell_text, is_answer
 from jaxtask.data._tables.columns import Column, Table
 from jaxtask.data._tables.header import SAMPLE_ROWS, Header, as_table, columns_of, filled_rows, find_header
-from jaxtask.data._tables.roles import is_needed
+from jaxtask.data._tables.quotes import ONE_COLUMN, quoted_prose, records_of, without_open_quotes
+from jaxtask.data._tables.roles import is_needed, names_text
 from jaxtask.data._tables.text import require_within
 
 _DELIMITERS = "\t;,|"
-_ONE_COLUMN = "\0"
 _HEAD = 2**23  # bytes
 
 
@@ -32,7 +31,10 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     if stated := re.match(rb'"?sep=([ -~\t])"?\n', text):
         text = text[stated.end() - 1 :]
     head = list(islice(io.BytesIO(text[:_HEAD].decode(errors="ignore").encode()), SAMPLE_ROWS))
-    delimiter = stated[1].decode() if stated else _delimiter(head, origin)
+    by_header = None if stated else _delimiter_beside_text(b"".join(head[:1]).decode(), reading)
+    delimiter = stated[1].decode() if stated else by_header or _delimiter(head, origin)
+    if by_header == ONE_COLUMN:  # Its empty lines are rows, but for those at the end.
+        text = text.rstrip(b"\n") + b"\n"
     marks = Counter(
         len(line.split()) - 1 if delimiter == " " else line.count(delimiter.encode()) for line in head
     )
@@ -40,9 +42,9 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     require_within(origin, rows=text.count(b"\n"), columns=usual + 1)
     if delimiter == " ":
         text = _single_spaced(text)
-    if b'"' in text and usual:
-        text = _without_open_quotes(text, delimiter, usual, origin)
-    sample = list(islice(_records(text, delimiter, origin), SAMPLE_ROWS))
+    if b'"' in text and (usual or by_header):
+        text = quoted_prose(text, delimiter, reading) or without_open_quotes(text, delimiter, usual, origin)
+    sample = list(islice(records_of(text, delimiter, origin), SAMPLE_ROWS))
     rows = [cells for _, cells in sample]
     if delimiter == " ":
         rows = _with_whole_titles(rows)
@@ -59,51 +61,28 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
         if chosen == everything or filled_rows(columns, len(lines)).all():
             names = [header.names[i] for i in chosen if header.names]
             return as_table(origin, header._replace(names=names), columns, lines, reading)
-    rest = islice(_records(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
-    records = {line: cells for line, cells in rest if len(cells) != 1 or not cells[0].startswith("# ")}
+    rest = islice(records_of(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
+    records = {
+        line: cells or ([""] if by_header == ONE_COLUMN else [])
+        for line, cells in rest
+        if len(cells) != 1 or not cells[0].startswith("# ") or by_header == ONE_COLUMN
+    }
     table = as_table(origin, header, columns_of([*records.values()]), np.array([*records], int), reading)
     _check_widths(table, header, records)
     return table
 
 
 @corrected
-def _without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
-    """Finds a quotation that would swallow whole rows. Between tabs, programs write such marks as text."""
-    opening, start = re.compile(rb'(?:^|%b)"(?:[^"]|"")*+$' % re.escape(delimiter.encode())), 0
-    lines, last = io.BytesIO(text), text.rfind(b'"')
-    for number, line in enumerate(lines, 1):
-        if start <= 0 and lines.tell() - len(line) > last:
-            break
-        whole, odd = line.count(delimiter.encode()) == usual, line.count(b'"') % 2
-        if start > 0 and not whole and line.strip():
-            start = -1  # A cell of several lines.
-        if odd and start > 0:
-            break
-        if odd:
-            start = 0 if start or not opening.search(line) else number if whole else -1
-    if start > 0 and delimiter == "\t":
-        return re.sub(
-            rb'(?<![^\t\n])[^\t\n"]*+"[^\t\n]*', lambda m: b'"%b"' % m[0].replace(b'"', b'""'), text
-        )
-    if start > 0:
-        raise InputError(f"{origin}, line {start}: a quotation mark runs on into the next rows. Close it.")
-    return text
-
-
-def _records(
-    text: bytes, delimiter: str, origin: str, strict: bool = False
-) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each record, and the number of its last line."""
-    csv.field_size_limit(2**31 - 1)
-    lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
-    done = 0
-    try:
-        for cells in reader:
-            done = reader.line_num
-            yield done, cells
-    except csv.Error:
-        raise InputError(f"{origin}, line {done + 1}: a quotation mark is opened and never closed.") from None
+def _delimiter_beside_text(first_line: str, reading: Reading) -> str | None:
+    """Messages are full of commas, so a header that names a column of them is the better witness."""
+    delimiter = max(_DELIMITERS, key=first_line.count)
+    names = [cell_text(name.strip('"\n')) for name in first_line.split(delimiter)]
+    words = max(len(name.split()) for name in names)
+    # A title or a first message has more words, and one line of several words may be a spaced header.
+    plain = words <= (3 if len(names) > 1 else 1)
+    if set(names) & set(reading.text) or (plain and any(map(names_text, names))):
+        return delimiter if len(names) > 1 else ONE_COLUMN
+    return None
 
 
 def _delimiter(head: list[bytes], origin: str) -> str:
@@ -135,7 +114,7 @@ def _delimiter(head: list[bytes], origin: str) -> str:
         return best
     even = len({len(row) for row in words}) == 1
     spaced = numeric and (not named_csv or even or len(body[-1]) > 2)
-    return " " if spaced or (not named_csv and (even or _mostly_even(words))) else _ONE_COLUMN
+    return " " if spaced or (not named_csv and (even or _mostly_even(words))) else ONE_COLUMN
 
 
 def _mostly_even(words: list[list[str]]) -> bool:
@@ -194,7 +173,7 @@ def _parse_quickly(
             pa.BufferReader(copy.getvalue()),
             pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
             pyarrow.csv.ParseOptions(
-                delimiter="\x01" if delimiter == _ONE_COLUMN else delimiter,
+                delimiter="\x01" if delimiter == ONE_COLUMN else delimiter,
                 newlines_in_values=b'"' in text,
                 ignore_empty_lines=False,
             ),

@@ -23,6 +23,7 @@ from jaxtask.data._tables.cells import (
     yes_or_no,
 )
 from jaxtask.data._tables.columns import Column, Notes, Table
+from jaxtask.data._tables.roles import holds_text, names_text
 from jaxtask.data.dataset import MISSING
 
 SAMPLE_ROWS = 200
@@ -120,6 +121,7 @@ def _is_surely_header(row: Row, below: Sequence[Row]) -> bool:
     pairs = _with_columns(row, below)
     return not any(is_answer(cell) or cell in column for cell, column in pairs) and any(
         _KEY.fullmatch(cell)
+        or names_text(cell)
         or all(is_answer(value) or is_file_name(value) for value in column) > is_file_name(cell)
         or 4 * len(set(column)) <= len(column)
         for cell, column in pairs
@@ -181,13 +183,14 @@ def as_table(
 ) -> Table:
     """Names the columns, and drops the rows and columns that hold no data."""
     names, tidying = [*header.names, *[""] * (len(columns) - len(header.names))], Notes()
-    named = [
-        replace(c, name=name).tidied(reading.literal, tidying)
-        for name, c in zip(names, columns, strict=False)
-    ]
+    named = [replace(c, name=name) for name, c in zip(names, columns, strict=False)]
+    named = [c.tidied(reading.literal, Notes() if holds_text(c, reading) else tidying) for c in named]
     named = [column for column in named if column.name or column.values]
     keep, notes = filled_rows(named, len(lines)), [*header.notes, *tidying.sentences()]
-    keep |= bool(reading.blank) and len(named) == 1  # There, an empty line is an empty cell.
+    leads_with_text = bool(named) and _is_prose(named[0], reading)
+    keep |= (bool(reading.blank) or leads_with_text) and len(
+        named
+    ) == 1  # There, an empty line is an empty cell.
 
     titled = [column for column in named if column.name]
     if not reading.literal and len(titled) > 1 and all(c.name in c.values for c in reversed(titled)):
@@ -196,7 +199,7 @@ def as_table(
             notes.append(f"Skipped a repeat of the header at line {lines[repeats][0]}; --literal keeps it.")
             keep &= ~repeats
     for row in np.flatnonzero(keep)[:0:-1]:
-        if reading.literal or len(named) < 2 or not _is_footer(named, row):
+        if reading.literal or leads_with_text or len(named) < 2 or not _is_footer(named, row):
             break
         footer = named[0].values[named[0].codes[row]][:60]
         notes.append(f"Skipped line {lines[row]}, a footer: {footer!r}; --literal keeps it.")
@@ -207,6 +210,12 @@ def as_table(
     if not keep.all():
         named = [column.take(keep) for column in named]
     return Table(origin, [c for c in named if c.name or c.values], lines[keep], tuple(notes))
+
+
+@corrected
+def _is_prose(column: Column, reading: Reading) -> bool:
+    """Only under such a name, since the first column of a class table has phrases too."""
+    return column.name in reading.text or (names_text(column.name) and holds_text(column, reading))
 
 
 def filled_rows(columns: Sequence[Column], count: int) -> np.ndarray:

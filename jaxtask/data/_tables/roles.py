@@ -1,4 +1,4 @@
-"""Tells a table's columns of ids, measurements, classes and splits from the rest."""
+"""Tells a table's columns of ids, measurements, text, classes and splits from the rest."""
 
 import re
 from collections.abc import Sequence
@@ -28,6 +28,15 @@ _SPLIT_WORDS = SPLIT_NAMES | {"dev": "val", "base": "base", "novel": "novel"}
 _SPLIT_COLUMNS = ("set", "subset", "partition", "usage")
 _PATHS = re.compile(r"\b(file|path|image|img|photo|picture|phase|fold)")
 _SUBJECTS = re.compile(r"\b(subject|patient|participant|person|speaker|user|writer|session|video)$")
+_TEXT = re.compile(r"(.* )?(text|message|body|sentence|utterance|tweet)s?")
+_MAYBE_TEXT = re.compile(
+    r"(.* )?(content|query|question|review|comment|description|document|post|title|subject|headline|abstract"
+    r"|summary|prompt|ticket|e ?mail)s?"
+)
+_NEVER_TEXT = re.compile(r"(.* )?(label|class|category|intent|topic|tag|species|address)(e?s)?( text)?")
+_WORD = re.compile(
+    r"[\u0e00-\u0eff]{1,4}|[\u3040-\u9fff]{1,2}|\S*[^\W\d_]\S*"
+)  # Some scripts have no spaces.
 _FEW_VALUES = 10
 _MANY_VALUES = 20
 _SAMPLE = 1000
@@ -43,7 +52,8 @@ def is_needed(name: str, reading: Reading) -> bool:
     """Beside any ``columns`` that are named: those of other options, and any named like a split or a path."""
     return (
         not reading.columns
-        or name in (*reading.columns, *reading.tags, reading.group, "")
+        or name in (*reading.columns, *reading.tags, *reading.text, reading.group, "")
+        or names_text(name)
         or "{" + name in (reading.images or "")
         or name_key(name) in ("split", *_SPLIT_COLUMNS)
         or _PATHS.search(name_key(name)) is not None
@@ -86,6 +96,31 @@ def is_remarks(column: Column) -> bool:
     if not _REMARKS.fullmatch(name_key(column.name)) or all(map(is_answer, column.values)):
         return False
     return 2 * column.filled < len(column.codes) or any(v.count(" ") > 1 for v in column.values[:_SAMPLE])
+
+
+def names_text(name: str) -> bool:
+    """Whether a column has a name such as "text" or "review"."""
+    key = name_key(name)
+    return bool(_TEXT.fullmatch(key) or _MAYBE_TEXT.fullmatch(key)) and not _NEVER_TEXT.fullmatch(key)
+
+
+def is_text(column: Column) -> bool:
+    """Whether a column holds messages: phrases that seldom repeat. A name such as "text" asks less of it."""
+    key, sample = name_key(column.name), column.values[:100]
+    if not sample or column.categorical or _NEVER_TEXT.fullmatch(key) or is_named_id(column):
+        return False
+    words = sum(len(_WORD.findall(value[:200])) for value in sample) / len(sample)
+    varied = 3 * len(column.values) > 2 * column.filled
+    if _TEXT.fullmatch(key):
+        likely = words >= 2 or (varied and words >= 1)
+    else:
+        likely = varied and (words >= 2 if names_text(key) else words >= 3 and column.filled >= _FEW_VALUES)
+    return likely and not (is_dates(column) or all(map(is_file_name, sample)))
+
+
+def holds_text(column: Column, reading: Reading) -> bool:
+    """Whether a column was named as text, or looks like it."""
+    return column.name in reading.text or is_text(column)
 
 
 def is_dates(column: Column) -> bool:

@@ -9,15 +9,15 @@ from jaxtask._core.errors import InputError
 from jaxtask.models.architectures.backbones import Backbone
 from jaxtask.models.architectures.conv4 import Conv4
 from jaxtask.models.architectures.resnet import ResNet
-from jaxtask.models.architectures.transformer import Tower, VisionTransformer
+from jaxtask.models.architectures.transformer import Bert, Tower, VisionTransformer
 
 AnyBackbone = Backbone | VisionTransformer
 
-_KINDS: dict[str, Any] = {"conv4": Conv4, "resnet": ResNet, "transformer": VisionTransformer}
+_KINDS: dict[str, Any] = {"conv4": Conv4, "resnet": ResNet, "transformer": VisionTransformer, "bert": Bert}
 _OF_ITS_USE = ("parent", "name", "dtype", "axis_name")
 
 
-def describe(backbone: AnyBackbone) -> dict[str, Any]:
+def describe(backbone: AnyBackbone | Bert) -> dict[str, Any]:
     """Its kind and sizes, fit for JSON.
 
     >>> rebuild(describe(ResNet(stages=(1, 2)))).stages
@@ -28,7 +28,7 @@ def describe(backbone: AnyBackbone) -> dict[str, Any]:
     return {"kind": kind} | {name: size for name, size in sizes.items() if name not in _OF_ITS_USE}
 
 
-def rebuild(description: dict[str, Any]) -> AnyBackbone:
+def rebuild(description: dict[str, Any]) -> Any:
     """The backbone that ``describe`` was given."""
     sizes: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in description.items()}
     try:

@@ -1,4 +1,4 @@
-"""The transformers of ViT, DINOv2 and CLIP. Layers bear the names of CLIP's published weights."""
+"""The transformers of ViT, DINOv2, CLIP and BERT. Layers bear the names of CLIP's published weights."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,7 @@ from jaxtask.models.architectures.backbones import IMAGENET_DEVIATION, IMAGENET_
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
-    "gelu": partial(nn.gelu, approximate=False),
+    "gelu": lambda x: x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5)),  # nn.gelu's erfc is slower.
 }
 
 
@@ -38,29 +38,35 @@ class _Encoder(nn.Module):
     causal: bool = False
     layer_scale: bool = False
     dtype: DTypeLike = jnp.float32
+    norm_after: bool = False
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         tower, shape, width = self.tower, x.shape, self.tower.hidden_size
         dense = partial(nn.Dense, dtype=self.dtype)
 
-        def scaled(y: jax.Array, name: str) -> jax.Array:
-            return y * self.param(name, nn.initializers.ones, (width,))[None] if self.layer_scale else y
-
-        x = x.reshape(-1, width)
-        for layer in (f"layers.{index}" for index in range(tower.num_hidden_layers)):
-            y = tower.norm(f"{layer}.layer_norm1")(x)
+        def attend(x: jax.Array, layer: str) -> jax.Array:
             query, key, value = (
-                dense(width, name=f"{layer}.self_attn.{role}_proj")(y).reshape(
+                dense(width, name=f"{layer}.self_attn.{role}_proj")(x).reshape(
                     *shape[:2], tower.num_attention_heads, -1
                 )
                 for role in "qkv"
             )
-            y = jax.nn.dot_product_attention(query, key, value, is_causal=self.causal).reshape(x.shape)
-            x += scaled(dense(width, name=f"{layer}.self_attn.out_proj")(y), f"{layer}.layer_scale1")
-            y = dense(tower.intermediate_size, name=f"{layer}.mlp.fc1")(tower.norm(f"{layer}.layer_norm2")(x))
-            y = dense(width, name=f"{layer}.mlp.fc2")(ACTIVATIONS[tower.hidden_act](y))
-            x += scaled(y, f"{layer}.layer_scale2")
+            y = jax.nn.dot_product_attention(query, key, value, mask=mask, is_causal=self.causal)
+            return dense(width, name=f"{layer}.self_attn.out_proj")(y.reshape(x.shape))
+
+        def feed_forward(x: jax.Array, layer: str) -> jax.Array:
+            y = dense(tower.intermediate_size, name=f"{layer}.mlp.fc1")(x)
+            return dense(width, name=f"{layer}.mlp.fc2")(ACTIVATIONS[tower.hidden_act](y))
+
+        x = x.reshape(-1, width)
+        for layer in (f"layers.{index}" for index in range(tower.num_hidden_layers)):
+            for number, block in enumerate((attend, feed_forward), 1):
+                norm = tower.norm(f"{layer}.layer_norm{number}")
+                y = block(x if self.norm_after else norm(x), layer)
+                if self.layer_scale:
+                    y *= self.param(f"{layer}.layer_scale{number}", nn.initializers.ones, (width,))[None]
+                x = norm(x + y) if self.norm_after else x + y
         return x.reshape(shape)
 
 
@@ -69,16 +75,17 @@ class VisionTransformer(nn.Module):
 
     Attributes:
         family: "vit" pools to its class token, "dinov2" to that and the mean of its patches, and "clip" to
-            its class token's projection.
+            its class token's projection. "deit" is a "vit" with a distillation token.
         tower: Its sizes.
         patch: The side of a patch, in pixels.
         grid: Patches along a side in training. For other sizes the positions are interpolated.
         projection: The width of CLIP's embedding.
         mean: With ``deviation``, its own statistics of pixels. Like any backbone, it takes ImageNet's.
         dtype: What its products are computed in.
+        registers: Further tokens that have no position (Darcet et al. 2024).
     """
 
-    family: Literal["vit", "dinov2", "clip"]
+    family: Literal["vit", "deit", "dinov2", "clip"]
     tower: Tower
     patch: int
     grid: int
@@ -86,6 +93,7 @@ class VisionTransformer(nn.Module):
     mean: tuple[float, ...] = IMAGENET_MEAN
     deviation: tuple[float, ...] = IMAGENET_DEVIATION
     dtype: DTypeLike = jnp.float32
+    registers: int = 0
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
@@ -107,16 +115,24 @@ class VisionTransformer(nn.Module):
             dtype=self.dtype,
             name=f"{prefix}.patch_embedding",
         )
-        first = self.param(f"{prefix}.class_embedding", nn.initializers.normal(), (width,))
-        places = nn.Embed(1 + self.grid**2, width, name=f"{prefix}.position_embedding").embedding
+        names = ["class_embedding", "distillation_token"] if self.family == "deit" else ["class_embedding"]
+        first = jnp.stack(
+            [self.param(f"{prefix}.{name}", nn.initializers.normal(), (width,)) for name in names]
+        )
+        places = nn.Embed(len(names) + self.grid**2, width, name=f"{prefix}.position_embedding").embedding
+        first += places[: len(names)]
+        if self.registers:
+            more = self.param(f"{prefix}.register_tokens", nn.initializers.normal(), (self.registers, width))
+            first = jnp.concatenate([first, more])
+        resize = _antialiased if self.registers else _bicubic
         spread = jnp.einsum(
             "ri,cj,ijw->rcw",
-            *(_bicubic(self.grid, side) for side in (rows, columns)),
-            places[1:].reshape(self.grid, self.grid, width),
+            *(resize(self.grid, side) for side in (rows, columns)),
+            places[len(names) :].reshape(self.grid, self.grid, width),
             precision="highest",
         )
         patches = (cut(images) + spread[None]).reshape(count, -1, width)
-        x = jnp.concatenate([jnp.broadcast_to(first + places[0], (count, 1, width)), patches], axis=1)
+        x = jnp.concatenate([jnp.broadcast_to(first, (count, *first.shape)), patches], axis=1)
         x = (
             self.tower.norm("vision_model.pre_layrnorm")(x) if clip else x
         )  # Spelled so in the published weights.
@@ -125,7 +141,7 @@ class VisionTransformer(nn.Module):
         whole = x[:, :1]
         if self.projection:
             whole = nn.Dense(self.projection, use_bias=False, name="visual_projection")(whole)
-        return jnp.concatenate([whole.repeat(rows * columns, 1), x[:, 1:]], -1).reshape(
+        return jnp.concatenate([whole.repeat(rows * columns, 1), x[:, len(first) :]], -1).reshape(
             count, rows, columns, -1
         )
 
@@ -144,6 +160,11 @@ def _bicubic(stored: int, wanted: int) -> np.ndarray:
     gap, a = abs(taps - centres[:, None]), -0.75
     weights = np.where(gap < 1, ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (gap - 1) * (gap - 2) ** 2)
     return np.einsum("wt,wts->ws", weights, np.eye(stored)[taps.clip(0, stored - 1)]).astype(np.float32)
+
+
+def _antialiased(stored: int, wanted: int) -> jax.Array:
+    """The same with ``antialias=True``, with which it is JAX's own."""
+    return jax.image.resize(jnp.eye(stored, dtype=jnp.float32), (wanted, stored), "cubic")
 
 
 class TextEncoder(nn.Module):
@@ -165,3 +186,26 @@ class TextEncoder(nn.Module):
         x = _Encoder(self.tower, causal=True, name="text_model.encoder")(x + places[None, : x.shape[1]])
         x = self.tower.norm("text_model.final_layer_norm")(x[jnp.arange(len(x)), ends])
         return nn.Dense(self.features, use_bias=False, name="text_projection")(x)
+
+
+class Bert(nn.Module):
+    """BERT (Devlin et al. 2019), and RoBERTa: ``[N, length]`` tokens to their states ``[N, length, width]``.
+
+    A row may hold several texts. Each token has its ``position`` in its text, and attends only to those that
+    have the same number in ``texts``.
+    """
+
+    tower: Tower
+    vocabulary: int
+    context: int
+    token_types: int
+
+    @nn.compact
+    def __call__(self, tokens: jax.Array, positions: jax.Array, texts: jax.Array) -> jax.Array:
+        def table(name: str, size: int) -> nn.Embed:
+            return nn.Embed(size, self.tower.hidden_size, name=f"embeddings.{name}_embeddings")
+
+        x = table("word", self.vocabulary)(tokens) + table("token_type", self.token_types)(0 * tokens)
+        x = self.tower.norm("embeddings.LayerNorm")(x + table("position", self.context)(positions))
+        same = texts[:, None, :, None] == texts[:, None, None, :]
+        return _Encoder(self.tower, norm_after=True, name="encoder")(x, same)

@@ -1,7 +1,9 @@
 """The files of a published model, from a folder or from Hugging Face, and its weights as a Flax tree."""
 
 import json
+import logging
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,19 @@ _TORCH_LEAVES = {
     "var": "running_var",
 }
 _UNLEARNED = ("num_batches_tracked", "position_ids")
+_log = logging.getLogger(__name__)
+
+
+class UnsupportedError(InputError):
+    """The Flax networks here would not compute what this model does. transformers itself may."""
+
+
+class _LackingError(UnsupportedError, MissingError): ...
+
+
+def unsupported(source: Source, cause: str) -> UnsupportedError:
+    """The error for a model that no network here matches."""
+    return UnsupportedError(f"jaxtask has no Flax network for {source}: {cause}.")
 
 
 def find_file(source: Source, name: str) -> Path | None:
@@ -71,11 +86,29 @@ def _download(source: str, name: str) -> Path | None:
             "Check the spelling; for a private or gated model, run `hf auth login`."
         ) from error
     except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
+        answer = getattr(error.__cause__ or error, "response", None)
+        if _is_absent(repository, revision or None, name, getattr(answer, "status_code", None)):
+            return None
         cause = str(error.__cause__ or error).partition("\n")[0].rstrip(".")
         raise ConnectionError(
             f"{name} of {repository} is not in the Hugging Face cache and could not be downloaded ({cause}). "
             "Check the connection, or give a folder that holds the model's files."
         ) from error
+
+
+def _is_absent(repository: str, revision: str | None, name: str, status: int | None) -> bool:
+    """Offline, the cached copy answers. `hf download` keeps a list of the files, but only since lately."""
+    import huggingface_hub as hub
+
+    if not isinstance(hub.try_to_load_from_cache(repository, "config.json", revision=revision), str):
+        return False
+    if status:  # A mirror may say no more than this.
+        return status == 404
+    try:
+        return name not in [file.path for file in hub.get_cached_repo_tree(repository, revision=revision)]
+    except Exception:  # Older versions have neither the list nor a class for its absence.
+        _log.warning("The cached copy of %s has no %s. Offline, it is taken to have none.", repository, name)
+        return True
 
 
 def require_file(source: Source, *names: str) -> Path:
@@ -84,7 +117,18 @@ def require_file(source: Source, *names: str) -> Path:
         if path := find_file(source, name):
             return path
     remedy = "Use a copy that has it, such as one written by `save_pretrained` of transformers."
-    raise MissingError(f"The model {source} has no {names[0]}. {remedy}")
+    raise _LackingError(f"The model {source} has no {names[0]}. {remedy}")
+
+
+def read_config(source: Source) -> dict[str, Any]:
+    """The model's ``config.json``."""
+    return read_settings(require_file(source, "config.json"))
+
+
+def optional_settings(source: Source, name: str) -> dict[str, Any]:
+    """The values that a file of settings states, if the model has that file."""
+    path = find_file(source, name)
+    return {key: x for key, x in read_settings(path).items() if x is not None} if path else {}
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -111,10 +155,11 @@ def weight_files(source: Source) -> list[Path]:
 
 def read_weights(source: Source) -> dict[str, np.ndarray]:
     """All of the model's learned tensors, named and laid out as in PyTorch."""
-    return {name: tensor for path in weight_files(source) for name, tensor in _read_tensors(path).items()}
+    return {name: tensor for path in weight_files(source) for name, tensor in read_tensors(path).items()}
 
 
-def _read_tensors(path: Path) -> dict[str, np.ndarray]:
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """The same of one file."""
     try:
         tensors = (
             _as_torch(msgpack_restore(path.read_bytes())) if path.suffix == ".msgpack" else load_file(path)
@@ -131,6 +176,27 @@ def _as_torch(params: dict[str, Any]) -> dict[str, np.ndarray]:
         )
         for (*layers, leaf), tensor in flatten_dict(params).items()
     }
+
+
+def renamed(tensors: Mapping[str, np.ndarray], rules: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """The tensors, with each of these regular expressions replaced in their names, in order."""
+    for pattern, replacement in rules.items():
+        tensors = {re.sub(pattern, replacement, name): tensor for name, tensor in tensors.items()}
+    return dict(tensors)
+
+
+def read_tokenizer(content: bytes, origin: object, limit: int | None = None) -> Any:
+    """That of a ``tokenizer.json``. It pads nothing, and cuts a text only at a ``limit`` of tokens."""
+    from tokenizers import Tokenizer
+
+    cut = limit and {"max_length": limit, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+    try:
+        tokenizer = Tokenizer.from_str(json.dumps(json.loads(content) | {"padding": None, "truncation": cut}))
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Needed from 1.0 on.
+    except Exception as error:  # Before 1.0, the library raises nothing more specific.
+        raise InputError(
+            f"{origin} is not a tokenizer ({error}). Download or save the model again."
+        ) from error
 
 
 def from_torch(
@@ -162,7 +228,4 @@ def from_torch(
 
 
 def _mismatch(source: Source, cause: str) -> InputError:
-    return InputError(
-        f"The weights of {source} do not fit the standard network that its config.json names: {cause}. "
-        "Choose a model without changes to the architecture."
-    )
+    return unsupported(source, f"its weights do not fit the network that its config.json names ({cause})")

@@ -1,10 +1,8 @@
 """A published CLIP model, with its own tokenizer and its own preparation of images."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -21,6 +19,7 @@ from jaxtask.models import hub
 from jaxtask.models.architectures.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN
 from jaxtask.models.architectures.transformer import TextEncoder, Tower, VisionTransformer
 from jaxtask.models.hub import vision
+from jaxtask.models.hub.towers import read_tower
 
 # What config.json leaves out has the value of ViT-B/32.
 _TEXT = Tower(512, 2048, 8)._asdict() | {"vocab_size": 49408, "max_position_embeddings": 77}
@@ -90,35 +89,25 @@ def _embed(encoder: nn.Module, variables: Mapping[str, Any], *inputs: jax.Array)
 
 def load_clip(source: hub.Source) -> Clip:
     """A ViT CLIP in the layout of transformers, from a Hugging Face name or a folder."""
-    config = hub.read_settings(hub.require_file(source, "config.json"))
+    config = hub.read_config(source)
     if config.get("model_type") != "clip":
         raise InputError(
             f"{source} is not a CLIP: its model_type is {config.get('model_type')!r}. Choose one in the "
             f"layout of transformers, such as {defaults.CLIP}."
         )
     text = _TEXT | (config.get("text_config_dict") or config.get("text_config") or {})
-    tower = vision.read_tower(text, source)
+    tower = read_tower(text, source)
     images, framing = vision.read_network(source, config)
     texts = TextEncoder(tower, text["vocab_size"], text["max_position_embeddings"], images.projection or 0)
-    tokenizer = _read_tokenizer(hub.require_file(source, "tokenizer.json"))
+    path = hub.require_file(source, "tokenizer.json")
+    tokenizer = hub.read_tokenizer(path.read_bytes(), path)
 
     tensors = hub.read_weights(source)
     if "logit_scale" not in tensors:
-        raise vision.unsupported(source, "its weights have no logit_scale")
+        raise InputError(f"{source} is not a whole CLIP: its weights have no logit_scale.")
     of_text = {name: tensor for name, tensor in tensors.items() if name.startswith("text_")}
     variables = {
         "images": vision.read_variables(images, tensors, source),
         "texts": hub.from_torch(texts.init, [np.zeros((1, 1), int), np.zeros(1, int)], of_text, source),
     }
     return Clip(float(np.exp(tensors["logit_scale"].item())), images, texts, variables, framing, tokenizer)
-
-
-def _read_tokenizer(path: Path) -> Any:
-    from tokenizers import Tokenizer
-
-    settings = hub.read_settings(path) | {"padding": None, "truncation": None}
-    try:
-        tokenizer = Tokenizer.from_str(json.dumps(settings))
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Needed from 1.0 on.
-    except Exception as error:  # Before 1.0, the library raises nothing more specific.
-        raise InputError(f"{path} is not a tokenizer ({error}). Download or save the model again.") from error

@@ -13,6 +13,7 @@ from jaxtask._core.errors import InputError
 from jaxtask.models import hub
 from jaxtask.models.architectures.backbones import BACKBONES, IMAGENET_DEVIATION, IMAGENET_MEAN, make_backbone
 from jaxtask.models.architectures.resnet import ResNet
+from jaxtask.models.hub.preparation import read_preparation
 
 _TIMM_ARCHITECTURES = tuple(name for name in BACKBONES if re.fullmatch(r"resnet\d+", name))
 _TRANSFORMERS_STANDARD = {
@@ -46,7 +47,7 @@ def load_resnet(source: hub.Source) -> Pretrained:
     The layout may be timm's ("timm/resnet18.a1_in1k") or that of transformers ("microsoft/resnet-50"). The
     network takes the output of ``normalise``. A variant that would compute something else is refused.
     """
-    config = hub.read_settings(hub.require_file(source, "config.json"))
+    config = hub.read_config(source)
     if "architecture" in config:
         backbone, rename, classifier = _timm_network(config, source), _timm_name, "fc"
     elif config.get("model_type") == "resnet":
@@ -56,7 +57,12 @@ def load_resnet(source: hub.Source) -> Pretrained:
             "classifier.1",
         )
     else:
-        raise _unsupported(source, f"its model_type is {config.get('model_type')!r}")
+        raise InputError(f"{source} is not a ResNet: its model_type is {config.get('model_type')!r}.")
+    _, mean, deviation = read_preparation(source, config)
+    if not np.allclose([mean, deviation], [IMAGENET_MEAN, IMAGENET_DEVIATION], atol=1e-3):
+        raise hub.unsupported(
+            source, f"it normalises pixels with {mean} and {deviation}, not as for ImageNet"
+        )
 
     stored = hub.read_weights(source)
     tensors = {name.removeprefix("resnet."): tensor for name, tensor in stored.items()}
@@ -70,32 +76,21 @@ def load_resnet(source: hub.Source) -> Pretrained:
 
 def _timm_network(config: Mapping[str, Any], source: hub.Source) -> ResNet:
     if config["architecture"] not in _TIMM_ARCHITECTURES:
-        raise _unsupported(source, f"its architecture is {config['architecture']!r}")
+        raise hub.unsupported(source, f"its architecture is {config['architecture']!r}")
     if config.get("model_args") or config.get("global_pool", "avg") != "avg":
-        raise _unsupported(source, "its model_args or global_pool change the architecture")
-    inputs = config.get("pretrained_cfg", config)
-    _check_normalisation(inputs.get("mean"), inputs.get("std"), source)
+        raise hub.unsupported(source, "its model_args or global_pool change the architecture")
     return make_backbone(config["architecture"])  # type: ignore[return-value]
 
 
 def _transformers_network(config: Mapping[str, Any], source: hub.Source) -> ResNet:
     for setting, standard in _TRANSFORMERS_STANDARD.items():
         if config.get(setting, standard) != standard:
-            raise _unsupported(source, f"its {setting} is {config[setting]!r}")
-    if path := hub.find_file(source, "preprocessor_config.json"):
-        inputs = hub.read_settings(path)
-        _check_normalisation(inputs.get("image_mean"), inputs.get("image_std"), source)
+            raise hub.unsupported(source, f"its {setting} is {config[setting]!r}")
     return ResNet(
         stages=tuple(config.get("depths", (3, 4, 6, 3))),
         bottleneck=config.get("layer_type", "bottleneck") == "bottleneck",
         width=config.get("embedding_size", 64),
     )
-
-
-def _check_normalisation(mean: list[float] | None, deviation: list[float] | None, source: hub.Source) -> None:
-    for stated, standard in ((mean, IMAGENET_MEAN), (deviation, IMAGENET_DEVIATION)):
-        if stated is not None and not np.allclose(stated, standard, atol=1e-3):
-            raise _unsupported(source, f"it normalises pixels with {stated}, not with ImageNet's {standard}")
 
 
 def _timm_name(layer: str) -> str:
@@ -110,10 +105,3 @@ def _transformers_name(layer: str) -> str:
         return f"embedder.embedder.{kind}"
     place = "shortcut" if name.startswith("shortcut") else f"layer.{int(name[-1]) - 1}"
     return re.sub(r"stage(\d+)_block(\d+)", rf"encoder.stages.\1.layers.\2.{place}.{kind}", block)
-
-
-def _unsupported(source: hub.Source, cause: str) -> InputError:
-    return InputError(
-        f"{source} is not a standard ResNet: {cause}. Choose one of timm's {', '.join(_TIMM_ARCHITECTURES)} "
-        "(such as timm/resnet18.a1_in1k), or a ResNet of transformers (such as microsoft/resnet-50)."
-    )

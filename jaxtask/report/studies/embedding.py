@@ -6,7 +6,7 @@ from jaxtask.studies.embedding import Embedding
 
 
 def embedding_report(result: Embedding) -> Report:
-    """Its rows say which image each row of the file belongs to."""
+    """Its rows say which input each row of the file belongs to."""
     title = f"Wrote {counted(len(result.rows), 'row')} of {result.width:,} features to {result.path}"
-    use = "Give it as --model, with the same data. --format csv lists the image of each row."
+    use = "Give it as --model, with the same data. --format csv lists the input of each row."
     return Report("embedding", title, result.rows, [Section("", [use])], result.notes)

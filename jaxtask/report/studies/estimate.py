@@ -14,6 +14,7 @@ from jaxtask.features.precomputed import is_precomputed
 from jaxtask.report._content import Command
 from jaxtask.report.document import Block, Report, Section, Table
 from jaxtask.report.studies import _estimate_plots as plots
+from jaxtask.report.tables import with_excerpts
 from jaxtask.report.text import percent
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def _accuracy(result: "Estimate", top: int) -> list[Block]:
         )
     head = f"prototypes of {counted(shot, 'example')} per class" if shot else "a head fitted to these rows"
     what = f"This is for {result.model}, frozen, with {head}."
-    if not is_precomputed(result.settings.model):
+    if result.images is not None and not is_precomputed(result.settings.model):
         what += " Full training usually beats it."
     view = tasks[["task", "rows"] if shot else ["task", "rows", "head"]].assign(
         accuracy=_percent(tasks.accuracy),
@@ -154,7 +155,7 @@ def _disputes(result: "Estimate", top: int) -> list[Block]:
     rows = result.disputed.rename(columns={"probability": "chance_of_label"})
     caption = "A head fitted without the row suggests another label, and leaves the given one this chance."
     if result.images is None:
-        return [_view(result, rows, top, caption)]
+        return [_view(result, with_excerpts(rows.drop(columns="file", errors="ignore")), top, caption)]
     short = ["/".join(Path(name).parts[-2:]) for name in rows.file]
     return [
         _view(result, rows.drop(columns="row").assign(file=short), top, caption),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from jaxtask.features.described import Described
 from jaxtask.report._content import Command
 from jaxtask.report.document import Block, Figure, Report, Section, Table
 from jaxtask.report.text import label, percent
@@ -40,13 +41,15 @@ def training_report(run: "Run") -> Report:
     if run.heads:
         blocks = [f"It took {row['seconds']:,.0f} s and no gradient steps.", _heads(run)]
         row["head"] = ", ".join(head.form for head in run.heads.values())
-    folder, inputs = shlex.quote(str(run.folder)), "IMAGES" if run.takes_images else "FEATURES.npy"
+    folder, inputs = shlex.quote(str(run.folder)), "IMAGES" if run.text is None else "TEXTS.csv"
+    if not run.takes_images:
+        inputs = "FEATURES.npy"
     if settings.few_shot and not settings.solved:
         inputs += " --support DATA"
     blocks.append(Command(f"To test it: jaxtask evaluate {folder}"))
     blocks.append(Command(f"To use it: jaxtask predict {folder} {inputs}"))
     title = f"Trained {settings.method} on {'frozen ' if settings.freeze else ''}{settings.backbone}"
-    if run.takes_images:
+    if run.takes_images and run.text is None and not isinstance(run.base, Described):
         title += f" at {settings.image_size} px"
     return Report("training", title, pd.DataFrame([row]), [Section("Training", blocks)], run.notes)
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from jaxtask._core.wording import counted
 from jaxtask.report.document import Report, Section, Table
+from jaxtask.report.tables import with_excerpts
 
 if TYPE_CHECKING:
     from jaxtask.studies.prediction import Prediction
@@ -12,13 +13,13 @@ _MOST_ROWS = 20
 
 
 def prediction_report(result: "Prediction") -> Report:
-    """Each image's label; for many images, also how often each label was given and the least certain."""
+    """Each row's label; for many rows, also how often each label was given and the least certain."""
     rows = result.rows
-    answers = rows.loc[:, :"error"]  # type: ignore[misc]
+    answers = with_excerpts(rows.loc[:, :"error"])  # type: ignore[misc]
     read, failed = answers[rows.error.isna()].drop(columns="error"), answers.dropna(subset="error")
     view, partly = read, len(read) > _MOST_ROWS + 1 or len(rows.columns) > len(answers.columns)
     if len(read.columns) > 3:  # Several tasks fit a terminal only without their confidences.
-        view, partly = read[["file", *read.columns[1::2]]], True
+        view, partly = read[[read.columns[0], *read.columns[1::2]]], True
     caption = "--format csv prints every row and column." if partly else ""
     sections = [Section("", [Table(view, head=_MOST_ROWS, caption=caption)])] if len(read) else []
     if len(read) > _MOST_ROWS + 1 and len(read.columns) == 3:
@@ -30,5 +31,5 @@ def prediction_report(result: "Prediction") -> Report:
             Section("Least certain", [Table(read.nsmallest(5, "confidence"))]),
         ]
     if len(failed):
-        sections.append(Section("Unreadable", [Table(failed[["file", "error"]], head=5)]))
+        sections.append(Section("Unreadable", [Table(failed.filter(["file", "error"]), head=5)]))
     return Report("predictions", f"Labelled {counted(len(read), 'row')}", rows, sections, result.notes)

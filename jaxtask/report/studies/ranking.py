@@ -119,8 +119,12 @@ def _worth(ranked: pd.DataFrame) -> list[Block]:
     )
     caption = (
         "The accuracy that jaxtask estimate gives, where the majority class gets "
-        f"{ranked.majority_accuracy.iloc[0]:.1%}; and the cost of an image."
+        f"{ranked.majority_accuracy.iloc[0]:.1%}."
     )
+    if ranked.gflops.count():
+        caption += " GFLOP is the cost of one image."
+    else:
+        view = view.drop(columns="GFLOP")
     blocks: list[Block] = [Table(view, head=len(view), caption=caption)]
     if ranked.parameters.count() > 1:
         blocks.append(f"By size alone, {ranked.model[ranked.parameters.idxmax()]} would be the choice.")

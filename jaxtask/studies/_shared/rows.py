@@ -10,13 +10,16 @@ from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
 from jaxtask._core.sampling import by_turns
+from jaxtask._core.wording import counted
 from jaxtask.data import Dataset
-from jaxtask.data.inputs import pictured
+from jaxtask.data.inputs import pictured, without_text
 from jaxtask.data.splits import with_split
+from jaxtask.features import Encoder
 from jaxtask.features.extraction import readable
 from jaxtask.features.opening import Candidate, is_untrained, open_encoder
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs.data import label_digests
+from jaxtask.runs.encoders import open_model
 from jaxtask.runs.run import Run
 
 
@@ -38,6 +41,9 @@ def pilot_rows(
     if not labelled.all():
         notes.append(f"Left out {(~labelled).sum():,} rows with no label.")
     rows = rows[labelled]
+    if len(sources) < len(models) and (empty := without_text(dataset, rows)).any():
+        notes.append(f"Left out {counted(int(empty.sum()), 'row')} with no text.")
+        rows = rows[~empty]
     queue = rows[shuffled(labels[rows], dataset.groups_of(rows), np.random.default_rng(seed))]
     rows, tried = queue[:0], 0
     while len(rows) < most and tried < len(queue):
@@ -57,6 +63,15 @@ def _readable(dataset: Dataset, rows: np.ndarray, sources: list[Candidate]) -> n
         with suppress(InputError):  # Extraction will say what is wrong with the file.
             rows = rows[readable(open_encoder(source), dataset, rows)]
     return rows if dataset.images is None else rows[readable(None, dataset, rows)]
+
+
+def open_for(
+    model: Candidate, dataset: Dataset, rows: np.ndarray, image_size: int | None, seed: int
+) -> Encoder:
+    """The encoder for these rows. tfidf takes its vocabulary from them alone."""
+    return open_model(
+        model, dataset.subset(rows) if dataset.texts else dataset, image_size=image_size, seed=seed
+    )
 
 
 def shuffled(labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What accuracy can I reach? From a pilot of labelled examples, by the best head on a frozen encoder."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,14 +12,14 @@ from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, ImageSource
-from jaxtask.features.extraction import extract
-from jaxtask.features.opening import Candidate, name_of
+from jaxtask.data.inputs import input_columns
+from jaxtask.features.extraction import extract, text_notes
+from jaxtask.features.opening import Candidate, name_of, usual_model
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.features.tasks import weak_notes, wild_notes
 from jaxtask.metrics.heads.head import forms_of
-from jaxtask.runs.encoders import open_model
 from jaxtask.studies._shared.pairs import chosen_tasks
-from jaxtask.studies._shared.rows import model_notes, pilot_rows
+from jaxtask.studies._shared.rows import model_notes, open_for, pilot_rows
 from jaxtask.studies.estimate._measuring import measure
 from jaxtask.studies.estimate._tables import tables_of
 from jaxtask.studies.estimate._tasks import batches, usable_tasks
@@ -35,13 +35,13 @@ class EstimateSettings:
     """What to estimate.
 
     Attributes:
-        model: The encoder, as ``extract_features`` takes it.
+        model: The encoder, as ``extract_features`` takes it. For text, the default is all-MiniLM-L6-v2.
         tasks: By default all that the pilot has enough of.
         split: Use only these rows. Data that is not split is divided as ``train`` divides it.
         image_size: If given, the encoder sees the whole image at this side, not as it was published.
         max_rows: More rows than this are sampled. By default 5,000, but all rows of a file of features.
         at: Also project the accuracy to this many labelled rows.
-        shot: Give the accuracy of prototypes of this many images a class, in place of the head's.
+        shot: Give the accuracy of prototypes of this many rows a class, in place of the head's.
         skip_unreadable: Leave out images that cannot be read.
         seed: Seeds the samples, and the weights of untrained backbones.
         curve: Also fit smaller pilots, which takes about half of the time. ``at`` always does.
@@ -82,7 +82,7 @@ class Estimate(NamedTuple):
         classes: The ``accuracy`` of each ``label`` of each task, in order of its ``errors``.
         pairs: The ``share`` of a label's rows that are ``taken_for`` another, in order of the ``errors``.
         disputed: Rows to which a good head surely gives another label, the ``suggested`` one, in order of the
-            ``probability`` that is left to their own.
+            ``probability`` that is left to their own. Each has its ``file`` or its ``text``.
         images: The data set's images, by the ``row`` of ``disputed``.
         settings: As given.
         notes: What was left out or assumed.
@@ -103,6 +103,7 @@ class Estimate(NamedTuple):
 def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Estimate:
     """Each task's accuracy with the model that a frozen run keeps. Full training usually beats that."""
     settings = settings or EstimateSettings()
+    settings = replace(settings, model=usual_model(settings.model, dataset))
     asked, model = chosen_tasks(dataset, settings.tasks), settings.model
     dataset, rows = pilot_rows(
         dataset,
@@ -115,7 +116,7 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     )
     groups, named = dataset.groups_of(rows), settings.tasks is not None
     tasks, notes = usable_tasks(dataset, rows, asked, shot=settings.shot, named=named)
-    encoder = open_model(model, image_size=settings.image_size, seed=settings.seed)
+    encoder = open_for(model, dataset, rows, settings.image_size, settings.seed)
     features = extract(encoder, dataset, rows)
 
     curve, fits = settings.curve or bool(settings.at), batches(tasks, len(rows))
@@ -132,8 +133,9 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     disputed = disputed.assign(row=rows[disputed.row]).sort_values(
         "probability", kind="stable", ignore_index=True
     )
-    if images := dataset.images:
-        disputed.insert(2, "file", [images.name(row) for row in disputed.row])
+    for place, (name, values) in enumerate(input_columns(dataset, disputed.row.to_numpy()).items(), 2):
+        disputed.insert(place, name, values)
+    notes += text_notes(encoder, dataset, rows)
     notes += model_notes(name_of(model), model, encoder, dataset, settings.split)
     if settings.split is None and dataset.splits.keys() - {"train"}:
         notes.append("This uses the rows of every split. To leave the test rows aside, give --split train.")
@@ -145,7 +147,7 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
         classes=classes.sort_values("errors", ascending=False, kind="stable", ignore_index=True),
         pairs=pairs.sort_values("errors", ascending=False, kind="stable", ignore_index=True),
         disputed=disputed,
-        images=images,
+        images=dataset.images,
         settings=settings,
         notes=as_notes(
             [

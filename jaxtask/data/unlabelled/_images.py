@@ -1,11 +1,8 @@
-"""Images that have no labels: folders, files, or a table with a column of paths."""
+"""Unlabelled images: folders, files, pixels, or a table with a column of paths."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,49 +12,18 @@ from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._images.sources import SUFFIXES, ImageArrays, ImageFiles
-from jaxtask.data._readers.folder import walk
+from jaxtask.data._readers.folder import files_in
 from jaxtask.data._readers.paths import image_files, path_column
-from jaxtask.data._tables.columns import Column
 from jaxtask.data._tables.formats import read_table, table_name
 from jaxtask.data._tables.parquet import is_parquet
-from jaxtask.data.dataset import Dataset, ImageSource, require_images
-from jaxtask.data.loading import load
+from jaxtask.data.dataset import Dataset, require_images
+from jaxtask.data.unlabelled._listed import Listed, as_frame, other_columns
 
 _TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl"}
 
 
-class Listed(NamedTuple):
-    """What to call each image, where to read it, what was passed over, and a table's other columns."""
-
-    names: list[str]
-    source: ImageSource | None
-    notes: list[str]
-    table: pd.DataFrame | None = None
-
-    def as_dataset(self) -> Dataset:
-        """With no tasks."""
-        return Dataset("the new data", (), np.empty((len(self.names), 0), np.int8), (), images=self.source)
-
-
-Place = str | os.PathLike[str]
-Unlabelled: TypeAlias = Place | Iterable[Place] | pd.DataFrame | np.ndarray | Dataset | Listed
-
-
-def load_or_list(source: str, reading: Reading) -> Dataset:
-    """As ``load``, but images need no labels."""
-    try:
-        return load(source, reading=reading)
-    except InputError:
-        with suppress(InputError):
-            listed = list_images(source, reading)
-            return replace(listed.as_dataset(), name=Path(source).name, notes=tuple(listed.notes))
-        raise
-
-
-def list_images(images: Unlabelled, reading: Reading = GUESSING) -> Listed:
+def list_images(images: Any, reading: Reading = GUESSING) -> Listed:
     """Opens no image. A file is called by the path that was given, or by its cell in a table."""
-    if isinstance(images, Listed):
-        return images
     if isinstance(images, Dataset | np.ndarray):
         source = require_images(images) if isinstance(images, Dataset) else ImageArrays(images)
         return Listed([source.name(row) for row in range(len(source))], source, [])
@@ -73,9 +39,7 @@ def list_images(images: Unlabelled, reading: Reading = GUESSING) -> Listed:
         for place in (os.fspath(each) for each in places):
             path = Path(place).expanduser()
             if path.is_dir():
-                inside = [
-                    path.joinpath(*folder, name) for folder, names in walk(path, None) for name in names
-                ]
+                inside = files_in(path)
                 found += [(str(file),) * 2 for file in inside if file.suffix.lower() in SUFFIXES]
                 others += [file.name for file in inside if file.suffix.lower() not in SUFFIXES]
             elif not path.exists() and (len(places) == 1 or path.suffix.lower() not in SUFFIXES):
@@ -86,7 +50,7 @@ def list_images(images: Unlabelled, reading: Reading = GUESSING) -> Listed:
                 if len(places) == 1 and is_parquet(path) and (read := read_table(path, reading)).embedded:
                     source = ParquetImages([path], read.embedded)
                     names = [source.name(row) for row in range(len(source))]
-                    return Listed(names, source, [], _cells(read.columns, len(names)))
+                    return Listed(names, source, [], as_frame(read.columns, len(names)))
                 more, table = _in_table(path, reading, notes)
                 tables.append(table.set_axis(table.index + len(found)))
                 found += more
@@ -113,11 +77,4 @@ def _in_table(
         )
     files = image_files(column, source.parent if isinstance(source, Path) else Path(), table_name(source))
     found = [(cell, files.name(row)) for row, cell in enumerate(column.cells())]
-    if isinstance(source, pd.DataFrame) and len(source) == len(found):
-        return found, source.drop(columns=column.name, errors="ignore").reset_index(drop=True)
-    return found, _cells([other for other in table.columns if other is not column], len(found))
-
-
-def _cells(columns: list[Column], rows: int) -> pd.DataFrame:
-    """As text, so that an id keeps its leading zeros."""
-    return pd.DataFrame({each.name: [cell or None for cell in each.cells()] for each in columns}, range(rows))
+    return found, other_columns(source, table, [column])

@@ -1,0 +1,52 @@
+"""Where a data set's texts are: in columns of a table, or in a file each."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note
+from jaxtask._core.wording import listing
+from jaxtask.data._corrected import corrected
+from jaxtask.data._tables import roles
+from jaxtask.data._tables.columns import Column
+from jaxtask.data._tables.text import as_utf8, require_within
+from jaxtask.data.texts import Texts, UnclearText
+
+SUFFIXES = frozenset({".txt"})
+
+
+@corrected
+def likely_text(columns: Sequence[Column]) -> list[Column]:
+    """Those that may be the text. A column of occasional remarks is not."""
+    return [column for column in columns if 2 * column.filled > len(column.codes) and roles.is_text(column)]
+
+
+def found_note(found: Sequence[Column]) -> Note:
+    """What is said of columns that the user did not name."""
+    names = listing(column.name for column in found)
+    if len(found) > 1:
+        return UnclearText(f"Columns {names} hold free text. Name the one to read with --text, or repeat it.")
+    return Note(f"Column {names}: free text, read as each row's text and not as a task; see --text.")
+
+
+def joined_texts(columns: Sequence[Column]) -> Texts:
+    """Each row's cells as they were written, with a line break between those that hold anything."""
+    rows = zip(*(column.as_written() for column in columns), strict=True)
+    return Texts(["\n".join(filter(str.strip, cells)) for cells in rows], [column.name for column in columns])
+
+
+def read_texts(files: Sequence[str], encoding: str | None) -> tuple[Texts, list[str]]:
+    """A text for each file, and notes. A file that is not text gives an empty one."""
+    values, notes, failures, size = [], list[str](), [], 0
+    for file in files:
+        require_within("The text", size := size + Path(file).stat().st_size)
+        try:
+            content, guesses = as_utf8(Path(file).read_bytes(), file, encoding)
+        except InputError as error:
+            content, guesses = b"", []
+            failures.append(error)
+        values.append(content.decode().strip())
+        notes += guesses
+    if failures:
+        notes.append(Note(f"{len(failures):,} of the files cannot be read. {failures[0]}", "warning"))
+    return Texts(values, files=files), notes

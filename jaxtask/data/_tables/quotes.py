@@ -1,0 +1,77 @@
+"""Quotation marks in delimited text: which enclose a cell, which are text, and which are a slip."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.reading import Reading
+from jaxtask.data._corrected import corrected
+from jaxtask.data._tables.header import SAMPLE_ROWS, columns_of
+from jaxtask.data._tables.roles import holds_text
+
+ONE_COLUMN = "\0"  # as a delimiter
+
+
+@corrected
+def quoted_prose(text: bytes, delimiter: str, reading: Reading) -> bytes | None:
+    """A table of messages, whose cells may have several lines; None for any other.
+
+    Where no commas are to be hidden, programs write quotation marks as they come, and they are text.
+    """
+    names, *rows = [cells for _, cells in islice(records_of(text, delimiter, ""), SAMPLE_ROWS)]
+    columns = zip(names, columns_of(rows), strict=False)
+    if not any(holds_text(replace(column, name=name.strip()), reading) for name, column in columns):
+        return None
+    try:
+        if all(len(cells) in (0, len(names)) for _, cells in records_of(text, delimiter, "", strict=True)):
+            return text
+    except InputError:
+        return _marks_as_text(text, delimiter) if delimiter in ("\t", ONE_COLUMN) else None
+    return None
+
+
+def _marks_as_text(text: bytes, delimiter: str) -> bytes:
+    cell = rb'(?<![^%b\n])[^%b\n"]*+"[^%b\n]*' % ((delimiter.encode(),) * 3)
+    return re.sub(cell, lambda found: b'"%b"' % found[0].replace(b'"', b'""'), text)
+
+
+@corrected
+def without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
+    """Finds a quotation that would swallow whole rows. Between tabs, programs write such marks as text."""
+    opening, start = re.compile(rb'(?:^|%b)"(?:[^"]|"")*+$' % re.escape(delimiter.encode())), 0
+    lines, last = io.BytesIO(text), text.rfind(b'"')
+    for number, line in enumerate(lines, 1):
+        if start <= 0 and lines.tell() - len(line) > last:
+            break
+        whole, odd = line.count(delimiter.encode()) == usual, line.count(b'"') % 2
+        if start > 0 and not whole and line.strip():
+            start = -1  # A cell of several lines.
+        if odd and start > 0:
+            break
+        if odd:
+            start = 0 if start or not opening.search(line) else number if whole else -1
+    if start > 0 and delimiter == "\t":
+        return _marks_as_text(text, delimiter)
+    if start > 0:
+        raise InputError(f"{origin}, line {start}: a quotation mark runs on into the next rows. Close it.")
+    return text
+
+
+def records_of(
+    text: bytes, delimiter: str, origin: str, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each record, and the number of its last line."""
+    csv.field_size_limit(2**31 - 1)
+    lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
+    done = 0
+    try:
+        for cells in reader:
+            done = reader.line_num
+            yield done, cells
+    except csv.Error:
+        raise InputError(f"{origin}, line {done + 1}: a quotation mark is opened and never closed.") from None

@@ -1,0 +1,122 @@
+"""Published text models: the steps that sentence-transformers takes, and the weights of BERT and its kin."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxtask._core.errors import InputError
+from jaxtask.models import hub
+from jaxtask.models.architectures.transformer import Bert, Tower
+from jaxtask.models.hub.towers import LAYER_NAMES, read_tower
+
+# By name, from a text's states [tokens, width]; in the order in which several are joined.
+_POOLINGS: dict[str, Any] = {
+    "cls": lambda states: states[0],
+    "max": lambda states: states.max(0),
+    "mean": lambda states: states.mean(0),
+    "mean_sqrt_len_tokens": lambda states: states.sum(0) / len(states) ** 0.5,
+    "weightedmean": lambda states: np.average(states, 0, np.arange(len(states)) + 1),
+    "lasttoken": lambda states: states[-1],
+}
+_SILENT = Tower(768, 3072, 12, 12, "gelu", 1e-12)._asdict() | {
+    "max_position_embeddings": 512,
+    "type_vocab_size": 2,
+}
+_ROBERTAS = ("roberta", "xlm-roberta", "camembert")
+_AS_CLIP = {r"^(bert|roberta)\.": "", r"\.gamma$": ".weight", r"\.beta$": ".bias", **LAYER_NAMES}
+
+
+def read_recipe(source: hub.Source, config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What comes before and after the network, as plain values, and the weights of any dense layers.
+
+    A model without ``modules.json`` gives the mean over tokens, as it does in sentence-transformers.
+    """
+    general = hub.optional_settings(source, "config_sentence_transformers.json")
+    stated = hub.optional_settings(source, "sentence_bert_config.json")
+    limit = stated.get("max_seq_length") or hub.optional_settings(source, "tokenizer_config.json").get(
+        "model_max_length", np.inf
+    )
+    unused = 2 if config.get("model_type") in (*_ROBERTAS, "mpnet") else 0
+    recipe = {
+        "limit": int(min(limit, config.get("max_position_embeddings", 512) - unused)),
+        "prompt": general.get("prompts", {}).get(general.get("default_prompt_name")) or "",
+        "lower_case": stated.get("do_lower_case", False),
+        "pooling": ["mean"],
+        "steps": [],
+    }
+    weights = {}
+    for kind, folder in _modules(source):
+        if kind in ("Pooling", "Dense"):
+            own = hub.read_settings(hub.require_file(source, f"{folder}/config.json"))
+        if kind == "Pooling":
+            recipe["pooling"] = _pooling(own)
+            if set(recipe["pooling"]) - set(_POOLINGS) or (
+                recipe["prompt"] and not own.get("include_prompt", 1)
+            ):
+                raise InputError(f"jaxtask cannot pool as {source} does ({own}). Give its features as .npy.")
+        elif kind == "Dense" and own.get("activation_function", "Tanh").endswith(("Tanh", "Identity")):
+            path = hub.require_file(source, f"{folder}/model.safetensors")
+            weights[str(len(recipe["steps"]))] = hub.read_tensors(path)
+            recipe["steps"].append(own.get("activation_function", "Tanh").rpartition(".")[2])
+        elif kind == "Normalize":
+            recipe["steps"].append(kind)
+        elif kind != "Transformer" or folder:
+            raise InputError(
+                f"jaxtask cannot follow the {kind} module of {source}. Give its features as .npy."
+            )
+    return recipe, weights
+
+
+def _modules(source: hub.Source) -> list[tuple[str, str]]:
+    """The kind and the folder of each."""
+    path = hub.find_file(source, "modules.json")
+    try:
+        listed = json.loads(path.read_bytes()) if path else []
+        return [(module["type"].rpartition(".")[2], module["path"]) for module in listed]
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{path} is damaged. Download or save the model again.") from error
+
+
+def _pooling(stated: Mapping[str, Any]) -> list[str]:
+    """Older folders have a switch for each mode."""
+    switches = [
+        (f"pooling_mode_{mode}{end}", mode) for mode in _POOLINGS for end in ("", "_token", "_tokens")
+    ]
+    modes = stated.get("pooling_mode") or [mode for switch, mode in switches if stated.get(switch)] or "mean"
+    return [modes] if isinstance(modes, str) else modes
+
+
+def prompted(recipe: Mapping[str, Any], texts: Sequence[str]) -> list[str]:
+    """What the tokenizer is given."""
+    whole = [recipe["prompt"] + text for text in texts]
+    return [text.lower() for text in whole] if recipe["lower_case"] else whole
+
+
+def pooled(recipe: Mapping[str, Any], weights: Mapping[str, Any], states: np.ndarray) -> np.ndarray:
+    """One text's features, from the states ``[tokens, width]`` of its own tokens."""
+    x = np.concatenate([_POOLINGS[mode](states) for mode in recipe["pooling"]])
+    for place, step in enumerate(recipe["steps"]):
+        if step == "Normalize":
+            x = x / max(np.linalg.norm(x), 1e-12)
+        else:
+            x = weights[str(place)]["linear.weight"] @ x + weights[str(place)].get("linear.bias", 0)
+            x = np.tanh(x) if step == "Tanh" else x
+    return x
+
+
+def read_bert(source: hub.Source, config: Mapping[str, Any]) -> tuple[Bert, dict[str, Any], int | None]:
+    """The network, its variables and, for a RoBERTa, the padding token after whose number positions start."""
+    if (kind := config.get("model_type")) not in ("bert", *_ROBERTAS):
+        raise hub.unsupported(source, f"its model_type is {kind!r}")
+    sizes = _SILENT | dict(config)
+    counts = (sizes[name] for name in ("vocab_size", "max_position_embeddings", "type_vocab_size"))
+    network = Bert(read_tower(sizes, source), *counts)
+    tensors = {
+        name: tensor
+        for name, tensor in hub.renamed(hub.read_weights(source), _AS_CLIP).items()
+        if name.startswith(("embeddings.", "encoder.")) and not name.endswith("token_type_ids")
+    }
+    variables = hub.from_torch(network.init, [np.zeros((1, 1), int)] * 3, tensors, source)
+    return network, variables, sizes.get("pad_token_id", 1) if kind in _ROBERTAS else None

@@ -1,0 +1,65 @@
+"""A run's optimiser, and the schedule of its learning rate."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import optax
+
+OPTIMISERS = {"adam": optax.adam, "adamw": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
+SCHEDULES = ("constant", "cosine")
+_WARM_UP = 0.1  # of the steps
+
+
+@lru_cache(maxsize=32)
+def make_optimiser(
+    name: str, learning_rate: float, weight_decay: float | None = None, layer_decay: float | None = None
+) -> optax.GradientTransformation:
+    """The same object for the same settings, so that runs share their compiled step.
+
+    Weight decay spares biases, norms and embeddings. AdamW keeps it apart from the gradient.
+    """
+    steps = [OPTIMISERS[name](learning_rate)]
+    if weight_decay and name == "adamw":
+        steps = [optax.adamw(learning_rate, weight_decay=weight_decay, mask=_kernels)]
+    elif weight_decay:
+        steps.insert(0, optax.add_decayed_weights(weight_decay, _kernels))
+    if layer_decay:
+        steps.append(optax.stateless(lambda updates, _: _by_depth(updates, layer_decay)))
+    return optax.chain(*steps) if len(steps) > 1 else steps[0]
+
+
+def _kernels(params: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)
+
+
+def _by_depth(updates: Any, decay: float) -> Any:
+    """Each block of a transformer learns ``decay`` times as fast as the one above (Clark et al. 2020)."""
+    names = jax.tree.map_with_path(lambda path, _: jax.tree_util.keystr(path), updates)
+    blocks = len(set(re.findall(r"layers\.\d+", str(names))))
+
+    def scaled(name: str, update: jax.Array) -> jax.Array:
+        if block := re.search(r"layers\.(\d+)", name):
+            return update * decay ** (blocks - int(block[1]))
+        return update * decay ** (blocks + 1) if re.search("embeddings|pre_layrnorm", name) else update
+
+    return jax.tree.map(scaled, names, updates)
+
+
+def make_schedule(name: str | None, steps: int, tenfold: float) -> Callable[[int], float]:
+    """The factor on the rate at each step, which also falls to a tenth every ``tenfold`` steps.
+
+    >>> [round(make_schedule("cosine", 20, math.inf)(step), 2) for step in (0, 1, 2, 11, 19)]
+    [0.5, 1.0, 1.0, 0.5, 0.01]
+    """
+    rising = math.ceil(_WARM_UP * steps)
+
+    def cosine(step: int) -> float:
+        if step < rising:
+            return (step + 1) / rising
+        return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+
+    return lambda step: 0.1 ** (step // tenfold) * (cosine(step) if name == "cosine" else 1)
