@@ -73,7 +73,7 @@ class Foreign(Described):
         if lacking := [key for key in found["missing_keys"] if not {"pooler", "decoder"} & {*key.split(".")}]:
             raise InputError(f"The weights of {name} lack {min(lacking)}. Choose a model that has them all.")
         if hasattr(network.config, "mask_ratio"):  # MAE would hide most of each image.
-            network.config.mask_ratio = 0
+            network.config.mask_ratio = 0.0
         network = network.get_encoder() if network.config.is_encoder_decoder else network
         network = network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
         return network, processor, not any("pooler" in key for key in found["missing_keys"])
@@ -89,9 +89,9 @@ class Foreign(Described):
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         """Only inputs of one shape share a batch, so nothing is padded."""
+        network, features = self._loaded[0], dict[int, np.ndarray]()
         import torch
 
-        network, features = self._loaded[0], dict[int, np.ndarray]()
         for places, inputs in self._batches(dataset, rows, errors):
             with _running(self.settings["model"]), torch.inference_mode():
                 tensors = {

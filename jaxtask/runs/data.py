@@ -14,7 +14,7 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
 from jaxtask.data.dataset import MISSING, NO_YES
-from jaxtask.data.inputs import input_keys, pictured
+from jaxtask.data.inputs import input_keys, pictured, without_text
 from jaxtask.data.splits import with_split
 from jaxtask.features.described import Described
 from jaxtask.features.extraction import Encoded, readable
@@ -131,8 +131,10 @@ def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) 
     """The ``Images`` so framed; for a frozen run, the ``Encoded`` rows, whose pixels are never kept."""
     if base and settings.freeze:
         rows = dataset.rows()
-        checked = settings.skip_unreadable or (dataset.texts and not is_precomputed(settings.backbone))
-        return Encoded(base, dataset, readable(base, dataset, rows) if checked else rows >= 0)
+        usable = readable(base, dataset, rows) if settings.skip_unreadable else rows >= 0
+        if not is_precomputed(settings.backbone):
+            usable &= ~without_text(dataset, rows)
+        return Encoded(base, dataset, usable)
     return load_images(dataset, size=stored_framing(settings, base), skip_unreadable=settings.skip_unreadable)
 
 

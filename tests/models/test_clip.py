@@ -81,8 +81,8 @@ def test_weights_in_flaxs_format_give_the_same_logits(tmp_path):
         ("config", {"model_type": "siglip"}, "model_type is 'siglip'"),
         ("config", {"text_config": {"hidden_act": "relu"}}, "hidden_act is 'relu'"),
         ("config", {"projection_dim": 7}, r"visual_projection.weight has the shape \(6, 12\)"),
-        ("preprocessor_config", {"size": {"height": 16, "width": 16}}, "resize by the short side"),
-        ("preprocessor_config", {"do_normalize": False}, "and normalise"),
+        ("preprocessor_config", {"size": {"height": 16, "width": 20}}, "neither a square nor a short side"),
+        ("preprocessor_config", {"do_center_crop": False}, "not cropped to a square"),
         ("tokenizer", {"model": {"type": "Unheard"}}, "is not a tokenizer"),
     ],
 )

@@ -6,10 +6,12 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 
 from jaxtask import InputError
 from jaxtask.data import Dataset, ImageFiles, load_images
 from jaxtask.models import Framing, load_encoder, normalise
+from jaxtask.models.hub.preparation import read_preparation
 from jaxtask.runs import extract_features
 from tests.models.tiny_clip import write_clip
 
@@ -31,6 +33,13 @@ def published(name):
         pytest.skip(f"{name} cannot be downloaded")
 
 
+def shuffled(model):
+    torch.manual_seed(0)
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, 0, 0.5)
+    return model
+
+
 def theirs(model, pixels):
     """The features of normalised ``[N, 3, H, W]`` pixels."""
     kind = model.config.model_type
@@ -39,10 +48,12 @@ def theirs(model, pixels):
             return model.visual_projection(
                 model.vision_model(pixels, interpolate_pos_encoding=True).pooler_output
             )
-        if kind == "vit":
+        if kind in ("vit", "deit", "vit_mae"):
             return model.base_model(pixels, interpolate_pos_encoding=True).last_hidden_state[:, 0]
         tokens = model.base_model(pixels).last_hidden_state
-        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+        return torch.cat(
+            [tokens[:, 0], tokens[:, 1 + getattr(model.config, "num_register_tokens", 0) :].mean(1)], 1
+        )
 
 
 def assert_matches(encoder, model, shape, atol=1e-4):
@@ -91,20 +102,77 @@ def test_timms_framing():
     assert published("timm/resnet18.a1_in1k").framing == Framing(224, 235, Image.Resampling.BICUBIC)
 
 
-@pytest.mark.parametrize("family", ["ViT", "Dinov2"])
+@pytest.mark.parametrize("family", ["ViT", "DeiT", "Dinov2", "Dinov2WithRegisters"])
 def test_a_sharded_classifier_matches_at_any_shape(family, tmp_path):
-    torch.manual_seed(0)
     config = getattr(transformers, f"{family}Config")(**TINY, intermediate_size=20, num_labels=3)
     model = getattr(transformers, f"{family}ForImageClassification")(config)
-    for weight in model.parameters():
-        torch.nn.init.normal_(weight, 0, 0.5)
-    model.save_pretrained(tmp_path, max_shard_size="4KB")
+    shuffled(model).save_pretrained(tmp_path, max_shard_size="4KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
     encoder = load_encoder(tmp_path)
     for shape in [(2, 10, 10), (2, 24, 36)]:
         assert_matches(encoder, model, shape)
     features, given = assert_matches(encoder, model, (2, 16, 16))
     np.testing.assert_allclose(encoder.head(features), model(given).logits.detach(), atol=1e-4)
+
+
+def test_mae_sees_every_patch(tmp_path):
+    model = transformers.ViTMAEForPreTraining(
+        transformers.ViTMAEConfig(
+            **TINY, intermediate_size=20, decoder_hidden_size=16, decoder_num_hidden_layers=1
+        )
+    )
+    shuffled(model).save_pretrained(tmp_path)
+    model.config.mask_ratio = 0.0
+    assert_matches(load_encoder(tmp_path), model, (2, 16, 16))
+
+
+def test_timms_vit_is_the_same_network_under_other_names(tmp_path):
+    config = transformers.ViTConfig(**TINY, intermediate_size=48, layer_norm_eps=1e-6)
+    shuffled(model := transformers.ViTModel(config, add_pooling_layer=False)).save_pretrained(tmp_path)
+    old = load_file(tmp_path / "model.safetensors")
+    new = {"cls_token": old["embeddings.cls_token"], "pos_embed": old["embeddings.position_embeddings"]}
+    layers = {"norm1": "layernorm_before", "attn.proj": "attention.output.dense", "norm2": "layernorm_after"}
+    layers |= {"mlp.fc1": "intermediate.dense", "mlp.fc2": "output.dense"}
+    for part in ("weight", "bias"):
+        new[f"patch_embed.proj.{part}"] = old[f"embeddings.patch_embeddings.projection.{part}"]
+        new[f"norm.{part}"] = old[f"layernorm.{part}"]
+        for i in range(2):
+            new |= {f"blocks.{i}.{a}.{part}": old[f"encoder.layer.{i}.{b}.{part}"] for a, b in layers.items()}
+            roles = [
+                f"encoder.layer.{i}.attention.attention.{role}.{part}" for role in ("query", "key", "value")
+            ]
+            new[f"blocks.{i}.attn.qkv.{part}"] = np.concatenate([old[role] for role in roles])
+    save_file(new, tmp_path / "model.safetensors")
+    inputs = {"input_size": [3, 16, 16], "crop_pct": 0.9, "interpolation": "bicubic", "mean": [0.4] * 3}
+    sizes = {"embed_dim": 12, "depth": 2, "num_heads": 2, "img_size": 16, "patch_size": 4}
+    config = {"architecture": "vit_tiny_patch16_224", "model_args": sizes, "pretrained_cfg": inputs}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    encoder = load_encoder(tmp_path)
+    assert (encoder.framing, encoder.backbone.mean) == ((16, 17, Image.Resampling.BICUBIC), (0.4,) * 3)
+    assert_matches(encoder, model, (2, 16, 16))
+
+
+@pytest.mark.parametrize(
+    ("processor", "stated"),
+    [
+        ("ViT", {"size": 20, "image_mean": 0.3, "image_std": 0.2}),
+        ("ViT", {"size": [12, 12], "do_normalize": False, "rescale_factor": 0.01}),
+        ("ViT", {"size": 20, "do_rescale": False, "do_center_crop": True, "crop_size": 13}),
+        ("DeiT", {"resample": 2}),
+        ("Bit", {"size": 21, "crop_size": 16}),
+        ("CLIP", {"size": {"height": 30, "width": 30}, "crop_size": {"height": 16, "width": 16}}),
+        ("ConvNext", {"size": 32}),
+        ("ConvNext", {"size": 32, "crop_pct": 0.5, "do_center_crop": True, "crop_size": 24}),
+        ("ConvNext", {"size": {"shortest_edge": 384}, "crop_pct": 0.875}),
+    ],
+)
+def test_images_are_prepared_as_the_models_own_processor_does(processor, stated, photos, tmp_path):
+    stated = stated | {"image_processor_type": f"{processor}ImageProcessor"}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated))
+    framing, mean, deviation = read_preparation(tmp_path, {"model_type": "vit"})
+    found = [(np.asarray(framing.apply(picture)) / 255 - mean) / deviation for picture in photos[0]]
+    expected = getattr(transformers, f"{processor}ImageProcessorPil").from_pretrained(tmp_path)(photos[0])
+    np.testing.assert_allclose(found, np.moveaxis(expected.pixel_values, 1, -1), rtol=1e-5, atol=1e-5)
 
 
 def test_clips_image_tower_is_an_encoder_with_its_own_preparation(tmp_path, photos):
@@ -141,8 +209,10 @@ def test_a_revision_is_asked_of_the_hub(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model_type": "swin"}, "model_type is 'swin'.*npy"),
+        ({"model_type": "swin"}, "model_type is 'swin'"),
         ({"model_type": "dinov2", "use_swiglu_ffn": True}, "use_swiglu_ffn is True"),
+        ({"architecture": "vit_base_patch16_clip_224"}, "architecture is 'vit_base_patch16_clip_224'"),
+        ({"architecture": "vit_base_patch16_224", "global_pool": "avg"}, "global_pool"),
         ({"model_type": "vit", "patch_size": [4, 8]}, "not square"),
     ],
 )

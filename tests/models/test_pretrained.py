@@ -1,6 +1,7 @@
 import json
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import huggingface_hub
 import jax
@@ -10,7 +11,8 @@ import pytest
 from huggingface_hub import errors
 from safetensors.numpy import load_file, save_file
 
-from jaxtask.models import load_resnet
+from jaxtask.models import load_encoder, load_resnet
+from tests.models.tiny_clip import write_clip
 
 RESNET18 = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
 # A stem and one block.
@@ -173,3 +175,18 @@ def test_only_a_name_goes_to_the_hub_and_being_offline_is_explained(monkeypatch,
     for folder in (tmp_path / "absent", "./absent", "resnet18"):
         with pytest.raises(FileNotFoundError, match="There is no model folder"):
             load_resnet(folder)
+
+
+def test_a_downloaded_model_opens_offline_though_it_lacks_optional_files(monkeypatch, tmp_path, caplog):
+    commit, repository = "a" * 40, tmp_path / "models--someone--net"
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    (write_clip(repository / "snapshots" / commit) / "preprocessor_config.json").unlink()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert load_encoder("someone/net").framing[:2] == (16, None)
+    assert "has no preprocessor_config.json" in caplog.text
+    listed = [SimpleNamespace(path="preprocessor_config.json")]
+    monkeypatch.setattr(huggingface_hub, "get_cached_repo_tree", lambda *_, **__: listed, raising=False)
+    with pytest.raises(ConnectionError, match=r"preprocessor_config\.json of someone/net"):
+        load_encoder("someone/net")

@@ -16,6 +16,8 @@ WIDENED = {
     "/command rank/parameters/--task/several was False and is True",
     "/command train/parameters/--task/several was False and is True",
     "/command sweep/parameters/--task/several was False and is True",
+    # The default is the same for images, and another for text.
+    "/command estimate/parameters/--model/default was 'facebook/dinov2-small' and is None",
     # The order follows the head that is kept. "knn" is still a choice, and a column.
     "/jaxtask.studies.ranking RankingSettings/parameters/by/default was 'knn' and is 'accuracy'",
     "/command rank/parameters/--by/default was 'knn' and is 'accuracy'",

@@ -1,0 +1,212 @@
+"""Models of text against sentence-transformers, and other models against transformers."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from jaxtask import InputError
+from jaxtask.data import Dataset, load
+from jaxtask.features.extraction import text_notes
+from jaxtask.features.foreign import Foreign
+from jaxtask.features.opening import open_encoder
+from jaxtask.features.sentences import Sentences, packed
+from jaxtask.runs import TrainSettings, extract_features, open_run, train
+from jaxtask.studies.estimate import estimate
+from tests.messages import FILLERS, TOPICS, messages
+from tests.pretrained import write_photos
+
+torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+peer = pytest.importorskip("sentence_transformers")
+
+TEXTS = [
+    "",
+    "card " * 2000,
+    "Où est le café?",
+    "我的银行卡丢了",
+    "love it 😍🎉",
+    " My\nPIN ",
+    "<pad> [PAD] loan",
+]
+TINY = {"hidden_size": 12, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 20}
+
+
+def as_data(texts):
+    return Dataset("texts", (), np.empty((len(texts), 0), int), (), texts=texts)
+
+
+def saved(model, folder):
+    torch.manual_seed(0)
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, 0, 0.5)
+    model.eval().save_pretrained(folder)
+    return model
+
+
+def write_text_model(folder, family="Bert"):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *FILLERS, *np.ravel([*TOPICS.values()]).tolist()]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    transformers.BertTokenizer(vocabulary, do_lower_case=False).save_pretrained(folder)
+    config = getattr(transformers, f"{family}Config")(
+        **TINY, vocab_size=len(words), max_position_embeddings=40
+    )
+    saved(transformers.AutoModel.from_config(config), folder)
+    return str(folder)
+
+
+def opened(name, data):
+    try:
+        return open_encoder(name, data)
+    except ConnectionError:
+        pytest.skip(f"{name} cannot be downloaded")
+
+
+@pytest.mark.parametrize(
+    "name", ["all-MiniLM-L6-v2", "all-distilroberta-v1", "paraphrase-multilingual-MiniLM-L12-v2"]
+)
+def test_published_models_match_whatever_shares_the_batch(name):
+    name, data = f"sentence-transformers/{name}", as_data(TEXTS)
+    encoder = opened(name, data)
+    together = encoder.encode(data, data.rows(), {})
+    np.testing.assert_allclose(together, peer.SentenceTransformer(name).encode(TEXTS), atol=1e-4)
+    np.testing.assert_allclose(encoder.encode(data, np.array([2]), {}), together[[2]], atol=1e-5)
+    assert (
+        isinstance(encoder, Sentences)
+        and "1 of 7 texts were cut" in text_notes(encoder, data, data.rows())[0]
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"), [("Bert", Sentences), ("XLMRoberta", Sentences), ("Electra", Foreign)]
+)
+def test_a_plain_model_gives_the_mean_over_its_tokens(family, kind, tmp_path):
+    folder, data = write_text_model(tmp_path, family), as_data(TEXTS)
+    theirs = peer.SentenceTransformer(folder)
+    theirs.max_seq_length = 38 if family == "XLMRoberta" else 40
+    encoder = open_encoder(folder, data)
+    assert isinstance(encoder, kind)
+    np.testing.assert_allclose(extract_features(data, encoder).values, theirs.encode(TEXTS), atol=1e-4)
+    assert any(note.kind == "warning" for note in encoder.notes(TEXTS[2:]))
+
+
+@pytest.mark.parametrize("pooling", ["cls", ("max", "mean_sqrt_len_tokens"), ("weightedmean", "lasttoken")])
+def test_a_folders_own_steps_are_followed(pooling, tmp_path):
+    from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
+
+    network = Transformer(write_text_model(tmp_path / "plain"), max_seq_length=9, do_lower_case=True)
+    pooler = Pooling(12, pooling)
+    modules = [network, pooler, Dense(pooler.pooling_output_dimension, 5), Normalize()]
+    model = peer.SentenceTransformer(modules=modules, prompts={"query": "help "}, default_prompt_name="query")
+    model.save(folder := str(tmp_path / "own"), create_model_card=False)
+    expected = model.encode(TEXTS)
+    np.testing.assert_allclose(extract_features(as_data(TEXTS), folder).values, expected, atol=1e-4)
+
+
+def test_packing_places_every_text_once_and_wastes_little():
+    lengths = np.random.default_rng(0).geometric(1 / 15, 2000).tolist()
+    batches = list(packed(lengths))
+    assert sorted(text for _, places in batches for text in places) == list(range(2000))
+    for shape, places in batches:
+        used = np.zeros(shape, int)
+        for place in places.values():
+            used[place] += 1
+        assert used.max() == 1 and used.sum() == sum(lengths[text] for text in places)
+    assert sum(np.prod(shape) for shape, _ in batches) < 1.05 * sum(lengths)
+    assert len({shape for shape, _ in batches}) <= 3
+
+
+def test_a_run_holds_its_model_of_text(tmp_path):
+    data, folder = load(messages()), write_text_model(tmp_path / "model")
+    run = train(data, TrainSettings(backbone=folder, freeze=True), tmp_path / "run")
+    expected = run.heads["topic"].probabilities(peer.SentenceTransformer(folder).encode(TEXTS[1:])).max(1)
+    shutil.rmtree(folder)
+    np.testing.assert_allclose(open_run(run.folder).predict(TEXTS[1:]).confidence, expected, atol=1e-3)
+    record = run.folder / "run.json"
+    record.write_text(record.read_text().replace('"mean"', '"max"'))
+    with pytest.raises(InputError, match="damaged"):
+        open_run(run.folder)
+
+
+def test_text_gets_its_own_default_model():
+    opened("sentence-transformers/all-MiniLM-L6-v2", data := load(messages()))
+    result = estimate(data)
+    assert result.model.endswith("all-MiniLM-L6-v2") and result.tasks.accuracy[0] > 0.9
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return load(write_photos(tmp_path / "photos", (4, 4, 4)))
+
+
+@pytest.fixture
+def convnext(tmp_path):
+    config = transformers.ConvNextConfig(num_stages=2, hidden_sizes=[4, 8], depths=[1, 1])
+    saved(transformers.ConvNextModel(config), folder := tmp_path / "convnext")
+    transformers.ConvNextImageProcessorPil(size={"shortest_edge": 16}).save_pretrained(folder)
+    return folder
+
+
+def by_transformers(folder, photos):
+    pictures = [Image.open(photos.images.name(row)) for row in photos.rows()]
+    inputs = transformers.ConvNextImageProcessorPil.from_pretrained(folder)(pictures, return_tensors="pt")
+    return transformers.AutoModel.from_pretrained(folder)(**inputs).pooler_output.detach().flatten(1).numpy()
+
+
+def test_a_run_on_another_model_names_it_and_says_what_it_needs(photos, convnext, tmp_path, monkeypatch):
+    features = by_transformers(convnext, photos)
+    run = train(photos, TrainSettings(backbone=convnext, freeze=True), tmp_path / "run")
+    (broken := tmp_path / "broken.png").write_text("no image")
+    rows = open_run(run.folder).predict([photos.images.name(0), broken])
+    assert rows.confidence[0] == pytest.approx(run.heads["class"].probabilities(features)[0].max(), abs=1e-4)
+    assert "not an image" in rows.error[1]
+    assert any(
+        str(convnext) in note and "revision" in note and "jaxtask[torch]" in note for note in run.notes
+    )
+
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "torch", None)
+        for call in (lambda: open_run(run.folder).predict([broken]), lambda: open_encoder(convnext, photos)):
+            with pytest.raises(InputError, match=r"convnext.*pip install 'jaxtask\[torch\]'"):
+                call()
+    (convnext / "preprocessor_config.json").write_text("{}")
+    with pytest.raises(InputError, match="moved or changed"):
+        open_run(run.folder).predict([broken])
+
+
+@pytest.mark.parametrize("stated", [{"do_normalize": False}, {"rescale_factor": 0.01}])
+def test_a_resnet_with_other_pixels_goes_to_its_own_processor(stated, photos, tmp_path):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic")
+    saved(transformers.ResNetModel(config), folder := tmp_path / "resnet")
+    imagenet = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+    transformers.ConvNextImageProcessorPil(size={"shortest_edge": 16}, **imagenet, **stated).save_pretrained(
+        folder
+    )
+    np.testing.assert_allclose(
+        extract_features(photos, folder).values, by_transformers(folder, photos), atol=1e-4
+    )
+
+
+def test_a_repositorys_own_code_is_never_run(photos, convnext):
+    (convnext / "own.py").write_text(f"open({str(convnext / 'ran')!r}, 'w')")
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
+    (convnext / "config.json").write_text(json.dumps(own))
+    with pytest.raises(InputError, match="own code"):
+        extract_features(photos, convnext)
+    assert not (convnext / "ran").exists()
+
+
+def test_weights_that_are_missing_are_not_made_up(photos, convnext):
+    config = json.loads((convnext / "config.json").read_text())
+    (convnext / "config.json").write_text(json.dumps(config | {"depths": [1, 2]}))
+    with pytest.raises(InputError, match="lack encoder"):
+        extract_features(photos, convnext)
+
+
+def test_a_model_of_the_other_kind_is_refused(photos, convnext, tmp_path):
+    with pytest.raises(InputError, match="reads images"):
+        extract_features(as_data(TEXTS), convnext)
+    with pytest.raises(InputError, match="has no text"):
+        extract_features(photos, write_text_model(tmp_path / "bert"))
