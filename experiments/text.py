@@ -15,6 +15,7 @@ from common import command_line, log, show
 from pilots import TEXT_ENCODER, TEXTS, texts_of
 from sklearn.metrics import average_precision_score
 
+from jaxtask import fit_head
 from jaxtask.data import Reading, load
 from jaxtask.runs import extract_features
 from jaxtask.studies.estimate import EstimateSettings, estimate
@@ -92,31 +93,44 @@ def ranking(root, models, pilots):
             yield {"data": name, "by": by, "lost": max(outcome.values()) - np.mean(chosen)}
 
 
-def disputes(root, models, _, file="samples10000valMed.csv"):
-    """A list of suspects counts in its order, with all other rows tied after it."""
+def disputes(root, models, _):
+    """A list of suspects counts in its order, with all other rows tied after it.
+
+    The rule for a disputed row was settled on the first half of the file, and this reads the second.
+    """
     from cleanlab.filter import find_label_issues
     from cleanlab.rank import get_label_quality_scores
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import cross_val_predict
+    from sklearn.neighbors import KNeighborsClassifier
 
-    data = load(Path(root, "noisy", file), reading=Reading(text="text", columns=("label", "gt")))
+    data = load(
+        Path(root, "noisy", "samples10000valMed.csv"), reading=Reading(text="text", columns=("label", "gt"))
+    )
+    data = data.subset(data.rows()[5000:])
     given, wrong = data.classes, data.labels[:, 0] != data.labels[:, 1]
     settings = EstimateSettings(models[0], ["label"], max_rows=len(given), curve=False)
     features = extract_features(data, models[0]).values
-    chances = cross_val_predict(LogisticRegression(max_iter=1000), features, given, method="predict_proba")
     lists = {
-        "jaxtask's disputed rows": estimate(data, settings).disputed.row.to_numpy(),
-        "cleanlab's issues": find_label_issues(
-            given, chances, return_indices_ranked_by="self_confidence", n_jobs=1
-        ),
-        "cleanlab's order of all rows": np.argsort(get_label_quality_scores(given, chances)),
+        "jaxtask, disputed": estimate(data, settings).disputed.row.to_numpy(),
+        "jaxtask, all rows": np.argsort(fit_head(features, given).held_out.likelihood),
     }
+    peers = {
+        "logistic": LogisticRegression(max_iter=1000),
+        "k-NN": KNeighborsClassifier(10, weights="distance"),
+    }
+    for name, peer in peers.items():
+        chances = cross_val_predict(peer, features, given, method="predict_proba")
+        lists[f"cleanlab with {name}, issues"] = find_label_issues(
+            given, chances, return_indices_ranked_by="self_confidence", n_jobs=1
+        )
+        lists[f"cleanlab with {name}, all rows"] = np.argsort(get_label_quality_scores(given, chances))
     for name, rows in lists.items():
         suspicion = np.zeros(len(given))
         suspicion[rows] = np.arange(len(rows), 0, -1)
         yield {
             **{"list": name, "rows": len(rows), "precision": wrong[rows].mean()},
-            **{"recall": wrong[rows].sum() / wrong.sum(), "first_500": wrong[rows[:500]].mean()},
+            **{"recall": wrong[rows].sum() / wrong.sum()},
             "average_precision": average_precision_score(wrong, suspicion),
         }
 

@@ -13,7 +13,7 @@ from jaxtask.studies.estimate._measuring import Measured
 from jaxtask.studies.estimate._tasks import Task
 
 # A label is in doubt if the head mends half of the majority class's errors, and is sure of another label.
-_GOOD, _SURE, _ODDS = 0.5, 0.5, 4
+_GOOD, _SURE, _ODDS = 0.5, 0.5, 2
 _ROWS_TO_JUDGE = 4  # in the row's own class
 
 
