@@ -25,10 +25,11 @@ def embed(
     """Write a model's features, a row for each row of the data. It needs no labels."""
     from jaxtask.data.unlabelled import load_or_list
     from jaxtask.report.studies.embedding import embedding_report
+    from jaxtask.runs.encoders import text_columns_of
     from jaxtask.studies import embedding
 
-    dataset = load_or_list(data, reading)
     model = defaults.ENCODER if model is None else model
+    dataset = load_or_list(data, reading, text_columns_of(model))
     result = embedding.embed(
         dataset, model, out, image_size=image_size, skip_unreadable=skip_unreadable, seed=seed
     )

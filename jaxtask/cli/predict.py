@@ -57,6 +57,8 @@ def predict(
 
     examples = None if support is None else load(support, class_column=class_column, reading=reading)
     of_paths = replace(reading, columns=(), tags=())
+    if examples and examples.texts and examples.texts.columns:  # New rows may have their text elsewhere.
+        of_paths = replace(of_paths, text=())
     result = prediction.predict(
         run,
         [*map(Typed, images)],

@@ -248,7 +248,7 @@ def require_images(dataset: Dataset) -> ImageSource:
             "Give a folder of images, a table with a column of paths, or a data set together with its "
             "images. For text, name its column with --text."
         )
-        raise InputError(f"{dataset.name} has no images. {_unclear(dataset) or remedy}")
+        raise InputError(unclear_text(dataset) or f"{dataset.name} has no images. {remedy}")
     return dataset.images
 
 
@@ -256,11 +256,14 @@ def require_texts(dataset: Dataset) -> Texts:
     """The data set's texts."""
     if dataset.texts is None:
         remedy = "Name a table's column of text with --text, or give a folder of .txt files for each class."
-        raise InputError(f"{dataset.name} has no text, which this model reads. {_unclear(dataset) or remedy}")
+        raise InputError(
+            unclear_text(dataset) or f"{dataset.name} has no text, which this model reads. {remedy}"
+        )
     return dataset.texts
 
 
-def _unclear(dataset: Dataset) -> str:
+def unclear_text(dataset: Dataset) -> str:
+    """What the reader said of columns that may be the text, if anything."""
     return " ".join(note for note in dataset.notes if isinstance(note, UnclearText))
 
 

@@ -26,6 +26,8 @@ def as_version_0_1() -> Iterator[None]:
         folder._without_unsorted: lambda classes, splits: classes,
         folder._without_images_folder: lambda names: names,
         header._has_index: lambda first, below: False,
+        header._heads_text: lambda *_: False,
+        header._is_message: lambda *_: False,
         header._is_prose: lambda *_: False,
         hugging_face.read_with_metadata: lambda *_: None,
         join._class_key: _class_key,

@@ -40,7 +40,7 @@ class Texts(tuple[str, ...]):
 
 
 class UnclearText(Note):
-    """Says that several columns may be the text."""
+    """Names columns that may be the text, though none was read as such."""
 
 
 def _as_text(value: object) -> str:

@@ -12,6 +12,7 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
 from jaxtask.data import Dataset
+from jaxtask.data.dataset import unclear_text
 from jaxtask.data.inputs import input_keys, read_images, without_text
 from jaxtask.features.described import Described
 from jaxtask.features.encoder import Encoder
@@ -39,7 +40,7 @@ def stream(
             errors |= failed
         elif failed:
             remedy = "Replace it, or leave such rows out with --skip-unreadable (skip_unreadable=True)."
-            raise InputError(f"{failed[min(failed)]} {remedy}")
+            raise InputError(f"{failed[min(failed)]} {remedy} {unclear_text(dataset)}".rstrip())
         if len(places):
             yield start + places, features
 

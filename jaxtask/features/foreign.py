@@ -121,8 +121,9 @@ class Foreign(Described):
                     prepared = self._loaded[1](pixels, return_tensors="pt")
                     own = {name: values[0].numpy() for name, values in prepared.items()}
                 alike.setdefault(tuple(map(np.shape, own.values())), {})[place] = own
-            for batch in alike.values():
-                yield list(batch), {name: [each[name] for each in batch.values()] for name in own}
+            for shapes, batch in alike.items():
+                if shapes[0] != (0,):  # Some tokenizers give an empty text no token.
+                    yield list(batch), {name: [each[name] for each in batch.values()] for name in own}
 
     def _features(self, inputs: dict[str, Any]) -> Any:
         """The model's own embedding if it has one. Otherwise texts are pooled by their recipe."""

@@ -87,7 +87,9 @@ Data = Dataset | DataSource | str | os.PathLike[str]
 
 
 def as_source(data: Data) -> Dataset | DataSource:
-    """A path becomes a ``DataSource``."""
+    """A path becomes a ``DataSource``, and a table in memory is read."""
+    if isinstance(data, pd.DataFrame):
+        return load(data)
     return data if isinstance(data, Dataset | DataSource) else DataSource(os.fspath(data))
 
 
@@ -151,7 +153,7 @@ def example_rows(dataset: Dataset) -> np.ndarray:
 def training_rows(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
     """Of the data that ``with_splits`` returns."""
     if not settings.few_shot:
-        return dataset.splits["train"]
+        return dataset.splits.get("train", dataset.rows())
     return dataset.class_rows("base") if dataset.class_splits else example_rows(dataset)
 
 

@@ -14,7 +14,9 @@ from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, open_encoder
 from jaxtask.features.precomputed import Precomputed
+from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run, open_run
+from jaxtask.training.folder import RunFolder
 
 
 class Features(NamedTuple):
@@ -27,6 +29,11 @@ class Features(NamedTuple):
 def is_run(model: object) -> bool:
     """Whether this is the path of a run."""
     return isinstance(model, str | os.PathLike) and (Path(model).expanduser() / "run.json").is_file()
+
+
+def text_columns_of(model: str) -> tuple[str, ...]:
+    """The columns that a run read its text from; none for any other model."""
+    return (is_run(model) and Record.read(RunFolder(Path(model).expanduser())).text) or ()
 
 
 def open_model(

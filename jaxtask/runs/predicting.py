@@ -128,8 +128,9 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled) -> Predic
 
 def _with_text(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
     """The rows but for those whose text is empty, which have an error."""
-    empty = without_text(dataset, rows)
-    return rows[~empty], {row: f"Row {row} (counting from 0) has no text." for row in rows[empty].tolist()}
+    empty, files = without_text(dataset, rows), dataset.texts and dataset.texts.files
+    names = {row: files[row] if files else f"Row {row} (counting from 0)" for row in rows[empty].tolist()}
+    return rows[~empty], {row: f"{name} has no text." for row, name in names.items()}
 
 
 def _unused(name: Any, taken: Any, suffix: str) -> Any:

@@ -48,7 +48,7 @@ class Start(NamedTuple):
 def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path]) -> Start:
     """Opens the settings' backbone. If it is gone, one of the ``earlier`` runs on it stands in."""
     notes = list[str]()
-    if dataset.texts and settings.backbone == defaults.BACKBONE:
+    if dataset.texts and settings.freeze and settings.backbone == defaults.BACKBONE:
         settings = replace(settings, backbone=defaults.TEXT_ENCODER)
         notes.append(f"The backbone for text is {settings.backbone}; see --backbone.")
     if settings.backbone in BACKBONES and not settings.freeze:

@@ -59,6 +59,10 @@ def test_a_run_reads_the_columns_that_it_learned_from(cli):
     assert cli("train", "both.csv", *given.split()).status == 0
     first = cli("predict", "run", "both.csv", "--format", "json").rows[0]
     assert (first["text"], first["body"]) == (f"Re: a question\n{frame.body[0]}", frame.body[0])
+    assert (
+        cli("embed", "both.csv", "--model", "run", "--out", "a.npy", "--format", "json").rows[0]["text"]
+        == first["text"]
+    )
     assert "--text" in cli("predict", "run", "bodies.csv").err
     assert (
         cli("predict", "run", "bodies.csv", "--text", "body", "--format", "json").rows[0]["label"] == "card"
@@ -111,11 +115,35 @@ def test_features_of_a_file_count_for_rows_without_text(cli):
     ("command", "remedy"),
     [
         ("train known.csv --out run", "--freeze"),
+        ("transfer two.csv --out results", "--freeze"),
         ("estimate known.csv --model untrained:conv4", "needs pixels"),
         ("annotate known.csv --class-column topic --attribute red --out table.csv", "needs pixels"),
         ("estimate known.csv --text txet", "Did you mean 'text'"),
     ],
 )
 def test_what_needs_pixels_says_so(cli, command, remedy):
+    messages().assign(urgent=[0, 1] * 18).to_csv("two.csv", index=False)
     outcome = cli(*command.split())
     assert outcome.status == 1 and remedy in outcome.err
+
+
+def test_repeated_texts_bring_a_warning_whose_advice_works(cli):
+    frame = messages(20).assign(topic=np.random.default_rng(0).choice(["a", "b"], 60))
+    pd.concat([frame, frame.assign(text=frame.text.str.upper()), frame]).to_csv("thrice.csv", index=False)
+    command = ["estimate", "thrice.csv", "--model", "tfidf", "--format", "json"]
+    first = cli(*command)
+    assert "120 of 180 texts repeat" in first.err and "--group text" in first.err
+    assert cli(*command, "--group", "text").rows[0]["accuracy"] < 0.7 < first.rows[0]["accuracy"]
+
+
+def test_new_rows_may_have_their_text_in_another_column(cli):
+    messages().rename(columns={"text": "question"}).to_csv("other.csv", index=False)
+    outcome = cli(
+        "predict", "tfidf", "other.csv", "--support", "known.csv", "--text", "text", "--format", "json"
+    )
+    assert "warning: Column 'question'" in outcome.err and outcome.rows[0]["label"] == "card"
+
+
+def test_a_few_attachments_do_not_hide_the_text(cli):
+    messages().assign(attachment=["shot.png"] + [None] * 35).to_csv("attached.csv", index=False)
+    assert "--text" in cli("estimate", "attached.csv", "--model", "untrained:conv4", "--image-size", "16").err

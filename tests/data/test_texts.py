@@ -62,6 +62,25 @@ def test_tables_as_people_type_them(content, expected, tmp_path):
     assert list(list_inputs(path, Reading(), ["text"]).texts) == expected
 
 
+@pytest.mark.parametrize("name", ["text", "complaint"])
+def test_a_message_after_an_empty_row_is_no_header(name, tmp_path):
+    frame = messages().rename(columns={"text": name}).assign(topic=["x", "y", *"ab" * 17])
+    lines = frame.to_csv(index=False).splitlines()
+    (path := tmp_path / "gap.csv").write_text("\n".join([*lines[:2], ",", *lines[2:]]))
+    assert list(load(path).texts) == list(frame[name])
+
+
+@pytest.mark.parametrize("columns", [["text"], ["text", "topic"], ["topic", "text"]])
+def test_a_first_message_is_no_header(columns, tmp_path):
+    messages()[columns].to_csv(path := tmp_path / "bare.csv", index=False, header=False)
+    assert list(list_inputs(path, Reading(), ["text"]).texts) == list(messages().text)
+
+
+def test_categories_and_scripts_without_spaces_can_be_text():
+    assert load(messages().astype("category")).texts.columns == ("text",)
+    assert load({"内容": [f"第{row}次刷卡失败了怎么办" for row in range(30)], "类别": [0, 1] * 15}).texts
+
+
 def test_an_unquoted_comma_is_refused_with_its_line(tmp_path):
     (path := tmp_path / "typed.csv").write_text("text,label\nlost it,a\nwhere, and when,b\nso it is,a\n")
     with pytest.raises(InputError, match=r"line 3 .* quotation marks"):

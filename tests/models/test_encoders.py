@@ -144,7 +144,14 @@ def test_timms_vit_is_the_same_network_under_other_names(tmp_path):
             new[f"blocks.{i}.attn.qkv.{part}"] = np.concatenate([old[role] for role in roles])
     save_file(new, tmp_path / "model.safetensors")
     inputs = {"input_size": [3, 16, 16], "crop_pct": 0.9, "interpolation": "bicubic", "mean": [0.4] * 3}
-    sizes = {"embed_dim": 12, "depth": 2, "num_heads": 2, "img_size": 16, "patch_size": 4}
+    sizes = {
+        "embed_dim": 12,
+        "depth": 2,
+        "num_heads": 2,
+        "img_size": [16, 16],
+        "in_chans": 3,
+        "patch_size": 4,
+    }
     config = {"architecture": "vit_tiny_patch16_224", "model_args": sizes, "pretrained_cfg": inputs}
     (tmp_path / "config.json").write_text(json.dumps(config))
     encoder = load_encoder(tmp_path)

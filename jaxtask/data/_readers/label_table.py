@@ -11,7 +11,7 @@ from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._readers.paths import image_files, path_column, same_files
-from jaxtask.data._readers.prose import found_note, joined_texts, likely_text
+from jaxtask.data._readers.prose import found_note, joined_texts, likely_text, repeat_notes
 from jaxtask.data._tables import roles
 from jaxtask.data._tables.columns import Column, Notes, Table, as_matrix
 from jaxtask.data._tables.conventions import may_be_tags, one_hot_classes, one_hot_run, tag_tasks
@@ -21,6 +21,7 @@ from jaxtask.data._tables.parquet import is_parquet
 from jaxtask.data.dataset import MISSING, Dataset, nonempty
 from jaxtask.data.groups import joined
 from jaxtask.data.splits import disjoint_class_splits
+from jaxtask.data.texts import UnclearText
 
 
 def read_label_table(
@@ -74,10 +75,17 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         table._replace(columns=[c for c in table.columns if reading.images or c is not chosen]),
         reading.images,
     )
-    found = []
-    if not (text or paths or table.embedded):
-        found = likely_text([c for c in table.columns if c not in (class_source, group, split, *named)])
-        text = found if len(found) == 1 else []
+    found, said = list[Column](), table.notes
+    if not (text or table.embedded) and (
+        likely := likely_text([c for c in table.columns if c not in (class_source, split, *named)])
+    ):
+        if not paths:
+            found, text, said = likely, likely if len(likely) == 1 else [], (*said, found_note(likely))
+        elif paths.filled < len(paths.codes):
+            said += (UnclearText(f"To read {likely[0].name!r} in place of the images, name it with --text."),)
+    texts = joined_texts(text) if text else None
+    if texts and not group:
+        said += repeat_notes(texts)
 
     tasks: list[Column] = []
     for column in (column for column in table.columns if column not in (*text, *found)):
@@ -95,7 +103,6 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         elif column in offered:
             declared = column in (chosen, *named) or column.categorical
             tasks += filter(None, [_as_task(column, reading, notes, column is class_source, declared)])
-    said = (*table.notes, found_note(found)) if found else table.notes
     if not tasks or (chosen and chosen.name not in [task.name for task in tasks]):
         wanted = "column of labels" if not tasks else f"labels in {class_column!r}"
         raise InputError(" ".join([f"{table.origin} has no {wanted}.", *said, *notes.sentences()]))
@@ -124,7 +131,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         splits=splits,
         class_splits=class_splits,
         images=image_files(paths, folder, name) if paths and not text else None,
-        texts=joined_texts(text) if text else None,
+        texts=texts,
         notes=said + notes.sentences(),
         groups=joined(*shared),
     )
@@ -154,7 +161,9 @@ def _other_kind(column: Column, is_class: bool) -> str | None:
         return "measurements"
     if not is_class and (roles.is_remarks(column) or roles.is_dates(column)):
         return "dates or free text"
-    return "an id with nearly a value for each row" if not is_class and roles.is_id(column) else None
+    if is_class or not roles.is_id(column):
+        return None
+    return "free text" if roles.is_text(column) else "an id with nearly a value for each row"
 
 
 def _class_splits(table: Table, classes: Column, splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -109,7 +109,9 @@ class Table(NamedTuple):
             if column.name == name:
                 return column
         names = [column.name for column in self.columns]
-        raise InputError(f"{self.origin} has no column {name!r}. {suggest(name, names)}")
+        raise InputError(
+            " ".join([f"{self.origin} has no column {name!r}.", suggest(name, names), *self.notes])
+        )
 
     def place(self, column: Column, rows: np.ndarray) -> str:
         """Where a message should point: this column, in the first row of a mask."""

@@ -79,7 +79,7 @@ def _delimiter_beside_text(first_line: str, reading: Reading) -> str | None:
     names = [cell_text(name.strip('"\n')) for name in first_line.split(delimiter)]
     words = max(len(name.split()) for name in names)
     # A title or a first message has more words, and one line of several words may be a spaced header.
-    plain = words <= (3 if len(names) > 1 else 1)
+    plain = words <= 3 if len(names) > 1 else words == 1 and names[0].lower() != "title"
     if set(names) & set(reading.text) or (plain and any(map(names_text, names))):
         return delimiter if len(names) > 1 else ONE_COLUMN
     return None

@@ -57,7 +57,8 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
     widest = max(widths.values())
     # A header may leave the first column, of row names, without a name.
     at, *wide = (i for i, width in widths.items() if 2 * (width + (not rows[i][0] and widest == 2)) > widest)
-    for following in (i for i in wide[:3] if rows[i] != rows[at] and not reading.header):
+    settled = reading.header or _heads_text(rows[at], widest)
+    for following in (i for i in wide[:3] if rows[i] != rows[at] and not settled):
         gap = following - 1 not in rows and following + 1 in rows
         if _is_better_header(
             rows[following], below(following), gap or widths[at] < widest - (not rows[at][0])
@@ -81,6 +82,12 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
     if units := not reading.literal and _is_units(rows.get(at + 1, []), below(at + 1)):
         notes.append(f"Skipped a row of units, {_show(rows[at + 1])}; --literal keeps it.")
     return Header([rows[at][0].removeprefix("# "), *rows[at][1:]], at + 1 + units, tuple(notes))
+
+
+@corrected
+def _heads_text(row: Row, widest: int) -> bool:
+    """Whether a full row names a column of text. A message under it is then no better header."""
+    return _filled(row) == widest > 1 and any(names_text(cell) and " " not in cell for cell in row)
 
 
 def _filled(row: Row) -> int:
@@ -108,12 +115,21 @@ def _is_better_header(row: Row, below: Sequence[Row], doubted: bool) -> bool:
         return False
     if any(is_answer(cell) or is_file_name(cell) or cell in column for cell, column in pairs):
         return False
+    if any(_is_message(cell, column) for cell, column in pairs):
+        return False
     over_answers = sum(
         all(map(is_answer, column)) and any(cell.casefold() not in GAP_WORDS for cell in column)
         for _, column in pairs
     )
     over_labels = any(len(set(column)) < len(column) for _, column in pairs)
     return over_answers >= 2 or (doubted and (over_answers > 0 or over_labels))
+
+
+@corrected
+def _is_message(cell: str, column: Sequence[str]) -> bool:
+    """Whether a cell is a phrase above others, which never repeat as labels do."""
+    phrases = {value for value in column if len(value.split()) > 2}
+    return len(cell.split()) > 2 and not names_text(cell) and 2 * len(phrases) > len(column)
 
 
 def _is_surely_header(row: Row, below: Sequence[Row]) -> bool:
@@ -148,6 +164,9 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
     if not below:
         return False
     if any(column and all(map(is_file_name, [cell, *column])) for cell, column in pairs[:1]):
+        return True
+    others = [(cell, column) for cell, column in pairs if not _is_message(cell, column)]
+    if len(others) < len(pairs) and all(_belongs(cell, column) for cell, column in others):
         return True
     if len(pairs) > 1 and not is_answer(pairs[0][0]) and pairs[0][0] not in pairs[0][1]:
         first, pairs = pairs[0][0], pairs[1:]  # The name of a row, or of the column of those.

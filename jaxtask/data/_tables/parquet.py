@@ -42,7 +42,7 @@ def read_parquet(source: Path | io.BytesIO, origin: str, reading: Reading) -> Ta
         plain = [
             name for name in schema.names if name not in blobs + nested and not _is_index(schema.field(name))
         ]
-        chosen = [name for name in plain if name == plain[0] or is_needed(name, reading)]
+        chosen = [name for name in plain if name == plain[0] or is_needed(name, reading, text=not blobs)]
         require_within(
             f"Unpacked, {origin}", sum(sizes[name] for name in chosen), rows=rows, columns=len(chosen)
         )

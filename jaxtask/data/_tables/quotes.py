@@ -10,6 +10,7 @@ from itertools import islice
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask.data._corrected import corrected
+from jaxtask.data._tables.cells import is_answer
 from jaxtask.data._tables.header import SAMPLE_ROWS, columns_of
 from jaxtask.data._tables.roles import holds_text
 
@@ -23,11 +24,24 @@ def quoted_prose(text: bytes, delimiter: str, reading: Reading) -> bytes | None:
     Where no commas are to be hidden, programs write quotation marks as they come, and they are text.
     """
     names, *rows = [cells for _, cells in islice(records_of(text, delimiter, ""), SAMPLE_ROWS)]
-    columns = zip(names, columns_of(rows), strict=False)
-    if not any(holds_text(replace(column, name=name.strip()), reading) for name, column in columns):
+    columns = [replace(c, name=name.strip()) for name, c in zip(names, columns_of(rows), strict=False)]
+    labels = {place: set(c.values) for place, c in enumerate(columns) if not holds_text(c, reading)}
+    if len(labels) == len(columns):
         return None
+
+    def is_row(line: str) -> bool:
+        cells = line.split(delimiter)
+        return len(cells) == len(names) and any(
+            cells[i] in own or is_answer(cells[i]) for i, own in labels.items()
+        )
+
+    def is_sound(cells: list[str]) -> bool:
+        """Whether the record is whole, and no rows that a stray mark has joined."""
+        lines = delimiter.join(cells).split("\n")
+        return len(cells) in (0, len(names)) and not (len(lines) > 1 and all(map(is_row, lines)))
+
     try:
-        if all(len(cells) in (0, len(names)) for _, cells in records_of(text, delimiter, "", strict=True)):
+        if all(is_sound(cells) for _, cells in records_of(text, delimiter, "", strict=True)):
             return text
     except InputError:
         return _marks_as_text(text, delimiter) if delimiter in ("\t", ONE_COLUMN) else None

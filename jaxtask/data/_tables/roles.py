@@ -34,9 +34,8 @@ _MAYBE_TEXT = re.compile(
     r"|summary|prompt|ticket|e ?mail)s?"
 )
 _NEVER_TEXT = re.compile(r"(.* )?(label|class|category|intent|topic|tag|species|address)(e?s)?( text)?")
-_WORD = re.compile(
-    r"[\u0e00-\u0eff]{1,4}|[\u3040-\u9fff]{1,2}|\S*[^\W\d_]\S*"
-)  # Some scripts have no spaces.
+# Thai, Chinese and Japanese have no spaces, so a few characters count as a word.
+_WORD = re.compile(r"[\u0e00-\u0eff]{1,4}|[\u3040-\u9fff]{1,2}|[^\W\d_][^\s\u0e00-\u0eff\u3040-\u9fff]*")
 _FEW_VALUES = 10
 _MANY_VALUES = 20
 _SAMPLE = 1000
@@ -48,12 +47,12 @@ def class_column_of(columns: Sequence[Column]) -> Column | None:
     return next((keys[name] for name in _CLASS_NAMES.split(",") if name in keys), None)
 
 
-def is_needed(name: str, reading: Reading) -> bool:
-    """Beside any ``columns`` that are named: those of other options, and any named like a split or a path."""
+def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
+    """Beside any ``columns`` that are named: those of other options, and any like a split, path or text."""
     return (
         not reading.columns
         or name in (*reading.columns, *reading.tags, *reading.text, reading.group, "")
-        or names_text(name)
+        or (text and names_text(name))
         or "{" + name in (reading.images or "")
         or name_key(name) in ("split", *_SPLIT_COLUMNS)
         or _PATHS.search(name_key(name)) is not None
@@ -87,7 +86,8 @@ def is_repeating_id(column: Column) -> bool:
     """Whether a column seems to name subjects, such as patients, that have several rows."""
     sample = column.values[:_SAMPLE]
     numbered = len(sample) > _MANY_VALUES and all(re.fullmatch(r"[^\W\d]{1,12}-?\d+", v) for v in sample)
-    named = is_named_id(column) or _SUBJECTS.search(name_key(column.name))
+    phrases = any(value.count(" ") > 2 for value in sample)  # A message has a subject too.
+    named = is_named_id(column) or (_SUBJECTS.search(name_key(column.name)) and not phrases)
     return bool(named or numbered) and 2 < len(column.values) < column.filled
 
 
@@ -107,13 +107,14 @@ def names_text(name: str) -> bool:
 def is_text(column: Column) -> bool:
     """Whether a column holds messages: phrases that seldom repeat. A name such as "text" asks less of it."""
     key, sample = name_key(column.name), column.values[:100]
-    if not sample or column.categorical or _NEVER_TEXT.fullmatch(key) or is_named_id(column):
+    if not sample or _NEVER_TEXT.fullmatch(key) or is_named_id(column):
         return False
     words = sum(len(_WORD.findall(value[:200])) for value in sample) / len(sample)
     varied = 3 * len(column.values) > 2 * column.filled
     if _TEXT.fullmatch(key):
         likely = words >= 2 or (varied and words >= 1)
     else:
+        varied &= not column.categorical
         likely = varied and (words >= 2 if names_text(key) else words >= 3 and column.filled >= _FEW_VALUES)
     return likely and not (is_dates(column) or all(map(is_file_name, sample)))
 

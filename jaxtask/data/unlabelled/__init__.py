@@ -16,8 +16,11 @@ from jaxtask.data.unlabelled._texts import Typed, list_texts
 __all__ = ["Listed", "Typed", "Unlabelled", "list_inputs", "load_or_list"]
 
 
-def load_or_list(source: str, reading: Reading) -> Dataset:
-    """As ``load``, but the rows need no labels."""
+def load_or_list(source: str, reading: Reading, expected: Sequence[str] = ()) -> Dataset:
+    """As ``load``, but the rows need no labels. Text is first sought in the ``expected`` columns."""
+    if expected and not reading.text:
+        with suppress(InputError):
+            return load_or_list(source, replace(reading, text=tuple(expected)))
     try:
         return load(source, reading=reading)
     except InputError:

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.notes import Note
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
 from jaxtask.data._images.sources import SUFFIXES
@@ -56,8 +57,11 @@ def _texts_in_files(places: list[str], reading: Reading, expected: Sequence[str]
     """Tables, or else .txt files and their folders."""
     files, tables, others = list[str](), list[Listed](), list[str]()
     for place in places:
-        if not (path := Path(place).expanduser()).exists():
-            raise MissingError(f"{place} does not exist. Give a table of texts, .txt files or their folder.")
+        if not os.path.exists(path := Path(place).expanduser()):  # noqa: PTH110
+            raise MissingError(
+                f"{place:.200} does not exist. Give a table of texts, .txt files or their folder; in Python, "
+                "also a list of strings."
+            )
         inside = files_in(path) if path.is_dir() else [path]
         if path.is_dir() or (path.suffix.lower() in prose.SUFFIXES and not reading.text):
             files += [str(file) for file in inside if file.suffix.lower() in prose.SUFFIXES]
@@ -90,11 +94,13 @@ def _texts_in_table(source: Path | pd.DataFrame, reading: Reading, expected: Seq
         chosen = [table.column(name) for name in reading.text or expected]
     else:
         chosen = table.columns if len(names) == 1 else prose.likely_text(table.columns)
+        known = f" The model learned from {listing(expected)}." if expected else ""
         if len(chosen) != 1 or len(expected) > 1:
-            known = f" The model learned from {listing(expected)}." if expected else ""
             raise InputError(
-                f"Name the text of {table.origin} with --text. Its columns are {listing(names)}.{known}"
+                f"Name the text of {table.origin} with --text. Its columns are {listing(names)}.{known} "
+                "If each line is one message, put a line with the word text above them."
             )
-        notes.append(prose.found_note(chosen))
+        read = f"Column {chosen[0].name!r} is read as the text; see --text.{known}"
+        notes.append(Note(read, "warning" if expected and len(names) > 1 else "info"))
     texts, shown = prose.joined_texts(chosen), chosen if len(chosen) == 1 else []
     return _listed([texts], notes, [other_columns(source, table, shown)])

@@ -79,16 +79,19 @@ def _timm_sizes(source: hub.Source, config: Mapping[str, Any]) -> dict[str, Any]
     if not (named := _TIMM.fullmatch(config["architecture"])):
         raise hub.unsupported(source, f"its architecture is {config['architecture']!r}")
     width, changes = _TIMM_WIDTHS[named[1]], dict(config.get("model_args") or {})
+    side = np.unique(changes.pop("img_size", int(named[3]))).tolist()
     sizes = _VIT | {
         "hidden_size": changes.pop("embed_dim", width),
         "num_attention_heads": changes.pop("num_heads", width // 64),
         "num_hidden_layers": changes.pop("depth", 24 if named[1] == "large" else 12),
         "mlp_ratio": changes.pop("mlp_ratio", 4),
         "patch_size": changes.pop("patch_size", int(named[2])),
-        "image_size": changes.pop("img_size", int(named[3])),
+        "image_size": side[0] if len(side) == 1 else side,
+        "num_channels": changes.pop("in_chans", 3),
         "layer_norm_eps": 1e-6,
     }
-    if changes.keys() - {"num_classes"} or config.get("global_pool", "token") != "token":
+    pooling = changes.pop("global_pool", config.get("global_pool", "token"))
+    if changes.keys() - {"num_classes"} or pooling != "token":
         raise hub.unsupported(source, "its model_args or global_pool change the architecture")
     return sizes
 
