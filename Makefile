@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.run
 	$(BIN)/jaxtask demo
 
+# Each worker has a core, so more threads would only wait for each other.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import command_line, log, show
-from pilots import TEXT_ENCODER, TEXTS, texts_of
+from pilots import TEXT_ENCODER, texts_of
 from sklearn.metrics import average_precision_score
 
 from jaxtask import fit_head
@@ -29,7 +29,6 @@ MODELS = [
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "intfloat/e5-small-v2",
     "sentence-transformers/all-distilroberta-v1",
-    "sentence-transformers/all-mpnet-base-v2",
 ]
 CHOICES = ("accuracy", "parameters", "knn", "logme", "h_score", "transrate")
 
@@ -75,7 +74,7 @@ def accuracy(root, models, pilots):
 
 def ranking(root, models, pilots):
     """A row for each model, with its accuracies; then one for each way of choosing, with what it loses."""
-    for name in TEXTS:
+    for name in ("Banking77", "TREC", "Emotion"):
         data = texts_of(name, root)
         rankings = [
             rank_models(data.subset(drawn(data, 500, seed)), models, RankingSettings()).models.set_index(

@@ -31,7 +31,7 @@ def estimate(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """What accuracy can I reach? From a few labelled images or texts.
+    """What accuracy can I reach? From a few labelled rows.
 
     It estimates the model that train --freeze keeps: the best head on a frozen encoder.
     Full training usually beats that.

@@ -36,10 +36,8 @@ class Foreign(Described):
         if (folder := Path(source).expanduser()).is_dir():
             model, revision = str(folder.absolute()), _digest_of(folder)
         else:
-            model, revision = (
-                str(source).partition("@")[0],
-                hub.require_file(source, "config.json").parent.name,
-            )
+            snapshot = hub.require_file(source, "config.json").parent
+            model, revision = str(source).partition("@")[0], snapshot.name
         recipe, dense = read_recipe(source, config.get("text_config") or config) if text else ({}, {})
         encoder = cls({"model": model, "revision": revision, "text": text, **recipe}, {"dense": dense})
         encoder.settings["parameters"] = encoder._loaded[0].num_parameters()
@@ -56,11 +54,11 @@ class Foreign(Described):
     @cached_property
     def _loaded(self) -> tuple[Any, Any, bool]:
         """The network, its processor, and whether its pooling layer has trained weights."""
-        _require_extra(self.needs.rpartition(", and")[0] + ".")
+        name, revision = self.settings["model"], self.settings["revision"]
+        _require_extra(f"The encoder is {name} at revision {revision}.")
         import torch
         import transformers
 
-        name, revision = self.settings["model"], self.settings["revision"]
         if Path(name).is_absolute() and not (Path(name).is_dir() and _digest_of(Path(name)) == revision):
             raise MissingError(f"The model {name} has moved or changed. Put it back, or train the run again.")
         options = {"revision": revision, "trust_remote_code": False}
@@ -84,8 +82,10 @@ class Foreign(Described):
     def _tokens(self, texts: Sequence[str]) -> Any:
         # SigLIP reads its last position, and was trained with all of them filled.
         padding = "max_length" if hasattr(self._loaded[0], "get_image_features") else False
-        given = prompted(self.settings, texts)
-        return self._loaded[1](given, truncation=True, max_length=self.settings["limit"], padding=padding)
+        tokenizer = self._loaded[1]
+        empty = "" if tokenizer("")["input_ids"] else tokenizer.eos_token  # GPT's gives it no token at all.
+        given = [text or empty for text in prompted(self.settings, texts)]
+        return tokenizer(given, truncation=True, max_length=self.settings["limit"], padding=padding)
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         """Only inputs of one shape share a batch, so nothing is padded."""
@@ -121,9 +121,8 @@ class Foreign(Described):
                     prepared = self._loaded[1](pixels, return_tensors="pt")
                     own = {name: values[0].numpy() for name, values in prepared.items()}
                 alike.setdefault(tuple(map(np.shape, own.values())), {})[place] = own
-            for shapes, batch in alike.items():
-                if shapes[0] != (0,):  # Some tokenizers give an empty text no token.
-                    yield list(batch), {name: [each[name] for each in batch.values()] for name in own}
+            for batch in alike.values():
+                yield list(batch), {name: [each[name] for each in batch.values()] for name in own}
 
     def _features(self, inputs: dict[str, Any]) -> Any:
         """The model's own embedding if it has one. Otherwise texts are pooled by their recipe."""

@@ -90,9 +90,10 @@ def test_an_unquoted_comma_is_refused_with_its_line(tmp_path):
 def test_text_is_found_only_where_one_column_can_be_meant():
     frame = messages().rename(columns={"text": "complaint"})
     frame["reason"] = ["the card was lost abroad", "a fee was charged twice"] * 18
+    frame["body"] = ["long and thin", "short and round"] * 18
     frame["notes"] = ["called back on the day"] + [None] * 35
     data = load(frame)
-    assert (data.texts.columns, data.tasks) == (("complaint",), ("topic", "reason"))
+    assert (data.texts.columns, data.tasks) == (("complaint",), ("topic", "reason", "body"))
     assert any("'complaint'" in note and "--text" in note for note in data.notes)
 
     frame["subject"] = [f"Ticket about case {row}" if row else None for row in range(36)]

@@ -89,7 +89,7 @@ def test_features_that_were_extracted_are_not_computed_again(photos, clip, tmp_p
 @pytest.mark.parametrize("model", ["clip", "resnet"])
 def test_fine_tuning_starts_from_the_weights_and_resumes_without_them(model, photos, tmp_path, request):
     source = request.getfixturevalue(model)
-    published, rate = load_encoder(source).variables, 1e-5
+    published, rate = load_encoder(source).variables, 1e-4 if model == "clip" else 1e-5
     settings = replace(TrainSettings(image_size=16, steps=4, batch_size=4), backbone=source)
     whole = train(photos, settings, tmp_path / "whole")
     train(photos, replace(settings, steps=2), tmp_path / "parts")
@@ -122,7 +122,7 @@ def test_a_size_or_rate_that_is_given_holds_even_if_it_is_the_usual_one(photos, 
     unset = replace(TrainSettings(), backbone=clip)
     given = replace(unset, image_size=32, learning_rate=1e-3)
     found = [start_of(load(photos), settings, []).settings for settings in (unset, given)]
-    assert [(each.image_size, each.learning_rate) for each in found] == [(16, 1e-5), (32, 1e-3)]
+    assert [(each.image_size, each.learning_rate) for each in found] == [(16, 1e-4), (32, 1e-3)]
     with pytest.raises(InputError, match="Did you mean 'resnet18'"):
         start_of(load(photos), TrainSettings(backbone="resnet18x"), [])
 

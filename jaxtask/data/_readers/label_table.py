@@ -11,7 +11,7 @@ from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._readers.paths import image_files, path_column, same_files
-from jaxtask.data._readers.prose import found_note, joined_texts, likely_text, repeat_notes
+from jaxtask.data._readers.prose import find_text, joined_texts, repeat_notes
 from jaxtask.data._tables import roles
 from jaxtask.data._tables.columns import Column, Notes, Table, as_matrix
 from jaxtask.data._tables.conventions import may_be_tags, one_hot_classes, one_hot_run, tag_tasks
@@ -21,7 +21,6 @@ from jaxtask.data._tables.parquet import is_parquet
 from jaxtask.data.dataset import MISSING, Dataset, nonempty
 from jaxtask.data.groups import joined
 from jaxtask.data.splits import disjoint_class_splits
-from jaxtask.data.texts import UnclearText
 
 
 def read_label_table(
@@ -75,14 +74,9 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         table._replace(columns=[c for c in table.columns if reading.images or c is not chosen]),
         reading.images,
     )
-    found, said = list[Column](), table.notes
-    if not (text or table.embedded) and (
-        likely := likely_text([c for c in table.columns if c not in (class_source, split, *named)])
-    ):
-        if not paths:
-            found, text, said = likely, likely if len(likely) == 1 else [], (*said, found_note(likely))
-        elif paths.filled < len(paths.codes):
-            said += (UnclearText(f"To read {likely[0].name!r} in place of the images, name it with --text."),)
+    others = [c for c in table.columns if c not in (class_source, split, *named)]
+    found, said = ([], ()) if text or table.embedded else find_text(others, paths)
+    text, said = found if len(found) == 1 else text, table.notes + said
     texts = joined_texts(text) if text else None
     if texts and not group:
         said += repeat_notes(texts)

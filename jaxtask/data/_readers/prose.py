@@ -22,12 +22,16 @@ def likely_text(columns: Sequence[Column]) -> list[Column]:
     return [column for column in columns if 2 * column.filled > len(column.codes) and roles.is_text(column)]
 
 
-def found_note(found: Sequence[Column]) -> Note:
-    """What is said of columns that the user did not name."""
+def find_text(columns: Sequence[Column], paths: Column | None) -> tuple[list[Column], tuple[str, ...]]:
+    """The columns of text, unless the table has the ``paths`` of images, and what to say of them."""
+    if (paths and paths.filled == len(paths.codes)) or not (found := likely_text(columns)):
+        return [], ()
     names = listing(column.name for column in found)
+    if paths:
+        return [], (UnclearText(f"To read {names} in place of the images, give --text."),)
     if len(found) > 1:
-        return UnclearText(f"Columns {names} hold free text. Name the one to read with --text, or repeat it.")
-    return Note(f"Column {names}: free text, read as each row's text and not as a task; see --text.")
+        return found, (UnclearText(f"Columns {names} hold free text. Name one with --text, or repeat it."),)
+    return found, (f"Column {names}: free text, read as each row's text and not as a task; see --text.",)
 
 
 def joined_texts(columns: Sequence[Column]) -> Texts:

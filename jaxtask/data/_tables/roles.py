@@ -112,7 +112,7 @@ def is_text(column: Column) -> bool:
     words = sum(len(_WORD.findall(value[:200])) for value in sample) / len(sample)
     varied = 3 * len(column.values) > 2 * column.filled
     if _TEXT.fullmatch(key):
-        likely = words >= 2 or (varied and words >= 1)
+        likely = words >= 1 if varied else words >= 2 and len(column.values) > _FEW_VALUES
     else:
         varied &= not column.categorical
         likely = varied and (words >= 2 if names_text(key) else words >= 3 and column.filled >= _FEW_VALUES)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,14 @@ from jaxtask.data.texts import Texts
 from jaxtask.data.unlabelled._listed import Listed, other_columns
 
 
-class Typed(str):
+@dataclass(frozen=True)
+class Typed:
     """A path as it was typed. In a list of texts, a plain string is a text."""
 
+    path: str
+
     def __fspath__(self) -> str:
-        return str(self)
+        return self.path
 
 
 def list_texts(given: Any, reading: Reading, expected: Sequence[str]) -> Listed:
@@ -98,7 +101,7 @@ def _texts_in_table(source: Path | pd.DataFrame, reading: Reading, expected: Seq
         if len(chosen) != 1 or len(expected) > 1:
             raise InputError(
                 f"Name the text of {table.origin} with --text. Its columns are {listing(names)}.{known} "
-                "If each line is one message, put a line with the word text above them."
+                "Renaming a column serves too. If each line is a message, put the word text above them."
             )
         read = f"Column {chosen[0].name!r} is read as the text; see --text.{known}"
         notes.append(Note(read, "warning" if expected and len(names) > 1 else "info"))
