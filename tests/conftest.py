@@ -9,8 +9,9 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Most of the tests' time goes to compiling small programs. Set XLA_FLAGS, even to nothing, to optimise them.
 QUICK = "--xla_backend_optimization_level=0"
-if jax.__version_info__ < (0, 11):  # This halves it again. XLA stops at a flag that it does not know.
-    QUICK += " --xla_cpu_use_fusion_emitters=false"
+if jax.__version_info__ < (0, 11):  # XLA stops at a flag that it does not know.
+    # The older emitters compile faster still. At level 0 they give MAML's step a wrong result.
+    QUICK = "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_num_cpu_devices", 4)
 gc.set_threshold(50_000, 20, 20)  # JAX's caches make each full collection slow.
