@@ -10,7 +10,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Most of the tests' time goes to compiling small programs. Set XLA_FLAGS, even to nothing, to optimise them.
 QUICK = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):  # XLA stops at a flag that it does not know.
-    # The older emitters compile faster still. At level 0 they give MAML's step a wrong result.
+    # The older emitters compile faster still. At level 0, MAML's step then differs between devices.
     QUICK = "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_num_cpu_devices", 4)
