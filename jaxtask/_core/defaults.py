@@ -48,6 +48,9 @@ HEAD = "auto"
 RANK_BY = "accuracy"
 MAX_ROWS = 5000
 SUBSAMPLES = 20
+FALSE_ALARMS = 0.05
+POOL_ROWS = 20_000
+RANDOM_SHARE = 0.2
 
 # Rows in the terminal
 TOP_LABELS = 10

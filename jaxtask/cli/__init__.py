@@ -17,6 +17,7 @@ from jaxtask.cli import (
     evaluate,
     forecast,
     hardness,
+    pick,
     predict,
     process,
     rank,
@@ -64,6 +65,7 @@ def _jaxtask(
 # Commands, in the order of --help.
 app.command()(demo.demo)
 app.command()(estimate.estimate)
+app.command()(pick.pick)
 app.command()(hardness.hardness)
 app.command()(transferability.transferability)
 app.command()(distance.distance)

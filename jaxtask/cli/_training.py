@@ -117,6 +117,7 @@ def _declared(
     ] = None,
     bfloat16: Annotated[bool | None, switch("--bfloat16", "Convolve in bfloat16, for GPUs and TPUs.")] = None,
     skip_unreadable: options.SkipUnreadable = False,
+    keep_copies: options.KeepCopies = False,
     seed: options.Seed = 0,
     attributes: options.AttributeTable = None,
     class_column: options.ClassColumn = None,

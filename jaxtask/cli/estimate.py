@@ -18,6 +18,10 @@ def estimate(
     task: Annotated[list[str] | None, option("NAME", "Only this task; repeat it for more.")] = None,
     at: Annotated[int | None, option("N", "Also project the accuracy to N labelled rows.")] = None,
     shot: Annotated[int | None, option("K", "Give few-shot accuracy, from K rows a class.")] = None,
+    accuracy: Annotated[
+        float | None,
+        option("A", "Also give the share of rows that could go unchecked at this accuracy, such as 0.95."),
+    ] = None,
     image_size: options.WholeImage = None,
     max_rows: Annotated[
         int | None, option("N", f"Use a sample of this many rows; {defaults.MAX_ROWS}, or all of a file.")
@@ -25,6 +29,7 @@ def estimate(
     split: options.Split = None,
     class_column: options.ClassColumn = None,
     skip_unreadable: options.SkipUnreadable = False,
+    keep_copies: options.KeepCopies = False,
     seed: options.Seed = 0,
     top: options.Top = defaults.TOP_LABELS,
     reading: Reading = GUESSING,
@@ -51,6 +56,8 @@ def estimate(
         skip_unreadable=skip_unreadable,
         seed=seed,
         head=head,
+        accuracy=accuracy,
+        keep_copies=keep_copies,
     )
     dataset = load(data, class_column=class_column, reading=reading)
     given = [data, *as_options(reading)]

@@ -96,13 +96,13 @@ def evaluate(
     opened = [
         open_run(run, data, attributes=attributes, allow_changed_images=allow_changed_images) for run in runs
     ]
-    first, about_episodes = opened[0], target or episodes_from or probed or per_task
+    first, about_episodes = opened[0], episodes_from or probed or per_task
+    other = None if target is None else load(target, attributes=target_attributes, reading=reading)
     if len(opened) == 1 and not first.settings.few_shot and not about_episodes:
-        show(evaluation_report(evaluation.evaluate(first, settings), first.log), format, out)
+        show(evaluation_report(evaluation.evaluate(first, settings, target=other), first.log), format, out)
         return
     if out and (out / _EPISODES).exists() and not (out / "evaluation.html").exists():
         raise OccupiedError(f"{out / _EPISODES} is not from an evaluation. Move it, or give another --out.")
-    other = None if target is None else load(target, attributes=target_attributes, reading=reading)
     shared = reading.of_cells() if target else reading
     table = None if attributes is None else load_class_table(attributes, reading=shared)
     given = None if episodes_from is None else load_episodes(episodes_from, other or first.dataset)

@@ -109,6 +109,7 @@ WholeImage = Annotated[
     int | None, option("PX", "Show a model the whole image at this side; by default as it was published.")
 ]
 SkipUnreadable = Annotated[bool, switch("--skip-unreadable", "Leave out damaged images.")]
+KeepCopies = Annotated[bool, switch("--keep-copies", "Repeats are real: do not hold copies out together.")]
 Workers = Annotated[int | None, option("N", "Train in N local Dask workers, each with its own GPU if any.")]
 Scheduler = Annotated[str | None, option("ADDRESS", "Train on this Dask cluster, as in tcp://HOST:8786.")]
 AllowChanged = Annotated[

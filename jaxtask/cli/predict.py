@@ -41,12 +41,23 @@ def predict(
         list[str] | None, option("NAME", "A column of --support to learn; repeat it for more.")
     ] = None,
     head: options.Head = defaults.HEAD,
+    accuracy: Annotated[
+        float | None, option("A", "Mark the rows that can go unchecked at this accuracy, such as 0.95.")
+    ] = None,
+    false_alarms: Annotated[
+        float, option("SHARE", f"Of usual rows, this share may be marked unknown; {defaults.FALSE_ALARMS}.")
+    ] = defaults.FALSE_ALARMS,
+    keep_copies: options.KeepCopies = False,
     image_size: Annotated[int | None, option("PX", "The side of an encoder's input; its own.")] = None,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """What are the labels of these images or texts?"""
+    """What are the labels of these images or texts?
+
+    It also marks the rows that are of no known class, warns if the batch is unlike the labelled rows,
+    and scores any labels that the rows come with.
+    """
     if class_column and not support:
         raise InputError("--class-column names the classes of --support. Give that too.")
 
@@ -67,5 +78,8 @@ def predict(
         reading=of_paths,
         tasks=task,
         head=head,
+        accuracy=accuracy,
+        false_alarms=false_alarms,
+        keep_copies=keep_copies,
     )
     show(prediction_report(result), format, out)

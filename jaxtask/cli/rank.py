@@ -37,6 +37,7 @@ def rank(
         int, option("N", f"Try the order on this many random halves; {defaults.SUBSAMPLES}.")
     ] = defaults.SUBSAMPLES,
     skip_unreadable: options.SkipUnreadable = False,
+    keep_copies: options.KeepCopies = False,
     seed: options.Seed = 0,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
@@ -59,6 +60,7 @@ def rank(
         skip_unreadable=skip_unreadable,
         seed=seed,
         head=head,
+        keep_copies=keep_copies,
     )
     rankings = [rank_models(dataset, model, replace(settings, task=target)) for target in targets]
     show(ranking_report(*rankings), format, out)

@@ -12,10 +12,12 @@ from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import as_notes
 from jaxtask._core.wording import listing, suggest
+from jaxtask.data.groups import joined
 from jaxtask.data.texts import Texts, UnclearText
 
 MISSING = -1
 NO_YES = ("no", "yes")
+RANDOM, REPRESENTATIVE, UNCERTAIN = REASONS = ("random", "representative", "uncertain")
 
 
 class ImageSource(Protocol):
@@ -66,6 +68,13 @@ class Attributes(NamedTuple):
         return Attributes(tuple(columns), np.stack(list(columns.values()), axis=1))
 
 
+class Sheet(NamedTuple):
+    """Each row's place in the pool that it was picked from, or -1, and whether it is of a fair sample."""
+
+    pool_rows: np.ndarray
+    fair: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Examples with their labels and, where the source has them, classes, attributes, splits and inputs.
@@ -86,6 +95,9 @@ class Dataset:
         groups: A number for each row, shared by the rows of one image or subject, which are held out
             together. None if all rows are independent.
         texts: The text of each row, in place of an image. Any list of strings may be given.
+        copies: A number for each row, shared by rows that were found to repeat each other. They are held out
+            together too, but the data's own splits stay as they are.
+        sheet: What the columns that ``jaxtask pick`` wrote say, if the data is such a sheet.
     """
 
     name: str
@@ -103,6 +115,8 @@ class Dataset:
     groups: np.ndarray | None = None
     _reread: Callable[[], "Dataset"] | None = None  # For a run that was stored with an earlier reading.
     texts: Texts | None = None
+    copies: np.ndarray | None = None
+    sheet: Sheet | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))
@@ -174,8 +188,13 @@ class Dataset:
         return self.task_index(self.class_task)
 
     def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
-        """The groups of these rows, if the rows have groups."""
-        return None if self.groups is None else self.groups[rows]
+        """A number for each of these rows, shared within a group and by copies; None without either."""
+        groups = self.groups if self.copies is None else joined(self.copies, self.groups)
+        return None if groups is None else groups[rows]
+
+    def fair(self, rows: np.ndarray) -> np.ndarray:
+        """Marks those that are a fair sample: all, but for any that were picked for what they would teach."""
+        return np.ones(len(rows), bool) if self.sheet is None else self.sheet.fair[rows]
 
     def subset(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
         """The data set with only these rows, given as indices or as a mask, in the order given.
@@ -193,7 +212,9 @@ class Dataset:
             images=None if self.images is None else _take(self.images, chosen),
             texts=None if self.texts is None else self.texts.take(chosen),
             parts=None if self.parts is None else self.parts[chosen],
-            groups=self.groups_of(chosen),
+            groups=None if self.groups is None else self.groups[chosen],
+            copies=None if self.copies is None else self.copies[chosen],
+            sheet=self.sheet and Sheet._make(column[chosen] for column in self.sheet),
             _reread=self._reread and partial(_reread_subset, self._reread, chosen),
         )
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from jaxtask.data._corrected import substitutes
-from jaxtask.data._readers import folder, hugging_face, join, label_table, prose, tfds
+from jaxtask.data._readers import folder, hugging_face, join, label_table, prose, sheet, tfds
 from jaxtask.data._tables import arrays, delimited, header, labels, quotes
 from jaxtask.data._tables.cells import NO, YES, as_number, name_key, plain_numbers
 from jaxtask.data._tables.columns import Column
@@ -35,6 +35,7 @@ def as_version_0_1() -> Iterator[None]:
         label_table._repeated_images: lambda paths: None,
         labels._merged: lambda column, notes: _merged(column),
         prose.likely_text: lambda *_: [],
+        sheet.read_sheet: lambda *_: (None, []),
         tfds._without_repeats: _as_recorded,
     }
     token = substitutes.set(steps)

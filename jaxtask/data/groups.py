@@ -5,13 +5,13 @@ import numpy as np
 from jaxtask._core.sampling import first_of_group
 
 
-def joined(*keys: np.ndarray) -> np.ndarray | None:
+def joined(*keys: np.ndarray | None) -> np.ndarray | None:
     """A number for each row, shared by rows that any key links; None if none does. -1 links nothing.
 
     >>> joined(np.array([0, 0, 1, -1, -1]), np.array([0, 1, 1, 2, 3])).tolist()
     [0, 0, 0, 1, 2]
     """
-    linking = [key for key in keys if (np.bincount(key[key >= 0]) > 1).any()]
+    linking = [key for key in keys if key is not None and (np.bincount(key[key >= 0]) > 1).any()]
     if not linking:
         return None
     from scipy.sparse import coo_array, csgraph
@@ -21,6 +21,18 @@ def joined(*keys: np.ndarray) -> np.ndarray | None:
     ends = np.tile(rows, len(firsts)), np.concatenate(firsts)
     links = coo_array((np.ones(len(ends[0]), bool), ends), shape=(len(rows),) * 2)
     return csgraph.connected_components(links, directed=False)[1]
+
+
+def members_of(groups: np.ndarray | None) -> list[np.ndarray]:
+    """The rows of each group that has several.
+
+    >>> members_of(np.array([0, 1, 0, 2, 2]))
+    [array([0, 2]), array([3, 4])]
+    """
+    if groups is None or not len(rows := np.flatnonzero(np.bincount(groups)[groups] > 1)):
+        return []
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    return np.split(rows, 1 + np.flatnonzero(np.diff(groups[rows])))
 
 
 def effective_rows(values: np.ndarray, groups: np.ndarray | None) -> float:

@@ -1,5 +1,6 @@
 """A data set's inputs as a model reads them: a few at a time, and with no cache of their pixels."""
 
+import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -23,6 +24,20 @@ def read_image(source: ImageSource, row: int, size: int | None, skip: bool) -> n
     """Upright pixels, square if a size is given. An unreadable image is None if it may be skipped."""
     image = decode_or_skip(source, row, size, skip)
     return None if image is None else image.pixels
+
+
+def small_jpeg(source: ImageSource, row: int, side: int) -> bytes:
+    """The whole upright image in its own shape, within this side; empty if it cannot be read."""
+    from PIL.Image import fromarray
+
+    if (found := decode_or_skip(source, row, side, True)) is None:
+        return b""
+    width, height, orientation = found.geometry
+    shape = (height, width) if orientation > 4 else (width, height)
+    scale = min(side / max(shape), 1)
+    image = fromarray(found.pixels).resize((max(round(scale * shape[0]), 1), max(round(scale * shape[1]), 1)))
+    image.save(content := io.BytesIO(), "JPEG", quality=80)
+    return content.getvalue()
 
 
 def read_whole(source: ImageSource, row: int, errors: dict[int, str]) -> "Image | None":
@@ -83,6 +98,13 @@ def input_keys(dataset: Dataset, rows: np.ndarray) -> list[str]:
 def without_text(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """Marks the rows whose text is empty. No label can be learned from those, or given to them."""
     return np.zeros(len(rows), bool) if dataset.texts is None else ~dataset.texts.filled[rows]
+
+
+def with_text(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
+    """The rows but for those whose text is empty, which have an error."""
+    empty, files = without_text(dataset, rows), dataset.texts and dataset.texts.files
+    names = {row: files[row] if files else f"Row {row} (counting from 0)" for row in rows[empty].tolist()}
+    return rows[~empty], {row: f"{name} has no text." for row, name in names.items()}
 
 
 def input_columns(dataset: Dataset, rows: np.ndarray) -> dict[str, list[str]]:

@@ -98,8 +98,9 @@ def _read(source: TableSource, class_column: str | None, reading: Reading) -> tu
 def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
     """A fixed layout takes only a group and columns. Other options may be ``used`` by a class table."""
     if reading.group:
-        own = [] if dataset.groups is None else [dataset.groups]
-        dataset = replace(dataset, groups=joined(dataset.labels[:, dataset.task_index(reading.group)], *own))
+        dataset = replace(
+            dataset, groups=joined(dataset.labels[:, dataset.task_index(reading.group)], dataset.groups)
+        )
     if reading.columns:
         kept = dict.fromkeys(map(dataset.task_index, filter(None, (*reading.columns, dataset.class_task))))
         tasks, names = (tuple(each[i] for i in kept) for each in (dataset.tasks, dataset.label_names))

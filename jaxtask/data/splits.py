@@ -32,14 +32,14 @@ def disjoint_class_splits(classes: np.ndarray, splits: Mapping[str, np.ndarray])
 def ensure_row_splits(dataset: Dataset, *, val: bool = True, test: bool = True, seed: int = 0) -> Dataset:
     """The data set with "train" rows and, as asked, "test" and "val" rows, and a note on any it lacked.
 
-    Without splits the shares are 70, 10 and 20%, within each class, and a group is never divided. Given test
-    rows are kept, unless their group is in training.
+    Without splits the shares are 70, 10 and 20%, within each class, and neither a group nor known copies
+    are divided. Given test rows are kept, unless their group is in training.
     """
     dataset, rows = with_groups_apart(dataset), np.arange(len(dataset.labels))
     strata = dataset.classes if dataset.class_task else np.zeros_like(rows)
     shares = {"test": 0.2 if test else 0, "val": 0.125 if val else 0}
     splits, note = _complete(
-        dataset.splits, rows, strata, dataset.groups, ("train", "test"), shares, "rows", seed
+        dataset.splits, rows, strata, dataset.groups_of(rows), ("train", "test"), shares, "rows", seed
     )
     return with_groups_apart(replace(dataset, splits=splits, notes=dataset.notes + note)) if note else dataset
 

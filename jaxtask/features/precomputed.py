@@ -39,13 +39,27 @@ class Precomputed:
         return digest_arrays(self.values)
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
-        for array in (self.values, self.probabilities):
-            if array is not None and len(array) != len(dataset.labels):
+        return self.values[self.places(dataset)[rows]]
+
+    def places(self, dataset: Dataset) -> np.ndarray:
+        """Where each row's features are. A sheet of picks may come with those of its whole pool."""
+        rows, count = dataset.rows(), len(self.values)
+        if self.probabilities is not None and len(self.probabilities) != count:
+            raise InputError(f"{self.name} has {len(self.probabilities):,} rows of probabilities. {_LAYOUT}")
+        picked = rows if dataset.sheet is None else dataset.sheet.pool_rows
+        if count == len(rows):
+            if (picked != rows).any() and (np.sort(picked) == rows).all():
                 raise InputError(
-                    f"{self.name} has {len(array):,} rows, but {dataset.name} has {len(dataset.labels):,}. "
-                    f"{_LAYOUT}"
+                    f"{self.name} may be in the order of {dataset.name} or of its pool. Sort the sheet by "
+                    "its column 'row', and give the pool's features."
                 )
-        return self.values[rows]
+            return rows
+        if dataset.sheet is None or picked.min() < 0 or picked.max() >= count:
+            pool = " Or give those of the whole pool, with a 'row' for every pick." if dataset.sheet else ""
+            raise InputError(
+                f"{self.name} has {count:,} rows, but {dataset.name} has {len(rows):,}. {_LAYOUT}{pool}"
+            )
+        return picked
 
 
 def is_precomputed(model: object) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,10 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
+from jaxtask.features.copies import copy_notes
+from jaxtask.features.trust import Trust, trust_of
 from jaxtask.metrics import Head, fit_head
+from jaxtask.metrics.heads.head import HeldOut
 from jaxtask.metrics.heads.scaling import wild_rows
 
 
@@ -35,9 +39,73 @@ def fit_tasks(
             )
     heads = fit_head(features, labels, head=head, where=labels >= 0, groups=dataset.groups_of(rows))
     return {
-        task: replace(own, names=tuple(dataset.label_names[column][code] for code in own.names))
-        for task, column, own in zip(tasks, columns, heads, strict=True)
+        task: replace(
+            fitted,
+            names=tuple(dataset.label_names[column][code] for code in fitted.names),
+            held_out=on_fair_rows(fitted.held_out, own, dataset.fair(rows)),
+        )
+        for task, column, own, fitted in zip(tasks, columns, labels.T, heads, strict=True)
     }
+
+
+class Learned(NamedTuple):
+    """Each task's head, what judges new rows for them, and what to know of their training rows."""
+
+    heads: dict[str, Head]
+    trust: Trust
+    notes: list[Note]
+
+
+def learn(
+    dataset: Dataset, rows: np.ndarray, features: np.ndarray, tasks: Sequence[str], head: str
+) -> Learned:
+    """``fit_tasks``, for heads that will label new rows."""
+    heads = fit_tasks(dataset, rows, features, tasks, head)
+    held_out = []
+    for task, own in heads.items():
+        right = _right(own.held_out, dataset.labels[rows, dataset.task_index(task)])
+        held_out.append((own.held_out.confidence * np.isfinite(own.accuracy), right))
+    trust = trust_of(features, held_out, dataset.groups_of(rows), dataset.fair(rows))
+    notes = [*copy_notes(dataset, rows), *sheet_notes(dataset, rows), *wild_notes(dataset, rows, features)]
+    return Learned(heads, trust, notes)
+
+
+def scored_rows(labels: np.ndarray, fair: np.ndarray) -> np.ndarray:
+    """Marks the labelled rows that are a fair sample; or, if there are none, all that are labelled."""
+    return own if (own := fair & (labels >= 0)).any() else labels >= 0
+
+
+def on_fair_rows(held_out: HeldOut, labels: np.ndarray, fair: np.ndarray) -> HeldOut:
+    """With the summary of ``scored_rows`` alone. Picked rows teach the head, but are harder than most."""
+    if fair.all() or np.isnan(held_out.accuracy):
+        return held_out
+    scored, least = scored_rows(labels, fair), 1 / (held_out.rows * held_out.classes)
+    return held_out._replace(
+        accuracy=np.float32(_right(held_out, labels)[scored].mean()),
+        log_loss=np.float32(-np.log(np.maximum(held_out.likelihood[scored], least)).mean()),
+        majority=np.float32(np.mean(labels[scored] == np.bincount(labels[labels >= 0]).argmax())),
+    )
+
+
+def _right(held_out: HeldOut, labels: np.ndarray) -> np.ndarray:
+    return (np.unique(labels[labels >= 0])[held_out.predictions] == labels) & (held_out.likelihood > 0)
+
+
+def sheet_notes(dataset: Dataset, rows: np.ndarray) -> list[Note]:
+    """How picked rows count."""
+    if (fair := dataset.fair(rows)).all():
+        return []
+    if not fair.any():
+        text = (
+            "All these rows were picked for what they teach, so any accuracy on them is too low for the "
+            "pool. Label the sheet's random rows too."
+        )
+        return [Note(text, "warning")]
+    text = (
+        f"{(~fair).sum():,} rows were picked for what they teach, and are no fair sample. The head learns "
+        f"from all rows, and its accuracy is measured on the other {fair.sum():,}."
+    )
+    return [Note(text)]
 
 
 def accuracy_notes(heads: dict[str, Head]) -> list[Note]:

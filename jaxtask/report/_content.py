@@ -9,6 +9,8 @@ import pandas as pd
 if TYPE_CHECKING:
     import matplotlib.figure
 
+    from jaxtask.data import ImageSource
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -59,11 +61,21 @@ class Figure:
     size: tuple[float, float] = (9, 4.5)
 
 
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    """Some ``rows`` of a data set's ``images``, which the page shows small, each with its title and name."""
+
+    images: "ImageSource"
+    rows: Sequence[int]
+    titles: Sequence[str]
+    caption: str = ""
+
+
 class Command(str):
     """A line to copy into a shell, which is never wrapped."""
 
 
-Block = str | Table | Figure
+Block = str | Table | Figure | Gallery
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,21 @@
 import base64
 import html
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from jaxtask._core.notes import as_notes
-from jaxtask.report._content import Block, Command, Content, Figure
+from jaxtask.report._content import Block, Command, Content, Figure, Gallery
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
 _MOST_ROWS = 500
+_TILE = 224  # pixels
 _WIDEST_UNSCALED = 11  # inches
 
 
@@ -49,6 +53,12 @@ def to_html(report: Content, pictures: Mapping[str, bytes], *, linked: bool = Tr
     )
 
 
+def _small_picture(gallery: Gallery, row: int) -> str:
+    from jaxtask.data.inputs import small_jpeg
+
+    return base64.b64encode(small_jpeg(gallery.images, row, _TILE)).decode()
+
+
 def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
     if isinstance(block, str):
         return {"kind": "command" if isinstance(block, Command) else "text", "text": block}
@@ -58,6 +68,15 @@ def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
             "figure": block,
             "png": base64.b64encode(pictures[block.name]).decode(),
             "large": block.size[0] > _WIDEST_UNSCALED,
+        }
+    if isinstance(block, Gallery):
+        names = [Path(block.images.name(row)).name for row in block.rows]
+        with ThreadPoolExecutor() as pool:
+            jpegs = list(pool.map(partial(_small_picture, block), block.rows))
+        return {
+            "kind": "gallery",
+            "caption": block.caption,
+            "tiles": zip(jpegs, block.titles, names, strict=True),
         }
     rows = (block.rows if block.name else block.brief()).head(_MOST_ROWS)
     bar, lengths = None, []

@@ -13,6 +13,7 @@ from jaxtask.report.studies.estimate import estimate_report
 from jaxtask.report.studies.evaluation import evaluation_report, training_report
 from jaxtask.report.studies.forecast import forecast_report
 from jaxtask.report.studies.labels import hardness_report, transferability_report
+from jaxtask.report.studies.picking import picking_report
 from jaxtask.report.studies.prediction import prediction_report
 from jaxtask.report.studies.ranking import ranking_report
 from jaxtask.report.studies.sweep import sweep_report
@@ -28,6 +29,7 @@ from jaxtask.studies.evaluation import Evaluation
 from jaxtask.studies.forecast import Forecast
 from jaxtask.studies.intervention import Intervention
 from jaxtask.studies.labels import Hardness, Transferability
+from jaxtask.studies.picking import Picks
 from jaxtask.studies.prediction import Prediction
 from jaxtask.studies.ranking import Ranking
 from jaxtask.studies.rivals import Rivals
@@ -44,6 +46,7 @@ REPORTS: dict[type, Callable[[Any], Report]] = {
     Forecast: forecast_report,
     Hardness: hardness_report,
     Intervention: intervention_report,
+    Picks: picking_report,
     Prediction: prediction_report,
     Ranking: ranking_report,
     Report: lambda report: report,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,8 +15,10 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
 from jaxtask.data.dataset import MISSING, NO_YES
+from jaxtask.data.groups import members_of
 from jaxtask.data.inputs import input_keys, pictured, without_text
 from jaxtask.data.splits import with_split
+from jaxtask.features.copies import before_splitting, copy_notes
 from jaxtask.features.described import Described
 from jaxtask.features.extraction import Encoded, readable
 from jaxtask.features.network import NetworkEncoder
@@ -26,6 +29,9 @@ from jaxtask.training import AUGMENTATIONS
 
 Base = NetworkEncoder | Described | Precomputed
 """The encoders that a run can keep."""
+
+Copies = tuple[tuple[int, ...], ...]
+"""Sets of rows that repeat each other. A run keeps them, so that it draws its splits alike anywhere."""
 
 _pixel_digests: dict[object, str] = {}
 
@@ -169,7 +175,20 @@ def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
     return dataset if settings.skip_unreadable or is_precomputed(settings.backbone) else pictured(dataset)
 
 
-def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
+def copies_apart(dataset: Dataset, settings: TrainSettings) -> tuple[Copies, list[str]]:
+    """The sets of rows that a new run's splits must not divide, and what to say of them."""
+    if settings.keep_copies or settings.few_shot:
+        return (), []
+    dataset = with_images(dataset, settings)
+    found = before_splitting(dataset, partial(with_splits, settings=settings), settings.backbone)
+    notes = [
+        *found.notes[len(dataset.notes) :],
+        *([] if settings.solved else copy_notes(found, found.rows())),
+    ]
+    return tuple(tuple(rows.tolist()) for rows in members_of(found.copies)), notes
+
+
+def with_splits(dataset: Dataset, settings: TrainSettings, copies: Copies = ()) -> Dataset:
     """The data with something to train on and, unless a head is cross-validated, something to test on."""
     if dataset.texts and not settings.freeze:
         raise InputError(
@@ -177,6 +196,11 @@ def with_splits(dataset: Dataset, settings: TrainSettings) -> Dataset:
             "fits a head on a model of text."
         )
     dataset = with_images(dataset, settings)
+    if copies:
+        firsts = {row: rows[0] for rows in copies for row in rows}
+        dataset = replace(
+            dataset, copies=np.array([firsts.get(row, row) for row in range(len(dataset.labels))])
+        )
     if settings.few_shot:
         every_class_is_new = settings.solved and not dataset.class_splits
         return dataset if every_class_is_new else ensure_class_splits(dataset, val=settings.draw_val)

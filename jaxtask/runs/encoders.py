@@ -71,7 +71,7 @@ def extract_features(
     values = extract(encoder, dataset, rows)
     logits: Any = None
     if isinstance(encoder, Precomputed) and encoder.probabilities is not None:
-        return Features(values, encoder.probabilities[rows])
+        return Features(values, encoder.probabilities[encoder.places(dataset)[rows]])
     if isinstance(encoder, NetworkEncoder) and encoder.classifier:
         logits = encoder.classifier(values)  # type: ignore[arg-type]
     if isinstance(encoder, Run) and not encoder.model.method.episodic:

@@ -12,16 +12,19 @@ from jaxtask._core import defaults
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import local
+from jaxtask._core.notes import as_notes
 from jaxtask._core.reading import GUESSING
 from jaxtask.data import Dataset, Images
 from jaxtask.data.episodes import smallest_class
+from jaxtask.features.copies import held_together, with_copies
 from jaxtask.features.described import Described
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder
-from jaxtask.features.tasks import accuracy_notes, fit_tasks, usual_tasks, wild_notes
+from jaxtask.features.tasks import accuracy_notes, learn, usual_tasks
 from jaxtask.methods import Batch
 from jaxtask.methods.table import METHODS
 from jaxtask.models.architectures.description import describe
+from jaxtask.runs.classifiers import text_columns
 from jaxtask.runs.data import (
     Base,
     Data,
@@ -29,6 +32,7 @@ from jaxtask.runs.data import (
     as_dataset,
     as_source,
     class_digests,
+    copies_apart,
     input_digests,
     label_digests,
     stored_framing,
@@ -40,7 +44,6 @@ from jaxtask.runs.data import (
 )
 from jaxtask.runs.descent import IMPLIED, Job, descend
 from jaxtask.runs.older import as_begun, stored_data, with_drawn_test, with_released_optimiser
-from jaxtask.runs.predicting import text_columns
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run, as_run
 from jaxtask.runs.settings import TrainSettings, fitting_query
@@ -81,13 +84,16 @@ def train(
         settings = as_begun(settings, vars(stored.settings))
         settings = with_released_optimiser(settings, stored.settings)
         settings = with_drawn_test(settings) if stored.has_released_head else settings
-        given = stored_data(source, stored.settings, stored.digests, stored.base(folder))
+        given = stored_data(source, stored.settings, stored.digests, stored.base(folder), stored.copies)
+        if not (stored.copies or stored.tasks):  # Nothing that it has kept depends on this.
+            settings = replace(settings, keep_copies=stored.settings.keep_copies)
     else:
         given = as_dataset(source)
     if settings.solved and not (settings.few_shot or settings.tasks):
         tasks, unlearned = usual_tasks(given)
         settings, given = replace(settings, task=tasks), replace(given, notes=(*given.notes, *unlearned))
-    dataset = with_splits(given, settings)
+    copies, said = (stored.copies, []) if stored else copies_apart(given, settings)
+    dataset = with_splits(given, settings, copies)
     settings, base, notes, encoder = start_of(dataset, settings, [folder])
     settings, images = _load_images(dataset, settings, base)
     labels = task_labels(dataset, settings)
@@ -100,7 +106,7 @@ def train(
         )
     settings, chosen = _complete(settings, dataset, images, len(classes))
     examples, attribute_names = _examples(dataset, settings, images, np.searchsorted(classes, labels[:, 0]))
-    notes += chosen
+    notes += [*said, *chosen]
     if not settings.few_shot and (missing := int((labels[dataset.splits["train"]] < 0).all(1).sum())):
         notes.append(f"{missing:,} training rows have no label and are left out.")
     if skipped := int((~images.readable).sum()):
@@ -130,6 +136,7 @@ def train(
         notes=(*dataset.notes, *notes),
         encoder={"kind": base.kind, **base.settings} if isinstance(base, Described) else None,
         text=text_columns(dataset),
+        copies=copies,
     )
     job = Job(record, base, given, dataset, images, examples, rows, store, devices)
     if base and settings.solved:
@@ -149,8 +156,11 @@ def _solve(job: Job, base: Base, stored: Record | None) -> tuple[Record, Fitted]
     else:
         began, tasks = time.perf_counter(), record.settings.tasks or [str(dataset.class_task)]
         features = extract(base, dataset, job.rows)
-        heads = fit_tasks(dataset, job.rows, features, tasks, record.settings.form)
-        notes = (*record.notes, *wild_notes(dataset, job.rows, features), *accuracy_notes(heads))
+        if not record.settings.keep_copies:
+            searched = with_copies(dataset, job.rows, record.settings.backbone, features)
+            dataset = held_together(searched, job.rows, tasks)
+        heads, trust, said = learn(dataset, job.rows, features, tasks, record.settings.form)
+        notes = as_notes([*record.notes, *dataset.notes, *said, *accuracy_notes(heads)])
         record = replace(record, tasks={task: head.names for task, head in heads.items()}, notes=notes)
         loss, accuracy = np.mean(
             [(head.held_out.log_loss, head.accuracy) for head in heads.values()], 0
@@ -162,7 +172,7 @@ def _solve(job: Job, base: Base, stored: Record | None) -> tuple[Record, Fitted]
             "seconds": time.perf_counter() - began,
             "waiting": 0,
         }
-        checkpoint = Checkpoint(0, {"variables": as_variables(heads)}, history=(line,))
+        checkpoint = Checkpoint(0, {"variables": as_variables(heads, trust)}, history=(line,))
     if plan(1, job.devices).leads:
         fixed, about = record.parts()
         with job.store.lock():

@@ -19,6 +19,7 @@ from jaxtask.metrics import Head
 from jaxtask.metrics.heads.head import FORMS, HeldOut, Rule, Scaling
 from jaxtask.runs.data import (
     Base,
+    Copies,
     Data,
     DataSource,
     as_dataset,
@@ -105,11 +106,13 @@ def as_stored(data: Data, fits: Callable[[Dataset], bool]) -> Dataset:
     return now
 
 
-def stored_data(data: Data, settings: TrainSettings, digests: dict[str, str], base: Base | None) -> Dataset:
+def stored_data(
+    data: Data, settings: TrainSettings, digests: dict[str, str], base: Base | None, copies: Copies
+) -> Dataset:
     """That of a run with these digests."""
 
     def fits(dataset: Dataset) -> bool:
-        dataset = with_splits(dataset, settings)
+        dataset = with_splits(dataset, settings, copies)
         same = label_digests(dataset, settings).items() <= digests.items()
         if same and "images" in digests and getattr(dataset.images, "rescaled", False):
             return input_digests(dataset, settings, base, digests).items() <= digests.items()

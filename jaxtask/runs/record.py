@@ -16,7 +16,7 @@ from jaxtask.methods import Variables
 from jaxtask.metrics import Head
 from jaxtask.models import Framing
 from jaxtask.models.architectures.description import rebuild
-from jaxtask.runs.data import Base, DataSource
+from jaxtask.runs.data import Base, Copies, DataSource
 from jaxtask.runs.older import released_head, with_drawn_test
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import as_heads, read_encoder
@@ -44,6 +44,7 @@ class Record:
         tasks: The names of the classes of each of its heads.
         encoder: The kind and settings of a base that is no Flax network of images.
         text: If it reads text, the columns that this came from.
+        copies: The sets of rows that were kept together when its splits were drawn.
     """
 
     settings: TrainSettings
@@ -61,6 +62,7 @@ class Record:
     tasks: dict[str, tuple[str, ...]] = field(default_factory=dict)
     encoder: dict[str, Any] | None = None
     text: tuple[str, ...] | None = None
+    copies: Copies = ()
 
     def __post_init__(self) -> None:
         if (

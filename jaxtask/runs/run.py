@@ -25,9 +25,10 @@ from jaxtask.methods import Variables
 from jaxtask.methods._apnet import log_odds
 from jaxtask.methods.frozen import FITTED_HEAD
 from jaxtask.metrics import Head
-from jaxtask.runs import predicting
+from jaxtask.runs import classifiers
 from jaxtask.runs.data import (
     Base,
+    Copies,
     Data,
     DataSource,
     as_dataset,
@@ -40,9 +41,12 @@ from jaxtask.runs.data import (
     stored_images,
     with_splits,
 )
+from jaxtask.runs.judging import Checks
 from jaxtask.runs.older import stored_data
+from jaxtask.runs.predicting import Prediction, label
 from jaxtask.runs.record import Record
 from jaxtask.runs.settings import TrainSettings, make_method
+from jaxtask.runs.stored import as_trust
 from jaxtask.training import Model
 from jaxtask.training.checkpoint import Line
 from jaxtask.training.folder import RunFolder
@@ -74,6 +78,7 @@ class Run:
             ``class_names`` and ``logits`` are those of the first.
         encoder: The function or other encoder in memory that gave its features, if it has been given.
         text: If it reads text, the columns that this came from.
+        copies: The sets of rows that were kept together when its splits were drawn.
     """
 
     folder: Path
@@ -93,6 +98,7 @@ class Run:
     heads: dict[str, Head] = field(default_factory=dict)
     encoder: Encoder | None = None
     text: tuple[str, ...] | None = None
+    copies: Copies = ()
 
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r}: {self.settings.method}, {self.step:,} steps>"
@@ -103,13 +109,13 @@ class Run:
         if self.data is None:
             raise InputError(f"{self.folder} was trained on data in memory. Give that data when opening it.")
         try:
-            given = stored_data(self.data, self.settings, self.digests, self.base)
+            given = stored_data(self.data, self.settings, self.digests, self.base, self.copies)
         except FileNotFoundError as error:
             raise MissingError(
                 f"The data of {self.folder} was not found. If it has moved, name it with --data, and its "
                 f"class table with --attributes. {error}"
             ) from error
-        dataset = with_splits(given, self.settings)
+        dataset = with_splits(given, self.settings, self.copies)
         now = label_digests(dataset, self.settings)
         if changed := [name for name in now if now[name] != self.digests[name]]:
             raise InputError(
@@ -193,51 +199,68 @@ class Run:
         require_few_shot(self)
         return self.model.episode_logits(self.images(dataset), episodes)
 
-    def predict(self, images: Unlabelled, *, support: Data | None = None) -> pd.DataFrame:
+    def predict(
+        self,
+        images: Unlabelled,
+        *,
+        support: Data | None = None,
+        accuracy: float | None = None,
+        false_alarms: float = defaults.FALSE_ALARMS,
+    ) -> pd.DataFrame:
         """The table that ``jaxtask predict`` prints, with a row per image or text.
 
         Args:
             images: Files, folders of them, a table with a column of paths, a Dataset or uint8 pixels. A run
                 on text takes a list of strings in place of pixels, and one on features takes features.
             support: A few labelled images of each class to choose from, in place of the run's own classes.
+            accuracy: Mark as ``accepted`` the rows that are sure enough to reach this accuracy together.
+            false_alarms: The share of rows like the labelled ones that may be marked ``unknown``.
         """
-        result = prediction_of(self, images, support, None, defaults.HEAD)
+        taught = None if support is None else classifiers.Support(as_dataset(support))
+        result = prediction_of(self, images, taught, Checks(accuracy, false_alarms))
         for note in result.notes:
             _log.log(logging.INFO if note.kind == "info" else logging.WARNING, "%s", note)
         return result.rows
 
 
 def prediction_of(
-    run: Run, images: Unlabelled, support: Data | None, tasks: Sequence[str] | None, head: str
-) -> predicting.Prediction:
+    run: Run, images: Unlabelled, support: classifiers.Support | None, checks: Checks
+) -> Prediction:
     """``Run.predict`` with its notes. No image's label depends on the other images."""
     run = run.in_mode(transductive=False)
     model, frozen = run.model, run.encoder or (run.base if run.settings.freeze else None)
     encoder: Encoder = frozen or run
-    if support is not None and isinstance(frozen, Precomputed):
-        _require_own_rows(run, as_dataset(support))
+    if support and isinstance(frozen, Precomputed):
+        _require_own_rows(run, support.dataset)
     if support is None:
         classifier = _own_classifier(run)._replace(text=run.text)
-    elif run.settings.few_shot and not run.settings.solved and head == defaults.HEAD and not tasks:
-        encoder = frozen or predicting.AsCompared(model, stored_framing(run.settings, run.base))
-        classifier = predicting.by_method(encoder, model, as_dataset(support), frozen is not None)
+    elif (
+        run.settings.few_shot
+        and not run.settings.solved
+        and support.head == defaults.HEAD
+        and not support.tasks
+    ):
+        encoder = frozen or classifiers.AsCompared(model, stored_framing(run.settings, run.base))
+        classifier = classifiers.by_method(encoder, model, support, frozen is not None)
     else:
-        head = run.settings.form if run.settings.solved and head == defaults.HEAD else head
-        classifier = predicting.from_support(encoder, as_dataset(support), tasks, head)
+        own_form = run.settings.solved and support.head == defaults.HEAD
+        classifier = classifiers.from_support(
+            encoder, support._replace(head=run.settings.form) if own_form else support
+        )
     unfinished = [note for note in run.notes if note.kind == "unfinished"]
-    return predicting.label(encoder, classifier._replace(notes=[*unfinished, *classifier.notes]), images)
+    return label(encoder, classifier._replace(notes=[*unfinished, *classifier.notes]), images, checks)
 
 
-def _own_classifier(run: Run) -> predicting.Classifier:
+def _own_classifier(run: Run) -> classifiers.Classifier:
     if run.heads:
-        return predicting.of_heads(run.heads)
+        return classifiers.of_heads(run.heads, as_trust(run.variables))
     if (model := run.model).method.episodic:
         raise InputError(
             f"{run.folder} has no classes of its own: {run.settings.method} learns them from examples. "
             "Give a folder with a few images of each class as --support."
         )
-    return predicting.Classifier(
-        {"label": run.class_names or [str(label) for label in run.classes]},
+    return classifiers.Classifier(
+        {str(run.settings.task or "label"): run.class_names or [str(label) for label in run.classes]},
         lambda features: [model.head(model.project(features) if run.settings.freeze else features)],
         ["Confidence is the network's own probability, which training on few images leaves too high."],
     )
@@ -376,4 +399,5 @@ def as_run(
         base=base,
         heads=record.heads(variables, log),
         text=record.text,
+        copies=record.copies,
     )

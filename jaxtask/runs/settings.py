@@ -101,6 +101,8 @@ class TrainSettings:
         schedule: "constant", or "cosine": a warm-up over a tenth of the steps, and then a decay to zero.
         weight_decay: On the kernels; 0.05 with AdamW, and otherwise none.
         layer_decay: Each block of a transformer learns this many times as fast as the one above it.
+        keep_copies: Treat copies as any other rows. By default they stay on one side of each fold and of
+            each split that is drawn.
     """
 
     method: str = defaults.METHOD
@@ -142,6 +144,7 @@ class TrainSettings:
     schedule: str | None = None
     weight_decay: float | None = None
     layer_decay: float | None = None
+    keep_copies: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.backbone, str | os.PathLike) and os.fspath(self.backbone):

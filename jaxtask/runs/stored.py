@@ -1,4 +1,4 @@
-"""What a frozen run keeps, so that it needs nothing else: its encoder and its heads."""
+"""What a frozen run keeps, so that it needs nothing else: its encoder, its heads and their trust."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +10,7 @@ from flax.serialization import msgpack_restore, msgpack_serialize
 from jaxtask._core.errors import InputError
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import Precomputed
+from jaxtask.features.trust import Trust
 from jaxtask.methods import Variables
 from jaxtask.metrics import Head
 from jaxtask.metrics.heads.head import HeldOut, Rule, Scaling
@@ -38,7 +39,7 @@ def read_encoder(folder: Path, build: Callable[[dict[str, Any]], Base], digest: 
     raise InputError(f"{folder / _FILE} is missing or damaged. {REMEDY}")
 
 
-def as_variables(heads: dict[str, Head]) -> Variables:
+def as_variables(heads: dict[str, Head], trust: Trust) -> Variables:
     """The heads by their place. Shared landmarks are kept once, and each head has their number."""
     distinct = {id(head.rule.landmarks): head.rule.landmarks for head in heads.values()}
     stored = {
@@ -50,7 +51,17 @@ def as_variables(heads: dict[str, Head]) -> Variables:
         }
         for place, head in enumerate(heads.values())
     }
-    return {"heads": stored, "landmarks": {str(place): x for place, x in enumerate(distinct.values())}}
+    return {
+        "heads": stored,
+        "landmarks": {str(place): x for place, x in enumerate(distinct.values())},
+        "trust": trust._asdict() | {"scaling": trust.scaling._asdict()},
+    }
+
+
+def as_trust(variables: Variables) -> Trust | None:
+    """That which ``as_variables`` kept, if it made these."""
+    own = variables.get("trust")
+    return own and Trust(**own | {"scaling": Scaling(**own["scaling"])})
 
 
 def as_heads(variables: Variables, classes: dict[str, tuple[str, ...]]) -> dict[str, Head]:

@@ -13,12 +13,17 @@ from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
 from jaxtask.data.groups import effective_rows
+from jaxtask.features.copies import repeats_training, shared_notes, with_copies
+from jaxtask.features.precomputed import is_precomputed
+from jaxtask.features.tasks import scored_rows
 from jaxtask.metrics.heads.head import logits_of
+from jaxtask.metrics.proportions import wilson
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.run import Run
+from jaxtask.runs.stored import as_trust
 from jaxtask.studies._shared.confusion import COLUMNS, confusion_table
 from jaxtask.studies._shared.episodes import EvaluationSettings, class_split, draw_episodes
-from jaxtask.studies._shared.intervals import mean_interval, reachable, wilson
+from jaxtask.studies._shared.intervals import mean_interval, reachable
 from jaxtask.training.inference import episode_accuracy
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
@@ -27,6 +32,11 @@ _SECONDS_WORTH_KEEPING = 10
 _CROSS_VALIDATED = (
     "No rows were set aside, so this is the cross-validated accuracy that jaxtask estimate gives. "
     "For a test split, train with --split train."
+)
+
+_OWN_DATA = (
+    "{0} is a supervised run, so it is tested on rows of its own data. To score it on other labelled rows, "
+    "use jaxtask predict {0} DATA."
 )
 
 _Kept = tuple[dict[str, Any], list[float], dict[str, list[Any]]]
@@ -71,7 +81,7 @@ def evaluate(
     if run.settings.few_shot:
         return _on_episodes(run, settings, target, episodes)
     if target is not None or episodes is not None:
-        raise InputError(f"{run.folder} is a supervised run, so it is tested on rows of its own data.")
+        raise InputError(_OWN_DATA.format(run.folder))
     return _on_rows(run, settings.split)
 
 
@@ -146,7 +156,12 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
     if skipped := len(dataset.splits[split]) - len(rows):
         notes.append(f"{skipped:,} {split!r} rows without a label or an image are left out.")
     notes += [_CROSS_VALIDATED] if validated else split_notes(run, split)
+    groups, shared, trust = dataset.groups_of(rows), np.zeros(len(rows), bool), as_trust(run.variables)
+    if split != "train" and not run.settings.keep_copies:
+        source = run.base if is_precomputed(run.settings.backbone) else None
+        shared = repeats_training(with_copies(dataset, np.union1d(train, rows), source), rows)
     if validated:
+        groups = trust.groups if trust else groups
         outputs = [head.held_out.predictions for head in run.heads.values()]
     else:
         logits = logits_of([*run.heads.values()], run.features(rows)) if run.heads else [run.logits(rows)]
@@ -155,17 +170,20 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
     tables = []
     for task, column, output in zip(run.settings.tasks, labels.T, outputs, strict=True):
         classes, counts = np.unique_counts(column[train][column[train] >= 0])
-        own = column[rows] >= 0
+        own = scored_rows(column[rows], dataset.fair(rows))
         truth, called = column[rows][own], classes[output[own]]
         if unseen := int(np.isin(truth, classes, invert=True).sum()):
             notes.append(
                 f"{unseen:,} rows have a label of {task!r} that training never saw. They count as errors."
             )
-        correct, groups = called == truth, dataset.groups_of(rows[own])
+        correct, fresh = called == truth, ~shared[own]
+        worth = effective_rows(correct, None if groups is None else groups[own])
+        rest = f" Without them, {task!r} has {correct[fresh].mean():.1%}." if fresh.any() else ""
+        notes += shared_notes(shared[own], split, rest)
         if validated:
-            accuracy = reachable(run.heads[task].held_out, effective_rows(correct, groups), 0.95)
+            accuracy = reachable(run.heads[task].held_out, worth, 0.95)
         else:
-            accuracy = correct.mean(), *wilson(correct.mean(), effective_rows(correct, groups), 0.95)
+            accuracy = correct.mean(), *wilson(correct.mean(), worth, 0.95)
         shape = {
             "task": task,
             "rows": len(truth),

@@ -9,9 +9,11 @@ from jaxtask.data.unlabelled import Unlabelled, list_inputs
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.metrics.heads.head import forms_of
+from jaxtask.runs.classifiers import Support, from_support, text_columns
 from jaxtask.runs.data import Data, as_dataset, example_rows
 from jaxtask.runs.encoders import is_run, open_model
-from jaxtask.runs.predicting import Prediction, from_support, label, text_columns
+from jaxtask.runs.judging import Checks
+from jaxtask.runs.predicting import Prediction, label
 from jaxtask.runs.run import Run, prediction_of
 
 __all__ = ["Prediction", "predict"]
@@ -26,6 +28,9 @@ def predict(
     reading: Reading = GUESSING,
     tasks: Sequence[str] | None = None,
     head: str = defaults.HEAD,
+    accuracy: float | None = None,
+    false_alarms: float = defaults.FALSE_ALARMS,
+    keep_copies: bool = False,
 ) -> Prediction:
     """Labels images or texts by a run's own classes, or by those of ``support``. It needs no training data.
 
@@ -37,15 +42,20 @@ def predict(
         reading: For a table of ``images``.
         tasks: The support's columns to learn; by default its classes.
         head: The form of the head that is fitted to the support, as for ``jaxtask.fit_head``.
+        accuracy: As for ``Run.predict``, and so is ``false_alarms``.
+        keep_copies: Treat the support's copies as any other rows. By default they are held out together.
     """
     forms_of(head)
+    checks = Checks(accuracy, false_alarms)
     if support is None and not (is_run(model) or isinstance(model, Run)):
         raise InputError(
             f"{name_of(model)} is not a run, so it has no classes of yours. Give a folder that jaxtask train "
             "wrote, or add --support with a few images of each class."
         )
-    if support is None and (tasks or head != defaults.HEAD):
-        raise InputError("--task and --head say what to fit to --support. A run has its own: leave them out.")
+    if support is None and (tasks or head != defaults.HEAD or keep_copies):
+        raise InputError(
+            "--task, --head and --keep-copies say what to fit to --support. Without it, leave them out."
+        )
     if image_size is not None and image_size < 4:
         raise InputError(f"image_size must be at least 4, not {image_size}.")
     support, tasks = (
@@ -59,9 +69,12 @@ def predict(
             images, reading, text_columns(support) if support else getattr(encoder, "text", None)
         )
     if not isinstance(encoder, Run):
-        return label(encoder, from_support(encoder, as_dataset(support or ""), tasks, head), images)
+        taught = Support(as_dataset(support or ""), tasks, head, keep_copies)
+        return label(encoder, from_support(encoder, taught), images, checks)
     if image_size not in (None, encoder.settings.image_size):
         raise InputError(
             f"{encoder.folder} takes images at {encoder.settings.image_size} px. Leave out --image-size."
         )
-    return prediction_of(encoder, images, support, tasks, head)
+    return prediction_of(
+        encoder, images, Support(support, tasks, head, keep_copies) if support else None, checks
+    )

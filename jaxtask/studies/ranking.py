@@ -19,12 +19,13 @@ from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.sampling import by_turns
 from jaxtask.data import Dataset
 from jaxtask.features import Encoder
+from jaxtask.features.copies import copy_notes, held_together, with_copies
 from jaxtask.features.described import Described
 from jaxtask.features.extraction import text_notes
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import accuracy_notes, fit_tasks, wild_notes
+from jaxtask.features.tasks import accuracy_notes, fit_tasks, sheet_notes, wild_notes
 from jaxtask.metrics import Head, h_score, knn_accuracy, leep, logme, nce, transrate
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.runs.encoders import Features, extract_features
@@ -64,6 +65,7 @@ class RankingSettings:
         skip_unreadable: Leave out images that cannot be read.
         seed: Seeds the samples, and the weights of untrained backbones.
         head: The form of the head, as for ``jaxtask.fit_head``.
+        keep_copies: Treat copies as any other rows. By default they are held out together.
     """
 
     task: str | None = None
@@ -75,6 +77,7 @@ class RankingSettings:
     skip_unreadable: bool = False
     seed: int = 0
     head: str = defaults.HEAD
+    keep_copies: bool = False
 
     def __post_init__(self) -> None:
         if self.by not in _ORDERS:
@@ -138,7 +141,7 @@ def rank_models(
     if dataset.texts and not all(map(is_precomputed, named.values())):
         named = _with_baseline(named)
     dataset, target, rows = _target_rows(dataset, [*named.values()], settings)
-    rng, notes = np.random.default_rng(settings.seed), list(dataset.notes)
+    rng, notes = np.random.default_rng(settings.seed), [*dataset.notes, *sheet_notes(dataset, rows)]
     labels, groups = dataset.labels[rows, dataset.task_index(target)], dataset.groups_of(rows)
     if groups is not None and settings.by not in ("knn", "accuracy"):
         others = (
@@ -156,11 +159,12 @@ def rank_models(
         try:
             encoder = open_for(model, dataset, rows, settings.image_size, settings.seed)
             features = extract_features(dataset, encoder, rows=rows)
-            heads, fitting = timed(
-                partial(fit_tasks, dataset, rows, features.values, [target], settings.head)
-            )
+            own = dataset
+            if not settings.keep_copies:
+                own = held_together(with_copies(dataset, rows, model, features.values), rows, [target])
+            heads, fitting = timed(partial(fit_tasks, own, rows, features.values, [target], settings.head))
             scores, times, trials[name] = _measure(
-                features, heads[target], labels, groups, halves, settings.by
+                features, heads[target], labels, own.groups_of(rows), halves, settings.by
             )
         except Exception as error:
             if (cause := cause_of(error)) is None:
@@ -175,6 +179,8 @@ def rank_models(
         notes += model_notes(name, model, encoder, dataset, settings.split)
         found = [
             *text_notes(encoder, dataset, rows),
+            *as_notes(own.notes[len(dataset.notes) :]),
+            *copy_notes(own, rows),
             *wild_notes(dataset, rows, features.values),
             *accuracy_notes(heads),
         ]
@@ -225,6 +231,7 @@ def _target_rows(
         most=settings.max_rows,
         skip_unreadable=settings.skip_unreadable,
         seed=settings.seed,
+        keep_copies=settings.keep_copies,
     )
     sizes = np.unique_counts(dataset.labels[rows, dataset.task_index(target)]).counts
     if (sizes > 1).sum() < 2:

@@ -27,7 +27,7 @@ def test_from_a_folder_of_images_to_a_report(cli, tmp_path):
     (disputed,) = pd.read_csv(tmp_path / "out" / "estimate-disputed.csv").itertuples()
     assert disputed.file.endswith(f"{names[0]}/0.png") and disputed.suggested == "light"
     page = (tmp_path / "out" / "estimate.html").read_text()
-    assert page.count("<img") == 3 and "<b>$dark$" not in page
+    assert page.count("<img") == 4 and "<b>$dark$" not in page
 
     (few,) = cli(*command, "--shot", 1, "--format", "json").rows
     assert few["linear_accuracy"] == row.accuracy and 0.75 < few["accuracy"] < 23 / 24

@@ -64,6 +64,8 @@ def test_a_run_and_a_support_give_the_head_s_answers_for_every_task(cli, shop):
             "size",
             "size_confidence",
             "error",
+            "novelty",
+            "unknown",
         ]
         for task in shop:
             head = fit_head(features(0), shop[task])
@@ -132,7 +134,7 @@ def test_embed_writes_a_row_for_each_row_and_predict_keeps_a_table_s_columns(cli
 
     cli("train", "photos.csv", "--backbone", model, "--freeze", "--skip-unreadable", "--out", "run")
     rows = pd.read_csv(io.StringIO(cli("predict", "run", "photos.csv", "--format", "csv").out), dtype=str)
-    assert list(rows) == ["file", "label", "confidence", "error", "id", "label_given"]
+    assert list(rows) == ["file", "label", "confidence", "error", "novelty", "unknown", "id", "label_given"]
     assert rows.id.tolist() == ids and rows.label_given.tolist() == table.label.tolist()
     assert cli("evaluate", "run", *JSON).rows[0]["accuracy"] == direct.rows[0]["accuracy"]
     assert not (root() / "images").exists()

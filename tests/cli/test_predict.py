@@ -36,7 +36,7 @@ def test_folders_files_and_tables_get_the_same_labels(cli, root, tmp_path):
     pd.DataFrame({"photo": files}).to_csv(tmp_path / "list.csv", index=False)
     for given in ([root / "new"], files, [tmp_path / "list.csv"], sorted((root / "new").iterdir())):
         rows = pd.DataFrame(cli("predict", root / "run", *given, "--format", "json").rows)
-        assert list(rows) == ["file", "label", "confidence", "error"]
+        assert list(rows) == ["file", "label", "confidence", "error", "novelty", "unknown"]
         assert rows.file.tolist() == list(map(str, files))
         assert rows.label.tolist() == NAMES[chances.argmax(1)].tolist()
         np.testing.assert_allclose(rows.confidence, chances.max(1), atol=1e-3)

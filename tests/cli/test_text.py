@@ -41,7 +41,7 @@ def test_the_estimates_command_keeps_a_run_that_labels_new_messages(cli, tmp_pat
     head = fit_head(reference(known.text, known.text), known.topic)
     expected = head.probabilities(reference(known.text, NEW)).max(1)
     for rows in map(pd.DataFrame, (kept, supported)):
-        assert list(rows) == ["text", "label", "confidence", "error", "id"]
+        assert list(rows) == ["text", "label", "confidence", "error", "novelty", "unknown", "id"]
         assert (list(rows.text), list(rows.label.dropna())) == (NEW, ["card", "trip", "loan"])
         np.testing.assert_allclose(rows.confidence.drop(1), np.delete(expected, 1), atol=1e-3)
         assert rows.error.notna().tolist() == [False, True, False, False] and rows.id[0] == "01"
@@ -125,15 +125,6 @@ def test_what_needs_pixels_says_so(cli, command, remedy):
     messages().assign(urgent=[0, 1] * 18).to_csv("two.csv", index=False)
     outcome = cli(*command.split())
     assert outcome.status == 1 and remedy in outcome.err
-
-
-def test_repeated_texts_bring_a_warning_whose_advice_works(cli):
-    frame = messages(20).assign(topic=np.random.default_rng(0).choice(["a", "b"], 60))
-    pd.concat([frame, frame.assign(text=frame.text.str.upper()), frame]).to_csv("thrice.csv", index=False)
-    command = ["estimate", "thrice.csv", "--model", "tfidf", "--format", "json"]
-    first = cli(*command)
-    assert "120 of 180 texts repeat" in first.err and "--group text" in first.err
-    assert cli(*command, "--group", "text").rows[0]["accuracy"] < 0.7 < first.rows[0]["accuracy"]
 
 
 def test_new_rows_may_have_their_text_in_another_column(cli):

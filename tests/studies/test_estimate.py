@@ -9,8 +9,8 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from jaxtask import InputError, fit_head
 from jaxtask.data import Reading, load
+from jaxtask.metrics.proportions import wilson
 from jaxtask.report.studies import _estimate_plots as plots
-from jaxtask.studies._shared.intervals import wilson
 from jaxtask.studies.estimate import EstimateSettings, estimate
 from jaxtask.studies.estimate._few_shot import few_shot
 

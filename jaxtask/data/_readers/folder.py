@@ -34,9 +34,7 @@ def read_text_folder(path: Path, encoding: str | None) -> Dataset | None:
     if len(listed.class_names) < 2:
         return None
     texts, notes = prose.read_texts([require_images(listed).name(row) for row in listed.rows()], encoding)
-    return replace(
-        listed, images=None, texts=texts, notes=(*listed.notes, *notes, *prose.repeat_notes(texts))
-    )
+    return replace(listed, images=None, texts=texts, notes=(*listed.notes, *notes))
 
 
 def read_image_folder(

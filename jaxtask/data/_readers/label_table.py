@@ -11,7 +11,8 @@ from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._readers.paths import image_files, path_column, same_files
-from jaxtask.data._readers.prose import find_text, joined_texts, repeat_notes
+from jaxtask.data._readers.prose import find_text, joined_texts
+from jaxtask.data._readers.sheet import read_sheet
 from jaxtask.data._tables import roles
 from jaxtask.data._tables.columns import Column, Notes, Table, as_matrix
 from jaxtask.data._tables.conventions import may_be_tags, one_hot_classes, one_hot_run, tag_tasks
@@ -78,11 +79,10 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
     found, said = ([], ()) if text or table.embedded else find_text(others, paths)
     text, said = found if len(found) == 1 else text, table.notes + said
     texts = joined_texts(text) if text else None
-    if texts and not group:
-        said += repeat_notes(texts)
+    sheet, of_sheet = read_sheet([column for column in others if column is not group], notes)
 
     tasks: list[Column] = []
-    for column in (column for column in table.columns if column not in (*text, *found)):
+    for column in (column for column in table.columns if column not in (*text, *found, *of_sheet)):
         names_images = paths and "{" + column.name in paths.name and len(column.values) == len(paths.values)
         if column.name in reading.tags:
             tasks += tag_tasks(
@@ -128,6 +128,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         texts=texts,
         notes=said + notes.sentences(),
         groups=joined(*shared),
+        sheet=sheet,
     )
 
 

@@ -1,6 +1,5 @@
 """Where a data set's texts are: in columns of a table, or in a file each."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,19 +37,6 @@ def joined_texts(columns: Sequence[Column]) -> Texts:
     """Each row's cells as they were written, with a line break between those that hold anything."""
     rows = zip(*(column.as_written() for column in columns), strict=True)
     return Texts(["\n".join(filter(str.strip, cells)) for cells in rows], [column.name for column in columns])
-
-
-def repeat_notes(texts: Texts) -> tuple[Note, ...]:
-    """A warning if over 1% of the texts repeat another, since a head can learn those by heart."""
-    keys = [" ".join(text.casefold().split()) for text in texts if text.strip()]
-    if 100 * (repeats := len(keys) - len(set(keys))) <= len(keys):
-        return ()
-    remedy = f"give --group {shlex.quote(texts.columns[0])}" if texts.columns else "remove them"
-    text = (
-        f"{repeats:,} of {len(keys):,} texts repeat another, which raises any accuracy on these rows. For "
-        f"the accuracy on new texts, {remedy}."
-    )
-    return (Note(text, "warning"),)
 
 
 def read_texts(files: Sequence[str], encoding: str | None) -> tuple[Texts, list[str]]:

@@ -11,7 +11,17 @@ from jaxtask.data._tables.cells import as_number, is_answer, is_file_name, name_
 from jaxtask.data._tables.columns import Column, Notes
 from jaxtask.data.splits import SPLIT_NAMES
 
-_CLASS_NAMES = "class,class name,classname,species,identity,label,class id,classes,labels"
+CLASS_NAMES = (
+    "class",
+    "class name",
+    "classname",
+    "species",
+    "identity",
+    "label",
+    "class id",
+    "classes",
+    "labels",
+)
 _ID = re.compile(
     r"(.* )?(id|ids|idx|index|uid|uuid|key|name|file|filename|path|filepath|url|no|nr|number|#)"
     r"|row|image|img|sample|item|example|record|unnamed \d+"
@@ -44,7 +54,7 @@ _SAMPLE = 1000
 def class_column_of(columns: Sequence[Column]) -> Column | None:
     """The column whose name says that it holds the classes."""
     keys = {name_key(column.name): column for column in reversed(columns)}
-    return next((keys[name] for name in _CLASS_NAMES.split(",") if name in keys), None)
+    return next((keys[name] for name in CLASS_NAMES if name in keys), None)
 
 
 def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
@@ -54,7 +64,7 @@ def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
         or name in (*reading.columns, *reading.tags, *reading.text, reading.group, "")
         or (text and names_text(name))
         or "{" + name in (reading.images or "")
-        or name_key(name) in ("split", *_SPLIT_COLUMNS)
+        or name_key(name) in ("split", "row", "reason", *_SPLIT_COLUMNS)
         or _PATHS.search(name_key(name)) is not None
     )
 

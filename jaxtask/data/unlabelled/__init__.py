@@ -5,15 +5,29 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
+from jaxtask.data._tables.formats import read_table
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.loading import load
 from jaxtask.data.unlabelled._images import list_images
+from jaxtask.data.unlabelled._labels import given_labels
 from jaxtask.data.unlabelled._listed import Listed, Unlabelled
 from jaxtask.data.unlabelled._texts import Typed, list_texts
 
-__all__ = ["Listed", "Typed", "Unlabelled", "list_inputs", "load_or_list"]
+__all__ = [
+    "Listed",
+    "Typed",
+    "Unlabelled",
+    "given_labels",
+    "list_inputs",
+    "load_labelled",
+    "load_or_list",
+    "load_pool",
+]
 
 
 def load_or_list(source: str, reading: Reading, expected: Sequence[str] = ()) -> Dataset:
@@ -31,10 +45,35 @@ def load_or_list(source: str, reading: Reading, expected: Sequence[str] = ()) ->
         raise
 
 
+def load_pool(source: str, reading: Reading, expected: Sequence[str], needs_inputs: bool) -> Dataset:
+    """As ``load_or_list``. If features stand in for the inputs, any table will do."""
+    try:
+        return load_or_list(source, reading, expected)
+    except InputError:
+        if needs_inputs or not (path := Path(source).expanduser()).is_file():
+            raise
+        return Dataset(
+            path.name, (), np.empty((len(read_table(path, reading).columns[0].codes), 0), np.int8), ()
+        )
+
+
+def load_labelled(source: str, reading: Reading) -> Dataset:
+    """As ``load``. But a sheet of picks has its own layout, whatever options its pool needs."""
+    with suppress(InputError):
+        if (dataset := load(source, reading=reading.of_cells())).sheet:
+            return dataset
+    return load(source, reading=reading)
+
+
 def list_inputs(given: Unlabelled, reading: Reading, text: Sequence[str] | None) -> Listed:
     """Images if ``text`` is None. Otherwise texts, which a table is expected to hold in those columns."""
     if isinstance(given, Listed):
         return given
     if text is None and reading.text:
         raise InputError("This model labels images, not text. Leave out --text, or train on text.")
-    return list_images(given, reading) if text is None else list_texts(given, reading, text)
+    listed = list_images(given, reading) if text is None else list_texts(given, reading, text)
+    if not isinstance(given, Dataset):
+        return listed
+    columns = zip(given.tasks, given.label_names, given.labels.T, strict=True)
+    labels = {task: np.array([*names, None], object)[own] for task, names, own in columns}
+    return listed._replace(labels=pd.DataFrame(labels))

@@ -14,13 +14,17 @@ from jaxtask.data.texts import Texts
 
 
 class Listed(NamedTuple):
-    """What to call each row, its image or text, what was passed over, and a table's other columns."""
+    """What to call each row, its image or text, what was passed over, and a table's other columns.
+
+    A ``Dataset`` has ``labels`` in their place.
+    """
 
     names: list[str]
     source: ImageSource | None
     notes: list[str]
     table: pd.DataFrame | None = None
     texts: Texts | None = None
+    labels: pd.DataFrame | None = None
 
     def as_dataset(self) -> Dataset:
         """With no tasks."""

@@ -1,4 +1,4 @@
-"""Figures of an estimate: intervals, learning curves, confusions and disputed images."""
+"""Figures of an estimate: intervals, learning curves, what can go unchecked, confusions and disputes."""
 
 import math
 from functools import partial
@@ -64,6 +64,29 @@ def curves(tasks: pd.DataFrame, points: pd.DataFrame, at: int | None) -> Figure:
     if at:
         caption += " The projection is orange."
     return Figure("estimate-curves", draw, caption, (max(6, 2.5 * across), 1.2 + 2.1 * down))
+
+
+def automation(tasks: pd.DataFrame, points: pd.DataFrame, wanted: float | None) -> Figure:
+    """A panel for each of the least accurate tasks."""
+    tasks = tasks.head(_MOST_PANELS)
+    across, down = min(len(tasks), 4), math.ceil(len(tasks) / 4)
+
+    def draw(canvas: "Canvas") -> None:
+        for place, task in enumerate(tasks.itertuples(), 1):
+            axes, curve = canvas.add_subplot(down, across, place), points[points.task == task.task]
+            axes.plot(100 * curve.share, 100 * curve.accuracy, 100 * curve.share, 100 * curve.low)
+            least = min(curve.low.iloc[-1], wanted or 1)
+            if wanted:
+                axes.axhline(100 * wanted, color="C6", ls=":")
+                axes.axvspan(0, 100 * task.accepted_share, color="C2", alpha=0.12, lw=0)
+            axes.set(title=label(task.task, 26), xlim=(0, 100), ylim=(max(100 * least - 5, 0), 100.5))
+        canvas.supxlabel("rows accepted, the surest first, %", size="medium")
+        canvas.supylabel("their accuracy, %", size="medium")
+
+    caption = "The accuracy of the surest held-out rows is blue, and that which can be promised is orange."
+    if wanted:
+        caption += " The accepted share is shaded."
+    return Figure("estimate-automation", draw, caption, (max(6, 2.5 * across), 1.2 + 2.1 * down))
 
 
 def confusions(tasks: pd.DataFrame, classes: pd.DataFrame, pairs: pd.DataFrame) -> list[Figure]:

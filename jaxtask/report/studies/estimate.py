@@ -10,8 +10,9 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.wording import counted
+from jaxtask.features.automation import LEVEL
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.report._content import Command
+from jaxtask.report._content import Command, Gallery
 from jaxtask.report.document import Block, Report, Section, Table
 from jaxtask.report.studies import _estimate_plots as plots
 from jaxtask.report.tables import with_excerpts
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from jaxtask.studies.estimate import Estimate
 
 _DETAILS = 5
+_MOST_COPIES, _OF_EACH_SET = 48, 4
 
 
 def estimate_report(
@@ -30,12 +32,21 @@ def estimate_report(
     sections = [Section("What accuracy can I reach?", _accuracy(result, top))]
     if not result.settings.shot:
         sections.append(Section("Would more labels help?", _growth(result, top)))
+        asked = bool(result.settings.accuracy)
+        sections.append(Section("What can go unchecked?", _automation(result, top), terminal=asked))
     sections.append(Section("What holds it back?", _confusions(result, min(top, _DETAILS))))
     if len(result.disputed):
         sections.append(Section("Which labels are in doubt?", _disputes(result, min(top, _DETAILS))))
-    tables = [
-        Table(getattr(result, name), f"estimate-{name}") for name in ("curve", "classes", "pairs", "disputed")
-    ]
+    if len(result.copies):
+        sections.append(
+            Section(
+                "Which rows are copies?",
+                _copies(result, 2 * min(top, _DETAILS)),
+                terminal=bool(result.copies.differ.any()),
+            )
+        )
+    names = ("curve", "classes", "pairs", "disputed", "automation", "copies")
+    tables = [Table(getattr(result, name), f"estimate-{name}") for name in names]
     sections.append(Section("All results", [Table(result.tasks, "estimate"), *tables], terminal=False))
     sections.append(Section("How do I keep this model?", _keeping(result, data)))
     return Report("estimate", f"Estimate for {result.name}", result.tasks, sections, result.notes)
@@ -50,6 +61,7 @@ def _keeping(result: "Estimate", data: Sequence[str]) -> list[Block]:
             f"head={settings.head!r}",
         ]
         given += [f"image_size={settings.image_size}", f"skip_unreadable={settings.skip_unreadable}"]
+        given += ["keep_copies=True"] if settings.keep_copies else []
         call = f'train(data, TrainSettings(backbone=model, freeze=True, {", ".join(given)}), "run")'
         return ["With the same data and model, this call of jaxtask.runs keeps it:", Command(call)]
     words = ["jaxtask", "train", *data, "--backbone", result.model, "--freeze"]
@@ -57,8 +69,11 @@ def _keeping(result: "Estimate", data: Sequence[str]) -> list[Block]:
     for name in ("split", "image_size", "head", "seed"):
         if (value := getattr(settings, name)) != getattr(type(settings), name):
             words += [f"--{name.replace('_', '-')}", str(value)]
-    if settings.skip_unreadable:
-        words.append("--skip-unreadable")
+    words += [
+        f"--{name.replace('_', '-')}"
+        for name in ("skip_unreadable", "keep_copies")
+        if getattr(settings, name)
+    ]
     fits = "a head" if settings.shot else "the same head"
     return [
         f"This fits {fits} to all the labelled rows, and keeps it for jaxtask predict:",
@@ -133,6 +148,58 @@ def _growth(result: "Estimate", top: int) -> list[Block]:
     return [*blocks, plots.curves(tasks, result.curve, at)]
 
 
+def _automation(result: "Estimate", top: int) -> list[Block]:
+    tasks, wanted = result.tasks, result.settings.accuracy
+    if result.automation.empty:
+        return []
+    figure = plots.automation(tasks, result.automation, wanted)
+    if not wanted:
+        return ["Give --accuracy 0.95 for the share of rows that could be accepted at that accuracy.", figure]
+    share = f"{tasks.accepted_share.mean():.0%} of the rows" + (
+        " of a task, on average," if len(tasks) > 1 else ""
+    )
+    blocks: list[Block] = [
+        f"For an accuracy of {100 * wanted:g}%, the surest {share} could be accepted unchecked. The promise "
+        f"has {LEVEL:.0%} confidence, for new rows like these. To mark them, give jaxtask predict "
+        f"--accuracy {wanted:g}."
+        if tasks.accepted_share.any()
+        else f"This pilot cannot promise {100 * wanted:g}% for any row."
+    ]
+    if len(tasks) > 1:
+        view = tasks[["task"]].assign(
+            accepted=_percent(tasks.accepted_share), rows_needed=tasks.rows_needed.astype("Int64")
+        )
+        blocks.append(Table(view, head=top, tail=3))
+    return [*blocks, figure]
+
+
+def _copies(result: "Estimate", top: int) -> list[Block]:
+    rows = result.copies
+    sets, differing = rows.set.nunique(), rows.set[rows.differ].nunique()
+    text = f"{len(rows):,} rows make {counted(sets, 'set')} of copies."
+    if differing:
+        text += f" The labels differ within {differing:,} of those, which come first."
+    view = with_excerpts(rows.drop(columns="differ"))
+    if result.images is None:
+        return [text, _view(result, view.drop(columns="file", errors="ignore"), top, "")]
+    shown = rows.groupby("set").head(_OF_EACH_SET).head(_MOST_COPIES)
+    titles = [f"set {row.set}: {row.label}" for row in shown.itertuples()]
+    return [
+        text,
+        _view(result, view.drop(columns="row").assign(file=_short(rows.file)), top, ""),
+        Gallery(
+            result.images,
+            shown.row.tolist(),
+            titles,
+            f"The first sets, with up to {_OF_EACH_SET} images of each.",
+        ),
+    ]
+
+
+def _short(files: pd.Series) -> list[str]:
+    return ["/".join(Path(name).parts[-2:]) for name in files]
+
+
 def _confusions(result: "Estimate", top: int) -> list[Block]:
     if result.pairs.empty:
         return ["No held-out row was wrong."]
@@ -156,8 +223,7 @@ def _disputes(result: "Estimate", top: int) -> list[Block]:
     caption = "A head fitted without the row suggests another label, and leaves the given one this chance."
     if result.images is None:
         return [_view(result, with_excerpts(rows.drop(columns="file", errors="ignore")), top, caption)]
-    short = ["/".join(Path(name).parts[-2:]) for name in rows.file]
     return [
-        _view(result, rows.drop(columns="row").assign(file=short), top, caption),
+        _view(result, rows.drop(columns="row").assign(file=_short(rows.file)), top, caption),
         plots.pictures(rows, result.images, with_task=len(result.tasks) > 1),
     ]

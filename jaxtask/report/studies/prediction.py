@@ -13,13 +13,15 @@ _MOST_ROWS = 20
 
 
 def prediction_report(result: "Prediction") -> Report:
-    """Each row's label; for many rows, also how often each label was given and the least certain."""
+    """Each row's label; for many rows, also the counts of labels, the least certain and the most novel."""
     rows = result.rows
     answers = with_excerpts(rows.loc[:, :"error"])  # type: ignore[misc]
     read, failed = answers[rows.error.isna()].drop(columns="error"), answers.dropna(subset="error")
     view, partly = read, len(read) > _MOST_ROWS + 1 or len(rows.columns) > len(answers.columns)
     if len(read.columns) > 3:  # Several tasks fit a terminal only without their confidences.
         view, partly = read[[read.columns[0], *read.columns[1::2]]], True
+    marks = rows.filter(["unknown", "accepted"]).loc[read.index].dropna(axis=1)
+    view = view.join(marks.map({True: "yes", False: ""}.get))
     caption = "--format csv prints every row and column." if partly else ""
     sections = [Section("", [Table(view, head=_MOST_ROWS, caption=caption)])] if len(read) else []
     if len(read) > _MOST_ROWS + 1 and len(read.columns) == 3:
@@ -30,6 +32,9 @@ def prediction_report(result: "Prediction") -> Report:
             ),
             Section("Least certain", [Table(read.nsmallest(5, "confidence"))]),
         ]
+    if len(read) > _MOST_ROWS + 1 and len(unknown := rows.novelty[rows.unknown.fillna(False)].nlargest(5)):
+        novel = view.loc[unknown.index].drop(columns=list(marks)).assign(novelty=unknown)
+        sections.append(Section("Most novel", [Table(novel)]))
     if len(failed):
         sections.append(Section("Unreadable", [Table(failed.filter(["file", "error"]), head=5)]))
     return Report("predictions", f"Labelled {counted(len(read), 'row')}", rows, sections, result.notes)

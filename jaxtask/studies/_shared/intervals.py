@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from jaxtask.metrics.heads.growth import GROWTH, Growth, with_all_rows
 from jaxtask.metrics.heads.head import HeldOut
+from jaxtask.metrics.proportions import wilson
 
 _RESAMPLES = 1000
 
@@ -56,11 +57,3 @@ def reachable(
     shared = growth.shared_luck * (4 * accuracy * (1 - accuracy)) ** 2 / (float(held_out.classes) - 1)
     rows = worth * growth.worth_of_row * float(held_out.trained_share) ** 0.5 / (1 + shared)
     return accuracy, *wilson(accuracy, rows, level)
-
-
-def wilson(accuracy: float, rows: float, level: float) -> tuple[float, float]:
-    """The interval of a proportion, at any level and for a number of rows that need not be whole."""
-    z = ndtri((1 + level) / 2) ** 2 / rows
-    reach = np.sqrt(z * accuracy * (1 - accuracy) + z**2 / 4)
-    low, high = np.clip((accuracy + z / 2 + np.array([-reach, reach])) / (1 + z), 0, 1).tolist()
-    return low, high

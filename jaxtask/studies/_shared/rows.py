@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from jaxtask.data import Dataset
 from jaxtask.data.inputs import pictured, without_text
 from jaxtask.data.splits import with_split
 from jaxtask.features import Encoder
+from jaxtask.features.copies import before_splitting
 from jaxtask.features.extraction import readable
 from jaxtask.features.opening import Candidate, is_untrained, open_encoder
 from jaxtask.features.precomputed import is_precomputed
@@ -32,10 +34,14 @@ def pilot_rows(
     most: int,
     skip_unreadable: bool,
     seed: int,
+    keep_copies: bool,
 ) -> tuple[Dataset, np.ndarray]:
     """The data with its split and notes, and up to ``most`` labelled rows. A skipped one is replaced."""
     sources = [model for model in models if is_precomputed(model)]
-    dataset = with_split(dataset if sources else pictured(dataset), split)
+    dataset, divided = dataset if sources else pictured(dataset), partial(with_split, split=split)
+    if not keep_copies:
+        dataset = before_splitting(dataset, divided, sources[0] if len(sources) == len(models) else None)
+    dataset = replace(divided(dataset), copies=None)
     labels, rows = dataset.labels[:, [dataset.task_index(task) for task in tasks]], dataset.rows(split)
     labelled, notes = (labels[rows] >= 0).any(1), []
     if not labelled.all():

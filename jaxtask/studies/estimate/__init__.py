@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
@@ -13,21 +15,28 @@ from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, ImageSource
 from jaxtask.data.inputs import input_columns
+from jaxtask.features.automation import refusal, require_share
+from jaxtask.features.copies import copy_notes, held_together, with_copies
 from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.opening import Candidate, name_of, usual_model
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import weak_notes, wild_notes
+from jaxtask.features.tasks import sheet_notes, weak_notes, wild_notes
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.studies._shared.pairs import chosen_tasks
 from jaxtask.studies._shared.rows import model_notes, open_for, pilot_rows
+from jaxtask.studies.estimate._copies import copies_table, effect_of_copies, split_notes
 from jaxtask.studies.estimate._measuring import measure
 from jaxtask.studies.estimate._tables import tables_of
-from jaxtask.studies.estimate._tasks import batches, usable_tasks
+from jaxtask.studies.estimate._tasks import Pilot, Task, batches, usable_tasks
 
 __all__ = ["Estimate", "EstimateSettings", "estimate"]
 
 _CHECKED_PROJECTION = 8  # times the pilot
 _CHECKED_ROWS = 5  # per class
+_OF_PICKED_ROWS = (
+    "The figures for each class include the picked rows, and so does --shot, so they are too low for the "
+    "pool. The learning curve and any projection are unchecked on picked rows."
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,8 @@ class EstimateSettings:
         seed: Seeds the samples, and the weights of untrained backbones.
         curve: Also fit smaller pilots, which takes about half of the time. ``at`` always does.
         head: The form of the head, as for ``jaxtask.fit_head``.
+        accuracy: Also give the share of rows that could be accepted unchecked at this accuracy.
+        keep_copies: Treat copies as any other rows. By default they are held out together.
     """
 
     model: Candidate = defaults.ENCODER
@@ -59,35 +70,19 @@ class EstimateSettings:
     seed: int = 0
     curve: bool = True
     head: str = defaults.HEAD
+    accuracy: float | None = None
+    keep_copies: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(self, image_size=1, max_rows=4, at=2, shot=1, seed=0)
         forms_of(self.head)
-        if self.at and self.shot:
-            raise InputError("--at projects the head, and --shot replaces it. Give one of them.")
+        require_share("--accuracy", self.accuracy, 0.95)
+        if self.shot and (self.at or self.accuracy):
+            flag = "--at projects" if self.at else "--accuracy is for"
+            raise InputError(f"{flag} the head, and --shot replaces it. Give one of them.")
 
 
-class Estimate(NamedTuple):
-    """Accuracies are from 0 to 1, and intervals 90%. All come from rows that a head was not fitted to.
-
-    Attributes:
-        name: The data set's.
-        model: The encoder's.
-        tasks: A row a ``task``, the least accurate first: its labelled ``rows``; the ``accuracy`` to expect
-            on new ones, ``low`` to ``high``; the ``majority_accuracy``; the ``balanced_accuracy`` over its
-            ``classes``; and the usable ``information`` beside its ``hardness`` H(Y), in nats. With ``at``,
-            also the ``projected`` accuracy and its interval. ``head`` is the form that won.
-            With ``shot``, ``linear_accuracy`` is the accuracy of that head.
-        curve: Each task's ``accuracy`` by its number of training ``rows``.
-        classes: The ``accuracy`` of each ``label`` of each task, in order of its ``errors``.
-        pairs: The ``share`` of a label's rows that are ``taken_for`` another, in order of the ``errors``.
-        disputed: Rows to which a good head surely gives another label, the ``suggested`` one, in order of the
-            ``probability`` that is left to their own. Each has its ``file`` or its ``text``.
-        images: The data set's images, by the ``row`` of ``disputed``.
-        settings: As given.
-        notes: What was left out or assumed.
-    """
-
+class _Fields(NamedTuple):
     name: str
     model: str
     tasks: pd.DataFrame
@@ -100,12 +95,42 @@ class Estimate(NamedTuple):
     notes: tuple[Note, ...]
 
 
+class Estimate(_Fields):
+    """Accuracies are from 0 to 1, and intervals 90%. All come from rows that a head was not fitted to.
+
+    Attributes:
+        name: The data set's.
+        model: The encoder's.
+        tasks: A row a ``task``, the least accurate first: its labelled ``rows``; the ``accuracy`` to expect
+            on new ones, ``low`` to ``high``; the ``majority_accuracy``; the ``balanced_accuracy`` over its
+            ``classes``; and the usable ``information`` beside its ``hardness`` H(Y), in nats. With ``at``,
+            also the ``projected`` accuracy and its interval. ``head`` is the form that won.
+            With ``shot``, ``linear_accuracy`` is the accuracy of that head. ``copies`` are the rows that
+            repeat another. With ``accuracy``, ``accepted_share`` is the share that could go unchecked. If
+            that is 0, ``rows_needed`` would be enough for some, or is NaN if no number would.
+        curve: Each task's ``accuracy`` by its number of training ``rows``.
+        classes: The ``accuracy`` of each ``label`` of each task, in order of its ``errors``.
+        pairs: The ``share`` of a label's rows that are ``taken_for`` another, in order of the ``errors``.
+        disputed: Rows to which a good head surely gives another label, the ``suggested`` one, in order of the
+            ``probability`` that is left to their own. Each has its ``file`` or its ``text``.
+        images: The data set's images, by the ``row`` of ``disputed``.
+        settings: As given.
+        notes: What was left out or assumed.
+        automation: For each least ``confidence``, the ``share`` of rows that reach it, their ``accuracy``,
+            and the ``low`` one that can be promised. It and ``copies`` are not among the tuple's fields.
+        copies: The rows of each ``set`` of copies, with their ``label`` of one ``task``. Sets whose labels
+            ``differ`` come first.
+    """
+
+    automation = copies = pd.DataFrame()
+
+
 def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Estimate:
     """Each task's accuracy with the model that a frozen run keeps. Full training usually beats that."""
     settings = settings or EstimateSettings()
     settings = replace(settings, model=usual_model(settings.model, dataset))
-    asked, model = chosen_tasks(dataset, settings.tasks), settings.model
-    dataset, rows = pilot_rows(
+    asked, model, is_split = chosen_tasks(dataset, settings.tasks), settings.model, "train" in dataset.splits
+    given, rows = pilot_rows(
         dataset,
         asked,
         [model],
@@ -113,51 +138,81 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
         most=settings.max_rows or (len(dataset.labels) if is_precomputed(model) else defaults.MAX_ROWS),
         skip_unreadable=settings.skip_unreadable,
         seed=settings.seed,
+        keep_copies=settings.keep_copies,
     )
-    groups, named = dataset.groups_of(rows), settings.tasks is not None
-    tasks, notes = usable_tasks(dataset, rows, asked, shot=settings.shot, named=named)
-    encoder = open_for(model, dataset, rows, settings.image_size, settings.seed)
-    features = extract(encoder, dataset, rows)
+    usable = partial(
+        usable_tasks, rows=rows, asked=asked, shot=settings.shot, named=settings.tasks is not None
+    )
+    usable(given)  # A pilot that is too small is refused before any work.
+    encoder = open_for(model, given, rows, settings.image_size, settings.seed)
+    features = extract(encoder, given, rows)
+    searched = with_copies(given, rows, model, features)
+    dataset = given if settings.keep_copies else held_together(searched, rows, asked)
+    tasks, notes = usable(dataset)
 
-    curve, fits = settings.curve or bool(settings.at), batches(tasks, len(rows))
-    found = [
-        tables_of(task, measured, groups, at=settings.at, shot=settings.shot)
-        for batch in track(fits, "Fitting", len(fits))
-        for task, measured in measure(
-            features, batch, groups, settings.head, curve, settings.shot, settings.seed
-        )
-    ]
-    summary, curves, classes, pairs, disputed = (
-        pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)
+    copies = None if searched.copies is None else searched.copies[rows]
+    summary, curves, classes, pairs, disputed, automation = _tables(
+        dataset, rows, features, tasks, settings, copies
     )
+    if dataset.copies is not None:
+        naive = _tables(
+            given, rows, features, tasks, replace(settings, curve=False, at=None, accuracy=None), None
+        )[0]
+        notes += copy_notes(dataset, rows, effect_of_copies(summary, naive))
+    if is_split and not settings.keep_copies:
+        notes += split_notes(searched, rows, model, settings.split, settings.seed)
     disputed = disputed.assign(row=rows[disputed.row]).sort_values(
         "probability", kind="stable", ignore_index=True
     )
-    for place, (name, values) in enumerate(input_columns(dataset, disputed.row.to_numpy()).items(), 2):
-        disputed.insert(place, name, values)
-    notes += text_notes(encoder, dataset, rows)
+    notes += [*sheet_notes(dataset, rows), *text_notes(encoder, dataset, rows)]
     notes += model_notes(name_of(model), model, encoder, dataset, settings.split)
     if settings.split is None and dataset.splits.keys() - {"train"}:
         notes.append("This uses the rows of every split. To leave the test rows aside, give --split train.")
-    return Estimate(
+    if not dataset.fair(rows).all():
+        notes.append(_OF_PICKED_ROWS)
+    notes += [*wild_notes(dataset, rows, features), *_warnings(summary, classes, settings)]
+    result = Estimate(
         name=dataset.name,
         model=name_of(model),
         tasks=summary.sort_values("accuracy", kind="stable", ignore_index=True),
         curve=curves,
         classes=classes.sort_values("errors", ascending=False, kind="stable", ignore_index=True),
         pairs=pairs.sort_values("errors", ascending=False, kind="stable", ignore_index=True),
-        disputed=disputed,
+        disputed=_with_inputs(disputed, dataset),
         images=dataset.images,
         settings=settings,
-        notes=as_notes(
-            [
-                *dataset.notes,
-                *notes,
-                *wild_notes(dataset, rows, features),
-                *_warnings(summary, classes, settings),
-            ]
-        ),
+        notes=as_notes([*dataset.notes, *notes]),
     )
+    result.automation, result.copies = automation, _with_inputs(copies_table(copies, rows, tasks), dataset)
+    return result
+
+
+def _tables(
+    dataset: Dataset,
+    rows: np.ndarray,
+    features: np.ndarray,
+    tasks: list[Task],
+    settings: EstimateSettings,
+    copies: np.ndarray | None,
+) -> list[pd.DataFrame]:
+    """Those of ``tables_of``, for all tasks."""
+    pilot, fits = Pilot(dataset.groups_of(rows), dataset.fair(rows), copies), batches(tasks, len(rows))
+    curve = settings.curve or bool(settings.at)
+    found = [
+        tables_of(task, measured, pilot, at=settings.at, shot=settings.shot, wanted=settings.accuracy)
+        for batch in track(fits, "Fitting", len(fits))
+        for task, measured in measure(
+            features, batch, pilot, settings.head, curve, settings.shot, settings.seed
+        )
+    ]
+    return [pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)]
+
+
+def _with_inputs(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
+    """With each ``row``'s file or text beside it."""
+    for place, (name, values) in enumerate(input_columns(dataset, table.row.to_numpy()).items(), 2):
+        table.insert(place, name, values)
+    return table
 
 
 def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSettings) -> Iterator[str]:
@@ -168,6 +223,11 @@ def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSe
         yield Note(
             f"With under {_CHECKED_ROWS} rows a class, an estimate is rough: {listing(thin)}.", "warning"
         )
+    if settings.accuracy and len(none := summary[summary.accepted_share == 0]):
+        first = none.sort_values("rows_needed", kind="stable").iloc[0]
+        others = f" Nor can any of {listing(none.task[none.task != first.task])}." if len(none) > 1 else ""
+        cause = refusal(settings.accuracy, first.rows_needed)
+        yield Note(f"No row of {first.task!r} can be accepted unchecked. {cause}{others}", "warning")
     if settings.at and len(far := summary.task[settings.at > _CHECKED_PROJECTION * summary.rows]):
         yield Note(
             f"A projection past {_CHECKED_PROJECTION} times the pilot is unchecked: {listing(far)}.",

@@ -16,16 +16,24 @@ _ROWS_TO_REPEAT = 1000  # A smaller pilot is drawn twice, since its luck matters
 
 
 def smaller_pilots(
-    features: np.ndarray, labels: np.ndarray, order: np.ndarray, groups: np.ndarray | None, head: str
+    features: np.ndarray,
+    labels: np.ndarray,
+    order: np.ndarray,
+    groups: np.ndarray | None,
+    tested: np.ndarray,
+    head: str,
 ) -> np.ndarray:
-    """``[tasks, parts, 2]``: the rows and accuracy of heads that are fitted to parts of ``order``, or NaN."""
+    """``[tasks, parts, 2]``: the rows and accuracy of heads that are fitted to parts of ``order``, or NaN.
+
+    Accuracy is on other rows, among those that ``tested`` marks.
+    """
     classes, units = int(labels.max()) + 1, np.arange(len(labels)) if groups is None else groups
     totals, counts = np.zeros((labels.shape[1], len(_PARTS), 2)), np.zeros((labels.shape[1], len(_PARTS), 1))
     for place, part in enumerate(_PARTS if len(order) < _MANY_ROWS else _PARTS_OF_MANY):
         size = len(order) // part // (2 * classes) * (2 * classes)
         for start in (0, size) if size <= _ROWS_TO_REPEAT else (0,):
             rows = order[start : start + size]
-            rest = order[~np.isin(units[order], units[rows])][-_MOST_TESTED:]
+            rest = order[tested[order] & ~np.isin(units[order], units[rows])][-_MOST_TESTED:]
             tasks = [
                 t for t, own in enumerate(labels.T) if _suffice(own[rows], units[rows], own[rest], classes)
             ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask.metrics.heads.forms import nearest_mean
-from jaxtask.studies._shared.intervals import wilson
+from jaxtask.metrics.proportions import wilson
 from jaxtask.studies.estimate._curve import LEVEL
 
 _QUERIES = 2**18

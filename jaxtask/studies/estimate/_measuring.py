@@ -12,7 +12,7 @@ from jaxtask.metrics.heads.head import FORMS, HeldOut
 from jaxtask.studies._shared.rows import shuffled
 from jaxtask.studies.estimate._curve import smaller_pilots
 from jaxtask.studies.estimate._few_shot import Episodic, few_shot
-from jaxtask.studies.estimate._tasks import Task
+from jaxtask.studies.estimate._tasks import Pilot, Task
 
 
 class Measured(NamedTuple):
@@ -27,14 +27,15 @@ class Measured(NamedTuple):
 def measure(
     features: np.ndarray,
     tasks: list[Task],
-    groups: np.ndarray | None,
+    pilot: Pilot,
     head: str,
     curve: bool,
     shot: int | None,
     seed: int,
 ) -> Iterator[tuple[Task, Measured]]:
     """For tasks of equally many classes."""
-    labels = np.stack([task.labels for task in tasks], axis=1)
+    labels, groups = np.stack([task.labels for task in tasks], axis=1), pilot.groups
+    tested = pilot.fair if pilot.fair.any() else ~pilot.fair
     key = digest(features, labels, np.zeros(0) if groups is None else groups)
 
     def kept(compute: Callable[[], Any], *settings: object) -> list[np.ndarray]:
@@ -49,7 +50,7 @@ def measure(
         found = np.zeros((len(tasks), 3, 2))
         for choice in np.unique(choices):
             alike = choices == choice
-            found[alike] = smaller_pilots(features, labels[:, alike], order, groups, FORMS[choice])
+            found[alike] = smaller_pilots(features, labels[:, alike], order, groups, tested, FORMS[choice])
         return [found]
 
     def episodes() -> Any:
@@ -60,7 +61,7 @@ def measure(
         return zip(*found, strict=True)
 
     choices, *held_out = kept(heads, head)
-    points = kept(curves, head, seed)[0] if curve else np.zeros((len(tasks), 0, 2))
+    points = kept(curves, head, seed, digest(tested))[0] if curve else np.zeros((len(tasks), 0, 2))
     episodic = kept(episodes, shot, seed) if shot else None
     for i, task in enumerate(tasks):
         yield (

@@ -1,4 +1,4 @@
-"""One task's rows of an estimate's five tables."""
+"""One task's rows of an estimate's tables."""
 
 from typing import Any
 
@@ -7,10 +7,13 @@ import pandas as pd
 from scipy.special import entr
 
 from jaxtask.data.groups import effective_rows
+from jaxtask.features.automation import acceptance_curve, promise
+from jaxtask.features.copies import count_copies
+from jaxtask.features.tasks import on_fair_rows, scored_rows
 from jaxtask.studies._shared.intervals import reachable
 from jaxtask.studies.estimate._curve import LEVEL, projected
 from jaxtask.studies.estimate._measuring import Measured
-from jaxtask.studies.estimate._tasks import Task
+from jaxtask.studies.estimate._tasks import Pilot, Task
 
 # A label is in doubt if the head mends half of the majority class's errors, and is sure of another label.
 _GOOD, _SURE, _ODDS = 0.5, 0.5, 2
@@ -18,21 +21,23 @@ _ROWS_TO_JUDGE = 4  # in the row's own class
 
 
 def tables_of(
-    task: Task, measured: Measured, groups: np.ndarray | None, *, at: int | None, shot: int | None
+    task: Task, measured: Measured, pilot: Pilot, *, at: int | None, shot: int | None, wanted: float | None
 ) -> tuple[pd.DataFrame, ...]:
-    """The summary, curve, classes, pairs and disputed rows."""
-    held, used, count = measured.held_out, np.flatnonzero(task.labels >= 0), len(task.names)
+    """The summary, curve, classes, pairs, disputed rows, and what can be accepted."""
+    held, count = on_fair_rows(measured.held_out, task.labels, pilot.fair), len(task.names)
+    used, scored = np.flatnonzero(task.labels >= 0), scored_rows(task.labels, pilot.fair)
     truth, called = task.labels[used], held.predictions[used]
-    sizes, worth = (
-        np.bincount(truth),
-        effective_rows(called == truth, None if groups is None else groups[used]),
+    right, groups = (
+        (held.predictions == task.labels)[scored],
+        None if pilot.groups is None else pilot.groups[scored],
     )
+    sizes, worth = np.bincount(truth), effective_rows(right, groups)
     counts = np.bincount(truth * count + called, minlength=count**2).reshape(count, -1)
     hardness, (accuracy, low, high) = entr(sizes / len(used)).sum(), reachable(held, worth, LEVEL)
     row: dict[str, Any] = {
         **{"task": task.name, "rows": len(used), "accuracy": accuracy, "low": low, "high": high},
-        "majority_accuracy": sizes.max() / len(used),
-        "balanced_accuracy": min(1, np.mean(counts.diagonal() / sizes) + accuracy - float(held.accuracy)),
+        "majority_accuracy": np.mean(task.labels[scored] == sizes.argmax()),
+        "balanced_accuracy": min(1, np.mean(counts.diagonal() / sizes) + accuracy - np.mean(called == truth)),
         **{"classes": count, "information": max(0, hardness - float(held.log_loss)), "hardness": hardness},
     }
     if at:
@@ -50,6 +55,13 @@ def tables_of(
     good = 1 - accuracy <= _GOOD * (1 - held.majority)
     known = (sizes[truth] >= _ROWS_TO_JUDGE) & (likelihood > 0)  # 0 if all its class is in its own fold.
     doubted = np.flatnonzero(good & known & (confidence >= np.maximum(_SURE, _ODDS * likelihood)))
+    automation = acceptance_curve(held.confidence[scored], right, groups)
+    row |= {
+        "head": measured.form,
+        "copies": count_copies(None if pilot.copies is None else pilot.copies[used]),
+    }
+    if wanted:
+        _, row["accepted_share"], row["rows_needed"] = promise(automation, wanted, len(used))
     tables: tuple[dict[str, Any], ...] = (
         {
             "rows": [*measured.curve[:, 0].round().astype(int), len(used)],
@@ -69,6 +81,6 @@ def tables_of(
             "suggested": task.names[called[doubted]],
             "probability": likelihood[doubted],
         },
+        dict(automation.drop(columns="worth").items()),
     )
-    summary = pd.DataFrame([row | {"head": measured.form}])
-    return summary, *(pd.DataFrame({"task": task.name, **table}) for table in tables)
+    return pd.DataFrame([row]), *(pd.DataFrame({"task": task.name, **table}) for table in tables)

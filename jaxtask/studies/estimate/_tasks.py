@@ -21,6 +21,14 @@ class Task(NamedTuple):
     names: np.ndarray
 
 
+class Pilot(NamedTuple):
+    """For each row: what it is held out with, whether it is of a fair sample, and what it is a copy of."""
+
+    groups: np.ndarray | None
+    fair: np.ndarray
+    copies: np.ndarray | None
+
+
 def usable_tasks(
     dataset: Dataset, rows: np.ndarray, asked: list[str], *, shot: int | None, named: bool
 ) -> tuple[list[Task], list[str]]:
@@ -34,6 +42,8 @@ def usable_tasks(
         names = np.array(dataset.label_names[column], object)[present]
         groups = dataset.groups_of(rows[labels >= 0])
         if obstacle := _obstacle(names, sizes, len(rows), shot) or _lacks_groups(labels[labels >= 0], groups):
+            if dataset.copies is not None:
+                obstacle += ". Copies count as one group, unless you give --keep-copies"
             obstacles.setdefault(obstacle, []).append(name)
         else:
             tasks.append(Task(name, np.where(labels < 0, -1, np.searchsorted(present, labels)), names))

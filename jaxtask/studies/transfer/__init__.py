@@ -18,6 +18,8 @@ from jaxtask._core.files import local
 from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
+from jaxtask.features.copies import before_splitting, copy_notes
+from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs import TrainSettings
 from jaxtask.runs.data import (
     Data,
@@ -104,12 +106,13 @@ def measure_transfer(
 
     def fits(given: Dataset) -> bool:
         return (
-            not kept or _open(prepared(given), settings.training, folder).fixed["digests"] == kept["digests"]
+            not kept
+            or _open(prepared(given), settings.training, folder)[0].fixed["digests"] == kept["digests"]
         )
 
     given = as_stored(data, fits)
     sources, targets, notes = _choose(dataset := prepared(given), settings)
-    store = _open(dataset, settings.training, folder)
+    store, keep_copies = _open(dataset, settings.training, folder)
     if not any(len(known_labels(store.dataset, target, "test")) for target in targets):
         raise InputError(
             f"No test row of {dataset.name} has a label for {listing(targets)}, so no transfer could be "
@@ -141,7 +144,7 @@ def measure_transfer(
     work = partial(replace(store, dataset=replace(store.dataset, images=None)).complete, sent, settings.svm)
     todo = {
         source: (
-            with_drawn_test(replace(settings.training, task=source)),
+            with_drawn_test(replace(settings.training, task=source, keep_copies=keep_copies)),
             missing(source, records),
             records.get(source),
         )
@@ -184,20 +187,32 @@ def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], li
     return sources, [task for task in targets if task not in large], [note]
 
 
-def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> TransferFolder:
+def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> tuple[TransferFolder, bool]:
+    """And whether copies play no part in its split, as in a folder that an earlier release began."""
     training, base, *_ = start_of(dataset, training, sorted(folder.glob("networks/*")))
-    images = stored_images(dataset, training, base)
-    dataset = with_test_rows(dataset, dataset.labels)
-    splits = {name: rows[images.readable[rows]] for name, rows in dataset.splits.items()}
+    images, draw = stored_images(dataset, training, base), partial(with_test_rows, labels=dataset.labels)
+    stored = kept["digests"] if (kept := stored_terms(folder)) else {}
+
+    def divided(dataset: Dataset) -> tuple[Dataset, str]:
+        dataset = draw(dataset)
+        splits = {name: rows[images.readable[rows]] for name, rows in dataset.splits.items()}
+        return replace(dataset, splits=splits), digest(
+            *(splits[name].astype("<i8") for name in sorted(splits))
+        )
+
+    keep_copies, found = training.keep_copies, dataset
+    if not keep_copies:
+        found = before_splitting(dataset, draw, base if is_precomputed(training.backbone) else None)
+        keep_copies = divided(found)[1] != stored.get("splits") == divided(dataset)[1]
+    found = dataset if keep_copies else replace(found, notes=(*found.notes, *copy_notes(found, found.rows())))
+    dataset, splits = divided(found)
     names = np.frombuffer(json.dumps(dataset.tasks).encode(), np.uint8)
     digests = {
         "labels": digest(names, dataset.labels.astype("<i4")),
-        "splits": digest(*(splits[name].astype("<i8") for name in sorted(splits))),
-        **input_digests(dataset, training, base, kept["digests"] if (kept := stored_terms(folder)) else ()),
+        "splits": splits,
+        **input_digests(dataset, training, base, stored),
     } | ({"weights": base.digest} if base else {})
-    return TransferFolder(
-        folder, replace(dataset, splits=splits), {"training": asdict(training), "digests": digests}
-    )
+    return TransferFolder(folder, dataset, {"training": asdict(training), "digests": digests}), keep_copies
 
 
 def _classes(dataset: Dataset, task: str) -> int:

@@ -1,0 +1,28 @@
+"""The columns that ``jaxtask pick`` writes beside the labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxtask.data._corrected import corrected
+from jaxtask.data._tables.cells import name_key, plain_numbers
+from jaxtask.data._tables.columns import Column, Notes
+from jaxtask.data.dataset import RANDOM, REASONS, Sheet
+
+
+@corrected
+def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, list[Column]]:
+    """What the columns ``reason`` and ``row`` say, and those columns. A row with no reason was not picked."""
+    named = {name_key(column.name): column for column in columns}
+    reason, row = named.get("reason"), named.get("row")
+    reasons = [value.casefold() for value in reason.values] if reason else []
+    if reason is None or not reasons or not set(reasons) <= set(REASONS):
+        return None, []
+    fair = np.array([*(word == RANDOM for word in reasons), True])[reason.codes]
+    places = np.full(len(fair), -1)
+    if row:
+        numbers = [int(n) if n.isdecimal() and len(n) < 10 else -1 for n in plain_numbers(row.values)]
+        places = np.array([*numbers, -1])[row.codes]
+    for column in (own := [row, reason] if row else [reason]):
+        notes.add(column, "written by jaxtask pick, not a task")
+    return Sheet(places, fair), own

@@ -1,0 +1,49 @@
+"""The labels that new rows may come with, by which their predictions are scored."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.reading import GUESSING
+from jaxtask.data._tables.cells import name_key
+from jaxtask.data._tables.columns import Column, Notes
+from jaxtask.data._tables.labels import as_labels, without_gaps
+from jaxtask.data._tables.roles import CLASS_NAMES
+from jaxtask.data.unlabelled._listed import Listed
+
+
+def given_labels(listed: Listed, task: str, classes: Sequence[str]) -> tuple[np.ndarray, str]:
+    """Each row's label or None, spelled as in ``classes`` if it is one of them; and where those are from.
+
+    They are in the column that is named as the task. Classes may also be in any column that is named as
+    classes are, or in the names of the files' folders.
+    """
+    table = listed.table if listed.labels is None else listed.labels
+    names = {} if table is None else {name_key(str(name)): name for name in table.columns}
+    keys = [name_key(task), *(CLASS_NAMES if name_key(task) in CLASS_NAMES else ())]
+    if table is not None and (found := [names[key] for key in keys if key in names]):
+        return _spelled_as(table[found[0]], classes), f"the column {found[0]!r}"
+    if files := listed.texts.files if listed.texts else listed.source and listed.names:
+        depths = sorted({name.count("/") + 1 for name in classes}, reverse=True)
+        paths = [["/".join(Path(file).parent.parts[-depth:]) for depth in depths] for file in files]
+        known = set(classes)
+        folders = _spelled_as([next((p for p in own if p in known), own[-1]) for own in paths], classes)
+        if 2 * sum(folder in known for folder in folders) > len(folders):
+            return folders, "their folders"
+    return np.full(len(listed.names), None), ""
+
+
+def _spelled_as(cells: Sequence[object], classes: Sequence[str]) -> np.ndarray:
+    """The cells and the classes are read as one column, so that "Roe deer" is "roe-deer", and 1 is "yes"."""
+    codes, values = pd.factorize(np.array([*classes, *cells], object))
+    given, notes = Column.of("", codes, values).tidied(False, Notes()), Notes()
+    read = as_labels(without_gaps(given, GUESSING, notes), notes)
+    of_read = {code: name for code, name in zip(read.codes.tolist(), classes, strict=False) if code >= 0}
+    exact = dict(zip(given.codes.tolist(), classes, strict=False))
+    labels = [
+        exact.get(own) or of_read.get(code) or cell or None
+        for own, code, cell in zip(given.codes.tolist(), read.codes.tolist(), read.cells(), strict=True)
+    ]
+    return np.array(labels[len(classes) :], object)

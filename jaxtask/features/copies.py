@@ -1,0 +1,192 @@
+"""Rows that repeat another, exactly or nearly. A head learns them by heart, so they are held out together."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.digests import digest_bytes
+from jaxtask._core.framing import Framing
+from jaxtask._core.notes import Note
+from jaxtask._core.sampling import FOLDS
+from jaxtask.data import Dataset
+from jaxtask.data.groups import joined
+from jaxtask.data.inputs import read_images
+from jaxtask.features.encoder import Encoder
+from jaxtask.features.extraction import stream
+from jaxtask.features.neighbours import as_points, means_of, near_copies
+from jaxtask.features.opening import open_encoder
+from jaxtask.features.precomputed import is_precomputed
+
+# The gap and the chance of each search. Two views that agree are surer than either, and messages that only
+# say the same are nearer than a photograph's copies.
+_FEATURES, _OF_TEXTS = (0.65, 1e-4), (0.4, 1e-4)
+_THUMBNAILS, _THUMBNAILS_TOO, _BOTH = (0.65, 0.01), (0.5, 0.01), (0.7, 0.002)
+_ROUNDS = 4
+_MANY = 0.02  # of the rows, above which a note is a warning
+_SIDE, _POOLED = 8, 4
+
+
+@dataclass(frozen=True)
+class Thumbnails:
+    """An encoder that saving again, resizing, a slight crop or a change of exposure hardly moves."""
+
+    identity = "thumbnails 1"
+
+    def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
+        from scipy.ndimage import gaussian_filter
+
+        pixels = read_images(dataset, rows, Framing(_SIDE * _POOLED), errors).pixels / np.float32(255)
+        pixels = gaussian_filter(pixels, _POOLED / 3, axes=(1, 2))
+        pixels = pixels.reshape(len(rows), _SIDE, _POOLED, _SIDE, _POOLED, 3).mean((2, 4))
+        level = pixels.mean((1, 2, 3))[:, None]
+        colourful = (3 * pixels - 2 * pixels.mean(3, keepdims=True)).reshape(len(rows), -1) - level
+        return np.hstack([colourful / (np.linalg.norm(colourful, axis=1, keepdims=True) + 0.1), level / 2])
+
+
+def with_copies(
+    dataset: Dataset, rows: np.ndarray, model: object = None, features: np.ndarray | None = None
+) -> Dataset:
+    """The data with the ``copies`` among these rows: by their texts or images, and by any ``features``.
+
+    If the model is a file of features, those stand in for the images, and none is opened.
+    """
+    thumbnails = None
+    if is_precomputed(model):
+        if features is None:
+            rows, features = _readable(open_encoder(model), dataset, rows)
+    elif dataset.images is not None:
+        seen, found = _readable(Thumbnails(), dataset, rows)
+        if features is None or len(seen) == len(rows):
+            rows, thumbnails = seen, found
+    copies = np.full(len(dataset.labels), -1)
+    labels = dataset.labels[rows, _finest_task(dataset)] if dataset.tasks else 0 * rows
+    copies[rows] = find_copies(labels, features, thumbnails, dataset.texts and dataset.texts.take(rows))
+    return replace(dataset, copies=joined(copies))
+
+
+def find_copies(
+    labels: np.ndarray,
+    features: np.ndarray | None,
+    thumbnails: np.ndarray | None = None,
+    texts: Sequence[str] | None = None,
+) -> np.ndarray:
+    """A number for each row, shared by its copies.
+
+    Those that are found are replaced by their mean and the search repeats, since many copies blur the gap.
+    """
+    given = [each.reshape(len(labels), -1) for each in (thumbnails, features) if each is not None]
+    copies, views = equal_rows(len(labels), given, texts), [*map(as_points, given)]
+    searches = [_THUMBNAILS if features is None else _OF_TEXTS if texts else _FEATURES][: len(views)]
+    if len(views) == 2:
+        views[1], searches = np.hstack(views) * np.float32(0.5**0.5), [_THUMBNAILS_TOO, _BOTH]
+    for _ in range(_ROUNDS):
+        before = copies.max(initial=0)
+        for points, (gap, chance) in zip(views, searches, strict=True):
+            firsts = np.unique(copies, return_index=True)[1]
+            copies = near_copies(means_of(points, copies), labels[firsts], gap, chance)[copies]
+        if copies.max(initial=0) >= 0.98 * before:
+            break
+    return copies
+
+
+def equal_rows(count: int, arrays: Sequence[np.ndarray], texts: Sequence[str] | None) -> np.ndarray:
+    """A number for each row, shared by those that are equal in any of the arrays, or in their texts' keys."""
+    keys = [pd.factorize(np.array([digest_bytes(row.tobytes()) for row in each]))[0] for each in arrays]
+    found = joined(*keys, _text_keys(texts) if texts else None)
+    return np.arange(count) if found is None else found
+
+
+def held_together(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str] = ()) -> Dataset:
+    """The data, but less its ``copies`` if they would leave these rows of the tasks nothing to test on."""
+    if dataset.copies is None:
+        return dataset
+    apart, columns = (
+        replace(dataset, copies=None),
+        [*map(dataset.task_index, tasks)] or [_finest_task(dataset)],
+    )
+    groups, before = dataset.groups_of(rows), apart.groups_of(rows)
+    lost = [
+        _testable(own, before) and not _testable(own, groups) for own in dataset.labels[rows][:, columns].T
+    ]
+    if not (any(lost) if len(np.unique(dataset.copies[rows])) < FOLDS else all(lost)):
+        return dataset
+    warning = (
+        "The rows of a class are all copies of one another, so any accuracy is that on more such copies. "
+        "Add different examples or, if the repeats are real, give --keep-copies."
+    )
+    return replace(apart, notes=(*dataset.notes, Note(warning, "warning")))
+
+
+def before_splitting(dataset: Dataset, split: Callable[[Dataset], Dataset], model: object) -> Dataset:
+    """The data with its ``copies``, if ``split`` would draw some of its training rows.
+
+    No network's features play a part, so that every model and command draws the same rows.
+    """
+    rows = dataset.rows()
+    if len(split(dataset).splits.get("train", rows)) == len(dataset.splits.get("train", rows)):
+        return dataset
+    return held_together(with_copies(dataset, rows, model), rows)
+
+
+def count_copies(copies: np.ndarray | None) -> int:
+    """How many rows repeat another."""
+    return 0 if copies is None else len(copies) - len(np.unique(copies))
+
+
+def copy_notes(dataset: Dataset, rows: np.ndarray, effect: str = "") -> list[Note]:
+    """How many of these rows are held out with their copies, and any sentence on the ``effect``."""
+    if dataset.copies is None or not (count := count_copies(dataset.copies[rows])):
+        return []
+    text = (
+        f"Of {len(rows):,} rows, {count:,} {'is a copy' if count == 1 else 'are copies'} of another, exactly "
+        f"or nearly. Copies are held out together.{effect} If new data will repeat these rows too, give "
+        "--keep-copies."
+    )
+    return [Note(text, "warning" if count > _MANY * len(rows) else "info")]
+
+
+def repeats_training(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Marks the rows that have a known copy among the "train" rows."""
+    if dataset.copies is None or "train" not in dataset.splits:
+        return np.zeros(len(rows), bool)
+    return np.isin(dataset.copies[rows], dataset.copies[dataset.splits["train"]])
+
+
+def shared_notes(shared: np.ndarray, split: str, effect: str = "") -> list[Note]:
+    """What to say of a split's rows that ``repeats_training`` has marked."""
+    text = (
+        f"The splits share copies: {shared.sum():,} of {len(shared):,} {split!r} rows repeat a 'train' row, "
+        f"exactly or nearly, which flatters any accuracy on {split!r}.{effect}"
+    )
+    return [Note(text, "warning" if shared.mean() > _MANY else "info")] if shared.any() else []
+
+
+def _testable(labels: np.ndarray, groups: np.ndarray | None) -> bool:
+    """Whether two classes each have rows that can be held out apart."""
+    owners = labels if groups is None else np.unique([labels, groups], axis=1)[0]
+    return int(np.sum(np.bincount(owners[owners >= 0]) > 1)) > 1
+
+
+def _text_keys(texts: Sequence[str]) -> np.ndarray:
+    """A number for each text, shared by those that differ only in case, spaces or punctuation, or -1."""
+    folded = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
+    dropped = {ord(c): None for c in set().union(*folded) if unicodedata.category(c)[0] in "PZC"}
+    return pd.factorize(np.array([t.translate(dropped) or t.strip() or None for t in folded], object))[0]
+
+
+def _finest_task(dataset: Dataset) -> int:
+    """The column of the classes, or else that with most labels. It is the same whatever task is asked for."""
+    if dataset.class_task:
+        return dataset.task_index(dataset.class_task)
+    return int(np.argmax([len(names) for names in dataset.label_names]))
+
+
+def _readable(encoder: Encoder, dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The rows that have features, and those."""
+    if not (pieces := list(stream(encoder, dataset, rows, {}))):
+        return rows[:0], None
+    places, features = map(np.concatenate, zip(*pieces, strict=True))
+    return rows[places], features

@@ -1,0 +1,156 @@
+"""How far a batch's labels can be trusted: its unknown rows, a shift, what to accept, and its score."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core import defaults
+from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note
+from jaxtask._core.wording import counted, listing
+from jaxtask.data.unlabelled import Listed, given_labels
+from jaxtask.features.automation import LEVEL, refusal, require_share
+from jaxtask.features.trust import Trust
+from jaxtask.metrics.proportions import wilson
+from jaxtask.runs.classifiers import Classifier
+
+_UNTESTED = (
+    "this run keeps no held-out rows. Train a new one with --freeze, or give labelled rows as --support"
+)
+_SIGNIFICANT = 0.98  # The level of an interval that must lie below the promised accuracy to refute it.
+
+Answers = dict[str, tuple[np.ndarray, np.ndarray]]
+"""Each task's labels and their confidence: None and NaN for a row that was not read."""
+
+
+@dataclass(frozen=True)
+class Checks:
+    """The ``accuracy`` that accepted rows must reach, and the share of ``false_alarms`` among usual rows."""
+
+    accuracy: float | None = None
+    false_alarms: float = defaults.FALSE_ALARMS
+
+    def __post_init__(self) -> None:
+        require_share("--accuracy", self.accuracy, 0.95)
+        require_share("--false-alarms", self.false_alarms, defaults.FALSE_ALARMS)
+
+    def require(self, trust: Trust | None) -> None:
+        """Refuses to promise anything without it."""
+        if self.accuracy and trust is None:
+            raise InputError(f"--accuracy cannot be promised: {_UNTESTED}.")
+
+
+def judge(
+    classifier: Classifier, listed: Listed, answers: Answers, novelty: np.ndarray, checks: Checks
+) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
+    """The columns ``novelty``, ``unknown`` and any ``accepted``; a summary of each task; and notes."""
+    confidence, trust = np.stack([own for _, own in answers.values()], 1), classifier.trust
+    read, unknown, shifted = np.isfinite(confidence[:, 0]), np.zeros(len(novelty), bool), False
+    summary = pd.DataFrame({"task": list(answers), "rows": read.sum(), "expected_accuracy": np.nan})
+    notes: list[str] = [] if trust else [f"No row is checked for being unknown: {_UNTESTED}."]
+    if trust and read.any():
+        unknown, said = _unknown(trust, novelty, checks.false_alarms)
+        shifted = trust.is_shifted(novelty[read], confidence[read])
+        summary["expected_accuracy"] = np.where(
+            np.isfinite(trust.confidence).any(0), confidence[read].mean(0), np.nan
+        )
+        notes += [said, *_expectation(summary, shifted)]
+    marks = {"novelty": novelty, "unknown": pd.arrays.BooleanArray(unknown, np.isnan(novelty))}
+
+    scored = {task: _score(listed, task, classifier.classes[task], answers[task][0]) for task in answers}
+    right = np.stack([own for own, _ in scored.values()], 1)
+    summary = summary.assign(shifted=shifted if trust else None).join(pd.DataFrame(map(_accuracy, right.T)))
+    notes += [note for _, said in scored.values() for note in said]
+    if trust and checks.accuracy:
+        accepted, said = _accept(trust, checks.accuracy, confidence.prod(1), ~unknown, right.min(1), shifted)
+        marks["accepted"], notes = accepted, [*notes, said]
+        summary["accepted_accuracy"] = [_accuracy(own[accepted])["accuracy"] for own in right.T]
+    return marks, summary, notes
+
+
+def _unknown(trust: Trust, novelty: np.ndarray, false_alarms: float) -> tuple[np.ndarray, str]:
+    threshold, chance = trust.alarm(false_alarms)
+    unknown, rows = novelty > threshold, np.isfinite(novelty).sum()
+    if not chance:
+        return unknown, (
+            f"No row can be marked unknown: {100 * false_alarms:g}% of false alarms takes "
+            f"{np.ceil(1 / false_alarms) - 1:,.0f} held-out rows, and there are {trust.measured:,}."
+        )
+    return unknown, (
+        f"Marked {unknown.sum():,} of {counted(rows, 'row')} as unknown, for a novelty above "
+        f"{threshold:.2f}. Of rows like the labelled ones, chance would mark "
+        f"{chance * rows:,.1f} ({chance:.1%})."
+    )
+
+
+def _expectation(summary: pd.DataFrame, shifted: bool) -> list[Note]:
+    known = summary.dropna(subset="expected_accuracy")
+    figures = ", ".join(
+        f"{row.expected_accuracy:.1%}" + (f" for {row.task!r}" if len(summary) > 1 else "")
+        for row in known.itertuples()
+    )
+    notes = [Note(f"By their confidence, expect an accuracy of {figures} on these rows.")] if figures else []
+    if shifted:
+        text = (
+            "This batch is unlike the labelled rows: more of it is novel or doubtful than chance allows. "
+            "With such a shift, its accuracy may be well below what is expected. Label a random sample of "
+            "it, and add those rows to the training data."
+        )
+        notes.append(Note(text, "warning"))
+    return notes
+
+
+def _score(listed: Listed, task: str, classes: Any, called: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """1 for a row that is right by the label that it came with, 0 if it is wrong, and NaN without one."""
+    truth, origin = given_labels(listed, task, classes)
+    scored = pd.notna(truth) & pd.notna(called)
+    right = np.where(scored, truth == called, np.nan)
+    if not scored.any():
+        return right, []
+    others = truth[scored][~np.isin(truth[scored], np.array(classes, object))]
+    if len(others) == scored.sum():
+        note = f"The rows are not scored by {origin}: none of its labels is among {listing(classes, 3)}."
+        return right * np.nan, [note]
+    found = _accuracy(right)
+    notes = [
+        f"Scored by {origin}, {found['accuracy']:.1%} of {counted(scored.sum(), 'labelled row')} are right "
+        f"(95% interval {found['low']:.1%} to {found['high']:.1%})."
+    ]
+    if len(others):
+        names = listing(dict.fromkeys(others), 3)
+        notes.append(f"The model has no class {names}, so {counted(len(others), 'row')} count as wrong.")
+    return right, notes
+
+
+def _accuracy(right: np.ndarray, level: float = 0.95) -> dict[str, float]:
+    known = right[np.isfinite(right)]
+    figures = (known.mean(), *wilson(known.mean(), len(known), level)) if len(known) else (np.nan,) * 3
+    return {"labelled": len(known), **dict(zip(("accuracy", "low", "high"), figures, strict=True))}
+
+
+def _accept(
+    trust: Trust, accuracy: float, confidence: np.ndarray, known: np.ndarray, right: np.ndarray, shifted: bool
+) -> tuple[np.ndarray, Note]:
+    """None are accepted if the batch, or the labels that came with it, cast doubt on the promise."""
+    promise, wanted = trust.promise(accuracy), f"{100 * accuracy:g}%"
+    accepted = (confidence >= promise.confidence) & known
+    found = _accuracy(right[accepted], _SIGNIFICANT)
+    checked = f" Of {found['labelled']:,} such rows with labels, {found['accuracy']:.1%} are right."
+    checked = checked if found["labelled"] else ""
+    if not promise.share:
+        return accepted, Note(f"No row is accepted. {refusal(accuracy, promise.enough)}", "warning")
+    if shifted or found["high"] < accuracy:
+        cause = "the batch is unlike the labelled rows" if shifted else "the batch's own labels refute it"
+        text = (
+            f"No row is accepted: the promise of {wanted} is withdrawn, since {cause}. Otherwise "
+            f"{accepted.sum():,} would have been.{checked}"
+        )
+        return np.zeros_like(accepted), Note(text, "warning")
+    text = (
+        f"Accepted {accepted.sum():,} of {counted(np.isfinite(confidence).sum(), 'row')}: those that are not "
+        f"unknown, with a confidence of {promise.confidence:.3f} or more. In the long run at least {wanted} "
+        f"of such rows are right, with {LEVEL:.0%} confidence.{checked}"
+    )
+    return accepted, Note(text)

@@ -1,0 +1,252 @@
+"""Which rows of an unlabelled pool should be labelled next?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core import defaults
+from jaxtask._core.errors import InputError, require_at_least, require_at_most
+from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.wording import counted, listing
+from jaxtask.data import Dataset, ImageFiles, ImageSource
+from jaxtask.data.dataset import RANDOM, REPRESENTATIVE, UNCERTAIN
+from jaxtask.data.inputs import input_columns, with_text
+from jaxtask.features import Encoder
+from jaxtask.features.copies import equal_rows
+from jaxtask.features.extraction import extract, text_notes
+from jaxtask.features.herding import doubts, herd
+from jaxtask.features.neighbours import as_points, squared_distances
+from jaxtask.features.opening import Candidate, name_of, open_encoder, usual_model
+from jaxtask.features.precomputed import is_precomputed
+from jaxtask.features.tasks import usual_tasks
+from jaxtask.studies._shared.pairs import chosen_tasks
+from jaxtask.studies._shared.rows import open_for
+
+__all__ = ["PickSettings", "Picks", "pick"]
+
+_MOST_PICKS, _MOST_ENTRIES = 5000, 2**28
+_SAME = 1e-5  # the squared distance between two features of one input
+
+
+@dataclass(frozen=True)
+class PickSettings:
+    """How to pick.
+
+    Attributes:
+        count: How many rows.
+        model: The encoder, as for ``estimate``. If the pool is features itself, those of the labelled rows.
+        tasks: The columns of labels; by default the classes.
+        random_share: This share of the picks is a fair sample, on which accuracy can be measured.
+        max_rows: The picks come from a random sample of this many rows, so that no others need features.
+        image_size: If given, the encoder sees the whole image at this side.
+        seed: Seeds the samples.
+    """
+
+    count: int
+    model: Candidate = defaults.ENCODER
+    tasks: Sequence[str] | None = None
+    random_share: float = defaults.RANDOM_SHARE
+    max_rows: int = defaults.POOL_ROWS
+    image_size: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_at_least(self, count=1, max_rows=self.count, image_size=1, seed=0)
+        require_at_most(self, count=_MOST_PICKS, max_rows=_MOST_ENTRIES // max(2 * self.count, 4000))
+        if not 0 <= self.random_share <= 1:
+            raise InputError(f"--random-share is from 0 to 1, such as 0.2, not {self.random_share:g}.")
+
+
+class Picks(NamedTuple):
+    """A sheet to fill in.
+
+    Attributes:
+        name: The pool's.
+        rows: A row for each pick, in the order to label them: its ``row`` in the pool, its ``file`` or
+            ``text``, an empty ``label`` (or one for each of several tasks), and the ``reason``.
+        images: The pool's images, by ``row``.
+        notes: What was left out or assumed.
+    """
+
+    name: str
+    rows: pd.DataFrame
+    images: ImageSource | None
+    notes: tuple[Note, ...]
+
+
+class _Known(NamedTuple):
+    """Labelled rows. Those of a sheet's fair sample ``cover`` nothing.
+
+    If picks avoided them, they would have no labelled neighbours, and the accuracy on them would be too low.
+    """
+
+    features: np.ndarray
+    labels: pd.DataFrame
+    texts: Sequence[str]
+    cover: np.ndarray
+
+
+def pick(
+    pool: Dataset | np.ndarray | str, settings: PickSettings, *, labelled: Dataset | None = None
+) -> Picks:
+    """The rows that cover the pool best, with more weight where a head on the labelled rows is unsure.
+
+    ``pool`` is data, or features as an array or a file. If only some of its rows have labels, those
+    count as ``labelled``.
+    """
+    model = other_model = settings.model
+    if not isinstance(pool, Dataset):
+        model = open_encoder(pool)
+        other_model = _features_of_labelled(other_model) or model
+        pool = Dataset("the pool", (), np.empty((len(model.values), 0), np.int8), ())  # type: ignore[attr-defined]
+    model, notes = usual_model(model, pool), list[str](pool.notes)
+    own_tasks, waiting = _blank_rows(pool, settings.tasks, labelled, notes)
+    rows = np.random.default_rng(settings.seed).permutation(np.flatnonzero(waiting))
+    if len(rows) > settings.max_rows:
+        notes.append(
+            f"The picks are from a sample of {settings.max_rows:,} of the {len(rows):,} rows; see --max-rows."
+        )
+    encoder = open_for(model, pool, rows := rows[: settings.max_rows], settings.image_size, settings.seed)
+    rows, features = _read(encoder, pool, rows, notes)
+
+    known = [_known(encoder, pool, np.flatnonzero(~waiting), own_tasks, notes)] if own_tasks else []
+    if labelled is not None:
+        tasks = (
+            chosen_tasks(labelled, settings.tasks)
+            if _has(labelled, settings.tasks)
+            else usual_tasks(labelled)[0]
+        )
+        reader = open_encoder(other_model) if is_precomputed(model) else encoder
+        known.append(_known(reader, labelled, labelled.rows(), tasks, notes))
+        notes += [Note(f"In {labelled.name}: {note}", note.kind) for note in as_notes(labelled.notes)]
+    if len({features.shape[1], *(each.features.shape[1] for each in known)}) > 1:
+        raise InputError("The features of the pool and of the labelled rows differ in width. Use one model.")
+    labels = pd.concat([pd.DataFrame(), *(each.labels for each in known)], ignore_index=True)
+    places, reasons = _choose(features, pool.texts and pool.texts.take(rows), known, labels, settings, notes)
+
+    picked = rows[places]
+    inputs = input_columns(pool, picked) or {"file": [str(row) for row in picked]}
+    sheet = pd.DataFrame(
+        {"row": picked, **inputs, **dict.fromkeys([*labels] or ["label"]), "reason": reasons}
+    )
+    if pool.images is not None and not isinstance(pool.images, ImageFiles):
+        notes.append(
+            "These images have no files of their own. To use the filled sheet, write the pool's features "
+            "with jaxtask embed, and give them as its --model."
+        )
+    notes.append(f"The rows were compared by {name_of(model)}.")
+    return Picks(pool.name, sheet, pool.images, as_notes(notes))
+
+
+def _features_of_labelled(model: Candidate) -> Encoder | None:
+    if not (isinstance(model, defaults.Usual) or is_precomputed(model)):
+        raise InputError("The pool is features already. Leave out --model, or give those of --labelled.")
+    return open_encoder(model) if is_precomputed(model) else None
+
+
+def _has(dataset: Dataset, tasks: Sequence[str] | None) -> bool:
+    return bool(tasks) and (dataset.sheet is None or {*np.atleast_1d(tasks or ())} <= {*dataset.tasks})
+
+
+def _blank_rows(
+    pool: Dataset, named: Sequence[str] | None, labelled: Dataset | None, notes: list[str]
+) -> tuple[list[str], np.ndarray]:
+    """The pool's own tasks, and the rows that wait for a label. A column with no blank gives no pool."""
+    if named and (labelled is None or {*np.atleast_1d(named)} <= {*pool.tasks}):
+        tasks = chosen_tasks(pool, named)
+    else:
+        tasks = [] if named else [pool.class_task] if pool.class_task else list(pool.tasks)
+    blank = {task: own for task in tasks if (own := pool.labels[:, pool.task_index(task)] < 0).any()}
+    waiting = np.all([np.ones(len(pool.labels), bool), *blank.values()], 0)
+    if not waiting.any():
+        raise InputError(f"No row of {pool.name} is blank in all of {listing(blank)}. Name one with --task.")
+    if blank:
+        notes.append(
+            f"The pool is the {counted(waiting.sum(), 'row')} with a blank {listing(blank)}; see --task."
+        )
+    elif tasks:
+        notes.append(
+            f"No row of {pool.name} lacks {listing(tasks)}, so that is not used, and all rows are the pool."
+        )
+    return list(blank), waiting
+
+
+def _read(
+    encoder: Encoder, dataset: Dataset, rows: np.ndarray, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that can be read, and their features."""
+    tried, errors = (rows, {}) if is_precomputed(encoder) else with_text(dataset, rows)
+    features = extract(encoder, dataset, tried, errors)
+    read = ~np.isin(tried, list(errors))
+    if errors:
+        notes.append(
+            Note(
+                f"Left out {counted(len(errors), 'row')} of {dataset.name}. {errors[min(errors)]}", "warning"
+            )
+        )
+    notes += text_notes(encoder, dataset, tried)
+    return tried[read], features[read]
+
+
+def _known(
+    encoder: Encoder, dataset: Dataset, rows: np.ndarray, tasks: Sequence[str], notes: list[str]
+) -> _Known:
+    columns = [dataset.task_index(task) for task in tasks]
+    rows, features = _read(encoder, dataset, rows[(dataset.labels[rows][:, columns] >= 0).any(1)], notes)
+    labels = {
+        task if len(tasks) > 1 else "label": np.array([*dataset.label_names[column], None], object)[
+            dataset.labels[rows, column]
+        ]
+        for task, column in zip(tasks, columns, strict=True)
+    }
+    cover = np.ones(len(rows), bool) if dataset.sheet is None else ~dataset.fair(rows)
+    return _Known(
+        features, pd.DataFrame(labels), dataset.texts.take(rows) if dataset.texts else [""] * len(rows), cover
+    )
+
+
+def _choose(
+    features: np.ndarray,
+    texts: Sequence[str] | None,
+    known: list[_Known],
+    labels: pd.DataFrame,
+    settings: PickSettings,
+    notes: list[str],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Places among rows that are in random order, and the reason for each."""
+    joined, first = np.concatenate([*(each.features for each in known), features]), len(labels)
+    points = as_points(joined)
+    equal = equal_rows(len(joined), [joined], texts and [*(t for each in known for t in each.texts), *texts])
+    fresh = np.sort(np.unique(equal, return_index=True)[1])
+    fresh = fresh[fresh >= first]
+    if first and len(fresh):
+        nearest = [squares.min(1) for _, squares in squared_distances(points[fresh], points[:first])]
+        fresh = fresh[np.concatenate(nearest) > _SAME]
+    if not len(fresh):
+        raise InputError("Every row of the pool is among the labelled rows, so there is nothing to pick.")
+    if passed := len(features) - len(fresh):
+        notes.append(
+            f"Passed over {counted(passed, 'row')} of the pool, as labelled already or the same as another."
+        )
+    if len(fresh) <= settings.count:
+        notes.append(
+            Note(f"The pool has only {counted(len(fresh), 'row')} to label, so all are picked.", "warning")
+        )
+        return fresh - first, np.full(len(fresh), RANDOM)
+
+    random, rest = np.split(fresh, [int(np.ceil(settings.random_share * settings.count - 1e-9))])
+    codes = (
+        np.array([pd.factorize(own)[0] for _, own in labels.items()], int)
+        .reshape(len(labels.columns), first)
+        .T
+    )
+    weights, torn = doubts(joined[rest], joined[:first], codes)
+    cover = np.concatenate([np.zeros(0, bool), *(each.cover for each in known)])
+    herded = herd(points[rest], weights, points[:first][cover], settings.count - len(random))
+    reasons = np.append(np.where(torn[herded], UNCERTAIN, REPRESENTATIVE), [RANDOM] * len(random))
+    turns = np.concatenate([np.arange(len(part)) / len(part) for part in (herded, random)])
+    order = np.argsort(turns, kind="stable")  # Whoever stops early has labelled a like share of each.
+    return np.append(rest[herded], random)[order] - first, reasons[order]
