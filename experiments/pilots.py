@@ -79,6 +79,13 @@ def kept(root, name, compute):
     return np.load(path)
 
 
+def features_of(texts):
+    """By the encoder of text."""
+    return extract_features(
+        Dataset("texts", (), np.zeros((len(texts), 0), int), (), texts=texts), TEXT_ENCODER
+    ).values
+
+
 def faces(folder):
     """The first training and test faces that are on disk, which need not be all of CelebA's."""
     data = load(folder)

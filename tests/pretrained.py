@@ -19,6 +19,24 @@ def write_photos(root, sizes=(10, 10, 10), seed=0, noise=25):
     return root
 
 
+def scene(rng):
+    """Smooth, as a photograph is, and like no other."""
+    return Image.fromarray(rng.integers(0, 256, (5, 5, 3), np.uint8)).resize((64, 64), Image.BICUBIC)
+
+
+def write_scenes(root, photos=36, copies=3):
+    """``CLASS/PHOTO-COPY.jpg``. The classes mean nothing. Copies are saved again, smaller, and cropped."""
+    rng = np.random.default_rng(0)
+    for number in range(photos):
+        image, folder = scene(rng), root / "abc"[number % 3]
+        folder.mkdir(parents=True, exist_ok=True)
+        for copy, own in enumerate(
+            [image, image, image.resize((40, 40)), image.crop((2, 1, 63, 62))][: 1 + copies]
+        ):
+            own.save(folder / f"{number:02}-{copy}.jpg", quality=60 if copy else 95)
+    return root
+
+
 def features_of(model, files, size=None):
     """By Pillow and the backbone alone: at its own framing, or stretched to ``size``."""
     backbone, variables, _, framing = load_encoder(model)

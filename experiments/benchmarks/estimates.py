@@ -104,6 +104,13 @@ def estimate(rows, *shape):
         return seconds(with_empty_cache, 3 if rows <= 2000 else 0)
 
 
+def pick(*shape):
+    from jaxtask.studies import picking
+
+    features, _ = generated(*shape)
+    return seconds(lambda: picking.pick(features, picking.PickSettings(100)), 1)
+
+
 def run(name, work, *shape):
     found = work(*shape)
     times = (f"{found.get(key, np.nan):.4f}" for key in ("first", "seconds", "peer"))
@@ -122,6 +129,7 @@ CASES = {
     "40-tasks": (estimate, 2000, 768, 40, 2),
     "100000-rows": (estimate, 100_000, 768, 40, 2),
     "1000-classes": (estimate, 10_000, 768, 1, 1000),
+    "100-picks": (pick, 100_000, 384, 1, 77),
 }
 
 if __name__ == "__main__":

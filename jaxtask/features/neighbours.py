@@ -71,9 +71,15 @@ def near_copies(points: np.ndarray, labels: np.ndarray, gap: float, chance: floa
 
 
 def _dimension(points: np.ndarray) -> float:
-    """How many axes of equal variance they are spread over."""
-    products = (points @ points.T).astype(float)
-    return max(np.trace(products) ** 2 / (np.sum(products**2) + 1e-300), 1)
+    """The larger of two estimates, since copies lower each in different cases.
+
+    One is how many axes of equal variance would spread the points alike. For the other, a squared cosine is
+    about chi-squared over the dimension, and so has a median of 0.455 over it.
+    """
+    squares = (points @ points.T).astype(float) ** 2 + 1e-100
+    lengths = np.sqrt(squares.diagonal())
+    cosines = squares / np.outer(lengths, lengths)
+    return max(lengths.sum() ** 2 / squares.sum(), 0.455 / (float(np.median(cosines)) + 1e-9))
 
 
 def _cells(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

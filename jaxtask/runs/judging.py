@@ -59,7 +59,7 @@ def judge(
         notes += [said, *_expectation(summary, shifted)]
     marks = {"novelty": novelty, "unknown": pd.arrays.BooleanArray(unknown, np.isnan(novelty))}
 
-    scored = {task: _score(listed, task, classifier.classes[task], answers[task][0]) for task in answers}
+    scored = {task: _score(listed, task, classifier, answers[task][0]) for task in answers}
     right = np.stack([own for own, _ in scored.values()], 1)
     summary = summary.assign(shifted=shifted if trust else None).join(pd.DataFrame(map(_accuracy, right.T)))
     notes += [note for _, said in scored.values() for note in said]
@@ -102,9 +102,12 @@ def _expectation(summary: pd.DataFrame, shifted: bool) -> list[Note]:
     return notes
 
 
-def _score(listed: Listed, task: str, classes: Any, called: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def _score(
+    listed: Listed, task: str, classifier: Classifier, called: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
     """1 for a row that is right by the label that it came with, 0 if it is wrong, and NaN without one."""
-    truth, origin = given_labels(listed, task, classes)
+    classes = classifier.classes[task]
+    truth, origin = given_labels(listed, task, classes, alone=len(classifier.classes) == 1)
     scored = pd.notna(truth) & pd.notna(called)
     right = np.where(scored, truth == called, np.nan)
     if not scored.any():

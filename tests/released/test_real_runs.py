@@ -19,7 +19,7 @@ import pytest
 from jaxtask.models import BACKBONES
 from jaxtask.runs import TrainSettings, open_run, train
 from tests.few_shot import write_birds, write_probe
-from tests.pretrained import write_photos
+from tests.pretrained import write_photos, write_scenes
 from tests.released import write_runs
 
 FIRST, SECOND = "57d67fe", "b227196"
@@ -39,6 +39,10 @@ def cases(commit, root):
     for method in FEW_SHOT:
         settings = SHORT | EPISODES | {"method": method, "batch_size": 1}
         found[method] = {"data": f"{root}/birds/CUB_200_2011", "settings": settings}
+    found["copied"] = {
+        "data": f"{root}/copied",
+        "settings": SHORT | {"batch_size": 8},
+    }  # Its split divides them.
     if commit == FIRST:  # It merged "0" with "-", and divided the rows of one image.
         return found | {"misread": {"data": f"{root}/signs.csv", "settings": SHORT | {"batch_size": 8}}}
     photos = {"data": f"{root}/photos", "new": f"{root}/photos/red"}
@@ -70,6 +74,7 @@ def write(commit, root):
         source.extractall(root, filter="data")
     write_birds(root / "birds")
     write_photos(root / "photos", noise=70)
+    write_scenes(root / "copied", photos=15, copies=1)
     (root / "model").mkdir()
     write_probe(root / "model")
     signs = [(file.relative_to(root), "+0-"[i % 3]) for i, file in enumerate(sorted(root.glob("photos/*/*")))]

@@ -11,18 +11,20 @@ from jaxtask.data._tables.cells import name_key
 from jaxtask.data._tables.columns import Column, Notes
 from jaxtask.data._tables.labels import as_labels, without_gaps
 from jaxtask.data._tables.roles import CLASS_NAMES
+from jaxtask.data.dataset import NO_YES
 from jaxtask.data.unlabelled._listed import Listed
 
 
-def given_labels(listed: Listed, task: str, classes: Sequence[str]) -> tuple[np.ndarray, str]:
+def given_labels(listed: Listed, task: str, classes: Sequence[str], alone: bool) -> tuple[np.ndarray, str]:
     """Each row's label or None, spelled as in ``classes`` if it is one of them; and where those are from.
 
-    They are in the column that is named as the task. Classes may also be in any column that is named as
-    classes are, or in the names of the files' folders.
+    They are in the column that is named as the task. Those of a task that is ``alone`` may also be in a
+    column such as "label", unless they are just yes and no. Or they are the names of the files' folders.
     """
     table = listed.table if listed.labels is None else listed.labels
     names = {} if table is None else {name_key(str(name)): name for name in table.columns}
-    keys = [name_key(task), *(CLASS_NAMES if name_key(task) in CLASS_NAMES else ())]
+    is_class = name_key(task) in CLASS_NAMES or (alone and tuple(classes) != NO_YES)
+    keys = [name_key(task), *(CLASS_NAMES if is_class else ())]
     if table is not None and (found := [names[key] for key in keys if key in names]):
         return _spelled_as(table[found[0]], classes), f"the column {found[0]!r}"
     if files := listed.texts.files if listed.texts else listed.source and listed.names:
