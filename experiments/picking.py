@@ -36,22 +36,21 @@ def trial(data, part, seed):
         test, rows = np.split(rows, [min(len(rows) // 3, 2000)])
     features, own = data.features[rows], labels[rows]
 
-    def accuracy(chosen):
-        return np.mean(
-            jaxtask.fit_head(features[chosen], own[chosen]).predict(data.features[test]) == labels[test]
-        )
+    def accuracy(chosen, head="auto"):
+        called = jaxtask.fit_head(features[chosen], own[chosen], head=head).predict(data.features[test])
+        return np.mean(called == labels[test])
 
     found = {f"random_{count}": accuracy(slice(count)) for count in RANDOM}
     sheets = {
         "at_once": filled_sheet(features, own, 1, seed),
         "in_rounds": filled_sheet(features, own, 4, seed),
     }
-    found |= {name: accuracy(sheet.row.to_numpy()) for name, sheet in sheets.items()}
     for name, sheet in sheets.items():
         said = estimate(load(sheet), EstimateSettings(features, curve=False)).tasks.iloc[0]
+        found[name] = accuracy(sheet.row.to_numpy(), said["head"])
         found |= {f"{name}_estimate": said.accuracy, f"{name}_covered": said.low <= found[name] <= said.high}
-    chosen = sheets["at_once"].row.to_numpy()
-    return found | {"at_once_naive": float(jaxtask.fit_head(features[chosen], own[chosen]).accuracy)}
+    chosen = sheets["in_rounds"].row.to_numpy()
+    return found | {"in_rounds_naive": float(jaxtask.fit_head(features[chosen], own[chosen]).accuracy)}
 
 
 def savings(root, part, seeds):

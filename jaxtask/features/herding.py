@@ -18,7 +18,8 @@ def doubts(points: np.ndarray, known: np.ndarray, labels: np.ndarray) -> tuple[n
     """
     weights, torn = [], np.zeros(len(points), bool)
     tasks = [task for task, own in enumerate(labels.T) if len(np.unique(own[own >= 0])) > 1]
-    for head in fit_head(known, labels[:, tasks], where=labels[:, tasks] >= 0) if tasks else ():
+    own = labels[:, tasks]
+    for head in fit_head(known, own, head="kernel", where=own >= 0) if tasks else ():
         second, first = np.partition(head.probabilities(points), -2, 1)[:, -2:].T
         weights.append(1 - _MOST_DISCOUNT * np.nan_to_num(head.accuracy) * (first - second))
         torn |= (first - second < 0.5) & np.isfinite(head.accuracy)

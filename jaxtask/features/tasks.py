@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
@@ -37,6 +38,7 @@ def fit_tasks(
             raise InputError(
                 f"There is nothing to learn: {task!r} needs two different labels in {dataset.name}."
             )
+    head = form_for(head, dataset.fair(rows))
     heads = fit_head(features, labels, head=head, where=labels >= 0, groups=dataset.groups_of(rows))
     return {
         task: replace(
@@ -68,6 +70,11 @@ def learn(
     trust = trust_of(features, held_out, dataset.groups_of(rows), dataset.fair(rows))
     notes = [*copy_notes(dataset, rows), *sheet_notes(dataset, rows), *wild_notes(dataset, rows, features)]
     return Learned(heads, trust, notes)
+
+
+def form_for(head: str, fair: np.ndarray) -> str:
+    """Picked rows lie apart, so holding one out tells little of which form is best. The kernel usually is."""
+    return "kernel" if head == defaults.HEAD and fair.mean() < 0.5 else head
 
 
 def scored_rows(labels: np.ndarray, fair: np.ndarray) -> np.ndarray:

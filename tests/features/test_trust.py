@@ -74,7 +74,10 @@ def test_a_small_pilot_says_how_many_rows_would_do_and_they_do():
         return promise(acceptance_curve(np.ones(rows), np.arange(rows) % 40 > 0, None), 0.95, rows)
 
     enough = int(promised(40).enough)
-    assert promised(40).share == promised(enough * 3 // 4).share == 0 and promised(40 * (enough // 40 + 1)).share == 1
+    assert (
+        promised(40).share == promised(enough * 3 // 4).share == 0
+        and promised(40 * (enough // 40 + 1)).share == 1
+    )
     assert np.isnan(promise(acceptance_curve(np.ones(40), np.arange(40) % 2 > 0, None), 0.95, 40).enough)
 
 

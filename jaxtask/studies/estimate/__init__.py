@@ -20,7 +20,7 @@ from jaxtask.features.copies import copy_notes, held_together, with_copies
 from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.opening import Candidate, name_of, usual_model
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import sheet_notes, weak_notes, wild_notes
+from jaxtask.features.tasks import form_for, sheet_notes, weak_notes, wild_notes
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.studies._shared.pairs import chosen_tasks
 from jaxtask.studies._shared.rows import model_notes, open_for, pilot_rows
@@ -197,13 +197,11 @@ def _tables(
 ) -> list[pd.DataFrame]:
     """Those of ``tables_of``, for all tasks."""
     pilot, fits = Pilot(dataset.groups_of(rows), dataset.fair(rows), copies), batches(tasks, len(rows))
-    curve = settings.curve or bool(settings.at)
+    curve, head = settings.curve or bool(settings.at), form_for(settings.head, pilot.fair)
     found = [
         tables_of(task, measured, pilot, at=settings.at, shot=settings.shot, wanted=settings.accuracy)
         for batch in track(fits, "Fitting", len(fits))
-        for task, measured in measure(
-            features, batch, pilot, settings.head, curve, settings.shot, settings.seed
-        )
+        for task, measured in measure(features, batch, pilot, head, curve, settings.shot, settings.seed)
     ]
     return [pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)]
 
