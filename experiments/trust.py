@@ -45,7 +45,8 @@ def unknown(root, part, _):
         labels, rows = data.dataset.classes, rng.permutation(data.rows)
         pilot, new = np.split(rows, [2000])
         new = data.test if data.test is not None and part == "report" else new
-        pilot, is_new = pilot[labels[pilot] % 4 > 0], labels[new] % 4 == 0
+        hidden = np.isin(labels, np.unique(labels[rows])[::4])
+        pilot, is_new = pilot[~hidden[pilot]], hidden[new]
         cases.append(
             (
                 name,
