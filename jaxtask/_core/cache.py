@@ -6,10 +6,12 @@ import json
 import logging
 import os
 import shutil
+import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,6 +60,27 @@ def entry(kind: str, *key: object) -> Path:
     version, _, source = KINDS[kind]
     name = hashlib.sha256(repr((source and entry(source).name, key)).encode()).hexdigest()[:32]
     return root() / kind / f"v{version}-{name}"
+
+
+def writable(path: Path) -> Path:
+    """The place of an entry; or, if the cache cannot be written, one that lasts as long as this process."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=path.parent):
+            return path
+    except OSError:
+        _warn_once(root())
+        return Path(_scratch().name, path.name)
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="jaxtask-", ignore_cleanup_errors=True)
+
+
+@cache
+def _warn_once(folder: Path) -> None:
+    _log.warning("Progress could not be kept in %s. To keep it, set JAXTASK_CACHE to another folder.", folder)
 
 
 def entries(kind: str = "*") -> list[Path]:
@@ -116,7 +139,7 @@ def _use_of(path: Path) -> tuple[float, int]:
     try:
         stats = [file.stat() for file in (path.iterdir() if path.is_dir() else [path])]
         return max(stat.st_mtime for stat in (path.stat(), *stats)), sum(stat.st_size for stat in stats)
-    except FileNotFoundError:
+    except OSError:
         return 0, 0
 
 
@@ -210,6 +233,6 @@ def _save(path: Path, **arrays: Any) -> None:
     try:
         with atomic(path) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)
-    except OSError as error:
-        _log.warning("Progress could not be kept in %s: %s", path.parent, error)
+    except OSError:
+        _warn_once(root())
     trim(path)

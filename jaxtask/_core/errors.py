@@ -13,6 +13,14 @@ class OccupiedError(InputError, FileExistsError):
     """A file that is not ours to replace is in the way."""
 
 
+class UnreadableError(InputError):
+    """A row's input cannot be read. Only some commands can skip such rows, so the remedy is kept apart."""
+
+    def __str__(self) -> str:
+        remedy = "Replace it, or leave such rows out with --skip-unreadable (skip_unreadable=True)."
+        return f"{self.args[0]} {remedy}"
+
+
 def cause_of(error: BaseException) -> str | None:
     """What to tell the user of a mistake, a fault of the machine or diverged training; None for a bug."""
     if isinstance(error, MemoryError) or getattr(error, "error_code_string", None) == "RESOURCE_EXHAUSTED":

@@ -9,7 +9,7 @@ from jaxtask._core.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How to read a table. Each field is also an option of every command that reads one.
+    """How to read data. Each field is also an option of every command that reads any.
 
     Attributes:
         literal: Every cell is a label exactly as written, and every row under the header is data.
@@ -23,6 +23,9 @@ class Reading:
         images: The path of each row's image, with columns' names in braces: ``images/{id}.jpg``.
         group: Rows that share a value of this column, such as a subject, are held out together.
         text: The columns that hold each row's text. Several are joined by line breaks.
+        class_depth: In a folder of classes, which folder on a file's path names its class: 1 for the
+            outermost, 2 for the next, -1 for the innermost. The folders of splits do not count.
+        bits: How many bits 16-bit image files use; by default the fewest that hold a sample of them.
     """
 
     literal: bool = False
@@ -36,6 +39,8 @@ class Reading:
     images: str | None = None
     group: str | None = None
     text: tuple[str, ...] = ()
+    class_depth: int | None = None
+    bits: int | None = None
 
     corrected: ClassVar[bool] = True  # A released name, which nothing reads.
 
@@ -46,6 +51,10 @@ class Reading:
                 object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, map(str, listed)))))
         if self.blank is not None:
             object.__setattr__(self, "blank", str(self.blank) or None)
+        if self.class_depth == 0:
+            raise InputError("--class-depth counts from 1, the outermost folder, or from -1, the innermost.")
+        if self.bits is not None and not 1 <= self.bits <= 16:
+            raise InputError(f"--bits is at most 16, such as 12 for values up to 4,095, not {self.bits}.")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:

@@ -1,12 +1,14 @@
 """The command line. A command parses its options, imports what it needs only then, and calls one study."""
 
+import inspect
 import os
+import sys
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from jaxtask._core.errors import cause_of
+from jaxtask._core.errors import UnreadableError, cause_of
 from jaxtask.cli import (
     annotate,
     cache,
@@ -81,6 +83,13 @@ app.command()(annotate.annotate)
 app.command()(cache.cache)
 
 
+def _can_skip(arguments: Sequence[str] | None) -> bool:
+    """Whether the command has --skip-unreadable."""
+    commands = [each.callback for each in app.registered_commands if each.callback]
+    asked = [command for command in commands if [command.__name__] == list(arguments or ())[:1]]
+    return any("skip_unreadable" in inspect.signature(command).parameters for command in asked)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. With JAXTASK_DEBUG set, an error keeps its traceback."""
     if own_process := arguments is None:
@@ -97,6 +106,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if (cause := cause_of(error)) is None or os.environ.get("JAXTASK_DEBUG"):
             raise
+        if isinstance(error, UnreadableError) and not _can_skip(sys.argv[1:] if own_process else arguments):
+            cause = f"{error.args[0]} Replace it, or remove it from the data."
         say(f"error: {cause}")
         return 1
     return 0

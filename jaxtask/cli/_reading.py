@@ -31,6 +31,12 @@ def _declared(
     text: Annotated[
         list[str] | None, option("COLUMN", "Table: each row's text; repeat it to join columns.")
     ] = None,
+    class_depth: Annotated[
+        int | None, option("N", "Folders: the one that names the class; 1 is outermost, -1 innermost.")
+    ] = None,
+    bits: Annotated[
+        int | None, option("N", "16-bit images: the bits in use, such as 12; as a sample shows.")
+    ] = None,
 ) -> None:
     """The fields of ``Reading``."""
 
@@ -61,7 +67,7 @@ def as_options(reading: Reading) -> list[str]:
             csv.writer(text := io.StringIO(), lineterminator="").writerow(value)
             words += [flag, text.getvalue()]
         else:
-            words += [flag] if isinstance(value, bool) else [flag, value]
+            words += [flag] if isinstance(value, bool) else [flag, str(value)]
     return words
 
 

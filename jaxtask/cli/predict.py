@@ -48,6 +48,10 @@ def predict(
         float, option("SHARE", f"Of usual rows, this share may be marked unknown; {defaults.FALSE_ALARMS}.")
     ] = defaults.FALSE_ALARMS,
     keep_copies: options.KeepCopies = False,
+    new_images: Annotated[
+        str | None,
+        option("PATTERN", "As --images, for a table of NEW alone. --images is then the support's."),
+    ] = None,
     image_size: Annotated[int | None, option("PX", "The side of an encoder's input; its own.")] = None,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
@@ -64,10 +68,15 @@ def predict(
     from jaxtask.data import load
     from jaxtask.data.unlabelled import Typed
     from jaxtask.report.studies.prediction import prediction_report
+    from jaxtask.runs.encoders import is_run
     from jaxtask.studies import prediction
 
+    if other := next(filter(is_run, images), None):
+        raise InputError(
+            f"{other} is a run, and predict takes one. After it, give the images or texts to label."
+        )
     examples = None if support is None else load(support, class_column=class_column, reading=reading)
-    of_paths = replace(reading, columns=(), tags=())
+    of_paths = replace(reading, columns=(), tags=(), images=new_images or reading.images)
     if examples and examples.texts and examples.texts.columns:  # New rows may have their text elsewhere.
         of_paths = replace(of_paths, text=())
     result = prediction.predict(

@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import as_notes
+from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.wording import listing, suggest
 from jaxtask.data.groups import joined
-from jaxtask.data.texts import Texts, UnclearText
+from jaxtask.data.texts import Texts, UnclearInput
 
 MISSING = -1
 NO_YES = ("no", "yes")
@@ -66,6 +66,10 @@ class Attributes(NamedTuple):
             else:
                 columns |= {f"{name}={v}": self.values[:, attribute, i] for i, v in enumerate(values)}
         return Attributes(tuple(columns), np.stack(list(columns.values()), axis=1))
+
+
+class EmptyRows(Note):
+    """Says that empty rows of a table were skipped, which a file of its features may have."""
 
 
 class Sheet(NamedTuple):
@@ -241,20 +245,20 @@ def _take(images: ImageSource, rows: np.ndarray) -> ImageSource:
 
 @dataclass(frozen=True, eq=False)
 class _SomeImages:
-    source: ImageSource
+    whole: ImageSource
     rows: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def name(self, row: int) -> str:
-        return self.source.name(int(self.rows[row]))
+        return self.whole.name(int(self.rows[row]))
 
     def read(self, row: int) -> bytes | np.ndarray:
-        return self.source.read(int(self.rows[row]))
+        return self.whole.read(int(self.rows[row]))
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.source.fingerprint().encode() + self.rows.tobytes()).hexdigest()
+        return hashlib.sha256(self.whole.fingerprint().encode() + self.rows.tobytes()).hexdigest()
 
 
 def require_images(dataset: Dataset) -> ImageSource:
@@ -266,10 +270,10 @@ def require_images(dataset: Dataset) -> ImageSource:
         )
     if dataset.images is None or not len(dataset.images):
         remedy = (
-            "Give a folder of images, a table with a column of paths, or a data set together with its "
-            "images. For text, name its column with --text."
+            "Give a folder of images, or a data set together with its images. A table needs a column of "
+            "paths, a pattern such as --images 'photos/{id}.jpg', or a column of text as --text."
         )
-        raise InputError(unclear_text(dataset) or f"{dataset.name} has no images. {remedy}")
+        raise InputError(f"{dataset.name} has no images. {unclear_input(dataset) or remedy}")
     return dataset.images
 
 
@@ -278,14 +282,14 @@ def require_texts(dataset: Dataset) -> Texts:
     if dataset.texts is None:
         remedy = "Name a table's column of text with --text, or give a folder of .txt files for each class."
         raise InputError(
-            unclear_text(dataset) or f"{dataset.name} has no text, which this model reads. {remedy}"
+            unclear_input(dataset) or f"{dataset.name} has no text, which this model reads. {remedy}"
         )
     return dataset.texts
 
 
-def unclear_text(dataset: Dataset) -> str:
-    """What the reader said of columns that may be the text, if anything."""
-    return " ".join(note for note in dataset.notes if isinstance(note, UnclearText))
+def unclear_input(dataset: Dataset) -> str:
+    """What the reader said of where the inputs may be, if anything."""
+    return " ".join(note for note in dataset.notes if isinstance(note, UnclearInput))
 
 
 def nonempty(splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

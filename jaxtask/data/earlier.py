@@ -1,30 +1,63 @@
-"""Reading as version 0.1 did, faults included, so that its runs find the rows that they were trained on."""
+"""Reading as earlier releases did, faults included, so that their runs find the same rows."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
+from jaxtask.data import loading
 from jaxtask.data._corrected import substitutes
-from jaxtask.data._readers import folder, hugging_face, join, label_table, prose, sheet, tfds
-from jaxtask.data._tables import arrays, delimited, header, labels, quotes
+from jaxtask.data._images.sources import HEIF_SUFFIXES, SUFFIXES
+from jaxtask.data._readers import folder, hugging_face, join, label_table, layout, prose, sheet, tfds
+from jaxtask.data._tables import arrays, conventions, delimited, header, labels, quotes, roles
 from jaxtask.data._tables.cells import NO, YES, as_number, name_key, plain_numbers
 from jaxtask.data._tables.columns import Column
 from jaxtask.data.dataset import NO_YES, Dataset
-from jaxtask.data.splits import SPLIT_NAMES
+from jaxtask.data.splits import SPLIT_NAMES, distinct_splits, split_words
+
+_SECOND_RELEASE: dict[Any, Callable[..., Any]] = {
+    conventions._listed_cell: lambda value: None,
+    conventions.one_row_each: lambda table, *_: table,
+    delimited._quoted_blanks: lambda *_: [],
+    distinct_splits: dict,
+    folder._image_suffixes: lambda: SUFFIXES - HEIF_SUFFIXES,
+    hugging_face._named_splits: lambda paths, root: _shard_splits(paths),
+    layout._class_folders: lambda paths, sizes: _leaves(paths, sizes),
+    layout._undoubled: lambda folder: folder,
+    layout._waits_for_labels: lambda path: False,
+    layout._with_other_splits: lambda folders, depth, splits: splits,
+    loading._stated_bits: lambda reading: 16,
+    roles._marks_split: lambda column: None,
+    sheet.read_sheet: lambda *_: (None, []),
+    split_words: lambda: SPLIT_NAMES,
+}
 
 
 @contextmanager
-def as_version_0_1() -> Iterator[None]:
-    """Within it, ``load`` takes that version's steps."""
+def _taking(steps: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+    token = substitutes.set(steps)
+    try:
+        yield
+    finally:
+        substitutes.reset(token)
+
+
+def as_second_release() -> AbstractContextManager[None]:
+    """Within it, ``load`` takes the steps of the release that first wrote run folders of format 2."""
+    return _taking(_SECOND_RELEASE)
+
+
+def as_version_0_1() -> AbstractContextManager[None]:
+    """The same for the release before it."""
     steps: dict[Any, Callable[..., Any]] = {
         arrays._is_literal: lambda column: False,
         delimited._delimiter_beside_text: lambda *_: None,
         quotes.quoted_prose: lambda *_: None,
         quotes.without_open_quotes: lambda text, *_: text,
-        folder._split_level: _split_level,
-        folder._without_unsorted: lambda classes, splits: classes,
-        folder._without_images_folder: lambda names: names,
+        layout._split_level: _split_level,
+        layout._without_unsorted: lambda classes, splits: classes,
+        layout.without_images_folder: lambda names: names,
         header._has_index: lambda first, below: False,
         header._heads_text: lambda *_: False,
         header._is_message: lambda *_: False,
@@ -35,17 +68,28 @@ def as_version_0_1() -> Iterator[None]:
         label_table._repeated_images: lambda paths: None,
         labels._merged: lambda column, notes: _merged(column),
         prose.likely_text: lambda *_: [],
-        sheet.read_sheet: lambda *_: (None, []),
         tfds._without_repeats: _as_recorded,
     }
-    token = substitutes.set(steps)
-    try:
-        yield
-    finally:
-        substitutes.reset(token)
+    return _taking(_SECOND_RELEASE | steps)
 
 
-def _split_level(folders: list[folder.Folder]) -> tuple[int, dict[str, str]]:
+def _leaves(paths: dict[layout.Folder, layout.Folder], sizes: Any) -> dict[layout.Folder, layout.Folder]:
+    """Only folders with none inside were classes."""
+    parents = {folder[:depth] for folder in sizes for depth in range(len(folder))}
+    return {folder: path for folder, path in paths.items() if folder not in parents}
+
+
+def _shard_splits(paths: list[Path]) -> list[str]:
+    """Only a file's folder or the first word of its name could be a split. Other files were in none."""
+    names = []
+    for path in paths:
+        words = [word.lower() for word in (path.parent.name, re.split(r"[\W_]", path.stem)[0])]
+        shard = hugging_face.SHARD.fullmatch(path.stem)
+        names.append(next((SPLIT_NAMES[w] for w in words if w in SPLIT_NAMES), shard[1] if shard else ""))
+    return names if set(names) & set(SPLIT_NAMES) else [""] * len(paths)
+
+
+def _split_level(folders: list[layout.Folder]) -> tuple[int, dict[str, str]]:
     """Only the top folders could be splits, under their plain names."""
     names = {path[0] for path in folders if path}
     splits = {name: SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES}

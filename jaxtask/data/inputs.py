@@ -13,11 +13,14 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
 from jaxtask.data._images.cache import Images
 from jaxtask.data._images.decoding import Decoded, decode, decode_or_skip, place_parts
-from jaxtask.data._images.sources import PartialFiles
+from jaxtask.data._images.depth import bits_of, depth_key, with_bits
+from jaxtask.data._images.sources import ImageFiles, PartialFiles
 from jaxtask.data.dataset import Dataset, ImageSource, require_images
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+PATHS = "Paths start beside the table. To look elsewhere, give a pattern such as --images 'photos/{COLUMN}'."
 
 
 def read_image(source: ImageSource, row: int, size: int | None, skip: bool) -> np.ndarray | None:
@@ -77,12 +80,16 @@ def read_images(dataset: Dataset, rows: np.ndarray, framing: Framing, errors: di
 def image_keys(source: ImageSource, rows: np.ndarray) -> list[str]:
     """For each row, a digest of its stored image, wherever that lies; empty if there is none to read."""
 
+    depth = depth_key(source)
+
     def key(row: int) -> str:
         try:
             content = source.read(row)
         except OSError:  # Decoding will say why.
             return ""
-        return digest(content) if isinstance(content, np.ndarray) else digest_bytes(content)
+        if isinstance(content, np.ndarray):
+            return digest(content)
+        return digest_bytes((digest_bytes(content) + depth).encode()) if depth else digest_bytes(content)
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(key, rows.tolist()))
@@ -93,6 +100,23 @@ def input_keys(dataset: Dataset, rows: np.ndarray) -> list[str]:
     if (texts := dataset.texts) is None:
         return image_keys(require_images(dataset), rows)
     return [digest_bytes(texts[row].encode()) for row in rows]
+
+
+def absent(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Marks the rows whose image file does not exist."""
+    if not isinstance(files := dataset.images, ImageFiles):
+        return np.zeros(len(rows), bool)
+    return np.array([not os.path.exists(files.name(row)) for row in rows], bool)  # noqa: PTH110
+
+
+def depth_of(dataset: Dataset) -> int | None:
+    """The bits that its 16-bit images use, if it has any."""
+    return None if dataset.images is None else bits_of(dataset.images)
+
+
+def at_depth(dataset: Dataset, bits: int | None) -> Dataset:
+    """With its 16-bit images read as those of other data were, if that had any."""
+    return replace(dataset, images=with_bits(dataset.images, bits)) if bits else dataset
 
 
 def without_text(dataset: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ from pathlib import Path
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing, suggest
+from jaxtask.data._corrected import corrected
+from jaxtask.data._images.depth import with_bits
 from jaxtask.data._readers.att_splits import is_att_splits
 from jaxtask.data._readers.awa2 import AWA2, read_awa2
 from jaxtask.data._readers.celeba import CELEBA, read_celeba
@@ -33,7 +35,7 @@ _READERS = {
     MINI_IMAGENET: read_mini_imagenet,
     SUN: read_sun,
 }
-_TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".jsonl", ".mat"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".jsonl", ".mat"}
 
 
 def load(
@@ -75,9 +77,22 @@ def load(
             attributes if isinstance(attributes, Dataset) else load_class_table(attributes, reading=shared)
         )
         dataset = with_attributes(dataset, table, reading)
-    if reading != GUESSING or isinstance(source, Dataset):
+    if reading.class_depth and of_table:
+        dataset = replace(
+            dataset, notes=(*dataset.notes, f"{dataset.name} is a table, so it has no use for --class-depth.")
+        )
+    dataset = replace(dataset, images=with_bits(dataset.images, _stated_bits(reading)))
+    if isinstance(source, Dataset):
         return dataset
-    return replace(dataset, _reread=partial(load, source, attributes=attributes, class_column=class_column))
+    return replace(
+        dataset,
+        _reread=partial(load, source, attributes=attributes, class_column=class_column, reading=reading),
+    )
+
+
+@corrected
+def _stated_bits(reading: Reading) -> int | None:
+    return reading.bits
 
 
 def _read(source: TableSource, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
@@ -106,7 +121,7 @@ def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
         tasks, names = (tuple(each[i] for i in kept) for each in (dataset.tasks, dataset.label_names))
         dataset = replace(dataset, tasks=tasks, labels=dataset.labels[:, list(kept)], label_names=names)  # type: ignore[arg-type]
     reading = replace(reading, encoding=None) if dataset.texts else reading
-    if not used and (idle := replace(reading, group=None, columns=()).flags()):
+    if not used and (idle := replace(reading, group=None, columns=(), class_depth=None, bits=None).flags()):
         note = f"{dataset.name} is not a table, so it has no use for {', '.join(idle)}."
         dataset = replace(dataset, notes=(*dataset.notes, note))
     return dataset
@@ -119,11 +134,11 @@ def _read_folder(path: Path, class_column: str | None, reading: Reading) -> tupl
         return listed, True
     tables = [entry for entry in sorted(path.glob("[!.]*")) if _TABLE_SUFFIXES & set(entry.suffixes)]
     try:
-        dataset = read_image_folder(path)
+        dataset = read_image_folder(path, reading.class_depth)
     except InputError as error:
         if shards := read_shards(path, class_column, reading):
             return shards, True
-        if written := read_text_folder(path, reading.encoding):
+        if written := read_text_folder(path, reading):
             return written, False
         raise InputError(
             f"{error} To read a table, give its file: {listing(tables)}." if tables else error

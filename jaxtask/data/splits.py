@@ -1,5 +1,6 @@
 """The names of splits, and seeded splits for data sets that lack them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
 from jaxtask._core.sampling import draw_share
+from jaxtask.data._corrected import corrected
 from jaxtask.data.dataset import Dataset, nonempty
 
 SPLIT_NAMES = {
@@ -16,6 +18,29 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 CLASS_SPLITS = {"train": "base", "val": "val", "test": "novel"}
+
+
+@corrected
+def split_words() -> dict[str, str]:
+    """The split that each usual name of a folder or a file stands for."""
+    others = dict.fromkeys(("dev", "devel", "development", "eval", "evaluation", "validate"), "val")
+    return SPLIT_NAMES | others | dict.fromkeys(("holdout", "heldout"), "test")
+
+
+@corrected
+def distinct_splits(splits: Mapping[str, str]) -> dict[str, str]:
+    """Where different words stand for one split, the more usual has it, and the others keep their own names.
+
+    >>> distinct_splits({"eval": "val", "val": "val", "train1": "train", "train2": "train"})
+    {'eval': 'eval', 'val': 'val', 'train1': 'train', 'train2': 'train'}
+    """
+    keys = {name: re.sub(r"[\W\d_]", "", name.lower()) for name in splits}
+    by_use = sorted(splits, key=lambda name: (keys[name] in SPLIT_NAMES, -len(name)))
+    owners = {splits[name]: keys[name] for name in by_use}
+    return {
+        name: split if keys[name] in SPLIT_NAMES or keys[name] == owners[split] else name
+        for name, split in splits.items()
+    }
 
 
 def disjoint_class_splits(classes: np.ndarray, splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

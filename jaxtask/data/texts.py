@@ -39,8 +39,8 @@ class Texts(tuple[str, ...]):
         return np.array([bool(text.strip()) for text in self], bool)
 
 
-class UnclearText(Note):
-    """Names columns that may be the text, though none was read as such."""
+class UnclearInput(Note):
+    """Says where the texts or images may be, though none were read."""
 
 
 def _as_text(value: object) -> str:

@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxtask._core.cache import entry, kept_rows
 from jaxtask._core.digests import digest
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, UnreadableError
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
 from jaxtask.data import Dataset
-from jaxtask.data.dataset import unclear_text
-from jaxtask.data.inputs import input_keys, read_images, without_text
+from jaxtask.data.dataset import unclear_input
+from jaxtask.data.inputs import PATHS, absent, input_keys, read_images, without_text
 from jaxtask.features.described import Described
 from jaxtask.features.encoder import Encoder
 from jaxtask.features.precomputed import Precomputed
@@ -39,8 +39,10 @@ def stream(
         if errors is not None:
             errors |= failed
         elif failed:
-            remedy = "Replace it, or leave such rows out with --skip-unreadable (skip_unreadable=True)."
-            raise InputError(f"{failed[min(failed)]} {remedy} {unclear_text(dataset)}".rstrip())
+            cause = f"{failed[min(failed)]} {unclear_input(dataset)}".rstrip()
+            if not isinstance(encoder, Precomputed) and absent(dataset, dataset.rows()).all():
+                raise InputError(f"{cause} So is every other. {PATHS}")
+            raise UnreadableError(cause)
         if len(places):
             yield start + places, features
 

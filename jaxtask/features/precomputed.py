@@ -12,6 +12,7 @@ import numpy as np
 from jaxtask._core.digests import digest as digest_arrays
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask.data import Dataset
+from jaxtask.data.dataset import EmptyRows
 
 ARRAY = "<array>"
 _LAYOUT = "Give an array with a row per example; in an .npz, as 'features', with optional 'probabilities'."
@@ -56,8 +57,12 @@ class Precomputed:
             return rows
         if dataset.sheet is None or picked.min() < 0 or picked.max() >= count:
             pool = " Or give those of the whole pool, with a 'row' for every pick." if dataset.sheet else ""
+            skipped = " ".join(
+                note for note in dataset.notes if isinstance(note, EmptyRows) and count > len(rows)
+            )
             raise InputError(
-                f"{self.name} has {count:,} rows, but {dataset.name} has {len(rows):,}. {_LAYOUT}{pool}"
+                f"{self.name} has {count:,} rows, but {dataset.name} has {len(rows):,}. "
+                f"{skipped or _LAYOUT + pool}"
             )
         return picked
 

@@ -12,12 +12,12 @@ from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
-from jaxtask.data.inputs import read_images, with_text
+from jaxtask.data.inputs import depth_of, read_images, with_text
 from jaxtask.features import Encoder
 from jaxtask.features.copies import copy_notes, held_together, with_copies
 from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.network import embed_images
-from jaxtask.features.precomputed import Precomputed
+from jaxtask.features.precomputed import Precomputed, is_precomputed
 from jaxtask.features.tasks import accuracy_notes, learn, usual_tasks, weak_notes
 from jaxtask.features.trust import Trust, trust_of
 from jaxtask.metrics import Head
@@ -42,7 +42,8 @@ class Classifier(NamedTuple):
     """Each task's ``classes``, a function from features to each task's logits, and what to know of them.
 
     ``scalings`` are those of its heads, which tell how far the training rows reached. If it reads text,
-    ``text`` has the columns that it learned from. With ``trust``, it can judge new rows.
+    ``text`` has the columns that it learned from. With ``trust``, it can judge new rows. 16-bit
+    images are read with its ``bits``.
     """
 
     classes: dict[str, Sequence[str]]
@@ -51,6 +52,7 @@ class Classifier(NamedTuple):
     scalings: Sequence[Scaling] = ()
     text: tuple[str, ...] | None = None
     trust: Trust | None = None
+    bits: int | None = None
 
 
 def of_heads(heads: dict[str, Head], trust: Trust | None) -> Classifier:
@@ -78,8 +80,10 @@ def from_support(encoder: Encoder, given: Support) -> Classifier:
     tasks, chosen = (given.tasks, []) if given.tasks else usual_tasks(given.dataset)
     support, rows, features, notes = read_support(encoder, given._replace(tasks=tasks))
     heads, trust, said = learn(support, rows, features, tasks, given.head)
-    classifier = of_heads(heads, trust)
-    return classifier._replace(notes=[*notes, *chosen, *said, *classifier.notes], text=text_columns(support))
+    classifier, bits = of_heads(heads, trust), None if is_precomputed(encoder) else depth_of(support)
+    return classifier._replace(
+        notes=[*notes, *chosen, *said, *classifier.notes], text=text_columns(support), bits=bits
+    )
 
 
 def text_columns(dataset: Dataset) -> tuple[str, ...] | None:
@@ -139,6 +143,7 @@ def by_method(encoder: Encoder, model: Model, given: Support, frozen: bool) -> C
         (),
         text_columns(support),
         trust,
+        None if is_precomputed(encoder) else depth_of(support),
     )
 
 

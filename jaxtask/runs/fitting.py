@@ -16,10 +16,12 @@ from jaxtask._core.notes import as_notes
 from jaxtask._core.reading import GUESSING
 from jaxtask.data import Dataset, Images
 from jaxtask.data.episodes import smallest_class
+from jaxtask.data.inputs import depth_of
 from jaxtask.features.copies import held_together, with_copies
 from jaxtask.features.described import Described
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.precomputed import is_precomputed
 from jaxtask.features.tasks import accuracy_notes, learn, usual_tasks
 from jaxtask.methods import Batch
 from jaxtask.methods.table import METHODS
@@ -84,7 +86,9 @@ def train(
         settings = as_begun(settings, vars(stored.settings))
         settings = with_released_optimiser(settings, stored.settings)
         settings = with_drawn_test(settings) if stored.has_released_head else settings
-        given = stored_data(source, stored.settings, stored.digests, stored.base(folder), stored.copies)
+        given = stored_data(
+            source, stored.settings, stored.digests, stored.base(folder), stored.copies, stored.bits
+        )
         if not (stored.copies or stored.tasks):  # Nothing that it has kept depends on this.
             settings = replace(settings, keep_copies=stored.settings.keep_copies)
     else:
@@ -137,6 +141,7 @@ def train(
         encoder={"kind": base.kind, **base.settings} if isinstance(base, Described) else None,
         text=text_columns(dataset),
         copies=copies,
+        bits=stored.bits if stored else None if is_precomputed(settings.backbone) else depth_of(dataset),
     )
     job = Job(record, base, given, dataset, images, examples, rows, store, devices)
     if base and settings.solved:

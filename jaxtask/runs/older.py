@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
-from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
-from jaxtask.data.earlier import as_version_0_1
+from jaxtask.data.earlier import as_second_release, as_version_0_1
+from jaxtask.data.inputs import at_depth
 from jaxtask.methods import Variables
 from jaxtask.metrics import Head
 from jaxtask.metrics.heads.head import FORMS, HeldOut, Rule, Scaling
@@ -83,7 +83,7 @@ def is_uncorrected(dataset: Dataset) -> bool:
 
 
 def as_stored(data: Data, fits: Callable[[Dataset], bool]) -> Dataset:
-    """The data as it reads today; or, if only that ``fits``, as version 0.1 read it, with a warning.
+    """The data as it reads today; or, if only that ``fits``, as an earlier release read it, with a warning.
 
     Labels and splits that were drawn from today's reading would put training rows among the test rows.
     """
@@ -93,39 +93,47 @@ def as_stored(data: Data, fits: Callable[[Dataset], bool]) -> Dataset:
             return now
     except InputError as error:
         refusal = error
-    with suppress(InputError):
-        if (before := _uncorrected(source)) and fits(before):
-            how = _changes(before, now) if now else f"it is now refused. {refusal}".rstrip(".")
-            note = (
-                f"The reading of {before.name} has been corrected since this was stored: {how}. The earlier "
-                "reading is used, so its figures may mislead. Train in another folder for the corrected one."
-            )
-            return replace(before, notes=(*before.notes, _Correction(note, "warning")))
+    for earlier in (as_second_release, as_version_0_1):
+        with suppress(InputError):
+            with earlier():
+                before = _read_again(source)
+            if before and fits(before):
+                how = _changes(before, now) if now else f"it is now refused. {refusal}".rstrip(".")
+                note = (
+                    f"The reading of {before.name} has been corrected since this was stored: {how}. The "
+                    "earlier reading is used, so its figures may mislead. Train in another folder for the "
+                    "corrected one."
+                )
+                return replace(before, notes=(*before.notes, _Correction(note, "warning")))
     if now is None:
         raise refusal
     return now
 
 
 def stored_data(
-    data: Data, settings: TrainSettings, digests: dict[str, str], base: Base | None, copies: Copies
+    data: Data,
+    settings: TrainSettings,
+    digests: dict[str, str],
+    base: Base | None,
+    copies: Copies,
+    bits: int | None,
 ) -> Dataset:
     """That of a run with these digests."""
 
     def fits(dataset: Dataset) -> bool:
-        dataset = with_splits(dataset, settings, copies)
+        dataset = with_splits(at_depth(dataset, bits), settings, copies)
         same = label_digests(dataset, settings).items() <= digests.items()
         if same and "images" in digests and getattr(dataset.images, "rescaled", False):
             return input_digests(dataset, settings, base, digests).items() <= digests.items()
         return same
 
-    return as_stored(data, fits)
+    return at_depth(as_stored(data, fits), bits)
 
 
-def _uncorrected(source: Dataset | DataSource) -> Dataset | None:
-    with as_version_0_1():
-        if isinstance(source, Dataset):
-            return source._reread and source._reread()
-        return source.load() if source.reading == GUESSING else None
+def _read_again(source: Dataset | DataSource) -> Dataset | None:
+    if isinstance(source, Dataset):
+        return source._reread and source._reread()
+    return source.load()
 
 
 def _changes(before: Dataset, now: Dataset) -> str:

@@ -12,7 +12,7 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import listing
-from jaxtask.data.inputs import with_text
+from jaxtask.data.inputs import at_depth, with_text
 from jaxtask.data.unlabelled import Listed, Unlabelled, list_inputs
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import stream, text_notes
@@ -52,7 +52,7 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: C
         listed = Listed([str(row) for row in range(len(encoder.values))], None, [], None)
     else:
         listed = list_inputs(given, GUESSING, classifier.text)
-    dataset, count = listed.as_dataset(), len(listed.names)
+    dataset, count = at_depth(listed.as_dataset(), classifier.bits), len(listed.names)
     wanted, errors = with_text(dataset, dataset.rows())
     wild, novelty = np.zeros(count, bool), np.full(count, np.nan)
     answers = {task: (np.full(count, None), np.full(count, np.nan)) for task in classifier.classes}

@@ -45,6 +45,7 @@ class Record:
         encoder: The kind and settings of a base that is no Flax network of images.
         text: If it reads text, the columns that this came from.
         copies: The sets of rows that were kept together when its splits were drawn.
+        bits: Those that its 16-bit images use; None if it had none. Earlier releases took all 16.
     """
 
     settings: TrainSettings
@@ -63,6 +64,7 @@ class Record:
     encoder: dict[str, Any] | None = None
     text: tuple[str, ...] | None = None
     copies: Copies = ()
+    bits: int | None = 16
 
     def __post_init__(self) -> None:
         if (

@@ -79,6 +79,7 @@ class Run:
         encoder: The function or other encoder in memory that gave its features, if it has been given.
         text: If it reads text, the columns that this came from.
         copies: The sets of rows that were kept together when its splits were drawn.
+        bits: Those that its 16-bit images use, and that new ones are read with; None if it had none.
     """
 
     folder: Path
@@ -99,6 +100,7 @@ class Run:
     encoder: Encoder | None = None
     text: tuple[str, ...] | None = None
     copies: Copies = ()
+    bits: int | None = None
 
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r}: {self.settings.method}, {self.step:,} steps>"
@@ -109,7 +111,7 @@ class Run:
         if self.data is None:
             raise InputError(f"{self.folder} was trained on data in memory. Give that data when opening it.")
         try:
-            given = stored_data(self.data, self.settings, self.digests, self.base, self.copies)
+            given = stored_data(self.data, self.settings, self.digests, self.base, self.copies, self.bits)
         except FileNotFoundError as error:
             raise MissingError(
                 f"The data of {self.folder} was not found. If it has moved, name it with --data, and its "
@@ -233,7 +235,7 @@ def prediction_of(
     if support and isinstance(frozen, Precomputed):
         _require_own_rows(run, support.dataset)
     if support is None:
-        classifier = _own_classifier(run)._replace(text=run.text)
+        classifier = _own_classifier(run)._replace(text=run.text, bits=run.bits)
     elif (
         run.settings.few_shot
         and not run.settings.solved
@@ -400,4 +402,5 @@ def as_run(
         heads=record.heads(variables, log),
         text=record.text,
         copies=record.copies,
+        bits=record.bits,
     )

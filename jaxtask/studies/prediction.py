@@ -1,11 +1,14 @@
 """What are the labels of these images or texts?"""
 
+import os
 from collections.abc import Sequence
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data.unlabelled import Unlabelled, list_inputs
+from jaxtask.data import Dataset
+from jaxtask.data.unlabelled import Listed, Unlabelled, list_inputs
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.metrics.heads.head import forms_of
@@ -68,6 +71,12 @@ def predict(
         images = list_inputs(
             images, reading, text_columns(support) if support else getattr(encoder, "text", None)
         )
+        if support and reading.images and (same := _shown_again(images, support)):
+            note = (
+                f"{same:,} of the new rows have an image of the support. If their images lie elsewhere, give "
+                "their own pattern with --new-images."
+            )
+            images = images._replace(notes=[*images.notes, Note(note, "warning")])
     if not isinstance(encoder, Run):
         taught = Support(as_dataset(support or ""), tasks, head, keep_copies)
         return label(encoder, from_support(encoder, taught), images, checks)
@@ -78,3 +87,11 @@ def predict(
     return prediction_of(
         encoder, images, Support(support, tasks, head, keep_copies) if support else None, checks
     )
+
+
+def _shown_again(new: Listed, support: Dataset) -> int:
+    """How many new rows name a file of the support, as they do if one pattern wrongly serves both."""
+    if new.source is None or support.images is None:
+        return 0
+    known = {os.path.normpath(support.images.name(row)) for row in support.rows()}
+    return sum(os.path.normpath(new.source.name(row)) in known for row in range(len(new.source)))

@@ -26,6 +26,7 @@ from jaxtask._core.files import NO_ROOM
 from jaxtask._core.framing import Framing
 from jaxtask._core.progress import track
 from jaxtask.data._images.decoding import Decoded, decode_or_skip, place_parts
+from jaxtask.data._images.depth import depth_key
 from jaxtask.data.dataset import Dataset, ImageSource, require_images
 
 _BLOCK = 512
@@ -57,9 +58,9 @@ def load_images(dataset: Dataset, *, size: int | Framing, skip_unreadable: bool 
     framing = size if isinstance(size, Framing) else Framing(operator.index(size))
     if framing.size < 1:
         raise InputError(f"The image size must be at least 1 pixel, not {framing.size}.")
-    entry = cache.entry("images", source.fingerprint(), framing)
+    entry = cache.entry("images", source.fingerprint() + depth_key(source), framing)
     if not _is_current(entry, source, framing, skip_unreadable):
-        with _lock(entry):
+        with _lock(entry := cache.writable(entry)):
             if not _is_current(entry, source, framing, skip_unreadable):
                 _build(entry, source, framing, skip_unreadable)
     cache.hold(entry)
@@ -110,7 +111,7 @@ def _sound_rows(folder: Path, size: int) -> int:
     try:
         stats = [(folder / name).stat() for name in ("pixels", "records")]
         return _verify(folder, size, tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in stats))
-    except FileNotFoundError:
+    except OSError:
         return 0
 
 

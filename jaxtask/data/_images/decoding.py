@@ -1,18 +1,18 @@
 """How any image becomes an upright RGB square."""
 
-import io
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, UnreadableError
 from jaxtask._core.framing import LARGEST_SIDE, Framing
+from jaxtask.data._images.depth import FULL, bits_of
+from jaxtask.data._images.opening import deep_values, open_image
 from jaxtask.data.dataset import ImageSource
 
 if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
     from PIL import Image
 
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 _MOST_STORED, _MOST_DECODED = 10**9, 180 * 10**6  # pixels
 
 # By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
@@ -34,7 +34,7 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
 
     framing = size if size is None or isinstance(size, Framing) else Framing(size)
     try:
-        with _open(source.read(row)) as image:
+        with open_image(content := source.read(row)) as image:
             width, height = image.size
             if framing:
                 least = 2 * framing.resized
@@ -45,7 +45,7 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
                 raise InputError(f"{width:,} x {height:,} pixels are past the limit; save it smaller")
             image.load()
             orientation = _orientation(image)
-            rgb = _rgb(image)
+            rgb = _rgb(_rescaled(content, bits_of(source)) or image)
             pixels = np.asarray(framing.apply(rgb) if framing else rgb)
     except FileNotFoundError as error:
         raise InputError(f"The image {source.name(row)} is missing.") from error
@@ -67,13 +67,12 @@ def decode_or_skip(source: ImageSource, row: int, size: Framing | int | None, sk
     except InputError as error:
         if skip:
             return None
-        remedy = "Replace it, or skip such images with --skip-unreadable (skip_unreadable=True)."
-        raise InputError(f"{error} {remedy}") from error
+        raise UnreadableError(str(error)) from error
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
     """Grey, RGB or RGBA pixels as RGB."""
-    return np.asarray(_rgb(_open(pixels)))
+    return np.asarray(_rgb(open_image(pixels)))
 
 
 def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
@@ -86,15 +85,16 @@ def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
     return np.where(inside, placed, np.nan).astype(np.float32)
 
 
-def _open(content: bytes | np.ndarray) -> "Image.Image":
-    from PIL import Image
-
-    if isinstance(content, np.ndarray):
-        return Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content)
-    Image.init()
-    if content.startswith(b"\xff\xd8\xff"):  # Image.open would refuse it by its size before shrinking.
-        return Image.OPEN["JPEG"][0](io.BytesIO(content), "")
-    return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+def _rescaled(content: bytes | np.ndarray, bits: int | None) -> "Image.Image | None":
+    """A 16-bit image that uses fewer, at 8 bits; None for any other."""
+    if bits is None or bits == FULL or (values := deep_values(content)) is None:
+        return None
+    if values.min() < 0 or values.max() >= 2**bits:
+        raise InputError(
+            f"it has a value of {values.max():,}, and the images are read as {bits}-bit. If they all have "
+            f"that scale, give --bits {int(values.max()).bit_length()} here, and in training"
+        )
+    return open_image(np.rint(values * (255 / (2**bits - 1))).astype(np.uint8))
 
 
 def _orientation(image: "Image.Image") -> int:

@@ -18,6 +18,8 @@ _lock = threading.Lock()
 class ParquetImages:
     """A column of encoded files, over shards end to end. A row group is read when one of its rows is."""
 
+    may_be_deep = True
+
     def __init__(self, paths: Sequence[Path], column: str):
         from pyarrow.parquet import read_metadata
 

@@ -11,11 +11,16 @@ import numpy as np
 from jaxtask._core.errors import InputError
 from jaxtask.data._images.decoding import as_rgb
 
-SUFFIXES = frozenset(".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
+HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
+_USUAL = ".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
+SUFFIXES = HEIF_SUFFIXES.union(_USUAL.split())
 
 
 class ImageFiles:
     """One file per row, at ``root / relative_path``. The files need not exist until they are read."""
+
+    may_be_deep = True
+    whole: "ImageFiles | None" = None  # What these were taken from, whose depth they share.
 
     def __init__(self, root: str | os.PathLike[str], relative_paths: Iterable[str | os.PathLike[str]]):
         self.root = Path(root).absolute()
@@ -32,7 +37,9 @@ class ImageFiles:
 
     def take(self, rows: np.ndarray) -> Self:
         """The files of these rows."""
-        return type(self)(self.root, [self.relative_paths[row] for row in rows.tolist()])
+        some = type(self)(self.root, [self.relative_paths[row] for row in rows.tolist()])
+        some.whole = self
+        return some
 
     def fingerprint(self) -> str:
         """A digest of each file's place, size and times. It changes, too, when the files are moved."""

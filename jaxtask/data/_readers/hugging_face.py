@@ -18,10 +18,10 @@ from jaxtask.data._tables.formats import read_table
 from jaxtask.data._tables.roles import class_column_of, split_column_of
 from jaxtask.data._tables.text import require_within
 from jaxtask.data.dataset import MISSING, Dataset
-from jaxtask.data.splits import SPLIT_NAMES
+from jaxtask.data.splits import distinct_splits, split_words
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_SHARD = re.compile(r"(.+?)-\d+-of-(\d+)\b.*")
+SHARD = re.compile(r"(.+?)-\d+-of-(\d+)\b.*")
 
 
 def _files(root: Path, pattern: str) -> list[Path]:
@@ -65,24 +65,22 @@ def read_shards(root: Path, class_column: str | None, reading: Reading) -> Datas
     """All the Parquet files of a folder, each in the split that its name or folder gives; None if none."""
     if not (paths := _files(root, "*.parquet")):
         return None
-    if len(configs := {p.parent.parent if _split_of([p.parent.name]) else p.parent for p in paths}) > 1:
+    if len(configs := {p.parent.parent if _names_split(p.parent.name) else p.parent for p in paths}) > 1:
         raise InputError(f"{root} holds several data sets. Give one of {listing(sorted(configs))}.")
     reading = with_class_column(reading, class_column)
     tables = [read_table(path, reading) for path in paths]
     if len({frozenset(column.name for column in table.columns) for table in tables}) > 1:
         raise InputError(f"The Parquet files of {root} have different columns. Give one of {listing(paths)}.")
-    table, names, notes = _stacked(tables, root), [], []
-    for path in paths:
-        shard = _SHARD.fullmatch(path.stem)
-        names.append(
-            _split_of([path.parent.name, re.split(r"[\W_]", path.stem)[0]]) or (shard[1] if shard else "")
-        )
-        if shard and (here := sum(p.stem.startswith(f"{shard[1]}-") for p in paths)) < int(shard[2]):
+    table, names, notes = _stacked(tables, root), _named_splits(paths, root), []
+    for shard in filter(None, (SHARD.fullmatch(path.stem) for path in paths)):
+        if (here := sum(p.stem.startswith(f"{shard[1]}-") for p in paths)) < int(shard[2]):
             notes.append(f"Only {here:,} of the {int(shard[2]):,} shards of {shard[1]!r} are here.")
+    if not any(names) and len({tuple(_words(path.stem)) for path in paths}) > 1:
+        notes.append(f"{listing((path.name for path in paths), 3)} name no split, and are read as one table.")
     splits = Column.of(
         "split", np.repeat(np.arange(len(paths)), [len(t.columns[0].codes) for t in tables]), names
     )
-    if set(splits.values) & set(SPLIT_NAMES) and not split_column_of(table.columns):
+    if splits.values and not split_column_of(table.columns):
         table = table._replace(columns=[*table.columns, splits])
     table = table._replace(notes=(*table.notes, *notes))
     dataset = as_dataset(table, root.resolve().name, root, class_column, reading)
@@ -90,8 +88,35 @@ def read_shards(root: Path, class_column: str | None, reading: Reading) -> Datas
     return replace(dataset, images=ParquetImages(paths, embedded)) if embedded else dataset
 
 
+def _words(name: str) -> list[str]:
+    """Without the numbers of shards, and the mark that Hugging Face gives a split that it has cut short."""
+    return [
+        word
+        for word in re.findall(r"[^\W\d_]+", re.sub(r"-\d+-of-\d+.*", "", name.lower()))
+        if word != "partial"
+    ]
+
+
+def _names_split(name: str) -> bool:
+    return not split_words().keys().isdisjoint(_words(name))
+
+
+@corrected
+def _named_splits(paths: list[Path], root: Path) -> list[str]:
+    """What tells each file or its folder from the others, if that is the name of a split for any."""
+    names = [
+        _words(p.parent.name if p.parent != root and _names_split(p.parent.name) else p.stem) for p in paths
+    ]
+    shared = set.intersection(*map(set, names)) - split_words().keys()
+    own = ["_".join(word for word in words if word not in shared) for words in names]
+    if not any(map(_names_split, own)):
+        return [""] * len(paths)
+    splits = distinct_splits({name: split_words().get(name, name) for name in own})
+    return [splits[name] for name in own]
+
+
 def _split_of(parts: Sequence[str]) -> str:
-    return next((SPLIT_NAMES[part.lower()] for part in parts if part.lower() in SPLIT_NAMES), "")
+    return next(filter(None, (split_words().get(part.lower()) for part in parts)), "")
 
 
 def _stacked(tables: Sequence[Table], root: Path) -> Table:

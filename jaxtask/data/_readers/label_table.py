@@ -10,12 +10,19 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
-from jaxtask.data._readers.paths import image_files, path_column, same_files
+from jaxtask.data._readers.paths import image_files, path_column, pattern_notes, same_files
 from jaxtask.data._readers.prose import find_text, joined_texts
 from jaxtask.data._readers.sheet import read_sheet
 from jaxtask.data._tables import roles
+from jaxtask.data._tables.cells import yes_or_no
 from jaxtask.data._tables.columns import Column, Notes, Table, as_matrix
-from jaxtask.data._tables.conventions import may_be_tags, one_hot_classes, one_hot_run, tag_tasks
+from jaxtask.data._tables.conventions import (
+    may_be_tags,
+    one_hot_classes,
+    one_hot_run,
+    one_row_each,
+    tag_tasks,
+)
 from jaxtask.data._tables.formats import TableSource, read_table, table_name
 from jaxtask.data._tables.labels import as_labels, one_spelling, without_gaps
 from jaxtask.data._tables.parquet import is_parquet
@@ -61,6 +68,8 @@ def with_class_column(reading: Reading, name: str | None) -> Reading:
 
 def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, reading: Reading) -> Dataset:
     """Gives each column its role. Paths of images start in ``folder``."""
+    if reading.tags and not reading.literal and not table.embedded:
+        table = one_row_each(table, _row_keys(table, reading), reading.tags)
     notes, named = Notes(), [table.column(name) for name in (*reading.columns, *reading.tags)]
     chosen = None if class_column is None else table.column(class_column)
     group = table.column(reading.group) if reading.group else None
@@ -70,7 +79,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
     offered = [c for c in table.columns if (c in named or not reading.columns) and c.name not in reading.tags]
     offered = [column for column in offered if column not in text]
     class_source = chosen or roles.class_column_of([c for c in offered if c is not group])
-    split = roles.split_column_of([c for c in table.columns if c not in (class_source, group)])
+    split = _split_column([c for c in table.columns if c not in (class_source, group)], named, class_source)
     paths = path_column(
         table._replace(columns=[c for c in table.columns if reading.images or c is not chosen]),
         reading.images,
@@ -114,8 +123,11 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         splits, class_splits = {}, _class_splits(table, classes, splits)
     shared = [one_spelling(without_gaps(group, reading, notes), notes).codes] if group else []
     if paths and (files := _repeated_images(paths)) is not None:
-        notes.add(paths, "some images have several rows, which are held out together")
+        hint = "" if reading.tags else "; if each has one of its tags, see --tags"
+        notes.add(paths, f"some images have several rows, which are held out together{hint}")
         shared.append(files)
+    if not (paths or text or found or table.embedded):
+        said += pattern_notes(table, folder, name)
     return Dataset(
         name=name,
         tasks=tuple(task.name for task in tasks),
@@ -130,6 +142,23 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         groups=joined(*shared),
         sheet=sheet,
     )
+
+
+def _row_keys(table: Table, reading: Reading) -> list[Column]:
+    """The columns that say what a row is of: its image, its text or its id."""
+    columns = [c for c in table.columns if c.name not in (*reading.tags, reading.group)]
+    texts = [column for column in columns if roles.holds_text(column, reading)]
+    paths = path_column(table._replace(columns=columns), reading.images)
+    return [*filter(None, [paths]), *texts, *filter(roles.is_named_id, columns)]
+
+
+def _split_column(columns: list[Column], named: list[Column], classes: Column | None) -> Column | None:
+    """One of yes and no is a task if it was named as one, or if no other column could be."""
+    split = roles.split_column_of(columns)
+    if split is None or yes_or_no(split.values) is None:
+        return split
+    alone = not classes and all(c is split or _other_kind(c, False) for c in columns)
+    return None if split in named or alone else split
 
 
 def _as_task(column: Column, reading: Reading, notes: Notes, is_class: bool, declared: bool) -> Column | None:

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 import string
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import pandas as pd
 from jaxtask._core.errors import InputError
 from jaxtask.data._images.sources import SUFFIXES, ImageFiles
 from jaxtask.data._tables.columns import Column, Table
+from jaxtask.data.texts import UnclearInput
 
 
 def path_column(table: Table, pattern: str | None) -> Column | None:
@@ -57,6 +60,20 @@ def image_files(column: Column, folder: Path, name: str) -> ImageFiles:
     paths = [path.strip().replace("\\", "/") or "(no file name)" for path in column.cells()]
     roots = (folder, folder / "images", folder / name)
     return ImageFiles(next((root for root in roots if os.path.isfile(root / paths[0])), folder), paths)  # noqa: PTH113
+
+
+def pattern_notes(table: Table, folder: Path, name: str) -> tuple[UnclearInput, ...]:
+    """The pattern to give, if a folder beside a table with no paths has an image that is named as a row."""
+    ids = [column for column in table.columns if 2 * len(column.values) > len(column.codes)][:3]
+    if not ids or table.origin == "The table":
+        return ()
+    for inside in dict.fromkeys(["images", name, *(entry.name for entry in islice(folder.glob("*/"), 20))]):
+        for column, value in ((each, value) for each in ids for value in each.values[:5]):
+            for suffix in (".jpg", ".png", ".jpeg", ".JPG", ".tif", ".webp"):
+                if os.path.isfile(folder / inside / f"{value}{suffix}"):  # noqa: PTH113
+                    pattern = shlex.quote(f"{inside}/{{{column.name}}}{suffix}")
+                    return (UnclearInput(f"To use the images in {inside!r}, give --images {pattern}."),)
+    return ()
 
 
 def same_files(column: Column) -> np.ndarray:

@@ -10,7 +10,7 @@ from jaxtask.data._corrected import corrected
 from jaxtask.data._tables import roles
 from jaxtask.data._tables.columns import Column
 from jaxtask.data._tables.text import as_utf8, require_within
-from jaxtask.data.texts import Texts, UnclearText
+from jaxtask.data.texts import Texts, UnclearInput
 
 SUFFIXES = frozenset({".txt"})
 
@@ -27,9 +27,9 @@ def find_text(columns: Sequence[Column], paths: Column | None) -> tuple[list[Col
         return [], ()
     names = listing(column.name for column in found)
     if paths:
-        return [], (UnclearText(f"To read {names} in place of the images, give --text."),)
+        return [], (UnclearInput(f"To read {names} in place of the images, give --text."),)
     if len(found) > 1:
-        return found, (UnclearText(f"Columns {names} hold free text. Name one with --text, or repeat it."),)
+        return found, (UnclearInput(f"Columns {names} hold free text. Name one with --text, or repeat it."),)
     return found, (f"Column {names}: free text, read as each row's text and not as a task; see --text.",)
 
 

@@ -86,8 +86,12 @@ def left_out(nested: list[str]) -> list[str]:
 
 def _as_json(values: Any) -> np.ndarray:
     cells = [
-        json.dumps([*map(cell_text, cell)], ensure_ascii=False) if pd.api.types.is_list_like(cell) else cell
+        json.dumps(cell, ensure_ascii=False, default=list) if isinstance(cell, dict) else cell
         for cell in values
+    ]
+    cells = [
+        json.dumps([*map(cell_text, cell)], ensure_ascii=False) if pd.api.types.is_list_like(cell) else cell
+        for cell in cells
     ]
     return np.array(cells, object)
 

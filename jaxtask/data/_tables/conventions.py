@@ -1,18 +1,22 @@
 """Tasks that are not one column each: lists of tags in a cell, and classes as one-hot columns."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
+from jaxtask._core.sampling import first_of_group
 from jaxtask._core.wording import listing
+from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import gaps_among
 from jaxtask.data._tables.columns import Column, Notes, Table
-from jaxtask.data._tables.labels import one_spelling
+from jaxtask.data._tables.labels import note_gaps, one_spelling
 from jaxtask.data._tables.text import require_within
 from jaxtask.data.dataset import MISSING, NO_YES
 
@@ -22,6 +26,8 @@ _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s][^,]*)""")
 
 def _lists(values: Sequence[str]) -> tuple[list[list[str]], str]:
     """The tags of each cell, and what separates them: brackets, the first mark that occurs, or spaces."""
+    if any(listed := [_listed_cell(value) for value in values]):
+        return [[value] if own is None else own for value, own in zip(values, listed, strict=True)], "["
     if values and all(re.fullmatch(r"(?s)[\[({].*[\])}]", value) for value in values):
         insides = [
             re.sub(r"(?<=\d)\s+(?=\d)", ",", v[1:-1]) if "'" not in v and '"' not in v else v[1:-1]
@@ -32,6 +38,38 @@ def _lists(values: Sequence[str]) -> tuple[list[list[str]], str]:
         ], "["
     mark = next((mark for mark in "|;," if any(mark in value for value in values)), " ")
     return [[tag.strip() for tag in value.split(mark) if tag.strip()] for value in values], mark
+
+
+@corrected
+def _listed_cell(value: str) -> list[str] | None:
+    """The tags of a cell such as {"choices": ["rain", "wind"]}. Label Studio writes a single one plainly."""
+    if not re.match(r"""\{\s*["']\w+["']\s*:\s*\[""", value):
+        return None
+    return _lists([value[value.index("[") : value.rfind("]") + 1]])[0][0]
+
+
+@corrected
+def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> Table:
+    """A table with a row for each tag, as one with a row for each value of the first of the ``keys``."""
+    if not (keys and tags) or (key := keys[0]).filled != len(key.codes) or len(key.values) == len(key.codes):
+        return table
+    if any(may_be_tags(table.column(name)) for name in tags):
+        return table
+    firsts = np.sort(np.unique(key.codes, return_index=True)[1])
+    columns, leaders, mixed = [], first_of_group(key.codes), []
+    for column in table.columns:
+        if column.name in tags:
+            cells = pd.Series(column.cells()).groupby(leaders).agg(lambda own: sorted(set(own) - {""}))
+            lists = np.array([json.dumps(own, ensure_ascii=False) if own else "" for own in cells], object)
+            columns.append(replace(Column.of(column.name, *pd.factorize(lists)), literal=column.literal))
+        elif (column.codes == column.codes[leaders]).all():
+            columns.append(column.take(firsts))
+        else:
+            mixed.append(column.name)
+    note = f"The rows of each {key.name!r} are joined, as each has one tag; --literal keeps them apart."
+    notes = [note, f"Left out {listing(mixed)}, which differs within those rows."] if mixed else [note]
+    lines = None if table.lines is None else table.lines[firsts]
+    return table._replace(columns=columns, lines=lines, notes=(*table.notes, *notes))
 
 
 def may_be_tags(column: Column) -> bool:
@@ -53,7 +91,7 @@ def tag_tasks(column: Column, taken: Collection[str], reading: Reading, notes: N
         else gaps_among(column.values)
     )
     if gaps := gaps & set(column.values):
-        notes.add(column, f"{listing(sorted(gaps))} read as missing; --missing '' keeps every word as a tag")
+        note_gaps(column, gaps, reading, notes)
     lists, _ = _lists([value for value in column.values if value not in gaps])
     owners = np.repeat(np.flatnonzero([value not in gaps for value in column.values]), [*map(len, lists)])
     flat = [tag for tags in lists for tag in tags]

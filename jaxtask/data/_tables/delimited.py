@@ -51,6 +51,7 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     header = _with_row_names(find_header(rows, origin, reading), rows)
     skip = sample[header.start - 1][0] if header.start else 0
 
+    blanks = _quoted_blanks(text) if delimiter == ONE_COLUMN else []
     everything = list(range(len(header.names or rows[header.start])))
     some = [i for i in everything if not header.names or not i or is_needed(header.names[i], reading)]
     # Only all its cells can show that a row is empty.
@@ -60,16 +61,28 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
         lines = skip + 1 + np.arange(len(columns[0].codes))
         if chosen == everything or filled_rows(columns, len(lines)).all():
             names = [header.names[i] for i in chosen if header.names]
-            return as_table(origin, header._replace(names=names), columns, lines, reading)
+            return as_table(origin, header._replace(names=names), columns, lines, reading, blanks)
     rest = islice(records_of(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
     records = {
         line: cells or ([""] if by_header == ONE_COLUMN else [])
         for line, cells in rest
         if len(cells) != 1 or not cells[0].startswith("# ") or by_header == ONE_COLUMN
     }
-    table = as_table(origin, header, columns_of([*records.values()]), np.array([*records], int), reading)
+    table = as_table(
+        origin, header, columns_of([*records.values()]), np.array([*records], int), reading, blanks
+    )
     _check_widths(table, header, records)
     return table
+
+
+@corrected
+def _quoted_blanks(text: bytes) -> list[int]:
+    """The lines that are an empty cell in quotes, which is how pandas tells it from no row."""
+    return (
+        [number for number, line in enumerate(io.BytesIO(text), 1) if line.strip() == b'""']
+        if b'""' in text
+        else []
+    )
 
 
 @corrected

@@ -1,7 +1,6 @@
 """Any file or object that holds a table, as a `Table`. Content decides the format, not the file's name."""
 
 import io
-import json
 import os
 import re
 import warnings
@@ -23,6 +22,7 @@ from jaxtask.data._tables.arrays import from_arrays, from_frame
 from jaxtask.data._tables.columns import Table
 from jaxtask.data._tables.delimited import read_delimited
 from jaxtask.data._tables.header import SAMPLE_ROWS, as_table, columns_of, find_header
+from jaxtask.data._tables.json_forms import read_json
 from jaxtask.data._tables.parquet import is_parquet, read_parquet
 from jaxtask.data._tables.text import as_utf8, parsing, read_bytes, require_within
 
@@ -81,10 +81,10 @@ def _from_content(content: bytes, origin: str, reading: Reading) -> Table:
     text, notes = as_utf8(content, origin, reading.encoding)
     if fenced := re.fullmatch(rb"(?s)\s*```\w*(\n.*\n)```\s*", text):
         text = fenced[1]
-    if re.match(rb"\s*(\[\s*[\[{]|<(!doctype|html|\?xml))", text[:200], re.IGNORECASE):
-        raise InputError(f"{origin} holds JSON or a web page, not a table. Save it as CSV or JSON Lines.")
-    if re.match(rb'(\s*(#|//).*\n)*+\s*\{\s*"', text):
-        table = from_arrays(_json_lines(text, origin), origin, reading)
+    if re.match(rb"\s*<(!doctype|html|\?xml)", text[:200], re.IGNORECASE):
+        raise InputError(f"{origin} holds XML or a web page, not a table. Save it as CSV or JSON.")
+    if re.match(rb'\s*\[\s*[\[{]|(\s*(#|//).*\n)*+\s*\{\s*"', text):
+        table = from_arrays(read_json(text, origin), origin, reading)
     elif re.match(rb"(\s*%.*\n)*+\s*@relation\s", text, re.IGNORECASE):
         from scipy.io import arff
 
@@ -94,17 +94,6 @@ def _from_content(content: bytes, origin: str, reading: Reading) -> Table:
     else:
         table = read_delimited(text, origin, reading)
     return table._replace(notes=(*notes, *table.notes))
-
-
-def _json_lines(text: bytes, origin: str) -> dict[str, list[Any]]:
-    require_within(origin, rows=text.count(b"\n"))
-    rows = []
-    for number, line in enumerate(io.BytesIO(text), 1):
-        with parsing(f"{origin}, line {number}, as JSON Lines,"):
-            rows += [{**json.loads(line)}] if line.strip()[:1] not in b"#/" else []
-    names = dict.fromkeys(name for row in rows for name in row)
-    require_within(origin, rows=len(rows), columns=len(names))
-    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def _unzip(file: io.BytesIO, origin: str) -> dict[str, np.ndarray] | list[Any] | bytes:

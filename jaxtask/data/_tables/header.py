@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
+from jaxtask._core.wording import counted
 from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import (
     GAP_WORDS,
@@ -24,7 +25,7 @@ from jaxtask.data._tables.cells import (
 )
 from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data._tables.roles import holds_text, names_text
-from jaxtask.data.dataset import MISSING
+from jaxtask.data.dataset import MISSING, EmptyRows
 
 SAMPLE_ROWS = 200
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean)\b:?", re.IGNORECASE)
@@ -71,8 +72,9 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
             break  # The data has begun.
     first, notes = _show(rows[min(rows)]), []
     if titles := sum(i < at for i in rows):
+        remedy = "--no-header" if reading.header else "--header and --no-header"
         lines = "line" if titles == 1 else "lines"
-        notes.append(f"Skipped {titles} {lines} above the table, from {first}; see --header and --no-header.")
+        notes.append(f"Skipped {titles} {lines} above the table, from {first}; see {remedy}.")
     if not (reading.header or _has_index(rows[at], below(at))) and _is_data(rows[at], below(at)):
         return Header(
             [], at, (*notes, "Took the first row for data. If it names the columns, give --header.")
@@ -198,9 +200,14 @@ def columns_of(rows: Sequence[Sequence[object]]) -> list[Column]:
 
 
 def as_table(
-    origin: str, header: Header, columns: Sequence[Column], lines: np.ndarray, reading: Reading
+    origin: str,
+    header: Header,
+    columns: Sequence[Column],
+    lines: np.ndarray,
+    reading: Reading,
+    blanks: Sequence[int] = (),
 ) -> Table:
-    """Names the columns, and drops the rows and columns that hold no data."""
+    """Names the columns, and drops the rows and columns that hold no data, but not the lines ``blanks``."""
     names, tidying = [*header.names, *[""] * (len(columns) - len(header.names))], Notes()
     named = [replace(c, name=name) for name, c in zip(names, columns, strict=False)]
     named = [c.tidied(reading.literal, Notes() if holds_text(c, reading) else tidying) for c in named]
@@ -210,6 +217,13 @@ def as_table(
     keep |= (bool(reading.blank) or leads_with_text) and len(
         named
     ) == 1  # There, an empty line is an empty cell.
+    keep |= np.isin(lines, blanks)
+    if keep.any() and (empty := int((~keep[keep.argmax() : len(keep) - keep[::-1].argmax()]).sum())):
+        notes.append(
+            EmptyRows(
+                f"Skipped {counted(empty, 'empty row')}. To keep them as unlabelled rows, write NA there."
+            )
+        )
 
     titled = [column for column in named if column.name]
     if not reading.literal and len(titled) > 1 and all(c.name in c.values for c in reversed(titled)):

@@ -21,9 +21,7 @@ def without_gaps(column: Column, reading: Reading, notes: Notes, blank: str | No
     else:
         gaps = set() if column.literal else gaps_among(column.values)
     if gaps:
-        notes.add(
-            column, f"{listing(sorted(gaps))} read as missing; --missing '' keeps every word as a label"
-        )
+        note_gaps(column, gaps, reading, notes)
         column = column.renamed(["" if value in gaps else value for value in column.values])
     if blank and empty.any():
         notes.add(column, f"empty cells read as {blank!r}")
@@ -34,6 +32,12 @@ def without_gaps(column: Column, reading: Reading, notes: Notes, blank: str | No
     elif 0 < len(column.values) <= 3 and empty.mean() > (0.25 if len(column.values) > 1 else 0):
         notes.add(column, "its empty cells are missing; if they mean no, give --blank 0")
     return _merged(column, notes)
+
+
+def note_gaps(column: Column, gaps: set[str], reading: Reading, notes: Notes) -> None:
+    """With the option that keeps them, unless that is what named them."""
+    remedy = "; --missing '' keeps every word as a label" if reading.missing is None else ""
+    notes.add(column, f"{listing(sorted(gaps))} read as missing{remedy}")
 
 
 @corrected

@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
+from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import as_number, is_answer, is_file_name, name_key, yes_or_no
 from jaxtask.data._tables.columns import Column, Notes
-from jaxtask.data.splits import SPLIT_NAMES
+from jaxtask.data.splits import distinct_splits, split_words
 
 CLASS_NAMES = (
     "class",
@@ -34,7 +35,6 @@ _REMARKS = re.compile(r"(.* )?(notes|comments?|remarks?)|note|description|captio
 _DATE = re.compile(
     r"(\d{4}-\d\d?-\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)([ T]\d.*)?|\d\d?:\d\d(:.*)?"
 )
-_SPLIT_WORDS = SPLIT_NAMES | {"dev": "val", "base": "base", "novel": "novel"}
 _SPLIT_COLUMNS = ("set", "subset", "partition", "usage")
 _PATHS = re.compile(r"\b(file|path|image|img|photo|picture|phase|fold)")
 _SUBJECTS = re.compile(r"\b(subject|patient|participant|person|speaker|user|writer|session|video)$")
@@ -65,6 +65,7 @@ def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
         or (text and names_text(name))
         or "{" + name in (reading.images or "")
         or name_key(name) in ("split", "row", "reason", *_SPLIT_COLUMNS)
+        or name_key(name).startswith("is ")
         or _PATHS.search(name_key(name)) is not None
     )
 
@@ -168,21 +169,40 @@ def may_be_measurement(column: Column) -> bool:
 
 
 def split_column_of(columns: Sequence[Column]) -> Column | None:
-    """The column named "split", or else one that holds only words such as train and test."""
+    """The column named "split", one that holds only words such as train and test, or one like "is_valid"."""
     for column in columns:
         if name_key(column.name) == "split" and yes_or_no(column.values) is None:
             return column
     for column in columns:
         named = name_key(column.name) in _SPLIT_COLUMNS
-        if 2 - named <= len(column.values) < 30 and all(name_key(v) in _SPLIT_WORDS for v in column.values):
+        if 2 - named <= len(column.values) < 30 and all(name_key(v) in _split_words() for v in column.values):
             return column
-    return None
+    return next(filter(_marks_split, columns), None)
+
+
+def _split_words() -> dict[str, str]:
+    return split_words() | {"dev": "val", "base": "base", "novel": "novel"}
+
+
+@corrected
+def _marks_split(column: Column) -> str | None:
+    """The split that a column of yes and no marks."""
+    found = re.fullmatch(r"is (\w+)( (set|image|row|data))?", name_key(column.name))
+    answers = found and 0 < len(column.values) < 30 and yes_or_no(column.values)
+    return split_words().get(found[1]) if found and answers else None
 
 
 def splits_of(column: Column, notes: Notes) -> dict[str, np.ndarray]:
     """The rows of each split. Names other than the usual ones are kept as they are."""
-    column = column.renamed([_SPLIT_WORDS.get(name_key(value), value) for value in column.values])
-    if others := [value for value in column.values if value not in _SPLIT_WORDS]:
+    if (marked := _marks_split(column)) and (answers := yes_or_no(column.values)):
+        sides = ("test" if marked == "train" else "train", marked)
+        notes.add(column, f"yes is {sides[1]!r} and no is {sides[0]!r}; --columns makes it a task")
+        column = column.renamed([sides[answers[value]] for value in column.values])
+    words = _split_words()
+    column = column.renamed(
+        [*distinct_splits({v: words.get(name_key(v), v) for v in column.values}).values()]
+    )
+    if others := [value for value in column.values if value not in words.values()]:
         notes.add(column, f"{listing(sorted(others))} is not train, val or test, and is a split of its own")
     if column.filled < len(column.codes):
         notes.add(column, f"{len(column.codes) - column.filled:,} rows are in no split")

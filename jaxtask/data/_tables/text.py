@@ -62,8 +62,9 @@ def as_utf8(content: bytes, origin: object, encoding: str | None = None) -> tupl
             text = "\x01"
         if re.search("[\x01-\x08\x0e-\x19]", text[:2000]):
             tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+            remedy = "name another encoding" if encoding else "give --encoding"
             raise InputError(
-                f"{origin} is not a table or text in {tried}. Save it as 'CSV UTF-8', or give --encoding."
+                f"{origin} is not a table or text in {tried}. Save it as 'CSV UTF-8', or {remedy}."
             )
         if not encoding and name == "Windows-1252" and not text.isascii():
             notes.append("Took the text for Windows-1252. If names look wrong, give --encoding.")

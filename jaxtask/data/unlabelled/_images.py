@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
+from jaxtask.data._images.depth import with_bits
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._images.sources import SUFFIXES, ImageArrays, ImageFiles
 from jaxtask.data._readers.folder import files_in
@@ -19,7 +20,7 @@ from jaxtask.data._tables.parquet import is_parquet
 from jaxtask.data.dataset import Dataset, require_images
 from jaxtask.data.unlabelled._listed import Listed, as_frame, other_columns
 
-_TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl"}
+_TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json", ".jsonl"}
 
 
 def list_images(images: Any, reading: Reading = GUESSING) -> Listed:
@@ -61,7 +62,12 @@ def list_images(images: Any, reading: Reading = GUESSING) -> Listed:
     if not found:
         raise InputError(" ".join(["There are no images to label. Give files such as .jpg or .png.", *notes]))
     joined = pd.concat(tables).reindex(range(len(found))) if tables else None
-    return Listed([name for name, _ in found], ImageFiles(".", (file for _, file in found)), notes, joined)
+    return Listed(
+        [name for name, _ in found],
+        with_bits(ImageFiles(".", (file for _, file in found)), reading.bits),
+        notes,
+        joined,
+    )
 
 
 def _in_table(

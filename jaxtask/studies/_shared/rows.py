@@ -13,7 +13,7 @@ from jaxtask._core.notes import Note
 from jaxtask._core.sampling import by_turns
 from jaxtask._core.wording import counted
 from jaxtask.data import Dataset
-from jaxtask.data.inputs import pictured, without_text
+from jaxtask.data.inputs import PATHS, absent, pictured, without_text
 from jaxtask.data.splits import with_split
 from jaxtask.features import Encoder
 from jaxtask.features.copies import before_splitting
@@ -51,13 +51,21 @@ def pilot_rows(
         notes.append(f"Left out {counted(int(empty.sum()), 'row')} with no text.")
         rows = rows[~empty]
     queue = rows[shuffled(labels[rows], dataset.groups_of(rows), np.random.default_rng(seed))]
+    if skip_unreadable and not sources and 0 < (gone := absent(dataset, queue)).sum() < len(queue):
+        notes.append(
+            Note(f"Left out {gone.sum():,} of {len(queue):,} rows, whose images are missing.", "warning")
+        )
+        queue = queue[~gone]
     rows, tried = queue[:0], 0
     while len(rows) < most and tried < len(queue):
         some = queue[tried : tried + most - len(rows)]
         tried += len(some)
         rows = np.concatenate([rows, _readable(dataset, some, sources) if skip_unreadable else some])
     if tried > len(rows):
-        notes.append(f"Left out {tried - len(rows):,} unreadable rows.")
+        share = f", of the {tried:,} that were tried" if tried < len(queue) else ""
+        notes.append(f"Left out {tried - len(rows):,} unreadable rows{share}.")
+    if tried and not len(rows):
+        raise InputError(f"Nothing in {dataset.name} can be read. {'' if sources else PATHS}".rstrip())
     if tried < len(queue):
         notes.append(f"Scored a sample of {most:,} of the {len(queue):,} rows; see --max-rows.")
     return replace(dataset, notes=(*dataset.notes, *notes)), np.sort(rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import partial
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ from jaxtask.studies.estimate._tasks import Pilot, Task, batches, usable_tasks
 __all__ = ["Estimate", "EstimateSettings", "estimate"]
 
 _CHECKED_PROJECTION = 8  # times the pilot
+_MOST_TYPOS = 20
 _CHECKED_ROWS = 5  # per class
 _OF_PICKED_ROWS = (
     "The figures for each class include the picked rows, and so does --shot, so they are too low for the "
@@ -217,6 +219,12 @@ def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSe
     yield from weak_notes({row.task: (row.accuracy, row.majority_accuracy) for row in summary.itertuples()})
     for task, lone in classes[classes.rows == 1].groupby("task", sort=False).label:
         yield f"A class of one row cannot be tested, and counts as wrong: {listing(lone)} of {task!r}."
+        usual = classes.label[(classes.task == task) & (classes.rows >= _CHECKED_ROWS)].tolist()
+        near = {name: get_close_matches(name, usual, 1, 0.75) for name in lone[:_MOST_TYPOS]}
+        if typos := [
+            f"{name!r} for {like[0]!r}" for name, like in near.items() if like and name[-1].isalpha()
+        ]:
+            yield Note(f"These labels of {task!r} may be mistyped: {', '.join(typos)}.", "warning")
     if len(thin := summary.task[summary.rows < _CHECKED_ROWS * summary.classes]) and not settings.shot:
         yield Note(
             f"With under {_CHECKED_ROWS} rows a class, an estimate is rough: {listing(thin)}.", "warning"

@@ -69,9 +69,10 @@ def _obstacle(names: np.ndarray, sizes: np.ndarray, rows: int, shot: int | None)
     if np.sum(sizes > 1) < 2 or np.sum(sizes == 1) > sizes.sum() / 2:
         return "it takes two classes of two rows or more, with most rows in such classes. Label more rows"
     if len(sizes) > _MOST_CLASSES or len(sizes) * rows > _MOST_ENTRIES:
-        return (
-            f"the limits are {_MOST_CLASSES:,} classes, and {_MOST_ENTRIES:,} rows x classes. "
-            "Lower --max-rows, or merge classes"
+        return f"the limits are {_MOST_CLASSES:,} classes, and {_MOST_ENTRIES:,} rows x classes. " + (
+            "Merge classes"
+            if len(sizes) > _MOST_CLASSES
+            else f"Give --max-rows {_MOST_ENTRIES // len(sizes)}, or merge classes"
         )
     if shot and len(short := names[sizes <= shot]):
         remedy = "Lower it" if sizes.min() > 1 else "Label more of them, or leave them out with --missing"

@@ -1,0 +1,170 @@
+"""Which folders of a data set are its splits, and which are its classes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from jaxtask._core.notes import Note
+from jaxtask._core.wording import listing
+from jaxtask.data._corrected import corrected
+from jaxtask.data._tables.cells import name_key
+from jaxtask.data.splits import distinct_splits, split_words
+
+Folder = tuple[str, ...]
+_UNSORTED = re.compile(
+    r"(.*[\W_])?(images?|imgs?|photos|pictures|jpe?gs?|pngs?|files|data|all|un(known|labell?ed|sorted)"
+    r"|test|train|val(id(ation)?)?)\d*",
+    re.IGNORECASE,
+)
+_UNLABELLED = re.compile(
+    r"un(labell?ed|sorted|classified|categori[sz]ed)( \w+)?|to ?(label|sort)|no ?labels?"
+)
+
+
+class Layout(NamedTuple):
+    """Of each folder that is read: the name of its class, or None if it waits for labels; and its split."""
+
+    classes: dict[Folder, str | None]
+    splits: dict[Folder, str]
+    notes: list[str]
+
+
+def layout_of(sizes: Mapping[Folder, int], class_depth: int | None) -> Layout:
+    """From the number of files in each folder that has any."""
+    paths = {folder: _undoubled(folder) for folder in sizes}
+    depth, split_of = _split_level([*paths.values()])
+    splits = {}
+    if split_of := _with_other_splits([*paths.values()], depth, split_of):
+        splits = {
+            f: split_of[path[depth]] for f, path in paths.items() if path[depth:] and path[depth] in split_of
+        }
+        paths = {folder: paths[folder][:depth] + paths[folder][depth + 1 :] for folder in splits}
+    waiting = [folder for folder, path in paths.items() if _waits_for_labels(path)]
+    paths = {folder: path for folder, path in paths.items() if path and folder not in waiting}
+    if class_depth:
+        at = class_depth - (class_depth > 0)
+        names = {folder: path[at] for folder, path in paths.items() if len(path) >= abs(class_depth)}
+    else:
+        names = {folder: "/".join(path) for folder, path in _class_folders(paths, sizes).items()}
+    names = _without_unsorted(names, splits) if splits else names
+
+    notes = [] if class_depth else [*_nesting_notes(names, paths)]
+    if waiting:
+        count = sum(sizes[folder] for folder in waiting)
+        notes.append(
+            f"The {count:,} files in {listing(map('/'.join, waiting), 3)} have no label, and are no class."
+        )
+    if others := sorted(set(splits.values()) - set(split_words().values())):
+        notes.append(f"{listing(others)} is not train, val or test, and is a split of its own.")
+    classes = {folder: names.get(folder) for folder in sizes if folder in names or folder in waiting}
+    return Layout(classes, splits, [*notes, *_spelling_notes(sorted(set(names.values())))])
+
+
+@corrected
+def _undoubled(folder: Folder) -> Folder:
+    """Unpacking an archive often leaves ``train/train``."""
+    return tuple(name for name, above in zip(folder, ("", *folder), strict=False) if name != above)
+
+
+@corrected
+def without_images_folder(names: list[str]) -> list[str]:
+    if len(names) > 1 and all(name.endswith("/images") for name in names):
+        return [name.removesuffix("/images") for name in names]
+    return names
+
+
+@corrected
+def _split_level(folders: list[Folder]) -> tuple[int, dict[str, str]]:
+    """The depth at which folders are splits, and the split of each; none if there is no such depth.
+
+    Beside ``bus`` and ``car``, a lone ``train`` is a class. ``seg_train`` is a split beside ``seg_test``.
+    """
+    words = split_words()
+    pattern = re.compile(rf"(.*[\W_])?({'|'.join(words)})([\W_]?(?:set|data|images?|\d+))?", re.IGNORECASE)
+    for depth in range(max(map(len, folders), default=0)):
+        names = {folder[depth] for folder in folders if len(folder) > depth}
+        splits = {name: words[name.lower()] for name in names if name.lower() in words}
+        nested = not depth and any(len(folder) > 1 and folder[0] in splits for folder in folders)
+        if nested and (len(splits) == len(names) or len(splits) > 1):
+            return depth, splits
+        like = [found for name in names if (found := pattern.fullmatch(name))]
+        splits = {found[0]: words[found[2].lower()] for found in like}
+        alike = len({(found[1], found[3]) for found in like}) == 1 and 2 * len(like) > len(names)
+        if alike and len(set(splits.values())) > 1:
+            return depth, splits
+    return 0, {}
+
+
+@corrected
+def _without_unsorted(classes: dict[Folder, str], splits: dict[Folder, str]) -> dict[Folder, str]:
+    """A split's only folder is no class if it is named like ``val/images`` or ``test/unknown``."""
+    held = {split: {classes[f] for f in classes if splits[f] == split} for split in set(splits.values())}
+    known = set().union(*(names for names in held.values() if len(names) > 1))
+    lone = set(classes.values()) - known
+    unsorted = {name for name in lone if _UNSORTED.fullmatch(name.rpartition("/")[2])}
+    return {folder: name for folder, name in classes.items() if name not in unsorted}
+
+
+@corrected
+def _with_other_splits(folders: list[Folder], depth: int, splits: dict[str, str]) -> dict[str, str]:
+    """A folder that holds the classes of "train" beside it is a split, whatever its name."""
+    inside: dict[str, set[Folder]] = {}
+    for folder in (folder for folder in folders if len(folder) > depth + 1):
+        inside.setdefault(folder[depth], set()).add(folder[depth + 1 :])
+    splits = splits or {name: "train" for name in inside if split_words().get(name.lower()) == "train"}
+    known = set().union(*(inside.get(name, ()) for name in splits))
+    others = {
+        name: name for name, own in inside.items() if name not in splits and 2 * len(own & known) > len(own)
+    }
+    if (
+        len(splits) < 2
+        and not others
+        and {folder[depth] for folder in folders if folder[depth:]} != set(splits)
+    ):
+        return {}
+    return distinct_splits(splits) | others
+
+
+@corrected
+def _waits_for_labels(path: Folder) -> bool:
+    return any(_UNLABELLED.fullmatch(name_key(name)) for name in path)
+
+
+@corrected
+def _class_folders(paths: dict[Folder, Folder], sizes: Mapping[Folder, int]) -> dict[Folder, Folder]:
+    """The outermost with files of its own. But a cover picture makes no class of the folders beside it."""
+    own, below, inner = Counter[Folder](), Counter[Folder](), Counter[Folder]()
+    for folder, path in paths.items():
+        own[path] += sizes[folder]
+        below.update({path[:end]: sizes[folder] for end in range(1, len(path))})
+    inner.update(path[:-1] for path in {*own, *below})
+    holds = {path for path in own if inner[path] < 2 or own[path] > max(1, below[path] / 20)}
+    outer = {
+        f: [path[:end] for end in range(1, len(path) + 1) if path[:end] in holds] for f, path in paths.items()
+    }
+    return {folder: found[0] for folder, found in outer.items() if found}
+
+
+def _nesting_notes(names: dict[Folder, str], paths: dict[Folder, Folder]) -> Iterator[str]:
+    if inner := ["/".join(folder) for folder, name in names.items() if name != "/".join(paths[folder])]:
+        yield (
+            f"Folders within a class belong to it: {listing(inner, 3)}. If they are classes themselves, give "
+            "--class-depth -1."
+        )
+    nested = sorted({name for name in names.values() if "/" in name})
+    ends = Counter(name.rpartition("/")[2] for name in nested)
+    if (end := max(ends, key=ends.__getitem__, default="images")) != "images" and ends[end] > 1:
+        yield (
+            f"{listing((name for name in nested if name.endswith(f'/{end}')), 2)} are separate classes. If "
+            "the innermost folders name the classes, give --class-depth -1, or 1 if the outermost do."
+        )
+
+
+def _spelling_notes(names: list[str]) -> Iterator[Note]:
+    first: dict[str, str] = {}
+    for name in (name for name in names if sum(map(str.isalpha, name.rpartition("/")[2])) > 2):
+        if (other := first.setdefault(re.sub(r"[\s_-]", "", name.casefold()), name)) != name:
+            yield Note(
+                f"{other!r} and {name!r} are two classes. If they are one, rename a folder.", "warning"
+            )

@@ -1,0 +1,106 @@
+"""JSON as a table: records, columns, and the files of COCO and FiftyOne."""
+
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import listing
+from jaxtask.data._tables.cells import is_file_name
+from jaxtask.data._tables.text import parsing, require_within
+
+Columns = dict[str, Any]
+
+
+def read_json(text: bytes, origin: str) -> Columns:
+    """One document, or a record on each line."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(b"[") or text.lstrip().partition(b"\n")[0].strip() == b"{":
+            raise InputError(
+                f"{origin} is not valid JSON ({error}). It may be cut short: export it again."
+            ) from None
+        return _columns(_lines(text, origin), origin)
+    with parsing(origin):
+        if isinstance(document, list):
+            return _columns(document, origin)
+        if {"images", "annotations", "categories"} <= document.keys():
+            return _coco(document, origin)
+        if isinstance(document.get("labels"), dict):
+            return _fiftyone(document, Path(origin).parent / "data")
+        if all(map(is_file_name, document)):
+            return {"file": list(document), "label": list(document.values())}
+        if (
+            len(document) == 1
+            and isinstance(inner := next(iter(document.values())), list)
+            and isinstance(inner[0], dict)
+        ):
+            return _columns(inner, origin)
+        if all(isinstance(value, dict) for value in document.values()):  # As pandas writes columns.
+            frame = pd.DataFrame(document, dtype=object)
+            return dict((frame.T if frame.shape[1] > frame.shape[0] else frame).items())
+        return (
+            document if all(isinstance(v, list) for v in document.values()) else _columns([document], origin)
+        )
+
+
+def _lines(text: bytes, origin: str) -> list[Any]:
+    require_within(origin, rows=text.count(b"\n"))
+    rows = []
+    for number, line in enumerate(io.BytesIO(text), 1):
+        with parsing(f"{origin}, line {number}, as JSON Lines,"):
+            rows += [{**json.loads(line)}] if line.strip()[:1] not in b"#/" else []
+    return rows
+
+
+def _columns(records: list[Any], origin: str) -> Columns:
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(
+            f"{origin} holds JSON whose rows have no names. Write each as an object, or save it as CSV."
+        )
+    names = dict.fromkeys(name for record in records for name in record)
+    require_within(origin, rows=len(records), columns=len(names))
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def _coco(document: dict[str, Any], origin: str) -> Columns:
+    names = {category["id"]: category["name"] for category in document["categories"]}
+    labels: dict[Any, set[str]] = {image["id"]: set() for image in document["images"]}
+    for each in document["annotations"]:
+        if each["image_id"] not in labels or each["category_id"] not in names:
+            raise InputError(
+                f"{origin} annotates an image or a category that it does not list: {listing([each])}."
+            )
+        labels[each["image_id"]].add(names[each["category_id"]])
+    files = [image["file_name"] for image in document["images"]]
+    return {"file": files, **_labels([labels[image["id"]] or None for image in document["images"]])}
+
+
+def _fiftyone(document: dict[str, Any], folder: Path) -> Columns:
+    """Its images are in ``data``, named by their ids."""
+
+    def names(value: Any) -> set[str]:
+        if isinstance(value, list):
+            return set().union(*map(names, value))
+        value = value["label"] if isinstance(value, dict) else value
+        return {
+            document["classes"][value] if isinstance(value, int) and document.get("classes") else str(value)
+        }
+
+    ids, files = document["labels"], {file.stem: f"data/{file.name}" for file in sorted(folder.glob("*.*"))}
+    inputs = (
+        {"file": [files.get(name, f"data/{name}") for name in ids]} if files.keys() & ids else {"id": [*ids]}
+    )
+    return inputs | _labels([None if value is None else names(value) for value in ids.values()])
+
+
+def _labels(rows: list[set[str] | None]) -> Columns:
+    """The column ``label``; or, if a row has several, a yes/no column for each. None is missing."""
+    if all(len(own or ()) < 2 for own in rows):
+        return {"label": pd.Categorical([min(own) if own else None for own in rows])}
+    tags = sorted(set().union(*filter(None, rows)))
+    return {tag: [None if own is None else tag in own for own in rows] for tag in tags}
