@@ -71,7 +71,7 @@ def generated(root):
             "without_copies": accuracy(whole.subset(range(PHOTOS)), ENCODER).accuracy[0],
             "estimate": found.accuracy[0],
             "keep_copies": accuracy(whole, ENCODER, True).accuracy[0],
-            "from_features_alone": accuracy(whole, features).accuracy[0],
+            "from_features_alone": accuracy(replace(whole, images=None), features).accuracy[0],
         }
 
 

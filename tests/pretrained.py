@@ -19,6 +19,17 @@ def write_photos(root, sizes=(10, 10, 10), seed=0, noise=25):
     return root
 
 
+def write_deep(root, bits, each=8):
+    """Grey 16-bit files that use so many bits: "dark" at a tenth of it, and "light" at nine tenths."""
+    rng = np.random.default_rng(0)
+    for name, level in (("dark", 0.1), ("light", 0.9)):
+        (root / name).mkdir(parents=True)
+        for number in range(each):
+            values = (level + rng.uniform(-0.05, 0.05, (16, 16))) * (2**bits - 1)
+            Image.fromarray(values.astype(np.uint16)).save(root / name / f"{number}.png")
+    return root
+
+
 def scene(rng):
     """Smooth, as a photograph is, and like no other."""
     return Image.fromarray(rng.integers(0, 256, (5, 5, 3), np.uint8)).resize((64, 64), Image.BICUBIC)

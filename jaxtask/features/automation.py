@@ -13,6 +13,7 @@ LEVEL = 0.9
 _BOUND = 0.98  # Each threshold's bound is stricter than the level, since the lowest of many is taken.
 _GROWTHS = 1.05 ** np.arange(300)
 _MOST_POINTS = 500
+_MORE_THAN_LUCK = 10  # rows
 
 
 class Promise(NamedTuple):
@@ -81,7 +82,7 @@ def promise(curve: pd.DataFrame, accuracy: float, rows: int) -> Promise:
     """The lowest confidence of a curve of so many ``rows`` whose bound meets the accuracy."""
     if len(met := curve[curve.low >= accuracy]):
         return Promise(met.confidence.iloc[-1], met.share.iloc[-1])
-    hopeful = curve[curve.accuracy > accuracy]
+    hopeful = curve[(curve.accuracy > accuracy) & ((curve.worth >= _MORE_THAN_LUCK) | (curve.share > 0.5))]
     bounds = _bound(hopeful.accuracy.to_numpy(), np.outer(_GROWTHS, hopeful.worth))
     growths = _GROWTHS[(bounds >= accuracy).any(1)]
     return Promise(np.inf, 0.0, np.ceil(rows * growths[0]) if len(growths) else np.nan)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from jaxtask._core import defaults
 from jaxtask._core.digests import digest_bytes
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
@@ -23,7 +24,7 @@ from jaxtask.features.precomputed import is_precomputed
 # The gap and the chance of each search. Two views that agree are surer than either, and messages that only
 # say the same are nearer than a photograph's copies.
 _FEATURES, _OF_TEXTS = (0.65, 1e-4), (0.4, 1e-4)
-_THUMBNAILS, _THUMBNAILS_TOO, _BOTH = (0.65, 0.01), (0.5, 0.01), (0.7, 0.002)
+_THUMBNAILS, _THUMBNAILS_TOO, _BOTH = (0.65, 0.2), (0.5, 0.2), (0.7, 0.2)
 _ROUNDS = 4
 _MANY = 0.02  # of the rows, above which a note is a warning
 _SIDE, _POOLED = 8, 4
@@ -51,16 +52,15 @@ def with_copies(
 ) -> Dataset:
     """The data with the ``copies`` among these rows: by their texts or images, and by any ``features``.
 
-    If the model is a file of features, those stand in for the images, and none is opened.
+    With a file of features, the images are opened only if they are few, and otherwise those features serve.
     """
     thumbnails = None
-    if is_precomputed(model):
-        if features is None:
-            rows, features = _readable(open_encoder(model), dataset, rows)
-    elif dataset.images is not None:
+    if dataset.images is not None and (len(rows) <= defaults.MAX_ROWS or not is_precomputed(model)):
         seen, found = _readable(Thumbnails(), dataset, rows)
-        if features is None or len(seen) == len(rows):
+        if len(seen) == len(rows) or (features is None and (len(seen) or not is_precomputed(model))):
             rows, thumbnails = seen, found
+    if features is None and thumbnails is None and is_precomputed(model) and not dataset.texts:
+        rows, features = _readable(open_encoder(model), dataset, rows)
     copies = np.full(len(dataset.labels), -1)
     labels = dataset.labels[rows, _finest_task(dataset)] if dataset.tasks else 0 * rows
     copies[rows] = find_copies(labels, features, thumbnails, dataset.texts and dataset.texts.take(rows))

@@ -64,6 +64,11 @@ class Precomputed:
                 f"{self.name} has {count:,} rows, but {dataset.name} has {len(rows):,}. "
                 f"{skipped or _LAYOUT + pool}"
             )
+        if len(np.unique(picked)) < len(picked):
+            raise InputError(
+                f"{dataset.name} has one 'row' twice, so its picks may be of several pools. Remove any "
+                "repeat, or give the sheet's own features from jaxtask embed."
+            )
         return picked
 
 

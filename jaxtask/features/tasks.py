@@ -90,7 +90,7 @@ def on_fair_rows(held_out: HeldOut, labels: np.ndarray, fair: np.ndarray) -> Hel
     return held_out._replace(
         accuracy=np.float32(_right(held_out, labels)[scored].mean()),
         log_loss=np.float32(-np.log(np.maximum(held_out.likelihood[scored], least)).mean()),
-        majority=np.float32(np.mean(labels[scored] == np.bincount(labels[labels >= 0]).argmax())),
+        majority=np.float32(np.bincount(labels[scored]).max() / scored.sum()),
     )
 
 

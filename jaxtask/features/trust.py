@@ -37,8 +37,8 @@ class Trust(NamedTuple):
     right: np.ndarray
     groups: np.ndarray
 
-    def novelty(self, features: np.ndarray) -> np.ndarray:
-        """Each row's mean distance to its two nearest labelled rows, over that which is usual among those."""
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """``[rows, 2]``: to the two nearest labelled rows, over what is usual. Their mean is the novelty."""
         return _nearness(self.scaling(_flat(features)), self.points) / self._usual
 
     @property
@@ -92,7 +92,9 @@ def trust_of(
     scaling, kept = scalings(features, rows >= 0)[0], order[: max(_MOST_ENTRIES // features.shape[1], 100)]
     points, measured = scaling(features[kept]).astype(np.float16), order[fair[order]][:_MOST_MEASURED]
     novelties = np.full(len(rows), np.nan, np.float32)
-    novelties[measured] = _nearness(scaling(features[measured]), points, groups[measured], groups[kept])
+    novelties[measured] = _nearness(scaling(features[measured]), points, groups[measured], groups[kept]).mean(
+        1
+    )
     confidence, right = (np.stack(each, 1) for each in zip(*held_out, strict=True))
     confidence = np.where((confidence > 0) & fair[:, None], confidence, np.float32(np.nan))
     return Trust(scaling, points, novelties, confidence, right, groups.astype(np.int32))
@@ -104,11 +106,11 @@ def _flat(features: np.ndarray) -> np.ndarray:
 
 def _nearness(rows: np.ndarray, points: np.ndarray, *groups: np.ndarray) -> np.ndarray:
     """Given the ``groups`` of both, a row's own group is left out. It is NaN if that leaves too few."""
-    found, count = np.empty(len(rows)), min(_NEIGHBOURS, len(points))
+    found = np.empty((len(rows), _NEIGHBOURS))
     for block, squares in squared_distances(rows, points.astype(np.float32)):
         if groups:
             squares[groups[0][block, None] == groups[1][None]] = np.nan
-        found[block] = np.sqrt(np.partition(squares, count - 1, 1)[:, :count]).mean(1)
+        found[block] = np.sqrt(np.partition(squares, _NEIGHBOURS - 1, 1)[:, :_NEIGHBOURS])
     return found
 
 

@@ -19,6 +19,7 @@ from jaxtask.runs.classifiers import Classifier
 _UNTESTED = (
     "this run keeps no held-out rows. Train a new one with --freeze, or give labelled rows as --support"
 )
+_SAME = 0.02  # of the usual distance: the points that a run keeps are rounded
 _SIGNIFICANT = 0.98  # The level of an interval that must lie below the promised accuracy to refute it.
 
 Answers = dict[str, tuple[np.ndarray, np.ndarray]]
@@ -43,10 +44,11 @@ class Checks:
 
 
 def judge(
-    classifier: Classifier, listed: Listed, answers: Answers, novelty: np.ndarray, checks: Checks
+    classifier: Classifier, listed: Listed, answers: Answers, distances: np.ndarray, checks: Checks
 ) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
     """The columns ``novelty``, ``unknown`` and any ``accepted``; a summary of each task; and notes."""
     confidence, trust = np.stack([own for _, own in answers.values()], 1), classifier.trust
+    novelty = distances.mean(1)
     read, unknown, shifted = np.isfinite(confidence[:, 0]), np.zeros(len(novelty), bool), False
     summary = pd.DataFrame({"task": list(answers), "rows": read.sum(), "expected_accuracy": np.nan})
     notes: list[str] = [] if trust else [f"No row is checked for being unknown: {_UNTESTED}."]
@@ -63,9 +65,20 @@ def judge(
     right = np.stack([own for own, _ in scored.values()], 1)
     summary = summary.assign(shifted=shifted if trust else None).join(pd.DataFrame(map(_accuracy, right.T)))
     notes += [note for _, said in scored.values() for note in said]
+    if seen := int(((distances[:, 0] < _SAME) & np.isfinite(right).any(1)).sum()):
+        notes.append(
+            Note(f"The model learned from {seen:,} of the scored rows, which flatters it.", "warning")
+        )
+    if np.isfinite(right).any() and listed.table is not None and {"confidence", "novelty"} <= {*listed.table}:
+        notes.append(
+            Note(
+                "This table is a prediction itself. Unless its labels were checked, its score means nothing.",
+                "warning",
+            )
+        )
     if trust and checks.accuracy:
         accepted, said = _accept(trust, checks.accuracy, confidence.prod(1), ~unknown, right.min(1), shifted)
-        marks["accepted"], notes = accepted, [*notes, said]
+        marks["accepted"], notes = accepted, [*notes, said] if read.any() else notes
         summary["accepted_accuracy"] = [_accuracy(own[accepted])["accuracy"] for own in right.T]
     return marks, summary, notes
 
@@ -118,12 +131,12 @@ def _score(
         return right * np.nan, [note]
     found = _accuracy(right)
     notes = [
-        f"Scored by {origin}, {found['accuracy']:.1%} of {counted(scored.sum(), 'labelled row')} are right "
+        f"Scored by {origin}, the accuracy is {found['accuracy']:.1%} on {counted(scored.sum(), 'row')} "
         f"(95% interval {found['low']:.1%} to {found['high']:.1%})."
     ]
     if len(others):
         names = listing(dict.fromkeys(others), 3)
-        notes.append(f"The model has no class {names}, so {counted(len(others), 'row')} count as wrong.")
+        notes.append(f"The model has no class {names}, which makes {counted(len(others), 'row')} wrong.")
     return right, notes
 
 
@@ -140,7 +153,8 @@ def _accept(
     promise, wanted = trust.promise(accuracy), f"{100 * accuracy:g}%"
     accepted = (confidence >= promise.confidence) & known
     found = _accuracy(right[accepted], _SIGNIFICANT)
-    checked = f" Of {found['labelled']:,} such rows with labels, {found['accuracy']:.1%} are right."
+    labelled = counted(int(found["labelled"]), "labelled row")
+    checked = f" On {labelled} of that kind, the accuracy is {found['accuracy']:.1%}."
     checked = checked if found["labelled"] else ""
     if not promise.share:
         return accepted, Note(f"No row is accepted. {refusal(accuracy, promise.enough)}", "warning")

@@ -54,18 +54,18 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: C
         listed = list_inputs(given, GUESSING, classifier.text)
     dataset, count = at_depth(listed.as_dataset(), classifier.bits), len(listed.names)
     wanted, errors = with_text(dataset, dataset.rows())
-    wild, novelty = np.zeros(count, bool), np.full(count, np.nan)
+    wild, distances = np.zeros(count, bool), np.full((count, 2), np.nan)
     answers = {task: (np.full(count, None), np.full(count, np.nan)) for task in classifier.classes}
     for places, features in stream(encoder, dataset, wanted, errors):
         rows = wanted[places]
         wild[rows] = np.any([scaling.beyond(features) for scaling in classifier.scalings], axis=0)
-        novelty[rows] = trust.novelty(features) if trust else np.nan
+        distances[rows] = trust.distances(features) if trust else np.nan
         for (task, names), logits in zip(
             classifier.classes.items(), classifier.logits(features), strict=True
         ):
             chances, (labels, confidence) = softmax(np.asarray(logits, float), axis=1), answers[task]
             labels[rows], confidence[rows] = np.array(names, object)[chances.argmax(1)], chances.max(1)
-    marks, summary, verdicts = judge(classifier, listed, answers, novelty, checks)
+    marks, summary, verdicts = judge(classifier, listed, answers, distances, checks)
 
     columns: dict[str, Any] = {"text": list(listed.texts)} if listed.texts else {"file": listed.names}
     for task, (labels, confidence) in answers.items():

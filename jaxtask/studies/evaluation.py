@@ -30,9 +30,9 @@ __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
 
 _SECONDS_WORTH_KEEPING = 10
 _CROSS_VALIDATED = (
-    "No rows were set aside, so this is the cross-validated accuracy that jaxtask estimate gives. "
-    "For a test split, train with --split train."
+    "No rows were set aside, so this is the cross-validated accuracy that jaxtask estimate gives."
 )
+_FOR_A_TEST = " For a test split, train with --split train."
 
 _OWN_DATA = (
     "{0} is a supervised run, so it is tested on rows of its own data. To score it on other labelled rows, "
@@ -155,7 +155,13 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
         raise InputError(f"No {split!r} row of {dataset.name} has a label for {task!r}.")
     if skipped := len(dataset.splits[split]) - len(rows):
         notes.append(f"{skipped:,} {split!r} rows without a label or an image are left out.")
-    notes += [_CROSS_VALIDATED] if validated else split_notes(run, split)
+    notes += (
+        [_CROSS_VALIDATED + ("" if dataset.sheet else _FOR_A_TEST)] if validated else split_notes(run, split)
+    )
+    if not validated and 0 < (picked := int((~dataset.fair(rows)).sum())) < len(rows):
+        notes.append(
+            f"{picked:,} of the {len(rows):,} {split!r} rows were picked. Only the random ones are scored."
+        )
     groups, shared, trust = dataset.groups_of(rows), np.zeros(len(rows), bool), as_trust(run.variables)
     if split != "train" and not run.settings.keep_copies:
         source = run.base if is_precomputed(run.settings.backbone) else None

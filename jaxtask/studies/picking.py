@@ -10,10 +10,12 @@ import pandas as pd
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least, require_at_most
 from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import counted, listing
 from jaxtask.data import Dataset, ImageFiles, ImageSource
 from jaxtask.data.dataset import RANDOM, REPRESENTATIVE, UNCERTAIN
 from jaxtask.data.inputs import input_columns, with_text
+from jaxtask.data.unlabelled import load_or_list
 from jaxtask.features import Encoder
 from jaxtask.features.copies import equal_rows
 from jaxtask.features.extraction import extract, text_notes
@@ -90,7 +92,10 @@ class _Known(NamedTuple):
 
 
 def pick(
-    pool: Dataset | np.ndarray | str, settings: PickSettings, *, labelled: Dataset | None = None
+    pool: Dataset | pd.DataFrame | np.ndarray | str,
+    settings: PickSettings,
+    *,
+    labelled: Dataset | None = None,
 ) -> Picks:
     """The rows that cover the pool best, with more weight where a head on the labelled rows is unsure.
 
@@ -98,6 +103,8 @@ def pick(
     count as ``labelled``.
     """
     model = other_model = settings.model
+    if isinstance(pool, pd.DataFrame):
+        pool = load_or_list(pool, GUESSING)
     if not isinstance(pool, Dataset):
         model = open_encoder(pool)
         other_model = _features_of_labelled(other_model) or model
@@ -155,17 +162,22 @@ def _blank_rows(
     pool: Dataset, named: Sequence[str] | None, labelled: Dataset | None, notes: list[str]
 ) -> tuple[list[str], np.ndarray]:
     """The pool's own tasks, and the rows that wait for a label. A column with no blank gives no pool."""
-    if named and (labelled is None or {*np.atleast_1d(named)} <= {*pool.tasks}):
-        tasks = chosen_tasks(pool, named)
-    else:
-        tasks = [] if named else [pool.class_task] if pool.class_task else list(pool.tasks)
+    asked = (
+        [named] if isinstance(named, str) else named or ([pool.class_task] if pool.class_task else pool.tasks)
+    )
+    tasks = [task for task in asked if task in pool.tasks]
+    if labelled is None and (empty := [task for task in asked if task not in tasks]):
+        notes.append(
+            Note(f"{pool.name} has no labels in {listing(empty)}.", "warning" if pool.tasks else "info")
+        )
     blank = {task: own for task in tasks if (own := pool.labels[:, pool.task_index(task)] < 0).any()}
     waiting = np.all([np.ones(len(pool.labels), bool), *blank.values()], 0)
     if not waiting.any():
         raise InputError(f"No row of {pool.name} is blank in all of {listing(blank)}. Name one with --task.")
     if blank:
         notes.append(
-            f"The pool is the {counted(waiting.sum(), 'row')} with a blank {listing(blank)}; see --task."
+            f"The pool is the {counted(waiting.sum(), 'row')} with a blank {listing(blank)}; see --task. "
+            f"To learn from all labels, copy each new one into {pool.name}, with a column for its 'reason'."
         )
     elif tasks:
         notes.append(

@@ -25,7 +25,7 @@ from jaxtask.features.extraction import text_notes
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import accuracy_notes, fit_tasks, sheet_notes, wild_notes
+from jaxtask.features.tasks import accuracy_notes, fit_tasks, scored_rows, sheet_notes, wild_notes
 from jaxtask.metrics import Head, h_score, knn_accuracy, leep, logme, nce, transrate
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.runs.encoders import Features, extract_features
@@ -193,7 +193,8 @@ def rank_models(
 
     subsamples = pd.DataFrame(trials)
     table = _order(pd.DataFrame(records), subsamples, settings.by)
-    table = table.assign(majority_accuracy=np.bincount(labels).max() / len(labels), task=target)
+    scored = labels[scored_rows(labels, dataset.fair(rows))]
+    table = table.assign(majority_accuracy=np.bincount(scored).max() / len(scored), task=target)
     if table["first"].iloc[0] < _SURE:
         notes.append(
             f"The data does not settle first place for {target}: {table['model'].iloc[0]} leads in only "

@@ -55,6 +55,13 @@ def test_copies_of_photographs_are_held_out_together_and_shown(cli):
     assert page.count("image/jpeg") == 48 and "&lt;b&gt;.jpg" in page and "<b>.jpg" not in page
 
 
+def test_three_photographs_of_each_class_suffice_also_beside_a_file_of_features():
+    data = load(write_scenes(Path("photos"), photos=9))
+    noise = np.random.default_rng(0).normal(size=(36, 20))
+    for model in (pixels, noise):
+        assert estimate(data, EstimateSettings(model, image_size=8, curve=False)).tasks.copies[0] == 27
+
+
 @pytest.mark.parametrize("options", [(), ("--keep-copies",)])
 def test_every_command_that_cross_validates_agrees(cli, thrice, options):
     command = ["estimate", "thrice.csv", "--model", "tfidf", *options]

@@ -69,6 +69,10 @@ def test_an_estimate_of_a_sheet_is_that_of_its_random_rows():
     truth = np.mean(fit_head(features[rows], labels[rows]).predict(features) == labels)
     found = estimate(load(sheet), EstimateSettings(features)).tasks.iloc[0]
     naive = estimate(load(sheet[["label"]]), EstimateSettings(features[rows])).tasks.iloc[0]
+    edited = load(sheet.assign(Reason=[*sheet.Reason[:-1], "ask Bob"]))
+    assert edited.tasks == ("label",) and edited.sheet.fair.sum() == 300
+    with pytest.raises(ValueError, match="'row' twice"):
+        estimate(load(pd.concat([sheet, sheet[:1]])), EstimateSettings(features))
     assert found.low < truth < found.high and naive.high < truth - 0.1 and found.rows == 700
     assert any(
         note.kind == "warning" and "random rows" in note
@@ -108,6 +112,11 @@ def test_blank_labels_are_the_pool_and_no_text_is_picked_twice(cli):
     sheet.assign(label=table.topic[sheet.row].to_numpy()).to_csv("sheet.csv", index=False)
     rest = sheet_of(cli(*command, "--labelled", "sheet.csv"))
     assert sorted(np.r_[sheet.row, rest.row] % 60) == [row for row in range(60) if row % 4]
+
+
+def test_a_first_round_may_name_a_column_that_is_still_blank():
+    table = messages().assign(topic=None)
+    assert len(pick(table, PickSettings(5, "tfidf", tasks=["topic"])).rows) == 5
 
 
 def test_a_table_with_no_label_at_all_is_a_pool_for_features(cli):

@@ -118,13 +118,22 @@ def test_labels_in_a_table_are_scored_as_they_were_meant(cli):
     new.to_csv("new.csv", index=False)
     assert cli("train", "known.csv", "--backbone", "tfidf", "--freeze", "--out", "run").status == 0
     said = cli("predict", "run", "new.csv").err
-    assert "'topic', 80.0% of 10 labelled rows" in said and "no class 'pets'" in said
+    assert "'topic', the accuracy is 80.0% on 10 rows" in said and "no class 'pets'" in said
     advice = cli("evaluate", "run", "--target", "new.csv").err
     assert "jaxtask predict" in advice
-    for given in (new, new.rename(columns={"topic": "label"}), load(new, class_column="topic")):
+    for given in (
+        new,
+        new.rename(columns={"topic": "label"}),
+        new.rename(columns={"topic": "truth"}),
+        load(new, class_column="topic"),
+    ):
         summary = predict("run", given).summary
         assert (summary.labelled[0], summary.accuracy[0]) == (10, 0.8)
     assert predict("run", new.assign(topic=7)).summary.labelled[0] == 0
+
+    assert "learned from 120 of the scored rows" in cli("predict", "run", "known.csv").err
+    predict("run", new[["text"]]).rows.to_csv("own.csv", index=False)
+    assert "a prediction itself" in cli("predict", "run", "own.csv").err
 
     wrong = messages(20, seed=2).assign(topic=lambda rows: np.roll(rows.topic, 8))
     result = predict("run", wrong, accuracy=0.9)
@@ -139,7 +148,10 @@ def test_folders_are_scored_and_a_trained_network_says_what_it_lacks(cli):
     run = train("photos", TrainSettings(image_size=16, steps=2, batch_size=8, augmentation="none"), "run")
     outcome = cli("predict", "run", "new", *JSON)
     right = np.mean([row["label"] in row["file"] for row in outcome.rows[:5]])
-    assert f"their folders, {right:.1%} of 5" in outcome.err and run.predict("new").unknown.isna().all()
+    assert (
+        f"their folders, the accuracy is {right:.1%} on 5" in outcome.err
+        and run.predict("new").unknown.isna().all()
+    )
     assert "--support" in cli("predict", "run", "new", "--accuracy", "0.9").err
     rows = cli("predict", "run", "new", "--accuracy", "0.9", "--support", "photos", *JSON).rows
     assert rows[0]["novelty"] > 0 and [rows[5][name] for name in ("novelty", "unknown", "accepted")] == [

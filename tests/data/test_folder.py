@@ -1,13 +1,14 @@
 import pytest
 
+from jaxtask.data import Reading, load
 from jaxtask.data._readers.folder import read_image_folder
 
 
-def read(root, *paths):
+def read(root, *paths, **options):
     for path in paths:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).touch()
-    return read_image_folder(root)
+    return load(root, reading=Reading(**options)) if options else read_image_folder(root)
 
 
 def lists(splits):
@@ -64,7 +65,15 @@ def test_omniglot(real_data):
 
 @pytest.mark.parametrize(
     "layout",
-    ["{s}/{c}/images/1.jpg", "data/{s}/{c}/1.jpg", "{c}/{s}/1.jpg", "seg_{s}/{c}/1.jpg", "{s}2017/{c}/1.jpg"],
+    [
+        "{s}/{c}/images/1.jpg",
+        "data/{s}/{c}/1.jpg",
+        "{c}/{s}/1.jpg",
+        "seg_{s}/{c}/1.jpg",
+        "{s}2017/{c}/1.jpg",
+        "seg_{s}/seg_{s}/{c}/1.jpg",
+        "{s}/{c}/{c}/1.jpg",
+    ],
 )
 def test_split_folders_are_never_classes(tmp_path, layout):
     dataset = read(tmp_path, *(layout.format(s=s, c=c) for s in ("train", "test") for c in ("cup", "pot")))
@@ -81,3 +90,74 @@ def test_unsorted_images_are_left_out(tmp_path):
 def test_splits_without_classes_are_refused(tmp_path, layout):
     with pytest.raises(ValueError, match=r"metadata\.csv"):
         read(tmp_path, layout.format("train"), layout.format("test"))
+
+
+def paths(*folders):
+    return [f"{folder}/{name}/1.jpg" for folder in folders for name in ("cup", "pot")]
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [
+        (["train", "eval"], ["train", "val"]),
+        (["Train", "dev", "holdout"], ["train", "val", "test"]),
+        (["train", "val", "eval"], ["train", "val", "eval"]),
+        (["train", "test", "test_ood"], ["train", "test", "test_ood"]),
+        (["training", "final check"], ["train", "final check"]),
+    ],
+)
+def test_a_folder_with_the_training_classes_is_a_split_and_none_is_merged(tmp_path, folders, splits):
+    dataset = read(tmp_path, *paths(*folders))
+    assert dataset.class_names == ("cup", "pot") and list(dataset.splits) == splits
+    assert all(len(rows) == 2 for rows in dataset.splits.values())
+    assert f"2 classes ('cup', 'pot') and {2 * len(splits)} images: 2 train" in dataset.notes[-1]
+
+
+def test_a_class_called_train_may_have_kinds(tmp_path):
+    dataset = read(tmp_path, "train/steam/1.jpg", "train/red/1.jpg", "bus/school/1.jpg", "bus/red/1.jpg")
+    assert len(dataset.class_names) == 4 and not dataset.splits
+
+
+def test_repeated_names_are_noted_with_the_option_that_joins_them(tmp_path):
+    dataset = read(tmp_path, *paths("day1", "day2"))
+    assert len(dataset.class_names) == 4 and "--class-depth -1" in dataset.notes[0]
+    for depth, names in ((-1, ("cup", "pot")), (2, ("cup", "pot")), (1, ("day1", "day2"))):
+        joined = read(tmp_path, class_depth=depth)
+        assert (
+            joined.class_names == names
+            and len(joined.labels) == 4
+            and "--class-depth" not in str(joined.notes)
+        )
+    with pytest.raises(ValueError, match="None is at --class-depth 3"):
+        read(tmp_path, class_depth=3)
+
+
+def test_folders_within_a_class_belong_to_it_but_a_cover_picture_makes_no_class(tmp_path):
+    dataset = read(
+        tmp_path, "cup/0.png", "cup/from phone/0.png", "bird/cover.png", "bird/gull/1.png", "bird/tern/1.png"
+    )
+    assert dataset.class_names == ("bird/gull", "bird/tern", "cup") and dataset.classes.tolist() == [
+        0,
+        1,
+        2,
+        2,
+    ]
+    assert "bird/cover.png" in dataset.notes[0] and "'cup/from phone'" in dataset.notes[1]
+
+
+def test_two_spellings_stay_apart_with_a_warning(tmp_path):
+    dataset = read(tmp_path, "train/tea_cup/1.jpg", "test/Tea cup/1.jpg", "train/a/1.jpg", "test/A/1.jpg")
+    (warning,) = (note for note in dataset.notes if note.kind == "warning")
+    assert len(dataset.class_names) == 4 and "'Tea cup' and 'tea_cup'" in warning
+
+
+@pytest.mark.parametrize("name", ["_unlabeled", "Unlabelled images", "to_sort", "unsorted/may"])
+def test_images_that_wait_for_labels_are_rows_without_one(tmp_path, name):
+    dataset = read(tmp_path, "cup/1.jpg", "unknown/1.jpg", f"{name}/1.jpg")
+    assert dataset.class_names == ("cup", "unknown") and sorted(dataset.classes) == [-1, 0, 1]
+
+
+def test_no_picture_is_passed_over_in_silence(tmp_path):
+    dataset = read(tmp_path, "cup/1.jpg", "cup/1.xml", "cup/2.CR2", "pot/IMG_1.HEIC", "pot/IMG_2")
+    assert len(dataset.labels) == 2 and dataset.notes[0].kind == "warning"
+    assert "2 files" in dataset.notes[0] and "'cup/2.CR2', 'pot/IMG_2'" in dataset.notes[0]

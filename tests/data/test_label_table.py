@@ -292,14 +292,15 @@ def test_a_zipped_table(tmp_path):
         ('a,b\n1,x\n0,"z\n1,x\n0,z\n', "line 3: a quotation mark"),
         ("a,a\n1,0\n0,1\n", "several columns named 'a'"),
         ("id,mass\n1,0.5\n2,0.75\n", "no column of labels.*measurements"),
-        ('[{"a": 1}]', "JSON or a web page"),
-        ("<!DOCTYPE html>\n<p>Not found</p>", "JSON or a web page"),
+        ('[{"a": 1}', "not valid JSON"),
+        ("[[1, 2], [3, 4]]", "rows have no names"),
+        ("<!DOCTYPE html>\n<p>Not found</p>", "a web page"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\x08\x02", "not a table or text"),
         (b"\xd0\xcf\x11\xe0 old", "Save it as .xlsx"),
         (b"PK\x03\x04 cut short", "cannot be read"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_what_is_ambiguous_or_broken_names_the_file_and_the_cause(read, content, message):
     with pytest.raises(ValueError, match=rf"labels\.csv.*{message}"):

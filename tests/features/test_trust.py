@@ -20,7 +20,7 @@ def test_novelty_is_the_distance_to_two_neighbours_outside_the_group():
     held_out = np.sort(np.where(groups[:, None] == groups, np.inf, cdist(known, known)))[:, :2].mean(1)
     expected = np.sort(cdist(new, known))[:, :2].mean(1) / np.median(held_out)
     trust = trust_in(known, groups)
-    np.testing.assert_allclose(trust.novelty(new), expected, rtol=1e-3)
+    np.testing.assert_allclose(trust.distances(new).mean(1), expected, rtol=1e-3)
     assert trust.alarm(0.05) == pytest.approx((np.sort(held_out)[-3] / np.median(held_out), 3 / 61), 1e-3)
     assert trust.alarm(0.01) == (np.inf, 0)
 
@@ -33,8 +33,13 @@ def test_alarms_and_warnings_come_at_their_rates_and_a_shift_is_seen():
             rng.normal(size=(200, 16)),
             np.full((200, 1), 0.9),
         )
-        usual = trust.novelty(new)
-        cases = (usual, sure), (trust.novelty(1.3 * new), sure), (usual, sure / 2), (np.full(200, 1.3), sure)
+        usual = trust.distances(new).mean(1)
+        cases = (
+            (usual, sure),
+            (trust.distances(1.3 * new).mean(1), sure),
+            (usual, sure / 2),
+            (np.full(200, 1.3), sure),
+        )
         found.append([np.mean(usual > trust.alarm(0.05)[0]), *(trust.is_shifted(*case) for case in cases)])
     alarms, alike, wider, doubtful, one_row_repeated = np.mean(found, 0)
     assert abs(alarms - 0.05) < 0.01 and alike < 0.05 and wider == doubtful == 1 and one_row_repeated == 0

@@ -19,7 +19,7 @@ import pytest
 from jaxtask.models import BACKBONES
 from jaxtask.runs import TrainSettings, open_run, train
 from tests.few_shot import write_birds, write_probe
-from tests.pretrained import write_photos, write_scenes
+from tests.pretrained import write_deep, write_photos, write_scenes
 from tests.released import write_runs
 
 FIRST, SECOND = "57d67fe", "b227196"
@@ -43,6 +43,8 @@ def cases(commit, root):
         "data": f"{root}/copied",
         "settings": SHORT | {"batch_size": 8},
     }  # Its split divides them.
+    for name in ("untidy", "twelve-bit"):
+        found[name] = {"data": f"{root}/{name}", "settings": SHORT | {"batch_size": 8}}
     if commit == FIRST:  # It merged "0" with "-", and divided the rows of one image.
         return found | {"misread": {"data": f"{root}/signs.csv", "settings": SHORT | {"batch_size": 8}}}
     photos = {"data": f"{root}/photos", "new": f"{root}/photos/red"}
@@ -50,6 +52,12 @@ def cases(commit, root):
     model, file = ({"backbone": f"{root}/{name}", "image_size": 16} for name in ("model", "features.npy"))
     frozen = {"freeze": True}
     return found | {
+        "frozen-twelve-bit": {
+            "data": f"{root}/twelve-bit",
+            "new": f"{root}/twelve-bit/dark",
+            "settings": model | frozen,
+        },
+        "valid": {"data": f"{root}/valid.csv", "settings": file | frozen},
         "frozen": photos | {"settings": model | frozen},
         "frozen-protonet": photos | {"settings": model | frozen | {"method": "protonet"}},
         "frozen-apnet": found["apnet"]
@@ -75,12 +83,16 @@ def write(commit, root):
     write_birds(root / "birds")
     write_photos(root / "photos", noise=70)
     write_scenes(root / "copied", photos=15, copies=1)
+    write_deep(root / "twelve-bit", 12)
+    for folder in ("train/train", "eval", "train/train/red/from phone"):
+        write_photos(root / "untidy" / folder, (4, 4, 4), seed=len(folder))
     (root / "model").mkdir()
     write_probe(root / "model")
     signs = [(file.relative_to(root), "+0-"[i % 3]) for i, file in enumerate(sorted(root.glob("photos/*/*")))]
     pd.DataFrame(2 * signs, columns=["file", "class"]).to_csv(root / "signs.csv", index=False)
     labels = np.arange(60) % 3
     pd.DataFrame({"class": np.array(list("xyz"))[labels]}).to_csv(root / "labels.csv", index=False)
+    pd.DataFrame({"class": labels, "is_valid": np.arange(60) > 49}).to_csv(root / "valid.csv", index=False)
     np.save(root / "features.npy", np.eye(3)[labels] + np.random.default_rng(0).normal(0, 0.5, (60, 3)))
     (root / "cases.json").write_text(json.dumps(cases(commit, root)))
     environment = os.environ | {"PYTHONPATH": str(root), "JAXTASK_CACHE": str(root / "cache")}

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -77,6 +79,50 @@ def test_each_local_worker_has_its_own_gpu_and_listens_to_this_machine_alone(mon
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
     done, _ = run_all(look, {"a": ("a",), "b": ("b",)}, Place(workers=2))
     assert sorted(done.values()) == [("3", "127.0.0.1"), ("5", "127.0.0.1")]
+
+
+def test_a_worker_has_its_gpu_before_it_imports_the_script(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os\n"
+        "at_import = os.environ['CUDA_VISIBLE_DEVICES']\n"
+        "if __name__ != '__main__':\n"
+        "    open(f'saw-{at_import}', 'w').close()\n"
+        "else:\n"
+        "    from jaxtask.studies._shared.jobs import Place, run_all\n"
+        "    run_all(abs, {'a': (1,), 'b': (2,)}, Place(workers=2))\n"
+        "    assert os.environ['CUDA_VISIBLE_DEVICES'] == '5,3'\n"
+    )
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "5,3"}
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, check=True, timeout=300)
+    assert sorted(path.name for path in tmp_path.glob("saw-*")) == ["saw-3", "saw-5"]
+
+
+def test_a_job_that_crashes_its_process_fails_alone():
+    def work(name):
+        return os._exit(1) if name == "crash" else name
+
+    done, failed = run_all(work, {name: (name,) for name in ("a", "crash", "b", "c", "d")}, Place(workers=1))
+    assert list(done) == [*"abcd"] and "died" in str(failed["crash"])
+
+
+@pytest.mark.parametrize("replaceable", [True, False])
+def test_a_worker_that_is_gone_for_good_is_replaced_or_the_jobs_fail(replaceable, monkeypatch, tmp_path):
+    def work():
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return 1
+
+    async def never_restart(nanny, code):
+        await nanny._unregister()
+
+    monkeypatch.setattr(distributed.Nanny, "_on_worker_exit", never_restart)
+    if not replaceable:
+        monkeypatch.setattr(distributed.SpecCluster, "scale", lambda *_: None)
+        monkeypatch.setattr("jaxtask.studies._shared.cluster._SECONDS_WITHOUT_WORKERS", 2)
+    with distributed.utils.dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}):
+        done, failed = run_all(work, {"a": (), "b": ()}, Place(workers=1))
+    assert (list(done), list(failed)) == ((["a", "b"], []) if replaceable else ([], ["a", "b"]))
 
 
 def test_two_workers_give_the_sweep_of_one_process(tmp_path):

@@ -6,13 +6,9 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from jaxtask.data._images.opening import deep_values
 
 FULL = 16
-_SAMPLE = 64
-_NEVER_DEEP = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".heic")
 _lock = threading.Lock()
 _log = logging.getLogger(__name__)
 
@@ -22,7 +18,7 @@ def bits_of(source: Any) -> int | None:
     while not hasattr(source, "bits") and getattr(source, "whole", None) is not None:
         source = source.whole
     with _lock:
-        if not hasattr(source, "bits") and getattr(source, "may_be_deep", False):
+        if not hasattr(source, "bits") and hasattr(source, "deep_sample"):
             source.bits = _sampled(source)
     return getattr(source, "bits", None)
 
@@ -32,7 +28,7 @@ def with_bits(source: Any, bits: int | None) -> Any:
     whole = source
     while getattr(whole, "whole", None) is not None:
         whole = whole.whole
-    if bits is None or not getattr(whole, "may_be_deep", False):
+    if bits is None or not hasattr(whole, "deep_sample"):
         return source
     source = copy.copy(source)
     object.__setattr__(source, "bits", bits)
@@ -48,13 +44,11 @@ def _sampled(source: Any) -> int | None:
     from PIL.Image import DecompressionBombError
 
     tops = []
-    for row in np.unique(np.linspace(0, len(source) - 1, _SAMPLE).astype(int)).tolist():
+    for content in source.deep_sample():
         with suppress(
             OSError, ValueError, SyntaxError, EOFError, DecompressionBombError
-        ):  # Decoding names it.
-            named = source.name(row).lower().endswith(_NEVER_DEEP)
-            if not named and (values := deep_values(source.read(row))) is not None:
-                tops.append(int(values.max()))
+        ):  # Decoding says why.
+            tops += [] if (values := deep_values(content)) is None else [int(values.max())]
     if not tops:
         return None
     bits = next((bits for bits in (8, 10, 12, 14) if max(tops) < 2**bits), FULL)

@@ -2,7 +2,8 @@
 
 import threading
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from jaxtask.data._images.opening import may_be_deep, spread_over
 from jaxtask.data._images.sources import ImageFiles
 
 _lock = threading.Lock()
@@ -17,8 +19,6 @@ _lock = threading.Lock()
 
 class ParquetImages:
     """A column of encoded files, over shards end to end. A row group is read when one of its rows is."""
-
-    may_be_deep = True
 
     def __init__(self, paths: Sequence[Path], column: str):
         from pyarrow.parquet import read_metadata
@@ -44,6 +44,12 @@ class ParquetImages:
         if isinstance(cell, dict):
             return cell["bytes"] or ((path.parent / cell["path"]).read_bytes() if cell.get("path") else b"")
         return cell or b""
+
+    def deep_sample(self) -> Iterator[bytes]:
+        """Some of the files, if the first may have 16 bits. Each may cost a row group."""
+        with suppress(OSError):
+            if len(self) and may_be_deep(self.read(0)):
+                yield from map(self.read, spread_over(len(self)))
 
     def fingerprint(self) -> str:
         return ImageFiles("/", self._paths).fingerprint() + self._column

@@ -8,6 +8,7 @@ import numpy as np
 if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
     from PIL import Image
 
+_SAMPLE = 100
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 
 
@@ -25,6 +26,20 @@ def open_image(content: bytes | np.ndarray) -> "Image.Image":
 
         return HeifImageFile(io.BytesIO(content))
     return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def may_be_deep(head: bytes) -> bool:
+    """By the first bytes of a file: whether it is a PNG of 16 bits, a TIFF or a PGM."""
+    return (
+        head[24:25] == b"\x10"
+        if head.startswith(b"\x89PNG")
+        else head.startswith((b"II", b"MM", b"P5", b"P2"))
+    )
+
+
+def spread_over(count: int) -> list[int]:
+    """The rows by which the depth of so many images is judged."""
+    return list(range(0, count, count // _SAMPLE + 1))
 
 
 def deep_values(content: bytes | np.ndarray) -> np.ndarray | None:

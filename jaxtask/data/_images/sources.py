@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask.data._images.decoding import as_rgb
+from jaxtask.data._images.opening import may_be_deep, spread_over
 
 HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
 _USUAL = ".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
@@ -19,7 +21,6 @@ SUFFIXES = HEIF_SUFFIXES.union(_USUAL.split())
 class ImageFiles:
     """One file per row, at ``root / relative_path``. The files need not exist until they are read."""
 
-    may_be_deep = True
     whole: "ImageFiles | None" = None  # What these were taken from, whose depth they share.
 
     def __init__(self, root: str | os.PathLike[str], relative_paths: Iterable[str | os.PathLike[str]]):
@@ -34,6 +35,13 @@ class ImageFiles:
 
     def read(self, row: int) -> bytes:
         return (self.root / self.relative_paths[row]).read_bytes()
+
+    def deep_sample(self) -> Iterator[bytes]:
+        """Some of the files that may have 16 bits. Of the others, only the first bytes are read."""
+        for row in spread_over(len(self)):
+            with suppress(OSError, ValueError), Path(self.name(row)).open("rb") as file:
+                if may_be_deep(head := file.read(32)):
+                    yield head + file.read()
 
     def take(self, rows: np.ndarray) -> Self:
         """The files of these rows."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxtask._core.wording import listing
 from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import name_key, plain_numbers
 from jaxtask.data._tables.columns import Column, Notes
@@ -16,13 +17,21 @@ def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, l
     named = {name_key(column.name): column for column in columns}
     reason, row = named.get("reason"), named.get("row")
     reasons = [value.casefold() for value in reason.values] if reason else []
-    if reason is None or not reasons or not set(reasons) <= set(REASONS):
+    known = np.isin(reasons, REASONS)
+    if reason is None or 2 * reason.counts[known].sum() <= reason.filled:
         return None, []
+    if not known.all():
+        notes.add(reason, f"the rows with {listing(np.array(reason.values)[~known], 2)} count as not random")
     fair = np.array([*(word == RANDOM for word in reasons), True])[reason.codes]
     places = np.full(len(fair), -1)
     if row:
         numbers = [int(n) if n.isdecimal() and len(n) < 10 else -1 for n in plain_numbers(row.values)]
         places = np.array([*numbers, -1])[row.codes]
-    for column in (own := [row, reason] if row else [reason]):
+    numbered = [file for file in [named.get("file")] if file and row and file.cells() == row.cells()]
+    if row:
+        notes.add(
+            row, "finds each pick in a file of the pool's features, which must be of the pool as it was"
+        )
+    for column in (own := [*filter(None, [row]), *numbered, reason]):
         notes.add(column, "written by jaxtask pick, not a task")
     return Sheet(places, fair), own

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
-from jaxtask.data._tables.formats import read_table
+from jaxtask.data._tables.formats import read_table, table_name
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.loading import load
 from jaxtask.data.unlabelled._images import list_images
@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 
-def load_or_list(source: str, reading: Reading, expected: Sequence[str] = ()) -> Dataset:
+def load_or_list(source: str | pd.DataFrame, reading: Reading, expected: Sequence[str] = ()) -> Dataset:
     """As ``load``, but the rows need no labels. Text is first sought in the ``expected`` columns."""
     if expected and not reading.text:
         with suppress(InputError):
@@ -41,7 +41,7 @@ def load_or_list(source: str, reading: Reading, expected: Sequence[str] = ()) ->
         for text in [()] if reading.text else [None, ()]:
             with suppress(InputError):
                 listed = list_inputs(source, reading, text)
-                return replace(listed.as_dataset(), name=Path(source).name, notes=tuple(listed.notes))
+                return replace(listed.as_dataset(), name=table_name(source), notes=tuple(listed.notes))
         raise
 
 

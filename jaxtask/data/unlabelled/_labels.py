@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.reading import GUESSING
-from jaxtask.data._tables.cells import name_key
+from jaxtask.data._tables.cells import is_answer, name_key
 from jaxtask.data._tables.columns import Column, Notes
 from jaxtask.data._tables.labels import as_labels, without_gaps
 from jaxtask.data._tables.roles import CLASS_NAMES
@@ -19,13 +19,16 @@ def given_labels(listed: Listed, task: str, classes: Sequence[str], alone: bool)
     """Each row's label or None, spelled as in ``classes`` if it is one of them; and where those are from.
 
     They are in the column that is named as the task. Those of a task that is ``alone`` may also be in a
-    column such as "label", unless they are just yes and no. Or they are the names of the files' folders.
+    column such as "label", or in one that mostly holds its classes. Or they are the files' folders.
     """
     table = listed.table if listed.labels is None else listed.labels
     names = {} if table is None else {name_key(str(name)): name for name in table.columns}
     is_class = name_key(task) in CLASS_NAMES or (alone and tuple(classes) != NO_YES)
     keys = [name_key(task), *(CLASS_NAMES if is_class else ())]
-    if table is not None and (found := [names[key] for key in keys if key in names]):
+    found = [names[key] for key in keys if key in names]
+    if table is not None and is_class and alone and not any(map(is_answer, classes)):
+        found += [name for name, own in table.items() if 2 * own.isin(classes).sum() > own.count()]
+    if table is not None and found:
         return _spelled_as(table[found[0]], classes), f"the column {found[0]!r}"
     if files := listed.texts.files if listed.texts else listed.source and listed.names:
         depths = sorted({name.count("/") + 1 for name in classes}, reverse=True)

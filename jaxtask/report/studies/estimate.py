@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -197,7 +198,10 @@ def _copies(result: "Estimate", top: int) -> list[Block]:
 
 
 def _short(files: pd.Series) -> list[str]:
-    return ["/".join(Path(name).parts[-2:]) for name in files]
+    """Each path from where they differ, and at least with its folder."""
+    paths = [Path(name).parts for name in files]
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))))
+    return ["/".join(parts[max(min(shared, len(parts) - 2), 0) :]) for parts in paths]
 
 
 def _confusions(result: "Estimate", top: int) -> list[Block]:

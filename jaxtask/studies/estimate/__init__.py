@@ -37,7 +37,8 @@ _MOST_TYPOS = 20
 _CHECKED_ROWS = 5  # per class
 _OF_PICKED_ROWS = (
     "The figures for each class include the picked rows, and so does --shot, so they are too low for the "
-    "pool. The learning curve and any projection are unchecked on picked rows."
+    "pool. The learning curve and any projection are unchecked on picked rows. Any rows that "
+    "--accuracy needs are picks with the same share of random ones."
 )
 
 

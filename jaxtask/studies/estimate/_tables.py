@@ -36,8 +36,10 @@ def tables_of(
     hardness, (accuracy, low, high) = entr(sizes / len(used)).sum(), reachable(held, worth, LEVEL)
     row: dict[str, Any] = {
         **{"task": task.name, "rows": len(used), "accuracy": accuracy, "low": low, "high": high},
-        "majority_accuracy": np.mean(task.labels[scored] == sizes.argmax()),
-        "balanced_accuracy": min(1, np.mean(counts.diagonal() / sizes) + accuracy - np.mean(called == truth)),
+        "majority_accuracy": np.bincount(task.labels[scored]).max() / scored.sum(),
+        "balanced_accuracy": np.clip(
+            np.mean(counts.diagonal() / sizes) + accuracy - np.mean(called == truth), 0, 1
+        ),
         **{"classes": count, "information": max(0, hardness - float(held.log_loss)), "hardness": hardness},
     }
     if at:
