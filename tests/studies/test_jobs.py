@@ -116,10 +116,15 @@ def test_a_worker_that_is_gone_for_good_is_replaced_or_the_jobs_fail(replaceable
     async def never_restart(nanny, code):
         await nanny._unregister()
 
+    async def start_only_once(nanny, start=distributed.Nanny.instantiate):
+        if (tmp_path / "died").exists():
+            raise OSError("No process can be started.")
+        return await start(nanny)
+
     monkeypatch.setattr(distributed.Nanny, "_on_worker_exit", never_restart)
     if not replaceable:
-        monkeypatch.setattr(distributed.SpecCluster, "scale", lambda *_: None)
-        monkeypatch.setattr("jaxtask.studies._shared.cluster._SECONDS_WITHOUT_WORKERS", 2)
+        monkeypatch.setattr(distributed.Nanny, "instantiate", start_only_once)
+        monkeypatch.setattr("jaxtask.studies._shared.cluster._SECONDS_WITHOUT_WORKERS", 4)
     with distributed.utils.dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}):
         done, failed = run_all(work, {"a": (), "b": ()}, Place(workers=1))
     assert (list(done), list(failed)) == ((["a", "b"], []) if replaceable else ([], ["a", "b"]))

@@ -4,10 +4,10 @@ import asyncio
 import logging
 import os
 import pickle
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -35,11 +35,10 @@ def on_dask(
     shares no task with another.
     """
     import cloudpickle
-    from distributed import wait
 
     waiting, running, workers = list(jobs), dict[Any, str](), workers and min(workers, len(jobs))
     with _client(workers, scheduler) as client:
-        last_seen, said = time.monotonic(), False
+        last_seen, said, ended = time.monotonic(), False, threading.Event()
         while waiting or running:
             alive = _workers_of(client)
             if workers and alive < workers:  # This replaces any that is gone for good.
@@ -55,9 +54,10 @@ def on_dask(
                 said = True
             while waiting and len(running) < max(alive, 1):  # One that waits makes an adaptive cluster grow.
                 job = cloudpickle.dumps((name := waiting.pop(0), work, jobs[name]))
-                running[client.submit(_on_worker, job, pure=False)] = name
-            with suppress(TimeoutError, CancelledError):
-                wait(running, timeout=1, return_when="FIRST_COMPLETED")
+                running[future := client.submit(_on_worker, job, pure=False)] = name
+                future.add_done_callback(lambda _: ended.set())
+            ended.wait(timeout=1)
+            ended.clear()
             for future in [future for future in running if future.done()]:
                 yield running.pop(future), _outcome(future)
 
