@@ -41,7 +41,7 @@ FORMS = {
     "pandas": json.loads(pd.DataFrame(RECORDS).to_json()),
     "pandas by index": json.loads(pd.DataFrame(RECORDS).to_json(orient="index")),
     "coco": coco([[kind] if kind else [] for kind in KINDS]),
-    "fiftyone": {"classes": ["pot", "cup"], "labels": {"a": 1, "b": 0, "c": {"label": 1}, "d": None}},
+    "fiftyone": {"classes": ["pot", "cup"], "labels": {"a": 1.0, "b": "0", "c": {"label": 1}, "d": None}},
     "fiftyone by name": {"classes": None, "labels": dict(zip("abcd", KINDS, strict=True))},
 }
 
@@ -52,7 +52,9 @@ def test_json_of_classes(tmp_path, form, indent):
     (tmp_path / "data").mkdir()
     for file in FILES:
         (tmp_path / "data" / file).touch()
-    (tmp_path / "labels.json").write_text(json.dumps(FORMS[form], indent=indent))
+    (tmp_path / "labels.json").write_text(
+        "// exported\n" * bool(indent) + json.dumps(FORMS[form], indent=indent)
+    )
     dataset = load(tmp_path / "labels.json")
     assert columns(dataset) == {"label": KINDS} and dataset.images.name(1).endswith("b.jpg")
 

@@ -83,7 +83,7 @@ def _from_content(content: bytes, origin: str, reading: Reading) -> Table:
         text = fenced[1]
     if re.match(rb"\s*<(!doctype|html|\?xml)", text[:200], re.IGNORECASE):
         raise InputError(f"{origin} holds XML, not a table: it may be a web page. Save it as CSV or JSON.")
-    if re.match(rb'\s*\[\s*[\[{]|(\s*(#|//).*\n)*+\s*\{\s*"', text):
+    if re.match(rb'(\s*(#|//).*\n)*+\s*(\[\s*[\[{]|\{\s*")', text):
         table = from_arrays(read_json(text, origin), origin, reading)
     elif re.match(rb"(\s*%.*\n)*+\s*@relation\s", text, re.IGNORECASE):
         from scipy.io import arff

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.wording import listing
-from jaxtask.data._tables.cells import is_file_name
+from jaxtask.data._tables.cells import as_number, cell_text, is_file_name
 from jaxtask.data._tables.text import parsing, require_within
 
 Columns = dict[str, Any]
@@ -17,6 +18,7 @@ Columns = dict[str, Any]
 
 def read_json(text: bytes, origin: str) -> Columns:
     """One document, or a record on each line."""
+    text = re.sub(rb"(?m)^[ \t]*(#|//).*", b"", text)  # No string of JSON spans lines.
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -31,7 +33,7 @@ def read_json(text: bytes, origin: str) -> Columns:
         if {"images", "annotations", "categories"} <= document.keys():
             return _coco(document, origin)
         if isinstance(document.get("labels"), dict):
-            return _fiftyone(document, Path(origin).parent / "data")
+            return _fiftyone(document, origin)
         if all(map(is_file_name, document)):
             return {"file": list(document), "label": list(document.values())}
         if (
@@ -53,7 +55,7 @@ def _lines(text: bytes, origin: str) -> list[Any]:
     rows = []
     for number, line in enumerate(io.BytesIO(text), 1):
         with parsing(f"{origin}, line {number}, as JSON Lines,"):
-            rows += [{**json.loads(line)}] if line.strip()[:1] not in b"#/" else []
+            rows += [{**json.loads(line)}] if line.strip() else []
     return rows
 
 
@@ -68,7 +70,10 @@ def _columns(records: list[Any], origin: str) -> Columns:
 
 
 def _coco(document: dict[str, Any], origin: str) -> Columns:
-    names = {category["id"]: category["name"] for category in document["categories"]}
+    names = {
+        category["id"]: cell_text(category["name"]) or str(category["id"])
+        for category in document["categories"]
+    }
     labels: dict[Any, set[str]] = {image["id"]: set() for image in document["images"]}
     for each in document["annotations"]:
         if each["image_id"] not in labels or each["category_id"] not in names:
@@ -80,16 +85,21 @@ def _coco(document: dict[str, Any], origin: str) -> Columns:
     return {"file": files, **_labels([labels[image["id"]] or None for image in document["images"]])}
 
 
-def _fiftyone(document: dict[str, Any], folder: Path) -> Columns:
+def _fiftyone(document: dict[str, Any], origin: str) -> Columns:
     """Its images are in ``data``, named by their ids."""
+    classes, folder = [*map(cell_text, document.get("classes") or ())], Path(origin).parent / "data"
 
     def names(value: Any) -> set[str]:
         if isinstance(value, list):
             return set().union(*map(names, value))
-        value = value["label"] if isinstance(value, dict) else value
-        return {
-            document["classes"][value] if isinstance(value, int) and document.get("classes") else str(value)
-        }
+        name = cell_text(value["label"] if isinstance(value, dict) else value)
+        if not classes or (name in classes and not isinstance(value, int)):
+            return {name}
+        if (number := as_number(name)) not in range(len(classes)):
+            raise InputError(
+                f"{origin} has the label {name!r}, which is none of its classes. Write null if it has none."
+            )
+        return {classes[int(number or 0)]}
 
     ids, files = document["labels"], {file.stem: f"data/{file.name}" for file in sorted(folder.glob("*.*"))}
     inputs = (

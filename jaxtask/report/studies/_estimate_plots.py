@@ -1,8 +1,9 @@
 """Figures of an estimate: intervals, learning curves, what can go unchecked, confusions and disputes."""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -38,55 +39,68 @@ def task_intervals(tasks: pd.DataFrame) -> Figure:
     return Figure("estimate-tasks", draw, "The least accurate tasks first.", (8, 1.2 + 0.2 * len(tasks)))
 
 
-def curves(tasks: pd.DataFrame, points: pd.DataFrame, at: int | None) -> Figure:
-    """A panel for each of the least accurate tasks."""
+def _panels(
+    name: str,
+    tasks: pd.DataFrame,
+    points: pd.DataFrame,
+    panel: Callable[[Any, Any, pd.DataFrame], None],
+    labels: tuple[str, str],
+    caption: str,
+) -> Figure:
+    """One for each of the least accurate tasks. ``panel`` takes the axes, the task and its points."""
     tasks = tasks.head(_MOST_PANELS)
     across, down = min(len(tasks), 4), math.ceil(len(tasks) / 4)
 
     def draw(canvas: "Canvas") -> None:
         for place, task in enumerate(tasks.itertuples(), 1):
-            axes, curve = canvas.add_subplot(down, across, place), points[points.task == task.task]
-            axes.plot(curve.rows, 100 * curve.accuracy, "o-", ms=4)
-            axes.vlines(task.rows, 100 * task.low, 100 * task.high)
-            axes.axhline(100 * task.majority_accuracy, color="C6", ls=":")
-            ticks = [curve.rows.iloc[0], task.rows]
-            if at:
-                axes.plot([task.rows, at], [100 * task.accuracy, 100 * task.projected], "--", color="C1")
-                axes.vlines(at, 100 * task.projected_low, 100 * task.projected_high, "C1")
-                ticks.append(at)
-            axes.set(xscale="log", title=label(task.task, 26))
-            axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-            axes.minorticks_off()
-        canvas.supxlabel("labelled rows, on a log scale", size="medium")
-        canvas.supylabel("accuracy, %", size="medium")
+            axes = canvas.add_subplot(down, across, place, title=label(task.task, 26))
+            panel(axes, task, points[points.task == task.task])
+        canvas.supxlabel(labels[0], size="medium")
+        canvas.supylabel(labels[1], size="medium")
+
+    return Figure(name, draw, caption, (max(6, 2.5 * across), 1.2 + 2.1 * down))
+
+
+def curves(tasks: pd.DataFrame, points: pd.DataFrame, at: int | None) -> Figure:
+    """Accuracy by the number of labelled rows."""
+
+    def panel(axes: Any, task: Any, curve: pd.DataFrame) -> None:
+        axes.plot(curve.rows, 100 * curve.accuracy, "o-", ms=4)
+        axes.vlines(task.rows, 100 * task.low, 100 * task.high)
+        axes.axhline(100 * task.majority_accuracy, color="C6", ls=":")
+        ticks = [curve.rows.iloc[0], task.rows]
+        if at:
+            axes.plot([task.rows, at], [100 * task.accuracy, 100 * task.projected], "--", color="C1")
+            axes.vlines(at, 100 * task.projected_low, 100 * task.projected_high, "C1")
+            ticks.append(at)
+        axes.set(xscale="log")
+        axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+        axes.minorticks_off()
 
     caption = "Learning curves. The dotted line is the majority class."
     if at:
         caption += " The projection is orange."
-    return Figure("estimate-curves", draw, caption, (max(6, 2.5 * across), 1.2 + 2.1 * down))
+    return _panels(
+        "estimate-curves", tasks, points, panel, ("labelled rows, on a log scale", "accuracy, %"), caption
+    )
 
 
 def automation(tasks: pd.DataFrame, points: pd.DataFrame, wanted: float | None) -> Figure:
-    """A panel for each of the least accurate tasks."""
-    tasks = tasks.head(_MOST_PANELS)
-    across, down = min(len(tasks), 4), math.ceil(len(tasks) / 4)
+    """Accuracy by the share of rows that is accepted."""
 
-    def draw(canvas: "Canvas") -> None:
-        for place, task in enumerate(tasks.itertuples(), 1):
-            axes, curve = canvas.add_subplot(down, across, place), points[points.task == task.task]
-            axes.plot(100 * curve.share, 100 * curve.accuracy, 100 * curve.share, 100 * curve.low)
-            least = min(curve.low.iloc[-1], wanted or 1)
-            if wanted:
-                axes.axhline(100 * wanted, color="C6", ls=":")
-                axes.axvspan(0, 100 * task.accepted_share, color="C2", alpha=0.12, lw=0)
-            axes.set(title=label(task.task, 26), xlim=(0, 100), ylim=(max(100 * least - 5, 0), 100.5))
-        canvas.supxlabel("rows accepted, the surest first, %", size="medium")
-        canvas.supylabel("their accuracy, %", size="medium")
+    def panel(axes: Any, task: Any, curve: pd.DataFrame) -> None:
+        axes.plot(100 * curve.share, 100 * curve.accuracy, 100 * curve.share, 100 * curve.low)
+        least = min(curve.low.iloc[-1], wanted or 1)
+        if wanted:
+            axes.axhline(100 * wanted, color="C6", ls=":")
+            axes.axvspan(0, 100 * task.accepted_share, color="C2", alpha=0.12, lw=0)
+        axes.set(xlim=(0, 100), ylim=(max(100 * least - 5, 0), 100.5))
 
     caption = "The accuracy of the surest held-out rows is blue, and that which can be promised is orange."
     if wanted:
         caption += " The accepted share is shaded."
-    return Figure("estimate-automation", draw, caption, (max(6, 2.5 * across), 1.2 + 2.1 * down))
+    labels = "rows accepted, the surest first, %", "their accuracy, %"
+    return _panels("estimate-automation", tasks, points, panel, labels, caption)
 
 
 def confusions(tasks: pd.DataFrame, classes: pd.DataFrame, pairs: pd.DataFrame) -> list[Figure]:
