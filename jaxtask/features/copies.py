@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,8 @@ from jaxtask.features.precomputed import is_precomputed
 # The gap and the chance of each search. Two views that agree are surer than either, and messages that only
 # say the same are nearer than a photograph's copies.
 _FEATURES, _OF_TEXTS = (0.65, 1e-4), (0.4, 1e-4)
-_THUMBNAILS, _THUMBNAILS_TOO, _BOTH = (0.65, 0.2), (0.5, 0.2), (0.7, 0.2)
+_THUMBNAILS, _THUMBNAILS_TOO, _BOTH = (0.65, 0.01), (0.5, 0.01), (0.7, 0.002)
+_LENIENT, _FEW = 0.2, 1000
 _ROUNDS = 4
 _MANY = 0.02  # of the rows, above which a note is a warning
 _SIDE, _POOLED = 8, 4
@@ -86,7 +88,12 @@ def find_copies(
         before = copies.max(initial=0)
         for points, (gap, chance) in zip(views, searches, strict=True):
             firsts = np.unique(copies, return_index=True)[1]
-            copies = near_copies(means_of(points, copies), labels[firsts], gap, chance)[copies]
+            search = partial(near_copies, means_of(points, copies), labels[firsts], gap)
+            # Few photographs span few dimensions. There a narrower gap counts, if most rows have one.
+            few = thumbnails is not None and len(firsts) <= _FEW
+            if not (few and np.mean(np.bincount(found := search(_LENIENT))[found] > 1) > 0.5):
+                found = search(chance)
+            copies = found[copies]
         if copies.max(initial=0) >= 0.98 * before:
             break
     return copies

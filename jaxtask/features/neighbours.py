@@ -10,6 +10,7 @@ _ENTRIES_AT_ONCE = 2**23
 _ALL_PAIRS_UP_TO, _CELL, _CELLS_PER_ROW = 10_000, 1000, 3
 _ROUNDING = 4e-6  # of squared distances between scaled points
 _ROWS_FOR_DIMENSION = 500
+_MOST_OF_CLASS = 0.75
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -41,9 +42,10 @@ def near_copies(points: np.ndarray, labels: np.ndarray, gap: float, chance: floa
 
     A row's copies are all that lie before a gap in its sorted distances: the last is under ``gap`` times as
     far as the next. That holds however many copies there are, and rows that are merely alike leave no gap.
-    A copy is also nearer than ``gap`` times the usual distance within the row's class, so that a tight class
-    is not one, and than ``gap`` squared times that between any two rows. In few dimensions such gaps are
-    common, so the ratio is lowered until one has only this ``chance`` among evenly spread rows.
+    So that a tight class is no set of copies, a set is smaller than most of the row's class, and narrower
+    than ``gap`` times the usual distance within it, and than ``gap`` squared times that between any two rows.
+    In few dimensions such gaps are common, so the ratio is lowered until one has only this ``chance`` among
+    evenly spread rows.
     """
     from scipy.sparse import coo_array, csgraph
 
@@ -52,6 +54,7 @@ def near_copies(points: np.ndarray, labels: np.ndarray, gap: float, chance: floa
     spread = means_of(np.einsum("nd,nd->n", points, points), classes) - (means**2).sum(1)
     squared = min(gap, chance ** (1 / _dimension(points[some] - means[classes[some]]))) ** 2
     farthest = 2 * squared * np.minimum(spread[classes], squared)
+    most = np.maximum(_MOST_OF_CLASS * np.bincount(classes)[classes], 2)
 
     nearest, first = rows.copy(), rows.copy()
     for own, others in _cells(points):
@@ -61,6 +64,7 @@ def near_copies(points: np.ndarray, labels: np.ndarray, gap: float, chance: floa
             squares, asked = np.maximum(squares[close], _ROUNDING), own[block][close]
             ordered = np.sort(squares, 1)[:, :-1]
             ends = (ordered[:, :-1] < squared * ordered[:, 1:]) & (ordered[:, :-1] < farthest[asked, None])
+            ends &= np.arange(2, ends.shape[1] + 2)[None] <= most[asked, None]
             reach = ordered[:, :-1].max(1, where=ends, initial=0)
             squares, asked, reach = squares[reach > 0], asked[reach > 0], reach[reach > 0]
             nearest[asked] = others[squares.argmin(1)]

@@ -45,11 +45,11 @@ def test_folders_files_and_tables_get_the_same_labels(cli, root, tmp_path):
 def test_an_unreadable_file_gets_a_row(cli, root, tmp_path):
     inbox = shutil.copytree(root / "new" / "red", tmp_path / "inbox")
     (inbox / "00 [b].jpg").write_text("<html>")
-    (inbox / "phone.heic").touch()
+    (inbox / "phone.cr2").touch()
     outcome = cli("predict", root / "run", inbox, tmp_path / "lost.png", "--out", tmp_path / "out")
     rows = pd.read_csv(tmp_path / "out" / "predictions.csv")
     assert rows.error.notna().tolist() == rows.label.isna().tolist() == [True, False, False, False, True]
-    assert outcome.status == 0 and "warning: 2 of 5" in outcome.err and "phone.heic" in outcome.err
+    assert outcome.status == 0 and "warning: 2 of 5" in outcome.err and "phone.cr2" in outcome.err
     assert (
         cli("predict", root / "run", inbox / "00 [b].jpg", "--format", "json").rows[0]["confidence"] is None
     )

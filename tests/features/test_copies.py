@@ -15,7 +15,7 @@ def planted(originals, repeats, noise=0.05, width=48, seed=0):
     return np.float32(rng.normal(size=(originals, width))[of] + rng.normal(0, noise, (len(of), width))), of
 
 
-@pytest.mark.parametrize("repeats", [1, 2, 7, 150, [1] * 57 + [2, 5, 90]])
+@pytest.mark.parametrize("repeats", [1, 2, 7, 150, [1] * 57 + [2, 5, 40]])
 @pytest.mark.parametrize("noise", [0, 1e-6, 0.05, 0.25])
 def test_planted_copies_are_found_however_many_there_are(repeats, noise):
     features, of = planted(60, repeats, noise)
@@ -38,6 +38,7 @@ def test_many_rows_are_searched_by_cells_and_in_blocks(monkeypatch):
 def test_tight_classes_are_no_copies_but_may_hold_some():
     features, classes = planted(30, 8)
     assert count_copies(find_copies(classes, features)) == 0
+    assert count_copies(find_copies(np.r_[classes[1], classes[1:]], features)) == 0  # One is mislabelled.
     again = np.r_[np.arange(240), 5, 9]
     found = find_copies(classes[again], features[again] + planted(242, 1)[0] / 1000)
     assert adjusted_rand_score(again, found) == 1

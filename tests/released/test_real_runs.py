@@ -39,12 +39,12 @@ def cases(commit, root):
     for method in FEW_SHOT:
         settings = SHORT | EPISODES | {"method": method, "batch_size": 1}
         found[method] = {"data": f"{root}/birds/CUB_200_2011", "settings": settings}
-    found["copied"] = {
+    found["of-copied"] = {
         "data": f"{root}/copied",
         "settings": SHORT | {"batch_size": 8},
     }  # Its split divides them.
     for name in ("untidy", "twelve-bit"):
-        found[name] = {"data": f"{root}/{name}", "settings": SHORT | {"batch_size": 8}}
+        found[f"of-{name}"] = {"data": f"{root}/{name}", "settings": SHORT | {"batch_size": 8}}
     if commit == FIRST:  # It merged "0" with "-", and divided the rows of one image.
         return found | {"misread": {"data": f"{root}/signs.csv", "settings": SHORT | {"batch_size": 8}}}
     photos = {"data": f"{root}/photos", "new": f"{root}/photos/red"}
