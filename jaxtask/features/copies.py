@@ -26,7 +26,7 @@ from jaxtask.features.precomputed import is_precomputed
 # say the same are nearer than a photograph's copies.
 _FEATURES, _OF_TEXTS = (0.65, 1e-4), (0.4, 1e-4)
 _THUMBNAILS, _THUMBNAILS_TOO, _BOTH = (0.65, 0.01), (0.5, 0.01), (0.7, 0.002)
-_LENIENT, _FEW = 0.2, 1000
+_LENIENT, _FEW = 0.3, 1000
 _ROUNDS = 4
 _MANY = 0.02  # of the rows, above which a note is a warning
 _SIDE, _POOLED = 8, 4

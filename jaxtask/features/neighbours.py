@@ -44,15 +44,16 @@ def near_copies(points: np.ndarray, labels: np.ndarray, gap: float, chance: floa
     far as the next. That holds however many copies there are, and rows that are merely alike leave no gap.
     So that a tight class is no set of copies, a set is smaller than most of the row's class, and narrower
     than ``gap`` times the usual distance within it, and than ``gap`` squared times that between any two rows.
-    In few dimensions such gaps are common, so the ratio is lowered until one has only this ``chance`` among
-    evenly spread rows.
+    In few dimensions such gaps are common, so the ratio is lowered until one has less than this ``chance``
+    among evenly spread rows.
     """
     from scipy.sparse import coo_array, csgraph
 
     rows, classes = np.arange(len(points)), np.unique(labels, return_inverse=True)[1]
     means, some = means_of(points, classes), rows[:: len(rows) // _ROWS_FOR_DIMENSION + 1]
     spread = means_of(np.einsum("nd,nd->n", points, points), classes) - (means**2).sum(1)
-    squared = min(gap, chance ** (1 / _dimension(points[some] - means[classes[some]]))) ** 2
+    dimension = _dimension(points[some] - means[classes[some]])
+    squared = min(gap, chance ** (1 / max(dimension - 1, 1))) ** 2
     farthest = 2 * squared * np.minimum(spread[classes], squared)
     most = np.maximum(_MOST_OF_CLASS * np.bincount(classes)[classes], 2)
 
