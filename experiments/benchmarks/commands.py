@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
+from estimates import generated
 
 
 def write_celeba(folder, rows):
@@ -36,6 +37,15 @@ def write_table(path, rows):
     columns = {f"task{i}": (rng.random(rows) < 0.1 + i / 100).view(np.int8) for i in range(40)}
     pyarrow.csv.write_csv(pyarrow.table({"id": np.arange(rows), **columns}), path)
     return path
+
+
+def write_pilot(folder, rows, tasks, classes):
+    """The arguments for generated labels and their 768 features."""
+    features, labels = generated(rows, 768, tasks, classes)
+    table, file = (str(Path(folder, f"pilot-{rows}{suffix}")) for suffix in (".csv", ".npy"))
+    pyarrow.csv.write_csv(pyarrow.table({f"task{i}": own for i, own in enumerate(labels.T)}), table)
+    np.save(file, features)
+    return [table, "--model", file]
 
 
 def run(command, checkout, cache):
@@ -70,10 +80,13 @@ def main(arguments=None):
             commands["transferability CELEBA"] = ["transferability", celeba]
             commands |= {"distance CUB": ["distance", options.cub]} if options.cub else {}
             commands["transferability 2,000,000 x 40"] = ["transferability", write_table(table, 2_000_000)]
+            commands["estimate 2,000 x 768, 40 tasks"] = ["estimate", *write_pilot(folder, 2000, 40, 2)]
+            large = [*write_pilot(folder, 50_000, 1, 10), "--max-rows", "50000"]
+            commands |= {f"{name} 50,000 x 768": [name, *large] for name in ("estimate", "rank")}
         print("| Command | Checkout | First run, s | Later, s | Peak MB |\n|---|---|--:|--:|--:|")
         for name in (name for name in commands if options.only in name):
             found = {checkout: [] for checkout in checkouts}
-            for _ in range(1 if options.toy or table in commands[name] else 3):
+            for _ in range(1 if options.toy or table in commands[name] or "50,000" in name else 3):
                 for checkout, place in checkouts.items():
                     with tempfile.TemporaryDirectory() as cache:
                         found[checkout].append([run(commands[name], place, cache) for _ in range(2)])

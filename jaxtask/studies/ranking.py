@@ -148,6 +148,8 @@ def rank_models(
             f"Only knn and the accuracy hold out whole groups; {settings.by} can reward knowing the group."
         )
         notes.append(Note(others, "warning"))
+    if len(rows) > defaults.MAX_ROWS and settings.by != "knn":
+        notes.append(f"knn is of a sample of {defaults.MAX_ROWS:,} rows. With --by knn, it is of all.")
     halves = [np.sort(by_turns(rng, labels, groups)[: len(rows) // 2]) for _ in range(settings.subsamples)]
     if any(len(np.unique(labels[half])) < 2 for half in halves):
         raise InputError(f"{target} has too few rows outside its largest class to test an order. Add rows.")
@@ -254,22 +256,22 @@ def _measure(
     """Every score, the seconds it took, and the deciding score on each half. The head is not fitted again."""
     if by in _OF_PROBABILITIES and features.probabilities is None:
         raise InputError(f"It has no classifier, which {by} needs. Rank by another score.")
+
+    def score(name: str, rows: np.ndarray | slice) -> float:
+        values, probabilities = features
+        own = Features(values[rows], None if probabilities is None else probabilities[rows])
+        return score_features(name, own, labels[rows], None if groups is None else groups[rows])
+
     scores, seconds = {"accuracy": float(head.accuracy)}, {}
-    for name in SCORES:
-        scores[name], seconds[name] = timed(partial(score_features, name, features, labels, groups))
+    sample = np.sort(by_turns(np.random.default_rng(0), labels, groups)[: defaults.MAX_ROWS])
+    for name in SCORES:  # The time of k-NN grows with the square of the rows.
+        scores[name], seconds[name] = timed(
+            partial(score, name, sample if name == "knn" != by else slice(None))
+        )
     if by == "accuracy":
         right = np.unique(labels)[head.held_out.predictions] == labels
         return scores, seconds, [right[half].mean() for half in halves]
-    values, probabilities = features
-    trials = [
-        score_features(
-            by,
-            Features(values[i], None if probabilities is None else probabilities[i]),
-            labels[i],
-            None if groups is None else groups[i],
-        )
-        for i in halves
-    ]
+    trials = [score(by, half) for half in halves]
     if not np.isfinite([scores[by], *trials]).all():
         raise InputError(f"Its {by} score is not finite.")
     return scores, seconds, trials

@@ -11,6 +11,7 @@ from jaxtask._core.sampling import by_turns
 from jaxtask.data import load
 from jaxtask.data.splits import with_split
 from jaxtask.runs.data import with_splits
+from jaxtask.studies import ranking
 from jaxtask.studies.ranking import SCORES, RankingSettings, rank_models
 from jaxtask.studies.train import TrainSettings
 
@@ -118,3 +119,13 @@ def test_what_cannot_be_ranked_is_refused(tmp_path):
         rank_models(DATASET.subset(np.arange(5)), ["conv4"])
     with pytest.raises(ValueError, match="no score 'best'"):
         RankingSettings(by="best")
+
+
+def test_knn_is_of_a_sample_of_many_rows_unless_it_decides(monkeypatch):
+    monkeypatch.setattr("jaxtask._core.defaults.MAX_ROWS", 40)
+    labels, seen = np.arange(100) % 2, []
+    monkeypatch.setitem(ranking._OF_FEATURES, "knn", lambda features, labels: seen.append(len(labels)) or 0.5)
+    data, features = load({"class": labels}), np.random.default_rng(0).normal(size=(100, 20))
+    assert any("sample of 40" in note for note in ranking.rank_models(data, [features]).notes)
+    ranking.rank_models(data, [features], ranking.RankingSettings(by="knn", subsamples=1))
+    assert seen == [40, 100, 50]

@@ -127,7 +127,9 @@ def _named(predictions: Array, codes: Array, given: Array) -> Array:
     predictions, columns = as_array(predictions), []
     for task in range(given.shape[1]):
         order = xp.argsort(codes[:, task])
-        rows = order[xp.searchsorted(codes[order, task], predictions[:, task]).clip(max=len(order) - 1)]
+        rows = order[
+            xp.searchsorted(xp.asarray(codes)[order, task], predictions[:, task]).clip(max=len(order) - 1)
+        ]
         columns.append(xp.asarray(given)[xp.where(codes[:, task] < 0, np.arange(len(order)), rows), task])
     return xp.stack(columns, 1)
 
