@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
-from estimates import generated
 
 
 def write_celeba(folder, rows):
@@ -41,6 +40,8 @@ def write_table(path, rows):
 
 def write_pilot(folder, rows, tasks, classes):
     """The arguments for generated labels and their 768 features."""
+    from estimates import generated
+
     features, labels = generated(rows, 768, tasks, classes)
     table, file = (str(Path(folder, f"pilot-{rows}{suffix}")) for suffix in (".csv", ".npy"))
     pyarrow.csv.write_csv(pyarrow.table({f"task{i}": own for i, own in enumerate(labels.T)}), table)
