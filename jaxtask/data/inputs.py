@@ -12,15 +12,15 @@ from jaxtask._core.digests import digest, digest_bytes
 from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
 from jaxtask.data._images.cache import Images
+from jaxtask.data._images.decoding import PATHS as PATHS
 from jaxtask.data._images.decoding import Decoded, decode, decode_or_skip, place_parts
+from jaxtask.data._images.decoding import unreadable as unreadable
 from jaxtask.data._images.depth import bits_of, depth_key, with_bits
 from jaxtask.data._images.sources import ImageFiles, PartialFiles
 from jaxtask.data.dataset import Dataset, ImageSource, require_images
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-PATHS = "Paths start beside the table. To look elsewhere, give a pattern such as --images 'photos/{COLUMN}'."
 
 
 def read_image(source: ImageSource, row: int, size: int | None, skip: bool) -> np.ndarray | None:

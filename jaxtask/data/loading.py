@@ -133,6 +133,7 @@ def _read_folder(path: Path, class_column: str | None, reading: Reading) -> tupl
     if listed := read_with_metadata(path, class_column, reading):
         return listed, True
     tables = [entry for entry in sorted(path.glob("[!.]*")) if _TABLE_SUFFIXES & set(entry.suffixes)]
+    tables = tables or sorted(path.glob("*/_classes.csv"))  # As Roboflow exports tags.
     try:
         dataset = read_image_folder(path, reading.class_depth)
     except InputError as error:

@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxtask._core.cache import entry, kept_rows
 from jaxtask._core.digests import digest
-from jaxtask._core.errors import InputError, UnreadableError
+from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import unclear_input
-from jaxtask.data.inputs import PATHS, absent, input_keys, read_images, without_text
+from jaxtask.data.inputs import input_keys, read_images, unreadable, without_text
 from jaxtask.features.described import Described
 from jaxtask.features.encoder import Encoder
 from jaxtask.features.precomputed import Precomputed
@@ -40,9 +40,7 @@ def stream(
             errors |= failed
         elif failed:
             cause = f"{failed[min(failed)]} {unclear_input(dataset)}".rstrip()
-            if not isinstance(encoder, Precomputed) and absent(dataset, dataset.rows()).all():
-                raise InputError(f"{cause} So is every other. {PATHS}")
-            raise UnreadableError(cause)
+            raise unreadable(None if isinstance(encoder, Precomputed) else dataset.images, cause)
         if len(places):
             yield start + places, features
 

@@ -52,7 +52,8 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: C
         listed = Listed([str(row) for row in range(len(encoder.values))], None, [], None)
     else:
         listed = list_inputs(given, GUESSING, classifier.text)
-    dataset, count = at_depth(listed.as_dataset(), classifier.bits), len(listed.names)
+    dataset, count = listed.as_dataset(), len(listed.names)
+    dataset = dataset if listed.bits else at_depth(dataset, classifier.bits)
     wanted, errors = with_text(dataset, dataset.rows())
     wild, distances = np.zeros(count, bool), np.full((count, 2), np.nan)
     answers = {task: (np.full(count, None), np.full(count, np.nan)) for task in classifier.classes}

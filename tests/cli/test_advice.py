@@ -42,6 +42,12 @@ def test_a_catalogue_is_told_the_pattern_of_its_images(cli):
 def test_if_no_image_is_there_skipping_is_not_advised(cli, options):
     said = cli("estimate", "styles.csv", *MODEL, "--images", "other/{id}.png", *options).err
     assert "--images" in said and "--skip-unreadable" not in said
+    assert (
+        "--skip-unreadable"
+        not in cli(
+            "train", "styles.csv", "--images", "other/{id}.png", "--task", "colour", "--out", "run"
+        ).err
+    )
 
 
 def test_all_missing_images_are_counted_not_just_those_that_a_sample_met(cli, catalogue):

@@ -149,3 +149,46 @@ def test_a_blank_label_in_the_only_column_is_a_row(tmp_path):
         extract_features(load(path), np.eye(3))
     path.write_text("label\ncup\nNA\npot\n")
     assert len(extract_features(load(path), np.eye(3)).values) == 3
+
+
+def test_several_columns_of_yes_and_no_give_one_split():
+    dataset = load({"kind": KINDS, "is_valid": [0, 1, 0, 0], "is_test": [0, 0, 1, 0]})
+    assert dataset.tasks == ("kind",)
+    assert {name: rows.tolist() for name, rows in dataset.splits.items()} == {
+        "train": [0, 3],
+        "val": [1],
+        "test": [2],
+    }
+
+
+def test_joining_rows_keeps_the_split_and_warns_of_what_it_drops():
+    table = {
+        "image": ["a.jpg"] * 3,
+        "sky": ["rain", "wind", "sun"],
+        "split": ["train", "train", "test"],
+        "sure": [1, 0, 1],
+    }
+    dataset = load(table, reading=Reading(tags=["sky"]))
+    assert columns(dataset)["sun"] == ["no", "yes"] and list(dataset.splits) == ["train", "test"]
+    assert any(note.kind == "warning" and "'sure'" in note for note in dataset.notes)
+
+
+@pytest.mark.parametrize(
+    "cell", [{"_cls": "Classification", "label": "cup"}, [{"result": [{"choices": ["cup"]}]}]]
+)
+def test_objects_are_no_tags(cell):
+    with pytest.raises(ValueError, match="holds objects"):
+        load({"file": FILES[:2], "truth": [cell, cell]}, reading=Reading(tags=["truth"]))
+
+
+def test_cocos_images_lie_beside_its_annotations_and_unlisted_images_are_named(tmp_path):
+    for folder in ("annotations", "val2017"):
+        (tmp_path / folder).mkdir()
+    for file in FILES:
+        (tmp_path / "val2017" / file).write_bytes(file.encode())
+    (path := tmp_path / "annotations/instances_val2017.json").write_text(json.dumps(coco(TAGS)))
+    assert load(path).images.read(1) == b"b.jpg"
+    pd.DataFrame({"file_name": FILES[:3], "label": KINDS[:3]}).to_csv(
+        tmp_path / "val2017/metadata.csv", index=False
+    )
+    assert "1 image that no file of metadata lists: 'val2017/d.jpg'" in str(load(tmp_path).notes)

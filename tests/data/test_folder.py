@@ -161,3 +161,28 @@ def test_no_picture_is_passed_over_in_silence(tmp_path):
     dataset = read(tmp_path, "cup/1.jpg", "cup/1.xml", "cup/2.CR2", "pot/IMG_1.HEIC", "pot/IMG_2")
     assert len(dataset.labels) == 2 and dataset.notes[0].kind == "warning"
     assert "2 files" in dataset.notes[0] and "'cup/2.CR2', 'pot/IMG_2'" in dataset.notes[0]
+
+
+def test_a_class_called_train_is_no_doubled_folder(tmp_path):
+    dataset = read(
+        tmp_path, *(f"{split}/{name}/1.jpg" for split in ("train", "test") for name in ("bus", "train"))
+    )
+    assert dataset.class_names == ("bus", "train") and len(dataset.labels) == 4
+
+
+def test_numbered_parts_of_a_split_are_that_split(tmp_path):
+    assert lists(read(tmp_path / "a", *paths("train_1", "train_2", "test")).splits) == {
+        "train": [2, 3, 4, 5],
+        "test": [0, 1],
+    }
+    with pytest.raises(ValueError, match="no class folders"):
+        read(tmp_path / "b", "train/train/cat.1.jpg", "test1/test1/1.jpg")
+
+
+def test_a_nested_copy_and_padded_numbers_are_pointed_out(tmp_path):
+    assert "'again/cup', 'cup'" in read(tmp_path / "a", *paths(".", "again")).notes[0]
+    assert "'00001' and '1'" in str(read(tmp_path / "b", "Train/00001/a.png", "Test/1/a.png").notes)
+    assert read(tmp_path / "c", "cup/images/1.jpg", "pot/images/1.jpg", class_depth=-1).class_names == (
+        "cup",
+        "pot",
+    )

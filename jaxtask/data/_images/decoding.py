@@ -6,13 +6,14 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, UnreadableError
 from jaxtask._core.framing import LARGEST_SIDE, Framing
-from jaxtask.data._images.depth import FULL, bits_of
-from jaxtask.data._images.opening import deep_values, open_image
+from jaxtask.data._images.depth import FULL, bits_of, fewest_bits
+from jaxtask.data._images.opening import deep_values, in_planes, open_image
 from jaxtask.data.dataset import ImageSource
 
 if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
     from PIL import Image
 
+PATHS = "Paths start beside the table. To look elsewhere, give a pattern such as --images 'photos/{COLUMN}'."
 _MOST_STORED, _MOST_DECODED = 10**9, 180 * 10**6  # pixels
 
 # By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
@@ -43,9 +44,11 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
                 image.draft(None, (min(width, LARGEST_SIDE), min(height, LARGEST_SIDE)))
             if width * height > _MOST_STORED or image.width * image.height > _MOST_DECODED:
                 raise InputError(f"{width:,} x {height:,} pixels are past the limit; save it smaller")
+            if in_planes(image) and image.info.get("compression") == "raw":  # Pillow would misread it.
+                raise InputError("its 16-bit colours are stored in planes; save it interleaved, or as PNG")
             image.load()
             orientation = _orientation(image)
-            rgb = _rgb(_rescaled(content, bits_of(source)) or image)
+            rgb = _rgb(_rescaled(image, content, bits_of(source)))
             pixels = np.asarray(framing.apply(rgb) if framing else rgb)
     except FileNotFoundError as error:
         raise InputError(f"The image {source.name(row)} is missing.") from error
@@ -67,7 +70,14 @@ def decode_or_skip(source: ImageSource, row: int, size: Framing | int | None, sk
     except InputError as error:
         if skip:
             return None
-        raise UnreadableError(str(error)) from error
+        raise unreadable(source, str(error)) from error
+
+
+def unreadable(source: ImageSource | None, cause: str) -> InputError:
+    """The error for a row's image. If no file is there at all, skipping rows would not help."""
+    if source is not None and getattr(source, "none_exists", bool)():
+        return InputError(f"{cause} So is every other. {PATHS}")
+    return UnreadableError(cause)
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -85,16 +95,19 @@ def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
     return np.where(inside, placed, np.nan).astype(np.float32)
 
 
-def _rescaled(content: bytes | np.ndarray, bits: int | None) -> "Image.Image | None":
-    """A 16-bit image that uses fewer, at 8 bits; None for any other."""
+def _rescaled(image: "Image.Image", content: bytes | np.ndarray, bits: int | None) -> "Image.Image":
+    """At 8 bits, if it is a 16-bit image that uses fewer."""
     if bits is None or bits == FULL or (values := deep_values(content)) is None:
-        return None
+        return image
     if values.min() < 0 or values.max() >= 2**bits:
         raise InputError(
-            f"it has a value of {values.max():,}, and the images are read as {bits}-bit. If they all have "
-            f"that scale, give --bits {int(values.max()).bit_length()} here, and in training"
+            f"it has a value of {values.max():,}, and the images are read as {bits}-bit. If they have "
+            f"another scale, state it, as in --bits {fewest_bits(values.max())}"
         )
-    return open_image(np.rint(values * (255 / (2**bits - 1))).astype(np.uint8))
+    rescaled = open_image(np.rint(values * (255 / (2**bits - 1))).astype(np.uint8))
+    if image.mode == "RGBA" and image.getchannel("A").getextrema() != (top := (2**bits - 1) >> 8, top):
+        rescaled.putalpha(image.getchannel("A"))  # Unless it is opaque on the same smaller scale.
+    return rescaled
 
 
 def _orientation(image: "Image.Image") -> int:

@@ -6,6 +6,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from jaxtask.data._images.opening import deep_values
 
 FULL = 16
@@ -40,6 +42,11 @@ def depth_key(source: Any) -> str:
     return "" if (bits := bits_of(source)) in (None, FULL) else f"/{bits}"
 
 
+def fewest_bits(top: Any) -> int:
+    """The least of the usual depths that holds this value."""
+    return next((bits for bits in (8, 10, 12, 14) if top < 2**bits), FULL)
+
+
 def _sampled(source: Any) -> int | None:
     from PIL.Image import DecompressionBombError
 
@@ -51,7 +58,12 @@ def _sampled(source: Any) -> int | None:
             tops += [] if (values := deep_values(content)) is None else [int(values.max())]
     if not tops:
         return None
-    bits = next((bits for bits in (8, 10, 12, 14) if max(tops) < 2**bits), FULL)
+    bits = fewest_bits(max(tops))
+    if (usual := fewest_bits(np.quantile(tops, 0.9))) <= bits - 4:
+        message = (
+            "Most of the 16-bit images fit %d bits, but a few need %d, so the others look dark; see --bits."
+        )
+        _log.warning(message, usual, bits)
     if bits < FULL:
         _log.info(
             "The 16-bit images have values up to %d, so they are read as %d-bit; see --bits.", max(tops), bits

@@ -1,7 +1,7 @@
 """From an image's content to Pillow's image. The content decides the format."""
 
 import io
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
     from PIL import Image
 
 _SAMPLE = 100
+_BITS, _PLANAR = 258, 284  # TIFF tags
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 
 
@@ -43,21 +44,31 @@ def spread_over(count: int) -> list[int]:
 
 
 def deep_values(content: bytes | np.ndarray) -> np.ndarray | None:
-    """Those of an image that has more than 8 bits to a value, as whole numbers; None for any other."""
+    """The greys or colours of an image of 16 bits, as whole numbers; None for any other image."""
     with open_image(content) as image:
         if image.mode.startswith("I"):
             return np.asarray(image)
-        modes = [
-            tile.args[0] if isinstance(tile.args, tuple) else tile.args for tile in getattr(image, "tile", ())
-        ]
-        if image.mode != "RGB" or not modes or not str(modes[0]).startswith("RGB;16"):
+        stored = str(next((_raw_mode(tile) for tile in getattr(image, "tile", ())), ""))
+        if not stored.startswith(("RGB;16", "RGBA;16", "LA;16")):
             return None
-        high = np.asarray(image).astype(np.uint16)
-    # Of colours, Pillow keeps only the high bytes. Told the other byte order, it gives the low ones.
-    other = "RGB;16L" if modes[0] == "RGB;16B" else "RGB;16B"
+        high = np.asarray(image)[..., :3].astype(np.uint16) << 8
+        if in_planes(image):
+            return high
+    # Pillow keeps only the high bytes of these. Told another layout, it gives the low ones.
+    other = "RGBA" if stored.startswith("LA") else stored[:-1] + ("L" if stored.endswith("B") else "B")
     with open_image(content) as image:
         image.tile = [  # type: ignore[attr-defined]
             tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
             for tile in image.tile  # type: ignore[attr-defined]
         ]
-        return high << 8 | np.asarray(image)
+        return high | np.asarray(image)[..., slice(1, 2) if other == "RGBA" else slice(3)]
+
+
+def in_planes(image: "Image.Image") -> bool:
+    """Whether a TIFF stores several 16-bit channels one after the other."""
+    tags = getattr(image, "tag_v2", {})
+    return tags.get(_PLANAR) == 2 and tuple(tags.get(_BITS, ()))[:2] == (16, 16)
+
+
+def _raw_mode(tile: Any) -> Any:
+    return tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args

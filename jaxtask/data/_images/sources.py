@@ -36,6 +36,10 @@ class ImageFiles:
     def read(self, row: int) -> bytes:
         return (self.root / self.relative_paths[row]).read_bytes()
 
+    def none_exists(self) -> bool:
+        """Whether every file is missing."""
+        return not any(os.path.exists(self.name(row)) for row in range(len(self)))  # noqa: PTH110
+
     def deep_sample(self) -> Iterator[bytes]:
         """Some of the files that may have 16 bits. Of the others, only the first bytes are read."""
         for row in spread_over(len(self)):

@@ -9,9 +9,11 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
-from jaxtask._core.wording import listing
+from jaxtask._core.wording import counted, listing
 from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
+from jaxtask.data._images.sources import SUFFIXES
+from jaxtask.data._readers.folder import walk
 from jaxtask.data._readers.label_table import as_dataset, with_class_column
 from jaxtask.data._tables.columns import Column, Table
 from jaxtask.data._tables.formats import read_table
@@ -50,6 +52,12 @@ def read_with_metadata(root: Path, class_column: str | None, reading: Reading) -
     table = _stacked(list(tables.values()), root)
     files, columns = table.columns[0], list(table.columns)
     folders = [PurePosixPath(path).parts[:-1] for path in files.values]
+    listed = set(files.values)
+    present = ("/".join((*folder, name)) for folder, names in walk(root, SUFFIXES) for name in names)
+    if unlisted := [path for path in present if path not in listed]:
+        count = counted(len(unlisted), "image")
+        note = f"Left out {count} that no file of metadata lists: {listing(unlisted, 3)}."
+        table = table._replace(notes=(*table.notes, note))
     splits = replace(files, name="split").renamed([_split_of(parts) for parts in folders])
     classes = replace(files, name="class").renamed(
         ["/".join(part for part in parts if not _split_of([part])) for parts in folders]

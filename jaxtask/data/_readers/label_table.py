@@ -80,6 +80,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
     offered = [column for column in offered if column not in text]
     class_source = chosen or roles.class_column_of([c for c in offered if c is not group])
     split = _split_column([c for c in table.columns if c not in (class_source, group)], named, class_source)
+    further = roles.further_marks(split, [c for c in table.columns if c not in (class_source, *named)])
     paths = path_column(
         table._replace(columns=[c for c in table.columns if reading.images or c is not chosen]),
         reading.images,
@@ -99,7 +100,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
             )
         elif column is paths or (names_images and column not in (class_source, *named)):
             notes.add(column, "file names of the images, not a task")
-        elif column is split:
+        elif column is split or column in further:
             notes.add(column, "the split of each row, not a task")
         elif column is group and column not in (chosen, *named):
             notes.add(column, "the group of each row, not a task")
@@ -117,7 +118,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
     elif len(run := one_hot_run(tasks)) > 2:
         for column in run:
             notes.add(column, "one of them holds in each row; --one-hot adds that as the class")
-    splits = roles.splits_of(without_gaps(split, reading, Notes()), notes) if split else {}
+    splits = roles.splits_of(without_gaps(split, reading, Notes()), notes, further) if split else {}
     class_splits = disjoint_class_splits(classes.codes, splits) if classes else {}
     if classes and splits.keys() & {"base", "novel"}:
         splits, class_splits = {}, _class_splits(table, classes, splits)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from jaxtask._core.notes import Note
@@ -18,7 +18,7 @@ _UNSORTED = re.compile(
     re.IGNORECASE,
 )
 _UNLABELLED = re.compile(
-    r"un(labell?ed|sorted|classified|categori[sz]ed)( \w+)?|to ?(label|sort)|no ?labels?"
+    r"un(labell?ed|sorted|classified|categori[sz]ed)( \w+)?|to ?(label|sort)|no ?labels?|unsup"
 )
 
 
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 
 def layout_of(sizes: Mapping[Folder, int], class_depth: int | None) -> Layout:
     """From the number of files in each folder that has any."""
-    paths = {folder: _undoubled(folder) for folder in sizes}
+    paths = _undoubled(sizes)
     depth, split_of = _split_level([*paths.values()])
     splits = {}
     if split_of := _with_other_splits([*paths.values()], depth, split_of):
@@ -44,6 +44,7 @@ def layout_of(sizes: Mapping[Folder, int], class_depth: int | None) -> Layout:
     paths = {folder: path for folder, path in paths.items() if path and folder not in waiting}
     if class_depth:
         at = class_depth - (class_depth > 0)
+        paths = {f: path[:-1] if path[1:][-1:] == ("images",) else path for f, path in paths.items()}
         names = {folder: path[at] for folder, path in paths.items() if len(path) >= abs(class_depth)}
     else:
         names = {folder: "/".join(path) for folder, path in _class_folders(paths, sizes).items()}
@@ -62,9 +63,15 @@ def layout_of(sizes: Mapping[Folder, int], class_depth: int | None) -> Layout:
 
 
 @corrected
-def _undoubled(folder: Folder) -> Folder:
-    """Unpacking an archive often leaves ``train/train``."""
-    return tuple(name for name, above in zip(folder, ("", *folder), strict=False) if name != above)
+def _undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
+    """Unpacking an archive often leaves ``train/train``. Beside ``train/bus``, that is a class."""
+    inner = Counter(
+        path[:-1] for path in {folder[: end + 1] for folder in folders for end in range(len(folder))}
+    )
+    return {
+        f: tuple(name for i, name in enumerate(f) if not (i and name == f[i - 1] and inner[f[:i]] == 1))
+        for f in folders
+    }
 
 
 @corrected
@@ -112,16 +119,16 @@ def _with_other_splits(folders: list[Folder], depth: int, splits: dict[str, str]
     inside: dict[str, set[Folder]] = {}
     for folder in (folder for folder in folders if len(folder) > depth + 1):
         inside.setdefault(folder[depth], set()).add(folder[depth + 1 :])
-    splits = splits or {name: "train" for name in inside if split_words().get(name.lower()) == "train"}
+    names = {folder[depth] for folder in folders if folder[depth:]}
+    if not splits:
+        named = {name: split_words().get(re.sub(r"[\W_]?\d+$", "", name.lower())) for name in names}
+        splits = {name: split for name, split in named.items() if split and "train" in named.values()}
+        splits = splits if 2 * len(splits) > len(names) else {n: s for n, s in splits.items() if n in inside}
     known = set().union(*(inside.get(name, ()) for name in splits))
     others = {
         name: name for name, own in inside.items() if name not in splits and 2 * len(own & known) > len(own)
     }
-    if (
-        len(splits) < 2
-        and not others
-        and {folder[depth] for folder in folders if folder[depth:]} != set(splits)
-    ):
+    if len(set(splits.values())) < 2 and not others and (names != set(splits) or not inside):
         return {}
     return distinct_splits(splits) | others
 
@@ -152,19 +159,20 @@ def _nesting_notes(names: dict[Folder, str], paths: dict[Folder, Folder]) -> Ite
             f"Folders within a class belong to it: {listing(inner, 3)}. If they are classes themselves, give "
             "--class-depth -1."
         )
-    nested = sorted({name for name in names.values() if "/" in name})
+    nested = sorted({name for name in names.values() if name.rpartition("/")[2] != "images"})
     ends = Counter(name.rpartition("/")[2] for name in nested)
-    if (end := max(ends, key=ends.__getitem__, default="images")) != "images" and ends[end] > 1:
+    if (end := max(ends, key=ends.__getitem__, default="")) and ends[end] > 1:
+        alike = listing((name for name in nested if name.rpartition("/")[2] == end), 2)
         yield (
-            f"{listing((name for name in nested if name.endswith(f'/{end}')), 2)} are separate classes. If "
-            "the innermost folders name the classes, give --class-depth -1, or 1 if the outermost do."
+            f"{alike} are separate classes. If the innermost folders name the classes, give --class-depth "
+            "-1, or 1 if the outermost do."
         )
 
 
 def _spelling_notes(names: list[str]) -> Iterator[Note]:
     first: dict[str, str] = {}
-    for name in (name for name in names if sum(map(str.isalpha, name.rpartition("/")[2])) > 2):
-        if (other := first.setdefault(re.sub(r"[\s_-]", "", name.casefold()), name)) != name:
+    for name in (n for n in names if n.isdecimal() or sum(map(str.isalpha, n.rpartition("/")[2])) > 2):
+        if (other := first.setdefault(re.sub(r"^0+|[\s_-]", "", name.casefold()), name)) != name:
             yield Note(
                 f"{other!r} and {name!r} are two classes. If they are one, rename a folder.", "warning"
             )

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note
 from jaxtask._core.reading import Reading
 from jaxtask._core.sampling import first_of_group
 from jaxtask._core.wording import listing
@@ -17,6 +18,7 @@ from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import gaps_among
 from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data._tables.labels import note_gaps, one_spelling
+from jaxtask.data._tables.roles import split_column_of
 from jaxtask.data._tables.text import require_within
 from jaxtask.data.dataset import MISSING, NO_YES
 
@@ -55,8 +57,9 @@ def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> T
         return table
     if any(may_be_tags(table.column(name)) for name in tags):
         return table
-    firsts = np.sort(np.unique(key.codes, return_index=True)[1])
-    columns, leaders, mixed = [], first_of_group(key.codes), []
+    split = split_column_of(table.columns) or key  # An image that is in two splits stays two rows.
+    leaders = first_of_group(np.unique([key.codes, split.codes], axis=1, return_inverse=True)[1].ravel())
+    columns, firsts, mixed = [], np.unique(leaders), []
     for column in table.columns:
         if column.name in tags:
             cells = pd.Series(column.cells()).groupby(leaders).agg(lambda own: sorted(set(own) - {""}))
@@ -67,7 +70,11 @@ def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> T
         else:
             mixed.append(column.name)
     note = f"The rows of each {key.name!r} are joined, as each has one tag; --literal keeps them apart."
-    notes = [note, f"Left out {listing(mixed)}, which differs within those rows."] if mixed else [note]
+    warning = (
+        f"Left out {listing(mixed)}, which differs within those rows. Every row counts as a tag that holds, "
+        "so remove any that say otherwise."
+    )
+    notes = [note, Note(warning, "warning")] if mixed else [note]
     lines = None if table.lines is None else table.lines[firsts]
     return table._replace(columns=columns, lines=lines, notes=(*table.notes, *notes))
 
@@ -83,8 +90,19 @@ def may_be_tags(column: Column) -> bool:
     )
 
 
+@corrected
+def _refuse_objects(column: Column) -> None:
+    for value in column.values[:_SAMPLE]:
+        if len(re.findall(r"""["']\w+\\?["']\s*:""", value)) > (_listed_cell(value) is not None):
+            raise InputError(
+                f"The column {column.name!r} holds objects, not tags: {value:.60}. Export a flat table, "
+                "such as Label Studio's CSV or JSON-MIN, or FiftyOne's image classification data set."
+            )
+
+
 def tag_tasks(column: Column, taken: Collection[str], reading: Reading, notes: Notes) -> list[Column]:
     """A yes/no task for each tag, named after it; after the column too, if such a name is ``taken``."""
+    _refuse_objects(column)
     gaps = (
         set(reading.missing or ())
         if column.literal or reading.missing is not None

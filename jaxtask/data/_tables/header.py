@@ -218,10 +218,11 @@ def as_table(
         named
     ) == 1  # There, an empty line is an empty cell.
     keep |= np.isin(lines, blanks)
+    gap = '""' if len(named) == 1 and reading.literal else "NA"
     if keep.any() and (empty := int((~keep[keep.argmax() : len(keep) - keep[::-1].argmax()]).sum())):
         notes.append(
             EmptyRows(
-                f"Skipped {counted(empty, 'empty row')}. To keep them as unlabelled rows, write NA there."
+                f"Skipped {counted(empty, 'empty row')}. To keep them as unlabelled rows, write {gap} there."
             )
         )
 

@@ -82,6 +82,10 @@ def _coco(document: dict[str, Any], origin: str) -> Columns:
             )
         labels[each["image_id"]].add(names[each["category_id"]])
     files = [image["file_name"] for image in document["images"]]
+    named = Path(origin).stem.rpartition("_")[2]  # As in annotations/instances_val2017.json, beside val2017.
+    for folder in (f"../{named}", f"../images/{named}", "../images"):
+        if files and (Path(origin).parent / folder / files[0]).is_file():
+            files = [f"{folder}/{file}" for file in files]
     return {"file": files, **_labels([labels[image["id"]] or None for image in document["images"]])}
 
 

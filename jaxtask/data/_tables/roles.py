@@ -192,12 +192,22 @@ def _marks_split(column: Column) -> str | None:
     return split_words().get(found[1]) if found and answers else None
 
 
-def splits_of(column: Column, notes: Notes) -> dict[str, np.ndarray]:
+def further_marks(split: Column | None, columns: Sequence[Column]) -> list[Column]:
+    """Those that go with a split column of yes and no, as "is_test" goes with "is_valid"."""
+    return [c for c in columns if c is not split and _marks_split(c)] if split and _marks_split(split) else []
+
+
+def splits_of(column: Column, notes: Notes, further: Sequence[Column] = ()) -> dict[str, np.ndarray]:
     """The rows of each split. Names other than the usual ones are kept as they are."""
-    if (marked := _marks_split(column)) and (answers := yes_or_no(column.values)):
-        sides = ("test" if marked == "train" else "train", marked)
-        notes.add(column, f"yes is {sides[1]!r} and no is {sides[0]!r}; --columns makes it a task")
-        column = column.renamed([sides[answers[value]] for value in column.values])
+    if _marks_split(column):
+        marks = {str(_marks_split(own)): own for own in (column, *further)}
+        names = [*marks, next(name for name in ("train", "test", "val", "") if name not in marks)]
+        codes = np.where(column.codes < 0, -1, len(marks))
+        for code, (name, own) in enumerate(marks.items()):
+            answers = yes_or_no(own.values) or {}
+            codes[np.array([*(answers[value] for value in own.values), 0], bool)[own.codes]] = code
+            notes.add(own, f"yes is {name!r}, and other rows are {names[-1]!r}; --columns makes it a task")
+        column = Column.of(column.name, codes, names).take(np.arange(len(codes)))
     words = _split_words()
     column = column.renamed(
         [*distinct_splits({v: words.get(name_key(v), v) for v in column.values}).values()]

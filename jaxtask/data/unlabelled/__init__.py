@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
+from jaxtask.data._images.depth import with_bits
 from jaxtask.data._tables.formats import read_table, table_name
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.loading import load
@@ -73,7 +74,7 @@ def list_inputs(given: Unlabelled, reading: Reading, text: Sequence[str] | None)
         raise InputError("This model labels images, not text. Leave out --text, or train on text.")
     listed = list_images(given, reading) if text is None else list_texts(given, reading, text)
     if not isinstance(given, Dataset):
-        return listed
+        return listed._replace(source=with_bits(listed.source, reading.bits), bits=reading.bits)
     columns = zip(given.tasks, given.label_names, given.labels.T, strict=True)
     labels = {task: np.array([*names, None], object)[own] for task, names, own in columns}
     return listed._replace(labels=pd.DataFrame(labels))

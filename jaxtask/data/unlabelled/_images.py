@@ -10,7 +10,6 @@ import pandas as pd
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
-from jaxtask.data._images.depth import with_bits
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._images.sources import SUFFIXES, ImageArrays, ImageFiles
 from jaxtask.data._readers.folder import files_in
@@ -64,7 +63,7 @@ def list_images(images: Any, reading: Reading = GUESSING) -> Listed:
     joined = pd.concat(tables).reindex(range(len(found))) if tables else None
     return Listed(
         [name for name, _ in found],
-        with_bits(ImageFiles(".", (file for _, file in found)), reading.bits),
+        ImageFiles(".", (file for _, file in found)),
         notes,
         joined,
     )

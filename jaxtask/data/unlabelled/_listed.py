@@ -16,7 +16,7 @@ from jaxtask.data.texts import Texts
 class Listed(NamedTuple):
     """What to call each row, its image or text, what was passed over, and a table's other columns.
 
-    A ``Dataset`` has ``labels`` in their place.
+    A ``Dataset`` has ``labels`` in their place. ``bits`` are those that were stated for its images.
     """
 
     names: list[str]
@@ -25,6 +25,7 @@ class Listed(NamedTuple):
     table: pd.DataFrame | None = None
     texts: Texts | None = None
     labels: pd.DataFrame | None = None
+    bits: int | None = None
 
     def as_dataset(self) -> Dataset:
         """With no tasks."""
