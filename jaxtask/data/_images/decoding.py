@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, UnreadableError
 from jaxtask._core.framing import LARGEST_SIDE, Framing
-from jaxtask.data._images.depth import FULL, bits_of, fewest_bits
+from jaxtask.data._images.depth import FULL, bits_of, depth_key, fewest_bits
 from jaxtask.data._images.opening import deep_values, in_planes, open_image
 from jaxtask.data.dataset import ImageSource
 
@@ -44,7 +44,8 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
                 image.draft(None, (min(width, LARGEST_SIDE), min(height, LARGEST_SIDE)))
             if width * height > _MOST_STORED or image.width * image.height > _MOST_DECODED:
                 raise InputError(f"{width:,} x {height:,} pixels are past the limit; save it smaller")
-            if in_planes(image) and image.info.get("compression") == "raw":  # Pillow would misread it.
+            # Pillow misreads such a file if it is uncompressed, and otherwise gives only its high bytes.
+            if in_planes(image) and (image.info.get("compression") == "raw" or depth_key(source)):
                 raise InputError("its 16-bit colours are stored in planes; save it interleaved, or as PNG")
             image.load()
             orientation = _orientation(image)
