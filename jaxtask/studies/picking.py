@@ -14,7 +14,7 @@ from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import counted, listing
 from jaxtask.data import Dataset, ImageFiles, ImageSource
 from jaxtask.data.dataset import RANDOM, REPRESENTATIVE, UNCERTAIN
-from jaxtask.data.inputs import input_columns, with_text
+from jaxtask.data.inputs import at_depth, depth_of, input_columns, with_text
 from jaxtask.data.unlabelled import load_or_list
 from jaxtask.features import Encoder
 from jaxtask.features.copies import equal_rows
@@ -127,6 +127,7 @@ def pick(
             else usual_tasks(labelled)[0]
         )
         reader = open_encoder(other_model) if is_precomputed(model) else encoder
+        labelled = labelled if is_precomputed(model) else at_depth(labelled, depth_of(pool))
         known.append(_known(reader, labelled, labelled.rows(), tasks, notes))
         notes += [Note(f"In {labelled.name}: {note}", note.kind) for note in as_notes(labelled.notes)]
     if len({features.shape[1], *(each.features.shape[1] for each in known)}) > 1:
