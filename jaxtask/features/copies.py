@@ -27,6 +27,7 @@ from jaxtask.features.precomputed import is_precomputed
 _FEATURES, _OF_TEXTS = (0.65, 1e-4), (0.4, 1e-4)
 _THUMBNAILS, _THUMBNAILS_TOO, _BOTH = (0.65, 0.01), (0.5, 0.01), (0.7, 0.002)
 _LENIENT, _FEW = 0.3, 1000
+_WARY = 0.86  # on the gap otherwise: among few simple pictures, such as digits, some pairs stand apart
 _ROUNDS = 4
 _MANY = 0.02  # of the rows, above which a note is a warning
 _SIDE, _POOLED = 8, 4
@@ -88,11 +89,11 @@ def find_copies(
         before = copies.max(initial=0)
         for points, (gap, chance) in zip(views, searches, strict=True):
             firsts = np.unique(copies, return_index=True)[1]
-            search = partial(near_copies, means_of(points, copies), labels[firsts], gap)
+            search = partial(near_copies, means_of(points, copies), labels[firsts])
             # Few photographs span few dimensions. There a narrower gap counts, if most rows have one.
             few = thumbnails is not None and len(firsts) <= _FEW
-            if not (few and np.mean(np.bincount(found := search(_LENIENT))[found] > 1) > 0.5):
-                found = search(chance)
+            if not (few and np.mean(np.bincount(found := search(gap, _LENIENT))[found] > 1) > 0.5):
+                found = search(gap * _WARY if few and features is not None else gap, chance)
             copies = found[copies]
         if copies.max(initial=0) >= 0.98 * before:
             break
