@@ -1,21 +1,57 @@
-"""Whole commands, start to finish.
+"""Whole commands, from the start of a process to its end. The first call of each has an empty cache."""
 
-    python experiments/benchmarks/commands.py [--celeba FOLDER] [--cub FOLDER] [--against CHECKOUT] [--toy]
-
-Without --celeba, labels of its size are generated. A first run has an empty cache of compiled programs, and a
-later one a full cache. Times are medians of three, in turns with those of another checkout of jaxtask.
-"""
-
-import argparse
+import io
 import os
+import re
+import shutil
 import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
+from functools import cache, partial
 
 import numpy as np
-import pyarrow.csv
+
+from experiments.benchmarks import networks
+from experiments.benchmarks.heads import generated
+from experiments.benchmarks.measures import scipy_loop
+from experiments.benchmarks.timing import Benchmark, Case, difference, empty_cache
+
+_FLOAT64 = {"JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu"}
+_WITH_TRANSFORMERS = """
+import numpy, pathlib, sys, torch, transformers
+from PIL import Image
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+model = transformers.AutoModel.from_pretrained(sys.argv[1]).to(device)
+paths = pathlib.Path(sys.argv[2]).rglob("*.jpg")
+photos = [Image.open(path).resize((341, 256)).crop((58, 16, 282, 240)) for path in paths]
+pixels = torch.stack([torch.tensor(numpy.array(photo)) for photo in photos]).permute(0, 3, 1, 2) / 127.5 - 1
+with torch.inference_mode():
+    print(model(pixels.to(device)).pooler_output[:, :2].softmax(1).cpu())
+"""
+
+
+def python(*arguments, **environment):
+    """What it prints. Python may keep its compiled modules, as it does for a user."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+
+
+def table_of(cache, *arguments, **environment):
+    import pandas as pd
+
+    printed = python("-m", "jaxtask", *arguments, "--format", "csv", JAXTASK_CACHE=str(cache), **environment)
+    return pd.read_csv(io.StringIO(printed))
+
+
+def command(folder, *arguments, column, tolerance):
+    """A ``column`` of its table must agree with that of the same command in float64 on the host."""
+
+    def error(found):
+        expected = table_of(folder / "float64", *arguments, **_FLOAT64)
+        return difference(np.sort(found[column]), np.sort(expected[column]))
+
+    return Case(partial(table_of, folder / "cache", *arguments), error, tolerance)
 
 
 def write_celeba(folder, rows):
@@ -27,76 +63,86 @@ def write_celeba(folder, rows):
     (folder / "list_attr_celeba.txt").write_text("\n".join(lines))
     identities = rng.integers(1, rows // 20 + 48, rows)
     (folder / "identity_CelebA.txt").write_text("".join(map("{} {}\n".format, names, identities)))
-    return str(folder)
 
 
-def write_table(path, rows):
-    """40 columns of yes and no beside an id."""
-    rng = np.random.default_rng(0)
-    columns = {f"task{i}": (rng.random(rows) < 0.1 + i / 100).view(np.int8) for i in range(40)}
-    pyarrow.csv.write_csv(pyarrow.table({"id": np.arange(rows), **columns}), path)
+def write_table(path, columns):
+    import pyarrow.csv
+
+    pyarrow.csv.write_csv(pyarrow.table(columns), path)
     return path
 
 
-def write_pilot(folder, rows, tasks, classes):
-    """The arguments for generated labels and their 768 features."""
-    from estimates import generated
-
-    features, labels = generated(rows, 768, tasks, classes)
-    table, file = (str(Path(folder, f"pilot-{rows}{suffix}")) for suffix in (".csv", ".npy"))
-    pyarrow.csv.write_csv(pyarrow.table({f"task{i}": own for i, own in enumerate(labels.T)}), table)
-    np.save(file, features)
-    return [table, "--model", file]
+def labels(folder, toy, name, column):
+    (data := folder / "celeba").mkdir()
+    write_celeba(data, 200 if toy else 202_599)
+    return command(folder, name, data, column=column, tolerance=1e-5)
 
 
-def run(command, checkout, cache):
-    """Its seconds and peak megabytes."""
-    environment = {**os.environ, "JAXTASK_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""}
-    start, quiet = time.perf_counter(), subprocess.DEVNULL
-    process = subprocess.Popen(
-        [sys.executable, "-m", "jaxtask", *command], cwd=checkout, env=environment, stdout=quiet, stderr=quiet
+def large_table(folder, toy):
+    rng, rows = np.random.default_rng(0), 200 if toy else 2_000_000
+    columns = {f"task{i}": (rng.random(rows) < 0.1 + i / 100).view(np.int8) for i in range(40)}
+    table = write_table(folder / "table.csv", {"id": np.arange(rows), **columns})
+    return command(folder, "transferability", table, column="conditional_entropy", tolerance=1e-5)
+
+
+def distance(folder, toy):
+    """SciPy checks four of its tasks against a sample of training tasks of its own, hence the tolerance."""
+    rng, names = np.random.default_rng(0), [f"class{i}" for i in range(200)]
+    attributes = (rng.random((200, 108)) < 0.2).view(np.int8)
+    columns = {"class": names, "split": ["base", "val", "base", "novel"] * 50}
+    table = write_table(
+        folder / "classes.csv", columns | {f"has{i}": own for i, own in enumerate(attributes.T)}
     )
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    assert status == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+    def error(found):
+        novel = [[*map(int, re.findall(r"\d+", classes))] for classes in found.classes[:4]]
+        train = rng.permuted(np.tile(np.arange(0, 200, 2), (10_000, 1)), axis=1)[:, :5]
+        return difference(found.distance[:4], scipy_loop(attributes.astype(float), novel, train))
+
+    return Case(partial(table_of, folder / "cache", "distance", table), error, 1e-3)
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--celeba", type=os.path.abspath, help="The CelebA folder.")
-    parser.add_argument(
-        "--cub", type=os.path.abspath, help="The CUB_200_2011 folder, to time `distance` too."
+def pilot(folder, toy, name, rows, tasks, classes):
+    features, codes = generated(*((100, 8, 1, 2) if toy else (rows, 768, tasks, classes)))
+    table = write_table(folder / "pilot.csv", {f"task{i}": own for i, own in enumerate(codes.T)})
+    np.save(file := folder / "features.npy", features)
+    return command(
+        folder, name, table, "--model", file, "--max-rows", rows, column="accuracy", tolerance=0.01
     )
-    parser.add_argument("--against", help="Another checkout, to time beside this one.")
-    parser.add_argument("--only", default="", help="Only the commands with this text.")
-    parser.add_argument("--toy", action="store_true", help="A quick check.")
-    options = parser.parse_args(arguments)
-    checkouts = {"this": Path(__file__).parents[2]} | ({"other": options.against} if options.against else {})
-    with tempfile.TemporaryDirectory() as folder:
-        table = str(Path(folder, "table.csv"))
-        celeba = options.celeba or write_celeba(Path(folder), 200 if options.toy else 202_599)
-        commands = {"--help": ["--help"], "hardness CELEBA": ["hardness", celeba]}
-        if not options.toy:
-            commands["transferability CELEBA"] = ["transferability", celeba]
-            commands |= {"distance CUB": ["distance", options.cub]} if options.cub else {}
-            commands["transferability 2,000,000 x 40"] = ["transferability", write_table(table, 2_000_000)]
-            commands["estimate 2,000 x 768, 40 tasks"] = ["estimate", *write_pilot(folder, 2000, 40, 2)]
-            large = [*write_pilot(folder, 50_000, 1, 10), "--max-rows", "50000"]
-            commands |= {f"{name} 50,000 x 768": [name, *large] for name in ("estimate", "rank")}
-        print("| Command | Checkout | First run, s | Later, s | Peak MB |\n|---|---|--:|--:|--:|")
-        for name in (name for name in commands if options.only in name):
-            found = {checkout: [] for checkout in checkouts}
-            for _ in range(1 if options.toy or table in commands[name] or "50,000" in name else 3):
-                for checkout, place in checkouts.items():
-                    with tempfile.TemporaryDirectory() as cache:
-                        found[checkout].append([run(commands[name], place, cache) for _ in range(2)])
-            for checkout, runs in found.items():
-                (first, peak), (later, _) = np.median(runs, axis=0)
-                print(
-                    f"| `jaxtask {name}` | {checkout} | {first:.2f} | {later:.2f} | {peak:,.0f} |", flush=True
-                )
 
 
-if __name__ == "__main__":
-    main()
+def predict(folder, toy):
+    """The peer is a script that loads a model of the same size in transformers, and applies it."""
+    from jaxtask.runs import TrainSettings, train
+
+    photos = networks.write_photos(folder / "photos", 20, (640, 480))
+    encoder = networks.image_encoder("dinov2", 28 if toy else 224, toy)
+    with empty_cache(folder):
+        train(photos, TrainSettings(backbone=encoder, freeze=True, keep_copies=True), folder / "run")
+
+    @cache
+    def peer():
+        from experiments.benchmarks import pytorch
+
+        pytorch.transformer("dinov2", encoder.backbone.tower, patch_size=14).save_pretrained(folder / "model")
+        return partial(python, "-c", _WITH_TRANSFORMERS, folder / "model", photos)
+
+    case = command(folder, "predict", folder / "run", photos, column="confidence", tolerance=0.02)
+
+    def ours():
+        shutil.rmtree(folder / "cache" / "features", ignore_errors=True)  # The photos are new each time.
+        return case.ours()
+
+    return case._replace(ours=ours, peer=(lambda: peer()()) if networks.HAS_PEER else None)
+
+
+BENCHMARKS = [
+    Benchmark("`hardness`, 202,599 x 40 in CelebA's files", "", labels, ("hardness", "hardness")),
+    Benchmark("`transferability`, the same", "", labels, ("transferability", "conditional_entropy")),
+    Benchmark("`transferability`, 2,000,000 x 40 in CSV", "", large_table),
+    Benchmark("`distance`, 200 classes x 108 attributes", "", distance),
+    Benchmark("`estimate`, 2,000 x 768, 40 tasks", "", pilot, ("estimate", 2000, 40, 2)),
+    Benchmark("`estimate`, 50,000 x 768, 10 classes", "", pilot, ("estimate", 50_000, 1, 10)),
+    Benchmark("`rank`, the same 50,000 rows", "", pilot, ("rank", 50_000, 1, 10)),
+    Benchmark("`predict`, 20 new photos by DINOv2-small", "transformers", predict),
+]

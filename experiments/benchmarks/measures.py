@@ -1,44 +1,13 @@
-"""TAD and conditional entropy beside SciPy and scikit-learn: warm time, first call and peak memory.
+"""TAD and conditional entropy, from NumPy inputs to a NumPy result, beside SciPy, scikit-learn and NumPy."""
 
-    python experiments/benchmarks/measures.py [--cub FOLDER] [--only TEXT] [--whole-peer] [--toy]
-
-Each case runs in a process of its own, from NumPy inputs through the public function to a NumPy result, and
-must agree with its peer. Times are medians. A slow peer does an even sample of the work, and its time is
-scaled up; --whole-peer has it do all. Without --cub, the attributes are random. Labels are int8 in a
-matrix and int32 in a pair. NumPy's X'X and bincount are the strongest plain peers; they check nothing.
-"""
-
-import argparse
-import multiprocessing
-import resource
-import statistics
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 
 import numpy as np
 
-ROWS, IDENTITIES = 202_599, 10_177
+from experiments.benchmarks.timing import Benchmark, Case, difference
 
-
-def timed(function):
-    start = time.perf_counter()
-    result = np.asarray(function())
-    return time.perf_counter() - start, result
-
-
-def median_time(function, seconds):
-    times = [timed(function)[0]]
-    while sum(times) < seconds and len(times) < 200:
-        times.append(timed(function)[0])
-    return statistics.median(times)
-
-
-def peak_megabytes():
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    )
+ROWS, IDENTITIES = 202_599, 10_177  # as in CelebA
+TOLERANCE = 2e-6
 
 
 def scipy_loop(attributes, novel, train):
@@ -83,142 +52,92 @@ def numpy_gram(labels):
     return conditional_entropies(np.array([[len(x) - source - target - both, target], [source, both]]))
 
 
-def numpy_bincount(source, target, classes):
+def numpy_bincount(source, target, classes=IDENTITIES):
     return conditional_entropies(
         np.bincount(target * classes + source, minlength=2 * classes).reshape(2, -1).T
     )
 
 
-def distance_case(options, way, count, peer=scipy_loop, method="exact", every=24):
-    """Our call, the peer's, the share of the work that it does, and which of our values it should give."""
+def distances(folder, toy, way, count, every, method="exact", peer=scipy_loop):
+    """The peer does one in ``every`` novel tasks. There are as many classes and attributes as in CUB."""
     import jaxtask
 
     rng = np.random.default_rng(0)
-    # CUB's novel and base classes. Where those are too few to differ much, tasks are drawn from more.
+    attributes = (rng.random((200, 108)) < 0.2).astype(float)
+    # Where CUB's novel and base classes are too few to differ much, tasks are drawn from more.
     pools = np.arange(3, 200, 4), np.arange(0, 200, 2)
     if way > 20:
         pools = (np.arange(1, 200, 2), pools[1]) if way <= 50 else (np.arange(200),) * 2
+    sizes = (4, 20) if toy else (count, 10_000 if way <= 20 else 2000)
     novel, train = (
-        rng.permuted(np.tile(classes, (max(n // options.shrink, 1), 1)), axis=1)[:, :way]
-        for classes, n in zip(pools, (count, 10_000 if way <= 20 else 2000), strict=True)
+        rng.permuted(np.tile(classes, (size, 1)), axis=1)[:, :way]
+        for classes, size in zip(pools, sizes, strict=True)
     )
-    sample = slice(None, None, 1 if options.whole_peer else every)
-    ours = partial(
-        jaxtask.mean_task_distance, options.attributes, novel_tasks=novel, train_tasks=train, method=method
-    )
-    same = sample if (method == "exact") == (peer is scipy_loop) else None
-    return (
-        ours,
-        partial(peer, options.attributes, novel[sample], train),
-        len(novel[sample]) / len(novel),
-        same,
+    formula = scipy_loop if method == "exact" else scipy_marginal
+    return Case(
+        lambda: np.asarray(
+            jaxtask.mean_task_distance(attributes, novel_tasks=novel, train_tasks=train, method=method)
+        ),
+        lambda found: difference(found[:4], formula(attributes, novel[:4], train)),
+        TOLERANCE,
+        partial(peer, attributes, novel[::every], train),
+        len(novel[::every]) / len(novel),
     )
 
 
-def matrix_case(options, rows, tasks, every=None, dtype=np.int8):
-    """Without ``every``, the peer is NumPy."""
+def all_pairs(folder, toy, rows, tasks, every=None, dtype=np.int8):
+    """The peer is NumPy; or scikit-learn, on one in ``every`` pairs."""
     import jaxtask
 
     rng = np.random.default_rng(0)
-    draws = rng.integers(0, 100, (rows // options.shrink, tasks), np.int8)
+    draws = rng.integers(0, 100, (1000 if toy else rows, tasks), np.int8)
     labels = (draws < rng.integers(10, 90, tasks)).astype(dtype)
-    ours = partial(jaxtask.conditional_entropy_matrix, sources=labels, targets=labels)
-    if every is None:
-        return ours, partial(numpy_gram, labels), 1, ()
-    sources, targets = np.divmod(np.arange(0, tasks**2, 1 if options.whole_peer else every), tasks)
+    pairs = np.transpose(np.divmod(np.arange(0, tasks**2, every or 1), tasks))
     column = cache(lambda task: labels[:, task].copy())  # Contiguous, which the peer reads faster.
 
-    def peer():
-        return [scikit_learn(column(s), column(t)) for s, t in zip(sources, targets, strict=True)]
+    def one_by_one():
+        return [scikit_learn(column(source), column(target)) for source, target in pairs]
 
-    return ours, peer, len(sources) / tasks**2, (sources, targets)
+    return Case(
+        lambda: np.asarray(jaxtask.conditional_entropy_matrix(sources=labels, targets=labels)),
+        lambda found: difference(found, numpy_gram(labels)),
+        TOLERANCE,
+        one_by_one if every else partial(numpy_gram, labels),
+        len(pairs) / tasks**2,
+    )
 
 
-def pair_case(options, rows, classes, counts=True, plain=False):
+def one_pair(folder, toy, peer):
     import jaxtask
 
     rng = np.random.default_rng(0)
-    source, target = (rng.integers(0, k, rows // options.shrink, np.int32) for k in (classes, 2))
-    given = {"num_source": classes, "num_target": 2} if counts else {}
-    ours = partial(jaxtask.conditional_entropy, source=source, target=target, **given)
-    peer = partial(numpy_bincount, classes=classes) if plain else scikit_learn
-    return ours, partial(peer, source, target), 1, ()
-
-
-CASES = {
-    "Exact TAD, 5-way | SciPy loop": partial(distance_case, way=5, count=2400),
-    "Exact TAD, 5-way | marginal by cdist": partial(
-        distance_case, way=5, count=2400, peer=scipy_marginal, every=1
-    ),
-    "Marginal TAD, 5-way | cdist": partial(
-        distance_case, way=5, count=2400, peer=scipy_marginal, method="marginal", every=1
-    ),
-    "Exact TAD, 10-way, 240 novel tasks | SciPy loop": partial(distance_case, way=10, count=240, every=12),
-    "Exact TAD, 20-way, 60 novel tasks | SciPy loop": partial(distance_case, way=20, count=60, every=10),
-    "Exact TAD, 32-way, 32 x 2,000 tasks | SciPy loop": partial(distance_case, way=32, count=32, every=4),
-    "Exact TAD, 50-way, 16 x 2,000 tasks | SciPy loop": partial(distance_case, way=50, count=16, every=4),
-    "Exact TAD, 100-way, 4 x 2,000 tasks | SciPy loop": partial(distance_case, way=100, count=4, every=2),
-    "All pairs of 40 binary tasks | scikit-learn": partial(matrix_case, rows=ROWS, tasks=40, every=37),
-    "All pairs of 40 binary tasks | NumPy's X'X": partial(matrix_case, rows=ROWS, tasks=40),
-    "All pairs, from int64 | NumPy's X'X": partial(matrix_case, rows=ROWS, tasks=40, dtype=np.int64),
-    "One pair, 10,177 source classes | scikit-learn": partial(pair_case, rows=ROWS, classes=IDENTITIES),
-    "One pair, counts not given | scikit-learn": partial(
-        pair_case, rows=ROWS, classes=IDENTITIES, counts=False
-    ),
-    "One pair, 10,177 source classes | NumPy's bincount": partial(
-        pair_case, rows=ROWS, classes=IDENTITIES, plain=True
-    ),
-    "10 x: exact TAD, 24,000 novel tasks | SciPy loop": partial(
-        distance_case, way=5, count=24_000, every=240
-    ),
-    "10 x: all pairs, 2,025,990 rows | NumPy's X'X": partial(matrix_case, rows=10 * ROWS, tasks=40),
-    "10 x: all pairs, 400 tasks | NumPy's X'X": partial(matrix_case, rows=ROWS, tasks=400),
-    "10 x: one pair, rows and classes | scikit-learn": partial(
-        pair_case, rows=10 * ROWS, classes=10 * IDENTITIES
-    ),
-}
-
-
-def measure(name, options):
-    import jax
-
-    device = jax.devices()[0]
-    ours, peer, share, same = CASES[name](options)
-    first, result = timed(ours)
-    warm = median_time(ours, 2 / options.shrink)
-    peak = peak_megabytes()
-    expected = timed(peer)[1]
-    if same is not None:
-        np.testing.assert_allclose(result[same], expected, atol=2e-6)
-    theirs = median_time(peer, 2 / options.shrink) / share
-    return (
-        f"| {name} | {1e3 * warm:,.2f} | {1e3 * theirs:,.1f} | {theirs / warm:,.1f} "
-        f"| {first:.2f} | {peak:,.0f} | {device.device_kind} |"
+    source, target = (rng.integers(0, count, 1000 if toy else ROWS, np.int32) for count in (IDENTITIES, 2))
+    return Case(
+        lambda: float(
+            jaxtask.conditional_entropy(source=source, target=target, num_source=IDENTITIES, num_target=2)
+        ),
+        lambda found: difference(found, scikit_learn(source, target)),
+        TOLERANCE,
+        partial(peer, source, target),
     )
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--cub", help="The CUB_200_2011 folder, for its 108 attributes.")
-    parser.add_argument("--only", default="", help="Only the cases with this text in their name.")
-    parser.add_argument("--whole-peer", action="store_true", help="Let slow peers do all of the work.")
-    parser.add_argument(
-        "--toy", dest="shrink", action="store_const", const=200, default=1, help="A quick check."
-    )
-    options = parser.parse_args(arguments)
-    if options.cub:
-        from jaxtask.data import load
-
-        options.attributes = load(options.cub).attributes.values.astype(float)
-    else:
-        options.attributes = (np.random.default_rng(0).random((200, 108)) < 0.2).astype(float)
-
-    print("| Work | Peer | jaxtask, ms | Peer, ms | Times faster | First call, s | Peak host MB | Device |")
-    print("|---|---|--:|--:|--:|--:|--:|---|")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name in (name for name in CASES if options.only in name):
-            print(pool.submit(measure, name, options).result(), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+BENCHMARKS = [
+    Benchmark("Exact TAD, 2,400 x 10,000 5-way tasks", "SciPy loop", distances, (5, 2400, 48)),
+    Benchmark(
+        "Exact TAD, the same tasks",
+        "Marginal TAD by `cdist`",
+        distances,
+        (5, 2400, 1, "exact", scipy_marginal),
+    ),
+    Benchmark("Marginal TAD, the same tasks", "`cdist`", distances, (5, 2400, 1, "marginal", scipy_marginal)),
+    Benchmark("Exact TAD, 120 x 10,000 10-way tasks", "SciPy loop", distances, (10, 120, 8)),
+    Benchmark("Exact TAD, 32 x 2,000 32-way tasks", "SciPy loop", distances, (32, 32, 4)),
+    Benchmark("Exact TAD, 4 x 2,000 100-way tasks", "SciPy loop", distances, (100, 4, 2)),
+    Benchmark("Entropy of all pairs of 40 tasks", "scikit-learn", all_pairs, (ROWS, 40, 37)),
+    Benchmark("Entropy of the same pairs", "NumPy's X'X", all_pairs, (ROWS, 40)),
+    Benchmark("Entropy of the same pairs, from int64", "NumPy's X'X", all_pairs, (ROWS, 40, None, np.int64)),
+    Benchmark("Entropy of the same pairs, ten times the rows", "NumPy's X'X", all_pairs, (10 * ROWS, 40)),
+    Benchmark("Entropy of one pair, 10,177 source classes", "scikit-learn", one_pair, (scikit_learn,)),
+    Benchmark("Entropy of the same pair", "`bincount`", one_pair, (numpy_bincount,)),
+]

@@ -33,6 +33,7 @@ from jaxtask.cli.output import answer, say
 __all__ = ["main"]
 
 _LABEL_COMMANDS = ("hardness", "transferability", "distance")
+_TRAINING_COMMANDS = ("train", "sweep", "transfer")
 
 app = typer.Typer(
     add_completion=False,
@@ -62,6 +63,8 @@ def _jaxtask(
     """How hard is a task, what transfers to it, and which few-shot tasks will fail? Try: jaxtask demo"""
     if context.obj:
         process.spare_accelerators(labels_only=context.invoked_subcommand in _LABEL_COMMANDS)
+    if context.obj and context.invoked_subcommand in _TRAINING_COMMANDS:
+        process.reuse_memory()
 
 
 # Commands, in the order of --help.

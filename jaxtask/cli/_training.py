@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
@@ -115,7 +117,8 @@ def _declared(
     parts: Annotated[
         bool | None, switch("--parts/--no-parts", "APNet: use part locations; by default if there are any.")
     ] = None,
-    bfloat16: Annotated[bool | None, switch("--bfloat16", "Convolve in bfloat16, for GPUs and TPUs.")] = None,
+    precision: options.NetworkPrecision = options.Precision.FLOAT32,
+    bfloat16: Annotated[bool | None, typer.Option("--bfloat16", hidden=True)] = None,
     skip_unreadable: options.SkipUnreadable = False,
     keep_copies: options.KeepCopies = False,
     seed: options.Seed = 0,
@@ -141,6 +144,8 @@ def settings_of(given: Given) -> "TrainSettings":
     else:
         shape = {name: given[name] for name in ("shot", "backbone") if given[name]}
         settings = hu_2023(given["method"], **shape, data=paper)
+    if given["precision"] == options.Precision.BFLOAT16:
+        settings = replace(settings, bfloat16=True)
     if given["steps"] is not None:
         if given["epochs"] is not None:
             raise InputError("Give --steps or --epochs, not both.")

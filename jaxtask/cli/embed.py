@@ -17,6 +17,7 @@ def embed(
     out: Annotated[Path, option("FILE.npy", "The file to write.")],
     model: options.Model = None,
     image_size: options.WholeImage = None,
+    precision: options.NetworkPrecision = options.Precision.FLOAT32,
     skip_unreadable: options.SkipUnreadable = False,
     seed: options.Seed = 0,
     reading: Reading = GUESSING,
@@ -31,6 +32,12 @@ def embed(
     model = defaults.ENCODER if model is None else model
     dataset = load_or_list(data, reading, text_columns_of(model))
     result = embedding.embed(
-        dataset, model, out, image_size=image_size, skip_unreadable=skip_unreadable, seed=seed
+        dataset,
+        model,
+        out,
+        image_size=image_size,
+        precision=precision.value,
+        skip_unreadable=skip_unreadable,
+        seed=seed,
     )
     show(embedding_report(result), format)

@@ -23,6 +23,7 @@ def estimate(
         option("A", "Also give the share of rows that could go unchecked at this accuracy, such as 0.95."),
     ] = None,
     image_size: options.WholeImage = None,
+    precision: options.NetworkPrecision = options.Precision.FLOAT32,
     max_rows: Annotated[
         int | None, option("N", f"Use a sample of this many rows; {defaults.MAX_ROWS}, or all of a file.")
     ] = None,
@@ -50,6 +51,7 @@ def estimate(
         tasks=task or None,
         split=split,
         image_size=image_size,
+        precision=precision.value,
         max_rows=max_rows,
         at=at,
         shot=shot,

@@ -22,6 +22,11 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class Precision(StrEnum):
+    FLOAT32 = "float32"
+    BFLOAT16 = "bfloat16"
+
+
 def option(metavar: str, help: str, *flags: str) -> Any:
     """An option named after its parameter, whose help gives its default."""
     return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
@@ -107,6 +112,9 @@ Model = Annotated[
 ]
 WholeImage = Annotated[
     int | None, option("PX", "Show a model the whole image at this side; by default as it was published.")
+]
+NetworkPrecision = Annotated[
+    Precision, typer.Option("--precision", help="bfloat16 makes a network faster on GPUs, TPUs and new CPUs.")
 ]
 SkipUnreadable = Annotated[bool, switch("--skip-unreadable", "Leave out damaged images.")]
 KeepCopies = Annotated[bool, switch("--keep-copies", "Repeats are real: do not hold copies out together.")]

@@ -38,6 +38,7 @@ def pick(
         int, option("N", f"Pick from a sample of this many rows at most; {defaults.POOL_ROWS}.")
     ] = defaults.POOL_ROWS,
     image_size: options.WholeImage = None,
+    precision: options.NetworkPrecision = options.Precision.FLOAT32,
     seed: options.Seed = 0,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
@@ -63,6 +64,7 @@ def pick(
         random_share=random_share,
         max_rows=max_rows,
         image_size=image_size,
+        precision=precision.value,
         seed=seed,
     )
     known = None if labelled is None else load_labelled(labelled, reading)

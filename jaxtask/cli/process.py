@@ -1,10 +1,12 @@
 """Settings of the whole process, which a command may make and a library may not."""
 
 import atexit
+import ctypes
 import gc
 import io
 import logging
 import os
+import platform
 import signal
 import sys
 import warnings
@@ -17,6 +19,7 @@ from jaxtask._core import cache
 from jaxtask.cli.output import LogHandler
 
 INTERRUPTED = 130
+_TRIM_ABOVE, _MAPPED_BLOCKS, _ARENAS = -1, -4, -8  # mallopt's numbers for its settings
 
 
 def exit_on_interrupt() -> None:
@@ -40,6 +43,13 @@ def spare_accelerators(*, labels_only: bool) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if labels_only:
         os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
+def reuse_memory() -> None:
+    """XLA frees a step's memory, and glibc would hand it back, to fault each page in again at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in ((_ARENAS, 1), (_MAPPED_BLOCKS, 0), (_TRIM_ABOVE, -1)):
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def keep_compiled_programs() -> None:

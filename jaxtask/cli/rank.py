@@ -30,6 +30,7 @@ def rank(
     ] = defaults.RANK_BY,
     head: options.Head = defaults.HEAD,
     image_size: options.WholeImage = None,
+    precision: options.NetworkPrecision = options.Precision.FLOAT32,
     max_rows: Annotated[
         int, option("N", f"Score a sample of this many rows at most; {defaults.MAX_ROWS}.")
     ] = defaults.MAX_ROWS,
@@ -56,6 +57,7 @@ def rank(
         by=by,
         max_rows=max_rows,
         image_size=image_size,
+        precision=precision.value,
         subsamples=subsamples,
         skip_unreadable=skip_unreadable,
         seed=seed,

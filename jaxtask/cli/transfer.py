@@ -27,7 +27,16 @@ from jaxtask.cli.output import show
         "optimiser",
         "learning_rate",
     ),
-    *("decay_epochs", "bfloat16", "skip_unreadable", "keep_copies", "seed", "attributes", "class_column"),
+    *(
+        "decay_epochs",
+        "precision",
+        "bfloat16",
+        "skip_unreadable",
+        "keep_copies",
+        "seed",
+        "attributes",
+        "class_column",
+    ),
 )
 @with_reading
 def transfer(

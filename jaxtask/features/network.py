@@ -1,7 +1,7 @@
 """A Flax backbone as an encoder: a published one, an untrained one, or that of a run."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from jaxtask.data import Dataset
 from jaxtask.data.inputs import read_images
 from jaxtask.methods import Method, Variables, supervised
 from jaxtask.models import Framing, Head
-from jaxtask.models.architectures.description import AnyBackbone
+from jaxtask.models.architectures.description import AnyBackbone, rounded
 from jaxtask.training import Model
 
 
@@ -40,11 +40,11 @@ class NetworkEncoder:
     def identity(self) -> str:
         return repr((self.backbone, self.digest, self.framing, self.size))
 
-    @property
+    @cached_property
     def model(self) -> Model:
         """The model whose ``embed`` gives the features."""
         variables = {name: {"backbone": layers} for name, layers in self.variables.items()}
-        return Model(_embedding(self.backbone), variables, self.size)
+        return Model(_embedding(self.backbone), rounded(variables, self.backbone.dtype), self.size)
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         return embed_images(self.model, self.framing, dataset, rows, errors)

@@ -5,14 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtask import models
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
+from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import require_texts
 from jaxtask.features.described import Described
@@ -24,8 +26,12 @@ from jaxtask.features.precomputed import ARRAY, Precomputed, is_precomputed, rea
 from jaxtask.features.sentences import Sentences
 from jaxtask.features.tfidf import Tfidf
 from jaxtask.models import BACKBONES, Framing, Pretrained, hub
+from jaxtask.models.architectures.description import adapted
 
 Candidate = str | os.PathLike[str] | Encoder | models.Encoder | Pretrained | np.ndarray | Callable[..., Any]
+E = TypeVar("E")
+
+_DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
 
 
 def open_encoder(
@@ -77,6 +83,15 @@ def _published(source: hub.Source, dataset: Dataset | None) -> Described | model
         return Sentences.load(source, config) if text else models.load_encoder(source)
     except hub.UnsupportedError as cause:
         return Foreign.load(source, config, text, cause)
+
+
+def at_precision(encoder: E, precision: str) -> E:
+    """A Flax network that multiplies in "float32" or "bfloat16". Any other encoder stays as it is."""
+    if precision not in _DTYPES:
+        raise InputError(f"There is no precision {precision!r}. {suggest(precision, _DTYPES)}")
+    if isinstance(encoder, NetworkEncoder):
+        return replace(encoder, backbone=adapted(encoder.backbone, dtype=_DTYPES[precision]))
+    return replace(encoder, precision=precision) if isinstance(encoder, Sentences) else encoder
 
 
 def usual_model(model: Candidate, dataset: Dataset) -> Candidate:

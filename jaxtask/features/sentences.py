@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
@@ -9,24 +10,28 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxtask._core import defaults
 from jaxtask._core.notes import Note
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import require_texts
 from jaxtask.features.described import Described, as_array, token_notes
 from jaxtask.models import hub
-from jaxtask.models.architectures.description import describe, rebuild
+from jaxtask.models.architectures.description import describe, rebuild, rounded
 from jaxtask.models.architectures.transformer import Bert
 from jaxtask.models.hub.sentences import pooled, prompted, read_bert, read_recipe
+from jaxtask.training.devices import all_local
 
 _SHORTEST_ROW, _TOKENS_PER_CALL = 64, 1024
 
 Places = dict[int, tuple[int, slice]]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Sentences(Described):
     """Gives the features that sentence-transformers does."""
 
+    precision: str = defaults.PRECISION
     kind = "sentences"
 
     @classmethod
@@ -43,13 +48,20 @@ class Sentences(Described):
             {"network": variables, "dense": dense, "tokenizer": as_array(path.read_bytes())},
         )
 
+    @property
+    def identity(self) -> str:
+        return f"{self.kind} {self.digest} {self.precision}"
+
     @cached_property
     def _tokenizer(self) -> Any:
         return hub.read_tokenizer(self.arrays["tokenizer"].tobytes(), "The tokenizer", self.settings["limit"])
 
     @cached_property
     def _states(self) -> Any:
-        return partial(_apply, rebuild(self.settings["network"]), jax.device_put(self.arrays["network"]))
+        network = rebuild(self.settings["network"] | {"dtype": self.precision})
+        layout = all_local()
+        variables = layout.replicate(rounded(self.arrays["network"], self.precision))
+        return lambda *inputs: _apply(network, variables, *layout.spread(inputs))
 
     def notes(self, texts: Sequence[str]) -> list[Note]:
         return token_notes(
@@ -59,7 +71,7 @@ class Sentences(Described):
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         texts = prompted(self.settings, require_texts(dataset).take(rows))
         tokens = [np.array(each.ids or [0]) for each in self._tokenizer.encode_batch_fast(texts)]
-        batches, features = list(packed([len(own) for own in tokens])), {}
+        batches, features = list(packed([len(own) for own in tokens], jax.local_device_count())), {}
         # The device works on the next batch while this one is pooled.
         started = ((places, self._states(*self._inputs(tokens, shape, places))) for shape, places in batches)
         for (places, states), _ in track(pairwise(chain(started, [({}, None)])), "Features", len(batches)):
@@ -85,7 +97,7 @@ def _apply(network: Bert, variables: Mapping[str, Any], *inputs: jax.Array) -> A
         return network.apply(variables, *inputs)
 
 
-def packed(lengths: Sequence[int]) -> Iterator[tuple[tuple[int, int], Places]]:
+def packed(lengths: Sequence[int], devices: int = 1) -> Iterator[tuple[tuple[int, int], Places]]:
     """The shape of each batch, and its texts' places in it. The longest texts go first.
 
     Rows are padded to a power of two, so that few programs compile, and shorter texts fill what is left.
@@ -96,7 +108,7 @@ def packed(lengths: Sequence[int]) -> Iterator[tuple[tuple[int, int], Places]]:
     waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
     while waiting:
         size = max(_SHORTEST_ROW, 1 << (lengths[waiting[-1]] - 1).bit_length())
-        rows, places = max(_TOKENS_PER_CALL // size, 1), {}
+        rows, places = devices * max(_TOKENS_PER_CALL // size, 1), {}
         for row in range(rows):
             used = 0
             while fitting := bisect_right(waiting, size - used, key=lengths.__getitem__):

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from jaxtask._core import defaults
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import indices
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder
-from jaxtask.features.opening import Candidate, open_encoder
+from jaxtask.features.opening import Candidate, at_precision, open_encoder
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run, open_run
@@ -37,12 +38,17 @@ def text_columns_of(model: str) -> tuple[str, ...]:
 
 
 def open_model(
-    model: Candidate, dataset: Dataset | None = None, *, image_size: int | None = None, seed: int = 0
+    model: Candidate,
+    dataset: Dataset | None = None,
+    *,
+    image_size: int | None = None,
+    seed: int = 0,
+    precision: str = defaults.PRECISION,
 ) -> Encoder:
-    """As ``open_encoder``, but also for the folder of a run, which keeps its own image size."""
+    """As ``open_encoder``, but also for the folder of a run, which keeps its own image size and precision."""
     if is_run(model):
         return open_run(Path(str(model)).expanduser())
-    return open_encoder(model, dataset, image_size=image_size, seed=seed)
+    return at_precision(open_encoder(model, dataset, image_size=image_size, seed=seed), precision)
 
 
 def extract_features(
@@ -52,6 +58,7 @@ def extract_features(
     rows: np.ndarray | None = None,
     image_size: int | None = None,
     seed: int = 0,
+    precision: str = defaults.PRECISION,
 ) -> Features:
     """The pooled features of ``rows``, by default all. Only those inputs are read.
 
@@ -62,11 +69,12 @@ def extract_features(
     vocabulary of "tfidf" comes from all of ``dataset``, so only features of one data set can be compared.
 
     A run sees images as in its own evaluation; other networks as they were published, or whole at
-    ``image_size`` if that is given. A function sees them whole, by default at 224 px.
+    ``image_size`` if that is given. A function sees them whole, by default at 224 px. With the ``precision``
+    "bfloat16", a Flax network is faster on devices that have that type, and its features move by about 1%.
 
     A network's features are cached by input, so no call computes what an earlier or interrupted one did.
     """
-    encoder = open_model(model, dataset, image_size=image_size, seed=seed)
+    encoder = open_model(model, dataset, image_size=image_size, seed=seed, precision=precision)
     rows = indices(dataset, rows)
     values = extract(encoder, dataset, rows)
     logits: Any = None

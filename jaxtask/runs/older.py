@@ -37,6 +37,8 @@ _log = logging.getLogger(__name__)
 
 def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSettings:
     """Work that was begun with none of the details of the papers' code, as 0.1's was, goes on without."""
+    if settings.freeze and not stored.get("bfloat16"):  # Frozen runs of the second release ignored it.
+        settings = replace(settings, bfloat16=False)
     plain: dict[str, Any] = {name: getattr(TrainSettings, name) for name in _DETAILS}
     if any(stored.get(name, value) != value for name, value in plain.items()):
         return settings

@@ -10,7 +10,7 @@ from jaxtask._core.files import typed
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing
 from jaxtask.features.network import NetworkEncoder, digest_of
-from jaxtask.features.opening import rebuilt
+from jaxtask.features.opening import at_precision, rebuilt
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Variables
 from jaxtask.metrics import Head
@@ -117,7 +117,9 @@ class Record:
             digest = digest_of(arrays) if self.settings.freeze else self.digests["weights"]
             return NetworkEncoder(rebuild(self.network), arrays, digest, framing, self.settings.image_size)
 
-        return read_encoder(folder, build, self.digests["weights"]) if self.settings.freeze else build({})
+        if not self.settings.freeze:
+            return build({})
+        return at_precision(read_encoder(folder, build, self.digests["weights"]), self.settings.precision)
 
     def heads(self, variables: Variables, log: Sequence[Line]) -> dict[str, Head]:
         """Those of a run that took no gradient steps."""

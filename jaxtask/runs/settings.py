@@ -76,7 +76,7 @@ class TrainSettings:
         decay_epochs: If given, the rate is divided by 10 each time this many epochs have passed.
         validate_every: Steps between validations, where the data has a "val" split.
         validation_episodes: Episodes in a validation; they are the same each time.
-        bfloat16: Compute convolutions in bfloat16. Weights stay float32.
+        bfloat16: The backbone multiplies in bfloat16. Weights stay float32.
         seed: Seeds the weights, the batches and the augmentation, but not the splits.
         skip_unreadable: Leave out images that cannot be read, where the default is to stop.
         transductive: MAML and RelationNet normalise queries together, as published.
@@ -233,6 +233,11 @@ class TrainSettings:
         """Whether the backbone's weights are not random."""
         name = name_of(self.backbone)
         return name not in BACKBONES and not name.startswith("untrained:")
+
+    @property
+    def precision(self) -> str:
+        """What the backbone multiplies in."""
+        return "bfloat16" if self.bfloat16 else defaults.PRECISION
 
     @property
     def tasks(self) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.foreign import Foreign
 from jaxtask.features.function import FunctionEncoder
 from jaxtask.features.network import NetworkEncoder, digest_of
-from jaxtask.features.opening import name_of
+from jaxtask.features.opening import at_precision, name_of
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods.table import METHODS
 from jaxtask.models import BACKBONES, Framing, VisionTransformer
@@ -70,7 +70,8 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
         )
     if settings.freeze:
         notes += _unused(settings)
-        settings = replace(settings, augmentation="none", parts=False, bfloat16=False)
+        settings = replace(settings, augmentation="none", parts=False)
+        encoder = at_precision(encoder, settings.precision)
     settings, size = _with_recipe(settings, encoder), settings.image_size
     own_size = getattr(encoder, "size", defaults.IMAGE_SIZE)
     framed = isinstance(size, Unset) or (settings.framed and size == own_size)
@@ -141,7 +142,7 @@ def _backbone_of(run: Run) -> Base:
     if isinstance(run.base, Precomputed):
         raise InputError(f"{run.folder} was trained on a file of features. Give that file as the backbone.")
     if run.base and run.settings.freeze:
-        return run.base
+        return at_precision(run.base, defaults.PRECISION)
     backbone = adapted(
         run.base.backbone if isinstance(run.base, NetworkEncoder) else named_backbone(run.settings),
         keep_resolution=METHODS[run.settings.method].keep_resolution,
@@ -162,7 +163,7 @@ def _kept(settings: TrainSettings, earlier: Iterable[Path]) -> Base | None:
 
 
 def _unused(settings: TrainSettings) -> list[str]:
-    names = ["augmentation", "bfloat16"]
+    names = ["augmentation"]
     if settings.solved:
         names += ["steps", "epochs", "batch_size", "optimiser", "learning_rate", "decay_epochs"]
         names += ["schedule", "weight_decay"]

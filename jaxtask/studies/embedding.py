@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import atomic, local
 from jaxtask._core.notes import Note, as_notes
@@ -34,13 +35,14 @@ def embed(
     image_size: int | None = None,
     skip_unreadable: bool = False,
     seed: int = 0,
+    precision: str = defaults.PRECISION,
 ) -> Embedding:
     """Writes float32 ``[rows, width]``, a piece at a time. A skipped row keeps its place, as NaN."""
     if (path := local(out).expanduser()).suffix != ".npy":
         raise InputError(f"Features are written as a NumPy array. Give --out a name such as {path.stem}.npy.")
     model = usual_model(model, dataset)
-    encoder, rows = open_model(model, dataset, image_size=image_size, seed=seed), dataset.rows()
-    errors, values = dict[int, str](), None
+    encoder = open_model(model, dataset, image_size=image_size, seed=seed, precision=precision)
+    rows, errors, values = dataset.rows(), dict[int, str](), None
     with atomic(path) as scratch:
         for places, features in stream(encoder, dataset, rows, errors if skip_unreadable else None):
             if values is None:

@@ -45,6 +45,7 @@ class PickSettings:
         max_rows: The picks come from a random sample of this many rows, so that no others need features.
         image_size: If given, the encoder sees the whole image at this side.
         seed: Seeds the samples.
+        precision: "bfloat16" makes a network faster, as for ``extract_features``.
     """
 
     count: int
@@ -54,6 +55,7 @@ class PickSettings:
     max_rows: int = defaults.POOL_ROWS
     image_size: int | None = None
     seed: int = 0
+    precision: str = defaults.PRECISION
 
     def __post_init__(self) -> None:
         require_at_least(self, count=1, max_rows=self.count, image_size=1, seed=0)
@@ -116,7 +118,7 @@ def pick(
         notes.append(
             f"The picks are from a sample of {settings.max_rows:,} of the {len(rows):,} rows; see --max-rows."
         )
-    encoder = open_for(model, pool, rows := rows[: settings.max_rows], settings.image_size, settings.seed)
+    encoder = open_for(model, pool, rows := rows[: settings.max_rows], settings)
     rows, features = _read(encoder, pool, rows, notes)
 
     known = [_known(encoder, pool, np.flatnonzero(~waiting), own_tasks, notes)] if own_tasks else []

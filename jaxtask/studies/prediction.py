@@ -34,6 +34,7 @@ def predict(
     accuracy: float | None = None,
     false_alarms: float = defaults.FALSE_ALARMS,
     keep_copies: bool = False,
+    precision: str = defaults.PRECISION,
 ) -> Prediction:
     """Labels images or texts by a run's own classes, or by those of ``support``. It needs no training data.
 
@@ -47,6 +48,7 @@ def predict(
         head: The form of the head that is fitted to the support, as for ``jaxtask.fit_head``.
         accuracy: As for ``Run.predict``, and so is ``false_alarms``.
         keep_copies: Treat the support's copies as any other rows. By default they are held out together.
+        precision: "bfloat16" makes a network faster, as for ``extract_features``. A run keeps its own.
     """
     forms_of(head)
     checks = Checks(accuracy, false_alarms)
@@ -66,7 +68,7 @@ def predict(
         [tasks] if isinstance(tasks, str) else tasks,
     )
     learned = support.subset(example_rows(support)) if support and support.texts else support
-    encoder = open_model(model, learned, image_size=image_size)
+    encoder = open_model(model, learned, image_size=image_size, precision=precision)
     if not is_precomputed(encoder) and getattr(encoder, "takes_images", True):
         images = list_inputs(
             images, reading, text_columns(support) if support else getattr(encoder, "text", None)

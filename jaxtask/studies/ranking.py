@@ -66,6 +66,7 @@ class RankingSettings:
         seed: Seeds the samples, and the weights of untrained backbones.
         head: The form of the head, as for ``jaxtask.fit_head``.
         keep_copies: Treat copies as any other rows. By default they are held out together.
+        precision: "bfloat16" makes a network faster, as for ``extract_features``.
     """
 
     task: str | None = None
@@ -78,6 +79,7 @@ class RankingSettings:
     seed: int = 0
     head: str = defaults.HEAD
     keep_copies: bool = False
+    precision: str = defaults.PRECISION
 
     def __post_init__(self) -> None:
         if self.by not in _ORDERS:
@@ -159,7 +161,7 @@ def rank_models(
     for name, model in named.items():
         _log.info("Scoring %s", name)
         try:
-            encoder = open_for(model, dataset, rows, settings.image_size, settings.seed)
+            encoder = open_for(model, dataset, rows, settings)
             features = extract_features(dataset, encoder, rows=rows)
             own = dataset
             if not settings.keep_copies:

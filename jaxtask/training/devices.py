@@ -80,6 +80,11 @@ class Layout(NamedTuple):
         return result
 
 
+def all_local() -> Layout:
+    """A share for each device of this process."""
+    return Layout(tuple(jax.local_devices()), jax.local_device_count())
+
+
 def plan(batch: int, devices: Sequence[Any] | None = None) -> Layout:
     """The fewest of ``devices`` (by default all) that cut a batch into the most equal shares."""
     hosts: dict[int, list[Any]] = {}

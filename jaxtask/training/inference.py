@@ -15,7 +15,7 @@ from jaxtask.data import Episodes, Images
 from jaxtask.methods import Method, Variables
 from jaxtask.models import normalise
 from jaxtask.training.augmentation import centre_crop
-from jaxtask.training.devices import Layout, pmap, prefetch
+from jaxtask.training.devices import all_local, pmap, prefetch
 
 _PIXELS_PER_CALL = 2**17  # for each device; accelerators take more
 _ACCELERATOR_FACTOR = 16
@@ -124,12 +124,9 @@ class Model(NamedTuple):
         """Calls have one shape, so they compile once: the last is filled with repeats, which are cut off."""
         if not count:
             raise InputError("There is nothing to predict: no rows or episodes were given.")
-        devices = tuple(jax.local_devices())
-        layout, stride = Layout(devices, len(devices)), each * len(devices)
-        mapped, variables = (
-            _compiled(function, self.method, self.size, devices),
-            layout.replicate(self.variables),
-        )
+        layout = all_local()
+        mapped = _compiled(function, self.method, self.size, layout.devices)
+        variables, stride = layout.replicate(self.variables), each * layout.shares
 
         def load(start: int) -> Any:
             return layout.spread(take(layout.cut(np.minimum(np.arange(start, start + stride), count - 1))))

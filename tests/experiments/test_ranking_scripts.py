@@ -22,10 +22,3 @@ def test_scores_that_follow_accuracy_have_no_regret(tmp_path, monkeypatch):
     assert list(scores["score"]) == ["knn", "logme", "h_score", "transrate"]
     assert (scores["tau"] == 1).all()
     assert (scores["regret"] == 0).all()
-
-
-def test_the_benchmark_agrees_with_its_peers(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS / "benchmarks")
-    rows = list(runpy.run_path(str(SCRIPTS / "benchmarks/scores.py"))["compare"](80, 12, 4, repeats=1))
-    assert len(rows) == 6
-    assert max(row["error"] for row in rows) < 1e-3

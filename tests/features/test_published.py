@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -128,6 +129,34 @@ def test_a_run_holds_its_model_of_text(tmp_path):
     record.write_text(record.read_text().replace('"mean"', '"max"'))
     with pytest.raises(InputError, match="damaged"):
         open_run(run.folder)
+
+
+def test_texts_are_divided_among_the_devices(tmp_path):
+    encoder = open_encoder(write_text_model(tmp_path), as_data(TEXTS))
+    [(shape, _)] = packed([5, 9], jax.local_device_count())
+    assert (
+        len(
+            {shard.index[0].start for shard in encoder._states(*np.ones((3, *shape), int)).addressable_shards}
+        )
+        == jax.local_device_count()
+    )
+
+
+@pytest.mark.parametrize("kind", ["text", "images"])
+def test_bfloat16_moves_the_features_a_little_and_a_run_keeps_it(kind, tmp_path):
+    if kind == "text":
+        data, folder = load(messages()), write_text_model(tmp_path / "model")
+    else:
+        data, folder = load(write_photos(tmp_path / "photos")), str(tmp_path / "model")
+        saved(transformers.ViTModel(transformers.ViTConfig(**TINY, image_size=16, patch_size=4)), folder)
+    exact, rounded = (
+        extract_features(data, folder, precision=name).values for name in ("float32", "bfloat16")
+    )
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03
+    train(data, TrainSettings(backbone=folder, freeze=True, bfloat16=True), tmp_path / "run")
+    np.testing.assert_array_equal(open_run(tmp_path / "run").base.encode(data, data.rows(), {}), rounded)
+    with pytest.raises(InputError, match="bfloat16"):
+        extract_features(data, folder, precision="float16")
 
 
 def test_text_gets_its_own_default_model():

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import jaxtask
 from jaxtask import InputError, fit_head
 from jaxtask._core import sampling
-from jaxtask.metrics.heads import forms
+from jaxtask.metrics.heads import _devices, forms
 from jaxtask.metrics.heads.calibration import calibrate
 
 
@@ -27,6 +27,21 @@ def blobs(labels, seed=0, width=20, signal=0.6):
 def on_new_rows(head, classes, change=lambda x: x):
     truth = np.arange(2000) % classes
     return np.mean(head.predict(change(blobs(truth, 1))) == truth)
+
+
+@pytest.mark.parametrize("form", ["linear", "kernel"])
+def test_many_rows_are_divided_among_the_accelerators_and_give_the_hosts_head(form, monkeypatch):
+    labels = np.arange(403) % 3
+    features, put, placed = np.float32(blobs(labels)), jax.device_put, []
+    monkeypatch.setattr(forms, "LANDMARKS", 64)
+    on_host = fit_head(features, labels, head=form)
+    monkeypatch.setattr(_devices, "_MANY_ROWS", 400)
+    monkeypatch.setattr(_devices, "_accelerators", lambda: jax.devices("cpu"))
+    monkeypatch.setattr(jax, "device_put", lambda *given: placed.append(put(*given)) or placed[-1])
+    divided = fit_head(features, labels, head=form)
+    assert [shard.data.shape for shard in placed[0][0].addressable_shards] == [(112, 20)] * 4
+    np.testing.assert_allclose(divided.held_out.confidence, on_host.held_out.confidence, atol=2e-3)
+    np.testing.assert_allclose(divided.probabilities(features), on_host.probabilities(features), atol=2e-3)
 
 
 def by_ridge(train, truth, new):
@@ -52,9 +67,9 @@ def test_held_out_scores_are_those_of_refitting_without_the_fold(form, rows):
     if form == "linear":
         fits, peer, own = forms.linear(points, truth, folds, [0.3]), by_ridge, points
     elif form == "kernel":
-        fits, peer, own = forms.kernel(points, points, truth, folds, [0.3]), by_kernel_ridge, points
+        fits, peer, own = forms.kernel(points, truth, folds, [0.3], points), by_kernel_ridge, points
     else:
-        fits, peer = forms.kernel(points, points[:100], truth, folds, [0.3]), by_ridge
+        fits, peer = forms.kernel(points, truth, folds, [0.3], points[:100]), by_ridge
         own = Nystroem(gamma=0.5).fit(points[:100]).transform(points)
     for held in (folds == fold for fold in range(folds.max() + 1)):
         expected = peer(own[~held], truth[~held], own[held]) - truth[~held].mean(0)

@@ -145,3 +145,20 @@ def test_batch_norm_then_pooling_equals_flaxs_with_scales_of_either_sign(train, 
         return jnp.append(POOLS[pool](y) if pool else y, running)
 
     assert_same_with_gradients(ours, theirs, params, 2 * normal(4, 5, 6, 3) + 1)
+
+
+def test_only_the_cpu_gets_the_cpus_convolutions():
+    layer, x = convolution.Convolution(64, 3), jax.ShapeDtypeStruct((8, 32, 32, 64), jnp.float32)
+    gradients = jax.jit(jax.value_and_grad(lambda *given: jnp.square(layer.apply(*given)).sum(), (0, 1)))
+
+    def operations(platform):
+        exported = jax.export.export(gradients, platforms=[platform])(
+            jax.eval_shape(layer.init, jax.random.key(0), x), x
+        )
+        return exported.mlir_module().count("stablehlo.convolution"), "dot_general" in exported.mlir_module()
+
+    assert [operations(platform) for platform in ("cuda", "tpu", "cpu")] == [
+        (3, False),
+        (3, False),
+        (0, True),
+    ]

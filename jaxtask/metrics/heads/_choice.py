@@ -9,6 +9,7 @@ import numpy as np
 from jaxtask._core.sampling import FOLDS, count_distinct
 from jaxtask.metrics._checks import namespace, traced
 from jaxtask.metrics.heads import forms
+from jaxtask.metrics.heads._devices import fitted
 from jaxtask.metrics.heads._loops import in_pieces
 from jaxtask.metrics.heads.calibration import calibrate, centred
 from jaxtask.metrics.heads.forms import Fits, Rule
@@ -144,12 +145,12 @@ def _tried(trial: _Trial, features: Any, tasks: list[_Task], folds: Any) -> Iter
     truth = xp.concatenate([task.truth for task in tasks], 1)
     landmarks, most = points[:0].copy(), forms.most_landmarks(max(classes))
     if form == "linear":
-        found = [forms.linear(points, truth, folds, _PENALTIES[form])]
+        found = [fitted(forms.linear, points, truth, folds, _PENALTIES[form])]
     else:
         found = [forms.prototypes(points, truth, folds, classes)]
     if form == "kernel":
         landmarks = points if len(points) <= 2 * most else points[forms.some_rows(folds, most)]
-        found.append(forms.kernel(points, landmarks, truth, folds, _PENALTIES[form]))
+        found.append(fitted(forms.kernel, points, truth, folds, _PENALTIES[form], landmarks))
     for task, wanted, end, count in zip(tasks, trial.wanted, np.cumsum(classes), classes, strict=True):
         own = [Fits._make(part[..., end - count : end] for part in fits) for fits in found]
         fits = _blended(own[1], own[0], task) if form == "kernel" else own[0]

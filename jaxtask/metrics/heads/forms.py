@@ -72,7 +72,7 @@ def some_rows(folds: Any, count: int) -> Any:
     return xp.lexsort((scrambled(xp.cumsum(folds >= 0)), folds < 0))[:count]
 
 
-def kernel(points: Any, landmarks: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> Fits:
+def kernel(points: Any, truth: Any, folds: Any, penalties: Sequence[float], landmarks: Any) -> Fits:
     """Kernel ridge regression: exact if all rows are landmarks, and otherwise by Nyström's method."""
     xp, sharpness = namespace(points), sharpness_for(points.shape[1])
     among = similarity(landmarks, landmarks, sharpness)

@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 import jax
+from jax.typing import DTypeLike
 
 from jaxtask._core.errors import InputError
 from jaxtask.models.architectures.backbones import Backbone
@@ -42,6 +43,13 @@ def rebuild(description: dict[str, Any]) -> Any:
 def adapted(backbone: AnyBackbone, **use: Any) -> AnyBackbone:
     """A copy with those of the given fields that its kind has."""
     return backbone.clone(**{each.name: use[each.name] for each in fields(backbone) if each.name in use})
+
+
+def rounded(variables: Any, dtype: DTypeLike) -> Any:
+    """With the kernels in the type that they are multiplied in, so that no call has to convert them."""
+    return jax.tree.map_with_path(
+        lambda path, x: x.astype(dtype, copy=False) if path[-1].key == "kernel" else x, variables
+    )
 
 
 class _FixedResNet(ResNet):

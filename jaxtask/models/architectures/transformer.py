@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -33,9 +33,22 @@ class Tower(NamedTuple):
         return nn.LayerNorm(self.layer_norm_eps, use_fast_variance=False, name=name)
 
 
+def _product(x: jax.Array, kernel: jax.Array, axes: Any, precision: Any, *, dtype: DTypeLike) -> jax.Array:
+    """Only the factors are rounded to ``dtype``. A CPU has no fast product that also rounds its sums."""
+    return jax.lax.dot_general(x.astype(dtype), kernel.astype(dtype), axes, precision, x.dtype)
+
+
+def _attention(query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """Of ``[N, length, heads, width]``. It divides by the softmax's sum last, where that is cheapest."""
+    query, key, value = (each.swapaxes(1, 2) for each in (query * query.shape[-1] ** -0.5, key, value))
+    scores = jnp.einsum("nhqd,nhkd->nhqk", query, key)
+    scores = scores if mask is None else jnp.where(mask, scores, -jnp.inf)
+    odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    return (odds @ value / odds.sum(-1, keepdims=True)).swapaxes(1, 2)
+
+
 class _Encoder(nn.Module):
     tower: Tower
-    causal: bool = False
     layer_scale: bool = False
     dtype: DTypeLike = jnp.float32
     norm_after: bool = False
@@ -43,7 +56,7 @@ class _Encoder(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         tower, shape, width = self.tower, x.shape, self.tower.hidden_size
-        dense = partial(nn.Dense, dtype=self.dtype)
+        dense = partial(nn.Dense, dot_general=partial(_product, dtype=self.dtype))
 
         def attend(x: jax.Array, layer: str) -> jax.Array:
             query, key, value = (
@@ -52,7 +65,7 @@ class _Encoder(nn.Module):
                 )
                 for role in "qkv"
             )
-            y = jax.nn.dot_product_attention(query, key, value, mask=mask, is_causal=self.causal)
+            y = _attention(query, key, value, mask)
             return dense(width, name=f"{layer}.self_attn.out_proj")(y.reshape(x.shape))
 
         def feed_forward(x: jax.Array, layer: str) -> jax.Array:
@@ -81,7 +94,7 @@ class VisionTransformer(nn.Module):
         grid: Patches along a side in training. For other sizes the positions are interpolated.
         projection: The width of CLIP's embedding.
         mean: With ``deviation``, its own statistics of pixels. Like any backbone, it takes ImageNet's.
-        dtype: What its products are computed in.
+        dtype: What the factors of its dense layers are rounded to. All else is float32.
         registers: Further tokens that have no position (Darcet et al. 2024).
     """
 
@@ -112,7 +125,6 @@ class VisionTransformer(nn.Module):
             self.patch,
             "VALID",
             use_bias=not clip,
-            dtype=self.dtype,
             name=f"{prefix}.patch_embedding",
         )
         names = ["class_embedding", "distillation_token"] if self.family == "deit" else ["class_embedding"]
@@ -136,7 +148,7 @@ class VisionTransformer(nn.Module):
         x = (
             self.tower.norm("vision_model.pre_layrnorm")(x) if clip else x
         )  # Spelled so in the published weights.
-        x = _Encoder(self.tower, False, self.family == "dinov2", self.dtype, name="vision_model.encoder")(x)
+        x = _Encoder(self.tower, self.family == "dinov2", self.dtype, name="vision_model.encoder")(x)
         x = self.tower.norm("vision_model.post_layernorm")(x)
         whole = x[:, :1]
         if self.projection:
@@ -183,7 +195,8 @@ class TextEncoder(nn.Module):
         width, embeddings = self.tower.hidden_size, "text_model.embeddings"
         x = nn.Embed(self.vocabulary, width, name=f"{embeddings}.token_embedding")(tokens)
         places = nn.Embed(self.context, width, name=f"{embeddings}.position_embedding").embedding
-        x = _Encoder(self.tower, causal=True, name="text_model.encoder")(x + places[None, : x.shape[1]])
+        earlier = jnp.tri(x.shape[1], dtype=bool)[None, None]
+        x = _Encoder(self.tower, name="text_model.encoder")(x + places[None, : x.shape[1]], earlier)
         x = self.tower.norm("text_model.final_layer_norm")(x[jnp.arange(len(x)), ends])
         return nn.Dense(self.features, use_bias=False, name="text_projection")(x)
 
@@ -199,6 +212,7 @@ class Bert(nn.Module):
     vocabulary: int
     context: int
     token_types: int
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, tokens: jax.Array, positions: jax.Array, texts: jax.Array) -> jax.Array:
@@ -208,4 +222,4 @@ class Bert(nn.Module):
         x = table("word", self.vocabulary)(tokens) + table("token_type", self.token_types)(0 * tokens)
         x = self.tower.norm("embeddings.LayerNorm")(x + table("position", self.context)(positions))
         same = texts[:, None, :, None] == texts[:, None, None, :]
-        return _Encoder(self.tower, norm_after=True, name="encoder")(x, same)
+        return _Encoder(self.tower, dtype=self.dtype, norm_after=True, name="encoder")(x, same)

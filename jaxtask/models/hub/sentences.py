@@ -111,8 +111,12 @@ def read_bert(source: hub.Source, config: Mapping[str, Any]) -> tuple[Bert, dict
     if (kind := config.get("model_type")) not in ("bert", *_ROBERTAS):
         raise hub.unsupported(source, f"its model_type is {kind!r}")
     sizes = _SILENT | dict(config)
-    counts = (sizes[name] for name in ("vocab_size", "max_position_embeddings", "type_vocab_size"))
-    network = Bert(read_tower(sizes, source), *counts)
+    network = Bert(
+        read_tower(sizes, source),
+        sizes["vocab_size"],
+        sizes["max_position_embeddings"],
+        sizes["type_vocab_size"],
+    )
     tensors = {
         name: tensor
         for name, tensor in hub.renamed(hub.read_weights(source), _AS_CLIP).items()

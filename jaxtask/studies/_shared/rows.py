@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -79,12 +80,11 @@ def _readable(dataset: Dataset, rows: np.ndarray, sources: list[Candidate]) -> n
     return rows if dataset.images is None else rows[readable(None, dataset, rows)]
 
 
-def open_for(
-    model: Candidate, dataset: Dataset, rows: np.ndarray, image_size: int | None, seed: int
-) -> Encoder:
-    """The encoder for these rows. tfidf takes its vocabulary from them alone."""
+def open_for(model: Candidate, dataset: Dataset, rows: np.ndarray, settings: Any) -> Encoder:
+    """The encoder for these rows and a study's settings. tfidf takes its vocabulary from them alone."""
+    own = dataset.subset(rows) if dataset.texts else dataset
     return open_model(
-        model, dataset.subset(rows) if dataset.texts else dataset, image_size=image_size, seed=seed
+        model, own, image_size=settings.image_size, seed=settings.seed, precision=settings.precision
     )
 
 

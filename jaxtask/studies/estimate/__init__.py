@@ -60,6 +60,7 @@ class EstimateSettings:
         head: The form of the head, as for ``jaxtask.fit_head``.
         accuracy: Also give the share of rows that could be accepted unchecked at this accuracy.
         keep_copies: Treat copies as any other rows. By default they are held out together.
+        precision: "bfloat16" makes a network faster, as for ``extract_features``.
     """
 
     model: Candidate = defaults.ENCODER
@@ -75,6 +76,7 @@ class EstimateSettings:
     head: str = defaults.HEAD
     accuracy: float | None = None
     keep_copies: bool = False
+    precision: str = defaults.PRECISION
 
     def __post_init__(self) -> None:
         require_at_least(self, image_size=1, max_rows=4, at=2, shot=1, seed=0)
@@ -147,7 +149,7 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
         usable_tasks, rows=rows, asked=asked, shot=settings.shot, named=settings.tasks is not None
     )
     usable(given)  # A pilot that is too small is refused before any work.
-    encoder = open_for(model, given, rows, settings.image_size, settings.seed)
+    encoder = open_for(model, given, rows, settings)
     features = extract(encoder, given, rows)
     searched = with_copies(given, rows, model, features)
     dataset = given if settings.keep_copies else held_together(searched, rows, asked)

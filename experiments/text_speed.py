@@ -1,6 +1,6 @@
 """Features of a table's texts, beside sentence-transformers.
 
-    python experiments/benchmarks/text.py TABLE [--model NAME] [--repeats N]
+    python experiments/text_speed.py TABLE [--model NAME] [--repeats N]
 
 Our time includes loading the model and filling an empty cache, and at first compiling. The peer's does not.
 """
