@@ -28,6 +28,7 @@ from jaxtask.cli import (
     transfer,
     transferability,
 )
+from jaxtask.cli._code import with_code
 from jaxtask.cli.output import answer, say
 
 __all__ = ["main"]
@@ -69,19 +70,19 @@ def _jaxtask(
 
 # Commands, in the order of --help.
 app.command()(demo.demo)
-app.command()(estimate.estimate)
-app.command()(pick.pick)
+app.command()(with_code(estimate.estimate))
+app.command()(with_code(pick.pick))
 app.command()(hardness.hardness)
 app.command()(transferability.transferability)
 app.command()(distance.distance)
-app.command()(transfer.transfer)
-app.command()(train.train)
-app.command()(evaluate.evaluate)
-app.command()(predict.predict)
-app.command()(sweep.sweep)
-app.command()(forecast.forecast)
-app.command()(rank.rank)
-app.command()(embed.embed)
+app.command()(with_code(transfer.transfer))
+app.command()(with_code(train.train))
+app.command()(with_code(evaluate.evaluate))
+app.command()(with_code(predict.predict))
+app.command()(with_code(sweep.sweep))
+app.command()(with_code(forecast.forecast))
+app.command()(with_code(rank.rank))
+app.command()(with_code(embed.embed))
 app.command()(annotate.annotate)
 app.command()(cache.cache)
 

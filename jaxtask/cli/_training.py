@@ -24,7 +24,7 @@ def _declared(
         option(
             "NAME",
             f"{defaults.METHOD} (default), or a few-shot one such as protonet, matchingnet, "
-            "relationnet, maml, baseline++ or apnet.",
+            "relationnet, maml, baseline++ or apnet. Or your own, as module:function.",
         ),
     ] = defaults.METHOD,
     backbone: Annotated[
@@ -32,7 +32,8 @@ def _declared(
         option(
             "NAME",
             f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}. Or "
-            "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, tfidf or features.",
+            "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, tfidf or features. "
+            "Or your own, as module:function.",
         ),
     ] = None,
     freeze: Annotated[
@@ -57,11 +58,20 @@ def _declared(
     batch_size: Annotated[int | None, option("N", "Images or episodes in an update, on all devices.")] = None,
     augmentation: Annotated[
         str | None,
-        option("NAME", "none, shift (default if grey), shift-flip (if colour), standard, cub or sun."),
+        option("NAME", "none, shift (default if grey), shift-flip (if colour), mild, standard or hu."),
     ] = None,
     optimiser: Annotated[
         str | None,
-        option("NAME", f"adam, adamw or sgd; {defaults.OPTIMISER}, or adamw to fine-tune a transformer."),
+        option("NAME", "adam (default), adamw (default to fine-tune a transformer), sgd or module:function."),
+    ] = None,
+    sampler: Annotated[
+        str | None, option("NAME", "Chooses the training episodes: uniform (default) or module:function.")
+    ] = None,
+    part_options: Annotated[
+        list[str] | None,
+        option(
+            "NAME=VALUE", "An argument of a part's factory, as in width=16; repeat it for more.", "--option"
+        ),
     ] = None,
     learning_rate: Annotated[
         float | None,
@@ -144,6 +154,13 @@ def settings_of(given: Given) -> "TrainSettings":
     else:
         shape = {name: given[name] for name in ("shot", "backbone") if given[name]}
         settings = hu_2023(given["method"], **shape, data=paper)
+    for text in given.get("part_options") or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--option takes a name and its value, as in width=16, not {text!r}.")
+        settings = replace(
+            settings, options=settings.options | {name.strip().replace("-", "_"): value.strip()}
+        )
     if given["precision"] == options.Precision.BFLOAT16:
         settings = replace(settings, bfloat16=True)
     if given["steps"] is not None:

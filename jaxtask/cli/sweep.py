@@ -22,7 +22,7 @@ def sweep(
         list[str],
         typer.Option(
             metavar="NAME=A,B",
-            help="An option of train and its values, as in seed=0,1,2. Repeat it for more.",
+            help="An option of train or of a part, and its values, as in seed=0,1,2. Repeat it for more.",
         ),
     ],
     out: Annotated[Path, options.folder("DIR", "Keeps the runs and the report.")],

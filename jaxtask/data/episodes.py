@@ -4,8 +4,9 @@ import logging
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,6 +90,8 @@ class EpisodeSampler:
 
     def sample(self, start: int, count: int) -> Episodes:
         """Episodes ``start`` to ``start + count - 1``. Their classes do not depend on shot or query."""
+        if _traced(start):
+            return self._called_back(lambda first: self.sample(int(first), count), count, start)
         if start < 0 or count < 0:
             raise InputError(f"start and count cannot be negative; got {start} and {count}.")
         if count * self.way * (self.shot + self.query) > _MOST_ROWS:
@@ -96,15 +99,23 @@ class EpisodeSampler:
         chosen = [self._rng(start + i, 0).choice(self.classes, self.way, replace=False) for i in range(count)]
         return self.sample_tasks(np.array(chosen, np.int32).reshape(count, self.way), start)
 
-    def sample_tasks(self, classes: np.ndarray, start: int = 0) -> Episodes:
-        """An episode for each task ``[n, way]`` of class indices. Another ``start`` draws other images."""
-        classes = np.asarray(classes)
-        shaped = classes.shape[1:] == (self.way,) and np.isin(classes, self.classes).all()
-        if not shaped or not np.diff(np.sort(classes)).all():
+    def sample_tasks(self, classes: Any, start: int = 0, *, key: Any = None) -> Episodes:
+        """An episode for each task ``[n, way]`` of class indices. Another ``start`` draws other images.
+
+        It gives the same episodes under ``jit`` and ``scan``, by calling back to the host. With a JAX ``key``
+        in place of the seed, it draws on the device, and a traced class from elsewhere gets rows of -1.
+        """
+        if np.shape(classes)[1:] != (self.way,) or not (
+            _traced(classes) or (np.isin(classes, self.classes).all() and np.diff(np.sort(classes)).all())
+        ):
             raise InputError(
                 f"Each task must be a row of {self.way} different classes of the sampler's split."
             )
-        need = self.shot + self.query
+        if key is not None:
+            return self._on_device(classes, start, key)
+        if _traced(classes, start):
+            return self._called_back(self.sample_tasks, len(classes), classes, start)
+        classes, start, need = np.asarray(classes), int(start), self.shot + self.query
         rows = np.empty((*classes.shape, need), np.int32)
         for i, task in enumerate(np.searchsorted(self.classes, classes)):
             rng, members = self._rng(start + i, 1), [self._members[label] for label in task]
@@ -113,6 +124,35 @@ class EpisodeSampler:
             else:
                 rows[i] = self._apart(rng, members, self._groups)
         return Episodes(classes.astype(np.int32), rows[..., : self.shot], rows[..., self.shot :])
+
+    def _called_back(self, draw: Callable[..., Episodes], count: int, *arguments: Any) -> Episodes:
+        import jax
+
+        shapes: Any = (
+            jax.ShapeDtypeStruct((count, self.way, *more), np.int32)
+            for more in ((), (self.shot,), (self.query,))
+        )
+        return jax.pure_callback(
+            lambda *given: draw(*map(np.asarray, given)),
+            Episodes(*shapes),
+            *arguments,
+            vmap_method="sequential",
+        )
+
+    def _on_device(self, classes: Any, start: int, key: Any) -> Episodes:
+        """Gives each of a class's rows a random score, and takes the highest."""
+        import jax
+        import jax.numpy as jnp
+
+        if self._groups is not None:
+            raise InputError("The data has groups, which only the host keeps apart. Leave out the key.")
+        most, classes = max(map(len, self._members)), jnp.asarray(classes)
+        table = np.stack([np.pad(own, (0, most - len(own)), constant_values=-1) for own in self._members])
+        members = jnp.asarray(table, np.int32)[jnp.searchsorted(self.classes, classes)]
+        scores = jnp.where(members < 0, -1, jax.random.uniform(jax.random.fold_in(key, start), members.shape))
+        rows: Any = jnp.take_along_axis(members, jax.lax.top_k(scores, self.shot + self.query)[1], axis=-1)
+        rows = jnp.where(jnp.isin(classes, self.classes)[..., None], rows, -1)
+        return Episodes(classes, rows[..., : self.shot], rows[..., self.shot :])
 
     def _apart(self, rng: np.random.Generator, members: list[np.ndarray], groups: np.ndarray) -> np.ndarray:
         """Queries from outside the support's groups. If that leaves too few, the support takes fewer."""
@@ -132,6 +172,12 @@ class EpisodeSampler:
 
     def _rng(self, episode: int, stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(episode, stream)))
+
+
+def _traced(*values: Any) -> bool:
+    import jax  # Work on labels alone does not load it.
+
+    return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
 def smallest_class(dataset: Dataset, split: str | None, readable: np.ndarray) -> int:

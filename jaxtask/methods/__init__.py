@@ -2,6 +2,7 @@
 
 from jaxtask.methods._apnet import apnet
 from jaxtask.methods._baseline import baseline_plus_plus
+from jaxtask.methods._checking import check_method
 from jaxtask.methods._maml import maml
 from jaxtask.methods._matchingnet import matchingnet
 from jaxtask.methods._protonet import protonet
@@ -17,6 +18,7 @@ __all__ = [
     "Variables",
     "apnet",
     "baseline_plus_plus",
+    "check_method",
     "from_network",
     "maml",
     "matchingnet",

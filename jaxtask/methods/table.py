@@ -61,3 +61,16 @@ METHODS = {
     "baseline++": Recipe(baseline_plus_plus, batch=16, paper_epochs=200),
     "apnet": Recipe(apnet),
 }
+
+
+def recipe_of(build: Callable[..., Method]) -> Recipe:
+    """That of any factory. It may state ``batch``, ``few_shot`` and ``keep_resolution`` as attributes."""
+    if known := [recipe for recipe in METHODS.values() if recipe.build is build]:
+        return known[0]
+    usual = Recipe(build) if Recipe(build).episodic else Recipe(build, defaults.BATCH, few_shot=False)
+    stated = {
+        name: getattr(build, name)
+        for name in ("batch", "few_shot", "keep_resolution")
+        if hasattr(build, name)
+    }
+    return usual._replace(**stated)

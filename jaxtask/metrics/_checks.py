@@ -121,6 +121,9 @@ def require_indices(name: str, index: Array, classes: int) -> Flag:
     )
 
 
+FOR_A_BATCH = "For a batch of tasks, use jax.vmap, or task_distance_matrix with class indices."
+
+
 def require_probabilities(name: str, values: Array) -> Flag:
     """Checks that every value lies in [0, 1], give or take rounding."""
 
@@ -141,7 +144,8 @@ def require_distributions(name: str, values: Array, where: Flag = True) -> Flag:
     """Checks that the last axis holds probabilities that sum to 1, in the places that ``where`` marks."""
     in_range = require_probabilities(name, values)
     sums_to_one = (abs(values.sum(-1) - 1) < 0.01) | namespace(where).logical_not(where)
-    return in_range & require(sums_to_one, f"{name} must sum to 1 along its last axis. Normalise it.")
+    message = f"{name} has three axes, so it must sum to 1 along the last. Normalise it. {FOR_A_BATCH}"
+    return in_range & require(sums_to_one, message)
 
 
 def require_size(what: str, entries: int, remedy: str) -> None:

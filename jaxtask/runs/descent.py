@@ -17,12 +17,14 @@ from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.metrics import probe
+from jaxtask.runs.building import episodes_of, make_method, optimiser_of
 from jaxtask.runs.data import Base, task_labels, usable_rows
-from jaxtask.runs.optimising import make_optimiser, make_schedule
+from jaxtask.runs.optimising import make_schedule
+from jaxtask.runs.options import own_defaults
 from jaxtask.runs.record import Record
-from jaxtask.runs.settings import TrainSettings, make_method
+from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import encoder_files
-from jaxtask.training import AUGMENTATIONS, Fitted, Model, episode_batches, fit, shuffled_batches
+from jaxtask.training import AUGMENTATIONS, Fitted, Model, fit, shuffled_batches
 from jaxtask.training.devices import to_host
 from jaxtask.training.folder import RunFolder
 from jaxtask.training.inference import episode_accuracy
@@ -58,7 +60,7 @@ def descend(job: Job, callback: Callback | None, checkpoint_seconds: float) -> t
         sampler = _episodes(
             dataset, settings, images, "base", settings.way, settings.query or defaults.TRAINING_QUERY
         )
-        sample = episode_batches(sampler, batch=settings.batch)
+        sample = episodes_of(settings, sampler, dataset)
     else:
         sample = shuffled_batches(rows, batch=settings.batch, seed=settings.seed)
     epoch = len(rows) / sample(0).size
@@ -79,9 +81,7 @@ def descend(job: Job, callback: Callback | None, checkpoint_seconds: float) -> t
         method,
         examples,
         sample,
-        optimiser=make_optimiser(
-            settings.optimiser, settings.learning_rate, settings.weight_decay, settings.layer_decay
-        ),
+        optimiser=optimiser_of(settings),
         steps=steps,
         seed=settings.seed,
         initial=_pretrained(job, network) if network and network.variables and not settings.freeze else None,
@@ -93,7 +93,7 @@ def descend(job: Job, callback: Callback | None, checkpoint_seconds: float) -> t
         callback=callback,
         folder=store.path,
         fixed=fixed,
-        implied=IMPLIED,
+        implied={"settings": IMPLIED["settings"] | {"options": own_defaults(settings)}},
         about=about,
         files=encoder_files(base) if base and settings.freeze else None,
         checkpoint_seconds=checkpoint_seconds,

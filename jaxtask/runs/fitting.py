@@ -24,7 +24,6 @@ from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.features.tasks import accuracy_notes, learn, usual_tasks
 from jaxtask.methods import Batch
-from jaxtask.methods.table import METHODS
 from jaxtask.models.architectures.description import describe
 from jaxtask.runs.classifiers import text_columns
 from jaxtask.runs.data import (
@@ -46,6 +45,7 @@ from jaxtask.runs.data import (
 )
 from jaxtask.runs.descent import IMPLIED, Job, descend
 from jaxtask.runs.older import as_begun, stored_data, with_drawn_test, with_released_optimiser
+from jaxtask.runs.options import with_options
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run, as_run
 from jaxtask.runs.settings import TrainSettings, fitting_query
@@ -80,6 +80,7 @@ def train(
         out: The run folder.
         callback: As for ``jaxtask.training.fit``, and so are ``checkpoint_seconds`` and ``devices``.
     """
+    settings = with_options(settings)
     folder, source, stored = local(out).absolute(), as_source(data), None
     if (store := RunFolder(folder)).has_checkpoint():
         stored = Record.read(store)
@@ -202,7 +203,7 @@ def _complete(
     settings: TrainSettings, dataset: Dataset, images: Images, classes: int
 ) -> tuple[TrainSettings, list[str]]:
     """Chooses what was left as None, so that the run's record is whole."""
-    query, recipe, notes = settings.query, METHODS[settings.method], []
+    query, recipe, notes = settings.query, settings.recipe, []
     if settings.solved:
         settings = replace(settings, steps=0, epochs=None)
         if settings.few_shot and not dataset.class_splits:
@@ -232,7 +233,7 @@ def _examples(
         labels.astype(np.int32),
         images.parts if settings.parts else None,
     )
-    if "attributes" not in METHODS[settings.method].takes:
+    if "attributes" not in settings.recipe.takes:
         return examples, ()
     if dataset.attributes is None or not dataset.attributes.known[dataset.class_splits["base"]].any():
         raise InputError(

@@ -32,13 +32,17 @@ from jaxtask.runs.settings import TrainSettings, Unset
 from jaxtask.training.checkpoint import Line
 
 _DETAILS = ("mxnet_stem", "grid", "two_logits", "wide_scale", "test_inner_rate")
+_EARLIER_RECIPES = {("cub", "hu"), ("sun", "hu"), ("standard", "mild")}
 _log = logging.getLogger(__name__)
 
 
 def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSettings:
-    """Work that was begun with none of the details of the papers' code, as 0.1's was, goes on without."""
+    """Work that was begun with an earlier form of a paper's preset goes on with that."""
     if settings.freeze and not stored.get("bfloat16"):  # Frozen runs of the second release ignored it.
         settings = replace(settings, bfloat16=False)
+    if settings.two_logits and (stored.get("augmentation"), settings.augmentation) in _EARLIER_RECIPES:
+        _log.warning("This was begun with an earlier recipe for the paper, and goes on with that.")
+        settings = replace(settings, augmentation=stored["augmentation"], grid=stored.get("grid"))
     plain: dict[str, Any] = {name: getattr(TrainSettings, name) for name in _DETAILS}
     if any(stored.get(name, value) != value for name, value in plain.items()):
         return settings

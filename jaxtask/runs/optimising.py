@@ -9,23 +9,39 @@ from typing import Any
 import jax
 import optax
 
-OPTIMISERS = {"adam": optax.adam, "adamw": optax.adam, "sgd": partial(optax.sgd, momentum=0.9)}
+from jaxtask._core.errors import InputError
+from jaxtask.runs.parts import Factory, keywords_of
+
+OPTIMISERS: dict[str, Factory] = {
+    "adam": optax.adam,
+    "adamw": optax.adam,
+    "sgd": partial(optax.sgd, momentum=0.9),
+}
 SCHEDULES = ("constant", "cosine")
 _WARM_UP = 0.1  # of the steps
 
 
 @lru_cache(maxsize=32)
 def make_optimiser(
-    name: str, learning_rate: float, weight_decay: float | None = None, layer_decay: float | None = None
+    kind: str | Factory,
+    learning_rate: float,
+    weight_decay: float | None = None,
+    layer_decay: float | None = None,
+    **options: Any,
 ) -> optax.GradientTransformation:
-    """The same object for the same settings, so that runs share their compiled step.
+    """By name or by its factory. Equal settings give the same object, so that runs share their compiled step.
 
-    Weight decay spares biases, norms and embeddings. AdamW keeps it apart from the gradient.
+    Unless a factory takes the weight decay itself, that joins the gradient, and spares biases and norms.
     """
-    steps = [OPTIMISERS[name](learning_rate)]
-    if weight_decay and name == "adamw":
-        steps = [optax.adamw(learning_rate, weight_decay=weight_decay, mask=_kernels)]
-    elif weight_decay:
+    factory = OPTIMISERS[kind] if isinstance(kind, str) else kind
+    if weight_decay and kind == "adamw":
+        factory = partial(optax.adamw, mask=_kernels)
+    if weight_decay is not None and "weight_decay" in keywords_of(factory):
+        options["weight_decay"], weight_decay = weight_decay, None
+    steps = [factory(learning_rate=learning_rate, **options)]
+    if not isinstance(steps[0], optax.GradientTransformation):
+        raise InputError(f"The optimiser's factory gave {steps[0]!r:.60}. It must return an optax optimiser.")
+    if weight_decay:
         steps.insert(0, optax.add_decayed_weights(weight_decay, _kernels))
     if layer_decay:
         steps.append(optax.stateless(lambda updates, _: _by_depth(updates, layer_decay)))

@@ -18,6 +18,7 @@ from jaxtask.models import Framing
 from jaxtask.models.architectures.description import rebuild
 from jaxtask.runs.data import Base, Copies, DataSource
 from jaxtask.runs.older import released_head, with_drawn_test
+from jaxtask.runs.parts import ROLES, Part, is_part
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import as_heads, read_encoder
 from jaxtask.training.checkpoint import Line
@@ -85,12 +86,16 @@ class Record:
     def read(cls, store: RunFolder) -> "Record":
         """The checked record of a folder."""
         stored, place = store.description(), store.path / "run.json"
-        if not isinstance(settings := stored.fixed.get("settings"), dict):
+        if "settings" not in stored.fixed:
             raise InputError(
-                f"{place} has no settings. It is damaged, or fit wrote it, and it cannot be rebuilt."
+                f"{place} has no settings, as when fit wrote it, which keeps only weights. For a run that "
+                "other commands can open, give your own method, backbone or sampler to train."
             )
+        if not isinstance(settings := stored.fixed["settings"], dict):
+            raise InputError(f"{place} is damaged: its settings cannot be read. {REMEDY}")
         if unknown := settings.keys() - {known.name for known in fields(TrainSettings)}:
             raise InputError(f"{place} has the unknown settings {listing(sorted(unknown))}. Upgrade jaxtask.")
+        settings = settings | {role: Part(settings[role]) for role in ROLES if is_part(settings.get(role))}
         flat = stored.about | stored.fixed | {"settings": settings | {"steps": stored.steps}}
         if isinstance(source := flat.get("source"), dict):
             flat["source"] = [source.get(name) for name in DataSource._fields]

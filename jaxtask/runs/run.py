@@ -26,6 +26,7 @@ from jaxtask.methods._apnet import log_odds
 from jaxtask.methods.frozen import FITTED_HEAD
 from jaxtask.metrics import Head
 from jaxtask.runs import classifiers
+from jaxtask.runs.building import make_method
 from jaxtask.runs.data import (
     Base,
     Copies,
@@ -43,9 +44,10 @@ from jaxtask.runs.data import (
 )
 from jaxtask.runs.judging import Checks
 from jaxtask.runs.older import stored_data
+from jaxtask.runs.parts import Factory, as_part, unpacked
 from jaxtask.runs.predicting import Prediction, label
 from jaxtask.runs.record import Record
-from jaxtask.runs.settings import TrainSettings, make_method
+from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import as_trust
 from jaxtask.training import Model
 from jaxtask.training.checkpoint import Line
@@ -142,8 +144,8 @@ class Run:
 
     @property
     def identity(self) -> str | None:
-        """As an ``Encoder``. The features of a frozen run are cached as those of its base."""
-        if self.settings.freeze:
+        """As an ``Encoder``. A frozen run's base has its own cache, and a user's code may change."""
+        if self.settings.freeze or self.settings.code:
             return None
         return repr((self.settings, digest_of(self.variables), self.base and self.base.identity))
 
@@ -314,6 +316,7 @@ def open_run(
     attributes: str | os.PathLike[str] | None = None,
     allow_changed_images: bool = False,
     encoder: Candidate | None = None,
+    code: str | Factory | Sequence[str | Factory] = (),
 ) -> Run:
     """Reopens a run, finished or not. Its data is read only when it is needed.
 
@@ -323,7 +326,11 @@ def open_run(
         attributes: Its class table, if that has moved and not together with the data or the run.
         allow_changed_images: Use the data's images even if they are not those of training, with a warning.
         encoder: The function that it was trained on, which it could not keep, so that it can read images.
+        code: Its method and backbone, if they are your own and this process has not named them yet: the
+            functions, or "module:function". Nothing is imported that only the run's files name.
     """
+    for part in code if isinstance(code, list | tuple) else [code]:
+        as_part(unpacked(part)[0])
     store = RunFolder(folder)
     record, checkpoint = Record.read(store), store.restore()
     if (source := record.data) and not isinstance(data, Dataset | DataSource):

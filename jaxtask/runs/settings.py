@@ -1,29 +1,35 @@
-"""The settings of a training run, and the method that they describe."""
+"""The settings of a training run."""
 
 import math
 import os
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any
 
-import jax.numpy as jnp
+import flax.linen as nn
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least, require_at_most
 from jaxtask._core.wording import suggest
 from jaxtask.features.opening import name_of, open_encoder
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.methods import Method
-from jaxtask.methods.frozen import Given
-from jaxtask.methods.table import METHODS, Recipe
+from jaxtask.methods.table import METHODS, Recipe, recipe_of
 from jaxtask.metrics.heads.head import forms_of
-from jaxtask.models import BACKBONES, make_backbone
-from jaxtask.models.architectures.description import AnyBackbone, adapted, with_fixed_statistics
+from jaxtask.models import BACKBONES
 from jaxtask.runs.optimising import OPTIMISERS, SCHEDULES
-from jaxtask.training import AUGMENTATIONS, AXIS
+from jaxtask.runs.parts import ROLES, Part, as_part, is_part, unpacked
+from jaxtask.training import AUGMENTATIONS
+
+UNIFORM = "uniform"
 
 _MOST_IN_A_STEP = 2**17
 _FEWEST_QUERIES = 5
+_CHOICES = {
+    "method": (*METHODS,),
+    "optimiser": (*OPTIMISERS,),
+    "sampler": (None, UNIFORM),
+    "augmentation": (None, *AUGMENTATIONS),
+    "schedule": (None, *SCHEDULES),
+}
 
 
 class Unset:
@@ -51,6 +57,9 @@ class TrainSettings:
     """How to train. None means a default that depends on the method or the data; a run records its value.
 
     A stored run that lacks a setting has its default, so a new one's default must do what runs did before.
+
+    The ``method``, ``backbone``, ``sampler`` and ``optimiser`` may each be your own factory, as the function
+    itself or as "module:function". It gets any setting that it takes by name, and its ``options``.
 
     Attributes:
         method: "supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++" or "apnet".
@@ -103,6 +112,9 @@ class TrainSettings:
         layer_decay: Each block of a transformer learns this many times as fast as the one above it.
         keep_copies: Treat copies as any other rows. By default they stay on one side of each fold and of
             each split that is drawn.
+        sampler: Your own way to choose the episodes of training; by default all tasks are equally likely.
+        options: Plain values for the other arguments of the parts' factories, such as ``{"width": 16}``. If
+            two parts take one name, write "backbone.width". A run records them in that form.
     """
 
     method: str = defaults.METHOD
@@ -145,14 +157,18 @@ class TrainSettings:
     weight_decay: float | None = None
     layer_decay: float | None = None
     keep_copies: bool = False
+    sampler: str | None = None
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        for role in ROLES:
+            self._name_part(role)
         if isinstance(self.backbone, str | os.PathLike) and os.fspath(self.backbone):
             object.__setattr__(self, "backbone", os.fspath(self.backbone))
         elif isinstance(self.backbone, str) or not self.freeze:
             raise InputError(
-                f"A backbone is given by its name or its path, not as {self.backbone!r:.60}. "
-                "An array or a function needs freeze=True."
+                f"A backbone is given by its name, its path or its factory, not as {self.backbone!r:.60}. "
+                "Features need freeze=True."
             )
         elif is_precomputed(self.backbone):  # Settings are compared, and arrays cannot be.
             object.__setattr__(self, "backbone", open_encoder(self.backbone))
@@ -162,11 +178,14 @@ class TrainSettings:
         for name, unset in {"image_size": _SIZE, "learning_rate": _RATE}.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, unset)
-        choices = {"method": (*METHODS,), "optimiser": (*OPTIMISERS,)}
-        for name, allowed in {**choices, "augmentation": (*AUGMENTATIONS,), "schedule": SCHEDULES}.items():
-            value = getattr(self, name)
-            if value not in allowed and (name in choices or value is not None):
-                raise InputError(f"There is no {name} {value!r}. {suggest(str(value), allowed)}")
+        for name, allowed in _CHOICES.items():
+            if (value := getattr(self, name)) not in allowed and not isinstance(value, Part):
+                own = " Your own is named module:function." if name in ROLES else ""
+                raise InputError(
+                    f"There is no {name} {value!r}. {suggest(str(value), [*filter(None, allowed)])}{own}"
+                )
+        if self.sampler and (self.solved or not self.recipe.episodic):
+            raise InputError(f"{self.method} takes no steps on episodes here. Leave out --sampler.")
         require_at_least(self, steps=0 if self.solved else 1)
         require_at_least(self, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
         require_at_least(
@@ -176,7 +195,7 @@ class TrainSettings:
             if isinstance(value, int | float) and value >= 2**31:
                 raise InputError(f"{name} must be below 2**31, not {value}.")
         each = self.way * (self.shot + (self.query or defaults.TRAINING_QUERY))
-        if (images := self.batch * (each if METHODS[self.method].episodic else 1)) > _MOST_IN_A_STEP:
+        if (images := self.batch * (each if self.recipe.episodic else 1)) > _MOST_IN_A_STEP:
             raise InputError(
                 f"The limit of a step is {_MOST_IN_A_STEP:,} images, not {images:,}. Lower --batch-size."
             )
@@ -198,13 +217,32 @@ class TrainSettings:
             )
         self._check_freezing()
 
+    def _name_part(self, role: str) -> None:
+        """Text stands for a factory from here on. With ``freeze``, a function gives features instead."""
+        given = getattr(self, role)
+        if role == "backbone" and self.freeze and not isinstance(given, str | nn.Module):
+            return
+        factory, options = unpacked(given)
+        if factory is not given:  # Its values replace those of any part before it.
+            settings = {name: options.pop(name) for name in vars(self) if name in options}
+            others = {key: x for key, x in self.options.items() if not key.startswith(f"{role}.")}
+            vars(self).update(settings, options={f"{role}.{name}": x for name, x in options.items()} | others)
+        given = next((name for name, recipe in METHODS.items() if recipe.build is factory), factory)
+        if is_part(given) or callable(given) or (role != "backbone" and not isinstance(given, str | None)):
+            given = as_part(given)
+        vars(self)[role] = None if role == "sampler" and given == UNIFORM else given
+
     def _check_freezing(self) -> None:
+        if self.freeze and isinstance(self.backbone, Part):
+            raise InputError(
+                f"{self.backbone} gives random weights, which are no use frozen. Leave out --freeze."
+            )
         if forms_of(self.head) != forms_of(defaults.HEAD) and not self.solved:
             raise InputError("--head needs --freeze, and the method supervised or protonet.")
         if (self.split or len(self.tasks) > 1) and (self.few_shot or not self.freeze):
             raise InputError("--split and several tasks are only for a supervised run with --freeze.")
-        cause = METHODS[self.method].unfreezable
-        if self.parts and "parts" in METHODS[self.method].takes:
+        cause = self.recipe.unfreezable
+        if self.parts and "parts" in self.recipe.takes:
             cause = "it reads a map at the parts, and only pooled features are kept"
         if self.freeze and cause:
             raise InputError(
@@ -213,26 +251,40 @@ class TrainSettings:
             )
 
     @property
+    def recipe(self) -> Recipe:
+        """How its method is built and trained."""
+        return recipe_of(self.method.factory) if isinstance(self.method, Part) else METHODS[self.method]
+
+    @property
+    def code(self) -> tuple[Part, ...]:
+        """The user's own parts without which its run cannot be opened."""
+        return tuple(part for part in (self.method, self.backbone) if isinstance(part, Part))
+
+    @property
     def solved(self) -> bool:
         """Whether the run takes no gradient steps."""
-        return self.freeze and METHODS[self.method].head is not None
+        return self.freeze and self.recipe.head is not None
 
     @property
     def form(self) -> str:
         """The ``head``, or else the method's own."""
-        return (self.head == defaults.HEAD and METHODS[self.method].head) or self.head
+        return (self.head == defaults.HEAD and self.recipe.head) or self.head
 
     @property
     def warm(self) -> bool:
         """Whether fine-tuning starts from a head that is solved for on pretrained features."""
-        recipe = METHODS[self.method]
+        recipe = self.recipe
         return bool(self.pretrained and not self.freeze and recipe.head and not recipe.episodic)
 
     @property
     def pretrained(self) -> bool:
         """Whether the backbone's weights are not random."""
         name = name_of(self.backbone)
-        return name not in BACKBONES and not name.startswith("untrained:")
+        return (
+            name not in BACKBONES
+            and not name.startswith("untrained:")
+            and not isinstance(self.backbone, Part)
+        )
 
     @property
     def precision(self) -> str:
@@ -247,57 +299,12 @@ class TrainSettings:
     @property
     def few_shot(self) -> bool:
         """Whether the run is tested on episodes of classes that it has not seen."""
-        return METHODS[self.method].few_shot
+        return self.recipe.few_shot
 
     @property
     def batch(self) -> int:
         """``batch_size``, or the method's own."""
-        return self.batch_size or METHODS[self.method].batch
-
-
-TRAN_2019 = TrainSettings(
-    backbone="resnet18v2",
-    image_size=224,
-    epochs=40,
-    optimiser="sgd",
-    learning_rate=0.01,
-    decay_epochs=12,
-    augmentation="shift-flip",
-    validate_every=2500,
-    mxnet_stem=True,
-)
-"""Tran et al.'s network and schedule. The optimiser, image size, batch and augmentation are our choice."""
-
-
-def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = "cub") -> TrainSettings:
-    """Hu et al.'s settings for a few-shot method on "cub", "sun" or "miniimagenet".
-
-    There are 60,000 updates at 1 shot and otherwise 40,000. Baseline++ has 200 epochs on CUB, or else 400.
-
-    >>> hu_2023("maml", shot=5).steps
-    40000
-    """
-    recipes = {"cub": "cub", "sun": "sun", "miniimagenet": "standard"}
-    if data not in recipes:
-        raise InputError(f"Hu et al. have no settings for {data!r}. {suggest(data, recipes)}")
-    settings = TrainSettings(
-        method=method,
-        backbone=backbone,
-        image_size=84 if backbone == "conv4" else 224,
-        shot=shot,
-        query=15 if data == "sun" else 16,
-        augmentation=recipes[data],
-        validate_every=500,
-        scaled=False,
-        beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
-        grid=7 if data == "cub" or (method in METHODS and METHODS[method].keep_resolution) else 1,
-        two_logits=True,
-        wide_scale=10,
-        test_inner_rate=0.1 if (data, backbone) == ("sun", "conv4") else None,
-    )
-    if epochs := METHODS[method].paper_epochs:
-        return replace(settings, epochs=epochs if data == "cub" else 2 * epochs)
-    return replace(settings, steps=60_000 if shot == 1 else 40_000)
+        return self.batch_size or self.recipe.batch
 
 
 def fewest_queries(training: TrainSettings) -> int:
@@ -308,33 +315,3 @@ def fewest_queries(training: TrainSettings) -> int:
 def fitting_query(training: TrainSettings, usual: int, available: int) -> int:
     """The usual query count, or fewer for small classes. Those too small even for that are refused later."""
     return int(min(max(available, fewest_queries(training)), usual))
-
-
-def named_backbone(settings: TrainSettings, **use: Any) -> AnyBackbone:
-    """That of settings which name one of ``BACKBONES``. ``use`` is as for ``make_backbone``."""
-    return adapted(
-        make_backbone(settings.backbone, **use), mxnet_stem=settings.mxnet_stem, grid=settings.grid
-    )
-
-
-def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | None = None) -> Method:
-    """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object.
-
-    ``network`` is the backbone, if the settings do not name one of ``BACKBONES``.
-    """
-    recipe, offered = METHODS[settings.method], vars(settings) | {"classes": outputs, "attributes": outputs}
-    taken = tuple((name, offered[name]) for name in recipe.takes if name in offered)
-    if settings.freeze:
-        return _make_method(recipe, Given(recipe.to_unit), taken)
-    use: dict[str, Any] = {
-        "dtype": jnp.bfloat16 if settings.bfloat16 else jnp.float32,
-        "axis_name": None if recipe.episodic else AXIS,
-        "keep_resolution": recipe.keep_resolution,
-    }
-    backbone = adapted(network, **use) if network else named_backbone(settings, **use)
-    return _make_method(recipe, with_fixed_statistics(backbone) if settings.warm else backbone, taken)
-
-
-@lru_cache(maxsize=32)
-def _make_method(recipe: Recipe, backbone: AnyBackbone | Given, taken: tuple[tuple[str, Any], ...]) -> Method:
-    return recipe.build(backbone, **dict(taken))

@@ -19,14 +19,15 @@ from jaxtask.features.function import FunctionEncoder
 from jaxtask.features.network import NetworkEncoder, digest_of
 from jaxtask.features.opening import at_precision, name_of
 from jaxtask.features.precomputed import Precomputed
-from jaxtask.methods.table import METHODS
-from jaxtask.models import BACKBONES, Framing, VisionTransformer
+from jaxtask.models import BACKBONES, Conv4, Framing, ResNet, VisionTransformer
 from jaxtask.models.architectures.description import adapted
+from jaxtask.runs.building import new_backbone
 from jaxtask.runs.data import Base, stored_framing, training_rows
 from jaxtask.runs.encoders import open_model
+from jaxtask.runs.parts import Part
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run
-from jaxtask.runs.settings import TrainSettings, Unset, named_backbone
+from jaxtask.runs.settings import TrainSettings, Unset
 from jaxtask.training import AUGMENTATIONS
 from jaxtask.training.folder import RunFolder
 
@@ -51,7 +52,7 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
     if dataset.texts and settings.freeze and settings.backbone == defaults.BACKBONE:
         settings = replace(settings, backbone=defaults.TEXT_ENCODER)
         notes.append(f"The backbone for text is {settings.backbone}; see --backbone.")
-    if settings.backbone in BACKBONES and not settings.freeze:
+    if isinstance(settings.backbone, Part) or (settings.backbone in BACKBONES and not settings.freeze):
         return Start(_chosen(_with_recipe(settings, None), settings.image_size), None, [])
     try:
         encoder = _open(dataset, settings)
@@ -125,7 +126,7 @@ def _open(dataset: Dataset, settings: TrainSettings) -> Encoder:
     ):
         raise MissingError(
             f"There is no backbone {name!r}. {suggest(name, BACKBONES)} A pretrained one is a Hugging Face "
-            "name (owner/model), a folder of weights or a run."
+            "name (owner/model), a folder of weights or a run, and your own is module:function."
         )
     learned = dataset.subset(training_rows(dataset, settings)) if dataset.texts else dataset
     encoder = open_model(f"untrained:{name}" if name in BACKBONES else model, learned, seed=settings.seed)
@@ -143,10 +144,17 @@ def _backbone_of(run: Run) -> Base:
         raise InputError(f"{run.folder} was trained on a file of features. Give that file as the backbone.")
     if run.base and run.settings.freeze:
         return at_precision(run.base, defaults.PRECISION)
-    backbone = adapted(
-        run.base.backbone if isinstance(run.base, NetworkEncoder) else named_backbone(run.settings),
-        keep_resolution=METHODS[run.settings.method].keep_resolution,
+    use = {"keep_resolution": run.settings.recipe.keep_resolution}
+    backbone = (
+        adapted(run.base.backbone, **use)
+        if isinstance(run.base, NetworkEncoder)
+        else new_backbone(run.settings, **use)
     )
+    if type(backbone) not in (Conv4, ResNet, VisionTransformer) or "backbone" not in run.variables["params"]:
+        raise InputError(
+            f"Another run cannot keep the network of {run.folder}, which is your own. Write its features "
+            "with jaxtask embed, and give that file as the backbone, with --freeze."
+        )
     arrays = {name: layers["backbone"] for name, layers in run.variables.items() if "backbone" in layers}
     framing = stored_framing(run.settings, run.base)
     return NetworkEncoder(backbone, arrays, digest_of(arrays), framing, run.settings.image_size)
@@ -175,7 +183,7 @@ def _unused(settings: TrainSettings) -> list[str]:
 def _framing(dataset: Dataset, settings: TrainSettings, own: Framing) -> Framing:
     """With room for the augmentation. Part locations need the whole image."""
     size = AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size)
-    reads_parts = "parts" in METHODS[settings.method].takes and settings.parts is not False
+    reads_parts = "parts" in settings.recipe.takes and settings.parts is not False
     if not settings.framed or (reads_parts and dataset.parts is not None):
         return Framing(size)
     return own.at_least(size)

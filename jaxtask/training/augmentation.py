@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 _LUMA = (0.299, 0.587, 0.114)
+_TURNED = 0.6
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Augmentation:
         rotation: The largest rotation, in degrees.
         flip: Mirror half of the images.
         jitter: Brightness, contrast and saturation are multiplied by factors within this of 1.
+        zoom: If given, the view is one warp, as Hu et al.'s is. Its side is multiplied by a normal draw about
+            1 with this deviation, within one deviation. In 60% of the images it turns by a normal draw with
+            the deviation ``rotation``, within two. What lies outside the image is black.
     """
 
     margin: float = 1.0
@@ -32,6 +36,7 @@ class Augmentation:
     rotation: float = 0.0
     flip: bool = False
     jitter: float = 0.0
+    zoom: float = 0.0
 
     def stored_size(self, size: int) -> int:
         """The side at which to load images for a network that takes ``size``."""
@@ -43,6 +48,9 @@ AUGMENTATIONS = {
     "shift": Augmentation(shift=0.08),
     "shift-flip": Augmentation(shift=0.125, flip=True),
     "standard": Augmentation(margin=1.15, area=0.08, aspect=4 / 3, flip=True, jitter=0.4),
+    "mild": Augmentation(margin=1.15, area=0.5, aspect=4 / 3, flip=True, jitter=0.4),
+    "hu": Augmentation(zoom=0.25, rotation=30, flip=True, jitter=0.4),
+    # Earlier releases began runs of the papers' presets with these.
     "cub": Augmentation(margin=1.15, area=0.08, aspect=4 / 3, flip=True, jitter=0.4, rotation=30),
     "sun": Augmentation(margin=1.15, area=0.5, flip=True),
 }
@@ -59,7 +67,7 @@ def augment(
         return centre_crop(image, parts, size=size)
     draws = jax.random.uniform(key, (11,), jnp.float32, minval=-1)
     view = _view(draws[:8], recipe, size)
-    image = _resample(image, view, size)
+    image = _resample(image, view, size, black=bool(recipe.zoom))
     if recipe.jitter:
         image = _jitter(image, 1 + recipe.jitter * draws[8:])
     return image, None if parts is None else _follow(parts, view)
@@ -84,25 +92,26 @@ def _view(draws: jax.Array, recipe: Augmentation, size: int) -> _View:
     reach = round(recipe.shift * size)
     shift = jnp.clip(jnp.round(draws[4:6] * (reach + 0.5)), -reach, reach) / size
     mirror = jnp.array([jnp.where(recipe.flip & (draws[6] < 0), -1, 1), 1])
-    return (
-        0.5 + draws[2:4] * (1 - sides) / 2 + shift,
-        sides * mirror,
-        draws[7] * math.radians(recipe.rotation),
-    )
+    centre, turn = 0.5 + draws[2:4] * (1 - sides) / 2 + shift, draws[7]
+    if recipe.zoom:
+        normal = math.sqrt(2) * jax.lax.erf_inv(draws)
+        sides *= 1 + recipe.zoom * normal[0].clip(-1, 1)
+        turn = jnp.where((draws[1] + 1) / 2 < _TURNED, normal[7].clip(-2, 2), 0)
+    return centre, sides * mirror, turn * math.radians(recipe.rotation)
 
 
 def _turn(x: jax.Array, y: jax.Array, angle: jax.Array) -> tuple[jax.Array, jax.Array]:
     return x * jnp.cos(angle) - y * jnp.sin(angle), x * jnp.sin(angle) + y * jnp.cos(angle)
 
 
-def _resample(image: jax.Array, view: _View, size: int) -> jax.Array:
+def _resample(image: jax.Array, view: _View, size: int, black: bool) -> jax.Array:
     """Bilinear samples of the view. Gathering whole pixels is far quicker than a channel at a time."""
     (centre, sides, angle), side = view, len(image)
     grid = (jnp.arange(size, dtype=jnp.float32) + 0.5) / size - 0.5
     x, y = _turn(grid[None, :] * sides[0], grid[:, None] * sides[1], angle)
-    x, y = (
-        jnp.clip((z + middle) * side - 0.5, 0, side - 1) for z, middle in ((x, centre[0]), (y, centre[1]))
-    )
+    x, y = x + centre[0], y + centre[1]
+    inside = jnp.maximum(abs(x - 0.5), abs(y - 0.5)) <= 0.5
+    x, y = (jnp.clip(z * side - 0.5, 0, side - 1) for z in (x, y))
     left, top = (jnp.minimum(z.astype(jnp.int32), side - 2) for z in (x, y))
     across, down = (x - left)[..., None], (y - top)[..., None]
     pixels = jnp.asarray(image).reshape(side * side, -1)
@@ -112,7 +121,8 @@ def _resample(image: jax.Array, view: _View, size: int) -> jax.Array:
         return a + (b - a) * across
 
     upper, lower = row(top * side + left), row((top + 1) * side + left)
-    return upper + (lower - upper) * down
+    sampled = upper + (lower - upper) * down
+    return sampled * inside[..., None] if black else sampled
 
 
 def _follow(parts: jax.Array, view: _View) -> jax.Array:

@@ -1,9 +1,13 @@
 import dataclasses
 
+import chex
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.stats import chisquare
 
+from jaxtask import InputError, sample_tasks
 from jaxtask.data import Dataset, EpisodeSampler, load_episodes, save_episodes
 
 CLASSES = np.random.default_rng(0).permutation(np.repeat(np.arange(-1, 12), 20))
@@ -94,3 +98,64 @@ def test_saved_episodes_come_back_and_are_checked(tmp_path):
     np.savez(path, version=2)
     with pytest.raises(ValueError, match="version 2"):
         load_episodes(path)
+
+
+def test_a_jitted_loop_meets_the_same_episodes():
+    own = sampler()
+    expected = own.sample(0, 3)
+
+    def step(_, start):
+        return None, (
+            own.sample(start, 1),
+            own.sample_tasks(jnp.asarray(expected.classes)[start, None], start),
+        )
+
+    for found in jax.jit(lambda: jax.lax.scan(step, None, jnp.arange(3))[1])():
+        chex.assert_trees_all_equal(jax.tree.map(lambda x: x[:, 0], found), expected)
+
+
+def test_with_a_key_episodes_are_drawn_fairly_on_the_device():
+    own = sampler(readable=np.arange(len(CLASSES)) % 7 > 0)  # The classes then differ in size.
+
+    @jax.jit
+    def draw(key):
+        first, second = jax.random.split(key)
+        return own.sample_tasks(sample_tasks(first, own.classes, way=3, count=1500), key=second)
+
+    classes, support, query = jax.device_get(draw(jax.random.key(0)))
+    rows = np.concatenate([support, query], axis=-1)
+    assert (CLASSES[rows] == classes[..., None]).all() and np.diff(np.sort(rows)).all()
+    assert np.isin(rows, own.rows).all()
+    assert (
+        chisquare(np.bincount(support.ravel(), minlength=len(CLASSES))[own.rows[own.labels == 0]]).pvalue
+        > 0.001
+    )
+    assert "callback" not in draw.lower(jax.random.key(0)).as_text()
+    strange = jax.jit(own.sample_tasks)(np.array([[0, 1, 2]]), key=jax.random.key(0))
+    assert (strange.query[0] < 0).all(1).tolist() == [False, True, False]
+
+
+def test_classes_are_drawn_in_turn_by_their_weights():
+    weights, draw = np.array([4.0, 3, 0, 2, 1]), jax.jit(sample_tasks, static_argnames=("way", "count"))
+    first, second = np.asarray(draw(jax.random.key(0), np.arange(5), way=2, count=6000, weights=weights)).T
+    chances = weights[:, None] / 10 * weights / (10 - weights[:, None]) * (1 - np.eye(5))
+    counts = np.bincount(5 * first + second, minlength=25).reshape(5, 5)
+    assert chisquare(counts[chances > 0], 6000 * chances[chances > 0]).pvalue > 0.001
+    assert (draw(jax.random.key(0), np.arange(5), way=2, count=3, weights=-weights) == -1).all()
+
+
+def test_tasks_are_drawn_from_a_weighted_list():
+    found = np.asarray(
+        sample_tasks(jax.random.key(0), [[0, 1], [2, 3], [4, 0]], way=2, count=2000, weights=[3, 0, 1])
+    )
+    tasks, counts = np.unique(found, axis=0, return_counts=True)
+    assert tasks.tolist() == [[0, 1], [4, 0]] and chisquare(counts, [1500, 500]).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"),
+    [([1, -1, 1], "0 or more"), ([1, np.nan, 1], "finite"), ([1, 0, 0], "At least 2"), ([1, 1], "shape")],
+)
+def test_bad_weights_are_refused(weights, cause):
+    with pytest.raises(InputError, match=cause):
+        sample_tasks(jax.random.key(0), 3, way=2, count=1, weights=weights)

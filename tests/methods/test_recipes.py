@@ -12,7 +12,7 @@ from jaxtask.methods import Batch, apnet, baseline_plus_plus, maml
 from jaxtask.methods.frozen import Given
 from jaxtask.models import Conv4, ResNet
 from jaxtask.runs import TRAN_2019, hu_2023, train
-from jaxtask.runs.settings import named_backbone
+from jaxtask.runs.building import new_backbone
 
 KEY, IMAGES = jax.random.key(0), np.random.default_rng(0).normal(size=(4, 44, 44, 3)).astype(np.float32)
 
@@ -42,8 +42,8 @@ def test_mxnets_stem_normalises_the_input_and_learns_nothing_there():
     apply = jax.jit(lambda x: network.apply(variables, x, True, mutable=["batch_stats"])[0])
     np.testing.assert_allclose(apply(IMAGES * [2, 3, 4] + 1), apply(IMAGES), atol=1e-3)
     assert (
-        named_backbone(TRAN_2019).mxnet_stem
-        and not named_backbone(replace(TRAN_2019, mxnet_stem=False)).mxnet_stem
+        new_backbone(TRAN_2019).mxnet_stem
+        and not new_backbone(replace(TRAN_2019, mxnet_stem=False)).mxnet_stem
     )
 
 
@@ -111,3 +111,21 @@ def test_a_run_of_the_earlier_preset_resumes_with_its_own_network(tmp_path):
     for steps in 2, 3:
         run = train(digits(), replace(preset, steps=steps), tmp_path)
         assert (run.step, run.settings.grid, run.features([0]).shape) == (steps, None, (1, 64))
+
+
+def test_miniimagenet_has_the_standard_network():
+    network = new_backbone(hu_2023("protonet", data="miniimagenet"))
+    images = np.zeros((1, 84, 84, 3), np.float32)
+    assert jax.eval_shape(lambda: network.init_with_output(KEY, images, False)[0]).shape == (1, 5, 5, 64)
+
+
+@pytest.mark.parametrize(
+    ("data", "augmentation", "grid"), [("miniimagenet", "standard", 1), ("cub", "cub", 7)]
+)
+def test_a_run_goes_on_with_the_augmentation_that_its_preset_had(data, augmentation, grid, tmp_path):
+    preset = replace(
+        hu_2023("protonet", data=data), image_size=16, way=2, query=2, steps=1, validation_episodes=1
+    )
+    train(digits(), replace(preset, augmentation=augmentation, grid=grid), tmp_path)
+    run = train(digits(), replace(preset, steps=2), tmp_path)
+    assert (run.step, run.settings.augmentation, run.settings.grid) == (2, augmentation, grid)

@@ -396,3 +396,11 @@ def test_the_gaps_of_nullable_frames_are_nan():
     assert found.values.tolist() == [[0.5, 0.75]]
     with pytest.raises(ValueError, match="holds NaN"):
         jaxtask.class_distances(frame, frame)
+
+
+def test_a_batch_of_tasks_is_pointed_to_vmap():
+    batch = np.random.default_rng(0).random((4, 3, 6))
+    with pytest.raises(ValueError, match="vmap, or task_distance_matrix"):
+        jaxtask.task_distance(batch, batch)
+    with pytest.raises(ValueError, match="vmap, or task_distance_matrix"):
+        jax.jit(jaxtask.task_distance)(batch, batch[0])

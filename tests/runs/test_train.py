@@ -7,15 +7,12 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from jaxtask import InputError
 from jaxtask.data import Attributes, Dataset, EpisodeSampler, ImageArrays, load_class_table
-from jaxtask.methods import Network, from_network
-from jaxtask.methods.table import METHODS, Recipe
-from jaxtask.runs import Run
-from jaxtask.runs import settings as _settings
+from jaxtask.methods.table import METHODS
+from jaxtask.runs import Run, options
 from jaxtask.studies.difficulty import measure_difficulty
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.forecast import ForecastSettings, forecast
@@ -46,10 +43,8 @@ SHORT = EvaluationSettings(episodes=8)
 @pytest.fixture(scope="module", autouse=True)
 def tiny_backbone():
     with pytest.MonkeyPatch.context() as patch, jax.default_matmul_precision("highest"):
-        patch.setattr(_settings, "make_backbone", lambda name, *, axis_name=None, **_: toy.Tiny(axis_name))
-        _settings._make_method.cache_clear()
+        patch.setattr(options, "make_backbone", lambda name: toy.Tiny())
         yield
-        _settings._make_method.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -88,29 +83,6 @@ def test_every_few_shot_method_trains_is_labelled_and_is_forecast(method, tmp_pa
     same = sampler.sample_tasks(sampler.sample(0, 20).classes.repeat(3, axis=0))
     np.testing.assert_allclose(found.validation.accuracy, evaluate(run, episodes=same).details.accuracy)
     assert 1 / 3 - 1e-6 <= found.tasks.accuracy.item() <= 1
-
-
-def test_a_row_of_the_table_is_all_that_a_method_needs(monkeypatch, tmp_path):
-    class Nearest(Network):
-        scale: float
-
-        def score(self, query, support, train):
-            return -self.scale * abs(query[:, None] - support.mean(1)[None]).sum(-1)
-
-    def nearest(backbone, *, shot, beta):
-        return from_network(Nearest(backbone, beta), shot=shot)
-
-    monkeypatch.setitem(METHODS, "nearest", Recipe(nearest, batch=2))
-    train(DATA, replace(FEW, method="nearest", beta=3, steps=2), tmp_path)
-    run, episodes = (
-        open_run(tmp_path, DATA),
-        EpisodeSampler(DATA, split="novel", way=2, shot=1, query=1).sample(0, 1),
-    )
-    query, support = run.features(episodes.query.ravel()), run.features(episodes.support.ravel())
-    np.testing.assert_allclose(
-        run.episode_logits(episodes)[0, :, 0], -3 * cdist(query, support, "cityblock"), rtol=1e-5
-    )
-    assert run.settings.batch_size == 2
 
 
 @pytest.mark.parametrize("recipe", METHODS.values(), ids=METHODS)

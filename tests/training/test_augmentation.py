@@ -31,7 +31,7 @@ def test_shifts_and_flips_move_whole_pixels_and_reach_every_offset():
     assert len(set(errors.argmin(1))) == 50
 
 
-@pytest.mark.parametrize("name", ["none", "shift-flip", "sun", "cub"])
+@pytest.mark.parametrize("name", ["none", "shift-flip", "sun", "cub", "hu"])
 def test_parts_follow_the_image(name):
     """The image holds its own coordinates, so the output's value at a part says where that part came from."""
     from scipy.ndimage import map_coordinates
@@ -71,3 +71,20 @@ def test_the_centre_crop_moves_parts():
     image, parts = centre_crop(IMAGE, np.array([[0.5, 0.25], [0.05, 0.5]]), size=12)
     np.testing.assert_array_equal(image, IMAGE[2:14, 2:14])
     np.testing.assert_allclose(parts, [[0.5, 1 / 6], [np.nan, np.nan]], atol=1e-6)
+
+
+def test_hus_warp_has_the_distribution_of_their_code():
+    """Two parts on a level line show each view's zoom and angle."""
+    recipe = Augmentation(**{**vars(AUGMENTATIONS["hu"]), "jitter": 0, "flip": False})
+    parts = np.array([[0.5, 0.5], [0.6, 0.5]], "f4")
+    images, moved = draw(recipe, np.full_like(IMAGE, 255), parts, count=3000)
+    x, y = (moved[:, 1] - moved[:, 0]).T
+    side, angle = 0.1 / np.hypot(x, y), np.degrees(np.arctan2(y, x))
+    rng, shares = np.random.default_rng(0), np.linspace(0.02, 0.98, 25)
+    zoom, turn = rng.normal(size=(2, 100_000))
+    np.testing.assert_allclose(
+        np.quantile(side, shares), np.quantile(np.clip(1 + zoom / 4, 0.75, 1.25), shares), atol=0.02
+    )
+    turned = np.clip(30 * turn, -60, 60) * (rng.random(len(turn)) < 0.6)
+    np.testing.assert_allclose(np.quantile(angle, shares), np.quantile(turned, shares), atol=4)
+    assert not images[side > 1.1, 0, 0].any() and (images[:, 8, 8] == 255).all()

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxtask._core.errors import InputError
 from jaxtask.metrics._checks import (
+    FOR_A_BATCH,
     Array,
     Flag,
     as_array,
@@ -86,6 +87,11 @@ def describe_both(a: ArrayLike, b: ArrayLike, where: Masks | None) -> tuple[Desc
     if where is not None and not (isinstance(where, tuple) and len(where) == 2):
         raise InputError("where must be a pair: (known attributes of a, known attributes of b).")
     where_a, where_b = where or (None, None)
+    if {np.ndim(a), np.ndim(b)} == {2, 3}:
+        raise InputError(
+            f"a has shape {list(np.shape(a))} and b {list(np.shape(b))}. Describe both by the same "
+            f"attributes, with a row per class. {FOR_A_BATCH}"
+        )
     (first, first_ok), (second, second_ok) = describe("a", a, where_a), describe("b", b, where_b)
     if first.values.shape[1:] != second.values.shape[1:]:
         raise InputError(

@@ -61,7 +61,8 @@ def task_distance(
     "exact" is the mean class distance over the cheapest one-to-one matching, which
     ``match(class_distances(a, b))`` gives; every class of the smaller task is matched. "marginal" is the
     class distance between the tasks' mean attributes, and is at most the exact one for tasks of equal size.
-    ``a``, ``b`` and ``where`` are as in `class_distances`.
+    ``a``, ``b`` and ``where`` are as in `class_distances`, so a third axis holds an attribute's values. For a
+    batch of tasks, use ``jax.vmap`` or `task_distance_matrix`.
 
     >>> a, b = [[0, 0], [1, 1]], [[0, 1], [1, 0]]
     >>> float(task_distance(a, b)), float(task_distance(a, b, method="marginal"))

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from jaxtask._core.errors import InputError
 from jaxtask.metrics._checks import (
+    Flag,
     as_array,
+    as_floats,
     as_result,
     nan_unless,
     require,
@@ -32,34 +34,59 @@ from jaxtask.metrics.attributes.classes import (
 _SHARED = 10_240
 
 
-def sample_tasks(key: jax.Array, classes: int | ArrayLike, *, way: int, count: int) -> jax.Array:
-    """``[count, way]``: independent tasks, each of ``way`` distinct classes, all equally likely.
+def sample_tasks(
+    key: jax.Array, classes: int | ArrayLike, *, way: int, count: int, weights: ArrayLike | None = None
+) -> jax.Array:
+    """``[count, way]``: independent tasks, each of ``way`` distinct classes, by default all equally likely.
 
-    ``classes`` is a list of class indices, or their number.
+    ``classes`` is a list of class indices, or their number. With ``weights``, one for each, a task's classes
+    are drawn one after another in proportion to the weights of those that are left. ``classes`` may also be
+    ``[tasks, way]``, from which whole tasks are drawn, with a weight for each. Bad traced weights give -1.
 
     >>> sample_tasks(jax.random.key(0), [2, 4, 6], way=3, count=2).sort().tolist()
     [[2, 4, 6], [2, 4, 6]]
     """
     pool = np.arange(classes) if isinstance(classes, int | np.integer) else as_array(classes)
-    require_shape("classes", pool, classes=None)
+    require_shape("classes", pool, classes=None, **({"way": way} if pool.ndim == 2 else {}))
     if not jnp.issubdtype(pool.dtype, jnp.integer):
         raise InputError(f"classes must hold integer class indices, not {pool.dtype} values.")
     if not traced(pool):
-        require(
-            len(np.unique(pool)) == len(pool), "classes repeats a class. Give each once, not one per example."
-        )
-    if not 1 <= way <= len(pool):
+        require(np.diff(np.sort(pool)) != 0, "classes repeats a class. Give each once, not one per example.")
+    if not 1 <= way <= pool.shape[-1]:
         raise InputError(
             f"A {way}-way task cannot be drawn from {len(pool)} classes. Use 1 to {len(pool)} ways."
         )
     if count < 1:
         raise InputError(f"The number of tasks must be 1 or more, not {count}.")
     require_size("The list of tasks", count * way, "Ask for fewer tasks.")
+    if weights is not None or pool.ndim == 2:
+        weights = as_floats(np.ones(len(pool)) if weights is None else weights)
+        require_shape("weights", weights, classes=len(pool))
+        needed = way if pool.ndim == 1 else 1
+        ok = require(
+            (weights >= 0) & (weights < np.inf), "weights must be finite, and 0 or more. Exponentiate logits."
+        )
+        ok &= require((weights > 0).sum() >= needed, f"At least {needed} of the weights must be above 0.")
+        return _by_weights(key, pool, weights, ok, way, count)
     shareable = way <= 10 and 2**12 < count <= _SHARED and jax.config.values["jax_threefry_partitionable"]
     if not shareable or transforming(key, pool):
         return _sample(key, pool, way, count)
     # A longer draw begins with the shorter one, so lists of the usual lengths can share one costly program.
     return as_result(pool[np.asarray(_places(key, len(pool), way, _SHARED))[:count]])
+
+
+@partial(jax.jit, static_argnums=(4, 5))
+def _by_weights(
+    key: jax.Array, pool: jax.Array, weights: jax.Array, ok: Flag, way: int, count: int
+) -> jax.Array:
+    """The largest of the log-weights plus Gumbel noise are a draw without replacement (Kool et al. 2019)."""
+
+    def draw(key: jax.Array) -> jax.Array:
+        scores = jnp.log(weights) + jax.random.gumbel(key, weights.shape, weights.dtype)
+        return pool[lax.top_k(scores, way)[1] if pool.ndim == 1 else scores.argmax()]
+
+    tasks = lax.map(draw, jax.random.split(key, count), batch_size=max(2**22 // len(pool), 1))
+    return jnp.where(ok, tasks, -1)
 
 
 @partial(jax.jit, static_argnums=(2, 3))

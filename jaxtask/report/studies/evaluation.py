@@ -46,8 +46,9 @@ def training_report(run: "Run") -> Report:
         inputs = "FEATURES.npy"
     if settings.few_shot and not settings.solved:
         inputs += " --support DATA"
-    blocks.append(Command(f"To test it: jaxtask evaluate {folder}"))
-    blocks.append(Command(f"To use it: jaxtask predict {folder} {inputs}"))
+    code = "".join(f" --code {part}" for part in settings.code)
+    blocks.append(Command(f"To test it: jaxtask evaluate {folder}{code}"))
+    blocks.append(Command(f"To use it: jaxtask predict {folder} {inputs}{code}"))
     title = f"Trained {settings.method} on {'frozen ' if settings.freeze else ''}{settings.backbone}"
     if run.takes_images and run.text is None and not isinstance(run.base, Described):
         title += f" at {settings.image_size} px"

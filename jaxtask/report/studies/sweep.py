@@ -24,7 +24,7 @@ def sweep_report(result: "Sweep") -> Report:
     view = (
         summary[varied]
         .astype(object)
-        .map(str)
+        .map(lambda value: "-" if pd.isna(value) is True else str(value))
         .assign(
             seeds=summary.seeds,
             accuracy=[f"{value:.1%}" if pd.notna(value) else "failed" for value in summary.accuracy],

@@ -1,23 +1,18 @@
 """How do settings compare? A run for each combination, all tested alike, and pooled over seeds."""
 
-import itertools
 import math
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, get_args, get_type_hints
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, cause_of
-from jaxtask._core.files import folder_name, local, typed
+from jaxtask._core.files import folder_name, local
 from jaxtask._core.notes import Note, as_notes
-from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import Data, as_dataset, portable, with_splits
@@ -27,34 +22,14 @@ from jaxtask.studies._shared.episodes import EvaluationSettings, class_split, dr
 from jaxtask.studies._shared.intervals import mean_interval, paired_differences
 from jaxtask.studies._shared.jobs import Place, run_all
 from jaxtask.studies.evaluation import evaluate, evaluate_once, split_notes
+from jaxtask.studies.sweep._plan import SweepSettings, Varied, describe, plan_of
 
 __all__ = ["Sweep", "SweepSettings", "sweep"]
 
-_MOST_SETTINGS = 200
-_MOST_RUNS = 10_000
 _TIE = 1e-6
 _DIFFERENCES = "setting against seeds difference difference_low difference_high wins losses"
 
 _FIGURES = ("accuracy", "validation", "seconds")
-
-Varied = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class SweepSettings:
-    """What to compare.
-
-    Attributes:
-        training: What the runs share; or a function from a run's varied values to that, for presets that
-            depend on them.
-        vary: Values to try, by the name of a field of ``TrainSettings``. Every combination is trained. They
-            may be given as text.
-        evaluation: What every run is tested on.
-    """
-
-    training: TrainSettings | Callable[[Varied], TrainSettings] = field(default_factory=TrainSettings)
-    vary: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
 
 
 class Sweep(NamedTuple):
@@ -102,7 +77,7 @@ def sweep(
         workers: Start this many local Dask workers, each held to one GPU if there are any.
         scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
     """
-    place, folder, plan = Place(workers, scheduler), local(out).absolute(), _plan(settings)
+    place, folder, plan = Place(workers, scheduler), local(out).absolute(), plan_of(settings)
     dataset, test = as_dataset(data), settings.evaluation
     obstacle = cache(partial(_obstacle, dataset, test))
     errors: dict[str, Exception] = {
@@ -121,6 +96,7 @@ def sweep(
     if not done:
         raise next(iter(errors.values()))
 
+    varied = tuple(name for name in settings.vary if name != "seed")
     rows = [
         values
         | (done[name].figures if name in done else dict.fromkeys(_FIGURES, math.nan))
@@ -130,7 +106,6 @@ def sweep(
         }
         for name, (values, _) in plan.items()
     ]
-    varied = tuple(name for name in settings.vary if name != "seed")
     summary, differences = _pool(rows, varied)
     tests = list(dict.fromkeys(found.test for found in done.values()))
     notes: list[str] = [note for found in done.values() for note in found.notes]
@@ -148,60 +123,8 @@ def sweep(
     return Sweep(dataset.name, summary, differences, pd.DataFrame(rows), varied, description, as_notes(notes))
 
 
-def _describe(values: Varied) -> str:
-    """What a setting or a run is called.
-
-    >>> _describe({"method": "maml", "inner_rate": 0.1})
-    'method=maml, inner_rate=0.1'
-    """
-    return ", ".join(f"{name}={value}" for name, value in values.items())
-
-
-def _plan(settings: SweepSettings) -> dict[str, tuple[Varied, TrainSettings]]:
-    """Each run's varied values and seed, and its settings. Each setting gets a seed before any has two."""
-    kinds = get_type_hints(TrainSettings)
-    choices = {}
-    for name, given in sorted(settings.vary.items(), key=lambda item: item[0] != "seed"):
-        if name not in kinds:
-            raise InputError(f"There is no setting {name!r} to vary. {suggest(name, kinds)}")
-        if isinstance(given, str) or not len(given):
-            raise InputError(f"Give a list of one or more values of {name}, not {given!r}.")
-        choices[name] = list(dict.fromkeys(_value(name, value, kinds[name]) for value in given))
-    runs = math.prod(map(len, choices.values()))
-    if runs > _MOST_RUNS or runs > _MOST_SETTINGS * len(choices.get("seed", [0])):
-        raise InputError(
-            f"A sweep has at most {_MOST_SETTINGS} settings and {_MOST_RUNS:,} runs, and this has "
-            f"{runs:,} runs. Vary less, or divide it."
-        )
-    plan = {}
-    for combination in itertools.product(*choices.values()):
-        values = dict(zip(choices, combination, strict=True))
-        shared = settings.training(values) if callable(settings.training) else settings.training
-        if "steps" in values and "epochs" in values:
-            raise InputError("Vary steps or epochs, not both.")
-        training = replace(replace(shared, epochs=None) if "steps" in values else shared, **values)
-        values = {name: values[name] for name in values if name != "seed"} | {"seed": training.seed}
-        plan[_describe(values)] = values, with_drawn_test(training)
-        if len(training.tasks) > 1:
-            raise InputError("A run of a sweep has one task. For several, give --vary task=A,B.")
-    if len({training.few_shot for _, training in plan.values()}) > 1:
-        raise InputError(
-            "Supervised runs are tested on rows and few-shot runs on episodes. Sweep them apart."
-        )
-    return plan
-
-
-def _value(name: str, value: Any, kind: Any) -> Any:
-    """As its field's type. Where that is not text, "none" is None, and "yes" and "no" are truth values."""
-    if isinstance(value, str) and str not in (kind, *get_args(kind)):
-        value = {"none": None, "yes": "true", "no": "false"}.get(value.lower(), value)
-        value = re.sub(r"^\.", "0.", value) if value else value
-    value = value.item() if isinstance(value, np.generic) else value
-    return typed(value, kind, f"{value!r} is no value of {name}", "")
-
-
 def _run_folder(folder: Path, values: Varied) -> Path:
-    return folder / "runs" / folder_name(_describe(dict(sorted(values.items()))), 80)
+    return folder / "runs" / folder_name(describe(dict(sorted(values.items()))), 80)
 
 
 def _obstacle(
@@ -267,12 +190,12 @@ def _pool(rows: list[dict[str, Any]], varied: tuple[str, ...]) -> tuple[pd.DataF
     settings: dict[str, Varied] = {}
     by_seed: dict[str, dict[int, float]] = {}
     for row in rows:
-        values = {name: row[name] for name in varied}
-        settings[_describe(values)] = values
-        by_seed.setdefault(_describe(values), {})[row["seed"]] = row["accuracy"]
+        values = {name: row[name] for name in varied if name in row}
+        settings[describe(values)] = values
+        by_seed.setdefault(describe(values), {})[row["seed"]] = row["accuracy"]
     accuracies = pd.DataFrame(by_seed)
     summary = pd.DataFrame(
-        {**settings[name], "seeds": own.count(), **mean_interval("accuracy", own)}
+        {**dict.fromkeys(varied), **settings[name], "seeds": own.count(), **mean_interval("accuracy", own)}
         for name, own in accuracies.items()
     ).rename(columns={"accuracy_low": "low", "accuracy_high": "high"})
     pairs = paired_differences(accuracies.dropna(axis=1, how="all")).rename(columns={"run": "setting"})

@@ -1,0 +1,32 @@
+"""ProtoNet on miniImageNet's validation classes, with one part of the recipe changed at a time."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+from hu_setup import show
+
+from jaxtask.runs import hu_2023, train
+
+# Each differs from the one before in one thing. Hu et al.'s Conv4 has a grid of 1, and so 64 features.
+RECIPES = {
+    "64 features, crops from 8%": {"grid": 1, "augmentation": "standard"},
+    "1,600 features, crops from 8%": {"grid": None, "augmentation": "standard"},
+    "1,600 features, crops from 50%": {"grid": None, "augmentation": "mild"},
+    "1,600 features, crops from 50%, scaled": {"grid": None, "augmentation": "mild", "scaled": True},
+    "1,600 features, shifts, scaled": {"grid": None, "augmentation": "shift-flip", "scaled": True},
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", help="the folder of miniImageNet")
+parser.add_argument("--out", type=Path, required=True, help="keeps the runs; repeat a command to resume")
+parser.add_argument("--steps", type=int, default=1000)
+parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=RECIPES)
+arguments = parser.parse_args()
+
+paper, rows = replace(hu_2023("protonet", data="miniimagenet"), steps=arguments.steps), []
+for name in arguments.recipes:
+    run = train(arguments.data, replace(paper, **RECIPES[name]), arguments.out / name)
+    rows.append({"recipe": name, **run.log.set_index("step").validation.dropna()})
+show(pd.DataFrame(rows))

@@ -1,0 +1,134 @@
+"""The check that every method must pass, ours and a user's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from jaxtask._core.errors import InputError
+from jaxtask.methods.base import Batch, Method, Outcome, Variables, merge_leading
+from jaxtask.methods.table import recipe_of
+from jaxtask.models import Conv4
+
+_WAY, _SHOT, _QUERY, _SIDE, _ATTRIBUTES, _PARTS = 3, 2, 4, 16, 5, 2
+_STEPS, _RATE = 20, 3e-3
+
+
+def check_method(factory: Callable[..., Method], **options: Any) -> None:
+    """Tries a method on a small Conv4 and one generated episode, and raises InputError at its first fault.
+
+    It checks the shapes, that the gradient is finite, that the loss falls when the episode is repeated, and
+    that no query's logits depend on its place, or on the other queries unless the method is transductive.
+
+    Args:
+        factory: As ``train`` takes it: a function from a backbone to a ``Method``. If it takes them, it is
+            given ``way``, ``shot``, ``query``, and the numbers of ``classes`` and ``attributes``.
+        options: Its other arguments.
+    """
+    _require(
+        callable(factory), "Give the function that builds the method from a backbone, as train takes it."
+    )
+    recipe = recipe_of(factory)
+    offered = {"way": _WAY, "shot": _SHOT, "query": _QUERY, "classes": _WAY, "attributes": _ATTRIBUTES}
+    _require(not offered.keys() & options, f"The check chooses {', '.join(offered)} itself. Leave them out.")
+    backbone = Conv4(width=8, keep_resolution=recipe.keep_resolution)
+    method = factory(backbone, **{name: offered[name] for name in recipe.takes if name in offered}, **options)
+    _require(isinstance(method, Method), "The factory must return a Method, as from_network does.")
+    _require(
+        method.episodic == recipe.episodic, "A factory takes shot if and only if its method is episodic."
+    )
+    episode = _episode(method.uses_parts)
+    batch = episode if method.episodic else jax.tree.map(merge_leading, episode)
+    with jax.default_matmul_precision("highest"):
+        _check_predictions(method, _trained(method, batch), episode, recipe.few_shot)
+
+
+def _require(holds: Any, fault: str) -> None:
+    if not holds:
+        raise InputError(fault)
+
+
+def _episode(with_parts: bool) -> Batch:
+    rng, shape = np.random.default_rng(0), (_WAY, _SHOT + _QUERY)
+    labels = np.indices(shape, np.int32)[0]
+    images = rng.normal(size=(*shape, _SIDE, _SIDE, 3)) + 0.3 * rng.normal(size=(_WAY, 1, _SIDE, _SIDE, 3))
+    parts = rng.random((*shape, _PARTS, 2), np.float32) if with_parts else None
+    return Batch(
+        images.astype(np.float32), labels, parts, rng.random((_WAY, _ATTRIBUTES), np.float32)[labels]
+    )
+
+
+def _trained(method: Method, batch: Batch) -> Variables:
+    variables, optimiser = jax.jit(method.init)(jax.random.key(0), batch), optax.adam(_RATE)
+    _require({"params", "batch_stats"} <= variables.keys(), "init must give 'params' and 'batch_stats'.")
+    shapes = jax.eval_shape(method.loss, variables, batch)
+    _require(
+        isinstance(shapes, tuple)
+        and isinstance(shapes[-1], Outcome)
+        and shapes[0].shape == shapes[1].accuracy.shape == (),
+        "loss must give one number, the mean over the queries, and an Outcome with one accuracy.",
+    )
+
+    @jax.jit
+    def step(variables: Variables, moments: Any) -> Any:
+        (loss, outcome), gradient = jax.value_and_grad(
+            lambda params: method.loss(variables | {"params": params}, batch), has_aux=True
+        )(variables["params"])
+        updates, moments = optimiser.update(gradient, moments)
+        changed = {
+            "params": optax.apply_updates(variables["params"], updates),
+            "batch_stats": outcome.batch_stats,
+        }
+        return variables | changed, moments, loss, optax.tree.norm(gradient)
+
+    moments, losses = optimiser.init(variables["params"]), []
+    for _ in range(_STEPS):
+        variables, moments, loss, norm = step(variables, moments)
+        _require(
+            np.isfinite([loss, norm]).all(),
+            "The loss or its gradient is not finite. Look for a root, a norm or a logarithm of zero.",
+        )
+        losses.append(float(loss))
+    _require(
+        min(losses[-5:]) < losses[0] - 0.02 * abs(losses[0]),
+        f"The loss went from {losses[0]:.3g} to {losses[-1]:.3g} in {_STEPS} steps on one episode. It should "
+        "fall: look for an argmax or a stop_gradient between the weights and the loss.",
+    )
+    return variables
+
+
+def _check_predictions(method: Method, variables: Variables, episode: Batch, few_shot: bool) -> None:
+    images, parts = jax.tree.map(merge_leading, (episode.images, episode.parts))
+    embed, predict = jax.jit(method.embed), jax.jit(method.predict)
+    features = np.asarray(embed(variables, images, parts))
+    _require(features.ndim > 1 and len(features) == len(images), "embed must give a row for each image.")
+    _require(
+        _same(embed(variables, _others_changed(images), parts)[0], features[0]),
+        "An image's features depend on the other images. Call the backbone with train=False in embed.",
+    )
+    compared: Any = images if method.adapts_backbone else features
+    compared = compared.reshape(_WAY, -1, *compared.shape[1:])
+    support, query = compared[:, :_SHOT] if few_shot else None, merge_leading(compared[:, _SHOT:])
+    logits = np.asarray(predict(variables, query, support))
+    _require(
+        logits.shape == (len(query), _WAY) and np.isfinite(logits).all(),
+        f"predict must give finite logits [queries, way], here {[len(query), _WAY]}, not {[*logits.shape]}.",
+    )
+    _require(
+        _same(predict(variables, query[::-1], support), logits[::-1]),
+        "A query's logits depend on its place among the queries, which gives its class away.",
+    )
+    _require(
+        method.transductive or _same(predict(variables, _others_changed(query), support)[0], logits[0]),
+        "A query's logits depend on the other queries. If that is meant, give the method transductive=True.",
+    )
+
+
+def _others_changed(rows: Any) -> np.ndarray:
+    return np.concatenate([rows[:1], 2 * rows[-1:].repeat(len(rows) - 1, 0) + 1])
+
+
+def _same(found: Any, expected: np.ndarray) -> bool:
+    return bool(np.abs(found - expected).max() <= 1e-3 * np.abs(expected).max() + 1e-6)

@@ -1,0 +1,114 @@
+"""From a run's settings to its backbone, method, optimiser and episodes. All are built by their factories."""
+
+from functools import lru_cache
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxtask._core.errors import InputError
+from jaxtask.data import Dataset, Episodes, EpisodeSampler
+from jaxtask.methods import Method
+from jaxtask.methods.frozen import Given
+from jaxtask.models.architectures.description import AnyBackbone, adapted, with_fixed_statistics
+from jaxtask.runs.optimising import make_optimiser
+from jaxtask.runs.options import Arguments, arguments_of, factory_of
+from jaxtask.runs.parts import Factory, Part
+from jaxtask.runs.settings import TrainSettings
+from jaxtask.training import AXIS, episode_batches
+from jaxtask.training.sampling import Sampler
+
+
+def new_backbone(settings: TrainSettings, **use: Any) -> Any:
+    """That of settings whose backbone starts at random. ``use`` is as for ``make_backbone``."""
+    factory: Any = factory_of(settings, "backbone")
+    offered = {"dtype": jnp.float32, "axis_name": None, "keep_resolution": False} | use
+    backbone = factory(**dict(arguments_of(settings, "backbone", **offered)))
+    if not (isinstance(backbone, nn.Module) and hasattr(backbone, "pool")):
+        raise InputError(
+            f"{settings.backbone} gave {backbone!r:.60}. A backbone is a Flax module with "
+            "__call__(images, train) and pool(features)."
+        )
+    try:
+        hash(backbone)
+    except TypeError as error:
+        raise InputError(
+            f"The fields of {settings.backbone} must be hashable ({error}). Use tuples for lists."
+        ) from None
+    return adapted(backbone, **{name: x for name, x in use.items() if x not in (None, False, jnp.float32)})  # type: ignore[arg-type]
+
+
+def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | None = None) -> Method:
+    """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object.
+
+    ``network`` is the backbone, if it is pretrained.
+    """
+    recipe = settings.recipe
+    use: dict[str, Any] = {
+        "dtype": jnp.bfloat16 if settings.bfloat16 else jnp.float32,
+        "axis_name": None if recipe.episodic else AXIS,
+        "keep_resolution": recipe.keep_resolution,
+    }
+    if settings.freeze:
+        backbone: Any = Given(recipe.to_unit)
+    else:
+        backbone = adapted(network, **use) if network else new_backbone(settings, **use)
+    arguments = arguments_of(settings, "method", classes=outputs, attributes=outputs)
+    method = _make_method(
+        recipe.build, with_fixed_statistics(backbone) if settings.warm else backbone, arguments
+    )
+    if not isinstance(method, Method) or method.episodic != recipe.episodic:
+        raise InputError(
+            f"{settings.method} must return a jaxtask.methods.Method, which is episodic if and only if the "
+            "factory takes shot. jaxtask.methods.check_method tests a factory."
+        )
+    return method
+
+
+@lru_cache(maxsize=32)
+def _make_method(build: Factory, backbone: Any, arguments: Arguments) -> Method:
+    return build(backbone, **dict(arguments))
+
+
+def optimiser_of(settings: TrainSettings) -> optax.GradientTransformation:
+    """With its decays."""
+    name, arguments = settings.optimiser, dict(arguments_of(settings, "optimiser"))
+    rate, decay = arguments.pop("learning_rate"), arguments.pop("weight_decay", settings.weight_decay)
+    return make_optimiser(
+        name.factory if isinstance(name, Part) else name, rate, decay, settings.layer_decay, **arguments
+    )
+
+
+def episodes_of(settings: TrainSettings, episodes: EpisodeSampler, dataset: Dataset) -> Sampler:
+    """Each step's rows. A user's sampler is held to the shape and the rows of ``episodes``."""
+    if (factory := factory_of(settings, "sampler")) is None:
+        return episode_batches(episodes, batch=settings.batch)
+    draw = factory(episodes, **dict(arguments_of(settings, "sampler", dataset=dataset)))
+    draw, count = getattr(draw, "sample", draw), settings.batch
+    shapes = [(count, episodes.way, size) for size in (episodes.shot, episodes.query)]
+    labels = np.full(len(dataset.labels) + 1, -1)
+    labels[episodes.rows] = episodes.labels
+
+    def sample(step: int) -> np.ndarray:
+        drawn = draw(step * count, count) if callable(draw) else None
+        if not isinstance(drawn, Episodes) or [np.shape(drawn.support), np.shape(drawn.query)] != shapes:
+            raise InputError(
+                f"{settings.sampler} must return a function from (start, count) to so many Episodes, of the "
+                "run's way, shot and query. Make them with episodes.sample_tasks(tasks, start)."
+            )
+        rows = np.concatenate([drawn.support, drawn.query], axis=-1)
+        if (own := labels[rows.clip(-1, len(labels) - 1)]).min() < 0 or np.ptp(own, axis=-1).any():
+            raise InputError(
+                f"At step {step}, {settings.sampler} mixed two classes, or drew a row of no base class. Draw "
+                "from episodes.classes alone, since the other classes are for testing."
+            )
+        return rows
+
+    if not np.array_equal(sample(0), sample(0)):
+        raise InputError(
+            f"{settings.sampler} gives other episodes for the same start, so its run could not be resumed. "
+            "Seed each draw by it, as in numpy.random.default_rng([episodes.seed, start])."
+        )
+    return sample

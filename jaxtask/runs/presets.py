@@ -1,0 +1,52 @@
+"""The papers' training settings."""
+
+from dataclasses import replace
+
+from jaxtask._core.errors import InputError
+from jaxtask._core.wording import suggest
+from jaxtask.runs.settings import TrainSettings
+
+TRAN_2019 = TrainSettings(
+    backbone="resnet18v2",
+    image_size=224,
+    epochs=40,
+    optimiser="sgd",
+    learning_rate=0.01,
+    decay_epochs=12,
+    augmentation="shift-flip",
+    validate_every=2500,
+    mxnet_stem=True,
+)
+"""Tran et al.'s network and schedule. The optimiser, image size, batch and augmentation are our choice."""
+
+
+def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = "cub") -> TrainSettings:
+    """Hu et al.'s settings for a few-shot method on "cub", "sun" or "miniimagenet".
+
+    There are 60,000 updates at 1 shot and otherwise 40,000. Baseline++ has 200 epochs on CUB, or else 400.
+
+    >>> hu_2023("maml", shot=5).steps
+    40000
+    """
+    recipes = {"cub": "hu", "sun": "hu", "miniimagenet": "mild"}
+    if data not in recipes:
+        raise InputError(f"Hu et al. have no settings for {data!r}. {suggest(data, recipes)}")
+    settings = TrainSettings(
+        method=method,
+        backbone=backbone,
+        image_size=84 if backbone == "conv4" else 224,
+        shot=shot,
+        query=15 if data == "sun" else 16,
+        augmentation=recipes[data],
+        validate_every=500,
+        scaled=False,
+        beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
+        two_logits=True,
+        wide_scale=10,
+        test_inner_rate=0.1 if (data, backbone) == ("sun", "conv4") else None,
+    )
+    if data != "miniimagenet":  # That has the standard Conv4 of Chen et al.'s testbed.
+        settings = replace(settings, grid=7 if data == "cub" or settings.recipe.keep_resolution else 1)
+    if epochs := settings.recipe.paper_epochs:
+        return replace(settings, epochs=epochs if data == "cub" else 2 * epochs)
+    return replace(settings, steps=60_000 if shot == 1 else 40_000)
