@@ -8,14 +8,17 @@ import pandas as pd
 from hu_setup import show
 
 from jaxtask.runs import hu_2023, train
+from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 
+WIDE = {"way": 20, "query": 3}  # 80 images an episode, where the paper's has 85
 # Each differs from the one before in one thing. Hu et al.'s Conv4 has a grid of 1, and so 64 features.
 RECIPES = {
     "64 features, crops from 8%": {"grid": 1, "augmentation": "standard"},
     "1,600 features, crops from 8%": {"grid": None, "augmentation": "standard"},
     "1,600 features, crops from 50%": {"grid": None, "augmentation": "mild"},
     "1,600 features, crops from 50%, scaled": {"grid": None, "augmentation": "mild", "scaled": True},
-    "1,600 features, shifts, scaled": {"grid": None, "augmentation": "shift-flip", "scaled": True},
+    "20 ways, crops from 50%, scaled": {"grid": None, "augmentation": "mild", "scaled": True, **WIDE},
+    "20 ways, shifts, scaled": {"grid": None, "augmentation": "shift-flip", "scaled": True, **WIDE},
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -28,5 +31,6 @@ arguments = parser.parse_args()
 paper, rows = replace(hu_2023("protonet", data="miniimagenet"), steps=arguments.steps), []
 for name in arguments.recipes:
     run = train(arguments.data, replace(paper, **RECIPES[name]), arguments.out / name)
-    rows.append({"recipe": name, **run.log.set_index("step").validation.dropna()})
+    tested = evaluate(run, EvaluationSettings(split="val", way=5)).summary
+    rows.append({"recipe": name, **tested.loc[0, ["accuracy", "low", "high"]]})
 show(pd.DataFrame(rows))

@@ -96,6 +96,8 @@ def evaluate_once(run: Run, settings: EvaluationSettings, dataset: Dataset, epis
             result.confusion.to_dict("list"),
         )
 
+    if run.settings.code:  # A user's code may have changed since.
+        return test()
     parts = () if dataset.parts is None else (dataset.parts,)
     tested = dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts), settings.transductive
     model = run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables))
