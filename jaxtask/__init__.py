@@ -8,14 +8,16 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from ._core.version import VERSION as _VERSION
+
+__version__ = _VERSION
+
 if TYPE_CHECKING:
     from ._classifier import HeadClassifier as HeadClassifier
     from .metrics import *  # noqa: F403
 else:
 
     def __getattr__(name):
-        if name == "__version__":
-            return import_module("importlib.metadata").version(__name__)
         if name == "HeadClassifier":
             return import_module("._classifier", __name__).HeadClassifier
         if name == "metrics":

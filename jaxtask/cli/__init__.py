@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from jaxtask._core.errors import UnreadableError, cause_of
+from jaxtask._core.version import VERSION
 from jaxtask.cli import (
     annotate,
     cache,
@@ -29,6 +30,8 @@ from jaxtask.cli import (
     transferability,
 )
 from jaxtask.cli._code import with_code
+from jaxtask.cli._help import Commands, Subcommand
+from jaxtask.cli.options import Command
 from jaxtask.cli.output import answer, say
 
 __all__ = ["main"]
@@ -37,6 +40,7 @@ _LABEL_COMMANDS = ("hardness", "transferability", "distance")
 _TRAINING_COMMANDS = ("train", "sweep", "transfer")
 
 app = typer.Typer(
+    cls=Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -47,9 +51,7 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        answer(f"jaxtask {version('jaxtask')}\n")
+        answer(f"jaxtask {VERSION}\n")
         raise typer.Exit
 
 
@@ -68,23 +70,30 @@ def _jaxtask(
         process.reuse_memory()
 
 
-# Commands, in the order of --help.
-app.command()(demo.demo)
-app.command()(with_code(estimate.estimate))
-app.command()(with_code(pick.pick))
-app.command()(hardness.hardness)
-app.command()(transferability.transferability)
-app.command()(distance.distance)
-app.command()(with_code(transfer.transfer))
-app.command()(with_code(train.train))
-app.command()(with_code(evaluate.evaluate))
-app.command()(with_code(predict.predict))
-app.command()(with_code(sweep.sweep))
-app.command()(with_code(forecast.forecast))
-app.command()(with_code(rank.rank))
-app.command()(with_code(embed.embed))
-app.command()(annotate.annotate)
-app.command()(cache.cache)
+_command: Command
+for _command in (
+    demo.demo,
+    hardness.hardness,
+    transferability.transferability,
+    distance.distance,
+    annotate.annotate,
+    cache.cache,
+):
+    app.command(cls=Subcommand)(_command)
+# These may open a run, which may need the user's code.
+for _command in (
+    estimate.estimate,
+    rank.rank,
+    pick.pick,
+    predict.predict,
+    embed.embed,
+    train.train,
+    evaluate.evaluate,
+    sweep.sweep,
+    transfer.transfer,
+    forecast.forecast,
+):
+    app.command(cls=Subcommand)(with_code(_command))
 
 
 def _can_skip(arguments: Sequence[str] | None) -> bool:

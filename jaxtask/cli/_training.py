@@ -34,6 +34,8 @@ def _declared(
             f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}. Or "
             "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, tfidf or features. "
             "Or your own, as module:function.",
+            "--model",
+            "--backbone",
         ),
     ] = None,
     freeze: Annotated[

@@ -23,13 +23,15 @@ def distance(
     ] = "",
     split: Annotated[str, option("NAME", "The classes to sample tasks from; novel.")] = "novel",
     way: Annotated[int | None, option("N", f"Classes in a sampled task; {defaults.WAY}.")] = None,
-    tasks: Annotated[int, option("N", f"Tasks to sample; {defaults.TASKS}.")] = defaults.TASKS,
+    tasks: Annotated[
+        int, option("N", f"Tasks to sample; {defaults.TASKS}.", "--count", "--tasks")
+    ] = defaults.TASKS,
     train_tasks: Annotated[
         int, option("N", f"Training tasks to average over; {defaults.TRAIN_TASKS}.")
     ] = defaults.TRAIN_TASKS,
     method: Annotated[
         Literal["exact", "marginal"],
-        typer.Option(help="Match the classes, or compare their mean attributes."),
+        typer.Option("--tad", "--method", help="Match the classes, or compare their mean attributes."),
     ] = "exact",
     continuous: Annotated[
         bool, switch("--continuous", "Use attributes before the papers' threshold.")

@@ -30,7 +30,10 @@ def evaluate(
         str | None, typer.Option("--data", metavar="DATA", help="The runs' own data, if it has moved.")
     ] = None,
     target: Annotated[
-        str | None, typer.Option("--target", metavar="DATA", help="Test few-shot runs on another data set.")
+        str | None,
+        typer.Option(
+            "--test-data", "--target", metavar="DATA", help="Test few-shot runs on another data set."
+        ),
     ] = None,
     split: Annotated[
         str | None, option("NAME", "What to test on; the test rows, or the novel classes.")
@@ -49,11 +52,22 @@ def evaluate(
         typer.Option("--transductive/--inductive", help="The mode of MAML and RelationNet; as trained."),
     ] = None,
     attributes: Annotated[Path | None, option("TABLE", "A class table for the runs' data, for TAD.")] = None,
-    target_attributes: Annotated[Path | None, option("TABLE", "A class table for the target.")] = None,
+    target_attributes: Annotated[
+        Path | None,
+        option("TABLE", "A class table for --test-data.", "--test-attributes", "--target-attributes"),
+    ] = None,
     rivals: Annotated[bool, switch("--rivals", "Also measure FID, EMD and Task2Vec. Slow.")] = False,
-    probe: Annotated[str | None, option("NAME", f"Their ResNet; {defaults.PROBE}.")] = None,
+    probe: Annotated[
+        str | None, option("NAME", f"Their ResNet; {defaults.PROBE}.", "--model", "--probe")
+    ] = None,
     probe_size: Annotated[
-        int | None, option("PX", f"The side at which it sees images; {defaults.PRETRAINED_SIZE}.")
+        int | None,
+        option(
+            "PX",
+            f"The side at which it sees images; {defaults.PRETRAINED_SIZE}.",
+            "--image-size",
+            "--probe-size",
+        ),
     ] = None,
     task2vec_tasks: Annotated[
         int | None, option("N", f"Episodes that Task2Vec measures; {defaults.TASK2VEC_TASKS}.")
@@ -80,8 +94,8 @@ def evaluate(
     if episodes_from and drawing:
         raise InputError(f"--episodes-from fixes the episodes. Leave out --{', --'.join(drawing)}.")
     if target_attributes and not target:
-        raise InputError("--target-attributes describes the classes of --target. Give that too.")
-    require_table(reading, target or attributes, "--target or --attributes")
+        raise InputError("--test-attributes describes the classes of --test-data. Give that too.")
+    require_table(reading, target or attributes, "--test-data or --attributes")
 
     from jaxtask.data import load, load_class_table, load_episodes
     from jaxtask.report.studies.difficulty import difficulty_report

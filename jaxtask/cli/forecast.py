@@ -24,7 +24,9 @@ def forecast(
         Path | None,
         typer.Option("--table", metavar="TABLE", help="A class table of new classes; the novel classes."),
     ] = None,
-    tasks: Annotated[int, option("N", f"Tasks to sample; {defaults.TASKS}.")] = defaults.TASKS,
+    tasks: Annotated[
+        int, option("N", f"Tasks to sample; {defaults.TASKS}.", "--count", "--tasks")
+    ] = defaults.TASKS,
     way: Annotated[int | None, option("N", "Classes in a sampled task; as trained.")] = None,
     shot: Annotated[int | None, option("K", "Support images a class; as trained.")] = None,
     query: Annotated[

@@ -25,7 +25,10 @@ def rank(
     by: Annotated[
         str,
         option(
-            "SCORE", f"Order by accuracy, knn, logme, h_score, transrate, leep or nce; {defaults.RANK_BY}."
+            "SCORE",
+            f"Order by accuracy, knn, logme, h_score, transrate, leep or nce; {defaults.RANK_BY}.",
+            "--rank-by",
+            "--by",
         ),
     ] = defaults.RANK_BY,
     head: options.Head = defaults.HEAD,

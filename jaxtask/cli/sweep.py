@@ -47,7 +47,8 @@ def sweep(
         name, _, listed = text.partition("=")
         if not options.names(listed):
             raise InputError(f"--vary takes a name and its values, as in seed=0,1,2, not {text!r}.")
-        values.setdefault(name.strip(" -").replace("-", "_"), []).extend(options.names(listed))
+        name = name.strip(" -").replace("-", "_")
+        values.setdefault("backbone" if name == "model" else name, []).extend(options.names(listed))
 
     from jaxtask.report.studies.sweep import sweep_report
     from jaxtask.studies import sweep as study

@@ -11,7 +11,7 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import _training, options
 from jaxtask.cli._reading import with_reading
-from jaxtask.cli.options import Format, option, switch
+from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
 
@@ -53,7 +53,9 @@ def transfer(
         list[str] | None,
         option("TASK", "A task to transfer to; repeat it for more. All of up to 20 classes."),
     ] = None,
-    paper: Annotated[bool, switch("--paper", "Start from Tran et al.'s network, schedule and SVM.")] = False,
+    paper: Annotated[
+        Literal["tran"] | None, typer.Option(help="Start from Tran et al.'s network, schedule and SVM.")
+    ] = None,
     svm: Annotated[
         Literal["jax", "sklearn"] | None,
         typer.Option(help=f"All targets at once, or by LinearSVC; {defaults.SVM}."),
@@ -73,7 +75,7 @@ def transfer(
     from jaxtask.report.studies.transfer import transfer_report
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
-    network = _training.settings_of({**training, "paper": "tran" if paper else None})
+    network = _training.settings_of({**training, "paper": paper})
     result = measure_transfer(
         _training.data_source(data, training, reading),
         TransferSettings(

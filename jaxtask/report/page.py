@@ -5,13 +5,13 @@ import html
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from jaxtask._core.notes import as_notes
+from jaxtask._core.version import VERSION
 from jaxtask.report._content import Block, Command, Content, Figure, Gallery
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
@@ -48,7 +48,7 @@ def to_html(report: Content, pictures: Mapping[str, bytes], *, linked: bool = Tr
         report=report,
         notes=as_notes(report.notes),
         sections=sections,
-        version=version("jaxtask"),
+        version=VERSION,
         linked=linked,
     )
 

@@ -51,7 +51,7 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
     notes = list[str]()
     if dataset.texts and settings.freeze and settings.backbone == defaults.BACKBONE:
         settings = replace(settings, backbone=defaults.TEXT_ENCODER)
-        notes.append(f"The backbone for text is {settings.backbone}; see --backbone.")
+        notes.append(f"The backbone for text is {settings.backbone}; see --model.")
     if isinstance(settings.backbone, Part) or (settings.backbone in BACKBONES and not settings.freeze):
         return Start(_chosen(_with_recipe(settings, None), settings.image_size), None, [])
     try:
@@ -64,7 +64,7 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
     if not settings.pretrained:
         notes.append(
             Note(
-                f"{settings.backbone} has random weights. For pretrained ones, give a --backbone such as "
+                f"{settings.backbone} has random weights. For pretrained ones, give a --model such as "
                 f"{defaults.PROBE}.",
                 "warning" if settings.freeze else "info",
             )

@@ -151,7 +151,7 @@ def rank_models(
         )
         notes.append(Note(others, "warning"))
     if len(rows) > defaults.MAX_ROWS and settings.by != "knn":
-        notes.append(f"knn is of a sample of {defaults.MAX_ROWS:,} rows. With --by knn, it is of all.")
+        notes.append(f"knn is of a sample of {defaults.MAX_ROWS:,} rows. With --rank-by knn, it is of all.")
     halves = [np.sort(by_turns(rng, labels, groups)[: len(rows) // 2]) for _ in range(settings.subsamples)]
     if any(len(np.unique(labels[half])) < 2 for half in halves):
         raise InputError(f"{target} has too few rows outside its largest class to test an order. Add rows.")

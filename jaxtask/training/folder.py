@@ -19,13 +19,14 @@ from flax.serialization import from_state_dict, to_state_dict
 
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.files import NO_ROOM, local, read_record, write_whole
+from jaxtask._core.version import VERSION
 from jaxtask.training.checkpoint import Checkpoint, DamagedError, Line, read_checkpoint, write_checkpoint
 
 REMEDY = "Restore it from a copy, or train again in another folder."
 
 _FORMAT_VERSION = 2
 _KEPT = 2  # so that a reader is not overtaken by a run that goes on, and damage to one loses little
-_PACKAGES = ("jaxtask", "jax", "flax", "optax", "numpy")
+_PACKAGES = ("jax", "flax", "optax", "numpy")
 _log = logging.getLogger(__name__)
 
 
@@ -90,7 +91,7 @@ class RunFolder:
         checkpoint = self._resume(steps, fresh) if self._steps() else None
         for leftover in self.path.rglob(".partial-*"):
             leftover.unlink()
-        versions = {name: version(name) for name in _PACKAGES}
+        versions = {"jaxtask": VERSION} | {name: version(name) for name in _PACKAGES}
         record = asdict(Description(_FORMAT_VERSION, steps, dict(fixed), dict(about), versions))
         with self._writing():
             write_whole(self._record, json.dumps(record, indent=2).encode() + b"\n")

@@ -16,6 +16,9 @@ WIDENED = {
     "/command rank/parameters/--task/several was False and is True",
     "/command train/parameters/--task/several was False and is True",
     "/command sweep/parameters/--task/several was False and is True",
+    # It takes the value "tran", as in train. The bare flag still works, which tests/cli/test_help.py checks.
+    "/command transfer/parameters/--paper/takes has lost 'bool'",
+    "/command transfer/parameters/--paper/default was False and is None",
     # The default is the same for images, and another for text.
     "/command estimate/parameters/--model/default was 'facebook/dinov2-small' and is None",
     # The order follows the head that is kept. "knn" is still a choice, and a column.

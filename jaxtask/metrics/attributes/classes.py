@@ -157,7 +157,7 @@ def class_distances(a: ArrayLike, b: ArrayLike, *, where: Masks | None = None) -
         where: Masks ``([A, L], [B, L])`` of the known values. Two classes are compared on what both have.
 
     Returns:
-        ``[A, B]``. For yes/no attributes, mean |p - p'|.
+        ``[A, B]``. For yes/no attributes, the mean of ``|p - q|``.
 
     >>> class_distances([[1, 0], [0.5, 0.5]], [[1, 1]]).tolist()
     [[0.5], [0.5]]

@@ -66,7 +66,7 @@ def _keeping(result: "Estimate", data: Sequence[str]) -> list[Block]:
         given += ["bfloat16=True"] if settings.precision == "bfloat16" else []
         call = f'train(data, TrainSettings(backbone=model, freeze=True, {", ".join(given)}), "run")'
         return ["With the same data and model, this call of jaxtask.runs keeps it:", Command(call)]
-    words = ["jaxtask", "train", *data, "--backbone", result.model, "--freeze"]
+    words = ["jaxtask", "train", *data, "--model", result.model, "--freeze"]
     words += [word for task in result.tasks.task for word in ("--task", task)]
     for name in ("split", "image_size", "precision", "head", "seed"):
         if (value := getattr(settings, name)) != getattr(type(settings), name):

@@ -36,7 +36,7 @@ def tad(attributes: Attributes, tasks: np.ndarray, train: np.ndarray, form: Form
     if count * len(train) > MAX_PAIRS:
         raise InputError(
             f"{count:,} tasks against {len(train):,} are over {MAX_PAIRS:,} pairs. "
-            "Lower --tasks or --train-tasks."
+            "Lower --count or --train-tasks."
         )
     work = count * len(train) * (way if form == "exact" else _MARGINAL_WAY) ** 3
     parts = min(math.ceil(work / _WORK_AT_ONCE), count)

@@ -100,7 +100,7 @@ def measure_difficulty(
     if apart and target is None:
         raise InputError(
             f"{listing(apart)} and {first.folder.name!r} were trained on different data. "
-            "Name the data to test them on with --target."
+            "Name the data to test them on with --test-data."
         )
     dataset = target or first.dataset
     for run in runs if target is None else ():

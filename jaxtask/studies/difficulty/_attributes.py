@@ -20,7 +20,7 @@ def shared_attributes(source: Dataset, target: Dataset, novel: np.ndarray) -> At
     if not joined:
         raise InputError(
             f"{source.name} and {target.name} have no attribute of the same name. Describe both alike, "
-            "as jaxtask annotate does, and give the tables with --attributes and --target-attributes."
+            "as jaxtask annotate does, and give the tables with --attributes and --test-attributes."
         )
     width = max(table.shape[1] for table in joined.values())
     if first.values.ndim == second.values.ndim == 2:

@@ -171,7 +171,7 @@ def _tasks(run: Run, roles: Roles, settings: ForecastSettings) -> np.ndarray:
     ):
         raise InputError(
             f"Too many pairs of classes: tasks x way x way may be {_MOST_PAIRS:,}, and for validation tasks "
-            f"{_MOST_VALIDATION_PAIRS:,}. Lower --tasks, --validation-tasks or --way."
+            f"{_MOST_VALIDATION_PAIRS:,}. Lower --count, --validation-tasks or --way."
         )
     if roles.named.size:
         return roles.named

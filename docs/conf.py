@@ -1,0 +1,71 @@
+"""The site's settings, and the reference pages, which come from the command line and the docstrings."""
+
+import pkgutil
+from importlib import import_module
+
+import typer
+
+import jaxtask
+from jaxtask.cli import app
+from jaxtask.cli._help import JOBS
+
+project, release = "jaxtask", jaxtask.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+myst_heading_anchors = 3
+default_role = "code"
+autodoc_typehints = "none"
+autodoc_preserve_defaults = True
+autodoc_inherit_docstrings = False
+napoleon_use_ivar = True
+toc_object_entries_show_parents = "hide"
+
+# These only repeat the names of other modules, or serve the commands.
+_LEFT_OUT = (
+    "jaxtask.cli",
+    "jaxtask.metrics",
+    "jaxtask.report.",
+    "jaxtask.studies.features",
+    "jaxtask.studies.train",
+)
+
+
+def commands():
+    known = typer.main.get_command(app).commands
+    for job, names in JOBS.items():
+        yield f"## {job}"
+        for name in names:
+            context = typer.Context(known[name], info_name=f"jaxtask {name}", terminal_width=88)
+            yield f"### {name}\n\n```text\n{known[name].get_help(context)}\n```"
+
+
+def functions():
+    inner = [each.name for each in pkgutil.walk_packages(jaxtask.__path__, "jaxtask.")]
+    for module in [
+        "jaxtask",
+        *(name for name in inner if "._" not in name and not name.startswith(_LEFT_OUT)),
+    ]:
+        loaded = import_module(module)
+        names = [*getattr(loaded, "__all__", ()), *(["HeadClassifier"] if loaded is jaxtask else [])]
+        if names:
+            yield f"## {module}"
+        for name in names:
+            if isinstance(thing := getattr(loaded, name), type):
+                members = [key for key, value in vars(thing).items() if key[0] != "_" and _is_method(value)]
+                listed = f"\n   :members: {', '.join(members)}" if members else ""
+                yield f"```{{eval-rst}}\n.. autoclass:: {module}.{name}{listed}\n```"
+            elif hasattr(thing, "__code__"):
+                yield f"```{{eval-rst}}\n.. autofunction:: {module}.{name}\n```"
+
+
+def _is_method(value):
+    return hasattr(value, "__code__") or isinstance(value, property)
+
+
+def fill(sphinx, page, source):
+    if generated := {"reference/commands": commands, "reference/python": functions}.get(page):
+        source[0] = "\n\n".join([source[0], *generated()])
+
+
+def setup(sphinx):
+    sphinx.connect("source-read", fill)
