@@ -30,7 +30,7 @@ _ASSUMED = "Confidence is calibrated on those rows, and assumes that new ones ar
 
 
 class Support(NamedTuple):
-    """Labelled rows, the ``tasks`` to learn from them, if not the usual ones, and how."""
+    """Labelled rows, the ``tasks`` to learn from them (None for the default), and how to fit the head."""
 
     dataset: Dataset
     tasks: Sequence[str] | None = None
@@ -39,11 +39,10 @@ class Support(NamedTuple):
 
 
 class Classifier(NamedTuple):
-    """Each task's ``classes``, a function from features to each task's logits, and what to know of them.
+    """Each task's ``classes``, a function from features to each task's ``logits``, and notes on them.
 
-    ``scalings`` are those of its heads, which tell how far the training rows reached. If it reads text,
-    ``text`` has the columns that it learned from. With ``trust``, it can judge new rows. 16-bit
-    images are read with its ``bits``.
+    ``scalings`` give the range of the training features. ``text`` names the text columns that it learned
+    from, if any. ``trust`` lets it judge new rows. ``bits`` is the depth at which 16-bit images are read.
     """
 
     classes: dict[str, Sequence[str]]
@@ -56,11 +55,11 @@ class Classifier(NamedTuple):
 
 
 def of_heads(heads: dict[str, Head], trust: Trust | None) -> Classifier:
-    """Its notes say which form each head has, and how well it did."""
+    """A classifier made of fitted heads, with notes on each head's form and accuracy."""
     notes: list[str] = []
     for task, head in heads.items():
         tested = (
-            "" if np.isnan(head.accuracy) else f", and cross-validation expects {head.accuracy:.1%} right"
+            "" if np.isnan(head.accuracy) else f", and cross-validation expects {head.accuracy:.1%} accuracy"
         )
         notes.append(f"The head for {task!r} is {head.form}{tested}.")
     if not np.isnan([head.accuracy for head in heads.values()]).all():
@@ -76,7 +75,7 @@ def of_heads(heads: dict[str, Head], trust: Trust | None) -> Classifier:
 
 
 def from_support(encoder: Encoder, given: Support) -> Classifier:
-    """The heads that ``train`` would fit to the support."""
+    """A classifier with the heads that ``train`` would fit to the support."""
     tasks, chosen = (given.tasks, []) if given.tasks else usual_tasks(given.dataset)
     support, rows, features, notes = read_support(encoder, given._replace(tasks=tasks))
     heads, trust, said = learn(support, rows, features, tasks, given.head)
@@ -87,7 +86,7 @@ def from_support(encoder: Encoder, given: Support) -> Classifier:
 
 
 def text_columns(dataset: Dataset) -> tuple[str, ...] | None:
-    """Those that its texts came from; None if it has no texts."""
+    """The columns that the data set's texts came from; None if it has no texts."""
     return dataset.texts.columns if dataset.texts else None
 
 
@@ -105,7 +104,7 @@ class AsCompared(NamedTuple):
 
 
 def by_method(encoder: Encoder, model: Model, given: Support, frozen: bool) -> Classifier:
-    """The support's classes by a trained few-shot method, with the head's calibration of its logits."""
+    """A classifier of the support's classes by a trained few-shot method, calibrated as a head is."""
     class_names, task = given.dataset.class_names, str(given.dataset.class_task)
     support, rows, features, notes = read_support(encoder, given._replace(tasks=[task]))
     notes += copy_notes(support, rows)
@@ -129,7 +128,7 @@ def by_method(encoder: Encoder, model: Model, given: Support, frozen: bool) -> C
         truth = np.eye(len(known), dtype=np.float32)[codes[tested]].T
         slope = calibrate(scores[tested].T[None], truth, truth >= 0, 0 * truth[:, 0]).slope[0]
         accuracy = np.mean(scores[tested].argmax(1) == codes[tested])
-        notes.append(f"Of the support rows that were held out in turn, {accuracy:.0%} were right. {_ASSUMED}")
+        notes.append(f"Cross-validation on the support rows gives an accuracy of {accuracy:.0%}. {_ASSUMED}")
     notes += weak_notes(
         {task: (accuracy, np.bincount(codes[tested], minlength=1).max() / max(tested.sum(), 1))}
     )
@@ -148,7 +147,7 @@ def by_method(encoder: Encoder, model: Model, given: Support, frozen: bool) -> C
 
 
 def read_support(encoder: Encoder, given: Support) -> tuple[Dataset, np.ndarray, np.ndarray, list[str]]:
-    """Its data with any copies, its labelled rows that can be read, their features, and notes."""
+    """The support with duplicates grouped, its readable labelled rows, their features, and notes."""
     support, tasks = given.dataset, given.tasks or ()
     rows, notes = example_rows(support), list[str]()
     if len(rows) < len(support.labels):

@@ -31,7 +31,7 @@ Base = NetworkEncoder | Described | Precomputed
 """The encoders that a run can keep."""
 
 Copies = tuple[tuple[int, ...], ...]
-"""Sets of rows that repeat each other. A run keeps them, so that it draws its splits alike anywhere."""
+"""Sets of duplicate rows. A run keeps them, so that it draws the same splits on any machine."""
 
 _pixel_digests: dict[object, str] = {}
 
@@ -45,7 +45,7 @@ class _Place(NamedTuple):
 class DataSource(_Place):
     """The arguments of ``jaxtask.data.load``, which a run keeps so that it can find its data again.
 
-    It was released as a tuple of three, which programs unpack, so ``reading`` is kept beside those.
+    It unpacks as a tuple of three, so ``reading`` is an attribute and not a field.
     """
 
     reading = GUESSING
@@ -71,7 +71,7 @@ class DataSource(_Place):
         )
 
     def absolute(self) -> "DataSource":
-        """The same from any working directory."""
+        """This source with absolute paths, so that it loads from any working directory."""
         path, attributes = (
             str(Path(name).absolute())
             if name and not str(name).startswith("tfds:") and Path(name).exists()
@@ -118,7 +118,7 @@ def with_attribute_tasks(dataset: Dataset) -> Dataset:
     names, values, _ = dataset.attributes.one_hot()
     answers = np.where(np.isnan(values), MISSING, values >= 0.5)[dataset.classes]
     answers[dataset.classes < 0] = MISSING
-    note = "An image has the attributes of its class: yes from a probability of 50%."
+    note = "Each image gets its class's attributes: yes where the probability is 50% or more."
     return replace(
         dataset,
         tasks=(*dataset.tasks, *names),
@@ -129,14 +129,14 @@ def with_attribute_tasks(dataset: Dataset) -> Dataset:
 
 
 def stored_framing(settings: TrainSettings, base: Base | None) -> Framing:
-    """That of the images from which the settings' augmentation crops."""
+    """The framing of the stored images, which the augmentation then crops."""
     if isinstance(base, NetworkEncoder):
         return base.framing
     return Framing(AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size))
 
 
 def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) -> Any:
-    """The ``Images`` so framed; for a frozen run, the ``Encoded`` rows, whose pixels are never kept."""
+    """The ``Images`` at the stored framing; for a frozen run, ``Encoded`` rows, which keep no pixels."""
     if base and settings.freeze:
         rows = dataset.rows()
         usable = readable(base, dataset, rows) if settings.skip_unreadable else rows >= 0
@@ -147,7 +147,7 @@ def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) 
 
 
 def usable_rows(rows: np.ndarray, labels: np.ndarray, images: Images) -> np.ndarray:
-    """Those that have a readable image, and one of the ``labels [rows, tasks]``."""
+    """The rows that have a readable image and at least one of the ``labels [rows, tasks]``."""
     return rows[(labels[rows] >= 0).any(1) & images.readable[rows]]
 
 
@@ -157,7 +157,7 @@ def example_rows(dataset: Dataset) -> np.ndarray:
 
 
 def training_rows(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
-    """Of the data that ``with_splits`` returns."""
+    """The rows that a run trains on. ``dataset`` must come from ``with_splits``."""
     if not settings.few_shot:
         return dataset.splits.get("train", dataset.rows())
     return dataset.class_rows("base") if dataset.class_splits else example_rows(dataset)
@@ -171,12 +171,12 @@ def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
 
 
 def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
-    """The rows of a partial release. All stay if absent images are skipped, or features stand in."""
+    """Keeps the rows whose images were published; all, if unreadable ones are skipped or not needed."""
     return dataset if settings.skip_unreadable or is_precomputed(settings.backbone) else pictured(dataset)
 
 
 def copies_apart(dataset: Dataset, settings: TrainSettings) -> tuple[Copies, list[str]]:
-    """The sets of rows that a new run's splits must not divide, and what to say of them."""
+    """The sets of duplicates that a new run's splits must keep together, and notes on them."""
     if settings.keep_copies or settings.few_shot:
         return (), []
     dataset = with_images(dataset, settings)
@@ -192,8 +192,8 @@ def with_splits(dataset: Dataset, settings: TrainSettings, copies: Copies = ()) 
     """The data with something to train on and, unless a head is cross-validated, something to test on."""
     if dataset.texts and not settings.freeze:
         raise InputError(
-            f"{dataset.name} holds text, and only networks of pixels can be trained. Add --freeze, which "
-            "fits a head on a model of text."
+            f"{dataset.name} holds text, and only image networks can be trained. Add --freeze, which fits "
+            "a head on a frozen text encoder."
         )
     dataset = with_images(dataset, settings)
     if copies:
@@ -217,7 +217,7 @@ def with_splits(dataset: Dataset, settings: TrainSettings, copies: Copies = ()) 
 
 
 def with_test_rows(dataset: Dataset, labels: np.ndarray, draw: bool = True) -> Dataset:
-    """The data less any split with none of training's ``labels [rows, T]``. Test rows may be drawn."""
+    """Drops any split that shares no label with the training rows. With ``draw``, adds a test split."""
     dataset = ensure_row_splits(dataset, val=False, test=draw)
     known = [(column, np.setdiff1d(column[dataset.splits["train"]], MISSING)) for column in labels.T]
     seen = {
@@ -245,7 +245,7 @@ def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
 def input_digests(
     dataset: Dataset, settings: TrainSettings, base: Base | None, stored: Collection[str] = ()
 ) -> dict[str, str]:
-    """Of the decoded "images", or of a frozen network's "files"; but of the kind among the ``stored``."""
+    """A digest of the decoded "images" or a frozen run's "files". A kind in ``stored`` takes priority."""
     kind, inputs = _inputs(dataset, settings, base, stored)
     if not isinstance(inputs, np.memmap):
         return {kind: digest(inputs)}
@@ -258,7 +258,7 @@ def input_digests(
 def class_digests(
     dataset: Dataset, settings: TrainSettings, base: Base | None, stored: Collection[str] = ()
 ) -> dict[int, str]:
-    """The same for each class that has rows."""
+    """A digest of the inputs of each class that has rows."""
     inputs = _inputs(dataset, settings, base, stored)[1]
     members = pd.Series(dataset.classes).groupby(dataset.classes).indices
     return {int(label): digest(inputs[rows]) for label, rows in members.items() if label >= 0}

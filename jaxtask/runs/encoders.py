@@ -1,4 +1,4 @@
-"""Any model as an encoder, a run's folder too, and its features of a data set."""
+"""Opening any model, or a run's folder, as an encoder, and extracting a data set's features."""
 
 import os
 from pathlib import Path
@@ -60,7 +60,7 @@ def extract_features(
     seed: int = 0,
     precision: str = defaults.PRECISION,
 ) -> Features:
-    """The pooled features of ``rows``, by default all. Only those inputs are read.
+    """Extracts a model's pooled features of ``rows``, by default all. Only those inputs are read.
 
     ``model`` is a Hugging Face name, a folder of weights, a ``Run`` or its folder, ``untrained:BACKBONE``
     with random weights from ``seed``, what ``load_encoder`` or ``load_resnet`` returns, or a
@@ -68,11 +68,10 @@ def extract_features(
     from uint8 pixels ``[images, size, size, 3]``, or from a list of texts, to features. The
     vocabulary of "tfidf" comes from all of ``dataset``, so only features of one data set can be compared.
 
-    A run sees images as in its own evaluation; other networks as they were published, or whole at
-    ``image_size`` if that is given. A function sees them whole, by default at 224 px. With the ``precision``
-    "bfloat16", a Flax network is faster on devices that have that type, and its features move by about 1%.
-
-    A network's features are cached by input, so no call computes what an earlier or interrupted one did.
+    A run preprocesses images as in its own evaluation, and other networks as published, unless
+    ``image_size`` resizes them whole. A function gets them whole, by default at 224 px. With the
+    ``precision`` "bfloat16", a Flax network is faster on devices that support it, and its features change
+    by about 1%. A network's features are cached per input, so a repeated or interrupted call reuses them.
     """
     encoder = open_model(model, dataset, image_size=image_size, seed=seed, precision=precision)
     rows = indices(dataset, rows)

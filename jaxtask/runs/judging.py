@@ -38,7 +38,7 @@ class Checks:
         require_share("--false-alarms", self.false_alarms, defaults.FALSE_ALARMS)
 
     def require(self, trust: Trust | None) -> None:
-        """Refuses to promise anything without it."""
+        """Raises an error if an accuracy is wanted but there are no held-out rows to base it on."""
         if self.accuracy and trust is None:
             raise InputError(f"--accuracy cannot be promised: {_UNTESTED}.")
 
@@ -67,12 +67,16 @@ def judge(
     notes += [note for _, said in scored.values() for note in said]
     if seen := int(((distances[:, 0] < _SAME) & np.isfinite(right).any(1)).sum()):
         notes.append(
-            Note(f"The model learned from {seen:,} of the scored rows, which flatters it.", "warning")
+            Note(
+                f"The model learned from {seen:,} of the scored rows, so the accuracy is optimistic.",
+                "warning",
+            )
         )
     if np.isfinite(right).any() and listed.table is not None and {"confidence", "novelty"} <= {*listed.table}:
         notes.append(
             Note(
-                "This table is a prediction itself. Unless its labels were checked, its score means nothing.",
+                "This table is a prediction itself. Unless someone has checked its labels, the accuracy "
+                "measured against them means nothing.",
                 "warning",
             )
         )
@@ -88,13 +92,14 @@ def _unknown(trust: Trust, novelty: np.ndarray, false_alarms: float) -> tuple[np
     unknown, rows = novelty > threshold, np.isfinite(novelty).sum()
     if not chance:
         return unknown, (
-            f"No row can be marked unknown: {100 * false_alarms:g}% of false alarms takes "
-            f"{np.ceil(1 / false_alarms) - 1:,.0f} held-out rows, and there are {trust.measured:,}."
+            f"No row can be marked unknown: a false-alarm rate of {100 * false_alarms:g}% takes "
+            f"{np.ceil(1 / false_alarms) - 1:,.0f} held-out rows, and there are {trust.measured:,}. "
+            "Label more rows, or raise --false-alarms."
         )
     return unknown, (
-        f"Marked {unknown.sum():,} of {counted(rows, 'row')} as unknown, for a novelty above "
-        f"{threshold:.2f}. Of rows like the labelled ones, chance would mark "
-        f"{chance * rows:,.1f} ({chance:.1%})."
+        f"Marked {unknown.sum():,} of {counted(rows, 'row')} as unknown: their novelty (distance from the "
+        f"labelled rows) is above {threshold:.2f}. If all were like the labelled rows, chance alone would "
+        f"mark {chance * rows:,.1f} ({chance:.1%})."
     )
 
 
@@ -104,12 +109,16 @@ def _expectation(summary: pd.DataFrame, shifted: bool) -> list[Note]:
         f"{row.expected_accuracy:.1%}" + (f" for {row.task!r}" if len(summary) > 1 else "")
         for row in known.itertuples()
     )
-    notes = [Note(f"By their confidence, expect an accuracy of {figures} on these rows.")] if figures else []
+    notes = (
+        [Note(f"Judging by the model's confidence, expect an accuracy of {figures} on these rows.")]
+        if figures
+        else []
+    )
     if shifted:
         text = (
-            "This batch is unlike the labelled rows: more of it is novel or doubtful than chance allows. "
-            "With such a shift, its accuracy may be well below what is expected. Label a random sample of "
-            "it, and add those rows to the training data."
+            "This batch is unlike the labelled rows: it has more novel or low-confidence rows than chance "
+            "explains, so its accuracy may be well below the expected one. Label a random sample of it, and "
+            "add those rows to the training data."
         )
         notes.append(Note(text, "warning"))
     return notes
@@ -118,7 +127,7 @@ def _expectation(summary: pd.DataFrame, shifted: bool) -> list[Note]:
 def _score(
     listed: Listed, task: str, classifier: Classifier, called: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
-    """1 for a row that is right by the label that it came with, 0 if it is wrong, and NaN without one."""
+    """Scores rows against their given labels (1 if right, 0 if wrong, NaN without one), with notes."""
     classes = classifier.classes[task]
     truth, origin = given_labels(listed, task, classes, alone=len(classifier.classes) == 1)
     scored = pd.notna(truth) & pd.notna(called)
@@ -149,12 +158,12 @@ def _accuracy(right: np.ndarray, level: float = 0.95) -> dict[str, float]:
 def _accept(
     trust: Trust, accuracy: float, confidence: np.ndarray, known: np.ndarray, right: np.ndarray, shifted: bool
 ) -> tuple[np.ndarray, Note]:
-    """None are accepted if the batch, or the labels that came with it, cast doubt on the promise."""
+    """Marks the rows that can go unchecked: none if the batch has shifted or its labels refute it."""
     promise, wanted = trust.promise(accuracy), f"{100 * accuracy:g}%"
     accepted = (confidence >= promise.confidence) & known
     found = _accuracy(right[accepted], _SIGNIFICANT)
     labelled = counted(int(found["labelled"]), "labelled row")
-    checked = f" On {labelled} of that kind, the accuracy is {found['accuracy']:.1%}."
+    checked = f" On {labelled} among them, the accuracy is {found['accuracy']:.1%}."
     checked = checked if found["labelled"] else ""
     if not promise.share:
         return accepted, Note(f"No row is accepted. {refusal(accuracy, promise.enough)}", "warning")
@@ -168,6 +177,6 @@ def _accept(
     text = (
         f"Accepted {accepted.sum():,} of {counted(np.isfinite(confidence).sum(), 'row')}: those that are not "
         f"unknown, with a confidence of {promise.confidence:.3f} or more. In the long run at least {wanted} "
-        f"of such rows are right, with {LEVEL:.0%} confidence.{checked}"
+        f"of such rows are right (a lower bound at the {LEVEL:.0%} level).{checked}"
     )
     return accepted, Note(text)

@@ -37,11 +37,11 @@ _log = logging.getLogger(__name__)
 
 
 def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSettings:
-    """Work that was begun with an earlier form of a paper's preset goes on with that."""
+    """The settings, adjusted so that a run begun with an earlier preset for a paper resumes with it."""
     if settings.freeze and not stored.get("bfloat16"):  # Frozen runs of the second release ignored it.
         settings = replace(settings, bfloat16=False)
     if settings.two_logits and (stored.get("augmentation"), settings.augmentation) in _EARLIER_RECIPES:
-        _log.warning("This was begun with an earlier recipe for the paper, and goes on with that.")
+        _log.warning("This run began with an earlier recipe for the paper, and goes on with that recipe.")
         settings = replace(settings, augmentation=stored["augmentation"], grid=stored.get("grid"))
     plain: dict[str, Any] = {name: getattr(TrainSettings, name) for name in _DETAILS}
     if any(stored.get(name, value) != value for name, value in plain.items()):
@@ -58,7 +58,7 @@ def with_released_optimiser(settings: TrainSettings, stored: TrainSettings) -> T
 
 
 def with_drawn_test(settings: TrainSettings) -> TrainSettings:
-    """So that a frozen classifier has test rows, as released ones do, and as comparisons need."""
+    """Gives a frozen classifier a test split, which earlier releases drew and comparisons need."""
     return (
         replace(settings, split=settings.split or "train")
         if settings.solved and not settings.few_shot
@@ -107,8 +107,8 @@ def as_stored(data: Data, fits: Callable[[Dataset], bool]) -> Dataset:
                 how = _changes(before, now) if now else f"it is now refused. {refusal}".rstrip(".")
                 note = (
                     f"The reading of {before.name} has been corrected since this was stored: {how}. The "
-                    "earlier reading is used, so its figures may mislead. Train in another folder for the "
-                    "corrected one."
+                    "earlier reading is used, so its figures may mislead. To use the corrected reading, "
+                    "train again in another folder."
                 )
                 return replace(before, notes=(*before.notes, _Correction(note, "warning")))
     if now is None:
@@ -124,7 +124,7 @@ def stored_data(
     copies: Copies,
     bits: int | None,
 ) -> Dataset:
-    """That of a run with these digests."""
+    """A run's data, read in the way that matches the run's stored digests."""
 
     def fits(dataset: Dataset) -> bool:
         dataset = with_splits(at_depth(dataset, bits), settings, copies)

@@ -27,25 +27,25 @@ class _Fields(NamedTuple):
 
 
 class Prediction(_Fields):
-    """The label of each image or text.
+    """The result of ``predict``: a label for each image or text.
 
     Attributes:
-        rows: A row per input, in the order given: its ``file`` or ``text``, its ``label``, and the
+        rows: One row per input, in the order given: its ``file`` or ``text``, its ``label``, and the
             ``confidence`` from 0 to 1 that this is right. Several tasks have ``TASK`` and ``TASK_confidence``
-            instead. A row that cannot be read, or has no text, has an ``error``. Its ``novelty`` is its
-            distance from the labelled rows, where 1 is usual, and it is ``unknown`` if few lie so far.
-            Given an accuracy, it may be ``accepted``. The other columns of a table that was given follow.
+            instead. A row that cannot be read, or has no text, has an ``error``. ``novelty`` is the distance
+            from the labelled rows, where 1 is typical, and ``unknown`` marks unusually distant rows. Given an
+            accuracy, ``accepted`` marks rows that need no check. An input table's other columns follow.
         notes: What was left out or assumed, and the summary in words.
-        summary: A row for each ``task``: the ``expected_accuracy`` on these ``rows``, and whether they are
-            ``shifted``. Of those that came ``labelled``, the ``accuracy``, its 95% interval ``low`` to
-            ``high``, and any ``accepted_accuracy``. It is not one of the tuple's fields.
+        summary: One row per ``task``: the ``expected_accuracy`` on these ``rows``, and whether they have
+            ``shifted`` from the training rows. For rows that came ``labelled``: the ``accuracy``, its 95%
+            interval ``low`` to ``high``, and any ``accepted_accuracy``. It is not a field of the tuple.
     """
 
     summary = pd.DataFrame()
 
 
 def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: Checks) -> Prediction:
-    """An unreadable example stops no other. An encoder that is features already takes more features."""
+    """Labels the given examples, skipping unreadable ones. With precomputed features, give features."""
     checks.require(trust := classifier.trust)
     if isinstance(encoder, Precomputed):
         encoder = more_features(encoder, given)
@@ -83,12 +83,15 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: C
         columns[_unused(name, [*columns, "accepted"], "given")] = values
     notes = [*listed.notes, *classifier.notes, *text_notes(encoder, dataset, wanted), *verdicts]
     if errors:
-        notes.append(Note(f"{len(errors):,} of {count:,} rows cannot be read: see their error.", "warning"))
+        notes.append(
+            Note(f"{len(errors):,} of {count:,} rows cannot be read: see the 'error' column.", "warning")
+        )
     if wild.any():
         names = listing(np.array(listed.names)[wild], 5)
         notes.append(
             Note(
-                f"Do not trust the labels of {names}: their features are far beyond the training rows'.",
+                f"Do not trust the labels of {names}: their features are far beyond the range of the "
+                "training rows.",
                 "warning",
             )
         )
@@ -102,7 +105,7 @@ def _unused(name: Any, taken: Any, suffix: str) -> Any:
 
 
 def more_features(known: Precomputed, given: Any) -> Precomputed:
-    """An array or a file of features that are as wide as the ``known`` ones."""
+    """Reads new features from an array or a file, and checks that they are as wide as the ``known``."""
     (given,) = given if isinstance(given, list) and len(given) == 1 else (given,)
     if isinstance(given, str | os.PathLike) and is_precomputed(given):
         given = read_features(Path(given).expanduser()).values
@@ -113,6 +116,6 @@ def more_features(known: Precomputed, given: Any) -> Precomputed:
         elif not is_precomputed(known.name):
             remedy += " To label images, give the function again: open_run(folder, encoder=function)."
         raise InputError(
-            f"A head on {known.name} labels features of shape [rows, {known.values.shape[1]}]. {remedy}"
+            f"A head on {known.name} needs features of shape [rows, {known.values.shape[1]}]. {remedy}"
         )
     return Precomputed(np.asarray(given), "the new features")

@@ -23,7 +23,7 @@ TRAN_2019 = TrainSettings(
 def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = "cub") -> TrainSettings:
     """Hu et al.'s settings for a few-shot method on "cub", "sun" or "miniimagenet".
 
-    There are 60,000 updates at 1 shot and otherwise 40,000. Baseline++ has 200 epochs on CUB, or else 400.
+    Training has 60,000 updates at 1 shot, otherwise 40,000. Baseline++ has 200 epochs on CUB, otherwise 400.
 
     >>> hu_2023("maml", shot=5).steps
     40000

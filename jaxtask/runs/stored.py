@@ -30,7 +30,7 @@ def encoder_files(encoder: Base) -> dict[str, bytes]:
 
 
 def read_encoder(folder: Path, build: Callable[[dict[str, Any]], Base], digest: str) -> Base:
-    """That which is built from what ``encoder_files`` wrote, if it is unchanged."""
+    """Rebuilds the encoder from what ``encoder_files`` wrote, and checks its digest."""
     try:
         if (encoder := build(msgpack_restore((folder / _FILE).read_bytes()))).digest == digest:
             return encoder
@@ -40,7 +40,7 @@ def read_encoder(folder: Path, build: Callable[[dict[str, Any]], Base], digest: 
 
 
 def as_variables(heads: dict[str, Head], trust: Trust) -> Variables:
-    """The heads by their place. Shared landmarks are kept once, and each head has their number."""
+    """The heads and trust as variables to save. Landmarks that several heads share are stored once."""
     distinct = {id(head.rule.landmarks): head.rule.landmarks for head in heads.values()}
     stored = {
         str(place): {
@@ -59,13 +59,13 @@ def as_variables(heads: dict[str, Head], trust: Trust) -> Variables:
 
 
 def as_trust(variables: Variables) -> Trust | None:
-    """That which ``as_variables`` kept, if it made these."""
+    """The ``Trust`` that ``as_variables`` stored, or None."""
     own = variables.get("trust")
     return own and Trust(**own | {"scaling": Scaling(**own["scaling"])})
 
 
 def as_heads(variables: Variables, classes: dict[str, tuple[str, ...]]) -> dict[str, Head]:
-    """The reverse, given the names of each task's classes."""
+    """Rebuilds the heads that ``as_variables`` stored, given each task's class names."""
     heads = {}
     for place, (task, names) in enumerate(classes.items()):
         own = variables["heads"][str(place)]

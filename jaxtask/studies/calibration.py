@@ -31,15 +31,15 @@ _TASKS_PER_CALL = 200
 
 @dataclass(frozen=True)
 class CalibrationSettings:
-    """How to mix. These details are our choice.
+    """Settings for ``calibrate``. The defaults are our choice, not the paper's.
 
     Attributes:
-        evaluation: The episodes of the test. Those for tuning have the same shape.
-        weights: The base classes' weights to try on the validation classes. 0 is always tried.
-        tuning_episodes: Episodes of validation classes.
+        evaluation: The test episodes. Tuning episodes have the same shape.
+        weights: The mixing weights to try on the validation classes. 0 is always tried.
+        tuning_episodes: How many episodes of validation classes choose the weight.
         train_tasks: How many training tasks to search.
-        nearest_tasks: How many of them, the nearest, each task is matched to.
-        base_classes: How many base classes, the most often matched, each class is mixed with.
+        nearest_tasks: How many of the nearest training tasks each test task is matched to.
+        base_classes: How many of its most often matched base classes each class is mixed with.
     """
 
     evaluation: EvaluationSettings = EvaluationSettings(episodes=defaults.TASKS)  # noqa: RUF009 (it is frozen)
@@ -56,7 +56,7 @@ class CalibrationSettings:
 
 
 class Calibration(NamedTuple):
-    """What a ``mixture`` of the "matched" base classes bought, beside as many "random" ones, or "all".
+    """The result of ``calibrate``, for mixtures of "matched", "random" or "all" base classes.
 
     Attributes:
         summary: For each ``mixture``, and first for "none": its tuned ``weight``, its ``accuracy``, its
@@ -73,9 +73,9 @@ class Calibration(NamedTuple):
 
 
 def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibration:
-    """Moves each support feature to ``(1 - weight) * feature + weight * mixture of base prototypes``.
+    """Tests moving each support feature to ``(1 - weight) * feature + weight * mixture of base prototypes``.
 
-    The method then predicts as ever. Each mixture gets the weight that does best on the validation classes.
+    The method then predicts as usual. Each mixture gets the weight that does best on the validation classes.
     It needs the attributes of the novel classes at test time, which the plain methods do not.
     """
     settings = settings or CalibrationSettings()

@@ -37,7 +37,7 @@ def embed(
     seed: int = 0,
     precision: str = defaults.PRECISION,
 ) -> Embedding:
-    """Writes float32 ``[rows, width]``, a piece at a time. A skipped row keeps its place, as NaN."""
+    """Writes features to ``out`` as float32 ``[rows, width]``. A skipped row keeps its place, as NaN."""
     if (path := local(out).expanduser()).suffix != ".npy":
         raise InputError(f"Features are written as a NumPy array. Give --out a name such as {path.stem}.npy.")
     model = usual_model(model, dataset)

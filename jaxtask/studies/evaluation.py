@@ -72,10 +72,10 @@ def evaluate(
     target: Dataset | None = None,
     episodes: Episodes | None = None,
 ) -> Evaluation:
-    """Tests a run. A few-shot run may be given another data set as ``target``, and the episodes to meet.
+    """Measures a run's accuracy. A few-shot run can take another data set as ``target``, or ``episodes``.
 
     A frozen classifier that set no rows aside gives its cross-validated accuracy.
-    The interval is Student's over episodes, or Wilson's over rows. It leaves out the spread between seeds.
+    The interval is Student's over episodes, or Wilson's over rows. It omits variation between training seeds.
     """
     settings = settings or EvaluationSettings()
     if run.settings.few_shot:
@@ -162,7 +162,8 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
     )
     if not validated and 0 < (picked := int((~dataset.fair(rows)).sum())) < len(rows):
         notes.append(
-            f"{picked:,} of the {len(rows):,} {split!r} rows were picked. Only the random ones are scored."
+            f"{picked:,} of the {len(rows):,} {split!r} rows were picked, not drawn at random. Only the "
+            "random ones are scored."
         )
     groups, shared, trust = dataset.groups_of(rows), np.zeros(len(rows), bool), as_trust(run.variables)
     if split != "train" and not run.settings.keep_copies:
@@ -211,7 +212,7 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
 
 
 def _joined(tables: tuple[pd.DataFrame, ...], tasks: tuple[str, ...]) -> pd.DataFrame:
-    """Of several tasks, with a first column that says which."""
+    """Concatenates the tasks' tables, with a ``task`` column if there are several."""
     if len(tasks) == 1 or "task" in tables[0]:
         return pd.concat(tables, ignore_index=True)
     return pd.concat(tables, keys=tasks, names=["task"]).reset_index("task").reset_index(drop=True)

@@ -30,7 +30,7 @@ _COLUMNS = (
 
 
 class Hardness(NamedTuple):
-    """A data set's name, and its ``tasks``, hardest first.
+    """The result of ``measure_hardness``: the data set's ``name``, and its ``tasks``, hardest first.
 
     A task has its ``hardness`` H(Y) in nats, its number of ``classes``, its ``balance`` H(Y) / log(classes),
     its ``majority_label``, the ``majority_error`` of always giving that, and its number of labelled ``rows``.
@@ -45,15 +45,16 @@ class Transferability(NamedTuple):
     """How well each source should transfer to each target.
 
     Attributes:
-        name: The data set's.
-        pairs: Best first. Over the ``rows`` that both tasks label: the counted ``conditional_entropy``, the
-            target's ``hardness`` and ``majority_error``, the ``mutual_information``, the ``heldout_entropy``,
-            and the ``shuffled_entropy`` that an unrelated source would get. ``explained`` is 1 - held out /
-            hardness. ``supported`` says that the gain is beyond chance, allowing for the number of pairs,
-            and ``clear`` that it is also 1% or more. Groups of rows are held out whole.
+        name: The name of the data set.
+        pairs: One row per source and target, best first. Over the ``rows`` that both label: the counted
+            ``conditional_entropy``, the target's ``hardness`` and ``majority_error``, the
+            ``mutual_information``, the ``heldout_entropy``, and the ``shuffled_entropy`` of an unrelated
+            source. ``explained`` is 1 - heldout_entropy / hardness. ``supported`` marks a gain that is
+            significant at the 5% level, allowing for the number of pairs, and ``clear`` one that is also 1%
+            or more. Groups of rows are held out whole.
         comparisons: For each named target, its ``best`` source against the ``next``: the ``difference`` of
-            their held-out entropies, its 95% interval from ``low`` to ``high``, and whether that is
-            ``decided``.
+            their held-out entropies, its 95% interval ``low`` to ``high``, and whether that has ``decided``
+            the winner.
         notes: What was left out, and warnings.
     """
 
@@ -108,13 +109,13 @@ def measure_transferability(
     rank_by: Literal["explained", "entropy"] = "explained",
     seed: int = 0,
 ) -> Transferability:
-    """The conditional entropy of each target given each other task, with what it takes to judge it.
+    """Measures the conditional entropy of each target given each other task, and its significance.
 
     Args:
         dataset: The labels.
         sources: Task names; by default all.
         targets: Task names; by default all. Naming them also compares each one's two best sources.
-        split: Use only its rows.
+        split: Use only the rows of this split.
         rank_by: "explained" puts supported pairs first, by the share of H(Y) that the source removes.
             "entropy" is the paper's order, which also favours near-constant targets and sources of many
             classes.
@@ -213,7 +214,7 @@ def _compare(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame, seed: int)
 def _difference(
     labels: np.ndarray, shared: np.ndarray, groups: np.ndarray | None, seed: int
 ) -> Iterable[float]:
-    """Of two sources' held-out entropies, and its 95% interval: a bootstrap, or Student's over groups."""
+    """The difference of two sources' held-out entropies, and its 95% interval (Student's, with groups)."""
     import jax
 
     from jaxtask.studies._shared.intervals import student

@@ -35,15 +35,15 @@ _SAME = 1e-5  # the squared distance between two features of one input
 
 @dataclass(frozen=True)
 class PickSettings:
-    """How to pick.
+    """Settings for ``pick``.
 
     Attributes:
-        count: How many rows.
-        model: The encoder, as for ``estimate``. If the pool is features itself, those of the labelled rows.
-        tasks: The columns of labels; by default the classes.
-        random_share: This share of the picks is a fair sample, on which accuracy can be measured.
-        max_rows: The picks come from a random sample of this many rows, so that no others need features.
-        image_size: If given, the encoder sees the whole image at this side.
+        count: How many rows to pick.
+        model: The encoder, as for ``estimate``. If the pool is features, the labelled rows' features.
+        tasks: The label columns; by default the classes.
+        random_share: The share of picks drawn at random, on which accuracy can be measured without bias.
+        max_rows: Pick from a random sample of this many rows, so that only these need embedding.
+        image_size: Resize the whole image to this side, in place of the encoder's published preprocessing.
         seed: Seeds the samples.
         precision: "bfloat16" makes a network faster, as for ``extract_features``.
     """
@@ -65,10 +65,10 @@ class PickSettings:
 
 
 class Picks(NamedTuple):
-    """A sheet to fill in.
+    """The result of ``pick``: a sheet of rows to label.
 
     Attributes:
-        name: The pool's.
+        name: The name of the pool.
         rows: A row for each pick, in the order to label them: its ``row`` in the pool, its ``file`` or
             ``text``, an empty ``label`` (or one for each of several tasks), and the ``reason``.
         images: The pool's images, by ``row``.
@@ -82,9 +82,9 @@ class Picks(NamedTuple):
 
 
 class _Known(NamedTuple):
-    """Labelled rows. Those of a sheet's fair sample ``cover`` nothing.
+    """Labelled rows. ``cover`` marks those that new picks keep away from: all but a sheet's random sample.
 
-    If picks avoided them, they would have no labelled neighbours, and the accuracy on them would be too low.
+    If picks avoided that sample, it would have no labelled neighbours, and its accuracy would be too low.
     """
 
     features: np.ndarray
@@ -99,7 +99,7 @@ def pick(
     *,
     labelled: Dataset | None = None,
 ) -> Picks:
-    """The rows that cover the pool best, with more weight where a head on the labelled rows is unsure.
+    """Picks rows to label next: those that best cover the pool, favouring where a head is unsure.
 
     ``pool`` is data, or features as an array or a file. If only some of its rows have labels, those
     count as ``labelled``.
@@ -144,8 +144,8 @@ def pick(
     )
     if pool.images is not None and not isinstance(pool.images, ImageFiles):
         notes.append(
-            "These images have no files of their own. To use the filled sheet, write the pool's features "
-            "with jaxtask embed, and give them as its --model."
+            "These images have no files of their own. To use the filled sheet, save the pool's features "
+            "with jaxtask embed, and give that file as --model along with the sheet."
         )
     notes.append(f"The rows were compared by {name_of(model)}.")
     return Picks(pool.name, sheet, pool.images, as_notes(notes))
@@ -153,7 +153,9 @@ def pick(
 
 def _features_of_labelled(model: Candidate) -> Encoder | None:
     if not (isinstance(model, defaults.Usual) or is_precomputed(model)):
-        raise InputError("The pool is features already. Leave out --model, or give those of --labelled.")
+        raise InputError(
+            "The pool is features already. Leave out --model, or use it for the features of --labelled."
+        )
     return open_encoder(model) if is_precomputed(model) else None
 
 
@@ -180,11 +182,12 @@ def _blank_rows(
     if blank:
         notes.append(
             f"The pool is the {counted(waiting.sum(), 'row')} with a blank {listing(blank)}; see --task. "
-            f"To learn from all labels, copy each new one into {pool.name}, with a column for its 'reason'."
+            f"To use old and new labels together, copy the new ones into {pool.name}, with their 'reason'."
         )
     elif tasks:
         notes.append(
-            f"No row of {pool.name} lacks {listing(tasks)}, so that is not used, and all rows are the pool."
+            f"No row of {pool.name} lacks {listing(tasks)}, so those labels are ignored and any row may be "
+            "picked."
         )
     return list(blank), waiting
 
@@ -231,7 +234,7 @@ def _choose(
     settings: PickSettings,
     notes: list[str],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Places among rows that are in random order, and the reason for each."""
+    """The indices of the picks among rows that are in random order, and the reason for each."""
     joined, first = np.concatenate([*(each.features for each in known), features]), len(labels)
     points = as_points(joined)
     equal = equal_rows(len(joined), [joined], texts and [*(t for each in known for t in each.texts), *texts])
@@ -243,9 +246,7 @@ def _choose(
     if not len(fresh):
         raise InputError("Every row of the pool is among the labelled rows, so there is nothing to pick.")
     if passed := len(features) - len(fresh):
-        notes.append(
-            f"Passed over {counted(passed, 'row')} of the pool, as labelled already or the same as another."
-        )
+        notes.append(f"Passed over {counted(passed, 'row')} of the pool, as already labelled or duplicated.")
     if len(fresh) <= settings.count:
         notes.append(
             Note(f"The pool has only {counted(len(fresh), 'row')} to label, so all are picked.", "warning")
@@ -263,5 +264,5 @@ def _choose(
     herded = herd(points[rest], weights, points[:first][cover], settings.count - len(random))
     reasons = np.append(np.where(torn[herded], UNCERTAIN, REPRESENTATIVE), [RANDOM] * len(random))
     turns = np.concatenate([np.arange(len(part)) / len(part) for part in (herded, random)])
-    order = np.argsort(turns, kind="stable")  # Whoever stops early has labelled a like share of each.
+    order = np.argsort(turns, kind="stable")  # Whoever stops early has labelled a similar share of each.
     return np.append(rest[herded], random)[order] - first, reasons[order]

@@ -36,18 +36,20 @@ def predict(
     keep_copies: bool = False,
     precision: str = defaults.PRECISION,
 ) -> Prediction:
-    """Labels images or texts by a run's own classes, or by those of ``support``. It needs no training data.
+    """Labels images or texts with a run's classes or those of ``support``. No training data is needed.
 
     Args:
         model: A run or its folder. With ``support``, also any model that ``extract_features`` takes. If that
-            is the support's features, ``images`` are features too.
-        images: As for ``Run.predict``, and so is ``support``.
-        image_size: Stretches images to this side for an encoder, in place of its own framing.
-        reading: For a table of ``images``.
+            is the support's features, ``images`` must be features too.
+        images: The images or texts to label, in any form that ``Run.predict`` takes.
+        support: Labelled examples of the classes to predict, as for ``Run.predict``.
+        image_size: Stretch images to this side, in place of the encoder's published preprocessing.
+        reading: How to read ``images`` if it is a table.
         tasks: The support's columns to learn; by default its classes.
         head: The form of the head that is fitted to the support, as for ``jaxtask.fit_head``.
-        accuracy: As for ``Run.predict``, and so is ``false_alarms``.
-        keep_copies: Treat the support's copies as any other rows. By default they are held out together.
+        accuracy: Mark as ``accepted`` the rows that can go unchecked at this accuracy.
+        false_alarms: The share of ordinary rows that may be wrongly marked ``unknown``.
+        keep_copies: Treat the support's duplicates as independent. By default they are held out together.
         precision: "bfloat16" makes a network faster, as for ``extract_features``. A run keeps its own.
     """
     forms_of(head)
@@ -75,8 +77,8 @@ def predict(
         )
         if support and reading.images and (same := _shown_again(images, support)):
             note = (
-                f"{same:,} of the new rows have an image of the support. If their images lie elsewhere, give "
-                "their own pattern with --new-images."
+                f"{same:,} of the new rows have an image of the support. If the new images are in other "
+                "files, give their path pattern with --new-images."
             )
             images = images._replace(notes=[*images.notes, Note(note, "warning")])
     if not isinstance(encoder, Run):

@@ -52,20 +52,20 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RankingSettings:
-    """How to rank.
+    """Settings for ``rank_models``.
 
     Attributes:
         task: The target; by default the classes, or the only task.
         split: Use only these rows. Data that is not split is divided as ``train`` divides it.
-        by: What gives the recommended order: the head's "accuracy", or one of ``SCORES``.
-        max_rows: More labelled rows than this are sampled, class by class.
-        image_size: If given, networks see the whole image at this side, not as they were published. A run
-            keeps its own.
-        subsamples: How many random halves of the rows the order is tried on.
+        by: The score to rank by: the head's "accuracy", or one of ``SCORES``.
+        max_rows: Sample this many labelled rows, class by class, if there are more.
+        image_size: Resize the whole image to this side, in place of a network's published preprocessing.
+            A run keeps its own size.
+        subsamples: How many random halves of the rows to rank again, to test the ranking's stability.
         skip_unreadable: Leave out images that cannot be read.
         seed: Seeds the samples, and the weights of untrained backbones.
         head: The form of the head, as for ``jaxtask.fit_head``.
-        keep_copies: Treat copies as any other rows. By default they are held out together.
+        keep_copies: Treat duplicates as independent rows. By default they are held out together.
         precision: "bfloat16" makes a network faster, as for ``extract_features``.
     """
 
@@ -92,15 +92,15 @@ class Ranking(NamedTuple):
     """What ``rank_models`` found.
 
     Attributes:
-        models: A row per model, best first: its ``rank``, each score, the share of subsamples in which it
-            came ``first``, its ``best_rank`` and ``worst_rank`` there, and the ``error`` if it has no rank.
-            Its cost is in ``parameters``, and ``gflops`` for one image. ``accuracy`` is that of
-            its ``head``, as in an estimate, beside the ``majority_accuracy`` of the ``task``.
+        models: One row per model, best first: its ``rank``, each score, the share of subsamples in which it
+            came ``first``, its ``best_rank`` and ``worst_rank`` in them, and the ``error`` if it failed.
+            Its cost is in ``parameters`` and ``gflops`` per image. ``accuracy`` is the cross-validation
+            accuracy of its ``head``, to compare with the ``majority_accuracy`` of the ``task``.
         subsamples: The deciding score of each ranked model on each subsample.
-        scores: For each score, the model it prefers, its Kendall tau with the order, and its time.
+        scores: For each score, the model it prefers, its Kendall tau with the ranking, and its time.
         target: The task's name.
         rows: How many rows were scored.
-        by: The deciding score.
+        by: The name of the deciding score, by which the models are ranked.
         notes: What was left out, and warnings.
     """
 
@@ -116,7 +116,10 @@ class Ranking(NamedTuple):
 def score_features(
     name: str, features: Features, labels: np.ndarray, groups: np.ndarray | None = None
 ) -> float:
-    """One of ``SCORES``; NaN if it needs probabilities and the model has none. k-NN heeds ``groups``."""
+    """Computes the score ``name``, one of ``SCORES``. Only "knn" uses ``groups``.
+
+    The result is NaN if the score needs class probabilities and the model has none.
+    """
     if groups is not None and _OF_FEATURES.get(name) is knn_accuracy:
         return float(knn_accuracy(features.values, labels, groups=groups))
     if name in _OF_FEATURES:
@@ -147,14 +150,19 @@ def rank_models(
     labels, groups = dataset.labels[rows, dataset.task_index(target)], dataset.groups_of(rows)
     if groups is not None and settings.by not in ("knn", "accuracy"):
         others = (
-            f"Only knn and the accuracy hold out whole groups; {settings.by} can reward knowing the group."
+            f"Only knn and the accuracy hold out whole groups; {settings.by} can favour a model that only "
+            "recognises the group. Consider --rank-by accuracy."
         )
         notes.append(Note(others, "warning"))
     if len(rows) > defaults.MAX_ROWS and settings.by != "knn":
-        notes.append(f"knn is of a sample of {defaults.MAX_ROWS:,} rows. With --rank-by knn, it is of all.")
+        notes.append(
+            f"The knn score uses a sample of {defaults.MAX_ROWS:,} rows. With --rank-by knn, it uses all."
+        )
     halves = [np.sort(by_turns(rng, labels, groups)[: len(rows) // 2]) for _ in range(settings.subsamples)]
     if any(len(np.unique(labels[half])) < 2 for half in halves):
-        raise InputError(f"{target} has too few rows outside its largest class to test an order. Add rows.")
+        raise InputError(
+            f"{target} has too few rows outside its largest class to test the ranking. Label more of them."
+        )
 
     records: list[dict[str, Any]] = []
     trials, seconds = {}, []
@@ -202,7 +210,7 @@ def rank_models(
     if table["first"].iloc[0] < _SURE:
         notes.append(
             f"The data does not settle first place for {target}: {table['model'].iloc[0]} leads in only "
-            f"{table['first'].iloc[0]:.0%} of the subsamples. Use more rows, or try the leading models."
+            f"{table['first'].iloc[0]:.0%} of the subsamples. Use more rows, or train the leading models."
         )
     long = subsamples.reset_index(names="subsample").melt("subsample", var_name="model", value_name="score")
     agreement = _agreement(table, pd.DataFrame(seconds), settings.by)
@@ -210,7 +218,7 @@ def rank_models(
 
 
 def _named(models: Sequence[Candidate]) -> dict[str, Candidate]:
-    """Those in memory are told apart by their places, from 1."""
+    """Names each model. Models in memory are told apart by their position, from 1."""
     return {
         name_of(model) if isinstance(model, str | Path) else f"{name_of(model)} {place}": model
         for place, model in enumerate(models, 1)
@@ -242,7 +250,7 @@ def _target_rows(
     if (sizes > 1).sum() < 2:
         raise InputError(f"Ranking needs two classes of {target} with two or more rows each.")
     if lone := (sizes == 1).sum():
-        note = f"{lone:,} classes have one row, which cannot be both learned and tested, and counts as wrong."
+        note = f"{lone:,} classes have only one row. Such a row cannot be tested, and counts as wrong."
         dataset = replace(dataset, notes=(*dataset.notes, note))
     return dataset, target, rows
 
@@ -257,7 +265,7 @@ def _measure(
 ) -> tuple[dict[str, float], dict[str, float], list[float]]:
     """Every score, the seconds it took, and the deciding score on each half. The head is not fitted again."""
     if by in _OF_PROBABILITIES and features.probabilities is None:
-        raise InputError(f"It has no classifier, which {by} needs. Rank by another score.")
+        raise InputError(f"It has no classifier, which {by} needs. Choose another score with --rank-by.")
 
     def score(name: str, rows: np.ndarray | slice) -> float:
         values, probabilities = features
@@ -275,12 +283,12 @@ def _measure(
         return scores, seconds, [right[half].mean() for half in halves]
     trials = [score(by, half) for half in halves]
     if not np.isfinite([scores[by], *trials]).all():
-        raise InputError(f"Its {by} score is not finite.")
+        raise InputError(f"Its {by} score is not finite. Choose another score with --rank-by.")
     return scores, seconds, trials
 
 
 def _cost(encoder: Encoder, parts: np.ndarray | None) -> dict[str, float]:
-    """Counted, not timed, so that neither the machine nor the cache changes it. Only a network has one."""
+    """A network's parameters and GFLOPs. They are counted, not timed, so the machine does not matter."""
     if isinstance(encoder, Run) and encoder.base and encoder.settings.freeze:
         encoder = encoder.base
     if not isinstance(encoder, Run | NetworkEncoder):
@@ -299,7 +307,7 @@ def _cost(encoder: Encoder, parts: np.ndarray | None) -> dict[str, float]:
 
 
 def _order(table: pd.DataFrame, subsamples: pd.DataFrame, by: str) -> pd.DataFrame:
-    """Ties go to LogME. On a subsample, tied models share first place."""
+    """Sorts the models and adds their ranks. LogME breaks ties; on a subsample, tied models share first."""
     ranks = pd.DataFrame(rankdata(-subsamples, "min", axis=1), columns=subsamples.columns)
     firsts = (ranks == 1).div((ranks == 1).sum(axis=1), axis=0)
     stability = pd.DataFrame({"first": firsts.mean(), "best_rank": ranks.min(), "worst_rank": ranks.max()})

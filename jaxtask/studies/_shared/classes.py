@@ -23,7 +23,7 @@ def load_classes(
     class_column: str | None = None,
     reading: Reading = GUESSING,
 ) -> Dataset:
-    """As ``jaxtask.data.load``, but a table in which no class has two rows is read as a class table."""
+    """Loads data as ``jaxtask.data.load`` does, but reads a table of one row per class as a class table."""
     if attributes is not None or str(source).startswith("tfds:") or not Path(source).expanduser().is_file():
         return load(source, attributes=attributes, class_column=class_column, reading=reading)
     try:
@@ -92,7 +92,7 @@ def _marginals(dataset: Dataset) -> tuple[Attributes, list[str]]:
         )
         attributes = Attributes(tuple(names), shares)
     notes = [
-        f"The attributes of each {dataset.class_task!r} are its shares of the labels in {len(kept)} columns."
+        f"The attributes of each {dataset.class_task!r} are its label frequencies in {len(kept)} columns."
     ]
     if left := [task for task in others if task not in kept]:
         notes.append(f"Left out {listing(left)}: an attribute has at most {_MOST_VALUES} values.")

@@ -12,16 +12,16 @@ from jaxtask.runs.settings import fitting_query
 
 @dataclass(frozen=True)
 class EvaluationSettings:
-    """What to test on. The defaults are those of Chen et al. (2019); all but ``split`` concern episodes.
+    """What to test on. The defaults follow Chen et al. (2019). All but ``split`` are for few-shot runs.
 
     Attributes:
         split: By default the "test" rows, or the "novel" classes; of a target without those, all classes.
-        episodes: How many.
-        way: By default the run's.
-        shot: By default the run's.
-        query: 15, or as many down to 5 as the smallest class allows; down to 1 for a frozen run.
-        seed: Runs tested with the same seed on the same data meet the same episodes.
-        transductive: For MAML and RelationNet; by default as trained.
+        episodes: The number of test episodes.
+        way: Classes per episode; by default the run's.
+        shot: Support examples per class; by default the run's.
+        query: Queries per class. By default 15, or fewer for a small class: at least 5, or 1 if frozen.
+        seed: Runs tested with the same seed on the same data get the same episodes.
+        transductive: Whether MAML and RelationNet normalise queries together; by default as trained.
     """
 
     split: str | None = None

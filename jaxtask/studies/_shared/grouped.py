@@ -7,7 +7,7 @@ import pandas as pd
 
 
 class Grouped(NamedTuple):
-    """Each group's summed held-out ``losses`` and its ``rows``; and how many rows are worth one of chance."""
+    """Each group's summed held-out ``losses`` and ``rows``, and the rows that count as one independent."""
 
     losses: np.ndarray
     rows: np.ndarray

@@ -15,13 +15,13 @@ _RESAMPLES = 1000
 
 
 def student(name: str, value: float, error: float, freedom: int) -> dict[str, float]:
-    """The columns ``name``, ``name_low`` and ``name_high``, from an estimate and its standard error."""
+    """The columns ``name``, ``name_low`` and ``name_high``: an estimate and Student's 95% interval."""
     reach = stdtrit(freedom, 0.975) * error
     return {name: value, f"{name}_low": value - reach, f"{name}_high": value + reach}
 
 
 def mean_interval(name: str, values: pd.Series) -> dict[str, float]:
-    """The same for a mean. That of differences on the same episodes gives a paired interval."""
+    """A mean and its 95% interval, as columns. Differences on the same episodes give a paired interval."""
     return student(name, values.mean(), values.sem(), values.count() - 1)
 
 
@@ -31,7 +31,7 @@ def paired_difference(first: pd.Series, second: pd.Series) -> dict[str, float]:
 
 
 def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
-    """Every two columns, the better first, and the shares of rows that it wins and loses."""
+    """The paired difference of every two columns, better first, with its shares of wins and losses."""
     ranked = accuracies.mean().sort_values(ascending=False, kind="stable").index
     rows = []
     for run, against in itertools.combinations(ranked, 2):
@@ -52,7 +52,7 @@ def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -
 def reachable(
     held_out: HeldOut, worth: float, level: float, growth: Growth = GROWTH
 ) -> tuple[float, float, float]:
-    """A head's accuracy on new rows, and its interval. Its rows are ``worth`` so many independent ones."""
+    """A head's expected accuracy on new rows, and its interval. ``worth`` is the effective sample size."""
     accuracy = float(with_all_rows(held_out, growth))
     shared = growth.shared_luck * (4 * accuracy * (1 - accuracy)) ** 2 / (float(held_out.classes) - 1)
     rows = worth * growth.worth_of_row * float(held_out.trained_share) ** 0.5 / (1 + shared)

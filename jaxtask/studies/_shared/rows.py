@@ -37,7 +37,7 @@ def pilot_rows(
     seed: int,
     keep_copies: bool,
 ) -> tuple[Dataset, np.ndarray]:
-    """The data with its split and notes, and up to ``most`` labelled rows. A skipped one is replaced."""
+    """The data with its split and notes, and up to ``most`` labelled rows. Others replace skipped rows."""
     sources = [model for model in models if is_precomputed(model)]
     dataset, divided = dataset if sources else pictured(dataset), partial(with_split, split=split)
     if not keep_copies:
@@ -73,7 +73,7 @@ def pilot_rows(
 
 
 def _readable(dataset: Dataset, rows: np.ndarray, sources: list[Candidate]) -> np.ndarray:
-    """Those whose image can be read, if the data has images, and whose precomputed features are finite."""
+    """The rows whose image, if any, can be read, and whose precomputed features are finite."""
     for source in sources:
         with suppress(InputError):  # Extraction will say what is wrong with the file.
             rows = rows[readable(open_encoder(source), dataset, rows)]

@@ -22,7 +22,7 @@ _MARGINAL_WAY = 5  # A marginal pair costs about as much as an exact one of this
 def training_tasks(
     attributes: Attributes, base: np.ndarray, *, way: int, count: int, seed: int
 ) -> np.ndarray:
-    """Tasks of those base classes of which an attribute is known. A seed gives the same in every study."""
+    """Random tasks of base classes with a known attribute. A seed gives the same tasks in every study."""
     if not len(described := base[attributes.known[base].any(axis=1)]):
         raise InputError("No attribute of any training class is known. Add some to the class table.")
     return random_tasks(jax.random.split(jax.random.key(seed))[1], described, way, count)

@@ -24,7 +24,7 @@ def check_tasks(named: Sequence[Sequence[str]], way: int | None, **counts: int) 
             raise InputError(f"A task is a list of different class names, which {task!r} is not.")
     if len(ways := {len(task) for task in named} | ({way} if way else set())) > 1:
         raise InputError(
-            f"The tasks and the way must agree in size, not be {sorted(ways)}. Score them apart."
+            f"The tasks and the way must agree in size, not be {sorted(ways)}. Score each size separately."
         )
 
 

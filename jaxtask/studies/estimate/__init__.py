@@ -1,4 +1,4 @@
-"""What accuracy can I reach? From a pilot of labelled examples, by the best head on a frozen encoder."""
+"""What accuracy can I reach? Estimates it from a pilot of labelled examples and a frozen encoder."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -36,30 +36,30 @@ _CHECKED_PROJECTION = 8  # times the pilot
 _MOST_TYPOS = 20
 _CHECKED_ROWS = 5  # per class
 _OF_PICKED_ROWS = (
-    "The figures for each class include the picked rows, and so does --shot, so they are too low for the "
-    "pool. The learning curve and any projection are unchecked on picked rows. Any rows that "
-    "--accuracy needs are picks with the same share of random ones."
+    "The per-class figures and --shot include the rows that pick chose, so they are too low for the pool. "
+    "The learning curve and any projection have not been validated on picked rows. The rows needed for "
+    "--accuracy assume further picks with the same share of random rows."
 )
 
 
 @dataclass(frozen=True)
 class EstimateSettings:
-    """What to estimate.
+    """Settings for ``estimate``.
 
     Attributes:
         model: The encoder, as ``extract_features`` takes it. For text, the default is all-MiniLM-L6-v2.
-        tasks: By default all that the pilot has enough of.
+        tasks: The label columns to estimate. By default, every one with enough labelled rows.
         split: Use only these rows. Data that is not split is divided as ``train`` divides it.
-        image_size: If given, the encoder sees the whole image at this side, not as it was published.
-        max_rows: More rows than this are sampled. By default 5,000, but all rows of a file of features.
+        image_size: Resize the whole image to this side, in place of the encoder's published preprocessing.
+        max_rows: Sample this many rows if there are more. By default 5,000, or all of a features file.
         at: Also project the accuracy to this many labelled rows.
-        shot: Give the accuracy of prototypes of this many rows a class, in place of the head's.
+        shot: Report few-shot accuracy (class prototypes of this many rows each), in place of the head's.
         skip_unreadable: Leave out images that cannot be read.
         seed: Seeds the samples, and the weights of untrained backbones.
-        curve: Also fit smaller pilots, which takes about half of the time. ``at`` always does.
+        curve: Also measure the learning curve, which takes about half of the time. ``at`` implies it.
         head: The form of the head, as for ``jaxtask.fit_head``.
         accuracy: Also give the share of rows that could be accepted unchecked at this accuracy.
-        keep_copies: Treat copies as any other rows. By default they are held out together.
+        keep_copies: Treat duplicates as independent rows. By default they are held out together.
         precision: "bfloat16" makes a network faster, as for ``extract_features``.
     """
 
@@ -101,37 +101,37 @@ class _Fields(NamedTuple):
 
 
 class Estimate(_Fields):
-    """Accuracies are from 0 to 1, and intervals 90%. All come from rows that a head was not fitted to.
+    """The result of ``estimate``. Accuracies are from 0 to 1, on held-out rows, with 90% intervals.
 
     Attributes:
-        name: The data set's.
-        model: The encoder's.
-        tasks: A row a ``task``, the least accurate first: its labelled ``rows``; the ``accuracy`` to expect
-            on new ones, ``low`` to ``high``; the ``majority_accuracy``; the ``balanced_accuracy`` over its
-            ``classes``; and the usable ``information`` beside its ``hardness`` H(Y), in nats. With ``at``,
-            also the ``projected`` accuracy and its interval. ``head`` is the form that won.
-            With ``shot``, ``linear_accuracy`` is the accuracy of that head. ``copies`` are the rows that
-            repeat another. With ``accuracy``, ``accepted_share`` is the share that could go unchecked. If
-            that is 0, ``rows_needed`` would be enough for some, or is NaN if no number would.
+        name: The name of the data set.
+        model: The name of the encoder.
+        tasks: One row per ``task``, least accurate first: its labelled ``rows``; the ``accuracy`` to expect
+            on new rows, with its interval ``low`` to ``high``; the ``majority_accuracy``; the
+            ``balanced_accuracy`` over its ``classes``; the usable ``information`` and the ``hardness`` H(Y),
+            in nats; the chosen form of ``head``; and the number of duplicate rows, ``copies``. ``at`` adds
+            the ``projected`` accuracy and its interval. ``shot`` adds the head's ``linear_accuracy``.
+            The ``accuracy`` setting adds ``accepted_share``, the share that could go unchecked. If that is
+            0, ``rows_needed`` labelled rows would allow some (NaN if no number would).
         curve: Each task's ``accuracy`` by its number of training ``rows``.
-        classes: The ``accuracy`` of each ``label`` of each task, in order of its ``errors``.
-        pairs: The ``share`` of a label's rows that are ``taken_for`` another, in order of the ``errors``.
-        disputed: Rows to which a good head surely gives another label, the ``suggested`` one, in order of the
-            ``probability`` that is left to their own. Each has its ``file`` or its ``text``.
-        images: The data set's images, by the ``row`` of ``disputed``.
-        settings: As given.
+        classes: The ``accuracy`` of each ``label`` of each task, most ``errors`` first.
+        pairs: The ``share`` of a label's rows that are ``taken_for`` another, most ``errors`` first.
+        disputed: Possibly mislabelled rows, with their ``file`` or ``text``: an accurate head confidently
+            gives the ``suggested`` label instead. The lowest ``probability`` of the given label comes first.
+        images: The data set's images, indexed by the ``row`` column of ``disputed``.
+        settings: The settings used.
         notes: What was left out or assumed.
-        automation: For each least ``confidence``, the ``share`` of rows that reach it, their ``accuracy``,
-            and the ``low`` one that can be promised. It and ``copies`` are not among the tuple's fields.
-        copies: The rows of each ``set`` of copies, with their ``label`` of one ``task``. Sets whose labels
-            ``differ`` come first.
+        automation: For each ``confidence`` threshold, the ``share`` of rows that reach it, their
+            ``accuracy``, and its lower bound ``low``. This and ``copies`` are not fields of the tuple.
+        copies: The rows of each ``set`` of duplicates, with their ``label`` for one ``task``. Sets whose
+            labels ``differ`` come first.
     """
 
     automation = copies = pd.DataFrame()
 
 
 def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Estimate:
-    """Each task's accuracy with the model that a frozen run keeps. Full training usually beats that."""
+    """Estimates each task's accuracy with a head on a frozen encoder. Full training usually does better."""
     settings = settings or EstimateSettings()
     settings = replace(settings, model=usual_model(settings.model, dataset))
     asked, model, is_split = chosen_tasks(dataset, settings.tasks), settings.model, "train" in dataset.splits
@@ -200,7 +200,7 @@ def _tables(
     settings: EstimateSettings,
     copies: np.ndarray | None,
 ) -> list[pd.DataFrame]:
-    """Those of ``tables_of``, for all tasks."""
+    """The tables of ``tables_of``, each concatenated over all tasks."""
     pilot, fits = Pilot(dataset.groups_of(rows), dataset.fair(rows), copies), batches(tasks, len(rows))
     curve, head = settings.curve or bool(settings.at), form_for(settings.head, pilot.fair)
     found = [
@@ -212,7 +212,7 @@ def _tables(
 
 
 def _with_inputs(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
-    """With each ``row``'s file or text beside it."""
+    """Inserts each ``row``'s file or text into the table."""
     for place, (name, values) in enumerate(input_columns(dataset, table.row.to_numpy()).items(), 2):
         table.insert(place, name, values)
     return table
@@ -221,7 +221,7 @@ def _with_inputs(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
 def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSettings) -> Iterator[str]:
     yield from weak_notes({row.task: (row.accuracy, row.majority_accuracy) for row in summary.itertuples()})
     for task, lone in classes[classes.rows == 1].groupby("task", sort=False).label:
-        yield f"A class of one row cannot be tested, and counts as wrong: {listing(lone)} of {task!r}."
+        yield f"A class with one row cannot be tested, and counts as wrong: {listing(lone)} of {task!r}."
         usual = classes.label[(classes.task == task) & (classes.rows >= _CHECKED_ROWS)].tolist()
         near = {name: get_close_matches(name, usual, 1, 0.75) for name in lone[:_MOST_TYPOS]}
         if typos := [
@@ -230,7 +230,7 @@ def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSe
             yield Note(f"These labels of {task!r} may be mistyped: {', '.join(typos)}.", "warning")
     if len(thin := summary.task[summary.rows < _CHECKED_ROWS * summary.classes]) and not settings.shot:
         yield Note(
-            f"With under {_CHECKED_ROWS} rows a class, an estimate is rough: {listing(thin)}.", "warning"
+            f"With under {_CHECKED_ROWS} rows per class, an estimate is rough: {listing(thin)}.", "warning"
         )
     if settings.accuracy and len(none := summary[summary.accepted_share == 0]):
         first = none.sort_values("rows_needed", kind="stable").iloc[0]
@@ -239,6 +239,7 @@ def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSe
         yield Note(f"No row of {first.task!r} can be accepted unchecked. {cause}{others}", "warning")
     if settings.at and len(far := summary.task[settings.at > _CHECKED_PROJECTION * summary.rows]):
         yield Note(
-            f"A projection past {_CHECKED_PROJECTION} times the pilot is unchecked: {listing(far)}.",
+            f"A projection past {_CHECKED_PROJECTION} times the labelled rows has not been validated, so "
+            f"treat it as a guess: {listing(far)}.",
             "warning",
         )

@@ -1,4 +1,4 @@
-"""What an estimate says of a pilot's copies."""
+"""The table and notes on a pilot's duplicate rows."""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from jaxtask.studies.estimate._tasks import Task
 
 
 def copies_table(copies: np.ndarray | None, rows: np.ndarray, tasks: list[Task]) -> pd.DataFrame:
-    """Each set has the labels of the first task on which they differ, or else of the first."""
+    """Lists the sets of duplicates, with labels of the first task on which they differ, else the first."""
     sets = members_of(copies)
     members, sizes = np.concatenate([rows[:0], *sets]), np.array([*map(len, sets)], int)
     owners = np.arange(len(sets)).repeat(sizes)
@@ -31,7 +31,7 @@ def copies_table(copies: np.ndarray | None, rows: np.ndarray, tasks: list[Task])
 
 
 def effect_of_copies(summary: pd.DataFrame, naive: pd.DataFrame) -> str:
-    """A sentence on what the estimate would have been."""
+    """A sentence on what the estimate would have been without holding duplicates out together."""
     what = "the estimate" if len(summary) == 1 else "the mean estimate"
     return (
         f" Otherwise {what} would have been {naive.accuracy.mean():.1%}, not {summary.accuracy.mean():.1%}."
@@ -41,7 +41,7 @@ def effect_of_copies(summary: pd.DataFrame, naive: pd.DataFrame) -> str:
 def split_notes(
     dataset: Dataset, rows: np.ndarray, model: object, split: str | None, seed: int
 ) -> list[Note]:
-    """Whether the data's own splits share copies. A pilot of one split meets as many other rows."""
+    """Notes on duplicates shared between splits. A pilot of one split is compared with other rows too."""
     if split in dataset.splits and len(others := np.setdiff1d(dataset.rows(), dataset.rows(split))):
         others = others if dataset.texts else np.random.default_rng(seed).permutation(others)[: len(rows)]
         rows = np.union1d(rows, others)

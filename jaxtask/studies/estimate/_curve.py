@@ -63,7 +63,7 @@ def _suffice(labels: np.ndarray, groups: np.ndarray, tested: np.ndarray, classes
 def projected(
     held_out: HeldOut, worth: float, curve: np.ndarray, rows: int, growth: Growth = GROWTH
 ) -> tuple[float, float, float]:
-    """As ``reachable``, for a head that is fitted to so many ``rows``. ``curve`` is rows and accuracies.
+    """The accuracy and its interval for a head fitted to ``rows`` rows. ``curve`` is (rows, accuracy).
 
     Growth is partly the usual one of a task with so few rows per class, and partly the slope of its own
     curve, which is noisy and flattens.

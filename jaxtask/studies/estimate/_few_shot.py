@@ -25,7 +25,7 @@ class Episodic(NamedTuple):
 def few_shot(
     features: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, shot: int, seed: int
 ) -> Episodic:
-    """For labels 0 to K - 1 of over ``shot`` rows each. Queries are all outside the support's groups."""
+    """Few-shot accuracy for labels 0 to K - 1, of over ``shot`` rows each. No query is in a support group."""
     rng = np.random.default_rng(seed)
     units = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
     points = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-30)
@@ -57,11 +57,13 @@ def few_shot(
 def _episode(
     labels: np.ndarray, units: np.ndarray, places: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The support, and each query's share of its class. If groups are few, the support takes fewer."""
+    """Draws the support, and gives each query's weight in its class. Retries draw from fewer groups."""
     for attempt in range(100):
         keys = rng.random(len(labels))
         support = np.lexsort((keys[units] if attempt else keys, labels))[places]
         asked = ~np.isin(units, units[support])
         if (counts := np.bincount(labels, asked)).all():
             return support, asked / counts[labels]
-    raise InputError("Some class has no row outside the groups of its support. Lower --shot, or add groups.")
+    raise InputError(
+        "Some class has no row left to test outside the groups of its support. Lower --shot, or add groups."
+    )

@@ -33,7 +33,7 @@ def measure(
     shot: int | None,
     seed: int,
 ) -> Iterator[tuple[Task, Measured]]:
-    """For tasks of equally many classes."""
+    """Fits each task's head, curve and episodes. The tasks must have the same number of classes."""
     labels, groups = np.stack([task.labels for task in tasks], axis=1), pilot.groups
     tested = pilot.fair if pilot.fair.any() else ~pilot.fair
     key = digest(features, labels, np.zeros(0) if groups is None else groups)

@@ -22,7 +22,7 @@ class Task(NamedTuple):
 
 
 class Pilot(NamedTuple):
-    """For each row: what it is held out with, whether it is of a fair sample, and what it is a copy of."""
+    """For each row: its group, whether it was sampled at random, and its set of duplicates."""
 
     groups: np.ndarray | None
     fair: np.ndarray
@@ -32,7 +32,7 @@ class Pilot(NamedTuple):
 def usable_tasks(
     dataset: Dataset, rows: np.ndarray, asked: list[str], *, shot: int | None, named: bool
 ) -> tuple[list[Task], list[str]]:
-    """Those that these rows can estimate, and notes on the others. Tasks that were named must all be."""
+    """The tasks that these rows can estimate, and notes on the rest. An unusable named task is an error."""
     tasks: list[Task] = []
     obstacles: dict[str, list[str]] = {}
     for name in asked:
@@ -75,12 +75,12 @@ def _obstacle(names: np.ndarray, sizes: np.ndarray, rows: int, shot: int | None)
             else f"Give --max-rows {_MOST_ENTRIES // len(sizes)}, or merge classes"
         )
     if shot and len(short := names[sizes <= shot]):
-        remedy = "Lower it" if sizes.min() > 1 else "Label more of them, or leave them out with --missing"
+        remedy = "Lower --shot" if sizes.min() > 1 else "Label more of them, or leave them out with --missing"
         return f"--shot {shot} takes {shot + 1} rows of each class, which {listing(short)} lack. {remedy}"
     return None
 
 
 def _lacks_groups(labels: np.ndarray, groups: np.ndarray | None) -> str | None:
     if groups is not None and np.sum(np.bincount(np.unique([labels, groups], axis=1)[0]) > 1) < 2:
-        return "it takes two classes that are each in two groups or more. Add groups, or leave out --group"
+        return "it takes two classes that each occur in two groups or more. Add groups, or leave out --group"
     return None
