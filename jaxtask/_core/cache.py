@@ -1,4 +1,4 @@
-"""All that is kept only to save time. An entry that is missing or damaged is made again."""
+"""The disk cache, which only saves time. An entry that is missing or damaged is computed again."""
 
 import hashlib
 import io
@@ -49,7 +49,7 @@ KINDS = {
 
 
 def root() -> Path:
-    """``JAXTASK_CACHE``, or the user's cache folder."""
+    """The cache's folder: ``JAXTASK_CACHE``, or else the user's cache folder."""
     from platformdirs import user_cache_path
 
     return local(os.environ.get("JAXTASK_CACHE") or user_cache_path("jaxtask", appauthor=False)).absolute()
@@ -63,7 +63,7 @@ def entry(kind: str, *key: object) -> Path:
 
 
 def writable(path: Path) -> Path:
-    """The place of an entry; or, if the cache cannot be written, one that lasts as long as this process."""
+    """``path`` if the cache can be written; otherwise a temporary path that lasts as long as this process."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=path.parent):
@@ -84,13 +84,13 @@ def _warn_once(folder: Path) -> None:
 
 
 def entries(kind: str = "*") -> list[Path]:
-    """What any version has kept. Nothing else in the folder is ours."""
+    """The cache's entries, from any version of jaxtask. Other files in its folder are ignored."""
     ours = root().glob(f"{kind}/v[0-9]*-{'[0-9a-f]' * 32}*")
     return sorted([*ours, *(root().glob("compiled/*-cache") if kind in ("*", "compiled") else ())])
 
 
 def sizes() -> dict[str, int]:
-    """The bytes of each kind."""
+    """The size in bytes of each kind of entry."""
     total = dict.fromkeys(KINDS, 0)
     for path in entries():
         total[path.parent.name] = total.get(path.parent.name, 0) + _use_of(path)[1]
@@ -104,7 +104,7 @@ def clear(kind: str = "*") -> None:
 
 
 def limit() -> float:
-    """In bytes, from ``JAXTASK_CACHE_GB``."""
+    """The cache's size limit in bytes, from ``JAXTASK_CACHE_GB``."""
     given = os.environ.get("JAXTASK_CACHE_GB") or _USUAL_GB
     with suppress(ValueError):
         if float(given) >= 0:
@@ -119,7 +119,7 @@ def hold(path: Path) -> None:
 
 
 def trim(newest: Path) -> None:
-    """Evicts what was used longest ago, down to the limit. What is in use neither counts nor goes."""
+    """Evicts the least recently used entries down to the limit. Held ones are kept, and not counted."""
     pieces = [
         piece
         for path in entries()
@@ -135,7 +135,7 @@ def trim(newest: Path) -> None:
 
 
 def _use_of(path: Path) -> tuple[float, int]:
-    """When it was last used, and its bytes. Another process may evict it at any time."""
+    """An entry's time of last use and size in bytes. Another process may evict it at any time."""
     try:
         stats = [file.stat() for file in (path.iterdir() if path.is_dir() else [path])]
         return max(stat.st_mtime for stat in (path.stat(), *stats)), sum(stat.st_size for stat in stats)
@@ -156,13 +156,13 @@ def _delete(path: Path) -> None:
 
 
 def timed(compute: Callable[[], Any]) -> tuple[Any, float]:
-    """The result, and the seconds that it took."""
+    """The result of ``compute``, and the seconds that it took."""
     start = time.perf_counter()
     return compute(), time.perf_counter() - start
 
 
 def kept(path: Path, compute: Callable[[], Any], *, above: float = 0) -> tuple[Any, float]:
-    """As ``timed``, for a result that suits JSON. One that took over ``above`` seconds is computed once."""
+    """A JSON-compatible result and the seconds it took. It is cached if that was more than ``above``."""
     if (stored := _load(path, "json")) is not None:
         _touch(path)
         result, seconds = json.loads(stored.item())
@@ -174,7 +174,7 @@ def kept(path: Path, compute: Callable[[], Any], *, above: float = 0) -> tuple[A
 
 
 def kept_arrays(path: Path, compute: Callable[[], Iterable[Any]]) -> list["np.ndarray"]:
-    """Some arrays that are computed once."""
+    """The arrays that ``compute`` returns, cached at ``path``."""
     import numpy as np
 
     count = _load(path, "count")
@@ -191,10 +191,10 @@ def kept_rows(
     keys: Sequence[str],
     compute: Callable[[list[int]], Iterable[tuple[Iterable[int], "np.ndarray"]]],
 ) -> list["np.ndarray | None"]:
-    """A row of numbers for each key, whatever call first computed it.
+    """A row of numbers for each key, from the cache or else from ``compute``.
 
-    ``compute`` is given the places of the keys that have none, and yields pieces: places, and their rows.
-    Each piece is kept as it comes. A place that it passes over gets None.
+    ``compute`` is given the indices of the uncached keys, and yields chunks of (indices, rows). Each chunk is
+    cached as it comes. A key that it skips gets None.
     """
     rows = dict(_stored_rows(folder, set(keys)))
     if missing := [place for place, key in enumerate(keys) if key not in rows]:
@@ -215,7 +215,7 @@ def _stored_rows(folder: Path, wanted: set[str]) -> Iterator[tuple[str, "np.ndar
 
 
 def _load(path: Path, name: str) -> "np.ndarray | None":
-    """An array of an archive, whose checksums find any damage."""
+    """One array of a cached archive; None if it is missing or fails its checksum."""
     import numpy as np
 
     try:
@@ -227,7 +227,7 @@ def _load(path: Path, name: str) -> "np.ndarray | None":
 
 
 def _save(path: Path, **arrays: Any) -> None:
-    """A full disk costs the cache, and not the result."""
+    """Writes arrays to the cache. A failure, such as a full disk, only gives a warning."""
     import numpy as np
 
     try:

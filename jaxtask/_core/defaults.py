@@ -2,7 +2,7 @@
 
 
 class Usual(str):
-    """A name that the user did not choose, so that another may replace it."""
+    """Marks a name as a default and not the user's choice, so that another default may replace it."""
 
 
 # Training

@@ -15,5 +15,5 @@ def digest(*arrays: np.ndarray) -> str:
 
 
 def digest_bytes(content: bytes) -> str:
-    """The same of a file's content."""
+    """A short digest of bytes, such as a file's content."""
     return digest(np.frombuffer(content, np.uint8))

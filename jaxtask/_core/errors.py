@@ -1,4 +1,4 @@
-"""The one kind of error that is the user's to mend. A bug is never caught and shown as one."""
+"""Errors that the user can fix. A bug is never caught and shown as one."""
 
 
 class InputError(ValueError):
@@ -10,7 +10,7 @@ class MissingError(InputError, FileNotFoundError):
 
 
 class OccupiedError(InputError, FileExistsError):
-    """A file that is not ours to replace is in the way."""
+    """Writing would replace a file that jaxtask must not overwrite."""
 
 
 class UnreadableError(InputError):
@@ -22,7 +22,7 @@ class UnreadableError(InputError):
 
 
 def cause_of(error: BaseException) -> str | None:
-    """What to tell the user of a mistake, a fault of the machine or diverged training; None for a bug."""
+    """The message to show for a user's mistake, a system fault or diverged training; None for a bug."""
     if isinstance(error, MemoryError) or getattr(error, "error_code_string", None) == "RESOURCE_EXHAUSTED":
         detail = str(error).partition("\n")[0]
         return f"Out of memory. Ask for less, such as a lower --batch-size or --image-size. {detail}".strip()
@@ -39,7 +39,7 @@ def require_at_least(settings: object, **least: float) -> None:
 
 
 def require_at_most(settings: object, **most: int) -> None:
-    """The same for upper limits."""
+    """Refuses a named field that is above its limit. None passes."""
     for name, limit in most.items():
         if (value := getattr(settings, name)) is not None and value > limit:
             raise InputError(f"The limit of {name} is {limit:,}. Give less than {value:,}.")

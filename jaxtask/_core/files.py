@@ -1,4 +1,4 @@
-"""Stored files: where they may go, their formats, and writes that a kill or a full disk cannot halve."""
+"""Stored files: their paths, their format versions, and atomic writes."""
 
 import errno
 import hashlib
@@ -29,7 +29,7 @@ def local(path: str | os.PathLike[str]) -> Path:
 
 
 def folder_name(text: str, most: int = 40) -> str:
-    """A name for any text. Its digest keeps apart those that a file system would confuse.
+    """A safe folder name for any text. A digest at its end keeps similar texts apart.
 
     >>> folder_name("Has a loop?")[:11]
     'has-a-loop-'
@@ -56,7 +56,7 @@ def read_record(path: Path, kind: type[T], *, newest: int, remedy: str) -> T:
 
 
 def typed(value: Any, kind: type[T], problem: str, remedy: str) -> T:
-    """Plain values as ``kind``. If they do not fit it, the error names the field."""
+    """Converts plain values to the type ``kind``. If they do not fit it, the error names the field."""
     import msgspec
 
     try:

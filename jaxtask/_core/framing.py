@@ -12,9 +12,9 @@ LARGEST_SIDE = 4096  # at which a photograph is wanted whole
 
 
 class Framing(NamedTuple):
-    """The whole image stretched to ``size``; or, given a ``short_side``, resized to that and cropped.
+    """How an image is made square: stretched to ``size``, or resized to ``short_side`` and centre-cropped.
 
-    A pair in its place is the width and height to which the image is stretched before it is cropped.
+    ``short_side`` may also be a (width, height) pair, to which the image is stretched before the crop.
     ``resample`` is Pillow's number for the filter.
     """
 
@@ -28,7 +28,7 @@ class Framing(NamedTuple):
         return min(self.short_side) if isinstance(self.short_side, tuple) else self.short_side or self.size
 
     def at_least(self, size: int) -> "Framing":
-        """With a crop of this size, if that is larger."""
+        """This framing, with its crop enlarged to ``size`` if it is smaller."""
         larger = self._replace(size=max(size, self.size))
         if size <= self.resized or self.short_side is None:
             return larger
@@ -42,7 +42,7 @@ class Framing(NamedTuple):
             raise InputError(f"The limit of the image size is {LARGEST_SIDE:,} pixels, not {self.size:,}.")
 
     def apply(self, image: "Image") -> "Image":
-        """The framed image."""
+        """The image resized and cropped to a square."""
         if self.short_side is None:
             return image.resize((self.size, self.size), self.resample)
         if isinstance(self.short_side, tuple):

@@ -1,4 +1,4 @@
-"""What a result says beside its tables."""
+"""Notes: the remarks and warnings that come with a result."""
 
 from collections.abc import Iterable
 from typing import Literal, Self
@@ -7,7 +7,7 @@ Kind = Literal["info", "warning", "unfinished"]
 
 
 class Note(str):
-    """A sentence with a ``kind``, for programs to test in place of its wording.
+    """A remark on a result: a string with a ``kind``, which programs can test in place of its wording.
 
     The kind is "info" for what was left out or assumed, "warning" if a figure may mislead, and "unfinished"
     if the work behind it has not ended.
@@ -25,5 +25,5 @@ class Note(str):
 
 
 def as_notes(sentences: Iterable[str]) -> tuple[Note, ...]:
-    """Each sentence once, in order. One without a kind is "info"."""
+    """The sentences as notes, in order and without duplicates. A plain string gets the kind "info"."""
     return tuple(text if isinstance(text, Note) else Note(text) for text in dict.fromkeys(sentences))

@@ -19,7 +19,7 @@ job: ContextVar[str | None] = ContextVar("job", default=None)
 
 
 def track(items: Iterable[T], description: str, total: int, done: int = 0, each: int = 1) -> Iterator[T]:
-    """Yields ``items``, which count for ``each``. A terminal shows a bar, and a log file occasional lines."""
+    """Yields ``items``, each worth ``each`` of ``total``, with a bar in a terminal or lines in a log."""
     counted = zip(items, (min(count, total) for count in itertools.count(done + each, each)), strict=False)
     if name := job.get():
         description = f"{name!a}: {description}"

@@ -9,19 +9,19 @@ from jaxtask._core.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How to read data. Each field is also an option of every command that reads any.
+    """Options for reading data. Each field is also an option of every command that reads data.
 
     Attributes:
         literal: Every cell is a label exactly as written, and every row under the header is data.
-        missing: The words that stand for a missing label, in place of the usual ones; may be empty.
+        missing: The words that stand for a missing label, in place of the default ones; may be empty.
         blank: The label of an empty cell, which is otherwise missing.
         tags: Columns that list several tags in a cell. Each tag becomes a yes/no task.
-        one_hot: Yes/no columns of which one holds in each row also give a task of classes.
+        one_hot: Also make a class task from yes/no columns of which exactly one is yes in each row.
         header: Whether the first row names the columns; by default this is guessed.
-        encoding: That of a text file; by default a UTF, or Windows-1252.
-        columns: Only these are tasks, whatever they look like.
-        images: The path of each row's image, with columns' names in braces: ``images/{id}.jpg``.
-        group: Rows that share a value of this column, such as a subject, are held out together.
+        encoding: The encoding of a text file; by default UTF-8, -16, -32 or Windows-1252 is detected.
+        columns: The only columns to read as tasks, even if they look like ids or measurements.
+        images: A pattern for each row's image path, with column names in braces: ``images/{id}.jpg``.
+        group: A column, such as a subject's id. Rows that share its value are held out together.
         text: The columns that hold each row's text. Several are joined by line breaks.
         class_depth: In a folder of classes, which folder on a file's path names its class: 1 for the
             outermost, 2 for the next, -1 for the innermost. The folders of splits do not count.
@@ -42,7 +42,7 @@ class Reading:
     class_depth: int | None = None
     bits: int | None = None
 
-    corrected: ClassVar[bool] = True  # A released name, which nothing reads.
+    corrected: ClassVar[bool] = True  # Unused; kept for backward compatibility.
 
     def __post_init__(self) -> None:
         for name in ("missing", "tags", "columns", "text"):
@@ -61,13 +61,13 @@ class Reading:
             raise InputError(f"There is no encoding {self.encoding!r}. Try utf-8, cp1251 or gbk.") from None
 
     def flags(self) -> list[str]:
-        """The options that were given, as a command has them."""
+        """The options that differ from their defaults, spelled as on the command line."""
         given = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
         negated = [f"no_{name}" if getattr(self, name) is False else name for name in given]
         return [f"--{name.replace('_', '-')}" for name in negated]
 
     def of_cells(self) -> "Reading":
-        """What a class table shares with the table of examples beside it."""
+        """Only the options for reading cells, which also apply to a class table."""
         return Reading(literal=self.literal, missing=self.missing, encoding=self.encoding)
 
 

@@ -41,7 +41,7 @@ def ranks_within(strata: Any, keys: Any) -> tuple[Any, Any]:
 
 
 def scrambled(numbers: Any) -> Any:
-    """Keys for an order that is as good as random, and needs no seed."""
+    """Hashes of the numbers. Sorting by them gives a pseudo-random order that needs no seed."""
     keys = numbers.astype(np.uint32)
     for factor in (0x9E3779B1, 0x7FEB352D, 0x846CA68B):
         keys = keys * np.uint32(factor)
@@ -50,7 +50,7 @@ def scrambled(numbers: Any) -> Any:
 
 
 def count_distinct(values: Any, used: Any) -> Any:
-    """Among the used values, which are 0 or more."""
+    """The number of distinct ``values`` where ``used`` is true. Those values must be 0 or more."""
     xp = used.__array_namespace__()
     return (xp.diff(xp.sort(xp.where(used, values, -1)), prepend=-1) > 0).sum()
 
@@ -61,7 +61,7 @@ def are_few(labels: Any, groups: Any) -> Any:
 
 
 def folds(labels: Any, groups: Any = None) -> Any:
-    """Each row's fold for cross-validation, or -1 if its label is.
+    """Each row's fold for cross-validation, or -1 if it has no label.
 
     With few rows per class, holding one out would handicap its own class, so a fold takes one of every class.
     Otherwise the labels play no part, and tasks share their folds. Two groups always give two folds.
@@ -81,7 +81,7 @@ def folds(labels: Any, groups: Any = None) -> Any:
 
 
 def by_turns(rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """A random order, any stretch of which has a like share of each class, in pairs so that none is alone."""
+    """A stratified random order of the rows. A class's rows come in pairs, so that none is alone."""
     if groups is not None:
         _, firsts, own = np.unique(groups, return_index=True, return_inverse=True)
         order = by_turns(rng, strata_of(labels, groups)[firsts])
@@ -93,7 +93,7 @@ def by_turns(rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray | 
 
 
 def some_of_each(rows: np.ndarray, labels: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """A random choice of at most ``most`` of these rows for each of ``labels[rows]``, in order."""
+    """A sorted random sample of ``rows``, with at most ``most`` per class of ``labels``."""
     shuffled = np.random.default_rng(seed).permutation(rows)
     return np.sort(shuffled[ranks_within(labels[shuffled], np.arange(len(rows)))[0] < most])
 
@@ -101,7 +101,7 @@ def some_of_each(rows: np.ndarray, labels: np.ndarray, most: int, seed: int) -> 
 def draw_share(
     rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray | None, share: float
 ) -> np.ndarray:
-    """Marks a share of each class's rows or groups, to within one, and always leaves each class one."""
+    """A mask of a random ``share`` of the rows or groups per class. At least one per class is left out."""
     if groups is not None:
         _, firsts, own = np.unique(groups, return_index=True, return_inverse=True)
         return draw_share(rng, strata_of(labels, groups)[firsts], None, share)[own]

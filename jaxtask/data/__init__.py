@@ -1,4 +1,4 @@
-"""Readers that turn tables, folders and published data sets into one `Dataset`; images; episodes."""
+"""Reads tables, folders and published data sets as a `Dataset`, loads images and samples episodes."""
 
 from jaxtask._core.notes import Note
 from jaxtask._core.reading import Reading

@@ -1,4 +1,4 @@
-"""Marks the steps of reading that an earlier release took otherwise. ``earlier.py`` has its steps."""
+"""Marks the steps of reading that have changed between releases. ``earlier.py`` has the old versions."""
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -12,7 +12,7 @@ substitutes: ContextVar[Mapping[Any, Callable[..., Any]]] = ContextVar("substitu
 
 
 def corrected(step: Callable[P, T]) -> Callable[P, T]:
-    """The step, unless data is being read as an earlier release read it."""
+    """Decorates a step, so that its old version runs when data is read as an earlier release read it."""
 
     @wraps(step)
     def current(*args: P.args, **kwargs: P.kwargs) -> T:

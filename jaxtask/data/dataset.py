@@ -1,4 +1,4 @@
-"""The one form that every reader returns."""
+"""`Dataset`, which every reader returns, and its parts."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ RANDOM, REPRESENTATIVE, UNCERTAIN = REASONS = ("random", "representative", "unce
 
 
 class ImageSource(Protocol):
-    """The images of a data set's rows. Nothing is touched until it is asked for."""
+    """The protocol for a data set's images, one per row. No image is read until it is asked for."""
 
     def __len__(self) -> int: ...
 
@@ -29,14 +29,14 @@ class ImageSource(Protocol):
         """The path or id by which a message names this image."""
 
     def read(self, row: int) -> bytes | np.ndarray:
-        """The encoded file, or uint8 pixels ``[height, width, 3]``."""
+        """A row's image: the bytes of its file, or uint8 pixels ``[height, width, 3]``."""
 
     def fingerprint(self) -> str:
         """A digest that changes when any image does."""
 
 
 class Attributes(NamedTuple):
-    """What is known of each class.
+    """Class attributes: what is known of each class, such as whether it has stripes.
 
     ``values`` is ``[classes, attributes]``: the probability that a class has an attribute, NaN if unknown.
     If any attribute has several values (red, green, blue), it is ``[classes, attributes, values]`` instead:
@@ -53,9 +53,9 @@ class Attributes(NamedTuple):
         return ~np.isnan(self.values if self.values.ndim == 2 else self.values[..., 0])
 
     def one_hot(self) -> "Attributes":
-        """The same as ``[classes, columns]`` probabilities, with a column for each of several values.
+        """The attributes as probabilities ``[classes, columns]``, with multi-valued ones one-hot encoded.
 
-        This suits regression and training. Distances need ``values``, where each attribute counts once.
+        This suits regression and training. For distances, use the original, where each attribute counts once.
         """
         if self.values.ndim == 2:
             return self
@@ -69,11 +69,11 @@ class Attributes(NamedTuple):
 
 
 class EmptyRows(Note):
-    """Says that empty rows of a table were skipped, which a file of its features may have."""
+    """A note that a table's empty rows were skipped, which may explain extra rows in a file of features."""
 
 
 class Sheet(NamedTuple):
-    """Each row's place in the pool that it was picked from, or -1, and whether it is of a fair sample."""
+    """For a sheet from ``jaxtask pick``: each row's index in the pool (or -1), and whether it is random."""
 
     pool_rows: np.ndarray
     fair: np.ndarray
@@ -91,17 +91,17 @@ class Dataset:
         class_task: The task whose labels are the classes: species, identity, scene.
         splits: Row indices of "train", "val" and "test", where the source divides its rows.
         class_splits: Class indices of "base", "val" and "novel", where the source divides its classes.
-        attributes: Class attributes by the papers' recipe, or as the user's class table gives them.
-        continuous_attributes: The same before any threshold or selection.
+        attributes: Class attributes, from the user's class table or as the papers derive them.
+        continuous_attributes: The class attributes before any thresholding or selection.
         images: The image of each row.
-        parts: ``[rows, parts, 2]`` x and y in the pixels of the stored image; NaN where a part is hidden.
+        parts: Keypoints ``[rows, parts, 2]`` as x and y in the stored image's pixels; NaN where hidden.
         notes: What the reader left out or assumed, for the user to see.
         groups: A number for each row, shared by the rows of one image or subject, which are held out
             together. None if all rows are independent.
         texts: The text of each row, in place of an image. Any list of strings may be given.
-        copies: A number for each row, shared by rows that were found to repeat each other. They are held out
-            together too, but the data's own splits stay as they are.
-        sheet: What the columns that ``jaxtask pick`` wrote say, if the data is such a sheet.
+        copies: A number for each row, shared by exact or near duplicates. Like a group, they are held out
+            together, but the data's own splits stay as they are.
+        sheet: For a sheet from ``jaxtask pick``, each row's index in the pool and whether it is random.
     """
 
     name: str
@@ -152,7 +152,7 @@ class Dataset:
         return self.class_names.index(name)
 
     def rows(self, split: str | None = None) -> np.ndarray:
-        """Row indices of a split of rows or of classes; all rows for None.
+        """The row indices of a split, such as "train" or "novel"; all rows for None.
 
         "val" means the validation rows if there are any, and otherwise the rows of the validation classes.
         """
@@ -192,18 +192,18 @@ class Dataset:
         return self.task_index(self.class_task)
 
     def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
-        """A number for each of these rows, shared within a group and by copies; None without either."""
+        """A group number for each of these rows, shared by duplicates too; None if the data has neither."""
         groups = self.groups if self.copies is None else joined(self.copies, self.groups)
         return None if groups is None else groups[rows]
 
     def fair(self, rows: np.ndarray) -> np.ndarray:
-        """Marks those that are a fair sample: all, but for any that were picked for what they would teach."""
+        """A mask of the rows that are a fair sample: all except the non-random picks of ``jaxtask pick``."""
         return np.ones(len(rows), bool) if self.sheet is None else self.sheet.fair[rows]
 
     def subset(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
         """The data set with only these rows, given as indices or as a mask, in the order given.
 
-        Labels and classes keep their numbers. A class that loses all its rows leaves its class split.
+        Labels and classes keep their numbers. A class with no rows left is dropped from its class split.
         """
         chosen = indices(self, rows)
         splits = {name: np.flatnonzero(np.isin(chosen, held)) for name, held in self.splits.items()}
@@ -224,7 +224,7 @@ class Dataset:
 
 
 def indices(dataset: Dataset, rows: Sequence[int] | np.ndarray | None) -> np.ndarray:
-    """Rows that are given as indices or as a mask, checked; all for None."""
+    """Checked row indices, from indices or a mask; all rows for None."""
     chosen = np.asarray(dataset.rows() if rows is None else rows)
     try:
         chosen = dataset.rows()[chosen if chosen.size else []]
@@ -262,7 +262,7 @@ class _SomeImages:
 
 
 def require_images(dataset: Dataset) -> ImageSource:
-    """The data set's images."""
+    """The data set's images. Raises InputError if it has none."""
     if dataset.texts is not None:
         raise InputError(
             f"{dataset.name} has no images: it holds text, and this needs pixels. On text, use estimate, "
@@ -278,7 +278,7 @@ def require_images(dataset: Dataset) -> ImageSource:
 
 
 def require_texts(dataset: Dataset) -> Texts:
-    """The data set's texts."""
+    """The data set's texts. Raises InputError if it has none."""
     if dataset.texts is None:
         remedy = "Name a table's column of text with --text, or give a folder of .txt files for each class."
         raise InputError(
@@ -288,7 +288,7 @@ def require_texts(dataset: Dataset) -> Texts:
 
 
 def unclear_input(dataset: Dataset) -> str:
-    """What the reader said of where the inputs may be, if anything."""
+    """The reader's hints on where the images or texts may be; empty if there are none."""
     return " ".join(note for note in dataset.notes if isinstance(note, UnclearInput))
 
 

@@ -50,7 +50,7 @@ def as_second_release() -> AbstractContextManager[None]:
 
 
 def as_version_0_1() -> AbstractContextManager[None]:
-    """The same for the release before it."""
+    """Within it, ``load`` reads data as version 0.1 did."""
     steps: dict[Any, Callable[..., Any]] = {
         arrays._is_literal: lambda column: False,
         delimited._delimiter_beside_text: lambda *_: None,

@@ -22,9 +22,14 @@ _log = logging.getLogger(__name__)
 
 
 class Episodes(NamedTuple):
-    """Classes ``[n, way]``, and their support ``[n, way, shot]`` and query ``[n, way, query]`` rows.
+    """A batch of ``n`` few-shot episodes, as indices of classes and of rows.
 
     Within an episode, an image's label is its position along the ``way`` axis.
+
+    Attributes:
+        classes: Each episode's classes, ``[n, way]``.
+        support: The rows to learn from, ``[n, way, shot]``.
+        query: The rows to test on, ``[n, way, query]``.
     """
 
     classes: np.ndarray
@@ -33,15 +38,15 @@ class Episodes(NamedTuple):
 
 
 class EpisodeSampler:
-    """Draws episodes from one split of classes ("base", "val" or "novel"; None for all classes).
+    """Draws few-shot episodes from one split of classes ("base", "val" or "novel"; None for all classes).
 
     Episode ``i`` depends only on the data, the settings, ``seed`` and ``i``, so a resumed run and another
-    method meet the same tasks. A request that some class cannot meet raises InputError here. No image is
+    method get the same episodes. The constructor raises InputError if any class is too small. No image is
     in an episode twice, and no group is in both its support and its queries.
 
     Attributes:
         classes: The split's classes, in ascending order.
-        rows: Their readable rows.
+        rows: The readable rows of those classes.
         labels: For each of ``rows``, the position of its class in ``classes``: the labels for a head.
     """
 
@@ -100,10 +105,10 @@ class EpisodeSampler:
         return self.sample_tasks(np.array(chosen, np.int32).reshape(count, self.way), start)
 
     def sample_tasks(self, classes: Any, start: int = 0, *, key: Any = None) -> Episodes:
-        """An episode for each task ``[n, way]`` of class indices. Another ``start`` draws other images.
+        """Draws an episode for each row of ``classes`` ``[n, way]``. Another ``start`` draws other images.
 
         It gives the same episodes under ``jit`` and ``scan``, by calling back to the host. With a JAX ``key``
-        in place of the seed, it draws on the device, and a traced class from elsewhere gets rows of -1.
+        in place of the seed, it draws on the device, and a traced class outside the split gets rows of -1.
         """
         if np.shape(classes)[1:] != (self.way,) or not (
             _traced(classes) or (np.isin(classes, self.classes).all() and np.diff(np.sort(classes)).all())
@@ -145,7 +150,7 @@ class EpisodeSampler:
         import jax.numpy as jnp
 
         if self._groups is not None:
-            raise InputError("The data has groups, which only the host keeps apart. Leave out the key.")
+            raise InputError("Data with groups cannot be sampled on the device. Leave out the key.")
         most, classes = max(map(len, self._members)), jnp.asarray(classes)
         table = np.stack([np.pad(own, (0, most - len(own)), constant_values=-1) for own in self._members])
         members = jnp.asarray(table, np.int32)[jnp.searchsorted(self.classes, classes)]
@@ -155,7 +160,7 @@ class EpisodeSampler:
         return Episodes(classes, rows[..., : self.shot], rows[..., self.shot :])
 
     def _apart(self, rng: np.random.Generator, members: list[np.ndarray], groups: np.ndarray) -> np.ndarray:
-        """Queries from outside the support's groups. If that leaves too few, the support takes fewer."""
+        """Draws an episode whose support and queries share no group. Retries pack the support into fewer."""
         for attempt in range(_ATTEMPTS):
             orders = [rng.permutation(own) for own in members]
             if attempt:
@@ -181,12 +186,12 @@ def _traced(*values: Any) -> bool:
 
 
 def smallest_class(dataset: Dataset, split: str | None, readable: np.ndarray) -> int:
-    """The most that shot and query may add up to."""
+    """The usable size of a split's smallest class: the most that shot and query may add up to."""
     return int(_sizes(dataset, _usable_rows(dataset, split, readable))[_classes_of(dataset, split)].min())
 
 
 def _usable_rows(dataset: Dataset, split: str | None, readable: np.ndarray | None) -> np.ndarray:
-    """An image counts once in a class, and in held-out classes only if no base class has it."""
+    """A split's readable rows, with each image once per class. Held-out classes omit base classes' images."""
     usable = np.isin(dataset.classes, _classes_of(dataset, split))
     rows = np.flatnonzero(usable if readable is None else usable & readable)
     if dataset.groups is None or dataset.images is None:
@@ -201,7 +206,7 @@ def _usable_rows(dataset: Dataset, split: str | None, readable: np.ndarray | Non
 
 
 def _sizes(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Of each class. The support may use up its largest group."""
+    """The rows per class, counting its largest group as one, since the support may use that group up."""
     labels = dataset.classes[rows]
     sizes, largest = (
         np.bincount(labels, minlength=len(dataset.class_names)),
@@ -231,7 +236,7 @@ def save_episodes(path: str | os.PathLike[str], episodes: Episodes) -> None:
 
 
 def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) -> Episodes:
-    """Reads what ``save_episodes`` wrote. Given a data set, checks that they were drawn from it."""
+    """Reads the episodes that ``save_episodes`` wrote, and checks that they fit ``dataset``, if given."""
     try:
         with Path(path).open("rb") as file:
             stored = np.load(file)
@@ -253,5 +258,7 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
             np.isin(dataset.groups[support], dataset.groups[query]).any()
             for support, query in zip(episodes.support, episodes.query, strict=True)
         ):
-            _log.warning("The episodes in %s have a group in both support and queries, which flatters.", path)
+            _log.warning(
+                "The episodes in %s have a group in both support and queries, inflating accuracy.", path
+            )
     return episodes

@@ -6,7 +6,7 @@ from jaxtask._core.sampling import first_of_group
 
 
 def joined(*keys: np.ndarray | None) -> np.ndarray | None:
-    """A number for each row, shared by rows that any key links; None if none does. -1 links nothing.
+    """A group number per row, shared by rows equal in any key; None if no rows are. -1 equals nothing.
 
     >>> joined(np.array([0, 0, 1, -1, -1]), np.array([0, 1, 1, 2, 3])).tolist()
     [0, 0, 0, 1, 2]
@@ -36,7 +36,7 @@ def members_of(groups: np.ndarray | None) -> list[np.ndarray]:
 
 
 def effective_rows(values: np.ndarray, groups: np.ndarray | None) -> float:
-    """How many independent rows would give the mean of these values as precisely.
+    """The effective sample size: how many independent rows would give these values' mean as precisely.
 
     >>> effective_rows(np.array([0, 0, 1, 1, 0, 0, 1, 1]), np.array([0, 0, 1, 1, 2, 2, 3, 3]))
     3.0

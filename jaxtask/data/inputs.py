@@ -30,7 +30,7 @@ def read_image(source: ImageSource, row: int, size: int | None, skip: bool) -> n
 
 
 def small_jpeg(source: ImageSource, row: int, side: int) -> bytes:
-    """The whole upright image in its own shape, within this side; empty if it cannot be read."""
+    """A JPEG thumbnail of the whole image, at most ``side`` pixels a side; empty if it is unreadable."""
     from PIL.Image import fromarray
 
     if (found := decode_or_skip(source, row, side, True)) is None:
@@ -78,7 +78,7 @@ def read_images(dataset: Dataset, rows: np.ndarray, framing: Framing, errors: di
 
 
 def image_keys(source: ImageSource, rows: np.ndarray) -> list[str]:
-    """For each row, a digest of its stored image, wherever that lies; empty if there is none to read."""
+    """A digest of each row's image content, whatever its path; empty if it cannot be read."""
 
     depth = depth_key(source)
 
@@ -96,7 +96,7 @@ def image_keys(source: ImageSource, rows: np.ndarray) -> list[str]:
 
 
 def input_keys(dataset: Dataset, rows: np.ndarray) -> list[str]:
-    """The same of its text, if the data holds text."""
+    """A digest of each row's input: its text, or else its image."""
     if (texts := dataset.texts) is None:
         return image_keys(require_images(dataset), rows)
     return [digest_bytes(texts[row].encode()) for row in rows]
@@ -110,22 +110,22 @@ def absent(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def depth_of(dataset: Dataset) -> int | None:
-    """The bits that its 16-bit images use, if it has any."""
+    """The bit depth of the data set's 16-bit images; None if it has none."""
     return None if dataset.images is None else bits_of(dataset.images)
 
 
 def at_depth(dataset: Dataset, bits: int | None) -> Dataset:
-    """With its 16-bit images read as those of other data were, if that had any."""
+    """The data set with its 16-bit images read at a depth of ``bits``; unchanged for None."""
     return replace(dataset, images=with_bits(dataset.images, bits)) if bits else dataset
 
 
 def without_text(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Marks the rows whose text is empty. No label can be learned from those, or given to them."""
+    """Marks the rows whose text is empty. They can be neither learned from nor labelled."""
     return np.zeros(len(rows), bool) if dataset.texts is None else ~dataset.texts.filled[rows]
 
 
 def with_text(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
-    """The rows but for those whose text is empty, which have an error."""
+    """The rows whose text is not empty, and an error message for each of the others."""
     empty, files = without_text(dataset, rows), dataset.texts and dataset.texts.files
     names = {row: files[row] if files else f"Row {row} (counting from 0)" for row in rows[empty].tolist()}
     return rows[~empty], {row: f"{name} has no text." for row, name in names.items()}
@@ -140,7 +140,7 @@ def input_columns(dataset: Dataset, rows: np.ndarray) -> dict[str, list[str]]:
 
 
 def pictured(dataset: Dataset) -> Dataset:
-    """Without the rows whose images a partial copy of a release lacks."""
+    """The data set without the rows whose images are absent from a partial copy of a published data set."""
     if not isinstance(files := dataset.images, PartialFiles):
         return dataset
     held = {entry.name for entry in os.scandir(files.root)}

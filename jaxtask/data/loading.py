@@ -54,7 +54,7 @@ def load(
         attributes: A class table, joined by class name. It replaces the source's own attributes.
         class_column: The task whose labels are the classes. In a table it is otherwise the column named
             class, species, identity or label.
-        reading: Overrules the guesses in reading a table.
+        reading: Options that override what is otherwise guessed in reading a table.
 
     >>> data = load({"id": [7, 8, 9], "class": ["fox", "crow", "fox"], "flies": ["no", "Yes", None]})
     >>> data.tasks, data.labels.tolist()
@@ -111,7 +111,7 @@ def _read(source: TableSource, class_column: str | None, reading: Reading) -> tu
 
 
 def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
-    """A fixed layout takes only a group and columns. Other options may be ``used`` by a class table."""
+    """Applies ``group`` and ``columns`` to non-table data, and notes other options unless ``used``."""
     if reading.group:
         dataset = replace(
             dataset, groups=joined(dataset.labels[:, dataset.task_index(reading.group)], dataset.groups)

@@ -29,7 +29,7 @@ def split_words() -> dict[str, str]:
 
 @corrected
 def distinct_splits(splits: Mapping[str, str]) -> dict[str, str]:
-    """Where different words stand for one split, the more usual has it, and the others keep their own names.
+    """Resolves names that map to one split: the more common word gets it, and the others keep their names.
 
     >>> distinct_splits({"eval": "val", "val": "val", "train1": "train", "train2": "train"})
     {'eval': 'eval', 'val': 'val', 'train1': 'train', 'train2': 'train'}
@@ -55,10 +55,10 @@ def disjoint_class_splits(classes: np.ndarray, splits: Mapping[str, np.ndarray])
 
 
 def ensure_row_splits(dataset: Dataset, *, val: bool = True, test: bool = True, seed: int = 0) -> Dataset:
-    """The data set with "train" rows and, as asked, "test" and "val" rows, and a note on any it lacked.
+    """Adds any missing "train", "val" and "test" splits of the rows, with a note that says what was drawn.
 
-    Without splits the shares are 70, 10 and 20%, within each class, and neither a group nor known copies
-    are divided. Given test rows are kept, unless their group is in training.
+    Unsplit data is divided 70 / 10 / 20% per class, keeping groups and known duplicates together. Existing
+    test rows are kept, unless their group is in training. ``val=False`` or ``test=False`` skips that split.
     """
     dataset, rows = with_groups_apart(dataset), np.arange(len(dataset.labels))
     strata = dataset.classes if dataset.class_task else np.zeros_like(rows)
@@ -70,7 +70,7 @@ def ensure_row_splits(dataset: Dataset, *, val: bool = True, test: bool = True, 
 
 
 def with_split(dataset: Dataset, split: str | None) -> Dataset:
-    """Data that lacks the split is divided as training divides it, so that a run's rows can be held out."""
+    """The data set with this split. A missing one is drawn as training draws it, so the rows agree."""
     if split in ("base", "novel") and split not in dataset.class_splits:
         return ensure_class_splits(dataset, val=False)
     if split in ("train", "test") and split not in dataset.splits:
@@ -79,7 +79,7 @@ def with_split(dataset: Dataset, split: str | None) -> Dataset:
 
 
 def with_groups_apart(dataset: Dataset) -> Dataset:
-    """Less the "val" and "test" rows whose group is in an earlier split."""
+    """The data set without any "val" or "test" rows whose group is in an earlier split."""
     if dataset.groups is None or "train" not in dataset.splits:
         return dataset
     splits, notes, met = dict(dataset.splits), [], dataset.groups[dataset.splits["train"]]
@@ -93,9 +93,9 @@ def with_groups_apart(dataset: Dataset) -> Dataset:
 
 
 def ensure_class_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) -> Dataset:
-    """The data set with "base", "novel" and, if ``val``, "val" classes, and a note on any it lacked.
+    """Adds any missing "base", "val" and "novel" splits of the classes, with a note that says what was drawn.
 
-    Without splits the shares are 60, 20 and 20%. Given novel classes are never touched.
+    Unsplit classes are divided 60 / 20 / 20%. Existing novel classes are kept. ``val=False`` skips "val".
     """
     classes = np.unique(dataset.classes[dataset.classes >= 0])
     strata = np.zeros(len(dataset.class_names), int)

@@ -28,23 +28,23 @@ class Texts(tuple[str, ...]):
         return f"<{len(self):,} texts>"
 
     def take(self, rows: np.ndarray) -> "Texts":
-        """Those of these rows."""
+        """The texts of these rows."""
         return Texts(
             [self[row] for row in rows], self.columns, self.files and [self.files[row] for row in rows]
         )
 
     @property
     def filled(self) -> np.ndarray:
-        """Marks the rows that have more than spaces."""
+        """Marks the rows whose text is not blank."""
         return np.array([bool(text.strip()) for text in self], bool)
 
 
 class UnclearInput(Note):
-    """Says where the texts or images may be, though none were read."""
+    """A note on where the texts or images may be, when none were read."""
 
 
 def _as_text(value: object) -> str:
-    """Half an emoji, as a message that was cut short may end in, is no character."""
+    """A value as valid text: empty if it is missing, and with "?" for half an emoji (a lone surrogate)."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     import pandas as pd

@@ -17,9 +17,9 @@ _MORE_THAN_LUCK = 10  # rows
 
 
 class Promise(NamedTuple):
-    """Rows with a ``confidence`` of at least this are accepted: a ``share`` of the held-out ones.
+    """A ``confidence`` threshold for accepting predictions, and the ``share`` of held-out rows that reach it.
 
-    If there are none, ``enough`` such rows would give some; it is NaN if no number would.
+    If none does, ``enough`` estimates how many held-out rows would give a threshold; NaN if no number would.
     """
 
     confidence: float
@@ -28,20 +28,20 @@ class Promise(NamedTuple):
 
 
 def refusal(accuracy: float, enough: float) -> str:
-    """Why nothing is accepted, and the remedy."""
+    """The message that says why no prediction can be accepted at this accuracy, and the remedy."""
     if np.isfinite(enough):
         return (
-            f"There are too few held-out rows to promise {100 * accuracy:g}%. If more go like these, about "
+            f"There are too few held-out rows to promise {100 * accuracy:g}%. At this error rate, about "
             f"{enough:,.0f} rows in all would be enough."
         )
     return (
         f"To promise {100 * accuracy:g}% takes at least {fewest_rows(accuracy):,} held-out rows, of which "
-        "the surest are right that often. Label more rows, try another model, or lower --accuracy."
+        "the most confident reach that accuracy. Label more rows, try another model, or lower --accuracy."
     )
 
 
 def require_share(name: str, value: float | None, example: float) -> None:
-    """Refuses a percentage, and both ends."""
+    """Refuses a value that is not strictly between 0 and 1, such as a percentage. None passes."""
     if value is not None and not 0 < value < 1:
         raise InputError(
             f"{name} must lie between 0 and 1, such as {example} for {example:.0%}, not {value:g}."
@@ -49,7 +49,7 @@ def require_share(name: str, value: float | None, example: float) -> None:
 
 
 def fewest_rows(accuracy: float) -> int:
-    """How many held-out rows must all be right to promise it.
+    """How many held-out rows must all be right to promise this accuracy.
 
     >>> fewest_rows(0.95)
     77
@@ -58,9 +58,9 @@ def fewest_rows(accuracy: float) -> int:
 
 
 def acceptance_curve(confidence: np.ndarray, right: np.ndarray, groups: np.ndarray | None) -> pd.DataFrame:
-    """For each least ``confidence``: the ``share`` of rows that reach it, their ``accuracy`` and its bound.
+    """For each ``confidence`` threshold: the ``share`` of rows that reach it, and their ``accuracy``.
 
-    That bound, ``low``, is Clopper and Pearson's, for as many independent rows as they are ``worth``.
+    ``low`` is the accuracy's Clopper-Pearson lower bound, at the effective sample size ``worth``.
     """
     order = np.argsort(-confidence, kind="stable")
     counts = 1 + np.flatnonzero(np.diff(confidence[order], append=-1))
@@ -79,7 +79,7 @@ def acceptance_curve(confidence: np.ndarray, right: np.ndarray, groups: np.ndarr
 
 
 def promise(curve: pd.DataFrame, accuracy: float, rows: int) -> Promise:
-    """The lowest confidence of a curve of so many ``rows`` whose bound meets the accuracy."""
+    """The lowest threshold on a curve of ``rows`` held-out rows whose lower bound meets ``accuracy``."""
     if len(met := curve[curve.low >= accuracy]):
         return Promise(met.confidence.iloc[-1], met.share.iloc[-1])
     hopeful = curve[(curve.accuracy > accuracy) & ((curve.worth >= _MORE_THAN_LUCK) | (curve.share > 0.5))]

@@ -1,4 +1,4 @@
-"""Rows that repeat another, exactly or nearly. A head learns them by heart, so they are held out together."""
+"""Exact and near duplicates ("copies"). A head would memorise them, so they are held out together."""
 
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ _SIDE, _POOLED = 8, 4
 
 @dataclass(frozen=True)
 class Thumbnails:
-    """An encoder that saving again, resizing, a slight crop or a change of exposure hardly moves."""
+    """Encodes images as thumbnails, which compression, resizing, exposure or a slight crop hardly change."""
 
     identity = "thumbnails 1"
 
@@ -53,9 +53,9 @@ class Thumbnails:
 def with_copies(
     dataset: Dataset, rows: np.ndarray, model: object = None, features: np.ndarray | None = None
 ) -> Dataset:
-    """The data with the ``copies`` among these rows: by their texts or images, and by any ``features``.
+    """The data with ``copies`` set: the duplicates among these rows, by their inputs and any ``features``.
 
-    With a file of features, the images are opened only if they are few, and otherwise those features serve.
+    With a file of features, the images are opened only if they are few; otherwise the features are compared.
     """
     thumbnails = None
     if dataset.images is not None and (len(rows) <= defaults.MAX_ROWS or not is_precomputed(model)):
@@ -76,9 +76,9 @@ def find_copies(
     thumbnails: np.ndarray | None = None,
     texts: Sequence[str] | None = None,
 ) -> np.ndarray:
-    """A number for each row, shared by its copies.
+    """A number for each row, shared by its exact and near duplicates.
 
-    Those that are found are replaced by their mean and the search repeats, since many copies blur the gap.
+    Each set found is replaced by its mean and the search repeats, since many duplicates blur the gap.
     """
     given = [each.reshape(len(labels), -1) for each in (thumbnails, features) if each is not None]
     copies, views = equal_rows(len(labels), given, texts), [*map(as_points, given)]
@@ -108,7 +108,7 @@ def equal_rows(count: int, arrays: Sequence[np.ndarray], texts: Sequence[str] | 
 
 
 def held_together(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str] = ()) -> Dataset:
-    """The data, but less its ``copies`` if they would leave these rows of the tasks nothing to test on."""
+    """The data, without its ``copies`` if holding them out together would leave the tasks nothing to test."""
     if dataset.copies is None:
         return dataset
     apart, columns = (
@@ -122,14 +122,14 @@ def held_together(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str] = ())
     if not (any(lost) if len(np.unique(dataset.copies[rows])) < FOLDS else all(lost)):
         return dataset
     warning = (
-        "The rows of a class are all copies of one another, so any accuracy is that on more such copies. "
+        "The rows of a class are all copies of one another, so the accuracy holds only for more copies. "
         "Add different examples or, if the repeats are real, give --keep-copies."
     )
     return replace(apart, notes=(*dataset.notes, Note(warning, "warning")))
 
 
 def before_splitting(dataset: Dataset, split: Callable[[Dataset], Dataset], model: object) -> Dataset:
-    """The data with its ``copies``, if ``split`` would draw some of its training rows.
+    """The data with its duplicates marked, if ``split`` would draw held-out rows from its training rows.
 
     No network's features play a part, so that every model and command draws the same rows.
     """
@@ -145,7 +145,7 @@ def count_copies(copies: np.ndarray | None) -> int:
 
 
 def copy_notes(dataset: Dataset, rows: np.ndarray, effect: str = "") -> list[Note]:
-    """How many of these rows are held out with their copies, and any sentence on the ``effect``."""
+    """A note on how many of these rows are duplicates, including any sentence on the ``effect``."""
     if dataset.copies is None or not (count := count_copies(dataset.copies[rows])):
         return []
     text = (
@@ -164,7 +164,7 @@ def repeats_training(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def shared_notes(shared: np.ndarray, split: str, effect: str = "") -> list[Note]:
-    """What to say of a split's rows that ``repeats_training`` has marked."""
+    """A note on the rows of a split that duplicate training rows, as marked by ``repeats_training``."""
     text = (
         f"The splits share copies: {shared.sum():,} of {len(shared):,} {split!r} rows repeat a 'train' row, "
         f"exactly or nearly, which flatters any accuracy on {split!r}.{effect}"
@@ -186,14 +186,14 @@ def _text_keys(texts: Sequence[str]) -> np.ndarray:
 
 
 def _finest_task(dataset: Dataset) -> int:
-    """The column of the classes, or else that with most labels. It is the same whatever task is asked for."""
+    """The class task's column, or else the one with most labels, whichever task was asked for."""
     if dataset.class_task:
         return dataset.task_index(dataset.class_task)
     return int(np.argmax([len(names) for names in dataset.label_names]))
 
 
 def _readable(encoder: Encoder, dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """The rows that have features, and those."""
+    """The rows that can be encoded, and their features."""
     if not (pieces := list(stream(encoder, dataset, rows, {}))):
         return rows[:0], None
     places, features = map(np.concatenate, zip(*pieces, strict=True))

@@ -15,7 +15,7 @@ from jaxtask.features.network import digest_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Described:
-    """An encoder that is wholly given by plain ``settings`` and a tree of ``arrays``, which a run keeps."""
+    """An encoder defined entirely by plain ``settings`` and a tree of ``arrays``, which a run stores."""
 
     settings: dict[str, Any]
     arrays: dict[str, Any]
@@ -23,7 +23,7 @@ class Described:
 
     @cached_property
     def digest(self) -> str:
-        """Of both."""
+        """A digest of the settings and the arrays."""
         return digest_of({"settings": as_array(json.dumps(self.settings, sort_keys=True)), **self.arrays})
 
     @property
@@ -39,7 +39,7 @@ class Described:
         raise NotImplementedError
 
     def notes(self, texts: Sequence[str]) -> list[Note]:
-        """What it fails to read of these texts."""
+        """Notes on what the encoder cannot read in these texts."""
         return []
 
 
@@ -49,7 +49,7 @@ def as_array(text: str | bytes) -> np.ndarray:
 
 
 def token_notes(encodings: Sequence[Any], limit: int) -> list[Note]:
-    """From what a tokenizer made of some texts: how many it cut, and whether it knows their script."""
+    """Notes on tokenised texts: how many were truncated, and whether many tokens are unknown."""
     notes = []
     if cut := sum(bool(each.overflowing) for each in encodings):
         text = f"{cut:,} of {len(encodings):,} texts were cut to the model's limit of {limit:,} tokens."

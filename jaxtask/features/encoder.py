@@ -1,4 +1,4 @@
-"""What every source of features is."""
+"""The protocol that every source of features follows."""
 
 from typing import Protocol, runtime_checkable
 
@@ -13,7 +13,7 @@ class Encoder(Protocol):
 
     @property
     def identity(self) -> str | None:
-        """Text that changes whenever the features of an input would. With None, they are never cached."""
+        """A cache key that changes whenever an input's features would. With None, they are not cached."""
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
-        """``[rows, width]``. A row that cannot be read has any features, and its cause in ``errors``."""
+        """Features ``[rows, width]``. An unreadable row gets any values, and a message in ``errors``."""

@@ -1,4 +1,4 @@
-"""An encoder's features of many rows: a piece at a time, and each computed once."""
+"""Extracts an encoder's features for many rows, in chunks and through the cache."""
 
 import logging
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 def stream(
     encoder: Encoder, dataset: Dataset, rows: np.ndarray, errors: dict[int, str] | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pieces: places in ``rows``, and their features. An unreadable row raises, or goes into ``errors``."""
+    """Yields (positions in ``rows``, features) in chunks. An unreadable row raises or enters ``errors``."""
     identity = encoder.identity
     for start in range(0, len(rows), _PIECE):
         piece, failed = rows[start : start + _PIECE], dict[int, str]()
@@ -48,7 +48,7 @@ def stream(
 def extract(
     encoder: Encoder, dataset: Dataset, rows: np.ndarray, errors: dict[int, str] | None = None
 ) -> np.ndarray:
-    """All of ``stream`` as float32 ``[rows, width]``. A row that went into ``errors`` is NaN."""
+    """The rows' features as float32 ``[rows, width]``. Unreadable rows are NaN if ``errors`` is given."""
     whole = None
     for places, features in stream(encoder, dataset, rows, errors):
         if whole is None:
@@ -61,7 +61,7 @@ def extract(
 
 
 def readable(encoder: Encoder | None, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Marks the rows that have features, without computing any. None stands for any encoder of inputs."""
+    """Marks the rows that can be encoded, without encoding them. None means any image or text encoder."""
     if dataset.texts and not isinstance(encoder, Precomputed):
         return ~without_text(dataset, rows)
     errors: dict[int, str] = {}
@@ -74,14 +74,14 @@ def readable(encoder: Encoder | None, dataset: Dataset, rows: np.ndarray) -> np.
 
 
 def text_notes(encoder: object, dataset: Dataset, rows: np.ndarray) -> list[Note]:
-    """What an encoder, or that of a run, fails to read of these rows' texts."""
+    """Notes on what an encoder, or a run's encoder, cannot read in these rows' texts."""
     own = getattr(encoder, "base", encoder)
     return own.notes(dataset.texts.take(rows)) if dataset.texts and isinstance(own, Described) else []
 
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """What a method on a frozen encoder takes in place of ``Images``. It gives features by row."""
+    """Features by row, which a method on a frozen encoder takes in place of ``Images``."""
 
     encoder: Encoder
     dataset: Dataset
@@ -97,7 +97,7 @@ class Encoded:
 
     @property
     def pixels(self) -> "Encoded":
-        """The released name of the features."""
+        """The features themselves, under the name that ``Images`` uses."""
         return self
 
 

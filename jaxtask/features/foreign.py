@@ -1,4 +1,4 @@
-"""Any other model of images or of text, run by transformers in PyTorch. A repository's own code never is."""
+"""Models with no Flax network here, run by transformers in PyTorch. A repository's own code is never run."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,13 +25,13 @@ _BATCH = 16
 
 
 class Foreign(Described):
-    """Its settings name the ``model`` and its ``revision``: a commit, or a digest of a folder's files."""
+    """A PyTorch encoder. Its settings name the ``model`` and ``revision`` (a commit or a folder's digest)."""
 
     kind = "transformers"
 
     @classmethod
     def load(cls, source: hub.Source, config: Mapping[str, Any], text: bool, cause: object) -> "Foreign":
-        """``cause`` is why no Flax network serves."""
+        """Loads a model with transformers. ``cause`` says why it cannot run in Flax."""
         _require_extra(cause)
         if (folder := Path(source).expanduser()).is_dir():
             model, revision = str(folder.absolute()), _digest_of(folder)
@@ -45,7 +45,7 @@ class Foreign(Described):
 
     @property
     def needs(self) -> str:
-        """What a run on it must find wherever it is opened."""
+        """A sentence on what must be installed to open a run that uses this encoder."""
         return (
             f"This run does not hold its encoder. It needs {self.settings['model']} at revision "
             f"{self.settings['revision']}, and PyTorch with transformers: {INSTALL}"
@@ -88,7 +88,7 @@ class Foreign(Described):
         return tokenizer(given, truncation=True, max_length=self.settings["limit"], padding=padding)
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
-        """Only inputs of one shape share a batch, so nothing is padded."""
+        """The rows' features. Only inputs of one shape share a batch, so nothing is padded."""
         network, features = self._loaded[0], dict[int, np.ndarray]()
         import torch
 
@@ -150,7 +150,7 @@ def _require_extra(cause: object) -> None:
 
 @contextmanager
 def _running(name: str) -> Iterator[None]:
-    """For calls of transformers, which logs much, and has errors of every type for a model that it lacks."""
+    """Silences the logs of transformers, and turns its errors, of any type, into an InputError."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

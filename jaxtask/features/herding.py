@@ -12,9 +12,9 @@ _MOST_DISCOUNT = 0.9  # of a row's weight, where a head that is always right is 
 
 
 def doubts(points: np.ndarray, known: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's weight, and whether a head on the ``labels [known, tasks]`` is torn over it.
+    """Each point's weight, and whether a head fitted to ``labels [known, tasks]`` is uncertain of it.
 
-    The weight falls with the margin between the two likeliest classes, as far as that head has proved right.
+    The weight falls as the margin between the two likeliest classes grows, more so for an accurate head.
     """
     weights, torn = [], np.zeros(len(points), bool)
     tasks = [task for task, own in enumerate(labels.T) if len(np.unique(own[own >= 0])) > 1]
@@ -27,7 +27,7 @@ def doubts(points: np.ndarray, known: np.ndarray, labels: np.ndarray) -> tuple[n
 
 
 def herd(points: np.ndarray, weights: np.ndarray, covered: np.ndarray, count: int) -> np.ndarray:
-    """The places of ``count`` scaled points, the most useful first.
+    """Picks ``count`` of the scaled points and returns their indices, the most useful first.
 
     Each is the c that most raises ``sum_i weights[i] * max_s k(i, s)`` when it joins the s that are chosen or
     ``covered``, for a Gaussian k. The sum is over the first few thousand points, which must be random.

@@ -14,7 +14,7 @@ _MOST_OF_CLASS = 0.75
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of ``rows``, each with ``[block, others]``."""
+    """Yields each block's slice of ``rows``, and its squared distances ``[block, others]``."""
     lengths, step = np.einsum("nd,nd->n", others, others), max(_ENTRIES_AT_ONCE // len(others), 1)
     for start in range(0, len(rows), step):
         some = rows[block := slice(start, start + step)]
@@ -25,7 +25,7 @@ def squared_distances(rows: np.ndarray, others: np.ndarray) -> Iterator[tuple[sl
 
 
 def as_points(features: np.ndarray) -> np.ndarray:
-    """Centred, with a mean squared length of 1."""
+    """The features, centred and scaled to a mean squared length of 1."""
     return scalings(features, np.ones(len(features), bool))[0](features)
 
 
@@ -38,7 +38,7 @@ def means_of(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def near_copies(points: np.ndarray, labels: np.ndarray, gap: float, chance: float) -> np.ndarray:
-    """A number from 0 for each of some scaled points, shared by its near copies.
+    """A group number for each of the scaled points, counting from 0 and shared by near duplicates.
 
     A row's copies are all that lie before a gap in its sorted distances: the last is under ``gap`` times as
     far as the next. That holds however many copies there are, and rows that are merely alike leave no gap.
@@ -76,7 +76,7 @@ def near_copies(points: np.ndarray, labels: np.ndarray, gap: float, chance: floa
 
 
 def _dimension(points: np.ndarray) -> float:
-    """The larger of two estimates, since copies lower each in different cases.
+    """The points' effective dimension: the larger of two estimates, since duplicates can lower either.
 
     One is how many axes of equal variance would spread the points alike. For the other, a squared cosine is
     about chi-squared over the dimension, and so has a median of 0.455 over it.
@@ -88,7 +88,7 @@ def _dimension(points: np.ndarray) -> float:
 
 
 def _cells(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Rows, and those that they are compared with. Many rows are divided by the anchors nearest to them."""
+    """Yields sets of rows and the rows to compare them with: all, or if many, those near the same anchor."""
     if len(points) <= _ALL_PAIRS_UP_TO:
         yield np.arange(len(points)), np.arange(len(points))
         return

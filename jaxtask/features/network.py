@@ -18,15 +18,15 @@ from jaxtask.training import Model
 
 @dataclass(frozen=True, eq=False)
 class NetworkEncoder:
-    """Gives the backbone's pooled features.
+    """An encoder that gives a Flax backbone's pooled features.
 
     Attributes:
         backbone: The architecture.
-        variables: Its weights. Those from which a run was fine-tuned are not kept.
-        digest: Of the weights.
+        variables: Its weights. A fine-tuned run does not keep the ones that it started from.
+        digest: A digest of the weights.
         framing: How an image is made square.
         size: The side of the network's input, which is cut from the centre of that square.
-        classifier: The one that it was published with, if any.
+        classifier: The classification head that it was published with, if any.
     """
 
     backbone: AnyBackbone
@@ -59,10 +59,10 @@ def _embedding(backbone: AnyBackbone) -> Method:
 def embed_images(
     model: Model, framing: Framing, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]
 ) -> np.ndarray:
-    """Decodes each batch while the network works on the one before."""
+    """The embeddings of these rows' images. Each batch is decoded while the network runs the one before."""
     return model.embed_batches(len(rows), lambda places: read_images(dataset, rows[places], framing, errors))
 
 
 def digest_of(arrays: dict[str, Any]) -> str:
-    """Of a tree of arrays."""
+    """A digest of a tree of arrays."""
     return digest(*jax.tree.leaves(arrays))

@@ -1,4 +1,4 @@
-"""From whatever a user calls a model to its encoder."""
+"""Turns any model that a user gives (a name, path, array or function) into an encoder."""
 
 import os
 from collections.abc import Callable
@@ -69,7 +69,7 @@ def open_encoder(
 
 
 def _published(source: hub.Source, dataset: Dataset | None) -> Described | models.Encoder:
-    """In Flax if it can be."""
+    """Loads a published model: in Flax if it is supported, and otherwise in PyTorch."""
     config, text = hub.read_config(source), bool(dataset and dataset.texts)
     if dataset and "text_config" not in config and "text_config_dict" not in config:
         if "vocab_size" in config and not {"image_size", "vision_config"} & config.keys():
@@ -86,7 +86,7 @@ def _published(source: hub.Source, dataset: Dataset | None) -> Described | model
 
 
 def at_precision(encoder: E, precision: str) -> E:
-    """A Flax network that multiplies in "float32" or "bfloat16". Any other encoder stays as it is."""
+    """The encoder set to multiply in "float32" or "bfloat16". One that is not in Flax is unchanged."""
     if precision not in _DTYPES:
         raise InputError(f"There is no precision {precision!r}. {suggest(precision, _DTYPES)}")
     if isinstance(encoder, NetworkEncoder):
@@ -95,12 +95,12 @@ def at_precision(encoder: E, precision: str) -> E:
 
 
 def usual_model(model: Candidate, dataset: Dataset) -> Candidate:
-    """The default, where the user named no model, depends on the data."""
+    """The model to use: the default text model if the data is text and the user named none."""
     return defaults.TEXT_ENCODER if isinstance(model, defaults.Usual) and dataset.texts else model
 
 
 def rebuilt(description: dict[str, Any], arrays: dict[str, Any]) -> Described:
-    """The encoder of this ``kind`` and these settings."""
+    """Rebuilds a stored encoder from its ``kind``, settings and arrays."""
     settings, kinds = dict(description), {kind.kind: kind for kind in (Foreign, Sentences, Tfidf)}
     if (kind := settings.pop("kind", None)) not in kinds:
         raise InputError(f"This run's encoder is of the unknown kind {kind!r}. Upgrade jaxtask.")
@@ -115,7 +115,7 @@ def is_untrained(model: object) -> bool:
 
 
 def name_of(model: Any) -> str:
-    """What reports and runs call it. The name of one that is in memory is in angle brackets."""
+    """A model's name in reports and runs. That of an object in memory is in angle brackets."""
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
     if isinstance(model, Precomputed):

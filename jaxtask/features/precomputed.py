@@ -20,7 +20,7 @@ _LAYOUT = "Give an array with a row per example; in an .npz, as 'features', with
 
 @dataclass(frozen=True, eq=False)
 class Precomputed:
-    """``values [rows, width]``, with the ``probabilities`` of the model's own classes if there are any."""
+    """Existing features, ``values [rows, width]``, and optionally the model's own class ``probabilities``."""
 
     values: np.ndarray
     name: str = ARRAY
@@ -36,14 +36,14 @@ class Precomputed:
 
     @cached_property
     def digest(self) -> str:
-        """Of the values."""
+        """A digest of the features."""
         return digest_arrays(self.values)
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         return self.values[self.places(dataset)[rows]]
 
     def places(self, dataset: Dataset) -> np.ndarray:
-        """Where each row's features are. A sheet of picks may come with those of its whole pool."""
+        """Each row's index in ``values``. A sheet of picks may be given the features of its whole pool."""
         rows, count = dataset.rows(), len(self.values)
         if self.probabilities is not None and len(self.probabilities) != count:
             raise InputError(f"{self.name} has {len(self.probabilities):,} rows of probabilities. {_LAYOUT}")
@@ -73,14 +73,14 @@ class Precomputed:
 
 
 def is_precomputed(model: object) -> bool:
-    """Whether a model, as a user gives it, is features already."""
+    """Whether a model, as a user gives it, is an array or a file of features."""
     if isinstance(model, str | os.PathLike):
         return model == ARRAY or Path(model).suffix.lower() in (".npy", ".npz")
     return isinstance(model, Precomputed) or hasattr(model, "__array__")
 
 
 def read_features(path: Path) -> Precomputed:
-    """An .npy file is mapped, and read only as its rows are needed."""
+    """Reads an .npy or .npz file of features. An .npy file is memory-mapped, and read only as needed."""
     if not path.is_file():
         raise MissingError(f"There is no file {path}.")
     try:

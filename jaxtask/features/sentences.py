@@ -29,14 +29,14 @@ Places = dict[int, tuple[int, slice]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sentences(Described):
-    """Gives the features that sentence-transformers does."""
+    """A text encoder in Flax that gives the same embeddings as sentence-transformers."""
 
     precision: str = defaults.PRECISION
     kind = "sentences"
 
     @classmethod
     def load(cls, source: hub.Source, config: Mapping[str, Any]) -> "Sentences":
-        """From a folder or a Hugging Face name."""
+        """Loads the model from a folder or a Hugging Face name."""
         network, variables, padding = read_bert(source, config)
         path, (recipe, dense) = hub.require_file(source, "tokenizer.json"), read_recipe(source, config)
         tokenizer = hub.read_tokenizer(path.read_bytes(), path)

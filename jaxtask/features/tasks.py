@@ -1,4 +1,4 @@
-"""The heads of a data set's tasks, and what a user must be told of them. Every command fits them here."""
+"""Fits a head for each task of a data set, and writes the notes on them. Every command fits them here."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from jaxtask.metrics.heads.scaling import wild_rows
 
 
 def usual_tasks(dataset: Dataset) -> tuple[tuple[str, ...], list[str]]:
-    """What is learned if no task is named: the classes, or else every task with two labels. And a note."""
+    """The default tasks, with any note: the class task, or else every task with at least two labels."""
     columns = zip(dataset.tasks, dataset.labels.T, strict=True)
     varied = tuple(task for task, own in columns if len(np.unique(own[own >= 0])) > 1)
     tasks = (dataset.class_task,) if dataset.class_task else varied or dataset.tasks
@@ -51,7 +51,7 @@ def fit_tasks(
 
 
 class Learned(NamedTuple):
-    """Each task's head, what judges new rows for them, and what to know of their training rows."""
+    """Each task's head, the ``trust`` by which new rows are judged, and notes on the training rows."""
 
     heads: dict[str, Head]
     trust: Trust
@@ -61,7 +61,7 @@ class Learned(NamedTuple):
 def learn(
     dataset: Dataset, rows: np.ndarray, features: np.ndarray, tasks: Sequence[str], head: str
 ) -> Learned:
-    """``fit_tasks``, for heads that will label new rows."""
+    """Fits each task's head as ``fit_tasks`` does, and adds what is needed to judge new rows."""
     heads = fit_tasks(dataset, rows, features, tasks, head)
     held_out = []
     for task, own in heads.items():
@@ -73,7 +73,7 @@ def learn(
 
 
 def form_for(head: str, fair: np.ndarray) -> str:
-    """Picked rows lie apart, so holding one out tells little of which form is best. The kernel usually is."""
+    """The head to fit. "auto" is "kernel" if most rows were picked, as cross-validation then misleads."""
     return "kernel" if head == defaults.HEAD and fair.mean() < 0.5 else head
 
 
@@ -83,7 +83,7 @@ def scored_rows(labels: np.ndarray, fair: np.ndarray) -> np.ndarray:
 
 
 def on_fair_rows(held_out: HeldOut, labels: np.ndarray, fair: np.ndarray) -> HeldOut:
-    """With the summary of ``scored_rows`` alone. Picked rows teach the head, but are harder than most."""
+    """The held-out results, summarised over ``scored_rows`` only, since picked rows are harder than most."""
     if fair.all() or np.isnan(held_out.accuracy):
         return held_out
     scored, least = scored_rows(labels, fair), 1 / (held_out.rows * held_out.classes)
@@ -99,29 +99,29 @@ def _right(held_out: HeldOut, labels: np.ndarray) -> np.ndarray:
 
 
 def sheet_notes(dataset: Dataset, rows: np.ndarray) -> list[Note]:
-    """How picked rows count."""
+    """A note on how the non-random rows from ``jaxtask pick`` count towards the accuracy."""
     if (fair := dataset.fair(rows)).all():
         return []
     if not fair.any():
         text = (
-            "All these rows were picked for what they teach, so any accuracy on them is too low for the "
+            "All these rows were picked for what they teach, so their accuracy underestimates that of the "
             "pool. Label the sheet's random rows too."
         )
         return [Note(text, "warning")]
     text = (
-        f"{(~fair).sum():,} rows were picked for what they teach, and are no fair sample. The head learns "
+        f"{(~fair).sum():,} rows were picked for what they teach, so are not a fair sample. The head learns "
         f"from all rows, and its accuracy is measured on the other {fair.sum():,}."
     )
     return [Note(text)]
 
 
 def accuracy_notes(heads: dict[str, Head]) -> list[Note]:
-    """Which heads are untested, and which are no use."""
+    """Warnings on heads that are untested, or no better than the majority class."""
     return weak_notes({task: (float(head.accuracy), head.held_out.majority) for task, head in heads.items()})
 
 
 def weak_notes(accuracies: dict[str, tuple[float, float]]) -> list[Note]:
-    """The same from each task's accuracy, and that of its commonest label."""
+    """Warnings on untested or weak heads, from each task's accuracy and majority-class accuracy."""
     notes = []
     if untested := [task for task, (own, _) in accuracies.items() if np.isnan(own)]:
         notes.append(
@@ -137,7 +137,7 @@ def weak_notes(accuracies: dict[str, tuple[float, float]]) -> list[Note]:
 
 
 def wild_notes(dataset: Dataset, rows: np.ndarray, features: np.ndarray) -> list[Note]:
-    """Names the rows that hold values far beyond those of the others."""
+    """A warning that names the rows whose features are extreme outliers."""
     wild = np.flatnonzero(wild_rows(features, np.ones(len(rows), bool)))
     if not len(wild):
         return []

@@ -1,4 +1,4 @@
-"""What the labelled rows say of new ones: which are unlike them, and whether a whole batch is."""
+"""Compares new rows with the labelled ones, to find novel rows and distribution shift."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,12 +22,12 @@ class Trust(NamedTuple):
     """What a run keeps of its labelled rows, to judge new ones by.
 
     Attributes:
-        scaling: From features to points, whose distances are the novelty.
+        scaling: Turns features into the points between which distances are measured.
         points: The labelled rows, or a sample if they are many.
-        novelties: ``[rows]``: that of each row without its own group; NaN if it is unmeasured or not fair.
-        confidence: ``[rows, tasks]``: that of each held-out prediction; NaN without one, or if not fair.
-        right: ``[rows, tasks]``: whether it was right.
-        groups: ``[rows]``: shared by the rows that were held out together.
+        novelties: ``[rows]``: each row's novelty, ignoring its own group; NaN if unmeasured or not random.
+        confidence: ``[rows, tasks]``: each held-out prediction's confidence; NaN if absent or not random.
+        right: ``[rows, tasks]``: whether that prediction was right.
+        groups: ``[rows]``: a number shared by the rows that were held out together.
     """
 
     scaling: Scaling
@@ -38,7 +38,7 @@ class Trust(NamedTuple):
     groups: np.ndarray
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """``[rows, 2]``: to the two nearest labelled rows, over what is usual. Their mean is the novelty."""
+        """Relative distances ``[rows, 2]`` to the two nearest labelled rows. Their mean is the novelty."""
         return _nearness(self.scaling(_flat(features)), self.points) / self._usual
 
     @property
@@ -47,12 +47,12 @@ class Trust(NamedTuple):
         return int(np.isfinite(self.novelties).sum())
 
     def alarm(self, false_alarms: float) -> tuple[float, float]:
-        """The novelty that this share of rows like the labelled ones exceed at most, and the exact share."""
+        """The novelty threshold whose false-alarm rate is at most ``false_alarms``, and its exact rate."""
         threshold, rank = _conformal(self.novelties, false_alarms)
         return threshold / self._usual, rank / (self.measured + 1)
 
     def promise(self, accuracy: float) -> Promise:
-        """For all tasks together: confidence is their product, and a row is right if all its labels are."""
+        """The threshold for all tasks together: confidences multiply, and every label must be right."""
         confidence = self.confidence.astype(float).prod(1)
         used = np.isfinite(confidence)
         curve = acceptance_curve(confidence[used], self.right[used].all(1), self.groups[used])
@@ -86,7 +86,7 @@ def trust_of(
     groups: np.ndarray | None,
     fair: np.ndarray,
 ) -> Trust:
-    """From labelled rows, with each task's held-out confidence (0 without one) and whether that was right."""
+    """Builds a ``Trust`` from features and each task's held-out confidence (0 if none) and correctness."""
     features, rows = _flat(features), np.arange(len(features))
     groups, order = rows if groups is None else groups, np.argsort(scrambled(rows))
     scaling, kept = scalings(features, rows >= 0)[0], order[: max(_MOST_ENTRIES // features.shape[1], 100)]
@@ -105,7 +105,7 @@ def _flat(features: np.ndarray) -> np.ndarray:
 
 
 def _nearness(rows: np.ndarray, points: np.ndarray, *groups: np.ndarray) -> np.ndarray:
-    """Given the ``groups`` of both, a row's own group is left out. It is NaN if that leaves too few."""
+    """Each row's distances to its nearest points, outside its own group if given; NaN if too few are left."""
     found = np.empty((len(rows), _NEIGHBOURS))
     for block, squares in squared_distances(rows, points.astype(np.float32)):
         if groups:
@@ -115,14 +115,14 @@ def _nearness(rows: np.ndarray, points: np.ndarray, *groups: np.ndarray) -> np.n
 
 
 def _conformal(held_out: np.ndarray, share: float) -> tuple[float, int]:
-    """A value, and its rank k from the top among n: a new one exceeds it with a chance of k / (n + 1)."""
+    """A threshold and its rank k from the top of n: a new value exceeds it with probability k / (n + 1)."""
     ordered = np.sort(held_out[np.isfinite(held_out)])
     rank = int(share * (len(ordered) + 1) + 1e-9)
     return float(ordered[-rank]) + 1e-6 if rank else np.inf, rank
 
 
 def _chance_of_excess(new: np.ndarray, held_out: np.ndarray, share: float, groups: np.ndarray) -> float:
-    """That so many new values pass that share's threshold. Since it is estimated, they are beta-binomial."""
+    """The beta-binomial probability that at least so many new values exceed the threshold for ``share``."""
     (threshold, rank), used = _conformal(held_out, share), np.isfinite(held_out)
     if not rank:
         return 1

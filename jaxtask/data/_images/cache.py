@@ -35,12 +35,12 @@ _log = logging.getLogger(__name__)
 
 
 class Images(NamedTuple):
-    """A data set's images, row for row.
+    """A data set's decoded images, in the order of its rows.
 
     Attributes:
         pixels: Read-only uint8 ``[rows, size, size, 3]``, mapped from disk; black where unreadable.
-        parts: ``[rows, parts, 2]`` x and y in 0..1, NaN where hidden; None if the data set has no parts.
-        readable: Boolean ``[rows]``.
+        parts: Keypoints ``[rows, parts, 2]`` as x and y in 0..1, NaN where hidden; None if there are none.
+        readable: Boolean ``[rows]``, true where the image could be decoded.
     """
 
     pixels: np.ndarray
@@ -49,9 +49,9 @@ class Images(NamedTuple):
 
 
 def load_images(dataset: Dataset, *, size: int | Framing, skip_unreadable: bool = False) -> Images:
-    """The images, upright and stretched to ``size`` x ``size``. Only the first call decodes them.
+    """Loads a data set's images, upright and stretched to ``size`` x ``size``, and caches them on disk.
 
-    ``size`` may be an encoder's ``framing``. If that crops, there are no parts.
+    ``size`` may also be an encoder's ``framing``. If that crops the images, the result's ``parts`` is None.
     A missing or damaged image raises InputError, unless ``skip_unreadable`` asks to mark it and go on.
     """
     source = require_images(dataset)
@@ -70,7 +70,7 @@ def load_images(dataset: Dataset, *, size: int | Framing, skip_unreadable: bool 
         first = source.name(int(readable.argmin()))
         if not readable.any():
             raise InputError(
-                f"No image of {dataset.name} can be read. Check that {first} is in place and whole."
+                f"No image of {dataset.name} can be read. Check that {first} exists and is not damaged."
             )
         _warn_once(f"Skipped {(~readable).sum():,} unreadable images, such as {first}.")
     return Images(
@@ -82,12 +82,12 @@ def load_images(dataset: Dataset, *, size: int | Framing, skip_unreadable: bool 
 
 @lru_cache
 def _warn_once(message: str) -> None:
-    """One command may load the same images many times."""
+    """Logs a warning only once, since one command may load the same images many times."""
     _log.warning("%s", message)
 
 
 def _lock(entry: Path) -> FileLock:
-    """One builder at a time. The system releases the lock of a killed process."""
+    """The lock that lets one process at a time build an entry. It is released if that process is killed."""
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(entry.with_suffix(".lock"))
     try:
@@ -107,7 +107,7 @@ def _checksum(content: bytes, geometry: np.ndarray) -> int:
 
 
 def _sound_rows(folder: Path, size: int) -> int:
-    """How many of the first rows are as they were written. A process reads unchanged files once."""
+    """How many of an entry's first rows pass their checksums. A process checks unchanged files once."""
     try:
         stats = [(folder / name).stat() for name in ("pixels", "records")]
         return _verify(folder, size, tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in stats))

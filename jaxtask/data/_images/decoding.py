@@ -77,7 +77,7 @@ def decode_or_skip(source: ImageSource, row: int, size: Framing | int | None, sk
 def unreadable(source: ImageSource | None, cause: str) -> InputError:
     """The error for a row's image. If no file is there at all, skipping rows would not help."""
     if source is not None and getattr(source, "none_exists", bool)():
-        return InputError(f"{cause} So is every other. {PATHS}")
+        return InputError(f"{cause} So are all the other images. {PATHS}")
     return UnreadableError(cause)
 
 
@@ -97,7 +97,7 @@ def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
 
 
 def _rescaled(image: "Image.Image", content: bytes | np.ndarray, bits: int | None) -> "Image.Image":
-    """At 8 bits, if it is a 16-bit image that uses fewer."""
+    """A 16-bit image that uses only ``bits`` bits, scaled to 8 bits. Any other image is unchanged."""
     if bits is None or bits == FULL or (values := deep_values(content)) is None:
         return image
     if values.min() < 0 or values.max() >= 2**bits:
@@ -119,7 +119,7 @@ def _orientation(image: "Image.Image") -> int:
 
 
 def _rgb(image: "Image.Image") -> "Image.Image":
-    """Pillow's own conversion would clip deep images, and show whatever colour lies under transparency."""
+    """The image as RGB. Pillow's conversion would clip 16-bit values, and ignore transparency."""
     from PIL import Image
 
     if image.mode.startswith(("I", "F")):

@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def bits_of(source: Any) -> int | None:
-    """Those that were set, or else the fewest that hold a sample; None if that has no 16-bit image."""
+    """The bit depth of a source's 16-bit images, as stated or as found in a sample; None if it has none."""
     while not hasattr(source, "bits") and getattr(source, "whole", None) is not None:
         source = source.whole
     with _lock:
@@ -26,7 +26,7 @@ def bits_of(source: Any) -> int | None:
 
 
 def with_bits(source: Any, bits: int | None) -> Any:
-    """The same images at this depth, if one is given."""
+    """The image source with its bit depth set to ``bits``, unless that is None."""
     whole = source
     while getattr(whole, "whole", None) is not None:
         whole = whole.whole
@@ -38,12 +38,12 @@ def with_bits(source: Any, bits: int | None) -> Any:
 
 
 def depth_key(source: Any) -> str:
-    """What a digest of the files needs beside it, to stand for their pixels."""
+    """A suffix for cache keys that records the bit depth, since that changes the decoded pixels."""
     return "" if (bits := bits_of(source)) in (None, FULL) else f"/{bits}"
 
 
 def fewest_bits(top: Any) -> int:
-    """The least of the usual depths that holds this value."""
+    """The smallest common bit depth that holds the value ``top``."""
     return next((bits for bits in (8, 10, 12, 14) if top < 2**bits), FULL)
 
 

@@ -18,7 +18,7 @@ _lock = threading.Lock()
 
 
 class ParquetImages:
-    """A column of encoded files, over shards end to end. A row group is read when one of its rows is."""
+    """The encoded images in one column of several Parquet shards, read a row group at a time."""
 
     def __init__(self, paths: Sequence[Path], column: str):
         from pyarrow.parquet import read_metadata
@@ -46,7 +46,7 @@ class ParquetImages:
         return cell or b""
 
     def deep_sample(self) -> Iterator[bytes]:
-        """Some of the files, if the first may have 16 bits. Each may cost a row group."""
+        """A sample of the images, if the first may be 16-bit. Each may need a row group to be read."""
         with suppress(OSError):
             if len(self) and may_be_deep(self.read(0)):
                 yield from map(self.read, spread_over(len(self)))

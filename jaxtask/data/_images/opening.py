@@ -14,7 +14,7 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 
 
 def open_image(content: bytes | np.ndarray) -> "Image.Image":
-    """Only its header is read."""
+    """Opens an encoded file, or pixels, as a Pillow image. Only a file's header is read."""
     from PIL import Image
 
     if isinstance(content, np.ndarray):
@@ -30,7 +30,7 @@ def open_image(content: bytes | np.ndarray) -> "Image.Image":
 
 
 def may_be_deep(head: bytes) -> bool:
-    """By the first bytes of a file: whether it is a PNG of 16 bits, a TIFF or a PGM."""
+    """Whether a file may be 16-bit, by its first bytes: a 16-bit PNG, or any TIFF or PGM."""
     return (
         head[24:25] == b"\x10"
         if head.startswith(b"\x89PNG")
@@ -39,7 +39,7 @@ def may_be_deep(head: bytes) -> bool:
 
 
 def spread_over(count: int) -> list[int]:
-    """The rows by which the depth of so many images is judged."""
+    """An evenly spaced sample of ``count`` rows, from which the bit depth is judged."""
     return list(range(0, count, count // _SAMPLE + 1))
 
 

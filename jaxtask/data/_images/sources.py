@@ -19,9 +19,9 @@ SUFFIXES = HEIF_SUFFIXES.union(_USUAL.split())
 
 
 class ImageFiles:
-    """One file per row, at ``root / relative_path``. The files need not exist until they are read."""
+    """Images on disk: one file per row, at ``root / relative_path``. They need not exist until read."""
 
-    whole: "ImageFiles | None" = None  # What these were taken from, whose depth they share.
+    whole: "ImageFiles | None" = None  # The source of this subset, whose bit depth it shares.
 
     def __init__(self, root: str | os.PathLike[str], relative_paths: Iterable[str | os.PathLike[str]]):
         self.root = Path(root).absolute()
@@ -41,7 +41,7 @@ class ImageFiles:
         return not any(os.path.exists(self.name(row)) for row in range(len(self)))  # noqa: PTH110
 
     def deep_sample(self) -> Iterator[bytes]:
-        """Some of the files that may have 16 bits. Of the others, only the first bytes are read."""
+        """The contents of a sample of the files, keeping only those that may be 16-bit."""
         for row in spread_over(len(self)):
             with suppress(OSError, ValueError), Path(self.name(row)).open("rb") as file:
                 if may_be_deep(head := file.read(32)):
@@ -54,7 +54,7 @@ class ImageFiles:
         return some
 
     def fingerprint(self) -> str:
-        """A digest of each file's place, size and times. It changes, too, when the files are moved."""
+        """A digest of each file's path, size and timestamps, so moving the files changes it too."""
         root = str(self.root.resolve())
         digest = hashlib.sha256(os.fsencode(root))
         for path in self.relative_paths:
@@ -68,7 +68,7 @@ class ImageFiles:
 
 
 class PartialFiles(ImageFiles):
-    """The files of a release, all in one folder, of which copies often hold only some."""
+    """A published data set's images, all in one folder, of which a user may have only some."""
 
 
 class ImageArrays:

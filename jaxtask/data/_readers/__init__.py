@@ -1,1 +1,1 @@
-"""A file for each layout. Each returns a `Dataset` without opening an image."""
+"""One reader for each layout of data. Each returns a `Dataset` without opening an image."""

@@ -13,12 +13,12 @@ from jaxtask.data.dataset import Attributes, Dataset, nonempty
 
 
 def is_att_splits(source: object) -> bool:
-    """Any MATLAB file is taken for one."""
+    """Whether the source is a ``.mat`` file, which is assumed to be ``att_splits.mat``."""
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".mat"
 
 
 def read_att_splits(path: Path) -> Dataset:
-    """A row for each class. Its splits number images, so they need the labels or class lists beside it."""
+    """Reads a row per class. The file's splits list images, so they need labels or class lists beside it."""
     stored = _load(path)
     if not {"original_att", "allclasses_names"} <= stored.keys():
         raise InputError(f"{path} lacks original_att or allclasses_names. Give att_splits.mat, or a CSV.")

@@ -82,7 +82,7 @@ def _classes_named(path: Path, names: list[str], species: list[str]) -> np.ndarr
 
 
 def _image_paths(folder: Path, species: list[str]) -> list[str]:
-    """Sorted, so that the list of names and the folder of images give the same rows and splits."""
+    """The images' paths, sorted so that the list of names and the folder give the same rows and splits."""
     listed = first_file(folder, _FILE_NAMES, "AwA2-filenames.txt")
     if listed:
         files = read_lines(listed)

@@ -56,7 +56,7 @@ def load_class_table(
         elif not named and _describes(column):
             notes.add(column, "an id or a description, not an attribute")
         elif len(column.values) == 1 and _has_words(column):
-            notes.add(column, "left out, having one word for all classes; for a tick, give --blank no")
+            notes.add(column, "left out, having only one value; if empty cells mean no, give --blank no")
         else:
             columns.append(column)
     if not columns:
@@ -81,7 +81,7 @@ def load_class_table(
 
 
 def _key_column(table: Table) -> Column | None:
-    """The column named like one of classes, or else the first that has a word or an id for each row."""
+    """The column of class names: one named like "class", or else the first with a word or id per row."""
     named = class_column_of(table.columns)
     distinct = [column for column in table.columns if len(column.values) == len(column.codes)]
     if named in distinct:
@@ -144,7 +144,7 @@ def _is_marked_percent(column: Column) -> bool:
 
 
 def _is_in_percent(columns: Sequence[Column]) -> bool:
-    """Whether a table's plain numbers are percentages: most columns pass 1, and the largest suits 100."""
+    """Whether a table's plain numbers are percentages: most columns exceed 1, and the maximum suits 100."""
     tops = [n.max() for c in columns if not _is_marked_percent(c) and (n := _numbers(c)) is not None]
     above = sum(top > 1 for top in tops)
     if 2 * sum(map(is_named_quantity, columns)) >= len(columns):
@@ -178,7 +178,7 @@ def _attribute(table: Table, column: Column, percent: bool, notes: Notes) -> Col
     if yes_or_no(column.values) is not None:
         return as_labels(column, notes)
     if numbers.max() > 1 and (column.categorical or set(numbers) <= set(range(_LARGEST_COUNT + 1))):
-        notes.add(column, "each number is a value of its own, and any two are equally far apart")
+        notes.add(column, "its numbers are read as categories, so any two are equally far apart")
         return as_labels(column, notes)
     return _probabilities(table, column, numbers, 1, notes)
 

@@ -119,7 +119,7 @@ def _answers(path: Path, image_ids: np.ndarray, attribute_ids: np.ndarray) -> tu
 
 
 def _vote(present: np.ndarray, visible: np.ndarray, classes: np.ndarray, default: np.ndarray) -> np.ndarray:
-    """Each class's majority, or the default without votes. Unseen absences do not vote; a tie is present."""
+    """Each class's majority answer, or ``default`` without votes. "Not visible" is not a no; a tie is yes."""
     yes = pd.DataFrame(present == 1).groupby(classes).sum().to_numpy()
     no = pd.DataFrame((present == 0) & visible).groupby(classes).sum().to_numpy()
     return np.where(yes + no > 0, yes >= no, default)

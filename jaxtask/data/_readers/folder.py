@@ -36,7 +36,7 @@ _BESIDE = {
 
 
 def read_text_folder(path: Path, reading: Reading) -> Dataset | None:
-    """The same layouts with a .txt file for each text; None unless there are two such classes."""
+    """Reads class folders with a .txt file per text; None unless there are at least two classes."""
     try:
         listed = read_image_folder(path, reading.class_depth, prose.SUFFIXES)
     except InputError:
@@ -126,14 +126,14 @@ def _passed_over(files: list[str], kind: str) -> Iterator[Note]:
 
 
 def files_in(path: Path) -> list[Path]:
-    """All that are not hidden, at any depth."""
+    """All the files under a folder, at any depth, except hidden ones."""
     return [path.joinpath(*folder, name) for folder, names in walk(path, None) for name in names]
 
 
 def walk(
     path: Path, suffixes: frozenset[str] | None, folder: Folder = (), above: frozenset[Path] = frozenset()
 ) -> Iterator[tuple[Folder, list[str]]]:
-    """Each folder with such files, or any, and their sorted names. Links are followed, not in circles."""
+    """Yields each folder and its sorted files with these suffixes (None for any). Link cycles are cut."""
     if (real := path.resolve()) in above:
         return
     with os.scandir(path) as listing:

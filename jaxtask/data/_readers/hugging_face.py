@@ -97,7 +97,7 @@ def read_shards(root: Path, class_column: str | None, reading: Reading) -> Datas
 
 
 def _words(name: str) -> list[str]:
-    """Without the numbers of shards, and the mark that Hugging Face gives a split that it has cut short."""
+    """The words of a file's name, without shard numbers or Hugging Face's mark "partial"."""
     return [
         word
         for word in re.findall(r"[^\W\d_]+", re.sub(r"-\d+-of-\d+.*", "", name.lower()))
@@ -111,7 +111,7 @@ def _names_split(name: str) -> bool:
 
 @corrected
 def _named_splits(paths: list[Path], root: Path) -> list[str]:
-    """What tells each file or its folder from the others, if that is the name of a split for any."""
+    """Each file's split, from what sets its name or folder apart; all empty if none names a split."""
     names = [
         _words(p.parent.name if p.parent != root and _names_split(p.parent.name) else p.stem) for p in paths
     ]
@@ -128,7 +128,7 @@ def _split_of(parts: Sequence[str]) -> str:
 
 
 def _stacked(tables: Sequence[Table], root: Path) -> Table:
-    """End to end. A table that lacks a column has empty cells in it."""
+    """The tables' rows in one table. A table that lacks a column has empty cells in it."""
     first = {column.name: column for table in reversed(tables) for column in table.columns}
     names = dict.fromkeys(column.name for table in tables for column in table.columns)
     require_within(root, rows=sum(len(table.columns[0].codes) for table in tables), columns=len(names))

@@ -58,7 +58,7 @@ def with_attributes(dataset: Dataset, table: Dataset, reading: Reading) -> Datas
 
 
 def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.ndarray:
-    """Where each name is listed: exactly, or else as the only one with the same words or number; or -1."""
+    """Each name's index in ``listed``: its exact match, or else its only loose match, or -1."""
     if tuple(names) == NO_YES:  # A yes/no class column has lost its own spelling.
         listed = [
             NO_YES[found[name]] if (found := yes_or_no(listed) or yes_or_no([name])) else name
@@ -75,9 +75,9 @@ def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.
 
 @corrected
 def _class_key(name: str) -> str:
-    """Without the case of words, and the marks between them. Signs and what separates digits stay.
+    """A class name for loose matching, without case or separators. Signs and marks between digits stay.
 
-    The apostrophe by which a CSV keeps a name from being run as a formula goes too.
+    A leading apostrophe, which stops spreadsheets from running a name as a formula, is dropped too.
 
     >>> [_class_key(name) for name in ("Grizzly+Bear", "001.Sooty_Tern", "A+", "<5", "1-2", "07", "1.0")]
     ['grizzlybear', '001sootytern', 'A+', '<5', '1-2', '7', '1']

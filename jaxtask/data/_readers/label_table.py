@@ -34,7 +34,7 @@ from jaxtask.data.splits import disjoint_class_splits
 def read_label_table(
     source: TableSource, class_column: str | None = None, reading: Reading = GUESSING
 ) -> Dataset:
-    """Every column that holds labels as a task. The notes say what became of the others."""
+    """Reads a table, with a task for each column of labels. The notes say what became of the others."""
     table = read_table(source, reading := with_class_column(reading, class_column))
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("table")
     dataset = as_dataset(table, table_name(source), path.parent, class_column, reading)
@@ -62,7 +62,7 @@ def _repeated_images(paths: Column) -> np.ndarray | None:
 
 
 def with_class_column(reading: Reading, name: str | None) -> Reading:
-    """It is read even if ``columns`` lacks it."""
+    """The options with the class column added to ``columns``, if those are given."""
     return replace(reading, columns=(*reading.columns, name)) if name and reading.columns else reading
 
 
@@ -75,7 +75,9 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
     group = table.column(reading.group) if reading.group else None
     text = [table.column(name) for name in reading.text]
     if text and (reading.images or chosen in text):
-        raise InputError("--text names the input. It cannot go with --images, or name the --class-column.")
+        raise InputError(
+            "--text cannot be combined with --images, or name the same column as --class-column."
+        )
     offered = [c for c in table.columns if (c in named or not reading.columns) and c.name not in reading.tags]
     offered = [column for column in offered if column not in text]
     class_source = chosen or roles.class_column_of([c for c in offered if c is not group])
@@ -117,7 +119,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         classes = classes if chosen else tasks[-1]
     elif len(run := one_hot_run(tasks)) > 2:
         for column in run:
-            notes.add(column, "one of them holds in each row; --one-hot adds that as the class")
+            notes.add(column, "exactly one is yes in each row; --one-hot makes a class task of them")
     splits = roles.splits_of(without_gaps(split, reading, Notes()), notes, further) if split else {}
     class_splits = disjoint_class_splits(classes.codes, splits) if classes else {}
     if classes and splits.keys() & {"base", "novel"}:
@@ -146,7 +148,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
 
 
 def _row_keys(table: Table, reading: Reading) -> list[Column]:
-    """The columns that say what a row is of: its image, its text or its id."""
+    """The columns that identify a row's example: its image, its text or its id."""
     columns = [c for c in table.columns if c.name not in (*reading.tags, reading.group)]
     texts = [column for column in columns if roles.holds_text(column, reading)]
     paths = path_column(table._replace(columns=columns), reading.images)
@@ -154,7 +156,7 @@ def _row_keys(table: Table, reading: Reading) -> list[Column]:
 
 
 def _split_column(columns: list[Column], named: list[Column], classes: Column | None) -> Column | None:
-    """One of yes and no is a task if it was named as one, or if no other column could be."""
+    """The column of splits, if any. A yes/no one is a task instead if it is ``named`` or the only task."""
     split = roles.split_column_of(columns)
     if split is None or yes_or_no(split.values) is None:
         return split

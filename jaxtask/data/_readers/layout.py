@@ -23,7 +23,7 @@ _UNLABELLED = re.compile(
 
 
 class Layout(NamedTuple):
-    """Of each folder that is read: the name of its class, or None if it waits for labels; and its split."""
+    """The class (None if unlabelled) and the split of each folder that is read, with notes."""
 
     classes: dict[Folder, str | None]
     splits: dict[Folder, str]
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
 
 def layout_of(sizes: Mapping[Folder, int], class_depth: int | None) -> Layout:
-    """From the number of files in each folder that has any."""
+    """Works out the classes and splits from the number of files in each folder that has any."""
     paths = _undoubled(sizes)
     depth, split_of = _split_level([*paths.values()])
     splits = {}
@@ -64,7 +64,7 @@ def layout_of(sizes: Mapping[Folder, int], class_depth: int | None) -> Layout:
 
 @corrected
 def _undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
-    """Unpacking an archive often leaves ``train/train``. Beside ``train/bus``, that is a class."""
+    """Each folder's path with ``train/train`` as ``train``, unless it has a sibling such as ``train/bus``."""
     inner = Counter(
         path[:-1] for path in {folder[: end + 1] for folder in folders for end in range(len(folder))}
     )
@@ -105,7 +105,7 @@ def _split_level(folders: list[Folder]) -> tuple[int, dict[str, str]]:
 
 @corrected
 def _without_unsorted(classes: dict[Folder, str], splits: dict[Folder, str]) -> dict[Folder, str]:
-    """A split's only folder is no class if it is named like ``val/images`` or ``test/unknown``."""
+    """The classes, less a split's only folder if it is named like ``val/images`` or ``test/unknown``."""
     held = {split: {classes[f] for f in classes if splits[f] == split} for split in set(splits.values())}
     known = set().union(*(names for names in held.values() if len(names) > 1))
     lone = set(classes.values()) - known
@@ -140,7 +140,7 @@ def _waits_for_labels(path: Folder) -> bool:
 
 @corrected
 def _class_folders(paths: dict[Folder, Folder], sizes: Mapping[Folder, int]) -> dict[Folder, Folder]:
-    """The outermost with files of its own. But a cover picture makes no class of the folders beside it."""
+    """Each folder's class: the outermost folder on its path that holds files, ignoring a cover picture."""
     own, below, inner = Counter[Folder](), Counter[Folder](), Counter[Folder]()
     for folder, path in paths.items():
         own[path] += sizes[folder]

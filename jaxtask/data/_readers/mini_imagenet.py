@@ -17,7 +17,7 @@ _SPLITS = ("train", "val", "test")
 
 class _Lists(Release):
     def is_in(self, folder: Path) -> bool:
-        """Many folders have a train.csv. These name WordNet classes."""
+        """Whether the folder's lists name WordNet classes, since many other folders have a train.csv too."""
         heads = [read_text(folder / mark)[:200] for mark in self.marks if (folder / mark).is_file()]
         return any(re.search(rb"\n\W*n\d{8}", head) and b"filename" in head.lower() for head in heads)
 

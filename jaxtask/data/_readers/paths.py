@@ -56,14 +56,14 @@ def _holds_images(column: Column) -> bool:
 
 
 def image_files(column: Column, folder: Path, name: str) -> ImageFiles:
-    """Paths start beside the table, or else in a folder there named "images" or after the table."""
+    """A column's image files, sought beside the table, then in "images", then in a folder named after it."""
     paths = [path.strip().replace("\\", "/") or "(no file name)" for path in column.cells()]
     roots = (folder, folder / "images", folder / name)
     return ImageFiles(next((root for root in roots if os.path.isfile(root / paths[0])), folder), paths)  # noqa: PTH113
 
 
 def pattern_notes(table: Table, folder: Path, name: str) -> tuple[UnclearInput, ...]:
-    """The pattern to give, if a folder beside a table with no paths has an image that is named as a row."""
+    """A note that suggests an --images pattern, if a nearby folder has an image named after a row's id."""
     ids = [column for column in table.columns if 2 * len(column.values) > len(column.codes)][:3]
     if not ids or table.origin == "The table":
         return ()

@@ -17,7 +17,7 @@ SUFFIXES = frozenset({".txt"})
 
 @corrected
 def likely_text(columns: Sequence[Column]) -> list[Column]:
-    """Those that may be the text. A column of occasional remarks is not."""
+    """The columns that may hold each row's text. A column of occasional remarks is not one."""
     return [column for column in columns if 2 * column.filled > len(column.codes) and roles.is_text(column)]
 
 
@@ -29,7 +29,7 @@ def find_text(columns: Sequence[Column], paths: Column | None) -> tuple[list[Col
     if paths:
         return [], (UnclearInput(f"To read {names} in place of the images, give --text."),)
     if len(found) > 1:
-        return found, (UnclearInput(f"Columns {names} hold free text. Name one with --text, or repeat it."),)
+        return found, (UnclearInput(f"Columns {names} hold free text. Give --text for each to read."),)
     return found, (f"Column {names}: free text, read as each row's text and not as a task; see --text.",)
 
 

@@ -13,7 +13,7 @@ from jaxtask.data.dataset import RANDOM, REASONS, Sheet
 
 @corrected
 def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, list[Column]]:
-    """What the columns ``reason`` and ``row`` say, and those columns. A row with no reason was not picked."""
+    """The sheet of picks in the columns ``reason`` and ``row``, and those columns. No reason means random."""
     named = {name_key(column.name): column for column in columns}
     reason, row = named.get("reason"), named.get("row")
     reasons = [value.casefold() for value in reason.values] if reason else []
@@ -30,7 +30,7 @@ def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, l
     numbered = [file for file in [named.get("file")] if file and row and file.cells() == row.cells()]
     if row:
         notes.add(
-            row, "finds each pick in a file of the pool's features, which must be of the pool as it was"
+            row, "locates each pick in a file of the pool's features, so keep the pool's order unchanged"
         )
     for column in (own := [*filter(None, [row]), *numbered, reason]):
         notes.add(column, "written by jaxtask pick, not a task")

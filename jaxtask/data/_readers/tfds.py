@@ -96,7 +96,7 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
 
 @corrected
 def _without_repeats(dataset: Dataset, same: np.ndarray) -> Dataset:
-    """Splits such as Omniglot's "small1" repeat rows of others. Equal images that stay are a group."""
+    """Counts rows that two splits share (as in Omniglot's "small1") once, and groups other duplicates."""
     kept, repeating = np.zeros(len(same), bool), []
     for name in sorted(dataset.splits, key=lambda name: name not in CLASS_SPLITS):
         rows = dataset.splits[name]
@@ -116,7 +116,7 @@ def _without_repeats(dataset: Dataset, same: np.ndarray) -> Dataset:
 
 @contextmanager
 def _reading(folder: Path) -> Iterator[None]:
-    """For calls that parse the files: each format's library has errors of its own."""
+    """Turns any error in parsing the files into an InputError: each format's library has its own."""
     try:
         yield
     except (MemoryError, ImportError, PermissionError):
@@ -254,7 +254,7 @@ def _prepared_folders(path: Path) -> list[Path]:
 
 
 def _find(source: str) -> Path:
-    """Only ever a local path: TFDS's own look-up by name can reach for cloud storage."""
+    """The local folder of a prepared data set. TFDS's own look-up is avoided: it can use the network."""
     home = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
     name, _, version = source.removeprefix("tfds:").partition(":")
     found = [] if source.startswith("tfds:") else _prepared_folders(Path(source).expanduser())

@@ -20,7 +20,7 @@ from jaxtask.data._tables.text import require_within
 
 
 def from_frame(frame: pd.DataFrame, origin: str, reading: Reading) -> Table:
-    """A named or non-integer index is a column too."""
+    """A DataFrame as a table. A named or non-integer index is a column too."""
     series = list(frame.items())
     if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
         levels = [(name, frame.index.get_level_values(i)) for i, name in enumerate(frame.index.names)]
@@ -97,7 +97,7 @@ def _as_json(values: Any) -> np.ndarray:
 
 
 def _column(name: str, values: Any) -> Column | None:
-    """None unless there is one plain value for each row."""
+    """The values as a column; None unless there is one plain value for each row."""
     if values.ndim != 1:
         return None
     categorical = isinstance(values.dtype, pd.CategoricalDtype)

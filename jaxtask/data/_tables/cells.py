@@ -33,7 +33,7 @@ def written(value: object) -> str:
 
 
 def cell_text(value: object) -> str:
-    """The same without stray spaces or invisible characters."""
+    """A cell as text, without stray spaces or invisible characters."""
     text = written(value).replace("\0", "").strip()
     if is_file_name(text):  # A path must match the disk exactly.
         return text
@@ -54,7 +54,7 @@ def as_number(text: str) -> Decimal | None:
 
 
 def is_answer(text: str) -> bool:
-    """Whether a cell is a number, a percentage, yes, no or a gap, which no name of a column is."""
+    """Whether a cell is a number, a percentage, yes, no or a missing value, and so not a column's name."""
     word = text.casefold()
     if len(word) == 1 and word.isalpha():
         return False
@@ -67,7 +67,7 @@ def is_file_name(text: str) -> bool:
 
 
 def plain_numbers(values: Sequence[str]) -> list[str]:
-    """One spelling for each, if all are whole: "+1" and "1.0" are "1". But "2.10" may not be "2.1".
+    """Gives whole numbers one spelling: "+1" and "1.0" are "1". With any fraction, nothing changes.
 
     >>> plain_numbers(["+1", "1.0", "007"]), plain_numbers(["2.1", "2.10"]), plain_numbers(["1", "1,0"])
     (['1', '1', '007'], ['2.1', '2.10'], ['1', '1,0'])
@@ -86,7 +86,7 @@ def plain_numbers(values: Sequence[str]) -> list[str]:
 
 
 def yes_or_no(values: Collection[str]) -> dict[str, int] | None:
-    """0 or 1 for each value, if all are ways to write no and yes, and no two of one answer could differ."""
+    """Maps each value to 0 or 1, if all clearly mean no or yes; otherwise None."""
     words = {value.casefold() for value in values}
     if not words <= YES | NO or (words & {"y", "n"} and words & {"t", "f"}):
         return None
@@ -112,7 +112,7 @@ def word_keys(values: Sequence[str]) -> list[str]:
 
 
 def gaps_among(values: Collection[str]) -> set[str]:
-    """The values that stand for a missing one, judged by their company.
+    """The values that mean "missing", judged by the column's other values.
 
     Among numbers or yes and no, "None" and "NA" are gaps. Among words "None" is a label, as in none, short,
     long; and so is "NA" among codes like itself, as in EU, NA, SA.

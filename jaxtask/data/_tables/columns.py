@@ -58,7 +58,7 @@ class Column:
         return self.renamed(texts, order)
 
     def tidied(self, literal: bool, notes: "Notes") -> "Column":
-        """Without stray spaces and invisible characters, unless it is to be ``literal``."""
+        """The column without stray spaces and invisible characters, unless it is to be ``literal``."""
         column = replace(self, literal=literal)
         # Cleaning a long column of ids cell by cell would take longer than reading the file.
         if all(self.values) and re.fullmatch(r"[!-~]*", "".join(self.values)):
@@ -67,7 +67,7 @@ class Column:
         return replace(column.merged(texts, notes), raw=None if texts == self.values else self)
 
     def take(self, rows: np.ndarray) -> "Column":
-        """These rows, without the values that only others have."""
+        """The column with only these rows, and only the values that they use."""
         part = replace(self, codes=self.codes[rows], raw=self.raw and self.raw.take(rows))
         return part.renamed([value if n else "" for value, n in zip(self.values, part.counts, strict=True)])
 
@@ -86,7 +86,7 @@ class Column:
         return np.array([*self.values, ""], object)[self.codes].tolist()
 
     def as_written(self) -> list[str]:
-        """The same with its line breaks and spaces."""
+        """The text of each row, with its original line breaks and spaces."""
         return (self.raw or self).cells()
 
     def rows_with(self, value: str) -> np.ndarray:
@@ -114,7 +114,7 @@ class Table(NamedTuple):
         )
 
     def place(self, column: Column, rows: np.ndarray) -> str:
-        """Where a message should point: this column, in the first row of a mask."""
+        """The file, line and column for a message to name: the first row that the mask ``rows`` marks."""
         row = int(np.argmax(rows))
         line = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
         return f"{self.origin}, {line}, column {column.name!r}"
@@ -137,7 +137,7 @@ class Notes:
 
 
 def as_matrix(codes: Sequence[np.ndarray]) -> np.ndarray:
-    """``[rows, columns]`` of int32, filled a cache's worth at a time."""
+    """The columns as an int32 matrix ``[rows, columns]``, filled in blocks that fit the CPU's cache."""
     matrix, step = np.empty((len(codes[0]), len(codes)), np.int32), max(2**17 // len(codes), 1024)
     for start in range(0, len(matrix), step):
         matrix[start : start + step] = np.stack([column[start : start + step] for column in codes]).T

@@ -52,7 +52,7 @@ def _listed_cell(value: str) -> list[str] | None:
 
 @corrected
 def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> Table:
-    """A table with a row for each tag, as one with a row for each value of the first of the ``keys``."""
+    """Merges a table that has one row per tag into one row per value of the first of the ``keys``."""
     if not (keys and tags) or (key := keys[0]).filled != len(key.codes) or len(key.values) == len(key.codes):
         return table
     if any(may_be_tags(table.column(name)) for name in tags):
@@ -71,8 +71,8 @@ def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> T
             mixed.append(column.name)
     note = f"The rows of each {key.name!r} are joined, as each has one tag; --literal keeps them apart."
     warning = (
-        f"Left out {listing(mixed)}, which differs within those rows. Every row counts as a tag that holds, "
-        "so remove any that say otherwise."
+        f"Left out {listing(mixed)}, which differs within those rows. Each row's tag is read as present, "
+        "so remove any rows that mark a tag as absent."
     )
     notes = [note, Note(warning, "warning")] if mixed else [note]
     lines = None if table.lines is None else table.lines[firsts]
@@ -164,5 +164,5 @@ def one_hot_classes(table: Table, tasks: Sequence[Column], notes: Notes) -> Colu
     classes = Column(name, np.where(yes.any(0), yes.argmax(0), MISSING), [task.name for task in chosen])
     notes.add(classes, f"made of {listing(classes.values)}")
     if none := len(classes.codes) - classes.filled:
-        notes.add(classes, f"missing in the {none:,} rows where none of them holds")
+        notes.add(classes, f"missing in the {none:,} rows where none of them is yes")
     return classes

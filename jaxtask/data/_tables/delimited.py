@@ -87,7 +87,7 @@ def _quoted_blanks(text: bytes) -> list[int]:
 
 @corrected
 def _delimiter_beside_text(first_line: str, reading: Reading) -> str | None:
-    """Messages are full of commas, so a header that names a column of them is the better witness."""
+    """The header's delimiter, if it names a column of text, whose own commas would mislead; else None."""
     delimiter = max(_DELIMITERS, key=first_line.count)
     names = [cell_text(name.strip('"\n')) for name in first_line.split(delimiter)]
     words = max(len(name.split()) for name in names)
@@ -99,7 +99,7 @@ def _delimiter_beside_text(first_line: str, reading: Reading) -> str | None:
 
 
 def _delimiter(head: list[bytes], origin: str) -> str:
-    """That which cuts most lines into equally many cells. In a ``.csv``, spaces separate only numbers."""
+    """The delimiter that gives most lines equally many cells. In a ``.csv``, spaces separate only numbers."""
     named_csv = bool({".csv", ".tsv"} & set(Path(origin.lower()).suffixes))
     lines = [line for line in head if line.strip()]
     lines = [line for line in lines if not line.startswith(b"# ")] or lines
@@ -158,7 +158,7 @@ def _with_whole_titles(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _with_row_names(header: Header, rows: list[list[str]]) -> Header:
-    """R and CelebA write no cell in the header above the column that names the rows."""
+    """The header with an empty name for the column of row names, which R and CelebA leave out."""
     body = [cells for cells in rows[header.start :] if any(cells)]
     longer = header.names and all(len(cells) == len(header.names) + 1 for cells in body)
     if longer and any(cells[-1].strip() for cells in body) and len({cells[0] for cells in body}) == len(body):
@@ -206,7 +206,7 @@ def _narrow(array: pa.DictionaryArray) -> np.ndarray:
 
 
 def _column(pieces: Sequence[tuple[pa.Array, np.ndarray]]) -> Column:
-    """From each batch's own values, and its rows' indices into them."""
+    """One column from Arrow's batches, each given as its distinct values and its rows' indices into them."""
     whole = pa.concat_arrays([values for values, _ in pieces]).dictionary_encode()
     column = Column("", whole.indices.to_numpy(), whole.dictionary.to_pylist())
     column = column if all(column.values) else column.renamed(column.values)

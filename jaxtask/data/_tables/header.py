@@ -248,7 +248,7 @@ def as_table(
 
 @corrected
 def _is_prose(column: Column, reading: Reading) -> bool:
-    """Only under such a name, since the first column of a class table has phrases too."""
+    """Whether a column is both named and written like text. A class table's first column has phrases too."""
     return column.name in reading.text or (names_text(column.name) and holds_text(column, reading))
 
 

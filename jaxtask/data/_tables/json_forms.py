@@ -17,7 +17,7 @@ Columns = dict[str, Any]
 
 
 def read_json(text: bytes, origin: str) -> Columns:
-    """One document, or a record on each line."""
+    """The columns in a JSON document, or in JSON Lines."""
     text = re.sub(rb"(?m)^[ \t]*(#|//).*", b"", text)  # No string of JSON spans lines.
     try:
         document = json.loads(text)
@@ -90,7 +90,7 @@ def _coco(document: dict[str, Any], origin: str) -> Columns:
 
 
 def _fiftyone(document: dict[str, Any], origin: str) -> Columns:
-    """Its images are in ``data``, named by their ids."""
+    """The columns of a FiftyOne export, whose images are in ``data``, named by their ids."""
     classes, folder = [*map(cell_text, document.get("classes") or ())], Path(origin).parent / "data"
 
     def names(value: Any) -> set[str]:

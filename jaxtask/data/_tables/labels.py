@@ -13,7 +13,7 @@ from jaxtask.data.dataset import MISSING, NO_YES
 
 
 def without_gaps(column: Column, reading: Reading, notes: Notes, blank: str | None = None) -> Column:
-    """With ``blank`` in its empty cells, words such as "N/A" as missing, and one spelling for each number."""
+    """The column with ``blank`` in empty cells, "N/A" and the like missing, and numbers spelled one way."""
     empty = column.codes == MISSING
     if reading.missing is not None:
         numbers = set() if column.literal else set(map(as_number, reading.missing)) - {None}
@@ -35,7 +35,7 @@ def without_gaps(column: Column, reading: Reading, notes: Notes, blank: str | No
 
 
 def note_gaps(column: Column, gaps: set[str], reading: Reading, notes: Notes) -> None:
-    """With the option that keeps them, unless that is what named them."""
+    """Notes the words that were read as missing and, if that was a guess, the option that keeps them."""
     remedy = "; --missing '' keeps every word as a label" if reading.missing is None else ""
     notes.add(column, f"{listing(sorted(gaps))} read as missing{remedy}")
 
@@ -59,7 +59,7 @@ def as_labels(column: Column, notes: Notes) -> Column:
 
 
 def one_spelling(column: Column, notes: Notes) -> Column:
-    """Each word in its commonest spelling."""
+    """The column with each word in its commonest spelling."""
     if column.literal or len(set(keys := word_keys(column.values))) == len(keys):
         return column
     commonest = {key: value for _, value, key in sorted(zip(column.counts, column.values, keys, strict=True))}

@@ -19,7 +19,7 @@ _LONGEST_LABEL = 256  # bytes, on average
 
 
 def is_parquet(path: Path) -> bool:
-    """By its first bytes. A pipe is not looked into."""
+    """Whether a file is Parquet, by its first bytes. A pipe is not read, and gives False."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -27,7 +27,7 @@ def is_parquet(path: Path) -> bool:
 
 
 def read_parquet(source: Path | io.BytesIO, origin: str, reading: Reading) -> Table:
-    """``embedded`` names the column that holds images, if there is one."""
+    """Reads a Parquet table. Its ``embedded`` names the column that holds images, if there is one."""
     import pyarrow.parquet
 
     with parsing(origin), pyarrow.parquet.ParquetFile(source) as file:
@@ -61,7 +61,7 @@ def _holds_files(field: pa.Field, mean_size: float) -> bool:
 
 
 def _is_index(field: pa.Field) -> bool:
-    """The row numbers that pandas stores."""
+    """Whether a field holds the row numbers that pandas stores."""
     return field.name.startswith("__index_level_") and pa.types.is_integer(field.type)
 
 

@@ -19,7 +19,7 @@ ONE_COLUMN = "\0"  # as a delimiter
 
 @corrected
 def quoted_prose(text: bytes, delimiter: str, reading: Reading) -> bytes | None:
-    """A table of messages, whose cells may have several lines; None for any other.
+    """The text, validly quoted, if it is a table of messages that may span lines; None for any other.
 
     Where no commas are to be hidden, programs write quotation marks as they come, and they are text.
     """
@@ -55,7 +55,7 @@ def _marks_as_text(text: bytes, delimiter: str) -> bytes:
 
 @corrected
 def without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
-    """Finds a quotation that would swallow whole rows. Between tabs, programs write such marks as text."""
+    """Refuses an unclosed quotation mark that would swallow rows. Between tabs, it is kept as text."""
     opening, start = re.compile(rb'(?:^|%b)"(?:[^"]|"")*+$' % re.escape(delimiter.encode())), 0
     lines, last = io.BytesIO(text), text.rfind(b'"')
     for number, line in enumerate(lines, 1):

@@ -58,7 +58,7 @@ def class_column_of(columns: Sequence[Column]) -> Column | None:
 
 
 def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
-    """Beside any ``columns`` that are named: those of other options, and any like a split, path or text."""
+    """Whether to read a column: ``columns`` is unset, an option names it, or it may be a split or input."""
     return (
         not reading.columns
         or name in (*reading.columns, *reading.tags, *reading.text, reading.group, "")
@@ -193,7 +193,7 @@ def _marks_split(column: Column) -> str | None:
 
 
 def further_marks(split: Column | None, columns: Sequence[Column]) -> list[Column]:
-    """Those that go with a split column of yes and no, as "is_test" goes with "is_valid"."""
+    """The other yes/no columns that mark splits, such as "is_test" beside the split column "is_valid"."""
     return [c for c in columns if c is not split and _marks_split(c)] if split and _marks_split(split) else []
 
 

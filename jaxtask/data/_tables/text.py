@@ -21,7 +21,7 @@ def require_within(origin: object, size: int = 0, *, rows: int = 0, columns: int
 
 @contextmanager
 def parsing(origin: object) -> Iterator[None]:
-    """For calls of a format's library, each of which has its own errors for a damaged file."""
+    """Turns any error in parsing a file into an InputError: each format's library has its own."""
     try:
         yield
     except (MemoryError, ImportError, PermissionError, InputError):

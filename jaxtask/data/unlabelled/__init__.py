@@ -32,7 +32,7 @@ __all__ = [
 
 
 def load_or_list(source: str | pd.DataFrame, reading: Reading, expected: Sequence[str] = ()) -> Dataset:
-    """As ``load``, but the rows need no labels. Text is first sought in the ``expected`` columns."""
+    """Reads data as ``load`` does, but needs no labels. Text is first sought in the ``expected`` columns."""
     if expected and not reading.text:
         with suppress(InputError):
             return load_or_list(source, replace(reading, text=tuple(expected)))
@@ -47,7 +47,7 @@ def load_or_list(source: str | pd.DataFrame, reading: Reading, expected: Sequenc
 
 
 def load_pool(source: str, reading: Reading, expected: Sequence[str], needs_inputs: bool) -> Dataset:
-    """As ``load_or_list``. If features stand in for the inputs, any table will do."""
+    """Reads a pool of rows to pick from, labelled or not. Unless it ``needs_inputs``, any table will do."""
     try:
         return load_or_list(source, reading, expected)
     except InputError:
@@ -59,7 +59,7 @@ def load_pool(source: str, reading: Reading, expected: Sequence[str], needs_inpu
 
 
 def load_labelled(source: str, reading: Reading) -> Dataset:
-    """As ``load``. But a sheet of picks has its own layout, whatever options its pool needs."""
+    """Reads labelled data. For a sheet from ``jaxtask pick``, options for the pool's layout are ignored."""
     with suppress(InputError):
         if (dataset := load(source, reading=reading.of_cells())).sheet:
             return dataset
@@ -67,7 +67,7 @@ def load_labelled(source: str, reading: Reading) -> Dataset:
 
 
 def list_inputs(given: Unlabelled, reading: Reading, text: Sequence[str] | None) -> Listed:
-    """Images if ``text`` is None. Otherwise texts, which a table is expected to hold in those columns."""
+    """Lists the inputs to label: images if ``text`` is None, or else texts, expected in those columns."""
     if isinstance(given, Listed):
         return given
     if text is None and reading.text:

@@ -23,7 +23,7 @@ _TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json", ".jsonl"}
 
 
 def list_images(images: Any, reading: Reading = GUESSING) -> Listed:
-    """Opens no image. A file is called by the path that was given, or by its cell in a table."""
+    """Lists images without opening them. Each is named by its path as given, or by its cell in a table."""
     if isinstance(images, Dataset | np.ndarray):
         source = require_images(images) if isinstance(images, Dataset) else ImageArrays(images)
         return Listed([source.name(row) for row in range(len(source))], source, [])

@@ -16,10 +16,11 @@ from jaxtask.data.unlabelled._listed import Listed
 
 
 def given_labels(listed: Listed, task: str, classes: Sequence[str], alone: bool) -> tuple[np.ndarray, str]:
-    """Each row's label or None, spelled as in ``classes`` if it is one of them; and where those are from.
+    """The labels that came with new rows (None where missing), and a phrase for where they were found.
 
-    They are in the column that is named as the task. Those of a task that is ``alone`` may also be in a
-    column such as "label", or in one that mostly holds its classes. Or they are the files' folders.
+    They are sought in the column named after the task; if it is the only task (``alone``), in a column such
+    as "label" or one that mostly holds its classes; then in the files' folders. They are spelled as
+    ``classes``.
     """
     table = listed.table if listed.labels is None else listed.labels
     names = {} if table is None else {name_key(str(name)): name for name in table.columns}
@@ -41,7 +42,7 @@ def given_labels(listed: Listed, task: str, classes: Sequence[str], alone: bool)
 
 
 def _spelled_as(cells: Sequence[object], classes: Sequence[str]) -> np.ndarray:
-    """The cells and the classes are read as one column, so that "Roe deer" is "roe-deer", and 1 is "yes"."""
+    """The cells in the spelling of ``classes``, so that "Roe deer" is "roe-deer", and 1 is "yes"."""
     codes, values = pd.factorize(np.array([*classes, *cells], object))
     given, notes = Column.of("", codes, values).tidied(False, Notes()), Notes()
     read = as_labels(without_gaps(given, GUESSING, notes), notes)

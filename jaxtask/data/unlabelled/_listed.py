@@ -14,9 +14,9 @@ from jaxtask.data.texts import Texts
 
 
 class Listed(NamedTuple):
-    """What to call each row, its image or text, what was passed over, and a table's other columns.
+    """Inputs to label: each row's name and its image or text, with notes and the ``table`` of other columns.
 
-    A ``Dataset`` has ``labels`` in their place. ``bits`` are those that were stated for its images.
+    Inputs from a ``Dataset`` have ``labels`` instead of a ``table``. ``bits`` is any stated bit depth.
     """
 
     names: list[str]
@@ -28,7 +28,7 @@ class Listed(NamedTuple):
     bits: int | None = None
 
     def as_dataset(self) -> Dataset:
-        """With no tasks."""
+        """These inputs as a ``Dataset`` with no tasks."""
         labels = np.empty((len(self.names), 0), np.int8)
         return Dataset("the new data", (), labels, (), images=self.source, texts=self.texts)
 
@@ -46,7 +46,7 @@ def other_columns(source: Path | pd.DataFrame, table: Table, shown: Sequence[Col
 
 
 def as_frame(columns: list[Column], rows: int) -> pd.DataFrame:
-    """As text, so that an id keeps its leading zeros."""
+    """The columns as a DataFrame of text, so that an id keeps its leading zeros."""
     return pd.DataFrame(
         {each.name: [cell or None for cell in each.as_written()] for each in columns}, range(rows)
     )

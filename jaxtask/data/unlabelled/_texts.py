@@ -24,7 +24,7 @@ from jaxtask.data.unlabelled._listed import Listed, other_columns
 
 @dataclass(frozen=True)
 class Typed:
-    """A path as it was typed. In a list of texts, a plain string is a text."""
+    """A path, exactly as the user typed it. The wrapper tells it from a text, which is a plain string."""
 
     path: str
 
@@ -33,7 +33,7 @@ class Typed:
 
 
 def list_texts(given: Any, reading: Reading, expected: Sequence[str]) -> Listed:
-    """A lone string is a path. A table should hold its texts in the ``expected`` columns."""
+    """Lists texts to label. A lone string is a path; a table should have the ``expected`` columns."""
     if isinstance(given, Dataset):
         return _listed([require_texts(given)], [], [])
     if isinstance(given, pd.DataFrame):
@@ -57,7 +57,7 @@ def _listed(parts: Sequence[Texts], notes: list[str], tables: list[pd.DataFrame]
 
 
 def _texts_in_files(places: list[str], reading: Reading, expected: Sequence[str]) -> Listed:
-    """Tables, or else .txt files and their folders."""
+    """Lists the texts in tables, or else in .txt files and their folders."""
     files, tables, others = list[str](), list[Listed](), list[str]()
     for place in places:
         if not os.path.exists(path := Path(place).expanduser()):  # noqa: PTH110
@@ -90,7 +90,7 @@ def _texts_in_files(places: list[str], reading: Reading, expected: Sequence[str]
 
 
 def _texts_in_table(source: Path | pd.DataFrame, reading: Reading, expected: Sequence[str]) -> Listed:
-    """By --text, or else in the ``expected`` columns, or else in the only one that can be meant."""
+    """Lists a table's texts: from --text, or else the ``expected`` columns, or else the only likely one."""
     table = read_table(source, replace(reading, text=reading.text or tuple(expected)))
     names, notes = [column.name for column in table.columns], list(table.notes)
     if reading.text or (expected and set(expected) <= set(names)):
@@ -101,7 +101,7 @@ def _texts_in_table(source: Path | pd.DataFrame, reading: Reading, expected: Seq
         if len(chosen) != 1 or len(expected) > 1:
             raise InputError(
                 f"Name the text of {table.origin} with --text. Its columns are {listing(names)}.{known} "
-                "Renaming a column serves too. If each line is a message, put the word text above them."
+                "Or rename the column. If each line is a message, add a first line that says text."
             )
         read = f"Column {chosen[0].name!r} is read as the text; see --text.{known}"
         notes.append(Note(read, "warning" if expected and len(names) > 1 else "info"))

@@ -20,7 +20,7 @@ IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 def make_backbone(
     name: str, *, dtype: DTypeLike = jnp.float32, axis_name: str | None = None, keep_resolution: bool = False
 ) -> Backbone:
-    """The backbone with one of the names in ``BACKBONES``. See ``Conv4`` for the arguments.
+    """Builds a backbone from one of the names in ``BACKBONES``. See ``Conv4`` for the other arguments.
 
     >>> make_backbone("resnet50v2").stages
     (3, 4, 6, 3)
@@ -41,7 +41,7 @@ def make_backbone(
 
 
 def normalise(pixels: ArrayLike) -> jax.Array:
-    """RGB pixels ``[..., 3]`` in 0..255 as float32, less ImageNet's mean and over its deviation.
+    """Standardises RGB pixels ``[..., 3]`` in 0..255 by ImageNet's mean and standard deviation, as float32.
 
     >>> [round(float(value), 2) for value in normalise(jnp.array([255, 255, 255]))]
     [2.25, 2.43, 2.64]

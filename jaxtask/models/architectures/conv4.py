@@ -10,11 +10,11 @@ from jaxtask.models.layers.basic import average_to, batch_norm, convolution, hal
 
 
 class Conv4(nn.Module):
-    """Four times: 3 x 3 convolution, BatchNorm, ReLU, 2 x 2 max-pooling (Vinyals et al. 2016).
+    """Four blocks of 3 x 3 convolution, BatchNorm, ReLU and 2 x 2 max-pooling (Vinyals et al. 2016).
 
     Attributes:
         width: Channels of every block.
-        dtype: What it computes in. Weights, statistics and the returned map stay float32.
+        dtype: The type of the computation. Weights, statistics and the returned map stay float32.
         axis_name: The mapped axis over which BatchNorm's statistics are shared.
         keep_resolution: Pool in the first two blocks only, as RelationNet does.
         grid: Hu et al.'s variant. The first two blocks are unpadded, only they pool, and the map is averaged
@@ -43,5 +43,5 @@ class Conv4(nn.Module):
 
     @staticmethod
     def pool(features: jax.Array) -> jax.Array:
-        """One vector an image: the flattened map."""
+        """One vector per image: the flattened feature map."""
         return features.reshape(*features.shape[:-3], -1)

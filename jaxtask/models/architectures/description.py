@@ -19,7 +19,7 @@ _OF_ITS_USE = ("parent", "name", "dtype", "axis_name")
 
 
 def describe(backbone: AnyBackbone | Bert) -> dict[str, Any]:
-    """Its kind and sizes, fit for JSON.
+    """A backbone's kind and sizes, as plain values for JSON.
 
     >>> rebuild(describe(ResNet(stages=(1, 2)))).stages
     (1, 2)
@@ -30,7 +30,7 @@ def describe(backbone: AnyBackbone | Bert) -> dict[str, Any]:
 
 
 def rebuild(description: dict[str, Any]) -> Any:
-    """The backbone that ``describe`` was given."""
+    """Builds a backbone from what ``describe`` returned."""
     sizes: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in description.items()}
     try:
         if "tower" in sizes:
@@ -41,12 +41,12 @@ def rebuild(description: dict[str, Any]) -> Any:
 
 
 def adapted(backbone: AnyBackbone, **use: Any) -> AnyBackbone:
-    """A copy with those of the given fields that its kind has."""
+    """A copy of the backbone with these fields set. Fields that it lacks are ignored."""
     return backbone.clone(**{each.name: use[each.name] for each in fields(backbone) if each.name in use})
 
 
 def rounded(variables: Any, dtype: DTypeLike) -> Any:
-    """With the kernels in the type that they are multiplied in, so that no call has to convert them."""
+    """The variables with their kernels cast to ``dtype``, so that no call has to convert them."""
     return jax.tree.map_with_path(
         lambda path, x: x.astype(dtype, copy=False) if path[-1].key == "kernel" else x, variables
     )
@@ -63,7 +63,7 @@ class _FixedConv4(Conv4):
 
 
 def with_fixed_statistics(backbone: AnyBackbone) -> AnyBackbone:
-    """The same network, whose BatchNorm uses its running statistics in training too."""
+    """A copy of the backbone whose BatchNorm uses its running statistics in training too."""
     fixed = {ResNet: _FixedResNet, Conv4: _FixedConv4}.get(type(backbone))
     sizes = {each.name: getattr(backbone, each.name) for each in fields(backbone) if each.name != "parent"}
     return fixed(**sizes) if fixed else backbone

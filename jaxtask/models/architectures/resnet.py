@@ -53,7 +53,7 @@ class ResNet(nn.Module):
         bottleneck: Three-layer blocks, as in ResNet-50 and deeper.
         preactivation: V2, with BatchNorm and ReLU before each convolution.
         width: Channels of the first convolution.
-        dtype: What it computes in. Weights, statistics and the returned map stay float32.
+        dtype: The type of the computation. Weights, statistics and the returned map stay float32.
         axis_name: The mapped axis over which BatchNorm's statistics are shared.
         keep_resolution: Changes nothing, since RelationNet takes a ResNet's map as it is.
         mxnet_stem: V2 starts as in MXNet: BatchNorm on the input without scale or shift, the convolution,
@@ -93,5 +93,5 @@ class ResNet(nn.Module):
 
     @staticmethod
     def pool(features: jax.Array) -> jax.Array:
-        """One vector an image: the mean over the map."""
+        """One vector per image: the spatial mean of the feature map."""
         return features.mean((-3, -2))

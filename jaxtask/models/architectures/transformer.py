@@ -34,12 +34,12 @@ class Tower(NamedTuple):
 
 
 def _product(x: jax.Array, kernel: jax.Array, axes: Any, precision: Any, *, dtype: DTypeLike) -> jax.Array:
-    """Only the factors are rounded to ``dtype``. A CPU has no fast product that also rounds its sums."""
+    """A matrix product with only its inputs rounded to ``dtype``: rounding the sums too is slow on a CPU."""
     return jax.lax.dot_general(x.astype(dtype), kernel.astype(dtype), axes, precision, x.dtype)
 
 
 def _attention(query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Array | None) -> jax.Array:
-    """Of ``[N, length, heads, width]``. It divides by the softmax's sum last, where that is cheapest."""
+    """Attention on ``[N, length, heads, width]``. It divides by the softmax's sum last, which is cheapest."""
     query, key, value = (each.swapaxes(1, 2) for each in (query * query.shape[-1] ** -0.5, key, value))
     scores = jnp.einsum("nhqd,nhkd->nhqk", query, key)
     scores = scores if mask is None else jnp.where(mask, scores, -jnp.inf)
@@ -84,18 +84,19 @@ class _Encoder(nn.Module):
 
 
 class VisionTransformer(nn.Module):
-    """A backbone that cuts images of any size into patches (Dosovitskiy et al. 2021).
+    """A vision transformer (Dosovitskiy et al. 2021), as a backbone for images of any size.
 
     Attributes:
         family: "vit" pools to its class token, "dinov2" to that and the mean of its patches, and "clip" to
             its class token's projection. "deit" is a "vit" with a distillation token.
-        tower: Its sizes.
+        tower: The transformer's sizes: widths, attention heads and layers.
         patch: The side of a patch, in pixels.
         grid: Patches along a side in training. For other sizes the positions are interpolated.
         projection: The width of CLIP's embedding.
-        mean: With ``deviation``, its own statistics of pixels. Like any backbone, it takes ImageNet's.
-        dtype: What the factors of its dense layers are rounded to. All else is float32.
-        registers: Further tokens that have no position (Darcet et al. 2024).
+        mean: The pixel mean that it was trained with. Its input is still the output of ``normalise``.
+        deviation: The pixel standard deviation that it was trained with.
+        dtype: The type in which its dense layers multiply. All else is float32.
+        registers: The number of register tokens, which have no position (Darcet et al. 2024).
     """
 
     family: Literal["vit", "deit", "dinov2", "clip"]
@@ -110,7 +111,7 @@ class VisionTransformer(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
-        """A map ``[N, H / patch, W / patch, C]`` whose cells hold the class token, then the patch's own."""
+        """The feature map ``[N, H / patch, W / patch, C]``. A cell holds the class token, then its own."""
         count, (rows, columns) = len(images), (side // self.patch for side in images.shape[1:3])
         if not rows or not columns:
             raise InputError(
@@ -159,7 +160,7 @@ class VisionTransformer(nn.Module):
 
     @nn.nowrap
     def pool(self, features: jax.Array) -> jax.Array:
-        """One vector an image."""
+        """One vector per image, pooled from the feature map as ``family`` describes."""
         whole, width = features[..., 0, 0, :], self.projection or self.tower.hidden_size
         own = [features[..., width:].mean((-3, -2))] if self.family == "dinov2" else []
         return jnp.concatenate([whole[..., :width], *own], -1)
@@ -175,7 +176,7 @@ def _bicubic(stored: int, wanted: int) -> np.ndarray:
 
 
 def _antialiased(stored: int, wanted: int) -> jax.Array:
-    """The same with ``antialias=True``, with which it is JAX's own."""
+    """``[wanted, stored]`` weights of PyTorch's antialiased bicubic interpolation, which equals JAX's."""
     return jax.image.resize(jnp.eye(stored, dtype=jnp.float32), (wanted, stored), "cubic")
 
 

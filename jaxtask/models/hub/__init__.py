@@ -97,7 +97,7 @@ def _download(source: str, name: str) -> Path | None:
 
 
 def _is_absent(repository: str, revision: str | None, name: str, status: int | None) -> bool:
-    """Offline, the cached copy answers. `hf download` keeps a list of the files, but only since lately."""
+    """Whether a model lacks a file that failed to download, by the HTTP status or else the cached copy."""
     import huggingface_hub as hub
 
     if not isinstance(hub.try_to_load_from_cache(repository, "config.json", revision=revision), str):
@@ -159,7 +159,7 @@ def read_weights(source: Source) -> dict[str, np.ndarray]:
 
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
-    """The same of one file."""
+    """The learned tensors in one file of weights, named and laid out as in PyTorch."""
     try:
         tensors = (
             _as_torch(msgpack_restore(path.read_bytes())) if path.suffix == ".msgpack" else load_file(path)
@@ -186,7 +186,7 @@ def renamed(tensors: Mapping[str, np.ndarray], rules: Mapping[str, str]) -> dict
 
 
 def read_tokenizer(content: bytes, origin: object, limit: int | None = None) -> Any:
-    """That of a ``tokenizer.json``. It pads nothing, and cuts a text only at a ``limit`` of tokens."""
+    """The tokenizer in a ``tokenizer.json``. It pads nothing, and truncates only at a ``limit`` of tokens."""
     from tokenizers import Tokenizer
 
     cut = limit and {"max_length": limit, "strategy": "LongestFirst", "direction": "Right", "stride": 0}

@@ -27,7 +27,7 @@ _TEXT = Tower(512, 2048, 8)._asdict() | {"vocab_size": 49408, "max_position_embe
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Clip:
-    """Embeds images and texts as unit vectors. ``scale`` times the product of two is CLIP's logit."""
+    """CLIP, which embeds images and texts as unit vectors. ``scale`` times their dot product is the logit."""
 
     scale: float
     _image_encoder: VisionTransformer
@@ -38,11 +38,11 @@ class Clip:
 
     @property
     def image_size(self) -> int:
-        """The side of a prepared image."""
+        """The side of a prepared image, in pixels."""
         return self._framing.size
 
     def tokenize(self, text: str) -> list[int]:
-        """A text's tokens, the marks of start and end included. One that the model cannot hold is refused."""
+        """A text's token ids, with the start and end tokens. Raises InputError if the text is too long."""
         tokens, most = self._tokenizer.encode(text).ids, self._text_encoder.context
         if len(tokens) > most:
             raise InputError(
@@ -60,12 +60,12 @@ class Clip:
         return ((framed / 255 - self._image_encoder.mean) / self._image_encoder.deviation).astype(np.float32)
 
     def embed_images(self, images: np.ndarray) -> np.ndarray:
-        """``[N, D]`` for a stack of results of ``prepare``."""
+        """Unit embeddings ``[N, D]`` of a stack of ``N`` images from ``prepare``."""
         as_given = self._image_encoder.clone(mean=IMAGENET_MEAN, deviation=IMAGENET_DEVIATION)
         return np.asarray(_embed(as_given, self._variables["images"], images))
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        """``[N, D]`` for ``N`` texts."""
+        """Unit embeddings ``[N, D]`` of ``N`` texts."""
         encoded = [self.tokenize(text) for text in texts]
         lengths = np.array([len(tokens) for tokens in encoded])
         padded = np.array([tokens + [0] * (lengths.max() - len(tokens)) for tokens in encoded])
@@ -88,7 +88,7 @@ def _embed(encoder: nn.Module, variables: Mapping[str, Any], *inputs: jax.Array)
 
 
 def load_clip(source: hub.Source) -> Clip:
-    """A ViT CLIP in the layout of transformers, from a Hugging Face name or a folder."""
+    """Loads a ViT-based CLIP model, in the format of transformers, from a Hugging Face name or a folder."""
     config = hub.read_config(source)
     if config.get("model_type") != "clip":
         raise InputError(

@@ -14,7 +14,7 @@ from jaxtask.models.hub.resnets import Head, load_resnet
 
 
 class Encoder(NamedTuple):
-    """As ``Pretrained``, with the ``framing`` of images that it was published with."""
+    """A pretrained image model: the fields of ``Pretrained``, and the ``framing`` that its images need."""
 
     backbone: Backbone | VisionTransformer
     variables: dict[str, Any]
@@ -23,7 +23,7 @@ class Encoder(NamedTuple):
 
 
 def load_encoder(source: hub.Source) -> Encoder:
-    """A ResNet, ViT, DeiT, MAE, DINOv2 or CLIP's image tower, from a folder or a ``name[@revision]``.
+    """Loads a ResNet, ViT, DeiT, MAE, DINOv2 or CLIP image model from a folder or a ``name[@revision]``.
 
     Its backbone takes the output of ``normalise``, at any size, and its ``pool`` gives the features.
     """

@@ -48,7 +48,7 @@ _FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 class Preparation(NamedTuple):
-    """The network takes ``(pixels / 255 - mean) / deviation`` of the framed image."""
+    """A model's preprocessing: the image is framed, then becomes ``(pixels / 255 - mean) / deviation``."""
 
     framing: Framing
     mean: tuple[float, ...]
@@ -58,7 +58,7 @@ class Preparation(NamedTuple):
 def read_preparation(
     source: hub.Source, config: Mapping[str, Any], trained: int = defaults.PRETRAINED_SIZE
 ) -> Preparation:
-    """What the model's files say. Without any, it sees whole images at its ``trained`` size, up to 224."""
+    """The preprocessing that a model's files state, or else whole images at ``trained`` size, up to 224."""
     if "architecture" in config:
         return _of_timm(source, config.get("pretrained_cfg", config))
     usual, statistics = _FAMILIES[config["model_type"]]
@@ -108,7 +108,7 @@ def _side(size: Any, square: bool) -> tuple[int, bool]:
 
 
 def _statistics(settings: Mapping[str, Any]) -> list[tuple[float, ...]]:
-    """With the processor's own scaling of pixels folded in."""
+    """The pixels' mean and standard deviation, with the processor's own rescaling folded in."""
     scale = 255 * settings["rescale_factor"] if settings["do_rescale"] else 255
     stated = (settings["image_mean"], settings["image_std"]) if settings["do_normalize"] else (0, 1)
     return [tuple((np.broadcast_to(each, 3) / round(scale, 12)).tolist()) for each in stated]

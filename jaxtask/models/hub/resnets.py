@@ -42,7 +42,7 @@ class Pretrained(NamedTuple):
 
 
 def load_resnet(source: hub.Source) -> Pretrained:
-    """A ResNet V1 from a Hugging Face name or a folder with ``config.json`` and ``model.safetensors``.
+    """Loads a ResNet V1 from a Hugging Face name, or a folder with ``config.json`` and ``model.safetensors``.
 
     The layout may be timm's ("timm/resnet18.a1_in1k") or that of transformers ("microsoft/resnet-50"). The
     network takes the output of ``normalise``. A variant that would compute something else is refused.

@@ -29,7 +29,7 @@ _AS_CLIP = {r"^(bert|roberta)\.": "", r"\.gamma$": ".weight", r"\.beta$": ".bias
 
 
 def read_recipe(source: hub.Source, config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What comes before and after the network, as plain values, and the weights of any dense layers.
+    """The steps before and after a text model's network, as plain values, and any dense layers' weights.
 
     A model without ``modules.json`` gives the mean over tokens, as it does in sentence-transformers.
     """
@@ -70,7 +70,7 @@ def read_recipe(source: hub.Source, config: Mapping[str, Any]) -> tuple[dict[str
 
 
 def _modules(source: hub.Source) -> list[tuple[str, str]]:
-    """The kind and the folder of each."""
+    """The kind and the folder of each module in ``modules.json``."""
     path = hub.find_file(source, "modules.json")
     try:
         listed = json.loads(path.read_bytes()) if path else []
@@ -80,7 +80,7 @@ def _modules(source: hub.Source) -> list[tuple[str, str]]:
 
 
 def _pooling(stated: Mapping[str, Any]) -> list[str]:
-    """Older folders have a switch for each mode."""
+    """The pooling modes that a configuration states. Older ones have a flag for each mode."""
     switches = [
         (f"pooling_mode_{mode}{end}", mode) for mode in _POOLINGS for end in ("", "_token", "_tokens")
     ]
@@ -89,7 +89,7 @@ def _pooling(stated: Mapping[str, Any]) -> list[str]:
 
 
 def prompted(recipe: Mapping[str, Any], texts: Sequence[str]) -> list[str]:
-    """What the tokenizer is given."""
+    """The texts as the tokenizer gets them: after the model's prompt, and in lower case if it asks."""
     whole = [recipe["prompt"] + text for text in texts]
     return [text.lower() for text in whole] if recipe["lower_case"] else whole
 

@@ -88,7 +88,7 @@ def _cell_maxima(cells: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _corner_maxima(cells: jax.Array) -> jax.Array:
-    """The same without a reduction, for which XLA would write out a second copy of a map that it keeps."""
+    """Each 2 x 2 cell's maximum, without a reduction, for which XLA would copy the whole feature map."""
     return reduce(jnp.maximum, (cells[:, :, row, :, column] for row in (0, 1) for column in (0, 1)))
 
 

@@ -71,7 +71,7 @@ def _large_jvp(
 
 @lru_cache(maxsize=256)
 def _by_products(shape: tuple[int, ...], kernel: tuple[int, ...], stride: int) -> Bilinear:
-    """Equal layers get the same object, so that JAX lowers it once."""
+    """A convolution as matrix products. Equal layers get the same object, so that JAX lowers it once."""
     (count, height, width, channels), size, features = shape, kernel[0], kernel[-1]
     plain = partial(_plain, stride=stride)
     shapes = shape, kernel, (count, -(-height // stride), -(-width // stride), features)

@@ -35,7 +35,7 @@ def kernel_gradient(x: jax.Array, slope: jax.Array, *, size: int, stride: int) -
 
 
 def convolve_small(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """For very small results: it leaves out the kernel's rows and columns that meet only padding."""
+    """Convolution for very small outputs. It skips the kernel's rows and columns that meet only padding."""
     pad = len(kernel) // 2
     count, height, width, channels = x.shape
     rows, columns = (
