@@ -63,7 +63,7 @@ def _jaxtask(
         typer.Option("--version", is_eager=True, callback=_print_version, help="Show the version and exit."),
     ] = False,
 ) -> None:
-    """How hard is a task, what transfers to it, and which few-shot tasks will fail? Try: jaxtask demo"""
+    """Find out how hard a classification task is before you train. To start, run: jaxtask demo"""
     if context.obj:
         process.spare_accelerators(labels_only=context.invoked_subcommand in _LABEL_COMMANDS)
     if context.obj and context.invoked_subcommand in _TRAINING_COMMANDS:

@@ -8,7 +8,7 @@ from jaxtask.cli.options import Command, option
 
 _Code = Annotated[
     list[str] | None,
-    option("MODULE:FUNCTION", "Import your own method or backbone, which a run needs; repeat it for both."),
+    option("MODULE:FUNCTION", "Import the custom method or backbone that a run needs. Repeat it for both."),
 ]
 
 

@@ -3,7 +3,7 @@
 from copy import copy
 from typing import Any
 
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 JOBS = {
     "Start here": ("demo",),
@@ -26,13 +26,20 @@ class Commands(TyperGroup):
 
 
 class Subcommand(TyperCommand):
-    """An option's later spellings are those of earlier releases. They work, but are not shown."""
+    """An option's later spellings are those of earlier releases. They work, but are not shown.
+
+    A default that is a value is added to the option's help. Any other is for that help to describe.
+    """
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         shown = copy(self)
         shown.params = [copy(each) for each in self.params]
         for each in shown.params:
             each.opts = each.opts[:1]
+            if isinstance(each, TyperOption):
+                each.show_default = False
+                if not each.is_flag and each.default not in (None, ""):
+                    each.help = f"{each.help} Default: {each.default}."
         TyperCommand.format_help(shown, ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

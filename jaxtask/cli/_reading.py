@@ -12,30 +12,56 @@ from jaxtask.cli.options import option, switch
 
 
 def _declared(
-    literal: Annotated[bool, switch("--literal", "Table: take every cell exactly as written.")] = False,
+    literal: Annotated[bool, switch("--literal", "Read every cell of a table exactly as written.")] = False,
     missing: Annotated[
-        str | None, option("WORDS", "Table: the words for a missing label; '' for none.")
+        str | None,
+        option(
+            "WORDS",
+            "Comma-separated words that mean a missing label, or '' for none. Default: N/A and the like.",
+        ),
     ] = None,
-    blank: Annotated[str | None, option("VALUE", "Table: the label of an empty cell.")] = None,
-    tags: Annotated[list[str] | None, option("COLUMN", "Table: a task for each tag that it lists.")] = None,
-    one_hot: Annotated[bool, switch("--one-hot", "Table: one-hot columns give the class.")] = False,
+    blank: Annotated[
+        str | None, option("VALUE", "The label to give an empty cell. Default: it counts as missing.")
+    ] = None,
+    tags: Annotated[
+        list[str] | None, option("COLUMN", "A column of lists of tags. Each tag becomes a yes/no task.")
+    ] = None,
+    one_hot: Annotated[bool, switch("--one-hot", "Read each row's class from one-hot columns.")] = False,
     header: Annotated[
-        bool | None, switch("--header/--no-header", "Table: whether row one has names.")
+        bool | None,
+        switch(
+            "--header/--no-header", "Whether a table's first row holds the column names. Default: detected."
+        ),
     ] = None,
-    encoding: Annotated[str | None, option("NAME", "Table: the encoding of its text.")] = None,
-    columns: Annotated[str, option("A,B", "Table: only these columns are tasks.")] = "",
+    encoding: Annotated[
+        str | None, option("NAME", "A table's text encoding, such as cp1251. Default: detected.")
+    ] = None,
+    columns: Annotated[str, option("A,B", "Use only these columns as tasks. Default: detected.")] = "",
     pattern: Annotated[
-        str | None, option("PATTERN", "Table: each row's image, as 'images/{id}.jpg'.", "--images")
+        str | None,
+        option(
+            "PATTERN",
+            "The path of each row's image, with column names in braces, as in 'images/{id}.jpg'.",
+            "--images",
+        ),
     ] = None,
-    group: Annotated[str | None, option("COLUMN", "Hold out together the rows that share its value.")] = None,
+    group: Annotated[
+        str | None,
+        option(
+            "COLUMN", "Keep rows with the same value in this column, such as a patient, in the same fold."
+        ),
+    ] = None,
     text: Annotated[
-        list[str] | None, option("COLUMN", "Table: each row's text; repeat it to join columns.")
+        list[str] | None,
+        option("COLUMN", "The column that holds the text. Repeat it to join columns. Default: detected."),
     ] = None,
     class_depth: Annotated[
-        int | None, option("N", "Folders: the one that names the class; 1 is outermost, -1 innermost.")
+        int | None,
+        option("N", "Which level of nested folders names the class: 1 is the outermost, -1 the innermost."),
     ] = None,
     bits: Annotated[
-        int | None, option("N", "16-bit images: the bits in use, such as 12; as a sample shows.")
+        int | None,
+        option("N", "The number of bits that 16-bit images really use, such as 12. Default: detected."),
     ] = None,
 ) -> None:
     """The fields of ``Reading``."""

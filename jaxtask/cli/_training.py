@@ -23,111 +23,177 @@ def _declared(
         str,
         option(
             "NAME",
-            f"{defaults.METHOD} (default), or a few-shot one such as protonet, matchingnet, "
-            "relationnet, maml, baseline++ or apnet. Or your own, as module:function.",
+            "The training method: supervised, a few-shot method (protonet, matchingnet, relationnet, maml, "
+            "baseline++ or apnet), or your own as module:function.",
         ),
     ] = defaults.METHOD,
     backbone: Annotated[
         str | None,
         option(
             "NAME",
-            f"conv4, or resnet18, 34, 50 or 101, with v2 for pre-activation; {defaults.BACKBONE}. Or "
-            "pretrained weights: a Hugging Face name, a folder or a run; with --freeze, tfidf or features. "
-            "Or your own, as module:function.",
+            "The backbone. To train from scratch: conv4, resnet18, resnet34, resnet50 or resnet101 (add v2 "
+            "for pre-activation), or your own as module:function. To start from pretrained weights: a "
+            "Hugging Face name, a folder of weights or a run. With --freeze, also tfidf or a file of "
+            f"embeddings. Default: {defaults.BACKBONE}.",
             "--model",
             "--backbone",
         ),
     ] = None,
     freeze: Annotated[
-        bool | None, switch("--freeze", "Keep the backbone as it is, and learn only from its features.")
+        bool | None, switch("--freeze", "Freeze the backbone, and learn only from its embeddings.")
     ] = None,
     image_size: Annotated[
         int | None,
-        option("PX", f"The side of the network's input; {defaults.IMAGE_SIZE}, or a pretrained one's own."),
+        option(
+            "PX",
+            f"The input's width and height. Default: {defaults.IMAGE_SIZE}, or a pretrained model's own.",
+        ),
     ] = None,
-    steps: Annotated[int | None, option("N", f"Updates in all; {defaults.STEPS}.")] = None,
-    epochs: Annotated[float | None, option("N", "Passes over the images, in place of --steps.")] = None,
+    steps: Annotated[
+        int | None, option("N", f"The total number of training steps. Default: {defaults.STEPS}.")
+    ] = None,
+    epochs: Annotated[float | None, option("N", "Train for this many epochs instead of --steps.")] = None,
     task: Annotated[
         list[str] | None,
-        option("NAME", "The column to learn; the classes. With --freeze, repeat it for more."),
+        option("NAME", "The label column to learn. With --freeze, repeat it for more. Default: the classes."),
     ] = None,
     head: options.Head = defaults.HEAD,
-    way: Annotated[int | None, option("N", f"Classes in an episode; {defaults.WAY}.")] = None,
-    shot: Annotated[int | None, option("K", f"Support images of each class; {defaults.SHOT}.")] = None,
-    query: Annotated[
-        int | None, option("N", f"Query images of each class; {defaults.TRAINING_QUERY}, or what fits.")
+    way: Annotated[
+        int | None, option("N", f"The number of classes in an episode. Default: {defaults.WAY}.")
     ] = None,
-    batch_size: Annotated[int | None, option("N", "Images or episodes in an update, on all devices.")] = None,
+    shot: Annotated[
+        int | None, option("K", f"The number of support images per class. Default: {defaults.SHOT}.")
+    ] = None,
+    query: Annotated[
+        int | None,
+        option(
+            "N",
+            f"The number of query images per class. Default: {defaults.TRAINING_QUERY}, or fewer for small "
+            "classes.",
+        ),
+    ] = None,
+    batch_size: Annotated[
+        int | None,
+        option(
+            "N",
+            f"The number of images or episodes per step, over all devices. Default: {defaults.BATCH} images "
+            "(16 for baseline++), or 1 episode (4 for maml).",
+        ),
+    ] = None,
     augmentation: Annotated[
         str | None,
-        option("NAME", "none, shift (default if grey), shift-flip (if colour), mild, standard or hu."),
+        option(
+            "NAME",
+            "The data augmentation: none, shift, shift-flip, mild, standard or hu. Default: shift-flip for "
+            "colour images, shift for grey ones.",
+        ),
     ] = None,
     optimiser: Annotated[
         str | None,
-        option("NAME", "adam (default), adamw (default to fine-tune a transformer), sgd or module:function."),
+        option(
+            "NAME",
+            "The optimiser: adam, adamw, sgd, or your own as module:function. Default: adam, or adamw to "
+            "fine-tune a transformer.",
+        ),
     ] = None,
     sampler: Annotated[
-        str | None, option("NAME", "Chooses the training episodes: uniform (default) or module:function.")
+        str | None,
+        option(
+            "NAME", "How to draw training episodes: uniform, or your own module:function. Default: uniform."
+        ),
     ] = None,
     part_options: Annotated[
         list[str] | None,
         option(
-            "NAME=VALUE", "An argument of a part's factory, as in width=16; repeat it for more.", "--option"
+            "NAME=VALUE",
+            "An argument for the function that builds a method, backbone, sampler or optimiser, such as "
+            "width=16. Repeat it for more.",
+            "--option",
         ),
     ] = None,
     learning_rate: Annotated[
         float | None,
         option(
             "RATE",
-            f"The highest rate; {defaults.LEARNING_RATE}, or {defaults.FINE_TUNING_RATE} to fine-tune, or "
-            f"{defaults.TRANSFORMER_RATE} for a transformer.",
+            f"The peak learning rate. Default: {defaults.LEARNING_RATE} from scratch, "
+            f"{defaults.FINE_TUNING_RATE} to fine-tune, or {defaults.TRANSFORMER_RATE} to fine-tune a "
+            "transformer.",
         ),
     ] = None,
-    decay_epochs: Annotated[float | None, option("N", "Divide the rate by 10 every N epochs.")] = None,
+    decay_epochs: Annotated[
+        float | None, option("N", "Divide the learning rate by 10 every N epochs.")
+    ] = None,
     schedule: Annotated[
-        str | None, option("NAME", "constant, or cosine with a warm-up (default for a transformer).")
+        str | None,
+        option(
+            "NAME",
+            "The learning rate schedule: constant, or cosine with a warm-up. Default: constant, or cosine to "
+            "fine-tune a transformer.",
+        ),
     ] = None,
     weight_decay: Annotated[
-        float | None, option("RATE", f"Shrinks the kernels; {defaults.WEIGHT_DECAY} with adamw.")
+        float | None,
+        option("RATE", f"The weight decay. Default: {defaults.WEIGHT_DECAY} with adamw, otherwise none."),
     ] = None,
     layer_decay: Annotated[
         float | None,
-        option("FACTOR", f"Transformer: a block's rate over the next one's; {defaults.LAYER_DECAY}."),
+        option(
+            "FACTOR",
+            "When fine-tuning a transformer, each block's learning rate is this factor times that of the "
+            f"block above. Default: {defaults.LAYER_DECAY}.",
+        ),
     ] = None,
     validate_every: Annotated[
-        int | None, option("N", f"Steps between validations; {defaults.VALIDATE_EVERY}.")
+        int | None,
+        option("N", f"The number of steps between validations. Default: {defaults.VALIDATE_EVERY}."),
     ] = None,
     validation_episodes: Annotated[
-        int | None, option("N", f"Episodes in a validation; {defaults.VALIDATION_EPISODES}.")
+        int | None,
+        option("N", f"The number of episodes per validation. Default: {defaults.VALIDATION_EPISODES}."),
     ] = None,
     draw_val: Annotated[
-        bool | None, switch("--draw-val", "If the data has no 'val' split, set one aside.")
+        bool | None, switch("--draw-val", "Set aside a validation split if the data has none.")
     ] = None,
     paper: Annotated[
-        str | None, option("NAME", "Start from a paper's settings: tran, or Hu's cub, sun or miniimagenet.")
+        str | None,
+        option(
+            "NAME",
+            "Start from a paper's settings: tran (Tran et al.), or cub, sun or miniimagenet (Hu et al.).",
+        ),
     ] = None,
     transductive: Annotated[
         bool | None,
         switch(
-            "--transductive/--inductive", "MAML, RelationNet: normalise queries together (default) or not."
+            "--transductive/--inductive",
+            "Whether MAML and RelationNet normalise an episode's queries together. Default: transductive.",
         ),
     ] = None,
     scaled: Annotated[
         bool | None,
-        switch("--scaled/--unscaled", "ProtoNet: scale distances (default), or not, as published."),
+        switch(
+            "--scaled/--unscaled",
+            "Whether ProtoNet scales its distances to learn faster; its paper does not. Default: scaled.",
+        ),
     ] = None,
-    first_order: Annotated[bool | None, switch("--first-order", "MAML: no second derivatives.")] = None,
+    first_order: Annotated[
+        bool | None, switch("--first-order", "Use first-order MAML, without second derivatives.")
+    ] = None,
     inner_steps: Annotated[
-        int | None, option("N", f"MAML: steps on the support set; {defaults.INNER_STEPS}.")
+        int | None,
+        option("N", f"The number of MAML's steps on the support set. Default: {defaults.INNER_STEPS}."),
     ] = None,
     inner_rate: Annotated[
-        float | None, option("RATE", f"MAML: their learning rate; {defaults.INNER_RATE}.")
+        float | None,
+        option("RATE", f"MAML's learning rate on the support set. Default: {defaults.INNER_RATE}."),
     ] = None,
     beta: Annotated[
-        float | None, option("WEIGHT", f"APNet: the weight of the attribute loss; {defaults.BETA}.")
+        float | None, option("WEIGHT", f"The weight of APNet's attribute loss. Default: {defaults.BETA}.")
     ] = None,
     parts: Annotated[
-        bool | None, switch("--parts/--no-parts", "APNet: use part locations; by default if there are any.")
+        bool | None,
+        switch(
+            "--parts/--no-parts", "Whether APNet uses part locations. Default: yes, if the data has them."
+        ),
     ] = None,
     precision: options.NetworkPrecision = options.Precision.FLOAT32,
     bfloat16: Annotated[bool | None, typer.Option("--bfloat16", hidden=True)] = None,

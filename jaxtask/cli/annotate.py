@@ -18,20 +18,23 @@ from jaxtask.cli.output import show
 def annotate(
     data: options.Data,
     model: Annotated[
-        str | None, option("NAME", f"A CLIP's Hugging Face name or folder; {defaults.CLIP}.")
+        str | None,
+        option("NAME", f"The CLIP model, as a Hugging Face name or a folder. Default: {defaults.CLIP}."),
     ] = None,
     attribute: Annotated[
-        list[str] | None, option("WORD", "Ask about this, not the paper's 14 attributes. Repeat for more.")
+        list[str] | None,
+        option("WORD", "An attribute to ask about. Repeat it for more. Default: Hu et al.'s 14 attributes."),
     ] = None,
     prompts: Annotated[
-        Path | None, option("CSV", "Your own captions, in the columns attribute, present and absent.")
+        Path | None,
+        option("CSV", "A table of your own prompts, with the columns attribute, present and absent."),
     ] = None,
-    colours: Annotated[bool, switch("--colours", "Also ask about the paper's 11 colours.")] = False,
+    colours: Annotated[bool, switch("--colours", "Also ask about Hu et al.'s 11 colours.")] = False,
     truth: Annotated[
-        Path | None, option("TABLE", "A class table of true attributes to score against.")
+        Path | None, option("TABLE", "A class table of the true attributes, to score CLIP's answers against.")
     ] = None,
     per_class: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Use at most this many images of each class.")
+        int | None, typer.Option(min=1, metavar="N", help="Use at most N images per class. Default: all.")
     ] = None,
     skip_unreadable: options.SkipUnreadable = False,
     class_column: options.ClassColumn = None,
@@ -41,9 +44,9 @@ def annotate(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """Which attributes do the classes have? Asks CLIP.
+    """Label each class with attributes, using CLIP.
 
-    The answer is a class table, for distance.
+    The result is a class table, which jaxtask distance can read.
     """
     from jaxtask.data import load
     from jaxtask.report.studies.annotation import annotation_report

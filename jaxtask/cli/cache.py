@@ -9,10 +9,15 @@ from jaxtask.cli.output import say, show
 
 
 def cache(
-    clear: Annotated[bool, switch("--clear", "Delete it all, while no other command is running.")] = False,
+    clear: Annotated[
+        bool, switch("--clear", "Empty the cache. Do this only while no other command is running.")
+    ] = False,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """How large is the cache? All of it can be made again."""
+    """Show the size of the cache, or empty it.
+
+    Everything in the cache is computed again when it is needed.
+    """
     from jaxtask.report.studies.cache import cache_report
 
     if clear:

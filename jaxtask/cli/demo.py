@@ -11,12 +11,16 @@ _STEPS = 250
 
 
 def demo(
-    out: Annotated[Path, options.folder("DIR", "Where the report goes.")] = Path("jaxtask-demo"),
-    steps: Annotated[int, option("N", f"Updates of each network; {_STEPS}.")] = _STEPS,
+    out: Annotated[Path, options.folder("DIR", "The folder for the report.")] = Path("jaxtask-demo"),
+    steps: Annotated[int, option("N", "The number of training steps per network.")] = _STEPS,
     seed: options.Seed = 0,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """Two predictions, and whether they held. Offline."""
+    """See jaxtask at work on handwritten digits, offline.
+
+    It predicts the accuracy of several tasks and which of them transfer to which, then checks both
+    predictions.
+    """
     from jaxtask.data import digits
     from jaxtask.report.studies.demo import outcome, predictions
     from jaxtask.report.terminal import to_text

@@ -16,25 +16,36 @@ from jaxtask.cli.output import show
 def distance(
     data: options.Data,
     classes: Annotated[
-        list[str] | None, option("A,B,...", "Score the task of these classes; repeat it for more tasks.")
+        list[str] | None,
+        option(
+            "A,B,...", "Score the task made of these classes. Repeat it for more. Default: sampled tasks."
+        ),
     ] = None,
     train_classes: Annotated[
-        str, option("A,B,...", "The classes of training; by default the base split.")
+        str,
+        option("A,B,...", "The training classes. Default: the base split, or else those not in --classes."),
     ] = "",
-    split: Annotated[str, option("NAME", "The classes to sample tasks from; novel.")] = "novel",
-    way: Annotated[int | None, option("N", f"Classes in a sampled task; {defaults.WAY}.")] = None,
+    split: Annotated[str, option("NAME", "The split whose classes the tasks are sampled from.")] = "novel",
+    way: Annotated[
+        int | None, option("N", f"The number of classes in a sampled task. Default: {defaults.WAY}.")
+    ] = None,
     tasks: Annotated[
-        int, option("N", f"Tasks to sample; {defaults.TASKS}.", "--count", "--tasks")
+        int, option("N", "The number of tasks to sample.", "--count", "--tasks")
     ] = defaults.TASKS,
     train_tasks: Annotated[
-        int, option("N", f"Training tasks to average over; {defaults.TRAIN_TASKS}.")
+        int, option("N", "The number of training tasks to average each distance over.")
     ] = defaults.TRAIN_TASKS,
     method: Annotated[
         Literal["exact", "marginal"],
-        typer.Option("--tad", "--method", help="Match the classes, or compare their mean attributes."),
+        typer.Option(
+            "--tad",
+            "--method",
+            help="The form of the distance: exact matches two tasks' classes one to one, and marginal "
+            "compares their mean attributes.",
+        ),
     ] = "exact",
     continuous: Annotated[
-        bool, switch("--continuous", "Use attributes before the papers' threshold.")
+        bool, switch("--continuous", "Use continuous attribute values, without the papers' thresholding.")
     ] = False,
     attributes: options.AttributeTable = None,
     class_column: options.ClassColumn = None,
@@ -44,9 +55,10 @@ def distance(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """Which few-shot tasks are far from training, and why?
+    """Find the few-shot tasks least like the training tasks.
 
-    DATA may also be a class table, or a table of examples with a column of classes.
+    It measures the Task Attribute Distance (TAD), and shows which classes and attributes contribute most.
+    DATA may also be a class table, or a table of examples with a class column.
     """
     from jaxtask.report.studies.distance import distance_report
     from jaxtask.studies.distance import DistanceSettings, load_classes, measure_distance

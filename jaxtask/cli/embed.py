@@ -23,7 +23,10 @@ def embed(
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """Write a model's features, a row for each row of the data. It needs no labels."""
+    """Save a model's embeddings of your data to a file.
+
+    The file has one embedding per row of the data. No labels are needed.
+    """
     from jaxtask.data.unlabelled import load_or_list
     from jaxtask.report.studies.embedding import embedding_report
     from jaxtask.runs.encoders import text_columns_of

@@ -15,17 +15,29 @@ def estimate(
     data: options.Data,
     model: options.Model = None,
     head: options.Head = defaults.HEAD,
-    task: Annotated[list[str] | None, option("NAME", "Only this task; repeat it for more.")] = None,
+    task: Annotated[
+        list[str] | None,
+        option("NAME", "A label column to estimate. Repeat it for more. Default: all with enough labels."),
+    ] = None,
     at: Annotated[int | None, option("N", "Also project the accuracy to N labelled rows.")] = None,
-    shot: Annotated[int | None, option("K", "Give few-shot accuracy, from K rows a class.")] = None,
+    shot: Annotated[
+        int | None, option("K", "Estimate few-shot accuracy instead, with K examples per class.")
+    ] = None,
     accuracy: Annotated[
         float | None,
-        option("A", "Also give the share of rows that could go unchecked at this accuracy, such as 0.95."),
+        option(
+            "A",
+            "Also report the share of predictions that need no review to reach this accuracy, such as 0.95.",
+        ),
     ] = None,
     image_size: options.WholeImage = None,
     precision: options.NetworkPrecision = options.Precision.FLOAT32,
     max_rows: Annotated[
-        int | None, option("N", f"Use a sample of this many rows; {defaults.MAX_ROWS}, or all of a file.")
+        int | None,
+        option(
+            "N",
+            f"Use a sample of at most N rows. Default: {defaults.MAX_ROWS}, or all for a file of embeddings.",
+        ),
     ] = None,
     split: options.Split = None,
     class_column: options.ClassColumn = None,
@@ -37,10 +49,10 @@ def estimate(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """What accuracy can I reach? From a few labelled rows.
+    """Estimate the accuracy you can reach, from a few labels.
 
-    It estimates the model that train --freeze keeps: the best head on a frozen encoder.
-    Full training usually beats that.
+    It cross-validates a classifier (the head) on a frozen encoder's embeddings. This is the model that
+    jaxtask train --freeze saves. Full training usually does better.
     """
     from jaxtask.data import load
     from jaxtask.report.studies.estimate import estimate_report

@@ -26,54 +26,69 @@ def evaluate(
         list[Path],
         typer.Argument(metavar="RUN...", help="Folders written by jaxtask train.", show_default=False),
     ],
-    data: Annotated[
-        str | None, typer.Option("--data", metavar="DATA", help="The runs' own data, if it has moved.")
-    ] = None,
+    data: options.RunData = None,
     target: Annotated[
         str | None,
         typer.Option(
             "--test-data", "--target", metavar="DATA", help="Test few-shot runs on another data set."
         ),
     ] = None,
-    split: Annotated[
-        str | None, option("NAME", "What to test on; the test rows, or the novel classes.")
+    split: options.TestSplit = None,
+    episodes: Annotated[
+        int | None, option("N", f"The number of test episodes. Default: {defaults.EPISODES}.")
     ] = None,
-    episodes: Annotated[int | None, option("N", f"How many episodes; {defaults.EPISODES}.")] = None,
-    way: Annotated[int | None, option("N", "Classes in an episode; as trained.")] = None,
-    shot: Annotated[int | None, option("K", "Support images a class; as trained.")] = None,
-    query: Annotated[
-        int | None, option("N", f"Queries a class; {defaults.TEST_QUERY}, or what fits.")
-    ] = None,
+    way: options.Way = None,
+    shot: options.Shot = None,
+    query: options.Query = None,
     episodes_from: Annotated[
-        Path | None, option("FILE", f"Meet the {_EPISODES} of an earlier --out.")
+        Path | None, option("FILE", f"Reuse the episodes in the {_EPISODES} that an earlier --out wrote.")
     ] = None,
     transductive: Annotated[
         bool | None,
-        typer.Option("--transductive/--inductive", help="The mode of MAML and RelationNet; as trained."),
+        typer.Option(
+            "--transductive/--inductive",
+            help="Whether MAML and RelationNet normalise queries together. Default: the run's own.",
+        ),
     ] = None,
-    attributes: Annotated[Path | None, option("TABLE", "A class table for the runs' data, for TAD.")] = None,
+    attributes: Annotated[
+        Path | None,
+        option("TABLE", "A class table of attributes for the runs' data, to measure task distance (TAD)."),
+    ] = None,
     target_attributes: Annotated[
         Path | None,
-        option("TABLE", "A class table for --test-data.", "--test-attributes", "--target-attributes"),
+        option(
+            "TABLE",
+            "A class table of attributes for --test-data.",
+            "--test-attributes",
+            "--target-attributes",
+        ),
     ] = None,
-    rivals: Annotated[bool, switch("--rivals", "Also measure FID, EMD and Task2Vec. Slow.")] = False,
+    rivals: Annotated[
+        bool,
+        switch("--rivals", "Also measure the image-based distances FID, EMD and Task2Vec. This is slow."),
+    ] = False,
     probe: Annotated[
-        str | None, option("NAME", f"Their ResNet; {defaults.PROBE}.", "--model", "--probe")
+        str | None,
+        option(
+            "NAME", f"The pretrained ResNet for --rivals. Default: {defaults.PROBE}.", "--model", "--probe"
+        ),
     ] = None,
     probe_size: Annotated[
         int | None,
         option(
             "PX",
-            f"The side at which it sees images; {defaults.PRETRAINED_SIZE}.",
+            f"The image size for --rivals, in pixels. Default: {defaults.PRETRAINED_SIZE}.",
             "--image-size",
             "--probe-size",
         ),
     ] = None,
     task2vec_tasks: Annotated[
-        int | None, option("N", f"Episodes that Task2Vec measures; {defaults.TASK2VEC_TASKS}.")
+        int | None,
+        option("N", f"The number of episodes that Task2Vec measures. Default: {defaults.TASK2VEC_TASKS}."),
     ] = None,
     task2vec_samples: Annotated[
-        int | None, option("N", "Images of each that it differentiates; all.")
+        int | None,
+        option("N", "The number of images per episode that Task2Vec takes gradients on. Default: all."),
     ] = None,
     allow_changed_images: options.AllowChanged = False,
     per_task: Annotated[bool, switch("--per-task", "Print a row for each episode.")] = False,
@@ -82,10 +97,10 @@ def evaluate(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """How accurate is a run, on data that it has not seen?
+    """Measure a run's accuracy on data that it has not seen.
 
-    Several few-shot runs meet the same episodes and are compared in pairs. Where classes have attributes,
-    accuracy is set against each task's distance from training.
+    Several few-shot runs are tested on the same episodes and compared in pairs. If the classes have
+    attributes, it also shows how accuracy varies with a task's distance from the training tasks.
     """
     drawing = _given(split=split, episodes=episodes, way=way, shot=shot, query=query)
     probing = _given(

@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from jaxtask._core import defaults
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
@@ -18,29 +16,28 @@ from jaxtask.cli.output import show
 def forecast(
     run: options.Run,
     classes: Annotated[
-        list[str] | None, option("A,B,...", "Forecast the task of these classes; repeat it for more tasks.")
+        list[str] | None,
+        option(
+            "A,B,...", "Forecast the task made of these classes. Repeat it for more. Default: sampled tasks."
+        ),
     ] = None,
     table: Annotated[
         Path | None,
-        typer.Option("--table", metavar="TABLE", help="A class table of new classes; the novel classes."),
+        option("TABLE", "A class table of the new classes. Default: the data's novel classes.", "--table"),
     ] = None,
     tasks: Annotated[
-        int, option("N", f"Tasks to sample; {defaults.TASKS}.", "--count", "--tasks")
+        int, option("N", "The number of tasks to sample.", "--count", "--tasks")
     ] = defaults.TASKS,
-    way: Annotated[int | None, option("N", "Classes in a sampled task; as trained.")] = None,
-    shot: Annotated[int | None, option("K", "Support images a class; as trained.")] = None,
-    query: Annotated[
-        int | None, option("N", f"Queries a class in an episode; {defaults.TEST_QUERY}, or what fits.")
-    ] = None,
+    way: options.Way = None,
+    shot: options.Shot = None,
+    query: options.Query = None,
     validation_tasks: Annotated[
-        int, option("N", f"Tasks to fit on, three episodes each; {defaults.VALIDATION_TASKS}.")
+        int, option("N", "The number of validation tasks to fit the forecast on, with three episodes each.")
     ] = defaults.VALIDATION_TASKS,
-    data: Annotated[
-        str | None, typer.Option("--data", metavar="DATA", help="The run's own data, if it has moved.")
-    ] = None,
+    data: options.RunData = None,
     attributes: Annotated[
         Path | None,
-        typer.Option("--attributes", metavar="TABLE", help="A class table of the run's own classes."),
+        option("TABLE", "A class table of attributes for the run's own classes.", "--attributes"),
     ] = None,
     allow_changed_images: options.AllowChanged = False,
     seed: options.Seed = 0,
@@ -49,9 +46,9 @@ def forecast(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """How well will a few-shot run do on unseen classes?
+    """Forecast a few-shot run's accuracy on unseen classes.
 
-    It needs only their attributes, and opens none of their images.
+    It needs only the new classes' attributes, and none of their images.
     """
     require_table(reading, table or attributes, "--table or --attributes")
 

@@ -19,7 +19,10 @@ def hardness(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """Which tasks are hard? From labels alone."""
+    """Measure how hard each task is, from its labels alone.
+
+    Hardness is the entropy of a task's labels. It needs no images and no training.
+    """
     from jaxtask.data import load
     from jaxtask.report.studies.labels import hardness_report
     from jaxtask.studies.labels import measure_hardness

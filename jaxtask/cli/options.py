@@ -28,13 +28,13 @@ class Precision(StrEnum):
 
 
 def option(metavar: str, help: str, *flags: str) -> Any:
-    """An option named after its parameter, whose help gives its default."""
-    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
+    """An option that takes a value. Without ``flags``, it is named after its parameter."""
+    return typer.Option(*flags, metavar=metavar, help=help)
 
 
 def switch(names: str, help: str) -> Any:
     """An option that takes no value."""
-    return typer.Option(names, help=help, show_default=False)
+    return typer.Option(names, help=help)
 
 
 def folder(metavar: str, help: str) -> Any:
@@ -79,55 +79,100 @@ def expanded(
 
 Data = Annotated[
     str,
-    typer.Argument(metavar="DATA", help="A table, a data set's folder, or tfds:NAME.", show_default=False),
+    typer.Argument(
+        metavar="DATA",
+        help="A table (such as a CSV file), a data set's folder, or tfds:NAME for TensorFlow Datasets.",
+        show_default=False,
+    ),
 ]
 Run = Annotated[
     Path, typer.Argument(metavar="RUN", help="A folder written by jaxtask train.", show_default=False)
 ]
 AttributeTable = Annotated[
     Path | None,
-    typer.Option(
-        "--attributes", metavar="TABLE", help="A class table: a row per class, a column per attribute."
-    ),
+    option("TABLE", "A class table, with one row per class and one column per attribute.", "--attributes"),
 ]
 ClassColumn = Annotated[
-    str | None, typer.Option("--class-column", metavar="NAME", help="The column that holds each row's class.")
+    str | None, option("NAME", "The column that holds each row's class. Default: detected.", "--class-column")
 ]
 Split = Annotated[
     str | None,
-    typer.Option(
-        "--split", metavar="NAME", help="Use only the rows of train, val or test, or of base or novel."
+    option(
+        "NAME",
+        "Use only the train, val or test rows, or the rows of the base or novel classes. Default: all rows.",
+        "--split",
+    ),
+]
+TestSplit = Annotated[
+    str | None,
+    option("NAME", "The split to test on. Default: the test rows, or the novel classes for a few-shot run."),
+]
+RunData = Annotated[
+    str | None, option("DATA", "Where the training data is now, if it has moved since training.", "--data")
+]
+Way = Annotated[int | None, option("N", "The number of classes in a test episode. Default: the run's own.")]
+Shot = Annotated[
+    int | None,
+    option("K", "The number of support images per class in a test episode. Default: the run's own."),
+]
+Query = Annotated[
+    int | None,
+    option(
+        "N",
+        f"The number of query images per class. Default: {defaults.TEST_QUERY}, or fewer for small classes.",
     ),
 ]
 MODELS = (
-    "A Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file of features, "
+    "a Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file of embeddings, "
     "tfidf or untrained:BACKBONE."
 )
 Head = Annotated[
-    str, option("FORM", f"linear, kernel or prototypes; {defaults.HEAD} chooses on held-out rows (default).")
+    str,
+    option(
+        "FORM",
+        "The classifier to fit on frozen embeddings: linear, kernel, prototypes, or auto to choose by "
+        "cross-validation.",
+    ),
 ]
 Model = Annotated[
     str | None,
-    option("NAME", f"{MODELS} By default {defaults.ENCODER}, or {defaults.TEXT_ENCODER} for text."),
+    option(
+        "NAME", f"The encoder: {MODELS} Default: {defaults.ENCODER}, or {defaults.TEXT_ENCODER} for text."
+    ),
 ]
 WholeImage = Annotated[
-    int | None, option("PX", "Show a model the whole image at this side; by default as it was published.")
+    int | None,
+    option("PX", "Resize the whole image to PX by PX pixels. Default: the model's own size and crop."),
 ]
 NetworkPrecision = Annotated[
-    Precision, typer.Option("--precision", help="bfloat16 makes a network faster on GPUs, TPUs and new CPUs.")
+    Precision,
+    typer.Option(
+        "--precision", help="The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs."
+    ),
 ]
-SkipUnreadable = Annotated[bool, switch("--skip-unreadable", "Leave out damaged images.")]
-KeepCopies = Annotated[bool, switch("--keep-copies", "Repeats are real: do not hold copies out together.")]
-Workers = Annotated[int | None, option("N", "Train in N local Dask workers, each with its own GPU if any.")]
-Scheduler = Annotated[str | None, option("ADDRESS", "Train on this Dask cluster, as in tcp://HOST:8786.")]
+SkipUnreadable = Annotated[bool, switch("--skip-unreadable", "Skip unreadable images instead of stopping.")]
+KeepCopies = Annotated[
+    bool,
+    switch(
+        "--keep-copies", "Treat duplicates as independent rows, instead of keeping them in the same fold."
+    ),
+]
+Workers = Annotated[
+    int | None, option("N", "Train in N local Dask workers, each with its own GPU if there are GPUs.")
+]
+Scheduler = Annotated[
+    str | None, option("ADDRESS", "Train on the Dask cluster at this address, such as tcp://HOST:8786.")
+]
 AllowChanged = Annotated[
-    bool, switch("--allow-changed-images", "Go on, with a warning, if the images are not those of training.")
+    bool,
+    switch("--allow-changed-images", "Warn instead of stopping if the images have changed since training."),
 ]
-Seed = Annotated[
-    int, typer.Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Seeds all that is random.")
-]
-Top = Annotated[int, typer.Option("--top", min=1, metavar="N", help="How many rows the terminal shows.")]
+Seed = Annotated[int, typer.Option("--seed", min=0, max=2**31 - 1, metavar="N", help="The random seed.")]
+Top = Annotated[int, typer.Option("--top", min=1, metavar="N", help="The number of rows to print per table.")]
 OutputFormat = Annotated[
-    Format, typer.Option("--format", case_sensitive=False, help="A short table, or every row as CSV or JSON.")
+    Format,
+    typer.Option(
+        "--format", case_sensitive=False, help="Print a short summary (table), or the main table in full."
+    ),
 ]
-Out = Annotated[Path | None, folder("DIR", "Write tables, figures and an HTML report here.")]
+Out = Annotated[Path | None, folder("DIR", "Write CSV tables, figures and an HTML report to this folder.")]

@@ -19,23 +19,27 @@ def pick(
         str,
         typer.Argument(
             metavar="POOL",
-            help="A folder of images or texts, a table whose labels may be blank, or a file of features.",
+            help="The rows to pick from: a folder of images or texts, a table whose labels may be blank, or "
+            "a file of embeddings.",
             show_default=False,
         ),
     ],
-    count: Annotated[int, option("N", "How many rows to pick.")],
+    count: Annotated[int, option("N", "The number of rows to pick.")],
     labelled: Annotated[
-        str | None, option("DATA", "The rows that have labels, such as a filled sheet.")
+        str | None,
+        option("DATA", "The rows that are already labelled, such as an earlier sheet that you filled in."),
     ] = None,
     model: options.Model = None,
     task: Annotated[
-        list[str] | None, option("NAME", "A column of labels; repeat it for more. The classes.")
+        list[str] | None,
+        option("NAME", "A label column to pick for. Repeat it for more. Default: the classes."),
     ] = None,
     random_share: Annotated[
-        float, option("SHARE", f"The share of random picks, to measure accuracy on; {defaults.RANDOM_SHARE}.")
+        float,
+        option("SHARE", "The share of rows to pick at random, so that accuracy can be measured fairly."),
     ] = defaults.RANDOM_SHARE,
     max_rows: Annotated[
-        int, option("N", f"Pick from a sample of this many rows at most; {defaults.POOL_ROWS}.")
+        int, option("N", "Pick from a random sample of at most N rows.")
     ] = defaults.POOL_ROWS,
     image_size: options.WholeImage = None,
     precision: options.NetworkPrecision = options.Precision.FLOAT32,
@@ -43,13 +47,16 @@ def pick(
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: Annotated[
-        Path | None, options.folder("DIR", "Write the sheet to fill in, and a page that shows the rows.")
+        Path | None,
+        options.folder(
+            "DIR", "Write the sheet to fill in (picks.csv) and an HTML page of the rows to this folder."
+        ),
     ] = None,
 ) -> None:
-    """Which rows should I label next?
+    """Choose which rows to label next.
 
-    It picks rows that cover the pool, above all where the labels so far leave doubt. The filled sheet
-    is data for every command.
+    It picks rows that represent the pool, favouring those that a classifier on your labels so far is unsure
+    about. Once you have filled in the sheet, other commands can read it as DATA.
     """
     from jaxtask.data.unlabelled import load_labelled, load_pool
     from jaxtask.features.precomputed import is_precomputed

@@ -20,7 +20,7 @@ def predict(
         str,
         typer.Argument(
             metavar="RUN",
-            help="A folder written by jaxtask train. With --support, also a pretrained model.",
+            help="A folder written by jaxtask train. With --support, it may be a pretrained model instead.",
             show_default=False,
         ),
     ],
@@ -28,40 +28,45 @@ def predict(
         list[str],
         typer.Argument(
             metavar="NEW...",
-            help="Image or .txt files, folders of them, or a table of paths or texts.",
+            help="What to label: image or .txt files, folders of them, or a table of paths or texts.",
             show_default=False,
         ),
     ],
     support: Annotated[
         str | None,
-        option("DATA", "Fit a head to these labelled rows: a folder for each class, or a table."),
+        option("DATA", "Labelled examples to fit a classifier to first: a table, or one folder per class."),
     ] = None,
     class_column: options.ClassColumn = None,
     task: Annotated[
-        list[str] | None, option("NAME", "A column of --support to learn; repeat it for more.")
+        list[str] | None,
+        option("NAME", "A label column of --support to learn. Repeat it for more. Default: the classes."),
     ] = None,
     head: options.Head = defaults.HEAD,
     accuracy: Annotated[
-        float | None, option("A", "Mark the rows that can go unchecked at this accuracy, such as 0.95.")
+        float | None,
+        option("A", "Mark the predictions that need no review to reach this accuracy, such as 0.95."),
     ] = None,
     false_alarms: Annotated[
-        float, option("SHARE", f"Of usual rows, this share may be marked unknown; {defaults.FALSE_ALARMS}.")
+        float, option("SHARE", "The share of ordinary rows that may be wrongly marked as an unknown class.")
     ] = defaults.FALSE_ALARMS,
     keep_copies: options.KeepCopies = False,
     new_images: Annotated[
         str | None,
-        option("PATTERN", "As --images, for a table of NEW alone. --images is then the support's."),
+        option(
+            "PATTERN",
+            "Like --images, but only for a table given as NEW. --images then applies only to --support.",
+        ),
     ] = None,
-    image_size: Annotated[int | None, option("PX", "The side of an encoder's input; its own.")] = None,
+    image_size: options.WholeImage = None,
     precision: options.NetworkPrecision = options.Precision.FLOAT32,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """What are the labels of these images or texts?
+    """Predict the labels of new images or texts.
 
-    It also marks the rows that are of no known class, warns if the batch is unlike the labelled rows,
-    and scores any labels that the rows come with.
+    It also marks rows that seem to belong to no known class, and warns if the new rows as a whole differ
+    from the labelled ones. If the new rows have labels, it reports the accuracy on them.
     """
     if class_column and not support:
         raise InputError("--class-column names the classes of --support. Give that too.")

@@ -17,16 +17,19 @@ from jaxtask.cli.output import show
 def rank(
     data: options.Data,
     model: Annotated[
-        list[str], typer.Option(metavar="NAME", help=f"{options.MODELS} Repeat it for each candidate.")
+        list[str], typer.Option(metavar="NAME", help=f"A candidate: {options.MODELS} Repeat it for each one.")
     ],
-    task: Annotated[list[str] | None, option("NAME", "A target; repeat it for more. The classes.")] = None,
+    task: Annotated[
+        list[str] | None,
+        option("NAME", "A label column to rank the models for. Repeat it for more. Default: the classes."),
+    ] = None,
     split: options.Split = None,
     class_column: options.ClassColumn = None,
     by: Annotated[
         str,
         option(
             "SCORE",
-            f"Order by accuracy, knn, logme, h_score, transrate, leep or nce; {defaults.RANK_BY}.",
+            "The score to rank by: accuracy, knn, logme, h_score, transrate, leep or nce.",
             "--rank-by",
             "--by",
         ),
@@ -34,11 +37,9 @@ def rank(
     head: options.Head = defaults.HEAD,
     image_size: options.WholeImage = None,
     precision: options.NetworkPrecision = options.Precision.FLOAT32,
-    max_rows: Annotated[
-        int, option("N", f"Score a sample of this many rows at most; {defaults.MAX_ROWS}.")
-    ] = defaults.MAX_ROWS,
+    max_rows: Annotated[int, option("N", "Use a sample of at most N rows.")] = defaults.MAX_ROWS,
     subsamples: Annotated[
-        int, option("N", f"Try the order on this many random halves; {defaults.SUBSAMPLES}.")
+        int, option("N", "Check the ranking's stability on N random halves of the rows.")
     ] = defaults.SUBSAMPLES,
     skip_unreadable: options.SkipUnreadable = False,
     keep_copies: options.KeepCopies = False,
@@ -47,7 +48,7 @@ def rank(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """Which pretrained model should I start from?"""
+    """Rank pretrained models by how well they suit your task."""
     from jaxtask.data import load
     from jaxtask.report.studies.ranking import ranking_report
     from jaxtask.studies._shared.pairs import chosen_tasks

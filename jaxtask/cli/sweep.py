@@ -22,25 +22,25 @@ def sweep(
         list[str],
         typer.Option(
             metavar="NAME=A,B",
-            help="An option of train or of a part, and its values, as in seed=0,1,2. Repeat it for more.",
+            help="A training option (or a name that --option takes) and the values to try, as in seed=0,1,2. "
+            "Repeat it for more.",
         ),
     ],
-    out: Annotated[Path, options.folder("DIR", "Keeps the runs and the report.")],
+    out: Annotated[Path, options.folder("DIR", "The folder for the runs and the report.")],
     training: _training.Given,
-    split: Annotated[
-        str | None, option("NAME", "What to test on; the test rows, or the novel classes.")
-    ] = None,
-    episodes: Annotated[int, option("N", f"Episodes to test on; {defaults.EPISODES}.")] = defaults.EPISODES,
-    test_way: Annotated[int | None, option("N", "Their classes; as trained.")] = None,
-    test_shot: Annotated[int | None, option("K", "Their support images a class; as trained.")] = None,
+    split: options.TestSplit = None,
+    episodes: Annotated[int, option("N", "The number of test episodes.")] = defaults.EPISODES,
+    test_way: options.Way = None,
+    test_shot: options.Shot = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """Which settings are best? Trains and tests, over seeds.
+    """Compare training settings, over several seeds.
 
-    The same command again resumes it, and may add values.
+    It trains and tests a run for every combination of the values in --vary. Run the same command again to
+    resume, or to add values.
     """
     values: dict[str, list[str]] = {}
     for text in vary:

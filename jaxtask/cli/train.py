@@ -15,22 +15,31 @@ from jaxtask.cli.output import show
 @with_reading
 def train(
     data: options.Data,
-    out: Annotated[Path, options.folder("RUN", "The run folder.")],
+    out: Annotated[Path, options.folder("RUN", "The folder to save the run in.")],
     training: _training.Given,
     split: Annotated[
         str | None,
-        option("NAME", "With --freeze: fit these rows, or all. 'train' also sets test rows aside."),
+        option(
+            "NAME",
+            "With --freeze, the split to fit on, or 'all'. 'train' also sets test rows aside if there are "
+            "none. Default: all rows that the data does not set aside.",
+        ),
     ] = None,
     distributed: Annotated[
-        bool, switch("--distributed", "Join the other hosts of a TPU pod, or of a Slurm or MPI job.")
+        bool, switch("--distributed", "Train across the hosts of a TPU pod, or of a Slurm or MPI job.")
     ] = False,
-    coordinator: Annotated[str | None, option("HOST:PORT", "Or join by hand: the address of host 0,")] = None,
-    hosts: Annotated[int | None, option("N", "the number of hosts,")] = None,
-    host: Annotated[int | None, option("I", "and this one's number, from 0.")] = None,
+    coordinator: Annotated[
+        str | None, option("HOST:PORT", "The address of host 0, to connect several hosts by hand.")
+    ] = None,
+    hosts: Annotated[int | None, option("N", "With --coordinator, the number of hosts.")] = None,
+    host: Annotated[int | None, option("I", "With --coordinator, this host's number, from 0.")] = None,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """Train a classifier or a few-shot method. The same command again resumes or extends it."""
+    """Train a classifier or a few-shot method.
+
+    Run the same command again to resume, or with more --steps to train for longer.
+    """
     from jaxtask import runs
     from jaxtask.report.studies.evaluation import training_report
     from jaxtask.training import join_hosts

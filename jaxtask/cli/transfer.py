@@ -43,32 +43,38 @@ def transfer(
     data: options.Data,
     out: Annotated[
         Path,
-        options.folder("RUN", "Keeps networks, results and the report."),
+        options.folder("RUN", "The folder for the networks, the results and the report."),
     ],
     training: _training.Given,
     source: Annotated[
-        list[str] | None, option("TASK", "A task to train on; repeat it for more. All.")
+        list[str] | None, option("TASK", "A task to train on. Repeat it for more. Default: all.")
     ] = None,
     target: Annotated[
         list[str] | None,
-        option("TASK", "A task to transfer to; repeat it for more. All of up to 20 classes."),
+        option("TASK", "A task to transfer to. Repeat it for more. Default: all with at most 20 classes."),
     ] = None,
     paper: Annotated[
         Literal["tran"] | None, typer.Option(help="Start from Tran et al.'s network, schedule and SVM.")
     ] = None,
     svm: Annotated[
         Literal["jax", "sklearn"] | None,
-        typer.Option(help=f"All targets at once, or by LinearSVC; {defaults.SVM}."),
+        typer.Option(
+            help="The SVM solver: jax fits all targets at once, and sklearn uses LinearSVC. "
+            f"Default: {defaults.SVM}, or sklearn with --paper."
+        ),
     ] = None,
-    job: Annotated[str, option("I/N", "Do only the I-th of N shares of the sources, as in 2/8.")] = "1/1",
+    job: Annotated[
+        str, option("I/N", "Divide the sources among N jobs, and run only job I, as in 2/8.")
+    ] = "1/1",
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     reading: Reading = GUESSING,
     format: options.OutputFormat = Format.TABLE,
 ) -> None:
-    """Did the labels predict transfer? Trains, and checks.
+    """Train networks to check the predicted transferability.
 
-    The same command again resumes it, and may add sources and targets.
+    It trains a network on each source task, and fits an SVM on its embeddings for each target task. Run the
+    same command again to resume, or to add sources and targets.
     """
     if not (share := re.fullmatch(r"(\d+)/(\d+)", job)):
         raise InputError(f"--job takes the form I/N, as in 2/8, not {job!r}.")

@@ -15,11 +15,18 @@ from jaxtask.cli.output import show
 @with_reading
 def transferability(
     data: options.Data,
-    source: Annotated[list[str] | None, option("TASK", "Only from this task; repeat it for more.")] = None,
-    target: Annotated[list[str] | None, option("TASK", "Only to this task; repeat it for more.")] = None,
+    source: Annotated[
+        list[str] | None, option("TASK", "A task to transfer from. Repeat it for more. Default: all.")
+    ] = None,
+    target: Annotated[
+        list[str] | None, option("TASK", "A task to transfer to. Repeat it for more. Default: all.")
+    ] = None,
     rank_by: Annotated[
         Literal["explained", "entropy"],
-        typer.Option(help="The held-out share of H(Y) that a source removes, or the paper's counted H(Y|Z)."),
+        typer.Option(
+            help="How to rank pairs: explained is the share of the target's entropy that the source removes "
+            "on held-out rows, and entropy is Tran et al.'s conditional entropy H(Y|Z)."
+        ),
     ] = "explained",
     split: options.Split = None,
     attributes: options.AttributeTable = None,
@@ -30,7 +37,7 @@ def transferability(
     format: options.OutputFormat = Format.TABLE,
     out: options.Out = None,
 ) -> None:
-    """What transfers to what? From labels alone."""
+    """Predict which tasks transfer to which, from labels alone."""
     from jaxtask.data import load
     from jaxtask.report.studies.labels import transferability_report
     from jaxtask.studies.labels import measure_transferability

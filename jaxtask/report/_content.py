@@ -26,6 +26,7 @@ class Table:
         bar: A column of non-negative numbers behind which the page draws bars.
         caption: What the reader needs to know to read it.
         headings: What the page calls columns of a named table, if not by their names in the file.
+        level: The level, in percent, of the intervals in columns whose names end in ``low`` and ``high``.
     """
 
     rows: pd.DataFrame
@@ -36,6 +37,7 @@ class Table:
     bar: str | None = None
     caption: str = ""
     headings: Mapping[str, str] | None = None
+    level: int | None = None
 
     def brief(self) -> pd.DataFrame:
         """The chosen columns under their headings."""

@@ -12,7 +12,7 @@ import jinja2
 
 from jaxtask._core.notes import as_notes
 from jaxtask._core.version import VERSION
-from jaxtask.report._content import Block, Command, Content, Figure, Gallery
+from jaxtask.report._content import Block, Command, Content, Figure, Gallery, Table
 from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
@@ -59,6 +59,14 @@ def _small_picture(gallery: Gallery, row: int) -> str:
     return base64.b64encode(small_jpeg(gallery.images, row, _TILE)).decode()
 
 
+def _heading(table: Table, column: str) -> str:
+    words = str(column).replace("_", " ")
+    quantity, _, end = words.rpartition(" ")
+    if table.level and end in ("low", "high"):
+        words = f"{quantity} {table.level}% interval, {end}".strip()
+    return (table.headings or {}).get(column, words)
+
+
 def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
     if isinstance(block, str):
         return {"kind": "command" if isinstance(block, Command) else "text", "text": block}
@@ -87,7 +95,7 @@ def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
     return {
         "kind": "table",
         "table": block,
-        "headings": [(block.headings or {}).get(name, str(name).replace("_", " ")) for name in rows.columns],
+        "headings": [_heading(block, name) for name in rows.columns],
         "numeric": numeric_columns(rows),
         "lines": cells(rows),
         "bar": bar,

@@ -48,7 +48,7 @@ def _hidden(table: Table) -> int:
 
 
 def _footer(table: Table) -> str:
-    shown = f"{table.head + table.tail} of {len(table.rows):,} rows. " if _hidden(table) else ""
+    shown = f"Showing {table.head + table.tail} of {len(table.rows):,} rows. " if _hidden(table) else ""
     return (shown + visible(table.caption)).strip()
 
 

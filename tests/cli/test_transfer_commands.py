@@ -43,7 +43,8 @@ def test_the_demo_checks_both_predictions_and_says_what_it_found(cli, tmp_path, 
     estimates, within = (pd.read_csv(folder / f"{name}.csv") for name in ("demo-estimate", "transfer-within"))
     off = 100 * (estimates.accuracy - estimates.measured).abs().mean()
     assert off < 4 and f"off by {off:.1f} points" in said
-    assert f"intervals, {estimates.measured.between(estimates.low, estimates.high).mean():.0%} held" in said
+    held = estimates.measured.between(estimates.low, estimates.high)
+    assert f"{len(held)} intervals, {held.mean():.0%} held" in said and "90% interval" in said
     for text in said, (folder / "demo.html").read_text():
         assert f"r = {within.r[0]:.2f}" in text and f"lost {100 * within.lost[0]:.2f} points" in text
     assert pd.read_csv(folder / "demo.csv").gain.mean() > 0.2

@@ -31,21 +31,25 @@ def choice_section(result: "Transfer") -> Iterator[Section]:
         answer = "held" if predicted < random else "held in part"
     verdict = (
         f"The prediction {answer}. Within a target, H(Y|Z) and test error correlate at r = {found.r:.2f} "
-        f"(p = {cell(found.p)}; {found.sources:.0f} sources, {found.targets:.0f} targets). The source of the "
-        f"lowest H(Y|Z) lost {predicted:.2f} points against the best. The best single source for all, known "
-        f"only afterwards, lost {single:.2f}, and a random one {random:.2f}."
+        f"(p = {cell(found.p)}; {found.sources:.0f} sources, {found.targets:.0f} targets). On average, "
+        f"choosing the source with the lowest H(Y|Z) lost {predicted:.2f} points of accuracy against each "
+        f"target's best source. Using one source for all targets, the best in hindsight, lost {single:.2f}, "
+        f"and choosing at random lost {random:.2f}."
     )
     view = choices.sort_values("random_lost", ascending=False).assign(
         **choices[list(_LOST)].map(lambda x: f"{100 * x:.1f}")
     )
     columns = {
         "target": "target",
-        "predicted": "predicted",
-        "best": "best",
-        "lost": "lost",
-        "random_lost": "at random",
+        "predicted": "predicted source",
+        "best": "best source",
+        "lost": "points lost",
+        "random_lost": "lost at random",
     }
-    caption = "Points lost against the best source, where the choice matters most. The best is partly luck."
+    caption = (
+        "Points of accuracy lost against the best source, by the predicted source and by a random one. The "
+        "targets where the choice matters most come first. Which source is best is partly luck."
+    )
     table = Table(view, None, columns, head=5, caption=caption)
     yield Section(
         "Within a target: is the predicted source the best?", [verdict, table, _scatter(result.pairs)]
@@ -61,5 +65,8 @@ def _scatter(pairs: pd.DataFrame) -> Figure:
         axes.grid()
         name_points(axes, x[order], 100 * y[order], (" \u2192 ".join(pair) for pair in order), most=12)
 
-    caption = "Each pair, less the means of its source and its target. Lower entropy should mean lower error."
+    caption = (
+        "Each point is a pair, after subtracting the average effects of its source and its target. Lower "
+        "entropy should mean lower error."
+    )
     return Figure("transfer-within", draw, caption, (8, 5))

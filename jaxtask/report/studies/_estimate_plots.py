@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxtask.data import ImageSource
 from jaxtask.data.inputs import read_image
+from jaxtask.features.automation import LEVEL
 from jaxtask.report.document import Figure
 from jaxtask.report.text import label
 
@@ -36,7 +37,9 @@ def task_intervals(tasks: pd.DataFrame) -> Figure:
         axes.grid(axis="x")
         canvas.legend(loc="outside upper center", ncols=3)
 
-    return Figure("estimate-tasks", draw, "The least accurate tasks first.", (8, 1.2 + 0.2 * len(tasks)))
+    return Figure(
+        "estimate-tasks", draw, "Each task's accuracy, the lowest first.", (8, 1.2 + 0.2 * len(tasks))
+    )
 
 
 def _panels(
@@ -77,7 +80,7 @@ def curves(tasks: pd.DataFrame, points: pd.DataFrame, at: int | None) -> Figure:
         axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
         axes.minorticks_off()
 
-    caption = "Learning curves. The dotted line is the majority class."
+    caption = "Learning curves. Vertical bars are 90% intervals, and the dotted line is the majority class."
     if at:
         caption += " The projection is orange."
     return _panels(
@@ -96,10 +99,13 @@ def automation(tasks: pd.DataFrame, points: pd.DataFrame, wanted: float | None) 
             axes.axvspan(0, 100 * task.accepted_share, color="C2", alpha=0.12, lw=0)
         axes.set(xlim=(0, 100), ylim=(max(100 * least - 5, 0), 100.5))
 
-    caption = "The accuracy of the surest held-out rows is blue, and that which can be promised is orange."
+    caption = (
+        "Blue is the accuracy of the most confident predictions on held-out rows. Orange is the accuracy "
+        f"that can be guaranteed with {LEVEL:.0%} confidence."
+    )
     if wanted:
         caption += " The accepted share is shaded."
-    labels = "rows accepted, the surest first, %", "their accuracy, %"
+    labels = "predictions accepted, most confident first, %", "their accuracy, %"
     return _panels("estimate-automation", tasks, points, panel, labels, caption)
 
 
@@ -113,9 +119,7 @@ def confusions(tasks: pd.DataFrame, classes: pd.DataFrame, pairs: pd.DataFrame) 
     sheets = [{task: matrix} for task, matrix in matrices.items() if task not in small]
     if small:
         sheets.append(small)
-    caption = (
-        "Held-out rows by label and prediction. Errors are red, and the classes that cause most come first."
-    )
+    caption = "Confusion matrix of held-out rows. Errors are red, and the most confused classes come first."
     figures = []
     for number, sheet in enumerate(sheets, 1):
         across, side = min(len(sheet), 4), 0.3 * max(map(len, sheet.values()))
@@ -154,7 +158,7 @@ def _draw_matrices(matrices: dict[str, pd.DataFrame], down: int, across: int, ca
         names = [label(name, 26) for name in matrix.index]
         axes.set_xticks(range(len(names)), names, rotation=90)
         axes.set_yticks(range(len(names)), names)
-        axes.set(xlabel="taken for", ylabel="label", title=label(task, 26))
+        axes.set(xlabel="predicted", ylabel="label", title=label(task, 26))
 
 
 def pictures(disputed: pd.DataFrame, images: ImageSource, *, with_task: bool) -> Figure:
@@ -173,5 +177,5 @@ def pictures(disputed: pd.DataFrame, images: ImageSource, *, with_task: bool) ->
             axes.set_title("\n".join(label(line, 26) for line in lines), size=7.5)
             axes.set_axis_off()
 
-    caption = "The most disputed images, each with its label and then the suggested one."
+    caption = "The images most likely to be mislabelled, each with its label and then the suggested one."
     return Figure("estimate-disputed", draw, caption, (10, 2.15 * down))

@@ -32,7 +32,7 @@ def hardness_bars(tasks: pd.DataFrame) -> Figure:
         caption = f"The {_MOST_BARS // 2} hardest and the {_MOST_BARS // 2} easiest tasks."
     limit = _usual_limit(tasks.hardness)
     if (tasks.hardness > limit).any():
-        caption += " Orange bars are cut short."
+        caption += " Orange bars are longer than the axis, and are cut short."
     columns = min(3, math.ceil(len(tasks) / _BARS_IN_ONE_COLUMN))
     length = math.ceil(len(tasks) / columns)
     font = 9 if columns == 1 else 7.5
@@ -63,7 +63,7 @@ def heat_maps(pairs: pd.DataFrame) -> list[Figure]:
 def _heat_map(name: str, shares: pd.DataFrame, most: int) -> Figure:
     caption = "Gain: the share of a target's uncertainty that a source removes. Related tasks are adjacent."
     if shares.isna().any(axis=None):
-        caption += " Grey is a task with itself, a target of one label, or a pair with no row in common."
+        caption += " Grey marks a task paired with itself, a target with one class, or no rows in common."
     if max(shares.shape) > most:
         strength = pd.concat([shares.max(axis=0), shares.max(axis=1)]).groupby(level=0).max()
         shares = shares.loc[strength[shares.index].nlargest(most).index]
@@ -136,8 +136,8 @@ def against_hardness(pairs: pd.DataFrame) -> Figure:
         axes.set(xlabel="hardness of the target, H(Y)", ylabel="conditional entropy, H(Y|Z)")
         axes.legend(loc="upper left", markerscale=math.sqrt(28 / size))
 
-    caption = "Each point is a pair. On the line the source tells nothing, however low H(Y|Z) is."
-    caption += " Targets' best pairs are named where there is room."
+    caption = "Each point is a pair. On the diagonal, the source tells nothing about the target."
+    caption += " Each target's best pair is named where there is room."
     if len(shown) < len(pairs):
         caption += f" {len(pairs) - len(shown):,} pairs with much harder targets are off the scale."
     return Figure("transfer-against-hardness", draw, caption, (9, 5.5))
@@ -168,5 +168,5 @@ def ranking_bars(pairs: pd.DataFrame, varying: str, suffix: str) -> Figure:
         axes.set(xlabel="gain, % of H(Y)", ylabel=varying, ylim=(len(best) - 0.4, -0.6))
         axes.set_xlim(0, 130 * best.explained.to_numpy().max(initial=0.01))
 
-    caption = "The share of the target's uncertainty that the source removes. A grey bar is no clear gain."
+    caption = "The share of the target's uncertainty that the source removes. Grey means no clear gain."
     return Figure(f"transfer-ranking{suffix}", draw, caption, (8, 1.1 + 0.22 * len(best)))

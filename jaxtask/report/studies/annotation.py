@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxtask.studies.annotation import Annotation
 
 _MOST_TICKS = 50
-_BRIEF = {"attribute": "attribute", "mean": "mean", "spread": "spread", "most": "highest in"}
+_BRIEF = {"attribute": "attribute", "mean": "mean", "spread": "spread", "most": "class with the most"}
 
 
 def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_ATTRIBUTES) -> Report:
@@ -33,7 +33,7 @@ def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_A
     summary = (
         summary.rename_axis("attribute").reset_index().sort_values("spread", ascending=False, kind="stable")
     )
-    spread = "Spread is the standard deviation over classes: near 0, an attribute adds nothing to a distance."
+    spread = "Spread is the standard deviation over classes. Near 0, the attribute cannot tell them apart."
     heat = Figure(
         "attributes", partial(_draw_table, values), "Each class's probability of each attribute.", (9, 9)
     )
@@ -45,7 +45,7 @@ def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_A
         Section("Against true labels", _accuracy_blocks(result.accuracy, top)),
         Section("Prompts", [Table(result.prompts, "prompts")], terminal=False),
         Section("Class table", [Table(result.table)], terminal=False),
-        Section("Next", ["With --out DIR, go on with: jaxtask distance DIR/attributes.csv"]),
+        Section("Next", ["Save the table with --out DIR, then run: jaxtask distance DIR/attributes.csv"]),
     ]
     title = f"Model-labelled attributes of the {len(values):,} classes of {name}"
     return Report("attributes", title, result.table, sections, result.notes)
@@ -53,7 +53,7 @@ def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_A
 
 def _accuracy_blocks(accuracy: pd.DataFrame, top: int) -> list[str | Table | Figure]:
     if accuracy.empty:
-        return ["The data has no true labels under these names, so how often CLIP is right is unknown."]
+        return ["The data has no true labels for these attributes, so CLIP's accuracy is unknown."]
     better = int((accuracy["accuracy"] > accuracy["majority_accuracy"]).sum())
     mean = accuracy.mean(numeric_only=True)
     verdict = (

@@ -14,5 +14,7 @@ def cache_report() -> Report:
     ]
     view = Table(rows.assign(MB=rows.bytes / 1e6)[["kind", "MB", "holds"]], head=len(rows))
     total = f"{rows.bytes.sum() / 1e6:,.1f} MB in all. jaxtask cache --clear deletes it."
-    limit = f"Above {cache.limit() / 1e9:g} GB (JAXTASK_CACHE_GB), what was used longest ago is deleted."
+    limit = (
+        f"Above {cache.limit() / 1e9:g} GB (JAXTASK_CACHE_GB), the least recently used entries are deleted."
+    )
     return Report("cache", f"The cache in {cache.root()}", rows, [Section("", [view, f"{total} {limit}"])])

@@ -22,20 +22,20 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability")
         100 * (estimated[x] - estimated.measured).abs().mean() for x in ("accuracy", "majority_accuracy")
     )
     verdict = (
-        f"From each of {estimated.pilot.max()} pilots of {pilot} digits, jaxtask estimated the accuracy of a "
-        f"head on their pixels. On the other {rows - pilot:,} digits it was off by {off:.1f} points "
-        f"on average, where the majority class is off by {guessed:.1f}. "
-        f"Of its {len(held)} 90% intervals, {held.mean():.0%} held."
+        f"From each of {estimated.pilot.max()} samples of {pilot} labelled digits, jaxtask estimated the "
+        f"accuracy of a classifier on their pixels. Checked on the other {rows - pilot:,} digits, the "
+        f"estimates were off by {off:.1f} points on average; the majority class's accuracy, as a guess, was "
+        f"off by {guessed:.1f}. Of the {len(held)} intervals, {held.mean():.0%} held the measured accuracy."
     )
     means = estimated.assign(held=held).groupby("task", sort=False).mean(numeric_only=True)
     view = means.map("{:.1%}".format).assign(held=means.held.map("{:.0%}".format)).reset_index()
+    view["interval"] = view.low + " to " + view.high
     columns = {
         "task": "task",
         "accuracy": "estimate",
-        "low": "low",
-        "high": "high",
+        "interval": "90% interval",
         "measured": "measured",
-        "held": "held",
+        "held": "intervals that held",
     }
     best = expected.pairs.drop_duplicates("target").sort_values("explained", ascending=False).round(3)
     names = {
@@ -44,12 +44,15 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability")
         "hardness": "H(Y)",
         "conditional_entropy": "H(Y|Z)",
     }
-    caption = "From the training labels alone: the source that leaves least of each target unknown, in nats."
+    caption = (
+        "Predicted from the training labels alone. H(Y) is the entropy of the target's labels, in nats, and "
+        "H(Y|Z) is what remains once the source's label is known. The predicted source leaves the least."
+    )
     sections = [
         Section("", [_STORY]),
         Section(
             "What accuracy can I reach?",
-            [verdict, Table(view, None, columns, caption="Means over the pilots.")],
+            [verdict, Table(view, None, columns, caption="Means over the samples.")],
         ),
         Section("What transfers to what?", [Table(best, None, names, head=5, caption=caption)]),
     ]
@@ -64,7 +67,7 @@ def outcome(predicted: Report, transfer: "Transfer") -> Report:
         *(replace(section, terminal=False) for section in predicted.sections),
         replace(verdict, title="Did the prediction hold?"),
         *(replace(section, terminal=False) for section in details),
-        Section("All estimates", [Table(predicted.rows, "demo-estimate")], terminal=False),
+        Section("All estimates", [Table(predicted.rows, "demo-estimate", level=90)], terminal=False),
         Section("", ["jaxtask estimate and jaxtask transfer do the same on your own images."]),
     ]
     return Report(

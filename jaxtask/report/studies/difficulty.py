@@ -46,7 +46,7 @@ def difficulty_report(result: Difficulty, *, log: pd.DataFrame | None = None) ->
     added = [*_differences(result), *_distances(result), *_times(result)]
     rest.insert(0, confusion_section(result.confusion))
     if len(result.effects):
-        tables = [Table(result.effects, "effects"), Table(result.bins, "bins")]
+        tables = [Table(result.effects, "effects", level=95), Table(result.bins, "bins", level=95)]
         rest.append(Section("All results by distance", tables, terminal=False))
     return replace(report, sections=[first, *added, *rest])
 
@@ -66,16 +66,20 @@ def task_report(result: Difficulty) -> Report:
 def _accuracy(result: Difficulty) -> Section:
     runs, row = result.summary.sort_values("accuracy", ascending=False, kind="stable"), result.summary.iloc[0]
     text = (
-        f"On the same {row.episodes:,} {row.way}-way {row.shot}-shot episodes of {row.split} classes. "
-        f"Chance is {row.chance:.1%}."
+        f"Every run was tested on the same {row.episodes:,} {row.way}-way {row.shot}-shot episodes of "
+        f"{row.split} classes. Chance is {row.chance:.1%}."
     )
     view = runs[["run", "method"]].assign(
         accuracy=runs.accuracy.map("{:.1%}".format),
         interval=[f"{low:.1%} to {high:.1%}" for low, high in zip(runs.low, runs.high, strict=True)],
         transductive=runs.transductive,
-        parts=runs.uses_parts,
+        uses_parts=runs.uses_parts,
     )
-    caption = "Intervals are 95%. Transductive runs see all queries together. Parts are given at test time."
+    view = view.rename(columns={"interval": "95% interval"})
+    caption = (
+        "A transductive run sees all of an episode's queries together. A run that uses parts is given part "
+        "locations at test time."
+    )
     return Section("Accuracy", [text, Table(view, head=len(view), caption=caption)])
 
 
@@ -84,19 +88,20 @@ def _differences(result: Difficulty) -> list[Section]:
     if not len(pairs):
         return []
     view = pairs[["run", "against"]].assign(
-        points=points(pairs, "difference"),
+        **{"lead (95% interval)": points(pairs, "difference")},
         wins=pairs.wins.map("{:.0%}".format),
         losses=pairs.losses.map("{:.0%}".format),
         clear=pairs.difference_low > 0,
     )
     caption = (
-        "Each run against the next best, episode by episode. A difference is clear if 0 is outside its 95% "
-        "interval. Intervals omit the spread between training seeds, and are not widened for many pairs."
+        "Each run's lead over the next best, in percentage points, and the shares of episodes that it wins "
+        "and loses. A lead is clear if its interval excludes 0. The intervals ignore variation between "
+        "training seeds, and are not corrected for multiple comparisons."
     )
     nearest = view.drop_duplicates("run")
     return [
         Section("Which is better?", [Table(nearest, head=len(nearest), caption=caption)]),
-        Section("Every pair", [Table(pairs, "differences")], terminal=False),
+        Section("Every pair", [Table(pairs, "differences", level=95)], terminal=False),
     ]
 
 
@@ -107,14 +112,18 @@ def _distances(result: Difficulty) -> list[Section]:
     names = list(effects.distance.unique())
     main = effects[effects.distance == names[0]]
     view = main[["run"]].assign(
-        **{f"farthest {share}, points": points(main, "change"), "slope": points(main, "slope", 1, 2)},
+        **{
+            "change (95% interval)": points(main, "change"),
+            "slope (95% interval)": points(main, "slope", 1, 2),
+        },
         r=main.r,
     )
     chosen = result.classes[farthest(result.distances[names[0]], result.settings.farthest)]
     commonest = pd.Series(chosen.ravel()).value_counts()
     text = (
-        f"Accuracy on the {len(chosen):,} tasks farthest from training by {_name(names[0])}, less that on "
-        "all; and the slope and correlation of accuracy (0 to 1) on distance, over tasks."
+        f"The change is the accuracy on the {len(chosen):,} tasks farthest from training by "
+        f"{_name(names[0])} (the farthest {share}) minus the accuracy on all tasks, in percentage points. "
+        "The slope and the correlation r relate a task's accuracy (from 0 to 1) to its distance."
     )
     caption = (
         f"Tasks share classes: {commonest.index[0]} is in {commonest.iloc[0]:,} of those {len(chosen):,}. "
@@ -131,9 +140,10 @@ def _comparison(result: Difficulty, share: str) -> list[Section]:
         reach = 100 * (rows.change_high - rows.change).max()
         below = "-" if math.isnan(reach) else f"{reach:.1f}", f"{rows.tasks.iloc[0]:,}"
         columns[_name(name)] = [*(100 * rows.change).map("{:+z.1f}".format), *below]
-    grid = pd.DataFrame({"run": [*result.accuracies, "± at most", "tasks"], **columns})
-    caption = f"Points of accuracy on the farthest {share} less that on all, with 95% intervals."
-    figure = Figure("farthest", partial(_draw_changes, effects, share), caption, (9, 3.8))
+    grid = pd.DataFrame({"run": [*result.accuracies, "widest 95% interval, ±", "tasks"], **columns})
+    caption = f"Accuracy on the farthest {share} of tasks minus accuracy on all tasks, in percentage points."
+    draw = partial(_draw_changes, effects, share)
+    figure = Figure("farthest", draw, f"{caption} Bars are 95% intervals.", (9, 3.8))
     others = [_scatter(result, name) for name in effects.distance.unique()[1:]]
     return [
         Section(
@@ -148,12 +158,12 @@ def _times(result: Difficulty) -> list[Section]:
     if not len(times):
         return []
     caption = (
-        "Seconds include compiling and, for Task2Vec, its heads and training tasks. Feature seconds come on "
-        "top: reading the images and running the network, which the rivals share and the cache may shorten. "
-        "Resumed work counts at the time that it first took."
+        "Seconds include compilation and, for Task2Vec, fitting its heads and measuring its training tasks. "
+        "Feature seconds are the extra time to read and embed the images, which the image-based distances "
+        "share and the cache may shorten. Resumed work is counted at its original time."
     )
     table = Table(times, "times", head=len(times), caption=caption)
-    return [Section("What did each cost?", [table], terminal=result.settings.rivals is not None)]
+    return [Section("How long did each distance take?", [table], terminal=result.settings.rivals is not None)]
 
 
 def _name(distance: str) -> str:
@@ -190,8 +200,8 @@ def _scatter(result: Difficulty, name: str) -> Figure:
 
     caption = (
         f"Accuracy against {_name(name)}. Dots are tasks, and the farthest are shaded. The dashed line is "
-        "least squares. Orange marks the means of nine bins of equal width, with 95% intervals where a bin "
-        f"has {_FEWEST_FOR_A_BAR} tasks or more."
+        "a least-squares fit. Orange marks the means of nine bins of equal width, with 95% intervals where "
+        f"a bin has {_FEWEST_FOR_A_BAR} tasks or more."
     )
     # A run's name may not suit a file's.
     stem = name if name in (*_NAMES, "d_theta") else f"d_theta-{list(result.distances).index(name)}"
@@ -207,5 +217,5 @@ def _draw_changes(effects: pd.DataFrame, share: str, canvas: "Canvas") -> None:
         panel.errorbar(x, 100 * rows.change, reach, fmt=marker, ms=4, lw=1.2, label=f" {label(run, 26)}")
     panel.axhline(0, color="k", lw=0.8)
     panel.set_xticks(range(len(names)), [label(_name(name), 18) for name in names])
-    panel.set_ylabel(f"farthest {share} less all, points")
+    panel.set_ylabel(f"farthest {share} minus all, points")
     canvas.legend(loc="outside upper center", ncols=min(len(runs), 6))

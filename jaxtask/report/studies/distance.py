@@ -24,17 +24,19 @@ def distance_report(result: Distance, *, top: int = defaults.TOP_TASKS) -> Repor
     view = view.astype({"distance_percentile": "Int64", "closeness_percentile": "Int64"})
     columns = {"task": "task", "classes": "classes", "distance": "distance"}
     columns |= {"distance_percentile": "percentile"} if named else {}
-    caption = (
-        "Distance runs from 0 to 1. Far tasks tend to be harder, though it tells little of any one task."
-    )
+    caption = "Distance runs from 0 to 1. Far tasks are harder on average, but any one of them may be easy."
     far = Table(view, None, columns, top, bar="distance", caption=caption)
     sections = [Section("Which tasks are far from training?", [summary, far, _spread(result)])]
 
     for number in result.classes.task.unique():
         classes, attributes = (table[table.task == number] for table in (result.classes, result.attributes))
-        caption = "The attributes with the largest shares, and how likely each value is on either side."
+        by_class = "Each class's share of the task's distance."
+        caption = (
+            "The attributes with the largest shares of the distance, and the probability of each value in "
+            "the task's classes and in the training classes."
+        )
         blocks = [
-            Table(classes.drop(columns="task"), head=len(classes), bar="share"),
+            Table(classes.drop(columns="task"), head=len(classes), bar="share", caption=by_class),
             Table(attributes.drop(columns="task").head(_ATTRIBUTES_SHOWN), bar="share", caption=caption),
         ]
         sections.append(Section(f"What makes task {number} far?", blocks, terminal=number == 1))
@@ -43,7 +45,7 @@ def distance_report(result: Distance, *, top: int = defaults.TOP_TASKS) -> Repor
         alike = view.sort_values("closeness", ascending=False, kind="stable")
         columns = {"task": "task", "closest_pair": "closest pair", "closeness": "closeness"}
         columns |= {"closeness_percentile": "percentile"} if named else {"classes": "classes"}
-        caption = "Closeness runs from 0 to 1. Classes that are alike get confused, however near to training."
+        caption = "Closeness runs from 0 to 1. Similar classes get confused, even in a task near to training."
         table = Table(alike, None, columns, top if named else min(top, 3), bar="closeness", caption=caption)
         sections.append(Section("Which tasks have classes that are alike?", [table]))
     saved = {"distance": tasks, "distance-classes": result.classes, "distance-attributes": result.attributes}
@@ -72,5 +74,8 @@ def _spread(result: Distance) -> Figure:
         both.set(xlabel="distance from training", ylabel="closeness of its own classes")
         canvas.legend(loc="outside upper right", ncols=2)
 
-    caption = "The spread of distances. On the right, tasks toward the top right are at risk on both counts."
+    caption = (
+        "Left: the distribution of distances. Right: tasks at the top right are both far from training and "
+        "made of similar classes."
+    )
     return Figure("distance-spread", draw, caption, (10, 3.9))

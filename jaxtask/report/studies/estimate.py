@@ -24,6 +24,15 @@ if TYPE_CHECKING:
 
 _DETAILS = 5
 _MOST_COPIES, _OF_EACH_SET = 48, 4
+_SAVED = {
+    "curve": "Accuracy by the number of training rows.",
+    "classes": "The accuracy of each class.",
+    "pairs": "Each kind of error.",
+    "disputed": "Rows whose label may be wrong.",
+    "automation": "For each threshold of confidence, the share of rows that reach it, and their accuracy.",
+    "copies": "Sets of duplicate rows.",
+}
+_HEADINGS = {"taken_for": "predicted", "low": "guaranteed accuracy", "differ": "labels differ"}
 
 
 def estimate_report(
@@ -34,21 +43,26 @@ def estimate_report(
     if not result.settings.shot:
         sections.append(Section("Would more labels help?", _growth(result, top)))
         asked = bool(result.settings.accuracy)
-        sections.append(Section("What can go unchecked?", _automation(result, top), terminal=asked))
-    sections.append(Section("What holds it back?", _confusions(result, min(top, _DETAILS))))
+        sections.append(
+            Section("Which predictions need no review?", _automation(result, top), terminal=asked)
+        )
+    sections.append(Section("Where are the errors?", _confusions(result, min(top, _DETAILS))))
     if len(result.disputed):
-        sections.append(Section("Which labels are in doubt?", _disputes(result, min(top, _DETAILS))))
+        sections.append(Section("Which labels may be wrong?", _disputes(result, min(top, _DETAILS))))
     if len(result.copies):
         sections.append(
             Section(
-                "Which rows are copies?",
+                "Which rows are duplicates?",
                 _copies(result, 2 * min(top, _DETAILS)),
                 terminal=bool(result.copies.differ.any()),
             )
         )
-    names = ("curve", "classes", "pairs", "disputed", "automation", "copies")
-    tables = [Table(getattr(result, name), f"estimate-{name}") for name in names]
-    sections.append(Section("All results", [Table(result.tasks, "estimate"), *tables], terminal=False))
+    tables = [Table(result.tasks, "estimate", caption="The estimate for each task.", level=90)]
+    tables += [
+        Table(getattr(result, name), f"estimate-{name}", caption=caption, headings=_HEADINGS)
+        for name, caption in _SAVED.items()
+    ]
+    sections.append(Section("All results", tables, terminal=False))
     sections.append(Section("How do I keep this model?", _keeping(result, data)))
     return Report("estimate", f"Estimate for {result.name}", result.tasks, sections, result.notes)
 
@@ -65,7 +79,7 @@ def _keeping(result: "Estimate", data: Sequence[str]) -> list[Block]:
         given += ["keep_copies=True"] if settings.keep_copies else []
         given += ["bfloat16=True"] if settings.precision == "bfloat16" else []
         call = f'train(data, TrainSettings(backbone=model, freeze=True, {", ".join(given)}), "run")'
-        return ["With the same data and model, this call of jaxtask.runs keeps it:", Command(call)]
+        return ["To save it, call train from jaxtask.runs with the same data and model:", Command(call)]
     words = ["jaxtask", "train", *data, "--model", result.model, "--freeze"]
     words += [word for task in result.tasks.task for word in ("--task", task)]
     for name in ("split", "image_size", "precision", "head", "seed"):
@@ -78,7 +92,7 @@ def _keeping(result: "Estimate", data: Sequence[str]) -> list[Block]:
     ]
     fits = "a head" if settings.shot else "the same head"
     return [
-        f"This fits {fits} to all the labelled rows, and keeps it for jaxtask predict:",
+        f"This fits {fits} to all the labelled rows, and saves it for jaxtask predict:",
         Command(shlex.join([*words, "--out", "run"])),
     ]
 
@@ -101,15 +115,17 @@ def _accuracy(result: "Estimate", top: int) -> list[Block]:
     if len(tasks) == 1:
         headline = (
             f"Expect {first.accuracy:.0%} on '{first.task}' (90% interval {first.low:.0%} to "
-            f"{first.high:.0%}), where always giving one label gets {first.majority_accuracy:.0%}."
+            f"{first.high:.0%}), where always predicting the majority class gets "
+            f"{first.majority_accuracy:.0%}."
         )
     else:
         headline = (
-            f"Expect {tasks.accuracy.mean():.0%} over {len(tasks):,} tasks, and {first.accuracy:.0%} on the "
-            f"hardest, '{first.task}'. {beaten:,} of them clearly beat their majority class."
+            f"Expect {tasks.accuracy.mean():.0%} on average over {len(tasks):,} tasks, and "
+            f"{first.accuracy:.0%} on the hardest, '{first.task}'. On {beaten:,} of them, the model is "
+            "clearly better than always predicting the majority class."
         )
-    head = f"prototypes of {counted(shot, 'example')} per class" if shot else "a head fitted to these rows"
-    what = f"This is for {result.model}, frozen, with {head}."
+    head = f"prototypes of {counted(shot, 'example')} per class" if shot else "a classifier (the head)"
+    what = f"The estimate is for {head} on frozen embeddings from {result.model}."
     if result.images is not None and not is_precomputed(result.settings.model):
         what += " Full training usually beats it."
     view = tasks[["task", "rows"] if shot else ["task", "rows", "head"]].assign(
@@ -119,9 +135,11 @@ def _accuracy(result: "Estimate", top: int) -> list[Block]:
         balanced=_percent(tasks.balanced_accuracy),
         usable=[f"{a:.2f}/{b:.2f}" for a, b in zip(tasks.information, tasks.hardness, strict=True)],
     )
+    view = view.rename(columns={"interval": "90% interval", "usable": "usable info"})
     caption = (
-        "Intervals are 90%. Balanced is the mean over classes. Usable is the information that the features "
-        "give, of the labels' H(Y), in nats."
+        "Majority is the accuracy of always predicting the commonest class. Balanced is the mean of the "
+        "per-class accuracies. Usable info is how much the embeddings tell about the labels, out of the "
+        "labels' entropy H(Y), in nats."
     )
     blocks: list[Block] = [f"{headline} {what}", Table(view, head=top, tail=3, caption=caption)]
     return [*blocks, plots.task_intervals(tasks)] if len(tasks) > 1 else blocks
@@ -134,19 +152,25 @@ def _growth(result: "Estimate", top: int) -> list[Block]:
     if len(steps):
         (fewer, before), (more, after) = (steps[["rows", "accuracy"]][i::2].mean() for i in (0, 1))
         what = f"the mean accuracy of {counted(len(steps) // 2, 'task')}" if len(tasks) > 1 else "accuracy"
-        blocks.append(f"From {fewer:,.0f} rows to {more:,.0f}, {what} went from {before:.1%} to {after:.1%}.")
+        blocks.append(
+            f"From {fewer:,.0f} training rows to {more:,.0f}, {what} went from {before:.1%} to {after:.1%}."
+        )
     if at:
         gains = tasks.projected - tasks.accuracy
         view = tasks[["task"]].assign(
             now=_percent(tasks.accuracy),
             projected=_percent(tasks.projected),
             interval=_ranges(tasks.projected_low, tasks.projected_high),
-            points=(100 * gains).map("{:+z.1f}".format),
+            gain=(100 * gains).map("{:+z.1f}".format),
         )
-        caption = f"At {at:,} labelled rows like the pilot's, with the same encoder. Intervals are 90%."
+        view = view.rename(columns={"interval": "90% interval"})
+        caption = (
+            f"The accuracy projected for {at:,} labelled rows like these, with the same encoder. The gain is "
+            "in percentage points."
+        )
         blocks.append(Table(view.loc[gains.sort_values(ascending=False).index], head=top, caption=caption))
     else:
-        blocks.append("Give --at N to project it to N labelled rows.")
+        blocks.append("Give --at N to project the accuracy to N labelled rows.")
     return [*blocks, plots.curves(tasks, result.curve, at)]
 
 
@@ -156,31 +180,36 @@ def _automation(result: "Estimate", top: int) -> list[Block]:
         return []
     figure = plots.automation(tasks, result.automation, wanted)
     if not wanted:
-        return ["Give --accuracy 0.95 for the share of rows that could be accepted at that accuracy.", figure]
-    share = f"{tasks.accepted_share.mean():.0%} of the rows" + (
-        " of a task, on average," if len(tasks) > 1 else ""
-    )
+        return [
+            "Give --accuracy 0.95 to see how many predictions could skip review at that accuracy.",
+            figure,
+        ]
+    share = f"{tasks.accepted_share.mean():.0%} of predictions"
+    share += " (on average over the tasks)" if len(tasks) > 1 else ""
     blocks: list[Block] = [
-        f"For an accuracy of {100 * wanted:g}%, the surest {share} could be accepted unchecked. The promise "
-        f"has {LEVEL:.0%} confidence, for new rows like these. To mark them, give jaxtask predict "
+        f"For an accuracy of {100 * wanted:g}%, the most confident {share} could be accepted without review. "
+        f"This holds with {LEVEL:.0%} confidence for new rows like these. To mark them, run jaxtask predict "
         f"--accuracy {wanted:g}."
         if tasks.accepted_share.any()
-        else f"This pilot cannot promise {100 * wanted:g}% for any row."
+        else f"These labelled rows cannot guarantee an accuracy of {100 * wanted:g}% for any prediction."
     ]
     if len(tasks) > 1:
         view = tasks[["task"]].assign(
             accepted=_percent(tasks.accepted_share), rows_needed=tasks.rows_needed.astype("Int64")
         )
-        blocks.append(Table(view, head=top, tail=3))
+        caption = (
+            "Where none is accepted, rows needed is how many labelled rows it would take to accept some."
+        )
+        blocks.append(Table(view, head=top, tail=3, caption=caption))
     return [*blocks, figure]
 
 
 def _copies(result: "Estimate", top: int) -> list[Block]:
     rows = result.copies
     sets, differing = rows.set.nunique(), rows.set[rows.differ].nunique()
-    text = f"{len(rows):,} rows make {counted(sets, 'set')} of copies."
+    text = f"{len(rows):,} rows form {counted(sets, 'set')} of duplicates."
     if differing:
-        text += f" The labels differ within {differing:,} of those, which come first."
+        text += f" The labels differ within {differing:,} of these sets, which are listed first."
     view = with_excerpts(rows.drop(columns="differ"))
     if result.images is None:
         return [text, _view(result, view.drop(columns="file", errors="ignore"), top, "")]
@@ -207,25 +236,31 @@ def _short(files: pd.Series) -> list[str]:
 
 def _confusions(result: "Estimate", top: int) -> list[Block]:
     if result.pairs.empty:
-        return ["No held-out row was wrong."]
+        return ["Every held-out row was predicted correctly."]
     classes, pairs = result.classes[result.classes.errors > 0], result.pairs
     return [
         _view(
-            result, classes.assign(accuracy=_percent(classes.accuracy)), top, "The classes with most errors."
+            result,
+            classes.assign(accuracy=_percent(classes.accuracy)),
+            top,
+            "The classes with the most errors.",
         ),
         _view(
             result,
-            pairs.assign(share=_percent(pairs.share)),
+            pairs.assign(share=_percent(pairs.share)).rename(columns=_HEADINGS),
             top,
-            "The commonest errors, and their share of the label's rows.",
+            "The commonest errors. The share is out of all the rows with that label.",
         ),
         *plots.confusions(result.tasks, result.classes, pairs),
     ]
 
 
 def _disputes(result: "Estimate", top: int) -> list[Block]:
-    rows = result.disputed.rename(columns={"probability": "chance_of_label"})
-    caption = "A head fitted without the row suggests another label, and leaves the given one this chance."
+    rows = result.disputed.rename(columns={"probability": "label_probability"})
+    caption = (
+        "A head fitted without the row suggests another label. The probability is the one that it gives to "
+        "the row's current label."
+    )
     if result.images is None:
         return [_view(result, with_excerpts(rows.drop(columns="file", errors="ignore")), top, caption)]
     return [

@@ -32,14 +32,17 @@ def training_report(run: "Run") -> Report:
     }
     row |= {"loss": log["loss"].iloc[-1], "best_step": run.best_step, "validation": best}
     row |= {"seconds": log["seconds"].sum(), "waiting": log["waiting"].sum()}
-    lines = [
-        f"{run.step:,} steps in {row['seconds']:,.0f} s, of which {row['waiting']:,.1f} s waiting for input. "
-        f"Training ended at loss {row['loss']:.3f} and accuracy {log['accuracy'].iloc[-1]:.1%}.",
-        *([] if best is None else [f"Kept the weights of step {run.best_step:,}: {best:.1%} on validation."]),
+    blocks: list[Block] = [
+        f"{run.step:,} steps took {row['seconds']:,.0f} s, including {row['waiting']:,.1f} s of waiting for "
+        f"input. The final training loss was {row['loss']:.3f}, and the training accuracy "
+        f"{log['accuracy'].iloc[-1]:.1%}."
     ]
-    blocks: list[Block] = [*lines]
+    if best is not None:
+        blocks.append(
+            f"Kept the weights of step {run.best_step:,}, with a validation accuracy of {best:.1%}."
+        )
     if run.heads:
-        blocks = [f"It took {row['seconds']:,.0f} s and no gradient steps.", _heads(run)]
+        blocks = [f"Fitting took {row['seconds']:,.0f} s and needed no gradient steps.", _heads(run)]
         row["head"] = ", ".join(head.form for head in run.heads.values())
     folder, inputs = shlex.quote(str(run.folder)), "IMAGES" if run.text is None else "TEXTS.csv"
     if not run.takes_images:
@@ -77,15 +80,18 @@ def evaluation_report(result: "Evaluation", log: pd.DataFrame | None) -> Report:
         where = "cross-validated" if row.split == "cross-validation" else row.split
         lines: list[Block] = [
             f"{accuracy} on {row.rows:,} {where} rows of {row.task}.",
-            f"Always answering the commonest training label gives {row.majority_accuracy:.1%}.",
+            f"Always predicting the majority class of the training rows gets {row.majority_accuracy:.1%}.",
         ]
         if len(result.summary) > 1:
             shares = result.summary[["accuracy", "low", "high", "majority_accuracy"]].map(percent)
+            shares.insert(1, "95% interval", shares.pop("low") + " to " + shares.pop("high"))
             view = result.summary[["task", "rows", "head"]].join(shares)
-            lines = [Table(view, head=len(view), caption=f"On {where} rows, with 95% intervals.")]
+            lines = [Table(view, head=len(view), caption=f"Measured on {where} rows.")]
         details = Section("Labels, the hardest first", [Table(worst, "labels", head=5, bar="accuracy")])
     else:
-        mode = "Transductive: queries are normalised together." if row.transductive else "Inductive."
+        mode = "The run is inductive: it classifies each query on its own."
+        if row.transductive:
+            mode = "The run is transductive: it normalises an episode's queries together."
         lines = [
             f"{accuracy} over {row.episodes:,} {row.way}-way {row.shot}-shot episodes "
             f"of {row.split} classes. Chance is {row.chance:.1%}.",
@@ -98,7 +104,9 @@ def evaluation_report(result: "Evaluation", log: pd.DataFrame | None) -> Report:
         sections.append(confusion_section(result.confusion))
     if log is not None and row.steps:
         curves = Figure(
-            "training", partial(_draw_training, log, row.best_step), "The dashed line marks the kept weights."
+            "training",
+            partial(_draw_training, log, row.best_step),
+            "The dashed line marks the step whose weights were kept.",
         )
         sections.append(Section("Training", [curves], terminal=False))
     return Report(
@@ -112,7 +120,7 @@ def confusion_section(confusion: pd.DataFrame) -> Section:
     rows = confusion if several else confusion.drop(columns="run", errors="ignore")
     wrong = rows.label != rows.predicted
     rows = pd.concat([rows[wrong].sort_values("count", ascending=False, kind="stable"), rows[~wrong]])
-    caption = "The share is of the label's rows or queries."
+    caption = "The share is out of all the rows or queries with that label."
     blocks: list[Block] = [
         Table(rows, "confusion", head=min(5, wrong.sum()) or 5, bar="share", caption=caption)
     ]

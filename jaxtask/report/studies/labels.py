@@ -21,17 +21,25 @@ _MOST_SECTIONS = 12
 _FIGURES = {
     "conditional_entropy": "H(Y|Z)",
     "hardness": "H(Y)",
-    "mutual_information": "I",
-    "majority_error": "major. error",
-    "rows": "n",
+    "mutual_information": "mutual info",
+    "majority_error": "majority error",
+    "rows": "rows",
     "heldout_entropy": "held out",
     "shuffled_entropy": "by chance",
 }
 _LEGEND = (
-    "Gain is the share of H(Y) that the source removes on held-out rows; ? marks one that may be chance. "
-    f"It is clear from {LEAST_GAIN:.0%}. I is H(Y) - H(Y|Z), in nats. "
-    "By chance is H(Y|Z) with shuffled labels."
+    "H(Y) is the entropy of the target's labels, in nats, and H(Y|Z) is what remains once the source's label "
+    "is known. Mutual info is their difference. 'Held out' is H(Y|Z) on held-out rows, and 'by chance' is "
+    "H(Y|Z) with shuffled labels. Gain is the share of H(Y) that the source removes on held-out rows. A ? "
+    f"marks a gain that may be due to chance; any other of {LEAST_GAIN:.0%} or more counts as clear."
 )
+_HEADINGS = {
+    "explained": "gain",
+    "mean_gain": "mean gain",
+    "heldout_entropy": "held-out entropy",
+    "supported": "beats chance",
+    "clear": "clear gain",
+}
 
 
 def hardness_report(result: Hardness, *, top: int = defaults.TOP_LABELS) -> Report:
@@ -45,8 +53,8 @@ def hardness_report(result: Hardness, *, top: int = defaults.TOP_LABELS) -> Repo
         )
     columns = {name: name for name in ("task", "hardness", "classes", "majority_error", "rows")}
     caption = (
-        "Hardness is the entropy H(Y) of the labels, in nats; an even yes/no task has 0.693. "
-        "A model has to beat the majority error."
+        "Hardness is the entropy H(Y) of the labels, in nats; a balanced yes/no task has 0.693. "
+        "Majority error is the error of always predicting the commonest class, which a model has to beat."
     )
     table = Table(tasks, "hardness", columns, head=top, tail=3, bar="hardness", caption=caption)
     section = Section("Which tasks are hard?", [summary, table, hardness_bars(tasks)])
@@ -58,7 +66,7 @@ def transferability_report(result: Transferability, *, top: int = defaults.TOP_L
     pairs, targets = result.pairs, result.pairs.target.unique()
     if pairs.source.nunique() == 1 < len(targets):
         blocks = [*_verdicts(pairs, result.comparisons, top), *_ranking(pairs, "target", "", top)]
-        sections = [Section(f"What does {pairs.source[0]} help?", blocks)]
+        sections = [Section(f"What does {pairs.source[0]} transfer to?", blocks)]
     elif len(targets) == 1 or (len(result.comparisons) and len(targets) <= _MOST_SECTIONS):
         sections = []
         for number, (target, own) in enumerate(pairs.groupby("target", sort=False), 1):
@@ -71,16 +79,14 @@ def transferability_report(result: Transferability, *, top: int = defaults.TOP_L
                 "What transfers to what?", [*_verdicts(pairs, result.comparisons, top), *_best(pairs, top)]
             ),
             Section("Which source helps the most tasks?", _sources(pairs, min(top, 5)), pairs.clear.any()),
-            Section("The map", heat_maps(pairs), terminal=False),
-            Section("Low entropy is not always transfer", [against_hardness(pairs)], terminal=False),
+            Section("Map of all gains", heat_maps(pairs), terminal=False),
+            Section("Low H(Y|Z) may only mean an easy target", [against_hardness(pairs)], terminal=False),
         ]
-    tables = [Table(pairs, "transferability", bar="explained")]
+    tables = [Table(pairs, "transferability", bar="explained", headings=_HEADINGS)]
     if len(sections) > 1 and not sections[-1].terminal:
-        tables.append(
-            Table(_helpfulness(pairs), "transferability-sources", headings={"mean_gain": "mean explained"})
-        )
+        tables.append(Table(_helpfulness(pairs), "transferability-sources", headings=_HEADINGS))
     if len(result.comparisons):
-        tables.append(Table(result.comparisons, "transferability-comparisons"))
+        tables.append(Table(result.comparisons, "transferability-comparisons", level=95))
     sections.append(Section("All pairs", tables, terminal=False))
     return Report("transferability", f"Transferability in {result.name}", pairs, sections, result.notes)
 
@@ -107,7 +113,7 @@ def _best(pairs: pd.DataFrame, top: int) -> Iterator[Block]:
         if others.empty:
             yield leads
         else:
-            yield f"{leads} Apart from it:"
+            yield f"{leads} Without it, the best sources are:"
             yield Table(_view(others), None, columns, top)
 
 
@@ -119,14 +125,14 @@ def _view(pairs: pd.DataFrame) -> pd.DataFrame:
 
 def _verdicts(pairs: pd.DataFrame, comparisons: pd.DataFrame, top: int) -> Iterator[Block]:
     if not pairs.supported.any():
-        yield "The data cannot support a ranking: no source tells clearly more than chance would."
+        yield "The data cannot support a ranking: no source does clearly better than chance."
         return
     if not pairs.clear.any():
         yield f"No source gains even {LEAST_GAIN:.0%}: some beat chance, but by too little to matter."
         return
     if comparisons.empty:
         slight = (pairs.supported & ~pairs.clear).sum()
-        rest = f" In {slight:,} more it is beyond chance, but under {LEAST_GAIN:.0%}." if slight else ""
+        rest = f" In {slight:,} more, the gain beats chance but is under {LEAST_GAIN:.0%}." if slight else ""
         yield f"In {pairs.clear.sum():,} of {len(pairs):,} pairs the source gives a clear gain.{rest}"
         return
     best = pairs.drop_duplicates("target").set_index("target").loc[comparisons.target]
@@ -134,17 +140,18 @@ def _verdicts(pairs: pd.DataFrame, comparisons: pd.DataFrame, top: int) -> Itera
     leads = leads.clip(-1, 1)
     view = comparisons.assign(
         gain=[as_gain(share, sure) for share, sure in zip(best.explained, best.supported, strict=True)],
-        lead=[f"{lead:z.1%} ({low:z.1%} to {high:z.1%})" for lead, low, high in leads],
+        lead=[f"{lead:z.1%}" for lead in leads[:, 0]],
+        interval=[f"{low:z.1%} to {high:z.1%}" for _, low, high in leads],
         clearly=comparisons.decided & best.clear.to_numpy() & (leads[:, 0] >= LEAST_GAIN),
     )
     if len(view) > _MOST_SENTENCES:
-        columns = {name: name for name in ("target", "best", "gain", "next", "lead", "clearly")}
-        yield Table(
-            view, None, columns, top, caption="The lead in gain is over the next, with a 95% interval."
-        )
+        columns = {name: name for name in ("target", "best", "gain", "next", "lead")}
+        columns |= {"interval": "95% interval", "clearly": "clear"}
+        caption = "The lead is the best source's gain minus the next best source's."
+        yield Table(view, None, columns, top, caption=caption)
         return
     for found in view.itertuples():
-        figures = f"it gains {found.gain}, and its lead with a 95% interval is {found.lead}"
+        figures = f"it gains {found.gain}, and leads by {found.lead} (95% interval {found.interval})"
         if found.clearly:
             yield f"For {found.target}, {found.best} is clearly a better source than {found.next}: {figures}."
         elif found.decided:
@@ -172,8 +179,12 @@ def _sources(pairs: pd.DataFrame, top: int) -> list[Block]:
     columns = {
         "source": "source",
         "gain": "mean gain",
-        "clearly_helped": "clearly helps",
-        "best_for": "best for",
+        "clearly_helped": "targets clearly helped",
+        "best_for": "targets where it is best",
     }
-    caption = "A source of many classes tells more, but is also harder to learn: see its hardness."
-    return [Table(view, None, columns, top, caption=caption) if len(view) else "None clearly helps any."]
+    caption = "A source with many classes tells more, but is also harder to learn: see jaxtask hardness."
+    return [
+        Table(view, None, columns, top, caption=caption)
+        if len(view)
+        else "No source clearly helps any target."
+    ]

@@ -17,10 +17,10 @@ def picking_report(result: "Picks", *, saved: bool = True) -> Report:
     rows = result.rows
     where = "in picks.csv" if saved else "in the sheet that --out DIR writes, or that --format csv prints"
     steps = (
-        f"Fill in the labels {where}, from the top, and keep its other columns. Accuracy is measured on the "
-        f"{counted(int((rows.reason == RANDOM).sum()), 'random row')}, since the others are no fair sample. "
-        "The filled sheet is data for estimate and train. For more picks, give it as --labelled, and add the "
-        "new rows to it."
+        f"Fill in the labels {where}, starting from the top, and keep the other columns. Then give the sheet "
+        "to jaxtask estimate or jaxtask train as DATA. Accuracy will be measured only on the "
+        f"{counted(int((rows.reason == RANDOM).sum()), 'random row')}, since the others are not a fair "
+        "sample. To pick more rows, give the filled sheet as --labelled, and add the new picks to it."
     )
     view = with_excerpts(rows[["row", rows.columns[1], "reason"]])
     sections = [Section("", [steps, Table(view)])]
@@ -29,5 +29,5 @@ def picking_report(result: "Picks", *, saved: bool = True) -> Report:
         gallery: Block = Gallery(result.images, rows.row.tolist(), titles, "In the order of the sheet.")
         sections.insert(1, Section("The images", [gallery], terminal=False))
     return Report(
-        "picks", f"Picked {counted(len(rows), 'row')} of {result.name}", rows, sections, result.notes
+        "picks", f"Picked {counted(len(rows), 'row')} from {result.name}", rows, sections, result.notes
     )

@@ -25,16 +25,18 @@ def prediction_report(result: "Prediction") -> Report:
     caption = "--format csv prints every row and column." if partly else ""
     sections = [Section("", [Table(view, head=_MOST_ROWS, caption=caption)])] if len(read) else []
     if len(read) > _MOST_ROWS + 1 and len(read.columns) == 3:
-        counts = read.groupby("label", as_index=False).confidence.agg(rows="size", confidence="mean")
+        counts = read.groupby("label", as_index=False).confidence.agg(rows="size", mean_confidence="mean")
         sections += [
             Section(
-                "Labels", [Table(counts.sort_values("rows", ascending=False, kind="stable"), bar="rows")]
+                "Rows per label",
+                [Table(counts.sort_values("rows", ascending=False, kind="stable"), bar="rows")],
             ),
-            Section("Least certain", [Table(read.nsmallest(5, "confidence"))]),
+            Section("Least confident", [Table(read.nsmallest(5, "confidence"))]),
         ]
     if len(read) > _MOST_ROWS + 1 and len(unknown := rows.novelty[rows.unknown.fillna(False)].nlargest(5)):
         novel = view.loc[unknown.index].drop(columns=list(marks)).assign(novelty=unknown)
-        sections.append(Section("Most novel", [Table(novel)]))
+        caption = "Novelty is a row's distance from the nearest labelled rows; about 1 is typical."
+        sections.append(Section("Least like the labelled rows", [Table(novel, caption=caption)]))
     if len(failed):
         sections.append(Section("Unreadable", [Table(failed.filter(["file", "error"]), head=5)]))
     return Report("predictions", f"Labelled {counted(len(read), 'row')}", rows, sections, result.notes)

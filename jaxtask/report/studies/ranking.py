@@ -75,33 +75,34 @@ def _sections(ranking: "Ranking", suffix: str) -> list[Section]:
             "rank": "rank",
             "model": "model",
             ranking.by: by,
-            "first": "first",
-            "span": "ranks",
-            "width": "width",
+            "first": "share of wins",
+            "span": "range of ranks",
+            "width": "embedding size",
         },
         head=len(models),
-        caption="first: the share of halves that a model leads. ranks: its best and worst place among them.",
+        caption="The models were ranked again on each random half of the rows. The table shows how often "
+        "each came first, and its best and worst rank.",
     )
     scores = Table(
         ranked,
         columns={"model": "model"} | {name: _TITLES[name] for name in ranking.scores["score"]},
         head=len(ranked),
         caption="Higher is better. LEEP and NCE need a model's own classifier. LogME, H-score and TransRate "
-        "can favour wide features.",
+        "can favour larger embeddings.",
     )
     agreement = Table(
         ranking.scores,
         name=f"scores{suffix}",
-        caption=f"tau: Kendall's correlation with {by}, over the models that have the score. Seconds include "
-        "compilation.",
+        caption=f"Tau is Kendall's rank correlation between each score and {by}, over the models that have "
+        "the score. Seconds include compilation.",
     )
     spread = Figure(
         f"stability{suffix}",
         partial(_draw_stability, ranking, ranked),
-        caption="Halves have fewer rows, so their scores may lie to one side of the score on all rows.",
+        caption="A half has fewer rows, so the halves may all score higher, or all lower, than the whole.",
         size=(9, 1.6 + 0.4 * len(ranked)),
     )
-    halves = Table(ranking.subsamples, name=f"subsamples{suffix}", caption=f"The {by} on each half.")
+    halves = Table(ranking.subsamples, name=f"subsamples{suffix}", caption=f"The {by} on each random half.")
     return [
         Section("Recommended order", [verdict, order, spread, *_worth(ranked)]),
         Section("All scores", [scores]),
@@ -114,20 +115,20 @@ def _worth(ranked: pd.DataFrame) -> list[Block]:
     view = ranked[["model"]].assign(
         accuracy=ranked.accuracy.map(percent),
         head=ranked["head"],
-        million_weights=ranked.parameters.astype(float) / 1e6,
+        million_parameters=ranked.parameters.astype(float) / 1e6,
         GFLOP=ranked.gflops,
     )
     caption = (
-        "The accuracy that jaxtask estimate gives, where the majority class gets "
+        "Accuracy is as jaxtask estimate gives it. Always predicting the majority class gets "
         f"{ranked.majority_accuracy.iloc[0]:.1%}."
     )
     if ranked.gflops.count():
-        caption += " GFLOP is the cost of one image."
+        caption += " GFLOP is the computation per image, in billions of operations."
     else:
         view = view.drop(columns="GFLOP")
     blocks: list[Block] = [Table(view, head=len(view), caption=caption)]
     if ranked.parameters.count() > 1:
-        blocks.append(f"By size alone, {ranked.model[ranked.parameters.idxmax()]} would be the choice.")
+        blocks.append(f"Choosing the largest model would give {ranked.model[ranked.parameters.idxmax()]}.")
     return blocks
 
 

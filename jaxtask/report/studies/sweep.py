@@ -33,8 +33,11 @@ def sweep_report(result: "Sweep") -> Report:
             ],
         )
     )
-    caption = "Means and 95% intervals over training seeds. They leave out the luck of the shared test data."
-    spread = Figure("sweep", partial(_draw, result), "Dots are seeds.", (9, 1.4 + 0.3 * len(summary)))
+    view = view.rename(columns={"interval": "95% interval"})
+    caption = (
+        "Means and intervals are over training seeds, and ignore sampling error in the shared test data."
+    )
+    spread = Figure("sweep", partial(_draw, result), "Each dot is one seed.", (9, 1.4 + 0.3 * len(summary)))
     sections = [
         Section("Accuracy", [result.description, Table(view, head=_MOST_ROWS, caption=caption), spread])
     ]
@@ -42,7 +45,8 @@ def sweep_report(result: "Sweep") -> Report:
         sections.append(
             Section("Is the best clearly ahead?", _lead(pairs[pairs.setting == pairs.setting[0]]))
         )
-    tables = [Table(summary, "sweep"), Table(result.runs, "sweep-runs"), Table(pairs, "sweep-differences")]
+    saved = {"sweep": summary, "sweep-runs": result.runs, "sweep-differences": pairs}
+    tables = [Table(rows, name, level=95) for name, rows in saved.items()]
     sections.append(Section("All results", tables, terminal=False))
     title = f"{counted(len(result.runs), 'run')} on {result.name}"
     return Report("sweep", title, summary, sections, result.notes)
@@ -51,17 +55,20 @@ def sweep_report(result: "Sweep") -> Report:
 def _lead(pairs: pd.DataFrame) -> list[Block]:
     clear = pairs.difference_low > 0
     if pairs.difference_low.isna().all():
-        judged = "Whether that is luck takes two seeds or more to tell, which must not tie."
+        judged = "To tell whether that is luck, train with at least two seeds whose results differ."
     elif not clear.any():
-        judged = "That may be luck: it is clearly ahead of no other."
+        judged = "That may be luck: it is not clearly ahead of any other setting."
     else:
         judged = (
             f"It is clearly ahead of {'every other' if clear.all() else f'{clear.sum()} of {len(pairs)}'}."
         )
-    view = pairs[["against", "seeds"]].assign(points=points(pairs, "difference"), clear=clear)
+    view = pairs[["against", "seeds"]].assign(
+        **{"lead (95% interval)": points(pairs, "difference")}, clear=clear
+    )
     caption = (
-        "Its lead, seed by seed. That is clear if 0 is outside the 95% interval, which is not widened for "
-        "many pairs. The best of many is a little lucky: choose with --split val, and test the choice once."
+        "Its lead over each other setting, in percentage points, paired by seed. A lead is clear if its "
+        "interval excludes 0. The intervals are not corrected for multiple comparisons, and the best of many "
+        "settings tends to look better than it is: choose with --split val, then test that choice once."
     )
     return [
         f"{pairs.setting.iloc[0]} has the highest mean. {judged}",

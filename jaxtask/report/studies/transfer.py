@@ -22,12 +22,12 @@ _LEVEL = 0.05
 _NO_BETTER = 0.01
 _FEW_TARGETS = 20
 _PANELS = 24
-_HEADINGS = {"gain": "won over majority", "mean_gain": "mean won over majority"}
+_HEADINGS = {"gain": "accuracy above majority", "mean_gain": "mean accuracy above majority"}
 _AXES = {
     "conditional_entropy": "H(Y|Z), nats",
     "test_error": "test error",
     "mutual_information": "mutual information, nats",
-    "gain": "accuracy won over the majority class",
+    "gain": "accuracy above the majority class",
 }
 
 
@@ -37,19 +37,22 @@ def transfer_report(result: "Transfer") -> Report:
     pairs, sources = result.pairs, result.sources
     if sources.empty:
         return Report("transfer", title, pairs, [Section("", ["No source has finished yet."])], result.notes)
-    correlations = {"source": "source", "targets": "targets", "r": "r", "p": "p", "hardness_r": "r of H(Y)"}
-    correlations |= {"points": "points won", "information_r": "r of I, won"}
-    own = {"source": "source", "classes": "classes", "hardness": "H(Y)", "dedicated_error": "own error"}
+    correlations = {"source": "source", "targets": "targets", "r": "r", "p": "p", "hardness_r": "r for H(Y)"}
+    correlations |= {"points": "points gained", "information_r": "r for mutual info"}
+    own = {"source": "source", "classes": "classes", "hardness": "H(Y)", "dedicated_error": "network's error"}
     prediction: list[Block] = [
         *_verdict(sources),
         Table(
             sources.assign(points=(100 * sources.mean_gain).map("{:+z.1f}".format)),
             columns=correlations,
-            caption="Over a source's targets, r correlates H(Y|Z) with test error, and r of H(Y) uses "
-            "hardness alone. Points are won over the majority class; I is mutual information.",
+            caption="r is the correlation of H(Y|Z) with test error over a source's targets; r for H(Y) uses "
+            "the target's hardness instead. Points gained is the mean accuracy above the majority class, and "
+            "r for mutual info is the correlation of mutual information with that gain.",
         ),
         *_scatters(result, "conditional_entropy", "test_error", "", "Lower entropy should mean lower error."),
-        *_scatters(result, "mutual_information", "gain", "information_", "More information should win more."),
+        *_scatters(
+            result, "mutual_information", "gain", "information_", "More information should mean more gain."
+        ),
     ]
     hardness: list[Block] = [
         _hardness_verdict(result.hardness.iloc[0]),
@@ -69,7 +72,7 @@ def transfer_report(result: "Transfer") -> Report:
     sections = [
         *choice_section(result),
         Section("Across targets: conditional entropy against test error", prediction),
-        Section("Hardness against a dedicated network's error", hardness),
+        Section("Hardness against the error of a network trained on the task", hardness),
         Section("All results", tables, terminal=False),
     ]
     return Report("transfer", title, pairs, sections, result.notes)
@@ -93,28 +96,30 @@ def _verdict(sources: pd.DataFrame) -> Iterator[str]:
     if share < 1 and (most := sources.targets.max()) < _FEW_TARGETS:
         t = stdtrit(most - 2, 1 - _LEVEL / 2)
         needed = t / math.sqrt(most - 2 + t**2)
-        yield f"The test is weak: with only {most} targets, p < {_LEVEL} takes an r above {needed:.2f}."
+        yield f"The test is weak: with only {most} targets, p < {_LEVEL} needs an r above {needed:.2f}."
     if sources.hardness_r.notna().any():
         yield f"For H(Y) alone, which ignores the source, median r is {sources.hardness_r.median():.2f}."
     if sources.information_r.notna().any():
         gain = 100 * sources.mean_gain.mean()
         yield (
             f"On average the SVMs were {abs(gain):.1f} points {'better' if gain > 0 else 'worse'} than the "
-            "majority class. For mutual information against what they won, "
+            "majority class. For mutual information and the accuracy gained, "
             f"{_held(sources.information_r, sources.information_p)}."
         )
 
 
 def _hardness_verdict(found: pd.Series) -> str:
     if math.isnan(found.r):
-        return "No correlation can be given: that takes three sources of few classes that differ in both."
+        return (
+            "No correlation can be given: it needs three few-class sources that differ in hardness and error."
+        )
     shown = (
         "Harder tasks had more errors"
         if found.r > 0 and found.p < _LEVEL
-        else "No rise with hardness is shown"
+        else "Errors did not clearly rise with hardness"
     )
     return (
-        f"{shown}: r = {found.r:.2f}, p = {cell(found.p)}, over {found.sources:.0f} sources of few classes."
+        f"{shown}: r = {found.r:.2f}, p = {cell(found.p)}, over {found.sources:.0f} sources with few classes."
     )
 
 
@@ -149,7 +154,8 @@ def _scatters(result: "Transfer", x: str, y: str, prefix: str, expectation: str)
 
         name = f"transfer-{y.replace('_', '-')}" + (f"-{page}" if page > 1 else "")
         caption = (
-            f"A panel is a source and a point a target; those farthest from the line are named. {expectation}"
+            "Each panel is a source, and each point is a target. The targets farthest from the line are "
+            f"named. {expectation}"
         )
         yield Figure(name, draw, caption, (0.9 + 2.45 * columns, 0.6 + 2.3 * rows))
 
@@ -168,6 +174,6 @@ def _hardness_scatter(sources: pd.DataFrame) -> Figure:
     return Figure(
         "transfer-hardness",
         draw,
-        "Each source of few classes, with its network's error on its own task.",
+        "Each source's hardness against its network's error. Sources with many classes are left out.",
         (8, 5),
     )

@@ -16,8 +16,11 @@ def intervention_report(result: "Intervention") -> Report:
     summary = result.summary
     shares = summary[["without", "random", "chosen"]].map("{:.1%}".format)
     gains = points(summary.rename(columns={"low": "gain_low", "high": "gain_high"}), "gain")
-    view = summary[["score", "outcome"]].join(shares).assign(gain=gains)
-    caption = "The gain is of chosen over random tasks, in points, with its paired 95% interval."
+    view = summary[["score", "outcome"]].join(shares).assign(**{"gain (95% interval)": gains})
+    caption = (
+        "Accuracy without extra labels, with them on random tasks, and with them on the tasks that the score "
+        "chose. The gain is chosen minus random, in percentage points, on the same episodes."
+    )
     sections = [
         Section("Accuracy", [Table(view, head=len(view), caption=caption)]),
         Section("Episodes", [Table(result.episodes, "intervention-episodes")], terminal=False),
@@ -30,10 +33,12 @@ def calibration_report(result: "Calibration") -> Report:
     summary = result.summary
     view = summary[["mixture", "weight"]].assign(
         accuracy=summary.accuracy.map("{:.1%}".format),
-        gain=points(summary, "gain"),
-        lead=points(summary, "lead"),
+        **{f"{name} (95% interval)": points(summary, name) for name in ("gain", "lead")},
     )
-    caption = "In points, with paired 95% intervals: the gain over none, and the lead of matched over each."
+    caption = (
+        "The gain is each mixture's accuracy minus that of no mixture. The lead is the matched mixture's "
+        "accuracy minus this one's. Both are in percentage points, on the same episodes."
+    )
     tables = [Table(result.tuning, "calibration-tuning"), Table(result.episodes, "calibration-episodes")]
     sections = [
         Section("Accuracy", [Table(view, caption=caption)]),
@@ -49,4 +54,4 @@ def rivals_report(result: "Rivals") -> Report:
         Section("Distances", [Table(rows, "rivals")]),
         Section("Seconds", [Table(result.times, "times")]),
     ]
-    return Report("rivals", "Distances from training, by images", rows, sections)
+    return Report("rivals", "Image-based distances from the training tasks", rows, sections)
