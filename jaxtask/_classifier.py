@@ -13,7 +13,7 @@ from jaxtask.metrics import fit_head
 
 
 class HeadClassifier(ClassifierMixin, BaseEstimator):
-    """``jaxtask.fit_head`` for pipelines and searches. After ``fit``, ``head_`` is its result.
+    """``jaxtask.fit_head`` as a scikit-learn classifier. After ``fit``, ``head_`` is the fitted ``Head``.
 
     >>> HeadClassifier().fit([[0], [1], [2], [7], [8], [9]], list("aaabbb")).predict([[3], [6]]).tolist()
     ['a', 'b']
@@ -23,7 +23,7 @@ class HeadClassifier(ClassifierMixin, BaseEstimator):
         self.head = head
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Rows that share a value of ``groups`` are held out together."""
+        """Fits the head. Rows that share a value of ``groups`` are held out together in cross-validation."""
         features, labels = validate_data(self, X, y)
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
@@ -31,7 +31,7 @@ class HeadClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: ArrayLike) -> Any:
-        """``[rows, classes]``, calibrated on held-out rows."""
+        """Class probabilities ``[rows, classes]``, calibrated on held-out rows."""
         check_is_fitted(self)
         return self.head_.probabilities(validate_data(self, X, reset=False, dtype=np.float64))
 

@@ -27,7 +27,7 @@ def _at_parts(maps: jax.Array, parts: jax.Array) -> jax.Array:
 
 
 def log_odds(logits: Any, attributes: int) -> Any:
-    """Of each attribute, from its one logit, or from all those for no and then all those for yes."""
+    """Each attribute's log-odds, from one logit each, or from all "no" logits followed by all "yes"."""
     return logits if logits.shape[-1] == attributes else logits[..., attributes:] - logits[..., :attributes]
 
 
@@ -68,8 +68,8 @@ def apnet(
     """APNet: predicts attributes, and classifies by the cosine of their logits to each class's mean.
 
     The loss is the classes' cross-entropy plus ``beta`` times the attributes'. With ``parts``, attributes
-    are read from the features at each part's location. With ``two_logits``, an attribute has one for no and
-    one for yes, as in the authors' code. Hu et al., NeurIPS 2023.
+    are read from the features at each part's location. With ``two_logits``, an attribute has a logit for no
+    and one for yes, as in the authors' code. Hu et al., NeurIPS 2023.
     """
     method = from_network(_APNet(backbone, attributes, beta, parts, two_logits), shot=shot)
     return method._replace(uses_parts=parts, embeds_attributes=True)

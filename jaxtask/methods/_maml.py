@@ -61,7 +61,7 @@ def maml(
 ) -> Method:
     """MAML: weights from which a few gradient steps on the support set classify the queries.
 
-    BatchNorm uses the batch at hand. If ``transductive`` the queries are normalised by their own statistics;
+    BatchNorm uses the current batch. If ``transductive`` the queries are normalised by their own statistics;
     if not, by the support set's, in training too. ``first_order`` holds the inner gradients constant.
     Outside training the inner rate is ``test_inner_rate``, if that is given.
     Finn, Abbeel and Levine, "Model-agnostic meta-learning for fast adaptation of deep networks", ICML 2017.

@@ -19,7 +19,7 @@ def protonet(backbone: nn.Module, *, shot: int, scaled: bool = True) -> Method:
     """ProtoNet: a logit is minus the squared distance to the mean of a class's support features.
 
     If ``scaled``, logits are divided by the root of the number of features. That is our choice: it changes no
-    prediction of given weights, but the softmax does not start saturated, so training is quicker.
+    prediction for fixed weights, but the softmax does not start saturated, so training is quicker.
     Snell, Swersky and Zemel, "Prototypical networks for few-shot learning", NeurIPS 2017.
     """
     return from_network(_ProtoNet(backbone, scaled), shot=shot)

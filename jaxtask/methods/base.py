@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxtask._core.errors import InputError
+
 Variables = dict[str, Any]
 """Flax variables: ``params``, which the optimiser moves, and ``batch_stats``, which the loss returns anew."""
 
 
 class Batch(NamedTuple):
-    """Examples. The leading axes are ``[batch]``, or ``[way, shot + query]`` for an episode.
+    """A batch of examples. The leading axes are ``[batch]``, or ``[way, shot + query]`` for an episode.
 
     Attributes:
         images: ``[..., height, width, 3]``; normalised floats by the time a method sees them.
@@ -29,14 +31,14 @@ class Batch(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a loss returns beside its value."""
+    """What a loss returns besides its value: the updated ``batch_stats``, and the batch's ``accuracy``."""
 
     batch_stats: Any
     accuracy: jax.Array
 
 
 class Method(NamedTuple):
-    """A way to learn, as pure functions.
+    """A learning method, as four pure functions and flags that describe them.
 
     Attributes:
         init: ``(key, batch) -> variables``.
@@ -63,7 +65,7 @@ class Method(NamedTuple):
 
 
 class Network(nn.Module):
-    """A backbone and a head. A method overrides ``score``, and the rest where it differs."""
+    """A backbone and a head. Subclasses override ``score``, and ``embed`` or ``objective`` if needed."""
 
     backbone: Any
 
@@ -90,6 +92,10 @@ class Network(nn.Module):
             features = features.reshape(*batch.images.shape[:2], *features.shape[1:])
             logits = self.score(merge_leading(features[:, shot:]), features[:, :shot], True)
             labels = episode_labels(features[:, shot:])
+            if logits.shape != (wanted := (len(labels), len(features))):
+                raise InputError(
+                    f"score must give logits [queries, way], here {[*wanted]}, not {[*logits.shape]}."
+                )
         return self.objective(logits, labels, features, batch), accuracy(logits, labels)
 
 

@@ -21,7 +21,7 @@ def traced(*values: Any) -> bool:
 
 
 def transforming(*values: Any) -> bool:
-    """As ``traced``, but also inside a ``jit`` in which the values are constants."""
+    """Whether any value is traced, or the call is inside a ``jit`` in which the values are constants."""
     return traced(*values) or traced(jax.device_put(0))
 
 
@@ -101,7 +101,7 @@ def as_mask(where: Any, name: str = "where", **axes: int | None) -> tuple[Array,
 
 
 def as_task_mask(where: Any, rows: int, tasks: int) -> tuple[Array | None, Flag]:
-    """The same for ``[rows]`` or ``[rows, tasks]``, with two axes either way."""
+    """``where``, of shape ``[rows]`` or ``[rows, tasks]``, as a boolean mask with two axes."""
     if where is None:
         return None, True
     mask, ok = as_mask(where, "where", rows=rows, **({"tasks": tasks} if np.ndim(where) > 1 else {}))
@@ -144,7 +144,7 @@ def require_distributions(name: str, values: Array, where: Flag = True) -> Flag:
     """Checks that the last axis holds probabilities that sum to 1, in the places that ``where`` marks."""
     in_range = require_probabilities(name, values)
     sums_to_one = (abs(values.sum(-1) - 1) < 0.01) | namespace(where).logical_not(where)
-    message = f"{name} has three axes, so it must sum to 1 along the last. Normalise it. {FOR_A_BATCH}"
+    message = f"{name} is read as distributions, so its last axis must sum to 1. Normalise it. {FOR_A_BATCH}"
     return in_range & require(sums_to_one, message)
 
 

@@ -22,9 +22,9 @@ def transfer_bound(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """l_Z - H(Y|Z): a floor under the target's mean log-likelihood with the best new head on frozen features.
+    """A lower bound, l_Z - H(Y|Z), on the target's mean log-likelihood with the best head on frozen features.
 
-    ``source_log_likelihood``, l_Z, is the source model's mean over the same rows.
+    ``source_log_likelihood``, l_Z, is the source model's mean log-likelihood over the same rows.
     Theorem 1 of Tran et al. 2019.
 
     >>> round(float(transfer_bound(source_log_likelihood=-0.1, source=[0, 0], target=[0, 1])), 4)
@@ -47,9 +47,9 @@ def transfer_bound(
 
 
 class BoundTerms(NamedTuple):
-    """The terms of the bound on a novel task's error that can be computed, each a mean over training tasks.
+    """The computable terms of the bound on a novel task's error, each a mean over training tasks.
 
-    The bound adds two that cannot: the best heads' errors (lambda), and Delta'. Both are 0 or more.
+    The full bound adds two unknown terms, both 0 or more: the best heads' errors (lambda), and Delta'.
     """
 
     train_error: jax.Array
@@ -75,7 +75,7 @@ def adaptation_bound(
         train_errors: The error on each training task, or their mean.
         train_sizes: The number of labelled examples in each training task, or one number for all.
         distances: The novel task's distance to each training task, or their mean.
-        vc_dimension: Of the whole model.
+        vc_dimension: The VC dimension of the whole model.
         delta: The chance that the bound fails.
 
     >>> terms = adaptation_bound(train_errors=0.1, train_sizes=85, distances=0.2, vc_dimension=100)

@@ -171,7 +171,7 @@ def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
 
 
 def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
-    """Keeps the rows whose images were published; all, if unreadable ones are skipped or not needed."""
+    """Drops rows whose images a partial download lacks, unless unreadable ones are skipped or unneeded."""
     return dataset if settings.skip_unreadable or is_precomputed(settings.backbone) else pictured(dataset)
 
 

@@ -68,7 +68,7 @@ def extract_features(
     from uint8 pixels ``[images, size, size, 3]``, or from a list of texts, to features. The
     vocabulary of "tfidf" comes from all of ``dataset``, so only features of one data set can be compared.
 
-    A run preprocesses images as in its own evaluation, and other networks as published, unless
+    A run preprocesses images as in its own evaluation. Other networks do so as published, unless
     ``image_size`` resizes them whole. A function gets them whole, by default at 224 px. With the
     ``precision`` "bfloat16", a Flax network is faster on devices that support it, and its features change
     by about 1%. A network's features are cached per input, so a repeated or interrupted call reuses them.

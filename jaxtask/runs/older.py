@@ -41,7 +41,7 @@ def as_begun(settings: TrainSettings, stored: Mapping[str, Any]) -> TrainSetting
     if settings.freeze and not stored.get("bfloat16"):  # Frozen runs of the second release ignored it.
         settings = replace(settings, bfloat16=False)
     if settings.two_logits and (stored.get("augmentation"), settings.augmentation) in _EARLIER_RECIPES:
-        _log.warning("This run began with an earlier recipe for the paper, and goes on with that recipe.")
+        _log.warning("This was begun with an earlier recipe for the paper, and goes on with that.")
         settings = replace(settings, augmentation=stored["augmentation"], grid=stored.get("grid"))
     plain: dict[str, Any] = {name: getattr(TrainSettings, name) for name in _DETAILS}
     if any(stored.get(name, value) != value for name, value in plain.items()):

@@ -35,7 +35,7 @@ ATTRIBUTES = (
 """The patterns, shapes and textures of Hu et al.'s supplement, Table 5."""
 
 COLOURS = ("black", "blue", "brown", "gray", "green", "orange", "pink", "red", "violet", "white", "yellow")
-"""The rest of that table, which the paper leaves out of its distances since CLIP sees too many colours."""
+"""The colours of that table. The paper omits them from its distances, as CLIP sees too many colours."""
 
 _BATCH = 64
 _ACCURACY_COLUMNS = ["attribute", "level", "count", "accuracy", "majority_accuracy", "auc"]
@@ -51,7 +51,7 @@ class Prompt(NamedTuple):
 
 @dataclass(frozen=True)
 class AnnotationSettings:
-    """What to ask, and of which model.
+    """Settings for ``annotate``.
 
     Attributes:
         model: A CLIP's Hugging Face name or folder.
@@ -72,12 +72,12 @@ class AnnotationSettings:
 
 
 class Annotation(NamedTuple):
-    """Model-labelled attributes.
+    """The result of ``annotate``: attributes labelled by a model.
 
     Attributes:
         table: A class table: ``class``, ``split`` if the classes are split, and a probability per attribute.
-        accuracy: A row for each attribute of which the data has true labels, by image or by class.
-        prompts: What was asked.
+        accuracy: How well the model did, for each attribute that has true labels by image or by class.
+        prompts: The prompts used.
         notes: What was left out or assumed.
     """
 
@@ -88,7 +88,7 @@ class Annotation(NamedTuple):
 
 
 def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> Annotation:
-    """Each class's mean, over its images, of the softmax between an attribute's two prompts.
+    """Estimates each class's attributes with CLIP: the softmax of two prompts, averaged over its images.
 
     The images' embeddings are cached as they are made: a killed call resumes, and new prompts are quick.
     """
@@ -96,7 +96,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
     dataset, prompts = pictured(dataset), _prompts(settings.attributes)
     if dataset.images is None and dataset.texts is None:
         raise InputError(
-            f"{dataset.name} has no images to annotate. Give a folder of images, a class a folder."
+            f"{dataset.name} has no images to annotate. Give a folder of images, one subfolder per class."
         )
     rows = _chosen_rows(dataset, settings)
     images = require_images(dataset)
@@ -132,7 +132,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
 
 
 def read_prompts(path: str | os.PathLike[str]) -> tuple[Prompt, ...]:
-    """The rows of a CSV file in UTF-8 with the columns ``attribute``, ``present`` and ``absent``."""
+    """Reads prompts from a UTF-8 CSV file with the columns ``attribute``, ``present`` and ``absent``."""
     remedy = f"Save it as CSV in UTF-8 with the columns {', '.join(Prompt._fields)}."
     try:
         with Path(path).open(encoding="utf-8-sig", newline="") as file:
@@ -212,7 +212,7 @@ def _class_table(dataset: Dataset, by_class: pd.DataFrame) -> pd.DataFrame:
 
 
 def _accuracy(dataset: Dataset, by_image: pd.DataFrame, by_class: pd.DataFrame) -> pd.DataFrame:
-    """Against the yes/no task of an attribute's name or, failing that, the class attribute of that name."""
+    """Scores each attribute against the yes/no task of its name, or else the class attribute of its name."""
     truths: dict[str, tuple[str, np.ndarray]] = {}
     for attributes in filter(None, (dataset.continuous_attributes, dataset.attributes)):
         names, values, _ = attributes.one_hot()

@@ -29,17 +29,15 @@ class DistanceSettings:
     """Which tasks to score. The defaults are Hu et al.'s sizes.
 
     Attributes:
-        named_tasks: Tasks to score, each a list of class names. Sampled tasks then only give them a
-            percentile.
-        train_classes: The classes of training. By default the "base" split or, without one, the unnamed
-            classes.
-        split: The classes that tasks are sampled from.
-        way: Classes in a task: 5, or as many as there are.
+        named_tasks: Tasks to score, each a list of class names. Sampled tasks then only set percentiles.
+        train_classes: The training classes. By default the "base" split, or else all classes not named.
+        split: The class split that tasks are sampled from.
+        way: Classes per task. By default 5, or all if there are fewer.
         tasks: How many different tasks to sample; all of them if there are no more.
         train_tasks: How many training tasks to average over; all of them if there are no more.
         method: "exact" or "marginal".
         continuous: Use the attributes as they are before the papers' threshold and selection.
-        explain: How many of the farthest sampled tasks to take apart.
+        explain: How many of the farthest sampled tasks to break down by class and attribute.
         seed: Seeds the sampling.
     """
 
@@ -59,14 +57,13 @@ class DistanceSettings:
 
 
 class Distance(NamedTuple):
-    """Tasks, farthest from training first.
+    """The result of ``measure_distance``: tasks, farthest from training first.
 
     Attributes:
-        name: The data set's.
+        name: The name of the data set.
         tasks: The named tasks, or else the sampled ones: a ``task`` number, its ``classes``, their mean
             ``distance`` to training tasks, their ``closeness`` to each other by the continuous attributes,
-            their ``closest_pair``, and the share of sampled tasks that are below it in each
-            (``..._percentile``).
+            their ``closest_pair``, and percentiles among the sampled tasks (``..._percentile``).
         classes: For each explained task and class: its ``share`` of the exact distance, and the
             ``nearest_training_class``.
         attributes: For each explained task and attribute: its ``share``, and the probability of its ``value``
@@ -103,7 +100,7 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
             f"A {way}-way task cannot be drawn from {len(pool)} classes. Use --way {len(pool)} or less."
         )
     if way > len(base):
-        notes.append(f"There are only {len(base)} training classes, so only as many of a task's are matched.")
+        notes.append(f"There are only {len(base)} training classes, so only that many per task are matched.")
     sampled = different_tasks(jax.random.split(jax.random.key(settings.seed))[0], pool, way, settings.tasks)
     train = training_tasks(attributes, base, way=way, count=settings.train_tasks, seed=settings.seed)
     tasks = np.concatenate([named.reshape(-1, way), sampled])

@@ -1,4 +1,4 @@
-"""The names of ``jaxtask.runs`` under their first path."""
+"""Names of ``jaxtask.runs``, kept at their original import path."""
 
 from jaxtask.runs import Features, extract_features
 

@@ -23,13 +23,13 @@ __all__ = ["Intervention", "InterventionSettings", "compare_interventions", "int
 
 @dataclass(frozen=True)
 class InterventionSettings:
-    """Who gets how many extra labels. These details are our choice.
+    """Settings for ``intervene``. The defaults are our choice, not the paper's.
 
     Attributes:
-        evaluation: The episodes. Its shot is what every task has at first.
-        extra: More support images for each class of a chosen task.
-        share: The share of tasks that is chosen.
-        worst: The share of episodes that counts as the worst.
+        evaluation: The test episodes. Their shot is what every task starts with.
+        extra: Extra support images per class for a chosen task.
+        share: The share of tasks that get extra images.
+        worst: The share of episodes, the least accurate, that the "worst" outcome averages.
         train_tasks: How many training tasks a distance is averaged over.
     """
 
@@ -46,7 +46,7 @@ class InterventionSettings:
 
 
 class Intervention(NamedTuple):
-    """What the extra labels bought.
+    """The result of ``intervene``: the accuracy gained from extra labels.
 
     Attributes:
         summary: For each ``score`` and ``outcome`` ("mean" or "worst"): the accuracy ``without`` extra
@@ -98,9 +98,9 @@ def compare_interventions(
     scores: Mapping[str, np.ndarray],
     settings: InterventionSettings | None = None,
 ) -> pd.DataFrame:
-    """``Intervention.summary`` from each episode's accuracy without and with the labels, and its scores.
+    """Builds ``Intervention.summary`` from each episode's scores and its accuracy before and after.
 
-    The control gives every task the same chance of the labels, so it carries no noise of its own.
+    The random control is an expectation over all choices of tasks, so it adds no sampling noise.
 
     >>> before, after = np.array([0.2, 0.8] * 50), np.full(100, 0.8)
     >>> table = compare_interventions(before, after, {"own": -before}, InterventionSettings(share=0.5))
@@ -135,7 +135,7 @@ def _choose(score: np.ndarray, share: float) -> np.ndarray:
 
 
 def _lowest(both: np.ndarray, chance: np.ndarray | float, share: float) -> float:
-    """The mean of the lowest ``share`` of accuracies, where each episode has its second with that chance."""
+    """The mean of the lowest ``share`` of accuracies, where an episode gets extra labels with ``chance``."""
     chance = np.broadcast_to(chance, both.shape[1])
     values, mass = both.ravel(), np.concatenate([1 - chance, chance]) / len(chance)
     order = values.argsort() if share < 1 else slice(None)

@@ -29,14 +29,14 @@ _TASK2VEC_PIECE = 10
 
 @dataclass(frozen=True)
 class RivalSettings:
-    """How to measure. The defaults are our choice; Hu et al.'s probe is a ResNet-101.
+    """Settings for ``measure_rivals``. The defaults are our choice; Hu et al.'s probe is a ResNet-101.
 
     Attributes:
         probe: A pretrained ResNet, or its name or folder.
         image_size: The side at which it sees images.
         task2vec_tasks: Task2Vec is slow, so it measures only this many of the first episodes; 0 for none.
         task2vec_samples: The most images of a task to take gradients on; by default all.
-        task2vec_references: How many training tasks it compares each with.
+        task2vec_references: How many training tasks Task2Vec compares each episode with.
     """
 
     probe: str | os.PathLike[str] | Pretrained = defaults.PROBE
@@ -71,10 +71,10 @@ def measure_rivals(
     settings: RivalSettings | None = None,
     seed: int = 0,
 ) -> Rivals:
-    """Compares each episode's images, support and query together, with those of ``training``.
+    """Measures FID, EMD and Task2Vec from each episode's images, support and query, to ``training``.
 
     FID is to all the training images. EMD moves the episode's class means to those of the training classes,
-    which weigh their shares of the images. Task2Vec is the mean distance to a few training tasks.
+    weighted by their numbers of images. Task2Vec is the mean distance to a few training tasks.
     Finished pieces are cached with their times, so an interrupted call goes on where it stopped.
 
     Args:
@@ -145,7 +145,7 @@ def _task2vec(
     settings: RivalSettings,
     seed: int,
 ) -> Callable[[np.ndarray], list]:
-    """From tasks to their mean distances and their norms. Nothing is embedded until it is called."""
+    """A function from tasks to their mean distances and norms. Nothing is embedded until it is called."""
     (novel, training), (way, images) = sides, shape
 
     @cache

@@ -26,7 +26,7 @@ _BATCH = 10
 
 
 def open_probe(probe: Candidate, seed: int) -> NetworkEncoder:
-    """Only a convolutional backbone will do."""
+    """Opens the probe network, which must be convolutional."""
     network = None if is_precomputed(probe) else open_model(probe, seed=seed)
     if not isinstance(network, NetworkEncoder) or isinstance(network.backbone, VisionTransformer):
         raise InputError(

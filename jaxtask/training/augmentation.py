@@ -13,7 +13,7 @@ _TURNED = 0.6
 
 @dataclass(frozen=True)
 class Augmentation:
-    """A recipe. The default changes nothing.
+    """A recipe of random changes to training images. The default changes nothing.
 
     Attributes:
         margin: Images are stored this many times larger than the network takes them. Evaluation crops the
@@ -24,9 +24,9 @@ class Augmentation:
         rotation: The largest rotation, in degrees.
         flip: Mirror half of the images.
         jitter: Brightness, contrast and saturation are multiplied by factors within this of 1.
-        zoom: If given, the view is one warp, as Hu et al.'s is. Its side is multiplied by a normal draw about
-            1 with this deviation, within one deviation. In 60% of the images it turns by a normal draw with
-            the deviation ``rotation``, within two. What lies outside the image is black.
+        zoom: If given, use Hu et al.'s single warp. The view's side is scaled by a normal draw of mean 1 and
+            this standard deviation, clipped at one deviation. 60% of images are rotated by a normal draw of
+            deviation ``rotation``, clipped at two. What lies outside the image is black.
     """
 
     margin: float = 1.0

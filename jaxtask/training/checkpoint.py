@@ -137,8 +137,8 @@ def _read_version_1(folder: Path) -> dict[str, Any]:
         raise DamagedError("its arrays cannot be decoded") from error
     if blank:
         _log.warning(
-            "Part of %s is all zeros. A sound run can have that, but this format has no checksum to rule out "
-            "a faulty copy. If the run's accuracy is not what it was, restore it from another copy.",
+            "Part of %s is all zeros. A healthy run can have that, but this old format has no checksum to "
+            "rule out a faulty copy. If the run's accuracy has changed, restore it from another copy.",
             blank[0],
         )
     return unflatten_dict(leaves)

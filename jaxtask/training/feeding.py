@@ -14,12 +14,12 @@ _SHARE_OF_FREE_MEMORY = 0.25
 
 
 def take(examples: Batch, rows: np.ndarray) -> Batch:
-    """Those rows, on the host."""
+    """The given rows of the examples, on the host."""
     return jax.tree.map(lambda column: np.asarray(column)[rows], examples)
 
 
 def feeder(examples: Batch, layout: Layout) -> Callable[[np.ndarray], Batch]:
-    """From rows ``[local devices, ...]`` to their examples, each share on its device.
+    """A function from rows ``[local devices, ...]`` to their examples, each share on its device.
 
     Where they fit, all examples are copied to each accelerator once, and a step sends only its rows.
     """

@@ -161,7 +161,7 @@ class RunFolder:
         return bool(self._steps())
 
     def _steps(self) -> list[int]:
-        """By ``iterdir``, since ``glob`` would take a folder that may not be read for an empty one."""
+        """The saved steps. Unlike ``glob``, ``iterdir`` does not take an unreadable folder for empty."""
         held = self._checkpoints.iterdir() if self._checkpoints.exists() else ()
         return sorted(int(path.name) for path in held if path.name.isdecimal())
 
@@ -170,7 +170,7 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            remedy = "make room" if error.errno in NO_ROOM else "mend that"
+            remedy = "make room" if error.errno in NO_ROOM else "fix that"
             raise OSError(
                 error.errno,
                 f"Could not write to {self.path}: {error.strerror}. What was saved is intact; "

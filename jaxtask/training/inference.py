@@ -27,7 +27,7 @@ _QUERIES_PER_CALL = 32
 class Model(NamedTuple):
     """A method with its weights, for images of ``size`` pixels. Larger images are cropped at the centre.
 
-    A method on a frozen backbone takes, in place of ``Images``, what ``Run.images`` gives for it.
+    For a method on a frozen backbone, pass the result of ``Run.images`` in place of ``Images``.
     """
 
     method: Method
@@ -35,7 +35,7 @@ class Model(NamedTuple):
     size: int
 
     def embed(self, images: Images, rows: np.ndarray) -> np.ndarray:
-        """``[rows, ...]``: what the method compares. It is a map for RelationNet, and otherwise a vector."""
+        """The embeddings ``[rows, ...]`` that the method compares: maps for RelationNet, else vectors."""
         rows = np.arange(len(images.readable))[rows]  # indices, also from a mask
         if not images.readable[rows].all():
             raise InputError(
@@ -48,7 +48,7 @@ class Model(NamedTuple):
         return self.embed_batches(len(rows), lambda places: jax.tree.map(lambda x: x[rows[places]], images))
 
     def embed_batches(self, count: int, read: Callable[[np.ndarray], Images]) -> np.ndarray:
-        """The same for ``count`` images, which are ``read`` by their places only as they are needed."""
+        """Embeds ``count`` images, calling ``read`` with their indices only as they are needed."""
 
         def take(places: np.ndarray) -> Any:
             pixels, parts, _ = read(places.ravel())
@@ -64,7 +64,7 @@ class Model(NamedTuple):
         return self._map(_embed, count, each, take, "Features")
 
     def project(self, features: np.ndarray) -> np.ndarray:
-        """The same for a method on a frozen encoder, from that encoder's features."""
+        """Embeds a frozen encoder's features, for a method that was trained on them."""
         return self._map(_project, len(features), _IMAGES_PER_CALL, features.__getitem__, "Features")
 
     def head(self, features: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ class Model(NamedTuple):
         return self._map(_classify, len(features), 4 * _IMAGES_PER_CALL, features.__getitem__, "Classifying")
 
     def episode_logits(self, images: Images, episodes: Episodes) -> np.ndarray:
-        """``[episodes, way, query, way]``. Each image is embedded once, where the method allows that."""
+        """Logits ``[episodes, way, query, way]``. Each image is embedded once if the method allows."""
         wanted = episodes.support, episodes.query
         if self.method.adapts_backbone:
             function, table, places = _adapt, images.pixels, wanted
@@ -89,10 +89,10 @@ class Model(NamedTuple):
         return logits.reshape(count, way, query, way)
 
     def task_logits(self, support: Sequence[np.ndarray], query: np.ndarray) -> np.ndarray:
-        """``[queries, way]`` for one task, from what ``embed`` returns, or pixels if it adapts its backbone.
+        """One task's logits ``[queries, way]``, from embeddings, or pixels if the backbone is adapted.
 
-        ``support`` has an array for each class. Smaller ones are filled with their mean features, which
-        leaves a prototype as it is, or with their images again.
+        ``support`` has an array for each class. Smaller classes are padded with their mean features, which
+        leaves a prototype unchanged, or by repeating their images.
         """
         shot, adapts = max(map(len, support)), self.method.adapts_backbone
         filled = np.stack(

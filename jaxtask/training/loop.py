@@ -29,7 +29,7 @@ _IN_FLIGHT = 4  # steps that the host may be ahead of the devices
 
 
 class Fitted(NamedTuple):
-    """The chosen weights, the step that they are from, the last weights, and the lines of the log."""
+    """The result of ``fit``: the best ``variables``, their ``best_step``, the ``last`` ones, and the log."""
 
     variables: Variables
     best_step: int
@@ -66,12 +66,12 @@ def fit(
     Args:
         method: What to train. Calls with the same method and optimiser objects share their compiled step.
         examples: Arrays with a row per example; the images are square, uint8, and may be mapped from disk.
-            In their place may stand float32 features ``[rows, width]``, which are not augmented.
+            They may instead be float32 features ``[rows, width]``, which are not augmented.
         sample: Gives a step's rows, for all devices: ``[batch]``, or ``[episodes, way, shot + query]``.
         optimiser: Any optax optimiser.
-        steps: The number of updates in all, those of a resumed run included.
-        seed: Seeds the first weights and the augmentation.
-        initial: First values for whole layers, in place of random ones: ``{"params": {"backbone": ...}}``.
+        steps: The total number of updates, including those that a resumed run has made.
+        seed: Seeds the initial weights and the augmentation.
+        initial: Initial values for whole layers, in place of random ones: ``{"params": {"backbone": ...}}``.
         size: The side of the images that the network takes; by default that of ``examples``.
         augmentation: How training images are changed.
         schedule: A factor on each step's update. Unlike an optax schedule, it is not compiled in.
@@ -81,7 +81,7 @@ def fit(
         log_every: Steps between lines of the log. Only then does the host read anything from the devices.
         folder: Where to keep checkpoints and the log. A run found there is resumed or extended.
         fixed: JSON values that a resumed run must share with the one in ``folder``.
-        implied: The values of those that the run in ``folder`` is too old to have.
+        implied: Values to assume for keys of ``fixed`` that an older run in ``folder`` lacks.
         about: JSON values to keep in ``folder`` that may change.
         files: Contents to keep in ``folder``, by name.
         checkpoint_seconds: Time between checkpoints. The last step is always saved.

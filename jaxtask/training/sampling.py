@@ -12,7 +12,7 @@ Sampler = Callable[[int], np.ndarray]
 
 
 def shuffled_batches(rows: np.ndarray, *, batch: int, seed: int = 0) -> Sampler:
-    """``step -> [batch]`` rows. Each pass is shuffled anew, and a batch may straddle two passes.
+    """A sampler from a step to ``[batch]`` rows. Each epoch is reshuffled, and a batch may span two.
 
     >>> sample = shuffled_batches(np.arange(6), batch=2)
     >>> sorted(np.concatenate([sample(step) for step in range(3)]).tolist())
@@ -33,7 +33,7 @@ def shuffled_batches(rows: np.ndarray, *, batch: int, seed: int = 0) -> Sampler:
 
 
 def episode_batches(sampler: EpisodeSampler, *, batch: int = 1) -> Sampler:
-    """``step -> [batch, way, shot + query]`` rows of the sampler's episodes, in order."""
+    """A sampler from a step to the rows ``[batch, way, shot + query]`` of the next episodes, in order."""
 
     def sample(step: int) -> np.ndarray:
         episodes = sampler.sample(step * batch, batch)

@@ -149,7 +149,7 @@ def require_shared(distances: jax.Array) -> None:
 
 
 def class_distances(a: ArrayLike, b: ArrayLike, *, where: Masks | None = None) -> jax.Array:
-    """The mean over attributes of the total variation between p(attribute | class) of two classes: 0 to 1.
+    """Distances between classes, 0 to 1: the mean over attributes of the total variation distance.
 
     Args:
         a: ``[A, L]`` probabilities of yes/no attributes, or ``[A, L, V]`` distributions over V values.
@@ -177,7 +177,7 @@ def attribute_marginals(
     num_values: int = 2,
     where: ArrayLike | None = None,
 ) -> Marginals:
-    """p(attribute | class) from the answers given for single examples.
+    """Estimates p(attribute | class) from the attribute labels of single examples.
 
     Args:
         labels: ``[n, L]`` answers from 0 to ``num_values - 1``. Yes/no answers may be probabilities.

@@ -38,13 +38,13 @@ MAX_PAIRS = 10**11
 
 
 class Explanation(NamedTuple):
-    """A task's mean distance to training tasks, taken apart.
+    """A task's mean distance to training tasks, broken down by class and by attribute.
 
     Attributes:
         distance: The exact mean TAD.
-        by_class: ``[way]`` parts of it, which sum to ``distance``.
-        by_attribute: ``[attributes]`` parts of it, which sum to ``distance``.
-        matched: ``[way, classes]``: the share of training tasks in which a class is matched to each other.
+        by_class: ``[way]``: each class's contribution. They sum to ``distance``.
+        by_attribute: ``[attributes]``: each attribute's contribution. They sum to ``distance``.
+        matched: ``[way, classes]``: the share of training tasks in which each pair of classes is matched.
     """
 
     distance: jax.Array
@@ -114,7 +114,10 @@ def task_distance_matrix(
     method: Method = "exact",
     where: ArrayLike | None = None,
 ) -> jax.Array:
-    """``[n, t]``: the distances that `mean_task_distance` averages."""
+    """The `task_distance` of every novel task to every training task, ``[n, t]``.
+
+    The arguments are those of `mean_task_distance`.
+    """
     return _distances(attributes, novel_tasks, train_tasks, method, where, mean=False)
 
 

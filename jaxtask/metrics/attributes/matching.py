@@ -30,7 +30,7 @@ Solver = Callable[[jax.Array], jax.Array]
 
 
 class Matching(NamedTuple):
-    """Row ``rows[k]`` goes with column ``columns[k]``; rows ascend. ``cost`` is the mean over these pairs."""
+    """The result of ``match``: ``rows[k]``, ascending, pairs with ``columns[k]``, at a mean ``cost``."""
 
     cost: jax.Array
     rows: jax.Array

@@ -37,7 +37,7 @@ _SHARED = 10_240
 def sample_tasks(
     key: jax.Array, classes: int | ArrayLike, *, way: int, count: int, weights: ArrayLike | None = None
 ) -> jax.Array:
-    """``[count, way]``: independent tasks, each of ``way`` distinct classes, by default all equally likely.
+    """Draws ``count`` independent tasks of ``way`` distinct classes, ``[count, way]``, uniformly by default.
 
     ``classes`` is a list of class indices, or their number. With ``weights``, one for each, a task's classes
     are drawn one after another in proportion to the weights of those that are left. ``classes`` may also be
@@ -153,7 +153,7 @@ def _expected(classes: Described, novel: jax.Array, base: jax.Array, way: int) -
 
 
 def task_closeness(attributes: ArrayLike, *, tasks: ArrayLike, where: ArrayLike | None = None) -> jax.Array:
-    """How alike each task's own classes are: 1 less the mean distance from a class to its nearest other.
+    """How alike each task's own classes are: 1 minus the mean distance from a class to its nearest one.
 
     From 0 to 1; higher means harder. It needs neither training tasks nor a model. ``tasks`` is ``[n, way]``.
 

@@ -90,7 +90,7 @@ def _words(sets: jax.Array, step: int) -> jax.Array:
 
 
 def _counts(a: jax.Array, b: jax.Array, *, abreast: int) -> list[jax.Array]:
-    """Of ``[words, A]`` and ``[words, B]`` sets: the bits that each pair shares, and the bits of each set."""
+    """For sets ``[words, A]`` and ``[words, B]``, counts the bits that each pair shares and each set has."""
     terms = tile_size(cpu=_TERMS, accelerator=len(a) // abreast)
 
     def count(common: Callable, *words: jax.Array) -> jax.Array:

@@ -20,11 +20,11 @@ _GROUPS, _RESAMPLES = 512, 2000
 
 
 class Comparison(NamedTuple):
-    """The held-out H(Y | first) less H(Y | second): below 0, the first source is the better.
+    """The held-out H(Y | first) minus H(Y | second). Below 0, the first source is better.
 
     Attributes:
         difference: The estimate, in nats.
-        low: The lower end of its interval. The data support an order only if the interval leaves out 0.
+        low: The lower end of its interval, 95% by default. Only an interval that excludes 0 shows an order.
         high: The upper end.
         rows: The number of rows that all three tasks label.
     """

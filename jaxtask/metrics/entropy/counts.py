@@ -56,7 +56,7 @@ class LabelCounts(NamedTuple):
 
     @classmethod
     def zeros(cls, *, num_source: int, num_target: int, weighted: bool = False) -> "LabelCounts":
-        """No rows yet. Say ``weighted`` if weights will come, since ``scan`` needs one dtype throughout."""
+        """Empty counts. Set ``weighted`` if you will give weights, since ``scan`` needs one dtype."""
         require_size(
             "The table of counts", num_source * num_target, "Keep the labels and use conditional_entropy."
         )
@@ -67,7 +67,7 @@ class LabelCounts(NamedTuple):
     def update(
         self, *, source: Any, target: Any, where: ArrayLike | None = None, weights: ArrayLike | None = None
     ) -> "LabelCounts":
-        """These counts and a batch's, whose labels run from 0 to K - 1."""
+        """Returns these counts with a batch added. Its labels must run from 0 to K - 1."""
         require_shape("The table of counts", self.table, num_source=None, num_target=None)
         z, y, amounts, ok = check_pair(source, target, *self.table.shape, where, weights)  # type: ignore[call-arg]
         return self.merge(_count(private(z.codes), private(y.codes), amounts, ok, self.table.shape))

@@ -43,12 +43,12 @@ NOT_WHOLE = 'The held-out estimator needs whole-number weights. Use estimator="p
 
 
 class PairEntropies(NamedTuple):
-    """``[S, T]`` arrays, each over the rows that both tasks label; NaN where there are none.
+    """The result of ``entropy_table``: ``[S, T]`` arrays over the rows that both tasks label; NaN if none.
 
     Attributes:
         conditional_entropy: H(Y|Z), counted.
         hardness: H(Y).
-        mutual_information: Their difference.
+        mutual_information: H(Y) - H(Y|Z).
         majority_error: The error of always answering the target's commonest class.
         rows: The number of rows.
         source_classes: The number of source classes among them.
@@ -151,7 +151,7 @@ def hardness(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """H(Y) = -sum P(y) log P(y): the conditional entropy given a source that says nothing.
+    """The entropy of a task's labels in nats, H(Y) = -sum P(y) log P(y). Higher means harder.
 
     >>> round(float(hardness(["cat", "dog", "dog", "cat"])), 4)
     0.6931
@@ -190,7 +190,7 @@ def entropy_table(
     num_target: ClassCounts = None,
     where: Where = None,
 ) -> PairEntropies:
-    """`conditional_entropy_matrix` with all that is needed to read it, from one count."""
+    """Computes `conditional_entropy_matrix` and, from the same counts, the figures needed to judge it."""
     return _of_all_pairs(_everything, sources, targets, num_source, num_target, where, None)
 
 

@@ -39,7 +39,7 @@ class HeldOut(NamedTuple):
         trained_share: The share of the rows that a held-out prediction was fitted to, on average.
         rows: How many have a label.
         classes: How many classes they have.
-        majority: The share of the commonest.
+        majority: The share of the commonest class.
     """
 
     predictions: Any
@@ -196,7 +196,7 @@ def _blended(kernel: Fits, means: Fits, task: _Task) -> Fits:
 
 
 def _best_of(fits: Fits, landmarks: Any, task: _Task, form: str, scaling: Scaling, doubt: Any) -> _Best:
-    """Among the candidates of one form and scaling."""
+    """The best of the candidates of one form and scaling."""
     xp, dtype = namespace(fits), fits.scores.dtype
     found = calibrate(*_to_choose_on(fits, task), task.prior)
     losses = found.brier + task.caution * (doubt + np.array(_DOUBTS[form], dtype))

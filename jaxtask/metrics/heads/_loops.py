@@ -60,7 +60,7 @@ def in_pieces(function: Callable[[Any], Any], rows: Any) -> Any:
 
 
 def exp_in_place(exponents: Any) -> Any:
-    """Of at least -20, since products of smaller numbers would be denormal, and slow."""
+    """The exponential of values clipped below at -20, since denormal products would be slow."""
     if traced(exponents):
         return jax.numpy.exp(jax.numpy.maximum(exponents, -20))
     return np.exp(np.maximum(exponents, -20, out=exponents), out=exponents)
@@ -87,7 +87,7 @@ def solve(matrix: Any, ridge: Any, right: Any) -> Any:
 
 
 def inverse_root(matrix: Any, ridge: Any) -> Any:
-    """The upper triangular R for which ``R @ R.T`` is that inverse."""
+    """The upper triangular R for which ``R @ R.T`` is the inverse of ``matrix + ridge * I``."""
     if traced(matrix, ridge):
         upper = jax.scipy.linalg.cholesky(matrix + ridge * _identity(matrix))
         return jax.scipy.linalg.solve_triangular(upper, _identity(matrix))

@@ -29,7 +29,7 @@ class Basis(NamedTuple):
 
 
 def principal(features: jax.Array, used: jax.Array) -> Basis:
-    """By the smaller of the two Gram matrices."""
+    """The features along their principal axes, found from the smaller of the two Gram matrices."""
     counts, origin = used[:, None], features[used.argmax()][None]
     shifted = jnp.where(counts, features - origin, 0)  # A shared offset would swamp the sums.
     offset = divide(shifted.sum(0, keepdims=True), used.sum())
@@ -48,7 +48,7 @@ def principal(features: jax.Array, used: jax.Array) -> Basis:
 
 
 def centred(targets: jax.Array, used: jax.Array) -> jax.Array:
-    """Less their mean over the rows in use, and 0 elsewhere."""
+    """The targets minus their mean over the rows in use, and 0 elsewhere."""
     return (targets - divide(jnp.sum(targets * used[None], 1, keepdims=True), used.sum())) * used[None]
 
 

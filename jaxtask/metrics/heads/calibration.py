@@ -20,7 +20,7 @@ class Calibration(NamedTuple):
 
 
 def centred(scores: Any, truth: Any, offered: Any) -> tuple[Any, Any, Any]:
-    """Less each row's mean over the offered classes; and each candidate's usual largest score, and spread."""
+    """Scores minus each row's mean over offered classes; and each candidate's mean top score and spread."""
     xp, counted = namespace(scores, truth), truth.sum(0)
     shares = offered / xp.maximum(offered.sum(0), 1).astype(scores.dtype)[None]
     scores = (scores - xp.einsum("pkn,kn->pn", scores, shares)[:, None]) * offered[None]

@@ -38,7 +38,7 @@ class Fits(NamedTuple):
 
 
 def sharpness_for(width: int) -> float:
-    """Of the kernel. In few dimensions, a boundary needs a narrower one to bend."""
+    """The kernel's sharpness. In few dimensions, a boundary needs a narrower kernel to bend."""
     return max(0.5, 4 / width)
 
 
@@ -62,12 +62,12 @@ def linear(points: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> F
 
 
 def most_landmarks(classes: int) -> int:
-    """Many classes need more. Up to twice as many rows cost no more to fit exactly."""
+    """The most landmarks to use: more for many classes. Up to twice as many rows are fitted exactly."""
     return 2 * LANDMARKS if classes > _MANY_CLASSES else LANDMARKS
 
 
 def some_rows(folds: Any, count: int) -> Any:
-    """As good as a random choice of the rows that count."""
+    """A fixed, pseudo-random choice of ``count`` rows, those in a fold first."""
     xp = namespace(folds)
     return xp.lexsort((scrambled(xp.cumsum(folds >= 0)), folds < 0))[:count]
 
@@ -123,7 +123,7 @@ def nearest_mean(sums: Any, sizes: Any, spread: Any = 0) -> tuple[Any, Any]:
 
 
 def _by_columns(points: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> tuple[Any, Any, Any]:
-    """From the columns' products, less those of each fold. The points are centred in place."""
+    """Ridge regression from the columns' products, minus each fold's. It centres the points in place."""
     xp, used = namespace(points), (folds >= 0)[:, None].astype(points.dtype)
     count, centre, targets = used.sum(), used.T @ points / used.sum(), _centred(truth, used)
     points -= centre
@@ -158,7 +158,7 @@ def _by_columns(points: Any, truth: Any, folds: Any, penalties: Sequence[float])
 
 
 def _by_rows(gram: Any, truth: Any, folds: Any, penalties: Sequence[float]) -> tuple[Any, Any, Any]:
-    """From the rows' products K. With G the inverse of K + penalty, a fold's residuals are G_FF^-1 (GY)_F."""
+    """Ridge regression from the rows' products K. Fold residuals are G_FF^-1 (GY)_F, G = (K + penalty)^-1."""
     xp, used = namespace(gram), (folds >= 0)[:, None].astype(gram.dtype)
     gram *= used
     gram *= used.T

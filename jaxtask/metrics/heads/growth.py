@@ -13,10 +13,10 @@ class Growth(NamedTuple):
     Attributes:
         early: The gain for each e-fold of rows, up to the pilot's size, where classes have few rows.
         rows_to_halve: The rows per class at which gains are half as large.
-        later: As ``early``, beyond the pilot.
+        later: The gain for each e-fold of rows beyond the pilot's size.
         trust_in_slope: The weight that a projection gives to the slope of the task's own curve.
         doubt_of_gain: The standard deviation of a projected gain, as a share of it.
-        doubt_of_fold: That which each e-fold of rows adds.
+        doubt_of_fold: The standard deviation that each e-fold of rows adds.
         worth_of_row: Held-out errors share their training rows, so a row counts for less than one.
         shared_luck: How much less again near chance, between two classes, where those errors agree most.
     """
@@ -45,13 +45,13 @@ def with_all_rows(held_out: Any, growth: Growth = GROWTH) -> Any:
 
 
 def learned(held_out: Any) -> Any:
-    """From 0, for a task that has not been learned at all, to 1."""
+    """How far the head beats the majority class, from 0 (not at all) to 1."""
     lead = probit(held_out.accuracy, held_out.rows) - probit(held_out.majority, held_out.rows)
     return namespace(lead).tanh(namespace(lead).maximum(lead, 0))
 
 
 def probit(accuracy: Any, rows: Any) -> Any:
-    """Finite, by taking no accuracy to be within half a row of 0 or 1."""
+    """The probit of an accuracy, kept finite by staying half a row away from 0 and 1."""
     return _special(accuracy).ndtri(namespace(accuracy).clip(accuracy, 0.5 / rows, 1 - 0.5 / rows))
 
 

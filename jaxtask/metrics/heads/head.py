@@ -41,15 +41,15 @@ _ENTRIES_AT_ONCE = 2**23  # rows x classes of the tasks that share a fit
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Head:
-    """What ``fit_head`` returns. It is a pytree, so it passes into and out of ``jit``.
+    """A fitted classifier, as ``fit_head`` returns. It is a pytree, so it passes into and out of ``jit``.
 
     Attributes:
-        choice: The place of its form among "linear", "kernel" and "prototypes".
-        scaling: From features to points.
-        rule: From points to logits.
+        choice: The index of its form among "linear", "kernel" and "prototypes".
+        scaling: How features are centred and scaled.
+        rule: How scaled features become logits.
         held_out: Each training row's cross-validated prediction, and their summary.
         labels: The label of each class, if the labels were traced.
-        names: The same, if they were not.
+        names: The label of each class, if the labels were not traced.
     """
 
     choice: Any
@@ -67,12 +67,12 @@ class Head:
 
     @property
     def form(self) -> str:
-        """The form that won: "linear", "kernel" or "prototypes"."""
+        """The chosen form, which is "linear", "kernel" or "prototypes"."""
         return FORMS[int(self.choice)]
 
     @property
     def accuracy(self) -> Array:
-        """The accuracy on held-out rows, raised a little for the training rows that each fold lacked."""
+        """The cross-validation accuracy, raised a little since each fold's head saw fewer rows."""
         return with_all_rows(self.held_out)
 
     @property
@@ -84,11 +84,11 @@ class Head:
         return np.array(self.names) if numbers else np.fromiter(self.names, object)
 
     def logits(self, features: ArrayLike) -> Array:
-        """``[rows, classes]``."""
+        """The logits, ``[rows, classes]``."""
         return logits_of([self], features)[0]
 
     def probabilities(self, features: ArrayLike) -> Array:
-        """``[rows, classes]``, calibrated on held-out rows."""
+        """Class probabilities ``[rows, classes]``, calibrated on held-out rows."""
         logits = self.logits(features)
         odds = namespace(logits).exp(logits - logits.max(1, keepdims=True))
         return odds / odds.sum(1, keepdims=True)
@@ -98,7 +98,7 @@ class Head:
         best, classes = self.logits(features).argmax(1), self.classes
         if traced(best) and classes.dtype == object:
             raise InputError(
-                "Words cannot leave a jitted function. Return the probabilities, or use numbers."
+                "Text labels cannot leave a jitted function. Return the probabilities, or use numbers."
             )
         return namespace(best, classes).asarray(classes)[best]
 
@@ -127,7 +127,7 @@ def logits_of(heads: Sequence[Head], features: ArrayLike) -> list[Array]:
 
 
 def forms_of(head: str) -> tuple[str, ...]:
-    """Those among which a choice is made."""
+    """The forms that the option ``head`` chooses among. An unknown name is an error."""
     if head not in (defaults.HEAD, *FORMS):
         raise InputError(f"There is no head {head!r}. {suggest(head, (defaults.HEAD, *FORMS))}")
     return FORMS if head == defaults.HEAD else (head,)
@@ -142,7 +142,7 @@ def fit_head(
     where: ArrayLike | None = None,
     groups: ArrayLike | None = None,
 ) -> Any:
-    """The classifier that predicts held-out rows best: ridge regression, kernel ridge or prototypes.
+    """Fits ridge regression, kernel ridge and prototypes, and returns the best on held-out rows.
 
     Ten-fold cross-validation chooses the form, its penalty and whether to standardise the columns, by
     the Brier score of calibrated probabilities. Above some thousands of rows the kernel is approximated, so
@@ -170,7 +170,8 @@ def fit_head(
     codes, sizes, valid, complete = encode("labels", given, num_classes, mask)
     if min(x.shape) > _MOST_AXES:
         raise InputError(
-            f"A head takes at most {_MOST_AXES:,} rows or features, not {x.shape}. Reduce either."
+            f"A head takes at most {_MOST_AXES:,} rows or features, not {x.shape}. Only one of the two may "
+            "be larger: reduce either."
         )
     require_size("The scores", len(x) * max(sizes), "Give fewer rows or classes, and num_classes under jit.")
     if not complete:

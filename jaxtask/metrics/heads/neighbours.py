@@ -37,7 +37,7 @@ def knn_accuracy(features: ArrayLike, labels: Any, *, k: int = 1, groups: Any = 
 
 
 def _order_by_content(features: jax.Array, labels: jax.Array) -> jax.Array:
-    """By a hash of each row, and then of its class's rows."""
+    """An order of the rows by a hash of each row, and then of its class's rows."""
     mixers = np.random.default_rng(0).integers(2**32, size=features.shape[1], dtype=np.uint32) | np.uint32(1)
     bits = jax.lax.bitcast_convert_type(features.astype(jnp.float32), jnp.uint32)
     hashes = jnp.sum((bits ^ bits >> 16) * mixers[None], 1, dtype=jnp.uint32)

@@ -35,7 +35,7 @@ _ENTRIES_TO_CHOOSE_ON = 2**22
 
 
 class Probe(NamedTuple):
-    """For labels ``[n, T]``, each field has an axis of tasks, after that of rows or features if any.
+    """The result of ``probe``. For labels ``[n, T]``, each field has a task axis, after any rows or features.
 
     Classes are in the order of their labels, or of first appearance if those are not numbers.
 
@@ -43,7 +43,7 @@ class Probe(NamedTuple):
         accuracy: The share of labelled rows whose held-out prediction is right.
         predictions: ``[n]``: each labelled row's held-out prediction, as a label. Other rows keep their own.
         probabilities: ``[n, classes]``, held out and calibrated; 0 in rows without a label.
-        log_loss: Their mean loss, in nats. H(Y) less this is the usable information.
+        log_loss: The mean held-out loss, in nats. H(Y) minus this is the usable information.
         weights: ``[D, classes]``. With ``bias``, the logits of the head that is fitted to all labelled rows.
         bias: ``[classes]``.
         penalty: The chosen ridge penalty, for features centred and scaled to a mean squared length of 1.
@@ -71,13 +71,13 @@ def probe(
     where: ArrayLike | None = None,
     groups: ArrayLike | None = None,
 ) -> Probe:
-    """Ridge regression to one-hot labels, with its penalty chosen by calibrated held-out log-loss.
+    """Fits a linear probe: ridge regression to one-hot labels, its penalty chosen by held-out log-loss.
 
     Each row is left out in turn, and tasks that label the same rows share one decomposition. With under 30
-    rows a class that would handicap the row's own class, so one row of every class is held out together.
+    rows per class that would handicap the row's own class, so one row of every class is held out together.
 
     Args:
-        features: ``[n, D]``, with more rows or more features.
+        features: ``[n, D]``. Either dimension may be the larger.
         labels: ``[n]``, or ``[n, T]`` for several tasks. NaN and None are missing.
         num_classes: Promises labels from 0 to K - 1. Give it under ``jit``.
         where: ``[n]`` or ``[n, T]`` mask of the labels that count.
@@ -98,7 +98,8 @@ def probe(
     used, classes = codes >= 0, max(sizes)
     if min(x.shape) > MOST_AXES:
         raise InputError(
-            f"A probe takes at most {MOST_AXES:,} rows or features, not {x.shape}. Reduce either."
+            f"A probe takes at most {MOST_AXES:,} rows or features, not {x.shape}. Only one of the two may "
+            "be larger: reduce either."
         )
     require_size(
         "The probabilities", codes.size * classes, "Give fewer rows or tasks, and num_classes under jit."

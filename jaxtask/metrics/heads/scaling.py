@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
         return points
 
     def beyond(self, features: np.ndarray) -> np.ndarray:
-        """Marks the rows that are wild beside the training rows. Unit and unscaled points have no measure."""
+        """Marks rows far outside the training rows' range; none, if points are unit-length or unscaled."""
         points = (features - self.centre[None]) * np.asarray(self.factor, float)[None]
         return (np.linalg.norm(points, axis=1) > _WILD) & (self.longest == _LONGEST)
 

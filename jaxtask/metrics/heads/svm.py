@@ -28,7 +28,7 @@ from jaxtask.metrics.labels import as_labels, encode
 
 
 class LinearSVM(NamedTuple):
-    """Target t says yes where ``features @ weights[:, t] + bias[t]`` is above 0.
+    """The result of ``linear_svm``. Target t is yes where ``features @ weights[:, t] + bias[t] > 0``.
 
     Attributes:
         weights: ``[D, T]``.
@@ -51,7 +51,7 @@ def linear_svm(
     tolerance: float = 5e-4,
     max_steps: int = 200,
 ) -> LinearSVM:
-    """Per target, minimises ``(|w|^2 + b^2) / 2 + cost sum max(0, 1 - y (w.x + b))^2``, with y = -1 or 1.
+    """Fits a linear SVM per target: min ``(|w|^2 + b^2) / 2 + cost sum max(0, 1 - y (w.x + b))^2``, y = ±1.
 
     That is scikit-learn's ``LinearSVC`` at its defaults. All targets take Newton steps together, by conjugate
     gradients. The derivative is that of the exact optimum.

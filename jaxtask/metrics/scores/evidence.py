@@ -27,7 +27,7 @@ class _Fit(NamedTuple):
 
 
 def logme(features: ArrayLike, labels: Any, *, num_classes: int | None = None) -> jax.Array:
-    """The mean over classes of the log evidence per row of Bayesian linear regression on a 0/1 target.
+    """LogME: the log evidence per row of Bayesian linear regression on a 0/1 target, averaged over classes.
 
     Higher is better. It has no fixed range, and grows with the number of classes: compare it on one target
     only. The prior and noise precisions ``a`` and ``b`` start at 1 and follow MacKay's updates. Features that

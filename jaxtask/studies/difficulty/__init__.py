@@ -44,10 +44,10 @@ class _Fields(NamedTuple):
 
 
 class Difficulty(_Fields):
-    """Accuracies are from 0 to 1, and each ``x_low`` to ``x_high`` is a 95% interval. Tables may be empty.
+    """The result of ``measure_difficulty``. Accuracies are from 0 to 1, intervals 95%. Tables may be empty.
 
     Attributes:
-        summary: A row for each run, as from ``evaluate``. Several have their ``difference`` from the first.
+        summary: One row per run, as from ``evaluate``; with several, also its ``difference`` from the first.
         differences: For every two runs, the paired ``difference`` of the better ``run`` from the other.
         accuracies: A row for each episode, and a column for each run.
         distances: A row for each episode, and a column for each distance that could be measured: ``tad``,
@@ -56,18 +56,18 @@ class Difficulty(_Fields):
             ``slope`` and ``intercept`` of accuracy on distance, and Pearson's ``r`` over tasks.
         bins: For each ``distance`` and ``run``, the mean ``accuracy`` in nine bins of equal width.
         times: The ``seconds`` that each ``distance`` took, and the ``feature_seconds`` that it needed first.
-        episodes: What every run met.
-        classes: ``[episodes, way]``: the names of their classes.
-        settings: As given.
+        episodes: The episodes on which every run was tested.
+        classes: The episodes' class names, ``[episodes, way]``.
+        settings: The settings used.
         notes: What was left out or assumed.
-        confusion: That of ``evaluate``, for each ``run``. It is not one of the tuple's fields.
+        confusion: The confusion table of ``evaluate``, for each ``run``. It is not a field of the tuple.
     """
 
     confusion = pd.DataFrame(columns=["run", *COLUMNS])
 
     @property
     def tasks(self) -> pd.DataFrame:
-        """A row for each episode: its ``accuracy`` (``accuracy_RUN`` of several), distances and classes."""
+        """Each episode's ``accuracy`` (``accuracy_RUN`` with several runs), distances and classes."""
         several = len(self.summary) > 1
         accuracies = self.accuracies.rename(columns=lambda run: f"accuracy_{run}" if several else "accuracy")
         table = accuracies.join(self.distances).assign(classes=[" | ".join(task) for task in self.classes])
@@ -82,17 +82,17 @@ def measure_difficulty(
     attributes: "TableSource | Dataset | None" = None,
     episodes: Episodes | None = None,
 ) -> Difficulty:
-    """Tests few-shot runs on the same episodes, and sets accuracy against each task's distance from training.
+    """Tests few-shot runs on the same episodes, and relates accuracy to each task's distance from training.
 
-    Intervals count the luck of the episodes. Tasks share classes, so they say nothing of other classes, and
-    nothing of other training seeds. Slow pieces are cached, so an interrupted call goes on where it stopped.
+    The 95% intervals cover only the sampling of episodes, not other classes or other training seeds. Slow
+    steps are cached, so an interrupted call resumes where it stopped.
 
     Args:
         runs: One or more. The first gives the way and the shot, unless the settings do.
         settings: What to test on, and what to measure.
         target: Another data set to test on. TAD uses the attributes that both have, matched by name.
         attributes: A class table for the runs' data, in place of its own attributes. Its split is ignored.
-        episodes: The episodes to meet, in place of new ones.
+        episodes: Episodes to test on, in place of new ones.
     """
     settings, named = settings or DifficultySettings(), _named(runs)
     first = runs[0]
@@ -176,7 +176,7 @@ def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, spl
     if len({(run.settings.way, run.settings.shot) for run in runs.values()}) > 1:
         _, way, shot = episodes.support.shape
         notes.append(
-            f"The runs were trained for different ways or shots. All met {way}-way {shot}-shot tasks."
+            f"The runs were trained for different ways or shots. All are tested at {way}-way {shot}-shot."
         )
     if target is not None:
         return notes

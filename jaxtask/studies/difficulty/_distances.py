@@ -44,7 +44,7 @@ def measure_distances(
     table: "TableSource | Dataset | None",
     own: bool,
 ) -> Measured:
-    """Every distance that can be had. What stops one is an error if it was asked for, or else a note."""
+    """Measures every distance it can. A failure is an error if that distance was asked for, else a note."""
     found, first, count = Measured({}, [], []), next(iter(runs.values())), len(episodes.classes)
     try:
         if not all(

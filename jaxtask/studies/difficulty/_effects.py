@@ -13,7 +13,7 @@ _BINS = 9
 
 
 def farthest(distance: pd.Series, share: float) -> pd.Index:
-    """That share of the measured tasks, rounded up. Ties go to earlier tasks, whose order is random."""
+    """The farthest ``share`` of measured tasks, rounded up. Ties go to earlier tasks, in random order."""
     return distance.nlargest(math.ceil(round(share * distance.count(), 6))).index
 
 

@@ -10,12 +10,12 @@ from jaxtask.studies.rivals import RivalSettings
 
 @dataclass(frozen=True)
 class DifficultySettings(EvaluationSettings):
-    """What to test on, as in ``EvaluationSettings``, and which distances to set against accuracy.
+    """Settings for ``measure_difficulty``: those of ``EvaluationSettings``, and the distances to measure.
 
     Attributes:
         train_tasks: How many training tasks TAD averages over; all of them if there are no more.
-        farthest: The share of the tasks whose accuracy is set against that of all.
-        images_per_class: The most images of a class for d_theta, and of a training class for the rivals.
+        farthest: The share of tasks, farthest first, whose accuracy is compared with that of all.
+        images_per_class: The most images per class for d_theta, and per training class for the rivals.
         rivals: If given, FID, EMD and Task2Vec are measured too.
     """
 

@@ -44,16 +44,14 @@ __all__ = ["Transfer", "TransferSettings", "measure_transfer"]
 
 @dataclass(frozen=True)
 class TransferSettings:
-    """What to transfer.
+    """Settings for ``measure_transfer``.
 
     Attributes:
-        training: How each source's network is trained; ``jaxtask.runs.TRAN_2019`` is the paper's
-            way.
+        training: How each source's network is trained; ``jaxtask.runs.TRAN_2019`` follows the paper.
         sources: The tasks to train on; by default all.
-        targets: The tasks to transfer to; by default all with at most 20 classes, since each class costs an
-            SVM.
-        svm: "jax" fits all targets at once. "sklearn" is the paper's ``LinearSVC``, whose results serve for
-            both.
+        targets: The tasks to transfer to; by default all with at most 20 classes, as each class costs an SVM.
+        svm: "jax" fits all targets at once. "sklearn" is the paper's ``LinearSVC``; its stored results are
+            reused by either.
     """
 
     training: TrainSettings = field(default_factory=TrainSettings)
@@ -89,8 +87,8 @@ def measure_transfer(
         settings: What to transfer.
         out: The folder of networks and results.
         job: ``(i, n)`` does every n-th source from the i-th, counting from 1. By default the hosts of
-            ``jax.distributed`` divide them so, and wait for each other. The result
-            covers all the finished sources in ``out``.
+            ``jax.distributed`` share the sources in this way, and wait for each other. The result covers all
+            the finished sources in ``out``.
         workers: Start this many local Dask workers, each held to one GPU if there are any.
         scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
     """
@@ -188,7 +186,7 @@ def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], li
 
 
 def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> tuple[TransferFolder, bool]:
-    """And whether copies play no part in its split, as in a folder that an earlier release began."""
+    """The transfer folder, and whether its split ignores duplicates, as earlier releases' splits did."""
     training, base, *_ = start_of(dataset, training, sorted(folder.glob("networks/*")))
     images, draw = stored_images(dataset, training, base), partial(with_test_rows, labels=dataset.labels)
     stored = kept["digests"] if (kept := stored_terms(folder)) else {}

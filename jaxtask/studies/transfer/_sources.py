@@ -124,7 +124,7 @@ class TransferFolder:
 
 
 def stored_terms(folder: Path) -> _Fixed | None:
-    """The settings and digests of its results, if it has any."""
+    """The settings and digests stored with the folder's results, if it has any."""
     return next((record["fixed"] for record in _read_all(folder)), None)
 
 

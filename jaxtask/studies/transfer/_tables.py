@@ -18,10 +18,10 @@ MANY_CLASSES = 20
 
 
 class Transfer(NamedTuple):
-    """Predictions from the training labels, beside errors on the test rows.
+    """The result of ``measure_transfer``: predictions from the training labels, and test errors.
 
     Attributes:
-        name: The data set's.
+        name: The name of the data set.
         pairs: Per source and target: the entropies, the SVM's ``test_error``, the ``majority_error`` of
             always giving the commonest training label, their difference ``gain``, Theorem 1's ``bound`` on
             the training log-likelihood, a ``status``, and the solver of the ``svm``.
@@ -42,14 +42,15 @@ class Transfer(NamedTuple):
 
     @property
     def choices(self) -> pd.DataFrame:
-        """Per target: the ``predicted`` source, of the lowest H(Y|Z); the ``best``; and the best ``single``
-        one for all targets. ``lost``, ``single_lost`` and ``random_lost`` are errors less the best one's.
+        """Each target's ``predicted`` source (lowest H(Y|Z)), its ``best``, and the best ``single`` source.
+
+        ``lost``, ``single_lost`` and ``random_lost`` are each choice's error minus the best source's.
         """
         return _within.choices(self.pairs)
 
     @property
     def within(self) -> pd.DataFrame:
-        """One row: ``r`` and ``p`` of H(Y|Z) and error within a target, and the means of ``choices``."""
+        """One row with ``r`` and ``p`` of H(Y|Z) and error within a target, and the means of ``choices``."""
         return _within.within_targets(self.pairs)
 
 
@@ -148,5 +149,8 @@ def _warnings(pairs: pd.DataFrame, sources: pd.DataFrame) -> list[str]:
             f"The networks of {listing(weak)} do no better on their own task than its majority class."
         )
     if len(unseen := sources.source[sources.dedicated_error.isna()]):
-        notes.append(f"{listing(unseen)} have no dedicated error: no test row has a class seen in training.")
+        notes.append(
+            f"{listing(unseen)} have no dedicated error (on their own task): no test row has a class seen in "
+            "training."
+        )
     return notes

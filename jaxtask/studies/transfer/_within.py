@@ -1,4 +1,4 @@
-"""The test that H(Y) cannot pass: for one target, does the source of the lowest H(Y|Z) transfer best?"""
+"""For one target, does the source with the lowest H(Y|Z) transfer best? H(Y) alone cannot tell."""
 
 import math
 from itertools import permutations
@@ -39,7 +39,7 @@ def choices(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def residuals(pairs: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
-    """The same entropies and errors, less a least-squares effect of each source and of each target."""
+    """The entropies and errors of ``_compared``, minus least-squares effects of source and target."""
     tables = _compared(pairs)
     known = tables[0].notna().to_numpy()
     normal = np.block([[np.diag(known.sum(1)), known], [known.T, np.diag(known.sum(0))]])
@@ -64,7 +64,7 @@ def within_targets(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _share_as_large(products: np.ndarray) -> float:
-    """Of the orders of a square matrix's rows, those that give as large a trace as its own."""
+    """The share of row permutations of a square matrix whose trace is at least its own."""
     own = np.arange(len(products))
     if math.factorial(len(own)) <= _SHUFFLES:
         orders = np.array(list(permutations(own)))
