@@ -2,6 +2,7 @@
 
 import base64
 import html
+import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,6 +18,7 @@ from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
 _MOST_ROWS = 500
+_WIDEST_COLUMN = 48  # characters
 _TILE = 224  # pixels
 _WIDEST_UNSCALED = 11  # inches
 
@@ -67,6 +69,15 @@ def _heading(table: Table, column: str) -> str:
     return (table.headings or {}).get(column, words)
 
 
+def _pieces(text: str) -> list[str]:
+    """A cell's text, split where it had best wrap.
+
+    >>> _pieces("wing colour -> eye colour")
+    ['wing colour', '-> eye colour']
+    """
+    return re.split(r" (?=-> )", text)
+
+
 def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
     if isinstance(block, str):
         return {"kind": "command" if isinstance(block, Command) else "text", "text": block}
@@ -92,12 +103,18 @@ def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
         bar = list(block.rows if block.name else block.columns or block.rows).index(block.bar)
         values = block.rows[block.bar].clip(lower=0)
         lengths = (100 * values / values.max()).fillna(0).head(_MOST_ROWS).round().astype(int).tolist()
+    lines = [[_pieces(text) for text in line] for line in cells(rows)]
+    longest = [
+        max((len(piece) for line in lines for piece in line[place]), default=0)
+        for place in range(rows.shape[1])
+    ]
     return {
         "kind": "table",
         "table": block,
         "headings": [_heading(block, name) for name in rows.columns],
         "numeric": numeric_columns(rows),
-        "lines": cells(rows),
+        "widths": [min(length, _WIDEST_COLUMN) for length in longest],
+        "lines": lines,
         "bar": bar,
         "lengths": lengths,
     }

@@ -34,6 +34,19 @@ def test_a_released_spelling_is_a_hidden_alias(cli, command, current, released):
     assert current in shown and released not in shown
 
 
+def test_each_command_is_summed_up_on_one_line(cli):
+    lines = [" ".join(line.split()) for line in cli("--help").out.splitlines()]
+    for name, command in COMMANDS.items():
+        assert f"{name} " + command.help.split("\n\n")[0] in lines
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_defaults_are_stated_in_one_way(cli, name):
+    shown = " ".join(cli(name, "--help").out.split())
+    assert "Default: table." in shown and "default" not in shown
+    assert all(option.count("Default:") <= 1 for option in re.split(r"\n  -", cli(name, "--help").out))
+
+
 @pytest.mark.parametrize("given", ["--paper data", "data --paper", "data --paper tran", "--paper=tran data"])
 def test_transfer_takes_the_paper_with_or_without_its_name(cli, given, monkeypatch, tmp_path):
     def stop(source, settings, *_, **__):

@@ -11,6 +11,7 @@ import pytest
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.figures import to_png
 from jaxtask.report.folder import write
+from jaxtask.report.page import to_html
 from jaxtask.report.tables import to_csv, to_json
 from jaxtask.report.terminal import to_text
 from jaxtask.report.text import label
@@ -80,6 +81,13 @@ def test_page_is_self_contained_and_shows_names_as_text(tmp_path):
     assert [attributes["src"][:15] for _, attributes in tags if "src" in attributes] == ["data:image/png;"]
     assert NAMES[0] in texts
     assert (page.parent / "bars.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_page_labels_intervals_with_their_level_and_escapes_both_names_of_a_pair():
+    rows = pd.DataFrame({"pair": ["<i>a -> <i>b"], "low": 0.1, "gain_high": 0.2, "flow": 0.3})
+    page = to_html(report(ROWS, Table(rows, "pairs", level=90)), {})
+    assert re.findall(r">([^<]*)</th>", page)[-3:] == ["90% interval, low", "gain 90% interval, high", "flow"]
+    assert page.count("&lt;i&gt;") == 2 and "<i>" not in page
 
 
 @pytest.mark.parametrize(("name", "drawn"), [("wren", True), ("\u210a", True), ("\u0378", False)])

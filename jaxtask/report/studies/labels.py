@@ -180,7 +180,7 @@ def _sources(pairs: pd.DataFrame, top: int) -> list[Block]:
         "source": "source",
         "gain": "mean gain",
         "clearly_helped": "targets clearly helped",
-        "best_for": "targets where it is best",
+        "best_for": "times best",
     }
     caption = "A source with many classes tells more, but is also harder to learn: see jaxtask hardness."
     return [
