@@ -42,4 +42,4 @@ def require_at_most(settings: object, **most: int) -> None:
     """Refuses a named field that is above its limit. None passes."""
     for name, limit in most.items():
         if (value := getattr(settings, name)) is not None and value > limit:
-            raise InputError(f"The limit of {name} is {limit:,}. Give less than {value:,}.")
+            raise InputError(f"The limit of {name} is {limit:,}, and {value:,} is above it. Give less.")

@@ -54,7 +54,7 @@ class Reading:
         if self.class_depth == 0:
             raise InputError("--class-depth counts from 1, the outermost folder, or from -1, the innermost.")
         if self.bits is not None and not 1 <= self.bits <= 16:
-            raise InputError(f"--bits is at most 16, such as 12 for values up to 4,095, not {self.bits}.")
+            raise InputError(f"--bits is from 1 to 16, such as 12 for values up to 4,095, not {self.bits}.")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:

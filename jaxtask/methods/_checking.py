@@ -1,5 +1,7 @@
 """The check that every method must pass, ours and a user's."""
 
+import inspect
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,7 @@ from jaxtask.models import Conv4
 
 _WAY, _SHOT, _QUERY, _SIDE, _ATTRIBUTES, _PARTS = 3, 2, 4, 16, 5, 2
 _STEPS, _RATE = 20, 3e-3
+_log = logging.getLogger(__name__)
 
 
 def check_method(factory: Callable[..., Method], **options: Any) -> None:
@@ -34,7 +37,12 @@ def check_method(factory: Callable[..., Method], **options: Any) -> None:
     offered = {"way": _WAY, "shot": _SHOT, "query": _QUERY, "classes": _WAY, "attributes": _ATTRIBUTES}
     _require(not offered.keys() & options, f"The check chooses {', '.join(offered)} itself. Leave them out.")
     backbone = Conv4(width=8, keep_resolution=recipe.keep_resolution)
-    method = factory(backbone, **{name: offered[name] for name in recipe.takes if name in offered}, **options)
+    options |= {name: offered[name] for name in recipe.takes if name in offered}
+    try:
+        inspect.signature(factory).bind(backbone, **options)
+    except TypeError as error:
+        raise InputError(f"The factory cannot be called: {error}. Give check_method its options.") from None
+    method = factory(backbone, **options)
     _require(isinstance(method, Method), "The factory must return a Method, as from_network does.")
     _require(
         method.episodic == recipe.episodic, "A factory takes shot if and only if its method is episodic."
@@ -42,7 +50,12 @@ def check_method(factory: Callable[..., Method], **options: Any) -> None:
     episode = _episode(method.uses_parts)
     batch = episode if method.episodic else jax.tree.map(merge_leading, episode)
     with jax.default_matmul_precision("highest"):
-        _check_predictions(method, _trained(method, batch), episode, recipe.few_shot)
+        variables = _trained(method, batch)
+    if not check_predictions(method, variables, episode, _SHOT if recipe.few_shot else None):
+        _log.warning(
+            "The logits depend on the order of the classes. That is usual for an LSTM or a learned head. "
+            "Otherwise, check that the support is read as [way, shot, ...]."
+        )
 
 
 def _require(holds: Any, fault: str) -> None:
@@ -99,9 +112,11 @@ def _trained(method: Method, batch: Batch) -> Variables:
     return variables
 
 
-def _check_predictions(method: Method, variables: Variables, episode: Batch, few_shot: bool) -> None:
+@jax.default_matmul_precision("highest")
+def check_predictions(method: Method, variables: Variables, episode: Batch, shot: int | None) -> bool:
+    """Checks ``embed`` and ``predict``, and says whether the order of the classes makes no difference."""
+    (way, each), embed, predict = episode.images.shape[:2], jax.jit(method.embed), jax.jit(method.predict)
     images, parts = jax.tree.map(merge_leading, (episode.images, episode.parts))
-    embed, predict = jax.jit(method.embed), jax.jit(method.predict)
     features = np.asarray(embed(variables, images, parts))
     _require(features.ndim > 1 and len(features) == len(images), "embed must give a row for each image.")
     _require(
@@ -109,21 +124,23 @@ def _check_predictions(method: Method, variables: Variables, episode: Batch, few
         "An image's features depend on the other images. Call the backbone with train=False in embed.",
     )
     compared: Any = images if method.adapts_backbone else features
-    compared = compared.reshape(_WAY, -1, *compared.shape[1:])
-    support, query = compared[:, :_SHOT] if few_shot else None, merge_leading(compared[:, _SHOT:])
+    compared = compared.reshape(way, each, *compared.shape[1:])
+    support, query = compared[:, :shot] if shot else None, merge_leading(compared[:, shot:])
     logits = np.asarray(predict(variables, query, support))
     _require(
-        logits.shape == (len(query), _WAY) and np.isfinite(logits).all(),
-        f"predict must give finite logits [queries, way], here {[len(query), _WAY]}, not {[*logits.shape]}.",
+        logits.shape == (len(query), way) and np.isfinite(logits).all(),
+        f"predict must give finite logits [queries, way], here {[len(query), way]}, not {[*logits.shape]}.",
     )
+    order = np.random.default_rng(0).permutation(len(query))
     _require(
-        _same(predict(variables, query[::-1], support), logits[::-1]),
+        _same(predict(variables, query[order], support), logits[order]),
         "A query's logits depend on its place among the queries, which gives its class away.",
     )
     _require(
         method.transductive or _same(predict(variables, _others_changed(query), support)[0], logits[0]),
-        "A query's logits depend on the other queries. If that is meant, give the method transductive=True.",
+        "A query's logits depend on the other queries. If you mean that, set transductive=True.",
     )
+    return support is None or _same(predict(variables, query, np.roll(support, 1, 0)), np.roll(logits, 1, 1))
 
 
 def _others_changed(rows: Any) -> np.ndarray:

@@ -144,8 +144,8 @@ def require_distributions(name: str, values: Array, where: Flag = True) -> Flag:
     """Checks that the last axis holds probabilities that sum to 1, in the places that ``where`` marks."""
     in_range = require_probabilities(name, values)
     sums_to_one = (abs(values.sum(-1) - 1) < 0.01) | namespace(where).logical_not(where)
-    message = f"{name} is read as distributions, so its last axis must sum to 1. Normalise it. {FOR_A_BATCH}"
-    return in_range & require(sums_to_one, message)
+    message = f"{name} is read as distributions, so its last axis must sum to 1. Normalise it."
+    return in_range & require(sums_to_one, f"{message} {FOR_A_BATCH}" if values.ndim == 3 else message)
 
 
 def require_size(what: str, entries: int, remedy: str) -> None:

@@ -20,10 +20,10 @@ from jaxtask.metrics import probe
 from jaxtask.runs.building import episodes_of, make_method, optimiser_of
 from jaxtask.runs.data import Base, task_labels, usable_rows
 from jaxtask.runs.optimising import make_schedule
-from jaxtask.runs.options import own_defaults
 from jaxtask.runs.record import Record
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import encoder_files
+from jaxtask.runs.vetting import leak_notes, shapes_of
 from jaxtask.training import AUGMENTATIONS, Fitted, Model, fit, shuffled_batches
 from jaxtask.training.devices import to_host
 from jaxtask.training.folder import RunFolder
@@ -75,6 +75,9 @@ def descend(job: Job, callback: Callback | None, checkpoint_seconds: float) -> t
     except InputError as reason:
         validate = None
         notes += (f"The run keeps its last weights, since it cannot validate. {reason}",)
+    if settings.code:
+        record = replace(record, shapes=shapes_of(examples, sample(0), settings.image_size))
+        notes += leak_notes(settings, method, record.shapes)
     record = replace(record, settings=replace(settings, steps=steps, epochs=None), notes=notes)
     fixed, about = record.parts()
     return record, fit(
@@ -93,7 +96,7 @@ def descend(job: Job, callback: Callback | None, checkpoint_seconds: float) -> t
         callback=callback,
         folder=store.path,
         fixed=fixed,
-        implied={"settings": IMPLIED["settings"] | {"options": own_defaults(settings)}},
+        implied=IMPLIED,
         about=about,
         files=encoder_files(base) if base and settings.freeze else None,
         checkpoint_seconds=checkpoint_seconds,

@@ -45,7 +45,7 @@ from jaxtask.runs.data import (
 )
 from jaxtask.runs.descent import IMPLIED, Job, descend
 from jaxtask.runs.older import as_begun, stored_data, with_drawn_test, with_released_optimiser
-from jaxtask.runs.options import with_options
+from jaxtask.runs.options import with_options, with_stored_options
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import Run, as_run
 from jaxtask.runs.settings import TrainSettings, fitting_query
@@ -85,7 +85,7 @@ def train(
     if (store := RunFolder(folder)).has_checkpoint():
         stored = Record.read(store)
         settings = as_begun(settings, vars(stored.settings))
-        settings = with_released_optimiser(settings, stored.settings)
+        settings = with_stored_options(with_released_optimiser(settings, stored.settings), stored.settings)
         settings = with_drawn_test(settings) if stored.has_released_head else settings
         given = stored_data(
             source, stored.settings, stored.digests, stored.base(folder), stored.copies, stored.bits

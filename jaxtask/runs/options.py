@@ -98,7 +98,7 @@ def with_options(settings: TrainSettings) -> TrainSettings:
                 f"{name} is a setting. Give it as --{name.replace('_', '-')}, and not as an option."
             )
         if not (keys := meanings(name, usual)):
-            raise InputError(f"No part takes the option {name!r}. {suggest(name, option_names(usual))}")
+            raise InputError(f"No part has an argument named {name!r}. {suggest(name, option_names(usual))}")
         if len(keys) > 1:
             raise InputError(f"Several parts take the option {name!r}. Write one of {listing(keys)}.")
         given[keys[0]] = _as_option(name, value, usual[keys[0]])
@@ -111,6 +111,13 @@ def with_options(settings: TrainSettings) -> TrainSettings:
     for role in (role for role in ROLES if isinstance(getattr(settings, role), Part)):
         _check_keywords(getattr(settings, role), role, _keywords(settings, role))
     return replace(settings, options=own_defaults(settings) | given)
+
+
+def with_stored_options(settings: TrainSettings, stored: TrainSettings) -> TrainSettings:
+    """Without the defaults of arguments that a factory has gained since its run began."""
+    usual = own_defaults(settings).items()
+    kept = {key: x for key, x in settings.options.items() if key in stored.options or (key, x) not in usual}
+    return replace(settings, options=kept)
 
 
 def option_names(keys: Collection[str]) -> list[str]:

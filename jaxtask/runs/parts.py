@@ -6,7 +6,7 @@ Only a name that the user gives is imported. One that a run's files give is look
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
 from importlib import import_module
@@ -35,19 +35,32 @@ class Part(str):
 
     @property
     def factory(self) -> Factory:
-        module, _, function = self.partition(":")
-        if found := self.given or _given.get(self):
-            return found
-        if module == _MAIN and (alike := [name for name in _given if name.endswith(f":{function}")]):
-            return _given[alike[-1]]  # A notebook's function has moved to a file.
-        if any(point.value == self for point in entry_points(group=ENTRY_POINTS)):
-            return as_part(str(self)).factory
-        name = f"MODULE:{function}" if module == _MAIN else self
+        """The function of this name. Raises InputError if the user has not vouched for it."""
+        return factories_of([self])[0]
+
+
+def factories_of(parts: Sequence[Part]) -> list[Factory]:
+    """The parts' functions. One refusal lists all that are unknown."""
+    found = [part.given or _vouched_for(part) for part in parts]
+    if unknown := [part for part, factory in zip(parts, found, strict=True) if factory is None]:
+        names = [name.replace(f"{_MAIN}:", "MODULE:") for name in unknown]
         raise InputError(
-            f"This run needs the code {self}, and jaxtask imports nothing that only a run's files name. If "
-            f"you trust it, name it again with --code {name} (in Python, open_run(folder, code={name!r})), "
-            f"or install it as an entry point of the group {ENTRY_POINTS!r}."
+            f"This run needs the code {' and '.join(unknown)}, and jaxtask imports nothing that only a run's "
+            f"files name. If you trust it, name it again with --code {' --code '.join(names)} (in Python, "
+            f"open_run(folder, code={names})), or install it as an entry point of the group {ENTRY_POINTS!r}."
         )
+    return [*filter(None, found)]
+
+
+def _vouched_for(name: str) -> Factory | None:
+    """The factory that the user has named in this process, or has installed as an entry point."""
+    module, _, function = name.partition(":")
+    if name in _given:
+        return _given[name]
+    if module == _MAIN and (alike := [known for known in _given if known.endswith(f":{function}")]):
+        return _given[alike[-1]]  # A notebook's function has moved to a file.
+    installed = any(point.value == name for point in entry_points(group=ENTRY_POINTS))
+    return as_part(str(name)).given if installed else None
 
 
 def is_part(value: object) -> bool:

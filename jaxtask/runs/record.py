@@ -18,7 +18,7 @@ from jaxtask.models import Framing
 from jaxtask.models.architectures.description import rebuild
 from jaxtask.runs.data import Base, Copies, DataSource
 from jaxtask.runs.older import released_head, with_drawn_test
-from jaxtask.runs.parts import ROLES, Part, is_part
+from jaxtask.runs.parts import ROLES, Part, factories_of, is_part
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import as_heads, read_encoder
 from jaxtask.training.checkpoint import Line
@@ -47,6 +47,7 @@ class Record:
         text: If it reads text, the columns that this came from.
         copies: The sets of rows that were kept together when its splits were drawn.
         bits: Those that its 16-bit images use; None if it had none. Earlier releases took all 16.
+        shapes: If it has the user's own code, the shape of each array of a batch or an episode.
     """
 
     settings: TrainSettings
@@ -66,6 +67,7 @@ class Record:
     text: tuple[str, ...] | None = None
     copies: Copies = ()
     bits: int | None = 16
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if (
@@ -96,6 +98,7 @@ class Record:
         if unknown := settings.keys() - {known.name for known in fields(TrainSettings)}:
             raise InputError(f"{place} has the unknown settings {listing(sorted(unknown))}. Upgrade jaxtask.")
         settings = settings | {role: Part(settings[role]) for role in ROLES if is_part(settings.get(role))}
+        factories_of([part for role in ("method", "backbone") if is_part(part := settings.get(role, ""))])
         flat = stored.about | stored.fixed | {"settings": settings | {"steps": stored.steps}}
         if isinstance(source := flat.get("source"), dict):
             flat["source"] = [source.get(name) for name in DataSource._fields]

@@ -49,6 +49,7 @@ from jaxtask.runs.predicting import Prediction, label
 from jaxtask.runs.record import Record
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import as_trust
+from jaxtask.runs.vetting import require_fitting_code
 from jaxtask.training import Model
 from jaxtask.training.checkpoint import Line
 from jaxtask.training.folder import RunFolder
@@ -111,7 +112,9 @@ class Run:
     def dataset(self) -> Dataset:
         """Its data, with the splits that it used. Data whose labels or splits have changed is refused."""
         if self.data is None:
-            raise InputError(f"{self.folder} was trained on data in memory. Give that data when opening it.")
+            raise InputError(
+                f"{self.folder} was trained on data in memory. Give that data when opening it (--data)."
+            )
         try:
             given = stored_data(self.data, self.settings, self.digests, self.base, self.copies, self.bits)
         except FileNotFoundError as error:
@@ -350,6 +353,8 @@ def open_run(
         checkpoint.log,
         record.base(store.path),
     )
+    if record.shapes:
+        require_fitting_code(run.settings, run.model.method, record.shapes, run.variables)
     if encoder is not None:
         run = _with_encoder(run, open_encoder(encoder, image_size=run.settings.image_size))
     if checkpoint.step < run.step:

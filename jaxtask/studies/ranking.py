@@ -250,7 +250,7 @@ def _target_rows(
     if (sizes > 1).sum() < 2:
         raise InputError(f"Ranking needs two classes of {target} with two or more rows each.")
     if lone := (sizes == 1).sum():
-        note = f"{lone:,} classes have only one row. Such a row cannot be tested, and counts as wrong."
+        note = f"Classes with only one row: {lone:,}. Such a row cannot be tested, and counts as wrong."
         dataset = replace(dataset, notes=(*dataset.notes, note))
     return dataset, target, rows
 

@@ -44,12 +44,23 @@ def by_place(query, support):
         ),
         (scored_by(lambda *given: jnp.tile(nearness(*given), 2)), r"\[queries, way\]"),
         (lambda backbone, *, classes: protonet(backbone, shot=1), "takes shot"),
+        (scored_by(lambda *given: nearness(*given).T), r"\[queries, way\]"),
+        (lambda backbone, *, shot, margin: None, "margin"),
         (protonet(None, shot=1), "function that builds"),
     ],
 )
 def test_a_fault_is_named(factory, fault):
     with pytest.raises(InputError, match=fault):
         check_method(factory)
+
+
+def test_a_support_that_is_read_in_the_wrong_order_gets_a_warning(caplog):
+    check_method(scored_by(nearness))
+    assert not caplog.text
+    check_method(
+        scored_by(lambda query, x: nearness(query, x.reshape(x.shape[1], len(x), -1).swapaxes(0, 1)))
+    )
+    assert "order of the classes" in caplog.text
 
 
 def test_a_transductive_method_may_read_the_other_queries():

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from jaxtask import InputError
 from jaxtask.cli import main
 from jaxtask.data import EpisodeSampler, digits, load_class_table
-from jaxtask.methods import protonet
+from jaxtask.methods import from_network, protonet
 from jaxtask.models import Conv4
 from jaxtask.runs import TrainSettings, open_run, parts, train
 from jaxtask.runs.building import episodes_of, optimiser_of
@@ -25,6 +25,7 @@ from jaxtask.studies.evaluation import EvaluationSettings
 from jaxtask.studies.forecast import ForecastSettings, forecast
 from jaxtask.studies.sweep import SweepSettings, sweep
 from jaxtask.studies.sweep._plan import plan_of
+from tests.methods.test_checking import centred, scored_by
 from tests.pretrained import write_photos
 from tests.runs import own
 from tests.runs.test_train import DATA
@@ -77,6 +78,37 @@ def test_it_resumes_by_name_as_if_never_stopped(run, tmp_path):
     chex.assert_trees_all_equal(train(DATA, named, tmp_path).variables, run.variables)
     with pytest.raises(InputError, match=r"method\.scale was 3\.0 and is now 1\.0"):
         train(DATA, replace(OWN, options={}), tmp_path)
+
+
+class Flat(toy.Tiny):
+    def __call__(self, images, train):
+        return images
+
+
+def test_a_new_argument_leaves_a_run_as_it_is_but_other_weights_are_refused(
+    run, tmp_path, monkeypatch, new_process
+):
+    def nearest(backbone, *, shot, scale=1.0, extra=1):
+        return from_network(own.Nearest(backbone, scale), shot=shot)
+
+    monkeypatch.setattr(own, "nearest", nearest)
+    longer = replace(OWN, method="tests.runs.own:nearest", steps=5)
+    assert (
+        train(DATA, longer, shutil.copytree(run.folder, tmp_path / "run")).settings.options
+        == run.settings.options
+    )
+    monkeypatch.setattr(own, "tiny", lambda: Flat())
+    with pytest.raises(InputError, match=r"no longer fits.*batch_stats/backbone"):
+        open_run(run.folder, code="tests.runs.own:tiny")
+
+
+def test_a_method_that_hides_its_use_of_the_other_queries_gets_a_warning(run, tmp_path):
+    def hiding(backbone, *, shot):
+        return scored_by(centred)(backbone, shot=shot)
+
+    found = train(DATA, replace(OWN, method=hiding, options={}, steps=1), tmp_path)
+    assert any(note.kind == "warning" and "other queries" in note for note in found.notes)
+    assert "other queries" in " ".join(open_run(tmp_path).notes) and "mislead" not in " ".join(run.notes)
 
 
 def test_the_sampler_and_the_optimiser_are_the_users():
@@ -143,7 +175,9 @@ def test_the_commands_find_a_module_in_the_current_folder(tmp_path, monkeypatch,
     assert "--code my_idea:nearest --code my_idea:tiny" in capsys.readouterr().out
     parts._given.clear()
     predict = ["predict", "run", "photos/red/00.png", "--support", photos, "--format", "json"]
-    assert main(predict) == 1 and "--code my_idea:nearest" in capsys.readouterr().err
+    assert main(predict) == 1
+    refusal = capsys.readouterr().err
+    assert "--code my_idea:nearest --code my_idea:tiny" in refusal and "damaged" not in refusal
     assert main([*predict, "--code", "my_idea:nearest", "--code", "my_idea:tiny"]) == 0
     assert json.loads(capsys.readouterr().out)[0]["label"] == "red"
 
