@@ -3,8 +3,9 @@
 from jaxtask.runs.data import DataSource
 from jaxtask.runs.encoders import Features, extract_features
 from jaxtask.runs.fitting import train
+from jaxtask.runs.opening import open_run
 from jaxtask.runs.presets import TRAN_2019, hu_2023
-from jaxtask.runs.run import Run, open_run
+from jaxtask.runs.run import Run
 from jaxtask.runs.settings import TrainSettings
 
 __all__ = [

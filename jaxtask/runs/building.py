@@ -22,7 +22,7 @@ from jaxtask.training.sampling import Sampler
 
 
 def new_backbone(settings: TrainSettings, **use: Any) -> Any:
-    """That of settings whose backbone starts at random. ``use`` is as for ``make_backbone``."""
+    """Builds a backbone that starts with random weights. ``use`` is as for ``make_backbone``."""
     factory: Any = factory_of(settings, "backbone")
     offered = {"dtype": jnp.float32, "axis_name": None, "keep_resolution": False} | use
     backbone = factory(**dict(arguments_of(settings, "backbone", **offered)))
@@ -73,7 +73,7 @@ def _make_method(build: Factory, backbone: Any, arguments: Arguments) -> Method:
 
 
 def optimiser_of(settings: TrainSettings) -> optax.GradientTransformation:
-    """With its decays."""
+    """The run's optimiser, with its weight decay and layer decay."""
     name, arguments = settings.optimiser, dict(arguments_of(settings, "optimiser"))
     rate, decay = arguments.pop("learning_rate"), arguments.pop("weight_decay", settings.weight_decay)
     return make_optimiser(

@@ -105,7 +105,7 @@ def descend(job: Job, callback: Callback | None, checkpoint_seconds: float) -> t
 
 
 def _features(job: Job, base: Base) -> np.ndarray:
-    """Those of the classes that training and validation read, and zeros for the other rows."""
+    """The features of the base and validation classes, and zeros for the other rows."""
     dataset = job.dataset
     used = np.concatenate([dataset.class_splits.get(name, ()) for name in ("base", "val")])
     rows = np.flatnonzero(np.isin(dataset.classes, used) & job.images.readable)

@@ -15,8 +15,9 @@ from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, at_precision, open_encoder
 from jaxtask.features.precomputed import Precomputed
+from jaxtask.runs.opening import open_run
 from jaxtask.runs.record import Record
-from jaxtask.runs.run import Run, open_run
+from jaxtask.runs.run import Run
 from jaxtask.training.folder import RunFolder
 
 

@@ -45,9 +45,10 @@ from jaxtask.runs.data import (
 )
 from jaxtask.runs.descent import IMPLIED, Job, descend
 from jaxtask.runs.older import as_begun, stored_data, with_drawn_test, with_released_optimiser
+from jaxtask.runs.opening import as_run
 from jaxtask.runs.options import with_options, with_stored_options
 from jaxtask.runs.record import Record
-from jaxtask.runs.run import Run, as_run
+from jaxtask.runs.run import Run
 from jaxtask.runs.settings import TrainSettings, fitting_query
 from jaxtask.runs.start import start_of
 from jaxtask.runs.stored import as_variables, encoder_files
@@ -213,7 +214,7 @@ def _complete(
         query = fitting_query(settings, defaults.TRAINING_QUERY, smallest - settings.shot)
         if query < defaults.TRAINING_QUERY and recipe.episodic:
             notes.append(
-                f"Training episodes have {query} queries a class: one class has only {smallest} images."
+                f"Training episodes have {query} queries per class: one class has only {smallest} images."
             )
     parts = "parts" in recipe.takes and (
         dataset.parts is not None if settings.parts is None else settings.parts

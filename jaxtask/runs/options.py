@@ -32,7 +32,7 @@ _USUAL = vars(TrainSettings())
 
 
 def factory_of(settings: TrainSettings, role: str) -> Factory | None:
-    """None for uniform episodes, and for a backbone that is not built anew."""
+    """The function that builds a part; None for uniform episodes and for a pretrained backbone."""
     if isinstance(name := getattr(settings, role), Part):
         return name.factory
     if role == "backbone" and not settings.freeze and name in BACKBONES:
@@ -42,7 +42,7 @@ def factory_of(settings: TrainSettings, role: str) -> Factory | None:
 
 
 def arguments_of(settings: TrainSettings, role: str, **offered: Any) -> Arguments:
-    """A setting that is None leaves the factory its default."""
+    """The keyword arguments of a part. A setting that is None leaves the factory its default."""
     known, keywords = vars(settings) | offered, _keywords(settings, role)
     found = {name: known[name] for name in keywords if name in known}
     found = {name: x for name, x in found.items() if x is not None or keywords[name] is _REQUIRED}
@@ -57,7 +57,7 @@ def arguments_of(settings: TrainSettings, role: str, **offered: Any) -> Argument
 
 
 def _keywords(settings: TrainSettings, role: str) -> dict[str, Any]:
-    """But for the first argument of a method and of a sampler, which is the backbone or the episodes."""
+    """A factory's arguments and defaults, without a method's backbone or a sampler's episodes."""
     keywords = keywords_of(factory) if (factory := factory_of(settings, role)) else {}
     return dict([*keywords.items()][role in ("method", "sampler") :])
 
@@ -78,7 +78,7 @@ def meanings(name: str, keys: Collection[str]) -> list[str]:
 
 
 def own_defaults(settings: TrainSettings) -> dict[str, Any]:
-    """Those of the user's own parts. A run records them, so that editing a default does not change it."""
+    """The default options of the user's parts. A run records them, so that later edits do not change it."""
     found = {}
     for key, default in open_options(settings).items():
         role, _, name = key.partition(".")
@@ -89,7 +89,7 @@ def own_defaults(settings: TrainSettings) -> dict[str, Any]:
 
 
 def with_options(settings: TrainSettings) -> TrainSettings:
-    """With each option under its full name and in its default's type. What no part can use is refused."""
+    """The settings with each option under its full name and in its type. Unknown options are refused."""
     settings = replace(settings)  # On a worker, this makes the parts known.
     usual, given = open_options(settings), {}
     for name, value in settings.options.items():
@@ -114,14 +114,14 @@ def with_options(settings: TrainSettings) -> TrainSettings:
 
 
 def with_stored_options(settings: TrainSettings, stored: TrainSettings) -> TrainSettings:
-    """Without the defaults of arguments that a factory has gained since its run began."""
+    """Drops the defaults of arguments that a factory has gained since its run began."""
     usual = own_defaults(settings).items()
     kept = {key: x for key, x in settings.options.items() if key in stored.options or (key, x) not in usual}
     return replace(settings, options=kept)
 
 
 def option_names(keys: Collection[str]) -> list[str]:
-    """Without their roles."""
+    """The names in "role.name" keys."""
     return [key.partition(".")[2] for key in keys]
 
 
@@ -156,7 +156,7 @@ def _as_option(name: str, value: Any, default: Any) -> Any:
 
 
 def _plain(name: str, value: Any) -> Any:
-    """As it is read back from a run, with tuples for lists."""
+    """A value that a run can store, with tuples in place of lists."""
     if isinstance(value, list | tuple):
         return tuple(_plain(name, each) for each in value)
     if isinstance(

@@ -86,7 +86,7 @@ def as_part(given: str | Factory) -> Part:
 
 
 def name_of(factory: Factory) -> str:
-    """As another process would import it, if one can."""
+    """The ``module:function`` by which another process could import a factory."""
     name, module = getattr(factory, "__name__", ""), getattr(factory, "__module__", _MAIN)
     if not callable(factory) or not name.isidentifier():
         raise InputError(

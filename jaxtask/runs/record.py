@@ -27,17 +27,17 @@ from jaxtask.training.folder import REMEDY, RunFolder
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """A run but for its weights and its log. The file has the first two fields under "fixed".
+    """All of a run except its weights and its log. The file has the first two fields under "fixed".
 
     Attributes:
-        settings: With the values that were chosen for those left as None.
-        digests: Of the labels, splits and images, and any weights, parts and attributes that it learned from.
+        settings: The settings, with the values that were chosen for those left as None.
+        digests: Checksums of the labels, splits and images, and of any weights, parts and attributes.
         source: Where its data was; None for data in memory.
         folder: Where the run was written, to find data that has moved with it.
         classes: The label of each output.
         class_names: Their names.
         attribute_names: The attributes that it predicts.
-        class_digests: Of a few-shot run, those of each class's images.
+        class_digests: For a few-shot run, checksums of each class's images.
         network: The kind and sizes of a pretrained backbone.
         framing: How images are stored for it.
         notes: What training left out or assumed.
@@ -46,7 +46,7 @@ class Record:
         encoder: The kind and settings of a base that is no Flax network of images.
         text: If it reads text, the columns that this came from.
         copies: The sets of rows that were kept together when its splits were drawn.
-        bits: Those that its 16-bit images use; None if it had none. Earlier releases took all 16.
+        bits: The bit depth of its 16-bit images; None if it had none. Earlier releases took all 16.
         shapes: If it has the user's own code, the shape of each array of a batch or an episode.
     """
 
@@ -130,7 +130,7 @@ class Record:
         return at_precision(read_encoder(folder, build, self.digests["weights"]), self.settings.precision)
 
     def heads(self, variables: Variables, log: Sequence[Line]) -> dict[str, Head]:
-        """Those of a run that took no gradient steps."""
+        """The heads of a run that took no gradient steps, by task."""
         if self.has_released_head:
             return {str(self.settings.task or "class"): released_head(variables, self.class_names, log[-1])}
         return as_heads(variables, self.tasks)

@@ -1,8 +1,6 @@
 """A trained run: its settings, its data and its best weights."""
 
 import logging
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +10,13 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, MissingError
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes, Images
 from jaxtask.data.unlabelled import Unlabelled
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder, digest_of, embed_images
-from jaxtask.features.opening import Candidate, open_encoder
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Variables
 from jaxtask.methods._apnet import log_odds
@@ -33,9 +30,7 @@ from jaxtask.runs.data import (
     Data,
     DataSource,
     as_dataset,
-    as_source,
     class_digests,
-    followed,
     input_digests,
     label_digests,
     stored_framing,
@@ -44,17 +39,12 @@ from jaxtask.runs.data import (
 )
 from jaxtask.runs.judging import Checks
 from jaxtask.runs.older import stored_data
-from jaxtask.runs.parts import Factory, as_part, unpacked
 from jaxtask.runs.predicting import Prediction, label
-from jaxtask.runs.record import Record
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import as_trust
-from jaxtask.runs.vetting import require_fitting_code
 from jaxtask.training import Model
-from jaxtask.training.checkpoint import Line
-from jaxtask.training.folder import RunFolder
 
-_OF_INPUTS = {"images", "files"}
+OF_INPUTS = {"images", "files"}
 _log = logging.getLogger(__name__)
 
 
@@ -70,19 +60,19 @@ class Run:
         class_names: Their names.
         attribute_names: The attributes that it predicts, if it is an APNet.
         variables: The weights that did best on validation; without validation, the last.
-        step: The steps trained so far.
+        step: The number of steps trained so far.
         best_step: The step of ``variables``.
         log: The lines of ``metrics.csv``.
         notes: What training left out or assumed.
-        digests: Of the labels, splits and images that it was trained on.
-        class_digests: Of each class's images, if it is a few-shot run.
+        digests: Checksums of the labels, splits and images that it was trained on.
+        class_digests: Checksums of each class's images, if it is a few-shot run.
         base: The pretrained encoder that it is based on, or the features that stand in for one.
         heads: By task, the results of ``jaxtask.fit_head``, if it took no gradient steps. ``classes``,
             ``class_names`` and ``logits`` are those of the first.
         encoder: The function or other encoder in memory that gave its features, if it has been given.
         text: If it reads text, the columns that this came from.
         copies: The sets of rows that were kept together when its splits were drawn.
-        bits: Those that its 16-bit images use, and that new ones are read with; None if it had none.
+        bits: The bit depth at which it reads 16-bit images; None if it was trained on none.
     """
 
     folder: Path
@@ -133,7 +123,7 @@ class Run:
 
     @property
     def model(self) -> Model:
-        """Its method with its weights."""
+        """The run's method with its weights."""
         if self.heads and not self.settings.few_shot:
             return Model(FITTED_HEAD, {"head": next(iter(self.heads.values()))}, self.settings.image_size)
         backbone = self.base.backbone if isinstance(self.base, NetworkEncoder) else None
@@ -147,7 +137,7 @@ class Run:
 
     @property
     def identity(self) -> str | None:
-        """As an ``Encoder``. A frozen run's base has its own cache, and a user's code may change."""
+        """The key of its cached features; None if its base has the cache, or its code may change."""
         if self.settings.freeze or self.settings.code:
             return None
         return repr((self.settings, digest_of(self.variables), self.base and self.base.identity))
@@ -158,7 +148,7 @@ class Run:
         return self.model.method.uses_parts
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
-        """As an ``Encoder``. It gives what ``features`` does."""
+        """The features of these rows, as ``features`` gives them. This makes a run an ``Encoder``."""
         if not (self.base and self.settings.freeze):
             framing = stored_framing(self.settings, self.base)
             return embed_images(self.model, framing, dataset, rows, errors).reshape(len(rows), -1)
@@ -274,7 +264,7 @@ def _own_classifier(run: Run) -> classifiers.Classifier:
 
 
 def _require_own_rows(run: Run, dataset: Dataset) -> None:
-    """Of a run on features. Either data set may have more tasks, made from class attributes."""
+    """Refuses other data for a run on a file of features. Either data set may have more tasks, made from class attributes."""
     own = run.dataset
     if own.name != dataset.name or not np.array_equal(own.labels[:, 0], dataset.labels[:, 0]):
         raise InputError(
@@ -296,7 +286,7 @@ def own_images(run: Run, dataset: Dataset) -> Images:
     """The images of the run's own data, or of whole classes of it. Images that have changed are refused."""
     images, known = stored_images(dataset, run.settings, run.base), run.digests
     if (
-        not _OF_INPUTS & known.keys()
+        not OF_INPUTS & known.keys()
         or input_digests(dataset, run.settings, run.base, known).items() <= known.items()
     ):
         return images
@@ -310,109 +300,3 @@ def own_images(run: Run, dataset: Dataset) -> Images:
             "Give the original ones (--data), or test on these knowingly with --allow-changed-images."
         )
     return images
-
-
-def open_run(
-    folder: str | os.PathLike[str],
-    data: Data | None = None,
-    *,
-    attributes: str | os.PathLike[str] | None = None,
-    allow_changed_images: bool = False,
-    encoder: Candidate | None = None,
-    code: str | Factory | Sequence[str | Factory] = (),
-) -> Run:
-    """Reopens a run, finished or not. Its data is read only when it is needed.
-
-    Args:
-        folder: The run folder.
-        data: Its data, if that was in memory, or has moved and not together with the run.
-        attributes: Its class table, if that has moved and not together with the data or the run.
-        allow_changed_images: Use the data's images even if they are not those of training, with a warning.
-        encoder: The function that it was trained on, which it could not keep, so that it can read images.
-        code: Its method and backbone, if they are your own and this process has not named them yet: the
-            functions, or "module:function". Nothing is imported that only the run's files name.
-    """
-    for part in code if isinstance(code, list | tuple) else [code]:
-        as_part(unpacked(part)[0])
-    store = RunFolder(folder)
-    record, checkpoint = Record.read(store), store.restore()
-    if (source := record.data) and not isinstance(data, Dataset | DataSource):
-        path = followed(source.path, (record.folder, store.path)) if data is None else os.fspath(data)
-        table = source.attributes and followed(
-            source.attributes, (source.path, path), (record.folder, store.path)
-        )
-        if table and attributes and not Path(table).exists():
-            table = os.fspath(attributes)
-        data = DataSource(path, table, source.class_column, source.reading)
-    run = as_run(
-        record,
-        store.path,
-        None if data is None else as_source(data),
-        checkpoint.variables,
-        checkpoint.best_step,
-        checkpoint.log,
-        record.base(store.path),
-    )
-    if record.shapes:
-        require_fitting_code(run.settings, run.model.method, record.shapes, run.variables)
-    if encoder is not None:
-        run = _with_encoder(run, open_encoder(encoder, image_size=run.settings.image_size))
-    if checkpoint.step < run.step:
-        note = Note(
-            f"{store.path} is unfinished: it has {checkpoint.step:,} of {run.step:,} steps.", "unfinished"
-        )
-        run = replace(run, step=checkpoint.step, notes=(*run.notes, note))
-    if allow_changed_images:
-        note = Note(f"The images may not be those that {store.path} was trained on.", "warning")
-        digests = {name: value for name, value in run.digests.items() if name not in _OF_INPUTS}
-        run = replace(run, digests=digests, notes=(*run.notes, note))
-    return run
-
-
-def _with_encoder(run: Run, encoder: Encoder) -> Run:
-    """It must give some of the run's rows the features that the run kept."""
-    if not isinstance(run.base, Precomputed):
-        raise InputError(f"{run.folder} keeps its own network. Give it no encoder.")
-    rows = np.flatnonzero(np.isfinite(run.base.values[:, 0]))[:4]
-    try:
-        found, kept = extract(encoder, run.dataset, rows), run.base.values[rows]
-    except InputError as error:
-        _log.warning("The encoder cannot be checked against the run's features. %s", error)
-    else:
-        if found.shape != kept.shape or np.abs(found - kept).max() > 0.01 * np.abs(kept).max():
-            raise InputError(
-                f"This encoder's features are not those of {run.folder}. Give the one it was trained on."
-            )
-    return replace(run, encoder=encoder)
-
-
-def as_run(
-    record: Record,
-    folder: Path,
-    data: Dataset | DataSource | None,
-    variables: Variables,
-    best_step: int,
-    log: Sequence[Line],
-    base: Base | None,
-) -> Run:
-    """A finished run, from its record and what it learned."""
-    return Run(
-        folder=folder,
-        settings=record.settings,
-        data=data,
-        classes=np.array(record.classes),
-        class_names=record.class_names,
-        attribute_names=record.attribute_names,
-        variables=variables,
-        step=record.settings.steps,
-        best_step=best_step,
-        log=pd.DataFrame(log),
-        notes=as_notes(record.notes),
-        digests=record.digests,
-        class_digests=record.class_digests,
-        base=base,
-        heads=record.heads(variables, log),
-        text=record.text,
-        copies=record.copies,
-        bits=record.bits,
-    )

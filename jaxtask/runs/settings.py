@@ -80,7 +80,7 @@ class TrainSettings:
             and "shift" for grey ones, which are often characters.
         optimiser: "adam", "adamw", or "sgd" with momentum 0.9. By default Adam; but a pretrained transformer
             is fine-tuned with AdamW, which gives it its own default rate, schedule and decays.
-        learning_rate: Its highest value: by default 0.001, or 0.00001 on pretrained weights, or 0.0001 for
+        learning_rate: The peak rate: by default 0.001, or 0.00001 on pretrained weights, or 0.0001 for
             a transformer with AdamW.
         decay_epochs: If given, the rate is divided by 10 each time this many epochs have passed.
         validate_every: Steps between validations, where the data has a "val" split.
@@ -92,15 +92,15 @@ class TrainSettings:
         scaled: ProtoNet divides its logits by the root of the number of features, to learn sooner.
         first_order: MAML ignores second derivatives.
         inner_steps: MAML's steps on the support set.
-        inner_rate: Their learning rate.
+        inner_rate: The learning rate of those steps.
         beta: The weight of APNet's attribute loss.
         parts: APNet uses part locations; by default, if the data has them.
         freeze: Keep the backbone as it is, and learn from its features, which are computed once.
         framed: At its own size, a pretrained backbone frames images in its own way. A run records this where
             ``image_size`` was not given.
         mxnet_stem: A ResNet V2 with random weights has MXNet's stem.
-        grid: Conv4 is Hu et al.'s, whose map is averaged to this many cells a side.
-        two_logits: APNet has two logits an attribute.
+        grid: Conv4 is Hu et al.'s, whose map is averaged to this many cells per side.
+        two_logits: APNet has two logits per attribute.
         wide_scale: The scale of Baseline++'s cosines above 200 classes.
         test_inner_rate: MAML's inner rate outside training; by default the same.
         draw_val: If the data has no "val" rows or classes, set some of the training ones aside.
@@ -108,7 +108,7 @@ class TrainSettings:
         split: The rows that a frozen supervised run fits, or "all". By default, all that the data does not
             set aside. "train" also draws test rows if there are none.
         schedule: "constant", or "cosine": a warm-up over a tenth of the steps, and then a decay to zero.
-        weight_decay: On the kernels; 0.05 with AdamW, and otherwise none.
+        weight_decay: Shrinks the kernels. By default 0.05 with AdamW, and otherwise none.
         layer_decay: Each block of a transformer learns this many times as fast as the one above it.
         keep_copies: Treat copies as any other rows. By default they stay on one side of each fold and of
             each split that is drawn.
@@ -293,7 +293,7 @@ class TrainSettings:
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        """Those that ``task`` names."""
+        """The columns that ``task`` names."""
         return (self.task,) if isinstance(self.task, str) else self.task or ()
 
     @property
@@ -308,7 +308,7 @@ class TrainSettings:
 
 
 def fewest_queries(training: TrainSettings) -> int:
-    """The least to which small classes lower the query count. A frozen backbone is for very few images."""
+    """The fewest queries per class that an episode may have. A frozen backbone is for very few images."""
     return 1 if training.freeze else _FEWEST_QUERIES
 
 

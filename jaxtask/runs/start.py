@@ -110,7 +110,7 @@ def _with_recipe(settings: TrainSettings, encoder: Encoder | None) -> TrainSetti
 
 
 def _chosen(settings: TrainSettings, size: int) -> TrainSettings:
-    """Without the marks of ``Unset``."""
+    """The settings without the marks of ``Unset``."""
     rate = float(settings.learning_rate)
     return replace(settings, image_size=int(size), learning_rate=rate, optimiser=str(settings.optimiser))
 
@@ -181,7 +181,7 @@ def _unused(settings: TrainSettings) -> list[str]:
 
 
 def _framing(dataset: Dataset, settings: TrainSettings, own: Framing) -> Framing:
-    """With room for the augmentation. Part locations need the whole image."""
+    """How images are stored, with room for the augmentation. Part locations need the whole image."""
     size = AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size)
     reads_parts = "parts" in settings.recipe.takes and settings.parts is not False
     if not settings.framed or (reads_parts and dataset.parts is not None):

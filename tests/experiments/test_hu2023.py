@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from jaxtask.data import load
-from jaxtask.runs import hu_2023
+from jaxtask.runs import hu_2023, open_run
+from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from tests.data import layouts
 from tests.few_shot import write_birds, write_probe
 
@@ -44,16 +45,18 @@ def toy(script, root):
         ("miniImageNet", "CUB", 33.91),
     ],
 )
-def test_accuracy_stands_beside_the_papers(toy, data, source, target, paper):
+def test_accuracy_stands_beside_the_papers(toy, data, root, source, target, paper):
     (row,) = toy("accuracy", data[source], *(["--target", data[target]] if target else [])).itertuples()
-    assert row.paper == paper and 25 < row.accuracy <= 100
+    run = open_run(root / "runs" / f"{source}-conv4-1-shot" / "protonet")
+    own = evaluate(run, EvaluationSettings(episodes=8), target=target and load(data[target])).summary
+    assert row.paper == paper and row.accuracy == pytest.approx(100 * own.accuracy.item(), abs=1e-3)
 
 
 def test_table_3_has_resnet_18(toy, data, root):
     (row,) = toy("accuracy", data["CUB"], "--backbone", "resnet18").itertuples()
     published = importlib.import_module("hu_published").ACCURACY["CUB", "CUB", "resnet18", 1]["protonet"]
-    assert (row.paper, row.paper_interval) == published and 25 < row.accuracy <= 100
-    assert (root / "runs/CUB-resnet18-1-shot/protonet/run.json").exists()
+    assert (row.paper, row.paper_interval) == published
+    assert open_run(root / "runs/CUB-resnet18-1-shot/protonet").features([0]).shape == (1, 512)
 
 
 def test_figure_2_across_data_sets(toy, data, root):

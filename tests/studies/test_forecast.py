@@ -229,3 +229,11 @@ def test_a_held_out_forecast_ignores_every_answer_about_its_classes(choices):
     spoiled = choices._replace(answers=np.where(about, 0.25, choices.answers))
     before, after = (_confusion.held_out_accuracy(c, np.zeros(3)) for c in (choices, spoiled))
     assert after[0] == before[0] and not np.allclose(after[1:], before[1:], atol=0.01)
+
+
+@pytest.mark.parametrize("shift", [0, 0.05, 0.3])
+def test_a_widened_interval_covers_errors_whose_mean_is_off(shift):
+    errors = np.random.default_rng(0).normal(shift, 0.06, 100_000)
+    assert np.mean(abs(errors) < _confusion.widened(1.645 * 0.06, shift, 0.9)) == pytest.approx(
+        0.9, abs=0.005
+    )

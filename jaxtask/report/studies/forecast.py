@@ -32,7 +32,7 @@ def forecast_report(result: Forecast, *, top: int = defaults.TOP_TASKS) -> Repor
     else:
         headline = (
             f"Expect {about.overall:.0%} over {len(tasks):,} {shape} tasks of {about.classes:,} unseen "
-            f"classes (90% interval {about.overall_low:.0%} to {about.overall_high:.0%}): from "
+            f"classes (95% interval {about.overall_low:.0%} to {about.overall_high:.0%}): from "
             f"{tasks.accuracy.min():.0%} on the hardest to {tasks.accuracy.max():.0%} on the easiest."
         )
     view = tasks.assign(
@@ -44,12 +44,12 @@ def forecast_report(result: Forecast, *, top: int = defaults.TOP_TASKS) -> Repor
         "task": "task",
         "classes": "classes",
         "expected": "expected",
-        "mean": "mean",
-        "episode": "episode",
+        "mean": "90% interval, mean",
+        "episode": "one episode",
     }
     caption = (
         "The ranges are 90% intervals: for the task's mean accuracy over many episodes, and for one episode "
-        f"with {about['query']} queries a class."
+        f"with {about['query']} queries per class."
     )
     ranked = Figure("forecast-tasks", partial(_draw_tasks, tasks, 1 / about.way), size=(9, 3.6))
     blocks: list[str | Table | Figure] = [

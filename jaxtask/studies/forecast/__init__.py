@@ -23,7 +23,7 @@ from jaxtask.studies.forecast._unseen import Roles, assign_roles
 
 __all__ = ["Forecast", "ForecastSettings", "forecast"]
 
-_LEVEL = 0.9
+_LEVEL, _CONFIDENCE = 0.9, 0.95  # of a task's intervals, and of the overall accuracy
 _REPEATS = 3  # episodes of each validation task
 _MOST_PAIRS = 10**7
 _MOST_VALIDATION_PAIRS = 10**6
@@ -70,7 +70,7 @@ class Forecast(NamedTuple):
         summary: One row: what was forecast, from what, and how it did on held-out validation classes: its
             correlation ``r`` with an episode's accuracy, and its ``error`` beside the ``constant_error`` of
             one answer for all, both root mean squares against the mean of a task's episodes. ``overall`` is
-            the mean accuracy of the tasks, with a 90% interval from ``overall_low`` to ``overall_high``.
+            the mean accuracy of the tasks, with a 95% interval from ``overall_low`` to ``overall_high``.
         tasks: A ``task`` number, its ``classes`` and their expected ``accuracy``. ``low`` to ``high`` is a
             90% interval for one episode, and ``mean_low`` to ``mean_high`` for its mean over many.
             ``confusion`` is the share of the queries of its ``confused_pair`` that are taken for each other.
@@ -122,6 +122,9 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
             f"The intervals are 0 to 1: {len(roles.val)} validation classes are too few to check a {way}-way "
             f"forecast, which takes {way + _confusion.FEWEST_CLASSES}. Treat the accuracies as rough."
         )
+    else:  # All tasks share the error of the general level, so it does not average out over them.
+        shift = _confusion.overall_reach(choices, weights, len(roles.val), _CONFIDENCE)
+        reaches = _confusion.widened(reaches[0], shift, _LEVEL), _confusion.widened(reaches[1], shift, _LEVEL)
 
     confusion = _confusion.confusion_of(new, weights)
     order = np.argsort(_confusion.accuracy_of(confusion), kind="stable")
@@ -206,7 +209,7 @@ def _answers(run: Run, seen: Dataset, sampler: EpisodeSampler, count: int) -> tu
 
 
 def _standardised(known: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
-    """Both on the scale of the validation pairs, after a constant term. One that did not vary is 0."""
+    """Both sets of terms on the scale of the validation pairs, after a constant term. One that did not vary is 0."""
     pairs = known[:, ~np.eye(known.shape[1], dtype=bool)]
     mean, spread = pairs.mean((0, 1)), pairs.std((0, 1))
     return [
@@ -241,7 +244,7 @@ def _overall(
     found: pd.DataFrame, tasks: np.ndarray, choices: _confusion.Choices, weights: np.ndarray, *, checked: Any
 ) -> dict[str, Any]:
     mean, classes = np.mean(found.accuracy.to_numpy()), len(np.unique(tasks))
-    reach = _confusion.overall_reach(choices, weights, classes, _LEVEL) if checked else np.inf
+    reach = _confusion.overall_reach(choices, weights, classes, _CONFIDENCE) if checked else np.inf
     low, high = _confusion.interval(mean, reach)
     return {"overall": mean, "overall_low": low, "overall_high": high}
 

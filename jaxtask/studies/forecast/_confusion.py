@@ -97,7 +97,7 @@ def reaches(choices: Choices, held_out: np.ndarray, level: float) -> tuple[float
 
 
 def overall_reach(choices: Choices, weights: np.ndarray, classes: int, level: float) -> float:
-    """The same for the mean over all tasks of so many new ``classes``.
+    """Half the width of an interval for the mean over all tasks of so many new ``classes``.
 
     Some classes are easier than their attributes say. A jackknife finds what that luck does to the fit on the
     validation classes, and the new ones have luck of their own.
@@ -107,6 +107,12 @@ def overall_reach(choices: Choices, weights: np.ndarray, classes: int, level: fl
     levels = _steady(np.array([accuracy_of(confusion_of(choices.terms, each)).mean() for each in refitted]))
     variance = (len(known) - 1) * levels.var() * (1 + len(known) / classes)
     return stats.t.ppf((1 + level) / 2, len(known) - 1) * variance**0.5
+
+
+def widened(reach: float, shift: float, level: float) -> float:
+    """The half-width that still covers this share of normal errors when their mean is off by ``shift``."""
+    deviation = max(reach / special.ndtri((1 + level) / 2), 1e-3 * shift, 1e-9)
+    return deviation * stats.ncx2.ppf(level, 1, (shift / deviation) ** 2) ** 0.5
 
 
 def interval(accuracy: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
