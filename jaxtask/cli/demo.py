@@ -34,7 +34,5 @@ def demo(
     predicted = predictions(estimated, len(dataset.labels), expected)
     if format is Format.TABLE:
         answer(to_text(predicted) + "\n")
-    say(
-        f"Now the test: {len(study.SOURCES)} networks learn a task each, and lend their features to the rest."
-    )
+    say(f"Now the test: training a network on each of {len(study.SOURCES)} tasks, to transfer to the others.")
     show(outcome(predicted, study.check_sources(dataset, steps, seed)), format, out)

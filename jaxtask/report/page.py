@@ -18,7 +18,6 @@ from jaxtask.report.tables import cells, numeric_columns
 from jaxtask.report.text import visible
 
 _MOST_ROWS = 500
-_WIDEST_COLUMN = 48  # characters
 _TILE = 224  # pixels
 _WIDEST_UNSCALED = 11  # inches
 
@@ -104,7 +103,7 @@ def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
         values = block.rows[block.bar].clip(lower=0)
         lengths = (100 * values / values.max()).fillna(0).head(_MOST_ROWS).round().astype(int).tolist()
     lines = [[_pieces(text) for text in line] for line in cells(rows)]
-    longest = [
+    widths = [
         max((len(piece) for line in lines for piece in line[place]), default=0)
         for place in range(rows.shape[1])
     ]
@@ -113,7 +112,7 @@ def _block(block: Block, pictures: Mapping[str, bytes]) -> dict[str, Any]:
         "table": block,
         "headings": [_heading(block, name) for name in rows.columns],
         "numeric": numeric_columns(rows),
-        "widths": [min(length, _WIDEST_COLUMN) for length in longest],
+        "widths": widths,
         "lines": lines,
         "bar": bar,
         "lengths": lengths,

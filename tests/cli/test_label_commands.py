@@ -124,7 +124,7 @@ def test_help_imports_nothing_heavy(cli):
 
 
 def test_no_summary_of_a_command_is_cut_short(cli):
-    assert "..." not in cli("--help").out.partition("Commands:")[2] != ""
+    assert "..." not in cli("--help").out.partition("Start here:")[2] != ""
 
 
 def test_hardness_needs_no_jax(labels):

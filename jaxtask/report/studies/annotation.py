@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from jaxtask.studies.annotation import Annotation
 
 _MOST_TICKS = 50
-_BRIEF = {"attribute": "attribute", "mean": "mean", "spread": "spread", "most": "class with the most"}
+_BRIEF = {"attribute": "attribute", "mean": "mean", "spread": "spread", "most": "highest in"}
+_HEADINGS = {"most": "highest in", "least": "lowest in"}
 
 
 def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_ATTRIBUTES) -> Report:
@@ -37,11 +38,9 @@ def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_A
     heat = Figure(
         "attributes", partial(_draw_table, values), "Each class's probability of each attribute.", (9, 9)
     )
+    table = Table(summary, "attribute_summary", _BRIEF, top, bar="spread", caption=spread, headings=_HEADINGS)
     sections = [
-        Section(
-            "Attributes",
-            [Table(summary, "attribute_summary", _BRIEF, head=top, bar="spread", caption=spread), heat],
-        ),
+        Section("Attributes", [table, heat]),
         Section("Against true labels", _accuracy_blocks(result.accuracy, top)),
         Section("Prompts", [Table(result.prompts, "prompts")], terminal=False),
         Section("Class table", [Table(result.table)], terminal=False),

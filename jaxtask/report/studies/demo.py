@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxtask.studies.labels import Transferability
     from jaxtask.studies.transfer import Transfer
 
-_STORY = "Each digit answers eleven questions, such as whether it is even or has a loop. Each is a task."
+_STORY = "Each image is labelled for eleven tasks, such as whether its digit is even or has a loop."
 
 
 def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability") -> Report:

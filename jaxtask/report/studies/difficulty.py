@@ -66,7 +66,7 @@ def task_report(result: Difficulty) -> Report:
 def _accuracy(result: Difficulty) -> Section:
     runs, row = result.summary.sort_values("accuracy", ascending=False, kind="stable"), result.summary.iloc[0]
     text = (
-        f"Every run was tested on the same {row.episodes:,} {row.way}-way {row.shot}-shot episodes of "
+        f"Every run was tested on the same {row.episodes:,} episodes ({row.way}-way {row.shot}-shot) of "
         f"{row.split} classes. Chance is {row.chance:.1%}."
     )
     view = runs[["run", "method"]].assign(
@@ -121,13 +121,13 @@ def _distances(result: Difficulty) -> list[Section]:
     chosen = result.classes[farthest(result.distances[names[0]], result.settings.farthest)]
     commonest = pd.Series(chosen.ravel()).value_counts()
     text = (
-        f"The change is the accuracy on the {len(chosen):,} tasks farthest from training by "
+        f"The change is the accuracy on the {counted(len(chosen), 'task')} farthest from training by "
         f"{_name(names[0])} (the farthest {share}) minus the accuracy on all tasks, in percentage points. "
         "The slope and the correlation r relate a task's accuracy (from 0 to 1) to its distance."
     )
     caption = (
-        f"Tasks share classes: {commonest.index[0]} is in {commonest.iloc[0]:,} of those {len(chosen):,}. "
-        f"So the 95% intervals hold for these {len(np.unique(result.classes)):,} classes, and not for others."
+        f"Tasks share classes: {commonest.index[0]} is in {commonest.iloc[0]:,} of the {len(chosen):,} "
+        f"farthest. So the intervals apply only to the {len(np.unique(result.classes)):,} classes tested."
     )
     table = Table(view, head=len(view), caption=caption)
     section = Section("Are far tasks harder?", [text, table, _scatter(result, names[0])])

@@ -1,7 +1,7 @@
 """The report of ``sweep``."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -24,7 +24,7 @@ def sweep_report(result: "Sweep") -> Report:
     view = (
         summary[varied]
         .astype(object)
-        .map(lambda value: "-" if pd.isna(value) is True else str(value))
+        .map(_shown)
         .assign(
             seeds=summary.seeds,
             accuracy=[f"{value:.1%}" if pd.notna(value) else "failed" for value in summary.accuracy],
@@ -50,6 +50,10 @@ def sweep_report(result: "Sweep") -> Report:
     sections.append(Section("All results", tables, terminal=False))
     title = f"{counted(len(result.runs), 'run')} on {result.name}"
     return Report("sweep", title, summary, sections, result.notes)
+
+
+def _shown(value: Any) -> str:
+    return "-" if pd.isna(value) is True else str(value)
 
 
 def _lead(pairs: pd.DataFrame) -> list[Block]:
@@ -80,7 +84,7 @@ def _draw(result: "Sweep", canvas: "Canvas") -> None:
     axes, summary, varied = canvas.subplots(), result.summary, list(result.varied)
 
     def names(rows: pd.DataFrame) -> list[str]:
-        return [", ".join(map(str, values)) for values in rows[varied].astype(object).to_numpy()]
+        return [", ".join(map(_shown, values)) for values in rows[varied].astype(object).to_numpy()]
 
     places = {name: place for place, name in enumerate(names(summary))}
     axes.hlines(range(len(summary)), 100 * summary.low, 100 * summary.high, "C1", label="95% interval")

@@ -80,7 +80,7 @@ def transfer_report(result: "Transfer") -> Report:
 
 def _held(r: pd.Series, p: pd.Series) -> str:
     sure = ((r > 0) & (p < _LEVEL)).sum()
-    positive = f"r is positive for {(r > 0).sum()} of {r.count()} sources, {sure} at p < {_LEVEL}"
+    positive = f"r is positive for {(r > 0).sum()} of {r.count()} sources, {sure} of them at p < {_LEVEL}"
     return f"median r is {r.median():.2f}; {positive}"
 
 
@@ -165,7 +165,7 @@ def _hardness_scatter(sources: pd.DataFrame) -> Figure:
         axes = canvas.subplots()
         axes.vlines(sources.hardness, sources.dedicated_error, sources.majority_error, "#d9dde2", zorder=0)
         axes.scatter(sources.hardness, sources.majority_error, 40, "C6", marker="_", label="majority class")
-        axes.scatter(sources.hardness, sources.dedicated_error, 24, "C0", label="dedicated network")
+        axes.scatter(sources.hardness, sources.dedicated_error, 24, "C0", label="trained network")
         axes.set(xlabel="hardness H(Y), nats", ylabel="test error", xlim=0, ylim=0)
         axes.legend(loc="upper left")
         worst = sources.sort_values("dedicated_error", ascending=False)
