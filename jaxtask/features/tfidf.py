@@ -55,7 +55,7 @@ class Tfidf(Described):
             return []
         known = np.sum([each.transform(texts).getnnz(1) for each in self._vectorisers], 0)
         unknown = [texts[place][:40] for place in np.flatnonzero(known == 0)]
-        note = f"tfidf knows no n-gram of {listing(unknown, 3)}, so it can only guess."
+        note = f"tfidf knows no n-gram of {listing(dict.fromkeys(unknown), 3)}, so it can only guess."
         return [Note(note, "warning")] if unknown else []
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:

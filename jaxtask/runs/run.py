@@ -264,7 +264,7 @@ def _own_classifier(run: Run) -> classifiers.Classifier:
 
 
 def _require_own_rows(run: Run, dataset: Dataset) -> None:
-    """Refuses other data for a run on a file of features. Either data set may have more tasks, made from class attributes."""
+    """Refuses other data for a run on a file of features. Tasks made from class attributes may differ."""
     own = run.dataset
     if own.name != dataset.name or not np.array_equal(own.labels[:, 0], dataset.labels[:, 0]):
         raise InputError(

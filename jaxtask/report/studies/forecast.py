@@ -31,8 +31,8 @@ def forecast_report(result: Forecast, *, top: int = defaults.TOP_TASKS) -> Repor
         )
     else:
         headline = (
-            f"Expect {about.overall:.0%} over {len(tasks):,} {shape} tasks of {about.classes:,} unseen "
-            f"classes (95% interval {about.overall_low:.0%} to {about.overall_high:.0%}): from "
+            f"Expect {about.overall:.0%} over {len(tasks):,} tasks (95% interval {about.overall_low:.0%} to "
+            f"{about.overall_high:.0%}). They are {shape} tasks of {about.classes:,} unseen classes, and range from "
             f"{tasks.accuracy.min():.0%} on the hardest to {tasks.accuracy.max():.0%} on the easiest."
         )
     view = tasks.assign(
@@ -44,14 +44,15 @@ def forecast_report(result: Forecast, *, top: int = defaults.TOP_TASKS) -> Repor
         "task": "task",
         "classes": "classes",
         "expected": "expected",
-        "mean": "90% interval, mean",
-        "episode": "one episode",
+        "mean": "mean (90%)",
+        "episode": "episode (90%)",
     }
     caption = (
         "The ranges are 90% intervals: for the task's mean accuracy over many episodes, and for one episode "
         f"with {about['query']} queries per class."
     )
-    ranked = Figure("forecast-tasks", partial(_draw_tasks, tasks, 1 / about.way), size=(9, 3.6))
+    drawn = "Each task's expected accuracy, with its 90% intervals."
+    ranked = Figure("forecast-tasks", partial(_draw_tasks, tasks, 1 / about.way), drawn, (9, 3.6))
     blocks: list[str | Table | Figure] = [
         f"{headline} Chance is {1 / about.way:.0%}.",
         Table(view, None, columns, top, caption=caption),
@@ -63,13 +64,18 @@ def forecast_report(result: Forecast, *, top: int = defaults.TOP_TASKS) -> Repor
         top,
         bar="confusion",
         caption="The share of the two classes' queries that are expected to be taken for each other.",
+        headings={"first": "class", "second": "other class", "tasks": "tasks with both"},
     )
-    saved = {"forecast": tasks, "forecast-summary": result.summary, "forecast-validation": result.validation}
+    saved: list[str | Table | Figure] = [
+        Table(tasks, "forecast", level=90),
+        Table(result.summary, "forecast-summary", level=95),
+        Table(result.validation, "forecast-validation"),
+    ]
     sections = [
         Section("How well will it do?", [*blocks, ranked] if len(tasks) > 1 else blocks),
         Section("Which classes will it confuse?", [confused]),
         Section("How far can this be trusted?", _trust(about, result.validation)),
-        Section("All results", [Table(rows, name) for name, rows in saved.items()], terminal=False),
+        Section("All results", saved, terminal=False),
     ]
     return Report("forecast", f"Forecast for {about.run} on {about['data']}", tasks, sections, result.notes)
 
@@ -80,15 +86,15 @@ def _ranges(low: pd.Series, high: pd.Series) -> list[str]:
 
 def _trust(about: pd.Series, validation: pd.DataFrame) -> list[str | Figure]:
     source = (
-        f"It comes from {about.attributes:,} attributes, {about.base_classes:,} base classes and "
+        f"The forecast uses {about.attributes:,} attributes, {about.base_classes:,} base classes and "
         f"{about.validation_classes:,} validation classes, on which the model scored "
-        f"{about.validation_accuracy:.0%} at {about.validation_way} ways."
+        f"{about.validation_accuracy:.0%} in {about.validation_way}-way tasks."
     )
     if validation.forecast.isna().any():
         return [f"{source} Those are too few to check it on."]
     check = (
-        f"On validation tasks left out of the fit it missed by {100 * about.error:.1f} points, "
-        f"where one number for all tasks misses by {100 * about.constant_error:.1f}."
+        f"On validation tasks left out of the fit, it missed by {100 * about.error:.1f} points. "
+        f"Forecasting their mean for every task would miss by {100 * about.constant_error:.1f}."
     )
     if not np.isnan(about.r):
         check += f" It correlated with one episode's accuracy at {about.r:.2f}."

@@ -209,7 +209,7 @@ def _answers(run: Run, seen: Dataset, sampler: EpisodeSampler, count: int) -> tu
 
 
 def _standardised(known: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
-    """Both sets of terms on the scale of the validation pairs, after a constant term. One that did not vary is 0."""
+    """All terms on the scale of the validation pairs, after a constant. A term that did not vary is 0."""
     pairs = known[:, ~np.eye(known.shape[1], dtype=bool)]
     mean, spread = pairs.mean((0, 1)), pairs.std((0, 1))
     return [
