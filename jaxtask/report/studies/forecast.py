@@ -32,8 +32,8 @@ def forecast_report(result: Forecast, *, top: int = defaults.TOP_TASKS) -> Repor
     else:
         headline = (
             f"Expect {about.overall:.0%} over {len(tasks):,} tasks (95% interval {about.overall_low:.0%} to "
-            f"{about.overall_high:.0%}). They are {shape} tasks of {about.classes:,} unseen classes, and range from "
-            f"{tasks.accuracy.min():.0%} on the hardest to {tasks.accuracy.max():.0%} on the easiest."
+            f"{about.overall_high:.0%}). They are {shape} tasks of {about.classes:,} unseen classes, and "
+            f"range from {tasks.accuracy.min():.0%} to {tasks.accuracy.max():.0%}."
         )
     view = tasks.assign(
         expected=tasks.accuracy.map("{:.0%}".format),
