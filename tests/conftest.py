@@ -18,8 +18,7 @@ if jax.__version_info__ < (0, 11):  # XLA stops at a flag that it does not know.
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_num_cpu_devices", 4)
 gc.set_threshold(50_000, 20, 20)  # JAX's caches make each full collection slow.
-MOST_MEMORY = 1.5e9
-memory = {"limit": MOST_MEMORY}
+MOST_MEMORY = 2.5e9
 
 
 def pytest_sessionfinish():
@@ -37,16 +36,15 @@ def private_cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def bounded_memory():
-    """JAX keeps every program that it has compiled, so a worker would grow to several gigabytes."""
+    """JAX keeps every program that it has compiled. Forgetting them costs time, so it is done rarely."""
     yield
-    if psutil.Process().memory_info().rss > memory["limit"]:
+    if psutil.Process().memory_info().rss > MOST_MEMORY:
         jax.clear_caches()
         gc.collect()
         if platform.libc_ver()[0] == "glibc":
             ctypes.CDLL(None).malloc_trim(0)
-        memory["limit"] = max(MOST_MEMORY, psutil.Process().memory_info().rss + 150e6)
 
 
 @pytest.fixture(scope="session")

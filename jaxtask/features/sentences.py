@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -20,7 +20,7 @@ from jaxtask.models import hub
 from jaxtask.models.architectures.description import describe, rebuild, rounded
 from jaxtask.models.architectures.transformer import Bert
 from jaxtask.models.hub.sentences import pooled, prompted, read_bert, read_recipe
-from jaxtask.training.devices import all_local
+from jaxtask.training.devices import Layout
 
 _SHORTEST_ROW, _TOKENS_PER_CALL = 64, 1024
 
@@ -58,10 +58,17 @@ class Sentences(Described):
 
     @cached_property
     def _states(self) -> Any:
+        """For a number of local devices, the network as a function whose rows are divided among them."""
         network = rebuild(self.settings["network"] | {"dtype": self.precision})
-        layout = all_local()
-        variables = layout.replicate(rounded(self.arrays["network"], self.precision))
-        return lambda *inputs: _apply(network, variables, *layout.spread(inputs))
+        weights = rounded(self.arrays["network"], self.precision)
+
+        @cache
+        def on(devices: int) -> Any:
+            layout = Layout(tuple(jax.local_devices()[:devices]), devices)
+            variables = layout.replicate(weights)
+            return lambda *inputs: _apply(network, variables, *layout.spread(inputs))
+
+        return on
 
     def notes(self, texts: Sequence[str]) -> list[Note]:
         return token_notes(
@@ -71,9 +78,11 @@ class Sentences(Described):
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         texts = prompted(self.settings, require_texts(dataset).take(rows))
         tokens = [np.array(each.ids or [0]) for each in self._tokenizer.encode_batch_fast(texts)]
-        batches, features = list(packed([len(own) for own in tokens], jax.local_device_count())), {}
+        lengths, features = [len(own) for own in tokens], {}
+        devices = jax.local_device_count() if sum(lengths) > 2 * _TOKENS_PER_CALL else 1
+        batches, apply = list(packed(lengths, devices)), self._states(devices)
         # The device works on the next batch while this one is pooled.
-        started = ((places, self._states(*self._inputs(tokens, shape, places))) for shape, places in batches)
+        started = ((places, apply(*self._inputs(tokens, shape, places))) for shape, places in batches)
         for (places, states), _ in track(pairwise(chain(started, [({}, None)])), "Features", len(batches)):
             states = np.asarray(states)
             for text, place in places.items():

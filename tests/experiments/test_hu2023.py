@@ -47,7 +47,7 @@ def toy(script, root):
 )
 def test_accuracy_stands_beside_the_papers(toy, data, root, source, target, paper):
     (row,) = toy("accuracy", data[source], *(["--target", data[target]] if target else [])).itertuples()
-    run = open_run(root / "runs" / f"{source}-conv4-1-shot" / "protonet")
+    run = open_run(root / "runs" / f"{source}-conv4-1-shot" / "protonet", data[source])
     own = evaluate(run, EvaluationSettings(episodes=8), target=target and load(data[target])).summary
     assert row.paper == paper and row.accuracy == pytest.approx(100 * own.accuracy.item(), abs=1e-3)
 
@@ -56,7 +56,7 @@ def test_table_3_has_resnet_18(toy, data, root):
     (row,) = toy("accuracy", data["CUB"], "--backbone", "resnet18").itertuples()
     published = importlib.import_module("hu_published").ACCURACY["CUB", "CUB", "resnet18", 1]["protonet"]
     assert (row.paper, row.paper_interval) == published
-    assert open_run(root / "runs/CUB-resnet18-1-shot/protonet").features([0]).shape == (1, 512)
+    assert open_run(root / "runs/CUB-resnet18-1-shot/protonet", data["CUB"]).features([0]).shape == (1, 512)
 
 
 def test_figure_2_across_data_sets(toy, data, root):

@@ -11,6 +11,7 @@ from PIL import Image
 
 from jaxtask import InputError
 from jaxtask.data import Dataset, load
+from jaxtask.features import sentences
 from jaxtask.features.extraction import text_notes
 from jaxtask.features.foreign import Foreign
 from jaxtask.features.opening import open_encoder
@@ -131,15 +132,13 @@ def test_a_run_holds_its_model_of_text(tmp_path):
         open_run(run.folder)
 
 
-def test_texts_are_divided_among_the_devices(tmp_path):
-    encoder = open_encoder(write_text_model(tmp_path), as_data(TEXTS))
-    [(shape, _)] = packed([5, 9], jax.local_device_count())
-    assert (
-        len(
-            {shard.index[0].start for shard in encoder._states(*np.ones((3, *shape), int)).addressable_shards}
-        )
-        == jax.local_device_count()
-    )
+def test_many_texts_are_divided_among_the_devices(tmp_path, monkeypatch):
+    data, apply, shares = as_data(TEXTS * 50), sentences._apply, []
+    encoder = open_encoder(write_text_model(tmp_path), data)
+    alone = encoder.encode(data, np.arange(len(TEXTS)), {})
+    monkeypatch.setattr(sentences, "_apply", lambda *given: shares.append(given[-1]) or apply(*given))
+    np.testing.assert_allclose(encoder.encode(data, data.rows(), {}), np.tile(alone, (50, 1)), atol=1e-5)
+    assert len({shard.index[0].start for shard in shares[0].addressable_shards}) == jax.local_device_count()
 
 
 @pytest.mark.parametrize("kind", ["text", "images"])
