@@ -1,7 +1,7 @@
 """What encoders of text, and those that run in PyTorch, have in common."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -48,14 +48,14 @@ def as_array(text: str | bytes) -> np.ndarray:
     return np.frombuffer(text.encode() if isinstance(text, str) else text, np.uint8)
 
 
-def token_notes(encodings: Sequence[Any], limit: int) -> list[Note]:
-    """Notes on tokenised texts: how many were truncated, and whether many tokens are unknown."""
+def token_notes(texts: Sequence[Sequence[int]], limit: int, unknown: Collection[int | None]) -> list[Note]:
+    """Notes on texts as token ids: how many are past the limit, and whether many tokens are unknown."""
     notes = []
-    if cut := sum(bool(each.overflowing) for each in encodings):
-        text = f"{cut:,} of {len(encodings):,} texts were cut to the model's limit of {limit:,} tokens."
+    if cut := sum(len(ids) > limit for ids in texts):
+        text = f"{cut:,} of {len(texts):,} texts were cut to the model's limit of {limit:,} tokens."
         notes.append(Note(text))
-    tokens = [token for each in encodings[:1000] for token in each.tokens[1:-1]]
-    if (share := sum(token in ("[UNK]", "<unk>") for token in tokens) / max(len(tokens), 1)) > 0.1:
+    tokens = [token for ids in texts[:1000] for token in ids[1:-1]]
+    if (share := sum(token in unknown for token in tokens) / max(len(tokens), 1)) > 0.1:
         text = (
             f"The model does not know {share:.0%} of these texts' tokens. Try tfidf, or a multilingual model "
             "such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."

@@ -77,7 +77,9 @@ class Foreign(Described):
         return network, processor, not any("pooler" in key for key in found["missing_keys"])
 
     def notes(self, texts: Sequence[str]) -> list[Note]:
-        return token_notes(self._tokens(texts).encodings or [], self.settings["limit"])
+        tokenizer, limit = self._loaded[1], self.settings["limit"]
+        found = tokenizer(prompted(self.settings, texts), truncation=True, max_length=limit + 1)
+        return token_notes(found["input_ids"], limit, [tokenizer.unk_token_id])
 
     def _tokens(self, texts: Sequence[str]) -> Any:
         # SigLIP reads its last position, and was trained with all of them filled.

@@ -71,13 +71,14 @@ class Sentences(Described):
         return on
 
     def notes(self, texts: Sequence[str]) -> list[Note]:
-        return token_notes(
-            self._tokenizer.encode_batch(prompted(self.settings, texts)), self.settings["limit"]
-        )
+        limit = self.settings["limit"]
+        longer = hub.read_tokenizer(self.arrays["tokenizer"].tobytes(), "The tokenizer", limit + 1)
+        found = [each.ids for each in longer.encode_batch(prompted(self.settings, texts))]
+        return token_notes(found, limit, [longer.token_to_id(name) for name in ("[UNK]", "<unk>")])
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         texts = prompted(self.settings, require_texts(dataset).take(rows))
-        tokens = [np.array(each.ids or [0]) for each in self._tokenizer.encode_batch_fast(texts)]
+        tokens = [np.array(each.ids or [0]) for each in self._tokenizer.encode_batch(texts)]
         lengths, features = [len(own) for own in tokens], {}
         devices = jax.local_device_count() if sum(lengths) > 2 * _TOKENS_PER_CALL else 1
         batches, apply = list(packed(lengths, devices)), self._states(devices)
