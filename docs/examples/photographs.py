@@ -3,7 +3,7 @@
 So that it runs offline, the encoder has random weights, which can tell colours apart and little else. For
 real photographs name a pretrained one, and leave out the size. The same at the command line:
 
-    jaxtask train photos --backbone facebook/dinov2-small --freeze --out run
+    jaxtask train photos --model facebook/dinov2-small --freeze --out run
     jaxtask evaluate run
     jaxtask predict run inbox
 """
