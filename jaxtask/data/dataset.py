@@ -76,7 +76,7 @@ class Sheet(NamedTuple):
     """For a sheet from ``jaxtask pick``: each row's index in the pool (or -1), and whether it is random."""
 
     pool_rows: np.ndarray
-    fair: np.ndarray
+    at_random: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,9 +196,9 @@ class Dataset:
         groups = self.groups if self.copies is None else joined(self.copies, self.groups)
         return None if groups is None else groups[rows]
 
-    def fair(self, rows: np.ndarray) -> np.ndarray:
-        """A mask of the rows that are a fair sample: all except the non-random picks of ``jaxtask pick``."""
-        return np.ones(len(rows), bool) if self.sheet is None else self.sheet.fair[rows]
+    def sampled_at_random(self, rows: np.ndarray) -> np.ndarray:
+        """A mask of all the rows except those that ``jaxtask pick`` chose for being informative."""
+        return np.ones(len(rows), bool) if self.sheet is None else self.sheet.at_random[rows]
 
     def subset(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
         """The data set with only these rows, given as indices or as a mask, in the order given.

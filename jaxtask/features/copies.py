@@ -122,8 +122,8 @@ def held_together(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str] = ())
     if not (any(lost) if len(np.unique(dataset.copies[rows])) < FOLDS else all(lost)):
         return dataset
     warning = (
-        "The rows of a class are all copies of one another, so the accuracy holds only for more copies. "
-        "Add different examples or, if the repeats are real, give --keep-copies."
+        "All the rows of a class are duplicates of one another, so the accuracy holds only for more "
+        "duplicates. Add different examples or, if new data will repeat them too, give --keep-copies."
     )
     return replace(apart, notes=(*dataset.notes, Note(warning, "warning")))
 
@@ -149,15 +149,15 @@ def copy_notes(dataset: Dataset, rows: np.ndarray, effect: str = "") -> list[Not
     if dataset.copies is None or not (count := count_copies(dataset.copies[rows])):
         return []
     text = (
-        f"Of {len(rows):,} rows, {count:,} {'is a copy' if count == 1 else 'are copies'} of another, exactly "
-        f"or nearly. Copies are held out together.{effect} If new data will repeat these rows too, give "
-        "--keep-copies."
+        f"Of {len(rows):,} rows, {count:,} {'is a duplicate' if count == 1 else 'are duplicates'} of another "
+        f"row, exactly or nearly. Duplicates are held out together.{effect} If new data will repeat these "
+        "rows too, give --keep-copies."
     )
     return [Note(text, "warning" if count > _MANY * len(rows) else "info")]
 
 
 def repeats_training(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Marks the rows that have a known copy among the "train" rows."""
+    """Marks the rows that have a known duplicate among the "train" rows."""
     if dataset.copies is None or "train" not in dataset.splits:
         return np.zeros(len(rows), bool)
     return np.isin(dataset.copies[rows], dataset.copies[dataset.splits["train"]])
@@ -166,8 +166,8 @@ def repeats_training(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 def shared_notes(shared: np.ndarray, split: str, effect: str = "") -> list[Note]:
     """A note on the rows of a split that duplicate training rows, as marked by ``repeats_training``."""
     text = (
-        f"The splits share copies: {shared.sum():,} of {len(shared):,} {split!r} rows repeat a 'train' row, "
-        f"exactly or nearly, which flatters any accuracy on {split!r}.{effect}"
+        f"The splits share duplicates: {shared.sum():,} of {len(shared):,} {split!r} rows repeat a 'train' "
+        f"row, exactly or nearly, which inflates any accuracy on {split!r}.{effect}"
     )
     return [Note(text, "warning" if shared.mean() > _MANY else "info")] if shared.any() else []
 

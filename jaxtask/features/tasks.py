@@ -38,13 +38,13 @@ def fit_tasks(
             raise InputError(
                 f"There is nothing to learn: {task!r} needs two different labels in {dataset.name}."
             )
-    head = form_for(head, dataset.fair(rows))
+    head = form_for(head, dataset.sampled_at_random(rows))
     heads = fit_head(features, labels, head=head, where=labels >= 0, groups=dataset.groups_of(rows))
     return {
         task: replace(
             fitted,
             names=tuple(dataset.label_names[column][code] for code in fitted.names),
-            held_out=on_fair_rows(fitted.held_out, own, dataset.fair(rows)),
+            held_out=on_random_rows(fitted.held_out, own, dataset.sampled_at_random(rows)),
         )
         for task, column, own, fitted in zip(tasks, columns, labels.T, heads, strict=True)
     }
@@ -67,26 +67,26 @@ def learn(
     for task, own in heads.items():
         right = _right(own.held_out, dataset.labels[rows, dataset.task_index(task)])
         held_out.append((own.held_out.confidence * np.isfinite(own.accuracy), right))
-    trust = trust_of(features, held_out, dataset.groups_of(rows), dataset.fair(rows))
+    trust = trust_of(features, held_out, dataset.groups_of(rows), dataset.sampled_at_random(rows))
     notes = [*copy_notes(dataset, rows), *sheet_notes(dataset, rows), *wild_notes(dataset, rows, features)]
     return Learned(heads, trust, notes)
 
 
-def form_for(head: str, fair: np.ndarray) -> str:
+def form_for(head: str, at_random: np.ndarray) -> str:
     """The head to fit. "auto" is "kernel" if most rows were picked, as cross-validation then misleads."""
-    return "kernel" if head == defaults.HEAD and fair.mean() < 0.5 else head
+    return "kernel" if head == defaults.HEAD and at_random.mean() < 0.5 else head
 
 
-def scored_rows(labels: np.ndarray, fair: np.ndarray) -> np.ndarray:
-    """Marks the labelled rows that are a fair sample; or, if there are none, all that are labelled."""
-    return own if (own := fair & (labels >= 0)).any() else labels >= 0
+def scored_rows(labels: np.ndarray, at_random: np.ndarray) -> np.ndarray:
+    """Marks the labelled rows that are a random sample; or, if there are none, all that are labelled."""
+    return own if (own := at_random & (labels >= 0)).any() else labels >= 0
 
 
-def on_fair_rows(held_out: HeldOut, labels: np.ndarray, fair: np.ndarray) -> HeldOut:
+def on_random_rows(held_out: HeldOut, labels: np.ndarray, at_random: np.ndarray) -> HeldOut:
     """The held-out results, summarised over ``scored_rows`` only, since picked rows are harder than most."""
-    if fair.all() or np.isnan(held_out.accuracy):
+    if at_random.all() or np.isnan(held_out.accuracy):
         return held_out
-    scored, least = scored_rows(labels, fair), 1 / (held_out.rows * held_out.classes)
+    scored, least = scored_rows(labels, at_random), 1 / (held_out.rows * held_out.classes)
     return held_out._replace(
         accuracy=np.float32(_right(held_out, labels)[scored].mean()),
         log_loss=np.float32(-np.log(np.maximum(held_out.likelihood[scored], least)).mean()),
@@ -100,17 +100,18 @@ def _right(held_out: HeldOut, labels: np.ndarray) -> np.ndarray:
 
 def sheet_notes(dataset: Dataset, rows: np.ndarray) -> list[Note]:
     """A note on how the non-random rows from ``jaxtask pick`` count towards the accuracy."""
-    if (fair := dataset.fair(rows)).all():
+    if (at_random := dataset.sampled_at_random(rows)).all():
         return []
-    if not fair.any():
+    if not at_random.any():
         text = (
-            "All these rows were picked for what they teach, so their accuracy underestimates that of the "
-            "pool. Label the sheet's random rows too."
+            "All these rows were picked because they are informative, so the accuracy on them is lower than "
+            "on the whole pool. Label the sheet's random rows too."
         )
         return [Note(text, "warning")]
     text = (
-        f"{(~fair).sum():,} rows were picked for what they teach, so are not a fair sample. The head learns "
-        f"from all rows, and its accuracy is measured on the other {fair.sum():,}."
+        f"{(~at_random).sum():,} rows were picked because they are informative, so they are not a random "
+        "sample. The head learns from all rows, and its accuracy is measured on the other "
+        f"{at_random.sum():,}."
     )
     return [Note(text)]
 

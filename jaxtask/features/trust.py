@@ -84,19 +84,19 @@ def trust_of(
     features: np.ndarray,
     held_out: Sequence[tuple[np.ndarray, np.ndarray]],
     groups: np.ndarray | None,
-    fair: np.ndarray,
+    at_random: np.ndarray,
 ) -> Trust:
     """Builds a ``Trust`` from features and each task's held-out confidence (0 if none) and correctness."""
     features, rows = _flat(features), np.arange(len(features))
     groups, order = rows if groups is None else groups, np.argsort(scrambled(rows))
     scaling, kept = scalings(features, rows >= 0)[0], order[: max(_MOST_ENTRIES // features.shape[1], 100)]
-    points, measured = scaling(features[kept]).astype(np.float16), order[fair[order]][:_MOST_MEASURED]
+    points, measured = scaling(features[kept]).astype(np.float16), order[at_random[order]][:_MOST_MEASURED]
     novelties = np.full(len(rows), np.nan, np.float32)
     novelties[measured] = _nearness(scaling(features[measured]), points, groups[measured], groups[kept]).mean(
         1
     )
     confidence, right = (np.stack(each, 1) for each in zip(*held_out, strict=True))
-    confidence = np.where((confidence > 0) & fair[:, None], confidence, np.float32(np.nan))
+    confidence = np.where((confidence > 0) & at_random[:, None], confidence, np.float32(np.nan))
     return Trust(scaling, points, novelties, confidence, right, groups.astype(np.int32))
 
 

@@ -134,7 +134,7 @@ def by_method(encoder: Encoder, model: Model, given: Support, frozen: bool) -> C
     )
     names = [class_names[label] for label in known]
     held_out = tested * softmax(slope * scores, axis=1).max(1), scores.argmax(1) == codes
-    trust = trust_of(features, [held_out], support.groups_of(rows), support.fair(rows))
+    trust = trust_of(features, [held_out], support.groups_of(rows), support.sampled_at_random(rows))
     return Classifier(
         {task: names},
         lambda query: [slope * logits(codes >= 0, query)],

@@ -160,7 +160,7 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
     notes += (
         [_CROSS_VALIDATED + ("" if dataset.sheet else _FOR_A_TEST)] if validated else split_notes(run, split)
     )
-    if not validated and 0 < (picked := int((~dataset.fair(rows)).sum())) < len(rows):
+    if not validated and 0 < (picked := int((~dataset.sampled_at_random(rows)).sum())) < len(rows):
         notes.append(
             f"{picked:,} of the {len(rows):,} {split!r} rows were picked, not drawn at random. Only the "
             "random ones are scored."
@@ -179,7 +179,7 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
     tables = []
     for task, column, output in zip(run.settings.tasks, labels.T, outputs, strict=True):
         classes, counts = np.unique_counts(column[train][column[train] >= 0])
-        own = scored_rows(column[rows], dataset.fair(rows))
+        own = scored_rows(column[rows], dataset.sampled_at_random(rows))
         truth, called = column[rows][own], classes[output[own]]
         if unseen := int(np.isin(truth, classes, invert=True).sum()):
             notes.append(

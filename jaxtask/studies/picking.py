@@ -220,7 +220,7 @@ def _known(
         ]
         for task, column in zip(tasks, columns, strict=True)
     }
-    cover = np.ones(len(rows), bool) if dataset.sheet is None else ~dataset.fair(rows)
+    cover = np.ones(len(rows), bool) if dataset.sheet is None else ~dataset.sampled_at_random(rows)
     return _Known(
         features, pd.DataFrame(labels), dataset.texts.take(rows) if dataset.texts else [""] * len(rows), cover
     )

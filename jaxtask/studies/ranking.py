@@ -205,7 +205,7 @@ def rank_models(
 
     subsamples = pd.DataFrame(trials)
     table = _order(pd.DataFrame(records), subsamples, settings.by)
-    scored = labels[scored_rows(labels, dataset.fair(rows))]
+    scored = labels[scored_rows(labels, dataset.sampled_at_random(rows))]
     table = table.assign(majority_accuracy=np.bincount(scored).max() / len(scored), task=target)
     if table["first"].iloc[0] < _SURE:
         notes.append(

@@ -47,7 +47,7 @@ def test_copies_of_photographs_are_held_out_together_and_shown(cli):
     assert apart.rows[0]["copies"] == kept.rows[0]["copies"] == 108
     assert apart.rows[0]["accuracy"] < 0.55 and kept.rows[0]["accuracy"] > 0.85
     assert (
-        "warning: Of 144 rows, 108 are copies" in apart.err
+        "warning: Of 144 rows, 108 are duplicates" in apart.err
         and f"been {kept.rows[0]['accuracy']:.1%}" in apart.err
     )
     table, page = pd.read_csv("out/estimate-copies.csv"), Path("out/estimate.html").read_text()

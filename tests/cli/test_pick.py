@@ -70,7 +70,7 @@ def test_an_estimate_of_a_sheet_is_that_of_its_random_rows():
     found = estimate(load(sheet), EstimateSettings(features)).tasks.iloc[0]
     naive = estimate(load(sheet[["label"]]), EstimateSettings(features[rows])).tasks.iloc[0]
     edited = load(sheet.assign(Reason=[*sheet.Reason[:-1], "ask Bob"]))
-    assert edited.tasks == ("label",) and edited.sheet.fair.sum() == 300
+    assert edited.tasks == ("label",) and edited.sheet.at_random.sum() == 300
     with pytest.raises(ValueError, match="'row' twice"):
         estimate(load(pd.concat([sheet, sheet[:1]])), EstimateSettings(features))
     assert found.low < truth < found.high and naive.high < truth - 0.1 and found.rows == 700

@@ -22,8 +22,8 @@ def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, l
         return None, []
     if not known.all():
         notes.add(reason, f"the rows with {listing(np.array(reason.values)[~known], 2)} count as not random")
-    fair = np.array([*(word == RANDOM for word in reasons), True])[reason.codes]
-    places = np.full(len(fair), -1)
+    at_random = np.array([*(word == RANDOM for word in reasons), True])[reason.codes]
+    places = np.full(len(at_random), -1)
     if row:
         numbers = [int(n) if n.isdecimal() and len(n) < 10 else -1 for n in plain_numbers(row.values)]
         places = np.array([*numbers, -1])[row.codes]
@@ -34,4 +34,4 @@ def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, l
         )
     for column in (own := [*filter(None, [row]), *numbered, reason]):
         notes.add(column, "written by jaxtask pick, not a task")
-    return Sheet(places, fair), own
+    return Sheet(places, at_random), own

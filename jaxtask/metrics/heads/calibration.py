@@ -11,7 +11,7 @@ _STEPS = 12
 _LEAST_SLOPE = 0.01
 
 
-class Calibration(NamedTuple):
+class LogitScaling(NamedTuple):
     """Logits are ``slope * scores + weight * log(class shares)``, with this summed ``brier`` score."""
 
     slope: Any
@@ -29,7 +29,7 @@ def centred(scores: Any, truth: Any, offered: Any) -> tuple[Any, Any, Any]:
     return scores, lead, spread
 
 
-def calibrate(scores: Any, truth: Any, offered: Any, prior: Any) -> Calibration:
+def calibrate(scores: Any, truth: Any, offered: Any, prior: Any) -> LogitScaling:
     """The likeliest slope and weight of each candidate, by Newton's method.
 
     ``truth`` and ``offered`` are ``[classes, rows]``: each row's label, if it counts, and the classes that
@@ -69,6 +69,6 @@ def calibrate(scores: Any, truth: Any, offered: Any, prior: Any) -> Calibration:
             if np.abs(np.subtract(found, before)).max() < 0.01:
                 break
     slope, weight = found
-    return Calibration(
+    return LogitScaling(
         slope / lead, weight, ((chances_at(slope, weight) - truth[None]) ** 2).sum(1) @ counted
     )

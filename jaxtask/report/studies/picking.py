@@ -19,7 +19,7 @@ def picking_report(result: "Picks", *, saved: bool = True) -> Report:
     steps = (
         f"Fill in the labels {where}, starting from the top, and keep the other columns. Then give the sheet "
         "to jaxtask estimate or jaxtask train as DATA. Accuracy will be measured only on the "
-        f"{counted(int((rows.reason == RANDOM).sum()), 'random row')}, since the others are not a fair "
+        f"{counted(int((rows.reason == RANDOM).sum()), 'random row')}, since the others are not a random "
         "sample. To pick more rows, give the filled sheet as --labelled, and add the new picks to it."
     )
     view = with_excerpts(rows[["row", rows.columns[1], "reason"]])

@@ -173,7 +173,7 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     notes += model_notes(name_of(model), model, encoder, dataset, settings.split)
     if settings.split is None and dataset.splits.keys() - {"train"}:
         notes.append("This uses the rows of every split. To leave the test rows aside, give --split train.")
-    if not dataset.fair(rows).all():
+    if not dataset.sampled_at_random(rows).all():
         notes.append(_OF_PICKED_ROWS)
     notes += [*wild_notes(dataset, rows, features), *_warnings(summary, classes, settings)]
     result = Estimate(
@@ -201,8 +201,11 @@ def _tables(
     copies: np.ndarray | None,
 ) -> list[pd.DataFrame]:
     """The tables of ``tables_of``, each concatenated over all tasks."""
-    pilot, fits = Pilot(dataset.groups_of(rows), dataset.fair(rows), copies), batches(tasks, len(rows))
-    curve, head = settings.curve or bool(settings.at), form_for(settings.head, pilot.fair)
+    pilot, fits = (
+        Pilot(dataset.groups_of(rows), dataset.sampled_at_random(rows), copies),
+        batches(tasks, len(rows)),
+    )
+    curve, head = settings.curve or bool(settings.at), form_for(settings.head, pilot.at_random)
     found = [
         tables_of(task, measured, pilot, at=settings.at, shot=settings.shot, wanted=settings.accuracy)
         for batch in track(fits, "Fitting", len(fits))

@@ -35,7 +35,7 @@ def measure(
 ) -> Iterator[tuple[Task, Measured]]:
     """Fits each task's head, curve and episodes. The tasks must have the same number of classes."""
     labels, groups = np.stack([task.labels for task in tasks], axis=1), pilot.groups
-    tested = pilot.fair if pilot.fair.any() else ~pilot.fair
+    tested = pilot.at_random if pilot.at_random.any() else ~pilot.at_random
     key = digest(features, labels, np.zeros(0) if groups is None else groups)
 
     def kept(compute: Callable[[], Any], *settings: object) -> list[np.ndarray]:

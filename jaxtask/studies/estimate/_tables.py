@@ -9,7 +9,7 @@ from scipy.special import entr
 from jaxtask.data.groups import effective_rows
 from jaxtask.features.automation import acceptance_curve, promise
 from jaxtask.features.copies import count_copies
-from jaxtask.features.tasks import on_fair_rows, scored_rows
+from jaxtask.features.tasks import on_random_rows, scored_rows
 from jaxtask.studies._shared.intervals import reachable
 from jaxtask.studies.estimate._curve import LEVEL, projected
 from jaxtask.studies.estimate._measuring import Measured
@@ -24,8 +24,8 @@ def tables_of(
     task: Task, measured: Measured, pilot: Pilot, *, at: int | None, shot: int | None, wanted: float | None
 ) -> tuple[pd.DataFrame, ...]:
     """The summary, curve, classes, pairs, disputed rows, and what can be accepted."""
-    held, count = on_fair_rows(measured.held_out, task.labels, pilot.fair), len(task.names)
-    used, scored = np.flatnonzero(task.labels >= 0), scored_rows(task.labels, pilot.fair)
+    held, count = on_random_rows(measured.held_out, task.labels, pilot.at_random), len(task.names)
+    used, scored = np.flatnonzero(task.labels >= 0), scored_rows(task.labels, pilot.at_random)
     truth, called = task.labels[used], held.predictions[used]
     right, groups = (
         (held.predictions == task.labels)[scored],

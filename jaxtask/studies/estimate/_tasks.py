@@ -25,7 +25,7 @@ class Pilot(NamedTuple):
     """For each row: its group, whether it was sampled at random, and its set of duplicates."""
 
     groups: np.ndarray | None
-    fair: np.ndarray
+    at_random: np.ndarray
     copies: np.ndarray | None
 
 
@@ -43,7 +43,7 @@ def usable_tasks(
         groups = dataset.groups_of(rows[labels >= 0])
         if obstacle := _obstacle(names, sizes, len(rows), shot) or _lacks_groups(labels[labels >= 0], groups):
             if dataset.copies is not None:
-                obstacle += ". Copies count as one group, unless you give --keep-copies"
+                obstacle += ". Duplicates count as one group, unless you give --keep-copies"
             obstacles.setdefault(obstacle, []).append(name)
         else:
             tasks.append(Task(name, np.where(labels < 0, -1, np.searchsorted(present, labels)), names))
