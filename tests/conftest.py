@@ -13,12 +13,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Most of the tests' time goes to compiling small programs. Set XLA_FLAGS, even to nothing, to optimise them.
 QUICK = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):  # XLA stops at a flag that it does not know.
-    # The older emitters compile faster still. At level 0, MAML's step then differs between devices.
-    QUICK = "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+    QUICK += " --xla_cpu_use_fusion_emitters=false"  # The older emitters compile faster still.
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_num_cpu_devices", 4)
 gc.set_threshold(50_000, 20, 20)  # JAX's caches make each full collection slow.
-MOST_MEMORY = 2.5e9
+MOST_MEMORY = 1.5e9
 
 
 def pytest_sessionfinish():
@@ -31,9 +30,10 @@ def private_cache(tmp_path_factory):
     """Keeps the tests out of the user's cache, and compiles each program once."""
     os.environ["JAXTASK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     compiled = Path(__file__).parent.parent / ".pytest_cache" / "compiled"
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(compiled)
-    jax.config.update("jax_compilation_cache_dir", str(compiled))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    shared = {"jax_compilation_cache_dir": str(compiled), "jax_persistent_cache_min_compile_time_secs": 0.0}
+    for name, value in shared.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)  # For the processes that tests start.
 
 
 @pytest.fixture(scope="module", autouse=True)

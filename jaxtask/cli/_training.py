@@ -55,7 +55,11 @@ def _declared(
     epochs: Annotated[float | None, option("N", "Train for this many epochs instead of --steps.")] = None,
     task: Annotated[
         list[str] | None,
-        option("NAME", "The label column to learn. With --freeze, repeat it for more. Default: the classes."),
+        option(
+            "NAME",
+            "The label column to learn. With --freeze, repeat it for more. Default: the class column, "
+            "or the folder names.",
+        ),
     ] = None,
     head: options.Head = defaults.HEAD,
     way: Annotated[

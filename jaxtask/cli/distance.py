@@ -23,7 +23,11 @@ def distance(
     ] = None,
     train_classes: Annotated[
         str,
-        option("A,B,...", "The training classes. Default: the base split, or else those not in --classes."),
+        option(
+            "A,B,...",
+            "The training classes. Default: the base split, or else those not in --classes, or "
+            "else a random half.",
+        ),
     ] = "",
     split: Annotated[str, option("NAME", "The split whose classes the tasks are sampled from.")] = "novel",
     way: Annotated[

@@ -32,7 +32,10 @@ def pick(
     model: options.Model = None,
     task: Annotated[
         list[str] | None,
-        option("NAME", "A label column to pick for. Repeat it for more. Default: the classes."),
+        option(
+            "NAME",
+            "A label column to pick for. Repeat it for more. Default: the class column, or the folder names.",
+        ),
     ] = None,
     random_share: Annotated[
         float,
@@ -48,9 +51,7 @@ def pick(
     format: options.OutputFormat = Format.TABLE,
     out: Annotated[
         Path | None,
-        options.folder(
-            "DIR", "Write the sheet to fill in (picks.csv) and an HTML page of the rows to this folder."
-        ),
+        options.folder("DIR", "Write the sheet to fill in, and an HTML page of the rows, to this folder."),
     ] = None,
 ) -> None:
     """Choose which rows to label next.

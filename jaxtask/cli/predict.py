@@ -39,7 +39,11 @@ def predict(
     class_column: options.ClassColumn = None,
     task: Annotated[
         list[str] | None,
-        option("NAME", "A label column of --support to learn. Repeat it for more. Default: the classes."),
+        option(
+            "NAME",
+            "A label column of --support to learn. Repeat it for more. Default: the class column, "
+            "or the folder names.",
+        ),
     ] = None,
     head: options.Head = defaults.HEAD,
     accuracy: Annotated[

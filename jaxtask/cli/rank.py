@@ -21,7 +21,11 @@ def rank(
     ],
     task: Annotated[
         list[str] | None,
-        option("NAME", "A label column to rank the models for. Repeat it for more. Default: the classes."),
+        option(
+            "NAME",
+            "A label column to rank the models for. Repeat it for more. Default: the class column, "
+            "or the folder names.",
+        ),
     ] = None,
     split: options.Split = None,
     class_column: options.ClassColumn = None,

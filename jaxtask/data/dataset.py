@@ -73,10 +73,10 @@ class EmptyRows(Note):
 
 
 class Sheet(NamedTuple):
-    """For a sheet from ``jaxtask pick``: each row's index in the pool (or -1), and whether it is random."""
+    """For a sheet from ``jaxtask pick``: each row's index in the pool (or -1), and its reason (or "")."""
 
     pool_rows: np.ndarray
-    at_random: np.ndarray
+    reasons: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,7 @@ class Dataset:
         texts: The text of each row, in place of an image. Any list of strings may be given.
         copies: A number for each row, shared by exact or near duplicates. Like a group, they are held out
             together, but the data's own splits stay as they are.
-        sheet: For a sheet from ``jaxtask pick``, each row's index in the pool and whether it is random.
+        sheet: For a sheet from ``jaxtask pick``, each row's index in the pool and why it was picked.
     """
 
     name: str
@@ -198,7 +198,9 @@ class Dataset:
 
     def sampled_at_random(self, rows: np.ndarray) -> np.ndarray:
         """A mask of all the rows except those that ``jaxtask pick`` chose for being informative."""
-        return np.ones(len(rows), bool) if self.sheet is None else self.sheet.at_random[rows]
+        if self.sheet is None:
+            return np.ones(len(rows), bool)
+        return np.isin(self.sheet.reasons[rows], [RANDOM, ""])
 
     def subset(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
         """The data set with only these rows, given as indices or as a mask, in the order given.

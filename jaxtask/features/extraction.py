@@ -1,6 +1,7 @@
 """Extracts an encoder's features for many rows, in chunks and through the cache."""
 
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from jaxtask.features.encoder import Encoder
 from jaxtask.features.precomputed import Precomputed
 
 _PIECE = 1024
+_SECONDS_WORTH_A_LINE = 0.5
 _TO_CHECK = Framing(8)
 _log = logging.getLogger(__name__)
 
@@ -30,12 +32,13 @@ def stream(
     identity = encoder.identity
     for start in range(0, len(rows), _PIECE):
         piece, failed = rows[start : start + _PIECE], dict[int, str]()
-        if len(rows) > _PIECE and not isinstance(encoder, Precomputed):
-            _log.info("Features of rows %d to %d of %d", start + 1, start + len(piece), len(rows))
+        began = time.monotonic()
         if identity is None:
             places, features = _encode(encoder, dataset, piece, failed)
         else:
             places, features = _through_cache(encoder, identity, dataset, piece, failed)
+        if len(rows) > _PIECE and time.monotonic() - began > _SECONDS_WORTH_A_LINE:
+            _log.info("Embedded %d of %d rows", start + len(piece), len(rows))
         if errors is not None:
             errors |= failed
         elif failed:

@@ -84,7 +84,7 @@ class Sentences(Described):
         batches, apply = list(packed(lengths, devices)), self._states(devices)
         # The device works on the next batch while this one is pooled.
         started = ((places, apply(*self._inputs(tokens, shape, places))) for shape, places in batches)
-        for (places, states), _ in track(pairwise(chain(started, [({}, None)])), "Features", len(batches)):
+        for (places, states), _ in track(pairwise(chain(started, [({}, None)])), "Batches", len(batches)):
             states = np.asarray(states)
             for text, place in places.items():
                 features[text] = pooled(self.settings, self.arrays["dense"], states[place])

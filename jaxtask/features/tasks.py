@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from jaxtask.features.trust import Trust, trust_of
 from jaxtask.metrics import Head, fit_head
 from jaxtask.metrics.heads.head import HeldOut
 from jaxtask.metrics.heads.scaling import wild_rows
+
+_MOST_TYPOS = 20
+_USUAL_ROWS = 5  # of a label that is surely spelled right
 
 
 def usual_tasks(dataset: Dataset) -> tuple[tuple[str, ...], list[str]]:
@@ -69,7 +73,7 @@ def learn(
         held_out.append((own.held_out.confidence * np.isfinite(own.accuracy), right))
     trust = trust_of(features, held_out, dataset.groups_of(rows), dataset.sampled_at_random(rows))
     notes = [*copy_notes(dataset, rows), *sheet_notes(dataset, rows), *wild_notes(dataset, rows, features)]
-    return Learned(heads, trust, notes)
+    return Learned(heads, trust, [*notes, *typo_notes(dataset, rows, tasks)])
 
 
 def form_for(head: str, at_random: np.ndarray) -> str:
@@ -114,6 +118,20 @@ def sheet_notes(dataset: Dataset, rows: np.ndarray) -> list[Note]:
         f"{at_random.sum():,}."
     )
     return [Note(text)]
+
+
+def typo_notes(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str]) -> list[Note]:
+    """Warnings on labels that occur once, and are spelled much like a common label."""
+    notes = []
+    for task in tasks:
+        column = dataset.task_index(task)
+        labels, names = dataset.labels[rows, column], np.array(dataset.label_names[column], object)
+        sizes = np.bincount(labels[labels >= 0], minlength=len(names))
+        usual, lone = names[sizes >= _USUAL_ROWS].tolist(), names[sizes == 1][:_MOST_TYPOS]
+        near = {name: get_close_matches(name, usual, 1, 0.75) for name in lone if name[-1:].isalpha()}
+        if typos := [f"{name!r} for {like[0]!r}" for name, like in near.items() if like]:
+            notes.append(Note(f"These labels of {task!r} may be mistyped: {', '.join(typos)}.", "warning"))
+    return notes
 
 
 def accuracy_notes(heads: dict[str, Head]) -> list[Note]:

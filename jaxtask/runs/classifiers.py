@@ -61,7 +61,7 @@ def of_heads(heads: dict[str, Head], trust: Trust | None) -> Classifier:
         tested = (
             "" if np.isnan(head.accuracy) else f", and cross-validation expects {head.accuracy:.1%} accuracy"
         )
-        notes.append(f"The head for {task!r} is {head.form}{tested}.")
+        notes.append(f"The classifier for {task!r} is the {head.form} head{tested}.")
     if not np.isnan([head.accuracy for head in heads.values()]).all():
         notes.append("Confidence is calibrated on held-out rows, and assumes that new rows are like them.")
     classes: dict[str, Sequence[str]] = {task: head.names for task, head in heads.items()}

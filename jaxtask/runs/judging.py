@@ -98,8 +98,8 @@ def _unknown(trust: Trust, novelty: np.ndarray, false_alarms: float) -> tuple[np
         )
     return unknown, (
         f"Marked {unknown.sum():,} of {counted(rows, 'row')} as unknown: their novelty (distance from the "
-        f"labelled rows) is above {threshold:.2f}. If all were like the labelled rows, chance alone would "
-        f"mark {chance * rows:,.1f} ({chance:.1%})."
+        f"training rows) is above {threshold:.2f}. If no row were unusual, about {chance * rows:,.0f} "
+        f"({chance:.1%}) would be marked by chance."
     )
 
 
@@ -116,7 +116,7 @@ def _expectation(summary: pd.DataFrame, shifted: bool) -> list[Note]:
     )
     if shifted:
         text = (
-            "This batch is unlike the labelled rows: it has more novel or low-confidence rows than chance "
+            "This batch is unlike the training rows: it has more novel or low-confidence rows than chance "
             "explains, so its accuracy may be well below the expected one. Label a random sample of it, and "
             "add those rows to the training data."
         )
@@ -162,13 +162,12 @@ def _accept(
     promise, wanted = trust.promise(accuracy), f"{100 * accuracy:g}%"
     accepted = (confidence >= promise.confidence) & known
     found = _accuracy(right[accepted], _SIGNIFICANT)
-    labelled = counted(int(found["labelled"]), "labelled row")
-    checked = f" On {labelled} among them, the accuracy is {found['accuracy']:.1%}."
+    checked = f" Of the {found['labelled']:,} that came with a label, {found['accuracy']:.1%} are right."
     checked = checked if found["labelled"] else ""
     if not promise.share:
         return accepted, Note(f"No row is accepted. {refusal(accuracy, promise.enough)}", "warning")
     if shifted or found["high"] < accuracy:
-        cause = "the batch is unlike the labelled rows" if shifted else "the batch's own labels refute it"
+        cause = "the batch is unlike the training rows" if shifted else "the batch's own labels refute it"
         text = (
             f"No row is accepted: the promise of {wanted} is withdrawn, since {cause}. Otherwise "
             f"{accepted.sum():,} would have been.{checked}"
@@ -176,7 +175,7 @@ def _accept(
         return np.zeros_like(accepted), Note(text, "warning")
     text = (
         f"Accepted {accepted.sum():,} of {counted(np.isfinite(confidence).sum(), 'row')}: those that are not "
-        f"unknown, with a confidence of {promise.confidence:.3f} or more. In the long run at least {wanted} "
-        f"of such rows are right (a lower bound at the {LEVEL:.0%} level).{checked}"
+        f"unknown, with a confidence of {promise.confidence:.3f} or more. We can be {LEVEL:.0%} sure that, "
+        f"in the long run, at least {wanted} of accepted rows are right.{checked}"
     )
     return accepted, Note(text)

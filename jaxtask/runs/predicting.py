@@ -12,6 +12,7 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import listing
+from jaxtask.data import ImageSource
 from jaxtask.data.inputs import at_depth, with_text
 from jaxtask.data.unlabelled import Listed, Unlabelled, list_inputs
 from jaxtask.features import Encoder
@@ -39,9 +40,11 @@ class Prediction(_Fields):
         summary: One row per ``task``: the ``expected_accuracy`` on these ``rows``, and whether they have
             ``shifted`` from the training rows. For rows that came ``labelled``: the ``accuracy``, its 95%
             interval ``low`` to ``high``, and any ``accepted_accuracy``. It is not a field of the tuple.
+        images: The images, if those were the inputs. It is not a field of the tuple either.
     """
 
     summary = pd.DataFrame()
+    images: ImageSource | None = None
 
 
 def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: Checks) -> Prediction:
@@ -96,7 +99,7 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: C
             )
         )
     result = Prediction(pd.DataFrame(columns), as_notes(notes))
-    result.summary = summary
+    result.summary, result.images = summary, dataset.images
     return result
 
 

@@ -110,8 +110,8 @@ class TrainSettings:
         schedule: "constant", or "cosine": a warm-up over a tenth of the steps, and then a decay to zero.
         weight_decay: Shrinks the kernels. By default 0.05 with AdamW, and otherwise none.
         layer_decay: Each block of a transformer learns this many times as fast as the one above it.
-        keep_copies: Treat copies as any other rows. By default they stay on one side of each fold and of
-            each split that is drawn.
+        keep_copies: Treat duplicates as independent rows. By default they stay on one side of each fold and
+            of each split that is drawn.
         sampler: Your own way to choose the episodes of training; by default all tasks are equally likely.
         options: Plain values for the other arguments of the parts' factories, such as ``{"width": 16}``. If
             two parts take one name, write "backbone.width". A run records them in that form.

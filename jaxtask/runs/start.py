@@ -65,7 +65,7 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
         notes.append(
             Note(
                 f"{settings.backbone} has random weights. For pretrained ones, give a --model such as "
-                f"{defaults.PROBE}.",
+                f"{defaults.ENCODER if settings.freeze else defaults.PROBE}.",
                 "warning" if settings.freeze else "info",
             )
         )

@@ -32,7 +32,7 @@ _SECONDS_WORTH_KEEPING = 10
 _CROSS_VALIDATED = (
     "No rows were set aside, so this is the cross-validated accuracy that jaxtask estimate gives."
 )
-_FOR_A_TEST = " For a test split, train with --split train."
+_FOR_A_TEST = " To set test rows aside instead, train again with --split train."
 
 _OWN_DATA = (
     "{0} is a supervised run, so it is tested on rows of its own data. To score it on other labelled rows, "

@@ -73,12 +73,15 @@ class Picks(NamedTuple):
             ``text``, an empty ``label`` (or one for each of several tasks), and the ``reason``.
         images: The pool's images, by ``row``.
         notes: What was left out or assumed.
+        combined: The picks followed by the rows of ``labelled``, so that one table holds every label once
+            it is filled in. None if there are no such rows, or a sheet cannot hold all that describes them.
     """
 
     name: str
     rows: pd.DataFrame
     images: ImageSource | None
     notes: tuple[Note, ...]
+    combined: pd.DataFrame | None = None
 
 
 class _Known(NamedTuple):
@@ -87,6 +90,7 @@ class _Known(NamedTuple):
     If picks avoided that sample, it would have no labelled neighbours, and its accuracy would be too low.
     """
 
+    rows: np.ndarray
     features: np.ndarray
     labels: pd.DataFrame
     texts: Sequence[str]
@@ -147,8 +151,30 @@ def pick(
             "These images have no files of their own. To use the filled sheet, save the pool's features "
             "with jaxtask embed, and give that file as --model along with the sheet."
         )
-    notes.append(f"The rows were compared by {name_of(model)}.")
-    return Picks(pool.name, sheet, pool.images, as_notes(notes))
+    notes.append(f"The picks were chosen with embeddings from {name_of(model)}.")
+    combined = None
+    if labelled is not None and not own_tasks:
+        combined = _combined(sheet, labelled, known[-1])
+        if combined is None:
+            notes.append(f"To use all the labels, add the picks to {labelled.name}, with their 'reason'.")
+    return Picks(pool.name, sheet, pool.images, as_notes(notes), combined)
+
+
+def _combined(sheet: pd.DataFrame, labelled: Dataset, known: _Known) -> pd.DataFrame | None:
+    """The picks above the labelled rows, unless those would lose their splits, groups or inputs."""
+    if labelled.splits or labelled.class_splits or labelled.groups is not None:
+        return None
+    if labelled.images is not None and not isinstance(labelled.images, ImageFiles):
+        return None
+    earlier = known.labels.assign(**input_columns(labelled, known.rows))
+    if labelled.sheet is not None:
+        places, reasons = (column[known.rows] for column in labelled.sheet)
+        earlier = earlier.assign(row=pd.Series(places).where(places >= 0), reason=reasons)
+        if sheet.columns[1] not in earlier and (places >= 0).all():  # Features are named by their row.
+            earlier["file"] = places.astype(str)
+    if sheet.columns[1] not in earlier:
+        return None
+    return pd.concat([sheet, earlier], ignore_index=True).astype({"row": "Int64"})
 
 
 def _features_of_labelled(model: Candidate) -> Encoder | None:
@@ -186,8 +212,8 @@ def _blank_rows(
         )
     elif tasks:
         notes.append(
-            f"No row of {pool.name} lacks {listing(tasks)}, so those labels are ignored and any row may be "
-            "picked."
+            f"Every row of {pool.name} already has a label for {listing(tasks)}. Those labels are ignored, "
+            "and any row may be picked."
         )
     return list(blank), waiting
 
@@ -220,10 +246,9 @@ def _known(
         ]
         for task, column in zip(tasks, columns, strict=True)
     }
-    cover = np.ones(len(rows), bool) if dataset.sheet is None else ~dataset.sampled_at_random(rows)
-    return _Known(
-        features, pd.DataFrame(labels), dataset.texts.take(rows) if dataset.texts else [""] * len(rows), cover
-    )
+    cover = np.ones(len(rows), bool) if dataset.sheet is None else dataset.sheet.reasons[rows] != RANDOM
+    texts = dataset.texts.take(rows) if dataset.texts else [""] * len(rows)
+    return _Known(rows, features, pd.DataFrame(labels), texts, cover)
 
 
 def _choose(

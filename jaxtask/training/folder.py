@@ -86,7 +86,7 @@ class RunFolder:
         if self._steps() and (changes := list(differences(before, fixed, implied))):
             raise InputError(
                 f"{self.path} holds a run with other settings or data: {'; '.join(changes)}. "
-                "Only the length of a run may change. Restore them, or choose another folder."
+                "To train a new run, give --out another folder. To resume this one, change only its length."
             )
         checkpoint = self._resume(steps, fresh) if self._steps() else None
         for leftover in self.path.rglob(".partial-*"):

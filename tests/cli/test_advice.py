@@ -85,6 +85,8 @@ def test_mistyped_labels_are_named_and_stop_nothing(cli):
     outcome = cli(*command)
     assert outcome.rows[0]["accuracy"] > 0.95 and "--max-rows" not in outcome.err
     assert "'gardne' for 'garden', 'kitchn' for 'kitchen', 'kithcen' for 'kitchen'" in outcome.err
+    trained = cli("train", "rooms.csv", "--model", "x.npy", "--freeze", "--out", "run")
+    assert trained.status == 0 and "'kitchn' for 'kitchen'" in trained.err
     assert "--missing" in cli(*command, "--shot", "1").err
     followed = cli(*command, "--shot", "1", "--missing", "kitchn,gardne,kithcen")
     assert followed.rows[0]["classes"] == 2 and "--missing" not in followed.err

@@ -70,7 +70,7 @@ def test_an_estimate_of_a_sheet_is_that_of_its_random_rows():
     found = estimate(load(sheet), EstimateSettings(features)).tasks.iloc[0]
     naive = estimate(load(sheet[["label"]]), EstimateSettings(features[rows])).tasks.iloc[0]
     edited = load(sheet.assign(Reason=[*sheet.Reason[:-1], "ask Bob"]))
-    assert edited.tasks == ("label",) and edited.sheet.at_random.sum() == 300
+    assert edited.tasks == ("label",) and edited.sampled_at_random(edited.rows()).sum() == 300
     with pytest.raises(ValueError, match="'row' twice"):
         estimate(load(pd.concat([sheet, sheet[:1]])), EstimateSettings(features))
     assert found.low < truth < found.high and naive.high < truth - 0.1 and found.rows == 700
@@ -94,6 +94,57 @@ def test_a_sheet_of_images_is_shown_filled_in_and_used_anywhere(cli):
     again = ["pick", "inbox", "--count", "30", *model, "--labelled", "out/picks.csv"]
     assert "Nothing was overwritten" in cli(*again, "--out", "out").err
     assert sorted([*sheet.row, *(row["row"] for row in cli(*again, *JSON).rows)]) == list(range(1, 36))
+
+
+@pytest.mark.parametrize("kind", ["images", "texts"])
+def test_the_combined_sheet_keeps_every_label_through_two_rounds(cli, kind):
+    if kind == "images":
+        pilot, pool = write_photos(Path("pilot"), (6, 6, 6)), write_photos(Path("pool"), (8, 8, 8), seed=1)
+        model, column = ["--model", "untrained:conv4", "--image-size", "16"], "file"
+        truth = {str(file.resolve()): file.parent.name for file in Path().glob("*/*/*.png")}
+    else:
+        table, pilot, pool = messages(14).sample(frac=1, random_state=0), "pilot.csv", "pool.csv"
+        table[:18].to_csv(pilot, index=False)
+        table[18:][["text"]].to_csv(pool, index=False)
+        model, column, truth = ["--model", "tfidf"], "text", dict(zip(table.text, table.topic, strict=True))
+    reasons = [""] * 18
+    for out in ("first", "second"):
+        said = cli("pick", pool, "--count", "5", "--labelled", pilot, *model, "--out", out).out
+        picks, sheet = pd.read_csv(f"{out}/picks.csv"), pd.read_csv(pilot := f"{out}/combined.csv")
+        reasons = [*picks.reason, *reasons]
+        assert "combined.csv" in said and sheet.reason.fillna("").tolist() == reasons
+        assert sheet.label[:5].isna().all() and sheet.label[5:].equals(sheet[column][5:].map(truth))
+        sheet.assign(label=sheet[column].map(truth)).to_csv(pilot, index=False)
+    assert sheet[column].is_unique and cli("estimate", pilot, *model, *JSON).rows[0]["rows"] == 28
+
+
+def test_labels_and_texts_that_look_like_formulas_come_back_from_the_sheet(cli):
+    table = messages(14).sample(frac=1, random_state=0)
+    signs = dict(zip(table.topic.unique(), ["+", "-", "=same"], strict=True))
+    table = table.assign(text="@bank " + table.text, topic=table.topic.map(signs))
+    table[:18].to_csv("pilot.csv", index=False)
+    table[18:][["text"]].to_csv("pool.csv", index=False)
+    cli("pick", "pool.csv", "--count", "5", "--labelled", "pilot.csv", "--model", "tfidf", "--out", "out")
+    sheet = pd.read_csv("out/combined.csv")
+    assert sheet.text.str.startswith("'@").all() and sheet.label[5:].str.startswith("'").all()
+    sheet.fillna({"label": "+"}).to_csv("filled.csv", index=False)
+    filled = load("filled.csv")
+    assert set(filled.class_names) == {"+", "-", "=same"} and list(filled.texts)[5:] == [*table.text[:18]]
+
+
+def test_rounds_on_features_are_combined_by_their_rows():
+    features, labels = clusters(4, 20, 0.1)
+    first = pick(features, PickSettings(10)).rows
+    second = pick(features, PickSettings(10), labelled=load(first.assign(label=labels[first.row])))
+    sheet = second.combined.assign(label=labels[second.combined.row])
+    assert sheet.row.tolist() == [*second.rows.row, *first.row]
+    assert estimate(load(sheet), EstimateSettings(features)).tasks.accuracy[0] == 1
+
+
+def test_labelled_rows_that_have_splits_are_not_combined_without_them():
+    table = messages(14).assign(split=["train", "test"] * 21)
+    picks = pick(table[20:][["text"]], PickSettings(5, "tfidf"), labelled=load(table[:20]))
+    assert picks.combined is None and any("add the picks to" in note for note in picks.notes)
 
 
 def test_blank_labels_are_the_pool_and_no_text_is_picked_twice(cli):

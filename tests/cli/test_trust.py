@@ -45,7 +45,7 @@ def test_accepted_rows_reach_the_accuracy_in_the_share_that_the_estimate_gave(cl
     assert list(rows)[:7] == ["file", "label", "confidence", "error", "novelty", "unknown", "accepted"]
     assert rows.right.mean() < 0.9 and 0.95 <= rows.right[rows.accepted].mean() < 0.985
     assert abs(rows.unknown.mean() - 0.05) < 0.02 and not (rows.unknown & rows.accepted).any()
-    assert f"Marked {rows.unknown.sum()} of 4,000" in outcome.err and "mark 199.9" in outcome.err
+    assert f"Marked {rows.unknown.sum()} of 4,000" in outcome.err and "about 200 (5.0%)" in outcome.err
     assert "warning" not in outcome.err and f"accuracy of {rows.confidence.mean():.1%}" in outcome.err
     assert abs(rows.confidence.mean() - rows.right.mean()) < 0.03
     (said,) = cli(

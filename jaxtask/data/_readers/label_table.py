@@ -12,7 +12,7 @@ from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._readers.paths import image_files, path_column, pattern_notes, same_files
 from jaxtask.data._readers.prose import find_text, joined_texts
-from jaxtask.data._readers.sheet import read_sheet
+from jaxtask.data._readers.sheet import as_picked, read_sheet
 from jaxtask.data._tables import roles
 from jaxtask.data._tables.cells import yes_or_no
 from jaxtask.data._tables.columns import Column, Notes, Table, as_matrix
@@ -70,6 +70,7 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
     """Gives each column its role. Paths of images start in ``folder``."""
     if reading.tags and not reading.literal and not table.embedded:
         table = one_row_each(table, _row_keys(table, reading), reading.tags)
+    table = as_picked(table)
     notes, named = Notes(), [table.column(name) for name in (*reading.columns, *reading.tags)]
     chosen = None if class_column is None else table.column(class_column)
     group = table.column(reading.group) if reading.group else None

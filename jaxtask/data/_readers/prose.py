@@ -30,7 +30,7 @@ def find_text(columns: Sequence[Column], paths: Column | None) -> tuple[list[Col
         return [], (UnclearInput(f"To read {names} in place of the images, give --text."),)
     if len(found) > 1:
         return found, (UnclearInput(f"Columns {names} hold free text. Give --text for each to read."),)
-    return found, (f"Column {names}: free text, read as each row's text and not as a task; see --text.",)
+    return found, (f"The text is read from the column {names}. To choose another, give --text.",)
 
 
 def joined_texts(columns: Sequence[Column]) -> Texts:

@@ -1,14 +1,28 @@
 """The columns that ``jaxtask pick`` writes beside the labels."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from jaxtask._core.wording import listing
 from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import name_key, plain_numbers
-from jaxtask.data._tables.columns import Column, Notes
-from jaxtask.data.dataset import RANDOM, REASONS, Sheet
+from jaxtask.data._tables.columns import Column, Notes, Table
+from jaxtask.data.dataset import REASONS, Sheet
+
+
+def as_picked(table: Table) -> Table:
+    """A sheet without the apostrophes that keep a spreadsheet from running its cells as formulas."""
+    if read_sheet(table.columns, Notes())[0] is None:
+        return table
+    return table._replace(columns=[*map(_unguarded, table.columns)])
+
+
+def _unguarded(column: Column) -> Column:
+    plain = column.renamed([re.sub(r"^'(?=\s*[-+=@])", "", value) for value in column.values])
+    return replace(plain, raw=column.raw and _unguarded(column.raw))
 
 
 @corrected
@@ -22,16 +36,11 @@ def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, l
         return None, []
     if not known.all():
         notes.add(reason, f"the rows with {listing(np.array(reason.values)[~known], 2)} count as not random")
-    at_random = np.array([*(word == RANDOM for word in reasons), True])[reason.codes]
-    places = np.full(len(at_random), -1)
+    places = np.full(len(reason.codes), -1)
     if row:
         numbers = [int(n) if n.isdecimal() and len(n) < 10 else -1 for n in plain_numbers(row.values)]
         places = np.array([*numbers, -1])[row.codes]
     numbered = [file for file in [named.get("file")] if file and row and file.cells() == row.cells()]
-    if row:
-        notes.add(
-            row, "locates each pick in a file of the pool's features, so keep the pool's order unchanged"
-        )
     for column in (own := [*filter(None, [row]), *numbered, reason]):
         notes.add(column, "written by jaxtask pick, not a task")
-    return Sheet(places, at_random), own
+    return Sheet(places, np.array([*reasons, ""], object)[reason.codes]), own

@@ -120,6 +120,8 @@ def confusions(tasks: pd.DataFrame, classes: pd.DataFrame, pairs: pd.DataFrame) 
     if small:
         sheets.append(small)
     caption = "Confusion matrix of held-out rows. Errors are red, and the most confused classes come first."
+    if any(len(matrix) > _MOST_CLASSES for matrix in matrices.values()):
+        caption += " The last row and column add up the errors of the other classes."
     figures = []
     for number, sheet in enumerate(sheets, 1):
         across, side = min(len(sheet), 4), 0.3 * max(map(len, sheet.values()))
@@ -147,12 +149,12 @@ def confusion_matrix(classes: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame
 def _draw_matrices(matrices: dict[str, pd.DataFrame], down: int, across: int, canvas: "Canvas") -> None:
     for place, (task, matrix) in enumerate(matrices.items(), 1):
         axes, counts = canvas.add_subplot(down, across, place), matrix.to_numpy()
-        right = np.diag(
-            np.arange(len(counts)) < _MOST_CLASSES
-        )  # The others' own cell holds errors among them.
-        worst = max(counts[~right].max(), 1)
+        named = np.arange(len(counts)) < _MOST_CLASSES  # The sums of the other classes would hide the rest.
+        right = np.diag(named)
+        wrong = np.outer(named, named) & ~right & (counts > 0)
+        worst = counts[wrong].max(initial=1)
         axes.imshow(np.ma.masked_where(~right, counts), cmap="Blues", vmin=0, vmax=2.5 * counts.max())
-        axes.imshow(np.ma.masked_where(right | (counts == 0), counts), cmap="Reds", vmin=0, vmax=1.8 * worst)
+        axes.imshow(np.ma.masked_where(~wrong, counts), cmap="Reds", vmin=0, vmax=1.8 * worst)
         for row, column in np.argwhere(counts >= 0.5):
             axes.text(column, row, f"{counts[row, column]:.0f}", ha="center", va="center", size=7)
         names = [label(name, 26) for name in matrix.index]

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import chain, count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -62,8 +62,8 @@ def estimate_report(
         Table(getattr(result, name), f"estimate-{name}", caption=caption, headings=_HEADINGS)
         for name, caption in _SAVED.items()
     ]
-    sections.append(Section("All results", tables, terminal=False))
     sections.append(Section("How do I keep this model?", _keeping(result, data)))
+    sections.append(Section("All results", tables, terminal=False))
     return Report("estimate", f"Estimate for {result.name}", result.tasks, sections, result.notes)
 
 
@@ -93,8 +93,13 @@ def _keeping(result: "Estimate", data: Sequence[str]) -> list[Block]:
     fits = "a head" if settings.shot else "the same head"
     return [
         f"This fits {fits} to all the labelled rows, and saves it for jaxtask predict:",
-        Command(shlex.join([*words, "--out", "run"])),
+        Command(shlex.join([*words, "--out", _unused_folder()])),
     ]
+
+
+def _unused_folder() -> str:
+    names = chain(["run"], (f"run-{number}" for number in count(2)))
+    return next(name for name in names if not Path(name).exists())
 
 
 def _percent(values: pd.Series) -> pd.Series:
@@ -138,8 +143,8 @@ def _accuracy(result: "Estimate", top: int) -> list[Block]:
     view = view.rename(columns={"interval": "90% interval", "usable": "usable info"})
     caption = (
         "Majority is the accuracy of always predicting the commonest class. Balanced is the mean of the "
-        "per-class accuracies. Usable info is how much the embeddings tell about the labels, out of the "
-        "labels' entropy H(Y), in nats."
+        "per-class accuracies. Usable info is the information about a label that the embeddings give, out "
+        "of the information needed to know it (its entropy), in nats."
     )
     blocks: list[Block] = [f"{headline} {what}", Table(view, head=top, tail=3, caption=caption)]
     return [*blocks, plots.task_intervals(tasks)] if len(tasks) > 1 else blocks
@@ -256,10 +261,11 @@ def _confusions(result: "Estimate", top: int) -> list[Block]:
 
 
 def _disputes(result: "Estimate", top: int) -> list[Block]:
-    rows = result.disputed.rename(columns={"probability": "label_probability"})
+    rows = result.disputed.assign(probability=_percent(result.disputed.probability))
+    rows = rows.rename(columns={"probability": "label_probability"})
     caption = (
-        "A head fitted without the row suggests another label. The probability is the one that it gives to "
-        "the row's current label."
+        "When these rows were held out, the classifier disagreed with their labels. The probability is how "
+        "likely it finds the current label."
     )
     if result.images is None:
         return [_view(result, with_excerpts(rows.drop(columns="file", errors="ignore")), top, caption)]

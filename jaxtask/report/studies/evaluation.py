@@ -42,7 +42,7 @@ def training_report(run: "Run") -> Report:
             f"Kept the weights of step {run.best_step:,}, with a validation accuracy of {best:.1%}."
         )
     if run.heads:
-        blocks = [f"Fitting took {row['seconds']:,.0f} s and needed no gradient steps.", _heads(run)]
+        blocks = [f"Fitting took {row['seconds']:,.0f} s.", _heads(run)]
         row["head"] = ", ".join(head.form for head in run.heads.values())
     folder, inputs = shlex.quote(str(run.folder)), "IMAGES" if run.text is None else "TEXTS.csv"
     if not run.takes_images:
@@ -50,9 +50,10 @@ def training_report(run: "Run") -> Report:
     if settings.few_shot and not settings.solved:
         inputs += " --support DATA"
     code = "".join(f" --code {part}" for part in settings.code)
-    blocks.append(Command(f"To test it: jaxtask evaluate {folder}{code}"))
+    blocks.append(Command(f"To see its accuracy and errors: jaxtask evaluate {folder}{code}"))
     blocks.append(Command(f"To use it: jaxtask predict {folder} {inputs}{code}"))
-    title = f"Trained {settings.method} on {'frozen ' if settings.freeze else ''}{settings.backbone}"
+    trained = "a classifier" if settings.method == "supervised" else settings.method
+    title = f"Trained {trained} on {'frozen ' if settings.freeze else ''}{settings.backbone}"
     if run.takes_images and run.text is None and not isinstance(run.base, Described):
         title += f" at {settings.image_size} px"
     return Report("training", title, pd.DataFrame([row]), [Section("Training", blocks)], run.notes)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from jaxtask._core.wording import counted
+from jaxtask.report._content import Gallery
 from jaxtask.report.document import Report, Section, Table
 from jaxtask.report.tables import with_excerpts
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from jaxtask.studies.prediction import Prediction
 
 _MOST_ROWS = 20
+_MOST_IMAGES = 24
 
 
 def prediction_report(result: "Prediction") -> Report:
@@ -24,6 +26,10 @@ def prediction_report(result: "Prediction") -> Report:
     view = view.join(marks.map({True: "yes", False: ""}.get))
     caption = "--format csv prints every row and column." if partly else ""
     sections = [Section("", [Table(view, head=_MOST_ROWS, caption=caption)])] if len(read) else []
+    if len(marks.columns):
+        counted_marks = " and ".join(f"{marks[name].sum():,} as {name}" for name in marks)
+        summary = f"Of {counted(len(read), 'row')}, jaxtask marked {counted_marks}. The notes explain why."
+        sections.insert(0, Section("", [summary], terminal=False))
     if len(read) > _MOST_ROWS + 1 and len(read.columns) == 3:
         counts = read.groupby("label", as_index=False).confidence.agg(rows="size", mean_confidence="mean")
         sections += [
@@ -35,8 +41,13 @@ def prediction_report(result: "Prediction") -> Report:
         ]
     if len(read) > _MOST_ROWS + 1 and len(unknown := rows.novelty[rows.unknown.fillna(False)].nlargest(5)):
         novel = view.loc[unknown.index].drop(columns=list(marks)).assign(novelty=unknown)
-        caption = "Novelty is a row's distance from the nearest labelled rows; about 1 is typical."
-        sections.append(Section("Least like the labelled rows", [Table(novel, caption=caption)]))
+        caption = "Novelty is a row's distance from the nearest training rows; about 1 is typical."
+        sections.append(Section("Least like the training rows", [Table(novel, caption=caption)]))
+    if result.images is not None and len(read) and len(read.columns) == 3:
+        doubted = read.nsmallest(_MOST_IMAGES, "confidence")
+        titles = [f"{row.label}, {row.confidence:.0%}" for row in doubted.itertuples()]
+        gallery = Gallery(result.images, doubted.index.tolist(), titles, "The least confident come first.")
+        sections.append(Section("Images to check", [gallery], terminal=False))
     if len(failed):
         sections.append(Section("Unreadable", [Table(failed.filter(["file", "error"]), head=5)]))
     return Report("predictions", f"Labelled {counted(len(read), 'row')}", rows, sections, result.notes)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ from jaxtask.features.copies import copy_notes, held_together, with_copies
 from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.opening import Candidate, name_of, usual_model
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import form_for, sheet_notes, weak_notes, wild_notes
+from jaxtask.features.tasks import form_for, sheet_notes, typo_notes, weak_notes, wild_notes
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.studies._shared.pairs import chosen_tasks
 from jaxtask.studies._shared.rows import model_notes, open_for, pilot_rows
@@ -33,13 +32,7 @@ from jaxtask.studies.estimate._tasks import Pilot, Task, batches, usable_tasks
 __all__ = ["Estimate", "EstimateSettings", "estimate"]
 
 _CHECKED_PROJECTION = 8  # times the pilot
-_MOST_TYPOS = 20
 _CHECKED_ROWS = 5  # per class
-_OF_PICKED_ROWS = (
-    "The per-class figures and --shot include the rows that pick chose, so they are too low for the pool. "
-    "The learning curve and any projection have not been validated on picked rows. The rows needed for "
-    "--accuracy assume further picks with the same share of random rows."
-)
 
 
 @dataclass(frozen=True)
@@ -174,8 +167,9 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     if settings.split is None and dataset.splits.keys() - {"train"}:
         notes.append("This uses the rows of every split. To leave the test rows aside, give --split train.")
     if not dataset.sampled_at_random(rows).all():
-        notes.append(_OF_PICKED_ROWS)
+        notes.append(_of_picked_rows(settings))
     notes += [*wild_notes(dataset, rows, features), *_warnings(summary, classes, settings)]
+    notes += typo_notes(dataset, rows, [task.name for task in tasks])
     result = Estimate(
         name=dataset.name,
         model=name_of(model),
@@ -214,6 +208,16 @@ def _tables(
     return [pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)]
 
 
+def _of_picked_rows(settings: EstimateSettings) -> str:
+    figures = "accuracies" if settings.shot else "per-class accuracies"
+    text = f"The {figures} count the picked rows too, which are harder than most, so they are too low."
+    if not settings.shot:
+        text += " The learning curve and any projection are only a rough guide."
+    if settings.accuracy:
+        text += " Any number of rows needed assumes more picks with the same share of random rows."
+    return text
+
+
 def _with_inputs(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     """Inserts each ``row``'s file or text into the table."""
     for place, (name, values) in enumerate(input_columns(dataset, table.row.to_numpy()).items(), 2):
@@ -225,12 +229,6 @@ def _warnings(summary: pd.DataFrame, classes: pd.DataFrame, settings: EstimateSe
     yield from weak_notes({row.task: (row.accuracy, row.majority_accuracy) for row in summary.itertuples()})
     for task, lone in classes[classes.rows == 1].groupby("task", sort=False).label:
         yield f"A class with one row cannot be tested, and counts as wrong: {listing(lone)} of {task!r}."
-        usual = classes.label[(classes.task == task) & (classes.rows >= _CHECKED_ROWS)].tolist()
-        near = {name: get_close_matches(name, usual, 1, 0.75) for name in lone[:_MOST_TYPOS]}
-        if typos := [
-            f"{name!r} for {like[0]!r}" for name, like in near.items() if like and name[-1].isalpha()
-        ]:
-            yield Note(f"These labels of {task!r} may be mistyped: {', '.join(typos)}.", "warning")
     if len(thin := summary.task[summary.rows < _CHECKED_ROWS * summary.classes]) and not settings.shot:
         yield Note(
             f"With under {_CHECKED_ROWS} rows per class, an estimate is rough: {listing(thin)}.", "warning"
