@@ -112,7 +112,8 @@ def _resample(image: jax.Array, view: _View, size: int, black: bool) -> jax.Arra
     x, y = x + centre[0], y + centre[1]
     inside = jnp.maximum(abs(x - 0.5), abs(y - 0.5)) <= 0.5
     x, y = (jnp.clip(z * side - 0.5, 0, side - 1) for z in (x, y))
-    left, top = (jnp.minimum(z.astype(jnp.int32), side - 2) for z in (x, y))
+    # XLA may compute this twice and round differently, so whole pixels must not lie on the step of the floor.
+    left, top = (jnp.minimum((z + 1e-3).astype(jnp.int32), side - 2) for z in (x, y))
     across, down = (x - left)[..., None], (y - top)[..., None]
     pixels = jnp.asarray(image).reshape(side * side, -1)
 
