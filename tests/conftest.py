@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Its own pool keeps what it frees.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Most of the tests' time goes to compiling small programs. Set XLA_FLAGS, even to nothing, to optimise them.
 QUICK = "--xla_backend_optimization_level=0"
@@ -17,7 +18,12 @@ if jax.__version_info__ < (0, 11):  # XLA stops at a flag that it does not know.
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_num_cpu_devices", 4)
 gc.set_threshold(50_000, 20, 20)  # JAX's caches make each full collection slow.
-MOST_MEMORY = 1.5e9
+MOST_MEMORY = 1.2e9
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so no garbage collection need look at it."""
+    gc.freeze()
 
 
 def pytest_sessionfinish():
@@ -36,15 +42,30 @@ def private_cache(tmp_path_factory):
         os.environ[name.upper()] = str(value)  # For the processes that tests start.
 
 
-@pytest.fixture(scope="module", autouse=True)
-def bounded_memory():
+def release_memory():
     """JAX keeps every program that it has compiled. Forgetting them costs time, so it is done rarely."""
-    yield
     if psutil.Process().memory_info().rss > MOST_MEMORY:
         jax.clear_caches()
         gc.collect()
         if platform.libc_ver()[0] == "glibc":
             ctypes.CDLL(None).malloc_trim(0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bounded_memory():
+    yield
+    release_memory()
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """For a test of a full-size network or of millions of rows: free memory, and one copy of the weights."""
+    first = jax.local_devices()[:1]
+    for name, answer in {"devices": first, "local_devices": first, "local_device_count": 1}.items():
+        monkeypatch.setattr(jax, name, lambda answer=answer: answer)
+    release_memory()
+    yield
+    release_memory()
 
 
 @pytest.fixture(scope="session")

@@ -320,8 +320,7 @@ def zipped_bomb(path):
 
 
 def many_cells(path):
-    zeros = pa.table({str(i): pa.nulls(10**6, pa.int8()) for i in range(501)})
-    pq.write_table(zeros, path)
+    pq.write_table(pa.table(dict.fromkeys(map(str, range(501)), pa.nulls(10**6, pa.int8()))), path)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The cap is Linux's")

@@ -52,7 +52,7 @@ def test_accuracy_stands_beside_the_papers(toy, data, root, source, target, pape
     assert row.paper == paper and row.accuracy == pytest.approx(100 * own.accuracy.item(), abs=1e-3)
 
 
-def test_table_3_has_resnet_18(toy, data, root):
+def test_table_3_has_resnet_18(toy, data, root, large):
     (row,) = toy("accuracy", data["CUB"], "--backbone", "resnet18").itertuples()
     published = importlib.import_module("hu_published").ACCURACY["CUB", "CUB", "resnet18", 1]["protonet"]
     assert (row.paper, row.paper_interval) == published

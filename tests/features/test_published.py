@@ -69,16 +69,17 @@ def opened(name, data):
 @pytest.mark.parametrize(
     "name", ["all-MiniLM-L6-v2", "all-distilroberta-v1", "paraphrase-multilingual-MiniLM-L12-v2"]
 )
-def test_published_models_match_whatever_shares_the_batch(name):
+def test_published_models_match_whatever_shares_the_batch(name, large):
     name, data = f"sentence-transformers/{name}", as_data(TEXTS)
     encoder = opened(name, data)
     together = encoder.encode(data, data.rows(), {})
-    np.testing.assert_allclose(together, peer.SentenceTransformer(name).encode(TEXTS), atol=1e-4)
     np.testing.assert_allclose(encoder.encode(data, np.array([2]), {}), together[[2]], atol=1e-5)
     assert (
         isinstance(encoder, Sentences)
         and "1 of 7 texts were cut" in text_notes(encoder, data, data.rows())[0]
     )
+    del encoder  # One model at a time.
+    np.testing.assert_allclose(together, peer.SentenceTransformer(name).encode(TEXTS), atol=1e-4)
 
 
 @pytest.mark.parametrize(

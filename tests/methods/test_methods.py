@@ -39,11 +39,11 @@ def points(values):
 
 
 def start(method, batch):
-    return jax.device_get(toy.quickly(method.init)(KEY, batch))
+    return jax.device_get(jax.jit(method.init)(KEY, batch))
 
 
 def loss(method, variables, batch):
-    return float(toy.quickly(method.loss)(variables, batch)[0])
+    return float(jax.jit(method.loss)(variables, batch)[0])
 
 
 def unit(x):
@@ -141,7 +141,7 @@ def test_maml_gradient_against_finite_differences(transductive):
         )
         variables = jax.tree.map(lambda x: x.astype("f8"), start(method, episode))
         flat, unflatten = ravel_pytree(variables["params"])
-        both = toy.quickly(
+        both = jax.jit(
             jax.value_and_grad(lambda w: method.loss({**variables, "params": unflatten(w)}, episode)[0])
         )
         for direction in np.random.default_rng(0).normal(size=(3, len(flat))):
@@ -161,7 +161,7 @@ def test_first_order_maml_takes_the_gradient_at_the_adapted_weights():
 
     for _ in range(2):
         weights = weights - 0.5 * slope(weights, x[:, 0])
-    head = toy.quickly(jax.grad(lambda v: method.loss(v, Batch(points(x)))[0]))(variables)["params"]["head"]
+    head = jax.jit(jax.grad(lambda v: method.loss(v, Batch(points(x)))[0]))(variables)["params"]["head"]
     np.testing.assert_allclose(np.vstack([head["kernel"], head["bias"]]), slope(weights, x[:, 1]), atol=1e-6)
 
 
@@ -170,9 +170,7 @@ def test_inductive_maml_normalises_by_the_support_set():
         methods.maml(toy.Tiny(), way=3, shot=2, inner_steps=1, transductive=mode) for mode in (True, False)
     ]
     variables, support = start(modes[0], EPISODE), EPISODE.images[:, :2]
-    logits = [
-        toy.quickly(method.predict)(variables, support.reshape(6, 6, 6, 3), support) for method in modes
-    ]
+    logits = [jax.jit(method.predict)(variables, support.reshape(6, 6, 6, 3), support) for method in modes]
     np.testing.assert_allclose(*logits, atol=1e-5)
 
 
@@ -236,7 +234,7 @@ def test_apnet_by_hand():
     )
     classes = -(log_softmax([0.6 / 0.2, 0.8 / 0.2])[0] + log_softmax([0, 1 / 0.2])[1]) / 2
     known = -np.log(expit(np.array([1, 3, 0, 1, 0, 2]))).mean()
-    value, gradient = toy.quickly(jax.value_and_grad(lambda v: method.loss(v, episode)[0]))(variables)
+    value, gradient = jax.jit(jax.value_and_grad(lambda v: method.loss(v, episode)[0]))(variables)
     assert value == pytest.approx(classes + 0.6 * known, rel=1e-5)
     assert np.isfinite(ravel_pytree(gradient)[0]).all()
 
@@ -246,7 +244,7 @@ def test_apnet_reads_features_at_the_parts():
     variables = {"params": {"head": {"kernel": np.eye(4), "bias": np.zeros(4)}}}
     image = np.array([[1, 2], [3, 10]], "f4").reshape(1, 2, 2, 1)
     parts = np.array([[[0.9, 0.1], [0.25, 0.5], [np.nan, np.nan]]])  # top right, midway down the left, hidden
-    np.testing.assert_allclose(toy.quickly(method.embed)(variables, image, parts), [[2, 2, 4, 4]])
+    np.testing.assert_allclose(jax.jit(method.embed)(variables, image, parts), [[2, 2, 4, 4]])
 
 
 @pytest.mark.parametrize(
@@ -268,7 +266,7 @@ def test_only_transductive_logits_depend_on_companions(method):
     batch = EPISODE._replace(attributes=np.ones((3, 4, 5)))
     variables = start(method, batch if method.episodic else Batch(EPISODE.images[:, 0], np.arange(3)))
 
-    @toy.quickly
+    @jax.jit
     def logits(images):
         x = images if method.adapts_backbone else method.embed(variables, images, None)
         return method.predict(variables, x[3:], x[:3, None])

@@ -146,7 +146,7 @@ def test_weights_have_the_gradient_of_the_formula():
     np.testing.assert_allclose(gradient, (losses - losses.mean()) / 5, atol=1e-6)
 
 
-def test_counts_do_not_stall_past_two_to_the_24():
+def test_counts_do_not_stall_past_two_to_the_24(large):
     y = np.zeros(2**24 + 2**23, np.int8)
     y[: 2**22] = 1
     assert hardness(y) == close(entropy([1, 5]))

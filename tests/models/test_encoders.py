@@ -78,7 +78,7 @@ def photos(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "google/vit-base-patch16-224"])
-def test_published_models_match_at_two_sizes(name):
+def test_published_models_match_at_two_sizes(name, large):
     encoder, model = published(name), transformers.AutoModel.from_pretrained(name)
     for size in (224, 112):
         assert_matches(encoder, model, (1, size, size))
@@ -92,7 +92,7 @@ def test_published_models_match_at_two_sizes(name):
         ("microsoft/resnet-50", "ConvNext"),
     ],
 )
-def test_published_models_frame_images_as_their_processors_do(name, processor, photos):
+def test_published_models_frame_images_as_their_processors_do(name, processor, photos, large):
     framing, processor = published(name).framing, getattr(transformers, f"{processor}ImageProcessorPil")
     expected = processor.from_pretrained(name)(photos[0], do_rescale=False, do_normalize=False).pixel_values
     np.testing.assert_array_equal(load_images(photos[1], size=framing).pixels, np.moveaxis(expected, 1, -1))

@@ -94,7 +94,7 @@ def test_timms_resnet18_matches_pytorch(torch, transformers, assert_matches):
     assert_matches(pretrained, reference, (1, 224, 224, 3))
 
 
-def test_microsofts_resnet50_matches_pytorch(transformers, assert_matches):
+def test_microsofts_resnet50_matches_pytorch(transformers, assert_matches, large):
     pretrained = downloaded("microsoft/resnet-50")
     folder = huggingface_hub.try_to_load_from_cache("microsoft/resnet-50", "config.json").removesuffix(
         "config.json"

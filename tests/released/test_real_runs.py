@@ -102,7 +102,9 @@ def write(commit, root):
 
 
 @pytest.mark.parametrize(("commit", "name"), [(c, name) for c in (FIRST, SECOND) for name in cases(c, "")])
-def test_a_released_run_gives_its_answers_and_resumes(release, commit, name):
+def test_a_released_run_gives_its_answers_and_resumes(release, commit, name, request):
+    if name.startswith("resnet"):
+        request.getfixturevalue("large")
     written = release(commit)
     case, folder = json.loads((written / "cases.json").read_text())[name], written / name
     data, settings = write_runs.data_of(case), case["settings"]

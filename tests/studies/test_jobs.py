@@ -17,10 +17,11 @@ from jaxtask.studies._shared.jobs import Place, run_all
 from jaxtask.studies.sweep import SweepSettings, sweep
 from jaxtask.studies.transfer import TransferSettings, measure_transfer
 from tests.released.stored import DATA, TRANSFER
+from tests.runs import own
 
 distributed = pytest.importorskip("distributed")
 
-SWEEP = SweepSettings(replace(TRANSFER, task="down"), {"steps": [2, 6], "seed": [0, 1]})
+SWEEP = SweepSettings(replace(TRANSFER, task="down", backbone=own.tiny), {"steps": [2, 6], "seed": [0, 1]})
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -143,7 +144,7 @@ def test_a_cluster_gives_the_transfer_of_one_process(cluster, tmp_path):
 
 
 def test_a_worker_killed_in_mid_run_loses_only_the_steps_since_its_checkpoint(cluster, tmp_path):
-    settings = replace(SWEEP, vary={"steps": [400]})
+    settings = replace(SWEEP, vary={"steps": [200]})
     with distributed.Client(cluster, set_as_default=False) as client, ThreadPoolExecutor() as pool:
         processes = client.run(os.getpid)
         running = pool.submit(
@@ -160,7 +161,7 @@ def test_a_worker_killed_in_mid_run_loses_only_the_steps_since_its_checkpoint(cl
         (log,) = tmp_path.glob("killed/runs/*/metrics.csv")
         before = pd.read_csv(log)
         os.kill(processes[busy], signal.SIGKILL)
-        assert max(steps_saved(tmp_path)) < 400
+        assert max(steps_saved(tmp_path)) < 200
         killed = running.result(timeout=300)
     after, whole = pd.read_csv(log), sweep(DATA, settings, tmp_path / "whole")
     assert after.seconds[0] == before.seconds[0], "the first 50 steps were not trained again"

@@ -22,7 +22,7 @@ def model(name):
     method = toy.method(name)
     rows = toy.episodes(1)(0)[0] if method.episodic else np.arange(4)
     return Model(
-        method, toy.quickly(method.init)(jax.random.key(0), jax.tree.map(lambda x: x[rows], NORMALISED)), 6
+        method, jax.jit(method.init)(jax.random.key(0), jax.tree.map(lambda x: x[rows], NORMALISED)), 6
     )
 
 
@@ -45,11 +45,9 @@ def test_episodes_of_another_shape_are_each_predicted_alone(name):
     method, variables, _ = trained
     table = NORMALISED.images
     table = (
-        table
-        if method.adapts_backbone
-        else np.asarray(toy.quickly(method.embed)(variables, table, IMAGES.parts))
+        table if method.adapts_backbone else np.asarray(jax.jit(method.embed)(variables, table, IMAGES.parts))
     )
-    predict = toy.quickly(method.predict)
+    predict = jax.jit(method.predict)
     expected = [predict(variables, table[episode[:, 2:].ravel()], table[episode[:, :2]]) for episode in rows]
     np.testing.assert_allclose(logits, np.reshape(expected, (5, 4, 3, 4)), atol=1e-4)
 

@@ -20,11 +20,6 @@ from jaxtask.training import AUGMENTATIONS, AXIS, fit, join_hosts, shuffled_batc
 OPTIMISER = optax.sgd(0.05, momentum=0.9)
 
 
-def quickly(function):
-    """``jax.jit`` for programs so small that compiling them is all the cost."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
-
-
 class Tiny(nn.Module):
     axis_name: str | None = None
     dtype: type = np.float32
