@@ -42,7 +42,7 @@ def training_report(run: "Run") -> Report:
             f"Kept the weights of step {run.best_step:,}, with a validation accuracy of {best:.1%}."
         )
     if run.heads:
-        blocks = [f"Fitting took {row['seconds']:,.0f} s.", _heads(run)]
+        blocks = [f"Fitting took {row['seconds']:,.1f} s.", _heads(run)]
         row["head"] = ", ".join(head.form for head in run.heads.values())
     folder, inputs = shlex.quote(str(run.folder)), "IMAGES" if run.text is None else "TEXTS.csv"
     if not run.takes_images:

@@ -33,9 +33,10 @@ def copies_table(copies: np.ndarray | None, rows: np.ndarray, tasks: list[Task])
 def effect_of_copies(summary: pd.DataFrame, naive: pd.DataFrame) -> str:
     """A sentence on what the estimate would have been without holding duplicates out together."""
     what = "the estimate" if len(summary) == 1 else "the mean estimate"
-    return (
-        f" Otherwise {what} would have been {naive.accuracy.mean():.1%}, not {summary.accuracy.mean():.1%}."
-    )
+    apart, together = (f"{table.accuracy.mean():.1%}" for table in (naive, summary))
+    if apart == together:
+        return f" This leaves {what} unchanged."
+    return f" Otherwise {what} would have been {apart}, not {together}."
 
 
 def split_notes(
