@@ -18,6 +18,7 @@ RECIPES = {
     "1,600 features, crops from 50%": {"grid": None, "augmentation": "mild"},
     "1,600 features, crops from 50%, scaled": {"grid": None, "augmentation": "mild", "scaled": True},
     "20 ways, crops from 50%, scaled": {"grid": None, "augmentation": "mild", "scaled": True, **WIDE},
+    "20 ways, no jitter, scaled": {"grid": None, "augmentation": "crop-flip", "scaled": True, **WIDE},
     "20 ways, shifts, scaled": {"grid": None, "augmentation": "shift-flip", "scaled": True, **WIDE},
 }
 

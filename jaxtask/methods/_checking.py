@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from jaxtask._core.errors import InputError
-from jaxtask.methods.base import Batch, Method, Outcome, Variables, merge_leading
+from jaxtask.methods.base import Batch, Method, Outcome, Variables, for_loss, merge_leading
 from jaxtask.methods.table import recipe_of
 from jaxtask.models import Conv4
 
@@ -76,7 +76,8 @@ def _episode(with_parts: bool) -> Batch:
 def _trained(method: Method, batch: Batch) -> Variables:
     variables, optimiser = jax.jit(method.init)(jax.random.key(0), batch), optax.adam(_RATE)
     _require({"params", "batch_stats"} <= variables.keys(), "init must give 'params' and 'batch_stats'.")
-    shapes = jax.eval_shape(method.loss, variables, batch)
+    key = jax.random.key(1)  # One key throughout, so that dropout cannot hide the fall of the loss.
+    shapes = jax.eval_shape(method.loss, for_loss(variables, variables["params"], key), batch)
     _require(
         isinstance(shapes, tuple)
         and isinstance(shapes[-1], Outcome)
@@ -87,7 +88,7 @@ def _trained(method: Method, batch: Batch) -> Variables:
     @jax.jit
     def step(variables: Variables, moments: Any) -> Any:
         (loss, outcome), gradient = jax.value_and_grad(
-            lambda params: method.loss(variables | {"params": params}, batch), has_aux=True
+            lambda params: method.loss(for_loss(variables, params, key), batch), has_aux=True
         )(variables["params"])
         updates, moments = optimiser.update(gradient, moments)
         changed = {

@@ -42,7 +42,8 @@ class Method(NamedTuple):
 
     Attributes:
         init: ``(key, batch) -> variables``.
-        loss: ``(variables, batch) -> (mean loss, Outcome)``, for one batch or one episode.
+        loss: ``(variables, batch) -> (mean loss, Outcome)``, for one batch or one episode. In training,
+            ``variables["rngs"]["dropout"]`` is a new random key at each step.
         predict: ``(variables, query [queries, ...], support [way, shot, ...]) -> logits [queries, way]``,
             on what ``embed`` returns. A supervised method takes None for ``support``.
         embed: ``(variables, images, parts) -> features [images, ...]``, each from its own image alone.
@@ -106,7 +107,8 @@ def from_network(network: Network, *, shot: int | None = None, transductive: boo
         return {"batch_stats": {}, **network.init(key, batch, shot)}
 
     def loss(variables: Variables, batch: Batch) -> tuple[jax.Array, Outcome]:
-        (value, correct), changed = network.apply(variables, batch, shot, mutable=["batch_stats"])
+        rngs = variables.get("rngs")
+        (value, correct), changed = network.apply(variables, batch, shot, rngs=rngs, mutable=["batch_stats"])
         return value, Outcome(changed["batch_stats"], correct)
 
     def predict(variables: Variables, query: jax.Array, support: Any) -> jax.Array:
@@ -118,6 +120,12 @@ def from_network(network: Network, *, shot: int | None = None, transductive: boo
         return network.apply(variables, images, parts, False, method="embed")
 
     return Method(init, loss, predict, embed, episodic=shot is not None, transductive=transductive)
+
+
+def for_loss(variables: Variables, params: Any, key: jax.Array) -> Variables:
+    """The variables as a loss gets them in training: with these ``params``, and a key for dropout."""
+    plain = jax.random.key_data(key)  # An ordinary array, as a loss may cast or map over all the variables.
+    return {**variables, "params": params, "rngs": {"dropout": plain}}
 
 
 def merge_leading(x: jax.Array) -> jax.Array:

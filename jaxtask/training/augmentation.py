@@ -47,6 +47,7 @@ AUGMENTATIONS = {
     "none": Augmentation(),
     "shift": Augmentation(shift=0.08),
     "shift-flip": Augmentation(shift=0.125, flip=True),
+    "crop-flip": Augmentation(margin=1.15, area=0.5, aspect=4 / 3, flip=True),
     "standard": Augmentation(margin=1.15, area=0.08, aspect=4 / 3, flip=True, jitter=0.4),
     "mild": Augmentation(margin=1.15, area=0.5, aspect=4 / 3, flip=True, jitter=0.4),
     "hu": Augmentation(zoom=0.25, rotation=30, flip=True, jitter=0.4),

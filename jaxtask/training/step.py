@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxtask.methods import Batch, Method, Variables
+from jaxtask.methods.base import for_loss
 from jaxtask.models import normalise
 from jaxtask.training.augmentation import Augmentation, augment
 from jaxtask.training.devices import AXIS, pmap
@@ -70,14 +71,17 @@ class Learner(NamedTuple):
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         batch, params = self.prepare(key, share.batch, share.rows), state.variables["params"]
 
-        def measure(batch: Batch) -> tuple[Any, Any, jax.Array]:
+        def measure(given: tuple[Batch, jax.Array]) -> tuple[Any, Any, jax.Array]:
+            batch, rows = given
+            own = jax.random.split(jax.random.fold_in(key, rows.ravel()[0]))[1]
             (loss, outcome), gradient = jax.value_and_grad(
-                lambda params: self.method.loss({**state.variables, "params": params}, batch), has_aux=True
+                lambda params: self.method.loss(for_loss(state.variables, params, own), batch), has_aux=True
             )(params)
             return gradient, outcome.batch_stats, jnp.array([loss, outcome.accuracy, 1], jnp.float32)
 
         # Each episode has its own BatchNorm statistics.
-        measured = _mean_over(measure, batch, unroll) if self.method.episodic else measure(batch)
+        given = batch, share.rows
+        measured = _mean_over(measure, given, unroll) if self.method.episodic else measure(given)
         gradient, statistics, figures = jax.lax.pmean(measured, AXIS)
         updates, optimiser = self.optimiser.update(gradient, state.optimiser, params)
         params = optax.apply_updates(params, jax.tree.map(lambda update: share.factor * update, updates))
@@ -85,8 +89,8 @@ class Learner(NamedTuple):
         return State(state.step + 1, state.key, variables, optimiser, state.totals + figures), figures[0]
 
 
-def _mean_over(measure: Callable[[Batch], Any], episodes: Batch, unroll: bool) -> Any:
-    count = len(episodes.images)
+def _mean_over(measure: Callable[[Any], Any], episodes: tuple[Batch, jax.Array], unroll: bool) -> Any:
+    count = len(episodes[1])
     if count > 1 and not unroll:
         return jax.tree.map(lambda each: each.mean(0), jax.lax.map(measure, episodes))
     traced_once = jax.jit(measure)

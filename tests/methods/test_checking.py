@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import pytest
@@ -61,6 +62,15 @@ def test_a_support_that_is_read_in_the_wrong_order_gets_a_warning(caplog):
         scored_by(lambda query, x: nearness(query, x.reshape(x.shape[1], len(x), -1).swapaxes(0, 1)))
     )
     assert "order of the classes" in caplog.text
+
+
+def test_a_method_may_use_dropout():
+    class Dropped(Network):
+        @nn.compact
+        def score(self, query, support, train):
+            return nearness(nn.Dropout(0.2, deterministic=not train)(query), support)
+
+    assert check_method(lambda backbone, *, shot: from_network(Dropped(backbone), shot=shot)) is None
 
 
 def test_a_transductive_method_may_read_the_other_queries():

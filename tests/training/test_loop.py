@@ -1,12 +1,15 @@
 import json
+from functools import partial
 
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
 import pandas as pd
 import pytest
 
+from jaxtask import methods
 from jaxtask.training import AUGMENTATIONS, shuffled_batches
 from jaxtask.training.devices import plan
 from jaxtask.training.folder import RunFolder
@@ -40,6 +43,31 @@ def test_examples_held_on_the_devices_give_the_same_weights(name, batch, monkeyp
     monkeypatch.setattr("jaxtask.training.feeding._free_memory", lambda device: 10**6)
     monkeypatch.setattr("jaxtask.training.feeding.take", None)
     chex.assert_trees_all_equal(toy.train(name, batch, 4, steps=4).last, sent.last)
+
+
+class Noisy(methods.Network):
+    """Its loss is a random draw."""
+
+    @nn.compact
+    def score(self, query, support, train):
+        query = nn.Dropout(0.5, deterministic=not train)(query)
+        return nn.Dense(6)(query) if support is None else query @ support.mean(1).T
+
+    def objective(self, logits, labels, features, batch):
+        return 0 * logits.sum() + jax.random.uniform(self.make_rng("dropout"))
+
+
+@pytest.mark.parametrize(("shot", "devices"), [(None, 4), (1, 1)])
+def test_each_step_device_and_episode_has_its_own_key_and_a_resumed_run_the_same(
+    shot, devices, monkeypatch, tmp_path
+):
+    noisy = methods.from_network(Noisy(toy.Tiny()), shot=shot)
+    monkeypatch.setattr(toy, "method", lambda name: noisy)
+    run = partial(toy.train, "noisy", 4, devices, log_every=1, augmentation=AUGMENTATIONS["none"])
+    losses = figures(run(steps=200).log).loss
+    assert losses.std() == pytest.approx(np.sqrt(1 / 12 / 4), rel=0.2)  # The mean of four uniform draws.
+    run(steps=3, folder=tmp_path)
+    assert figures(run(steps=6, folder=tmp_path).log).loss.tolist() == pytest.approx(losses[:6].tolist())
 
 
 def test_a_batch_uses_as_many_devices_as_divide_it():
