@@ -49,7 +49,7 @@ def functions():
         names = [*getattr(loaded, "__all__", ()), *(["HeadClassifier"] if loaded is jaxtask else [])]
         if names:
             yield f"## {module}"
-        for name in names:
+        for name in sorted(names, key=lambda name: name[0].isupper()):  # Functions come first.
             if isinstance(thing := getattr(loaded, name), type):
                 members = [key for key, value in vars(thing).items() if key[0] != "_" and _is_method(value)]
                 listed = f"\n   :members: {', '.join(members)}" if members else ""

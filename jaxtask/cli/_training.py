@@ -88,8 +88,8 @@ def _declared(
         str | None,
         option(
             "NAME",
-            "The data augmentation: none, shift, shift-flip, crop-flip, mild, standard or hu. Default: shift-flip for "
-            "colour images, shift for grey ones.",
+            "The data augmentation: none, shift, shift-flip, crop-flip, mild, standard or hu. Default: "
+            "shift-flip for colour images, shift for grey ones.",
         ),
     ] = None,
     optimiser: Annotated[
