@@ -4,6 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+import optax
 import pandas as pd
 from hu_setup import show
 
@@ -20,6 +21,8 @@ RECIPES = {
     "20 ways, crops from 50%, scaled": {"grid": None, "augmentation": "mild", "scaled": True, **WIDE},
     "20 ways, no jitter, scaled": {"grid": None, "augmentation": "crop-flip", "scaled": True, **WIDE},
     "20 ways, shifts, scaled": {"grid": None, "augmentation": "shift-flip", "scaled": True, **WIDE},
+    # This one differs from the third, which is the preset.
+    "the preset, beta2 of 0.95": {"optimiser": optax.adam, "options": {"b2": 0.95}},
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
