@@ -15,10 +15,14 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 QUICK = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):  # XLA stops at a flag that it does not know.
     QUICK += " --xla_cpu_use_fusion_emitters=false"  # The older emitters compile faster still.
+    QUICK += " --xla_cpu_parallel_codegen_split_count=1 --xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE"
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_num_cpu_devices", 4)
 gc.set_threshold(50_000, 20, 20)  # JAX's caches make each full collection slow.
-MOST_MEMORY = 1.2e9
+MOST_MEMORY = 1.4e9
+GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+if GLIBC:
+    GLIBC.mallopt(-8, 1)  # M_ARENA_MAX: otherwise each of XLA's threads keeps the memory that it has freed.
 
 
 def pytest_collection_finish():
@@ -42,13 +46,13 @@ def private_cache(tmp_path_factory):
         os.environ[name.upper()] = str(value)  # For the processes that tests start.
 
 
-def release_memory():
+def release_memory(most=MOST_MEMORY):
     """JAX keeps every program that it has compiled. Forgetting them costs time, so it is done rarely."""
-    if psutil.Process().memory_info().rss > MOST_MEMORY:
+    if psutil.Process().memory_info().rss > most:
         jax.clear_caches()
         gc.collect()
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
+        if GLIBC:
+            GLIBC.malloc_trim(0)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -63,7 +67,7 @@ def large(monkeypatch):
     first = jax.local_devices()[:1]
     for name, answer in {"devices": first, "local_devices": first, "local_device_count": 1}.items():
         monkeypatch.setattr(jax, name, lambda answer=answer: answer)
-    release_memory()
+    release_memory(0.7 * MOST_MEMORY)
     yield
     release_memory()
 

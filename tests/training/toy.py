@@ -145,7 +145,7 @@ def _transfer_host(folder, port, host):
         int(host),
         cluster_detection_method="deactivate",
         coordinator_bind_address=address,
-        shutdown_timeout_seconds=5,
+        shutdown_timeout_seconds=2,
     )
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
     from tests.released.stored import DATA, TRANSFER
@@ -153,7 +153,7 @@ def _transfer_host(folder, port, host):
     if jax.process_index() == 1:
         while not list(Path(folder).glob("results/source-*")):
             time.sleep(0.1)
-        time.sleep(9)
+        time.sleep(6)
     result = measure_transfer(DATA, TransferSettings(TRANSFER, ["down", "fine"], ["third"]), folder)
     print(result.sources.source.tolist())
 
