@@ -2,6 +2,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 from pathlib import Path
 
 import jax
@@ -48,7 +49,8 @@ def private_cache(tmp_path_factory):
 
 def release_memory(most=MOST_MEMORY):
     """JAX keeps every program that it has compiled. Forgetting them costs time, so it is done rarely."""
-    if psutil.Process().memory_info().rss > most:
+    peers = 0.45e9 if "torch" in sys.modules else 0  # What importing them takes, which cannot be freed.
+    if psutil.Process().memory_info().rss > most + peers:
         jax.clear_caches()
         gc.collect()
         if GLIBC:

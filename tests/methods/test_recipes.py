@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 from jaxtask.data import digits
-from jaxtask.methods import Batch, apnet, baseline_plus_plus, maml
+from jaxtask.methods import Batch, apnet, baseline_plus_plus, maml, protonet
 from jaxtask.methods.frozen import Given
 from jaxtask.models import Conv4, ResNet
 from jaxtask.runs import TRAN_2019, hu_2023, train
 from jaxtask.runs.building import new_backbone
+from jaxtask.training import fit
 
 KEY, IMAGES = jax.random.key(0), np.random.default_rng(0).normal(size=(4, 44, 44, 3)).astype(np.float32)
 
@@ -30,6 +32,37 @@ def test_hus_conv4_is_pytorchs(grid):
         x = functions.max_pool2d(x.relu(), 2 if block <= 2 else 1)
     found, _ = network.apply(variables, IMAGES, True, mutable=["batch_stats"])
     np.testing.assert_allclose(found, functions.adaptive_avg_pool2d(x, grid).permute(0, 2, 3, 1), atol=1e-4)
+
+
+def test_protonet_learns_step_for_step_as_in_pytorch():
+    torch = pytest.importorskip("torch")
+    nn, random = torch.nn, np.random.default_rng(0)
+    pixels = random.integers(0, 256, (60, 36, 36, 3), np.uint8)
+    episodes = random.permutation(60).reshape(5, 1, 3, 4)  # Five steps of 3 ways, 1 shot and 3 queries.
+    method = protonet(Conv4(width=8), shot=1, scaled=False)
+    start = jax.jit(method.init)(KEY, Batch(pixels[episodes[0, 0]].astype(np.float32)))
+    settings = {"optimiser": optax.adam(1e-3), "steps": 5, "initial": start, "log_every": 1}
+    ours = fit(method, Batch(pixels), episodes.__getitem__, **settings)
+
+    peer = nn.Sequential()
+    for block in "1234":
+        kernel = torch.tensor(np.array(start["params"]["backbone"][f"conv{block}"]["kernel"]))
+        convolution = nn.Conv2d(kernel.shape[2], 8, 3, padding=1, bias=False)
+        convolution.weight.data = kernel.permute(3, 2, 0, 1).contiguous()
+        peer.extend([convolution, nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)])
+    images = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    images, adam = torch.tensor(images).float().permute(0, 3, 1, 2), torch.optim.Adam(peer.parameters())
+    for line, rows in zip(ours.log, episodes, strict=True):
+        features = peer(images[rows.ravel()]).reshape(3, 4, -1)
+        logits = -torch.cdist(features[:, 1:].flatten(0, 1), features[:, 0]).square()
+        loss = nn.functional.cross_entropy(logits, torch.arange(9) // 3)
+        assert line["loss"] == pytest.approx(loss.item(), rel=1e-3)
+        adam.zero_grad()
+        loss.backward()
+        adam.step()
+    found = method.embed(ours.last, images[:4].permute(0, 2, 3, 1).numpy(), None)
+    expected = peer.eval()(images[:4]).permute(0, 2, 3, 1).flatten(1).detach()
+    np.testing.assert_allclose(found, expected, atol=0.01 * expected.max().item())
 
 
 def test_mxnets_stem_normalises_the_input_and_learns_nothing_there():

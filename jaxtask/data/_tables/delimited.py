@@ -31,7 +31,9 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     if stated := re.match(rb'"?sep=([ -~\t])"?\n', text):
         text = text[stated.end() - 1 :]
     head = list(islice(io.BytesIO(text[:_HEAD].decode(errors="ignore").encode()), SAMPLE_ROWS))
-    by_header = None if stated else _delimiter_beside_text(b"".join(head[:1]).decode(), reading)
+    first_line = b"".join(head[:1]).decode()
+    require_within(origin, columns=max(map(first_line.count, _DELIMITERS)) + 1)
+    by_header = None if stated else _delimiter_beside_text(first_line, reading)
     delimiter = stated[1].decode() if stated else by_header or _delimiter(head, origin)
     if by_header == ONE_COLUMN:  # Its empty lines are rows, but for those at the end.
         text = text.rstrip(b"\n") + b"\n"

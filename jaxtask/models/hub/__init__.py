@@ -221,7 +221,7 @@ def from_torch(
             tensor = np.moveaxis(tensor, (1, 0), (-2, -1))
         if tensor.shape != wanted.shape:
             raise _mismatch(source, f"{name} has the shape {tensors[name].shape}")
-        variables[(collection, *layers, leaf)] = jnp.asarray(tensor.astype(np.float32))
+        variables[(collection, *layers, leaf)] = jnp.asarray(tensor, jnp.float32)
     if unused:
         raise _mismatch(source, f"{min(unused)} has no place in it")
     return unflatten_dict(variables)
