@@ -62,7 +62,8 @@ def task_distance(
     ``match(class_distances(a, b))`` gives; every class of the smaller task is matched. "marginal" is the
     class distance between the tasks' mean attributes, and is at most the exact one for tasks of equal size.
     ``a``, ``b`` and ``where`` are as in `class_distances`, so a third axis holds an attribute's values. For a
-    batch of tasks, use ``jax.vmap`` or `task_distance_matrix`.
+    batch of tasks, use ``jax.vmap`` or `task_distance_matrix`. Two batches have the same shape as such
+    tasks, so under ``jit``, which hides the values, they give NaN instead of an error.
 
     >>> a, b = [[0, 0], [1, 1]], [[0, 1], [1, 0]]
     >>> float(task_distance(a, b)), float(task_distance(a, b, method="marginal"))
