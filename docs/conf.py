@@ -25,8 +25,6 @@ _LEFT_OUT = (
     "jaxtask.cli",
     "jaxtask.metrics",
     "jaxtask.report.",
-    "jaxtask.studies.features",
-    "jaxtask.studies.train",
 )
 
 

@@ -1,4 +1,5 @@
 import inspect
+import pkgutil
 import re
 import runpy
 import subprocess
@@ -11,7 +12,6 @@ import numpy as np
 import pytest
 
 import jaxtask
-from tests.released import surface
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -67,9 +67,11 @@ def classes_in(annotation):
 
 
 def test_the_types_that_public_functions_return_are_exported():
-    exported = [
-        getattr(import_module(module), name) for module, names in surface.modules().items() for name in names
+    inner = [
+        each.name for each in pkgutil.walk_packages(jaxtask.__path__, "jaxtask.") if "._" not in each.name
     ]
+    modules = [jaxtask, *map(import_module, inner)]
+    exported = [getattr(module, name) for module in modules for name in getattr(module, "__all__", ())]
     returned = {
         found
         for thing in exported

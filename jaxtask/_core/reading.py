@@ -2,7 +2,6 @@
 
 import codecs
 from dataclasses import dataclass, fields
-from typing import ClassVar
 
 from jaxtask._core.errors import InputError
 
@@ -41,8 +40,6 @@ class Reading:
     text: tuple[str, ...] = ()
     class_depth: int | None = None
     bits: int | None = None
-
-    corrected: ClassVar[bool] = True  # Unused; kept for backward compatibility.
 
     def __post_init__(self) -> None:
         for name in ("missing", "tags", "columns", "text"):

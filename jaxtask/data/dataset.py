@@ -1,9 +1,8 @@
 """`Dataset`, which every reader returns, and its parts."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -117,7 +116,6 @@ class Dataset:
     parts: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     groups: np.ndarray | None = None
-    _reread: Callable[[], "Dataset"] | None = None  # For a run that was stored with an earlier reading.
     texts: Texts | None = None
     copies: np.ndarray | None = None
     sheet: Sheet | None = None
@@ -221,7 +219,6 @@ class Dataset:
             groups=None if self.groups is None else self.groups[chosen],
             copies=None if self.copies is None else self.copies[chosen],
             sheet=self.sheet and Sheet._make(column[chosen] for column in self.sheet),
-            _reread=self._reread and partial(_reread_subset, self._reread, chosen),
         )
 
 
@@ -235,10 +232,6 @@ def indices(dataset: Dataset, rows: Sequence[int] | np.ndarray | None) -> np.nda
     if chosen.ndim != 1:
         raise InputError(f"Rows of {dataset.name} must be a list of indices, not of shape {chosen.shape}.")
     return chosen
-
-
-def _reread_subset(read: Callable[[], Dataset], rows: np.ndarray) -> Dataset:
-    return read().subset(rows)
 
 
 def _take(images: ImageSource, rows: np.ndarray) -> ImageSource:

@@ -2,13 +2,11 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.wording import listing, suggest
-from jaxtask.data._corrected import corrected
 from jaxtask.data._images.depth import with_bits
 from jaxtask.data._readers.att_splits import is_att_splits
 from jaxtask.data._readers.awa2 import AWA2, read_awa2
@@ -86,11 +84,9 @@ def load(
         return dataset
     return replace(
         dataset,
-        _reread=partial(load, source, attributes=attributes, class_column=class_column, reading=reading),
     )
 
 
-@corrected
 def _stated_bits(reading: Reading) -> int | None:
     return reading.bits
 

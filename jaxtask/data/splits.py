@@ -9,7 +9,6 @@ import numpy as np
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
 from jaxtask._core.sampling import draw_share
-from jaxtask.data._corrected import corrected
 from jaxtask.data.dataset import Dataset, nonempty
 
 SPLIT_NAMES = {
@@ -20,14 +19,12 @@ SPLIT_NAMES = {
 CLASS_SPLITS = {"train": "base", "val": "val", "test": "novel"}
 
 
-@corrected
 def split_words() -> dict[str, str]:
     """The split that each usual name of a folder or a file stands for."""
     others = dict.fromkeys(("dev", "devel", "development", "eval", "evaluation", "validate"), "val")
     return SPLIT_NAMES | others | dict.fromkeys(("holdout", "heldout"), "test")
 
 
-@corrected
 def distinct_splits(splits: Mapping[str, str]) -> dict[str, str]:
     """Resolves names that map to one split: the more common word gets it, and the others keep their names.
 

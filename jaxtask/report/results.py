@@ -9,6 +9,7 @@ from jaxtask.report.document import Report
 from jaxtask.report.studies.annotation import annotation_report
 from jaxtask.report.studies.difficulty import difficulty_report
 from jaxtask.report.studies.distance import distance_report
+from jaxtask.report.studies.embedding import embedding_report
 from jaxtask.report.studies.estimate import estimate_report
 from jaxtask.report.studies.evaluation import evaluation_report, training_report
 from jaxtask.report.studies.forecast import forecast_report
@@ -24,6 +25,7 @@ from jaxtask.studies.annotation import Annotation
 from jaxtask.studies.calibration import Calibration
 from jaxtask.studies.difficulty import Difficulty
 from jaxtask.studies.distance import Distance
+from jaxtask.studies.embedding import Embedding
 from jaxtask.studies.estimate import Estimate
 from jaxtask.studies.evaluation import Evaluation
 from jaxtask.studies.forecast import Forecast
@@ -41,8 +43,9 @@ REPORTS: dict[type, Callable[[Any], Report]] = {
     Calibration: calibration_report,
     Difficulty: difficulty_report,
     Distance: distance_report,
+    Embedding: embedding_report,
     Estimate: estimate_report,
-    Evaluation: partial(evaluation_report, log=None),
+    Evaluation: lambda result: evaluation_report(result, result.log),
     Forecast: forecast_report,
     Hardness: hardness_report,
     Intervention: intervention_report,

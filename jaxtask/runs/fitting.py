@@ -16,7 +16,7 @@ from jaxtask._core.notes import as_notes
 from jaxtask._core.reading import GUESSING
 from jaxtask.data import Dataset, Images
 from jaxtask.data.episodes import smallest_class
-from jaxtask.data.inputs import depth_of
+from jaxtask.data.inputs import at_depth, depth_of
 from jaxtask.features.copies import held_together, with_copies
 from jaxtask.features.described import Described
 from jaxtask.features.extraction import extract
@@ -44,7 +44,7 @@ from jaxtask.runs.data import (
     with_splits,
 )
 from jaxtask.runs.descent import IMPLIED, Job, descend
-from jaxtask.runs.older import as_begun, stored_data, with_drawn_test, with_released_optimiser
+from jaxtask.runs.older import as_begun, with_drawn_test, with_released_optimiser
 from jaxtask.runs.opening import as_run
 from jaxtask.runs.options import with_options, with_stored_options
 from jaxtask.runs.record import Record
@@ -88,9 +88,7 @@ def train(
         settings = as_begun(settings, vars(stored.settings))
         settings = with_stored_options(with_released_optimiser(settings, stored.settings), stored.settings)
         settings = with_drawn_test(settings) if stored.has_released_head else settings
-        given = stored_data(
-            source, stored.settings, stored.digests, stored.base(folder), stored.copies, stored.bits
-        )
+        given = at_depth(as_dataset(source), stored.bits)
         if not (stored.copies or stored.tasks):  # Nothing that it has kept depends on this.
             settings = replace(settings, keep_copies=stored.settings.keep_copies)
     else:

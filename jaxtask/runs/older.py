@@ -1,33 +1,15 @@
 """The one adapter for what earlier releases stored: their reading of the data, settings and heads."""
 
 import logging
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
-from jaxtask._core.notes import Note
-from jaxtask._core.wording import listing
-from jaxtask.data import Dataset
-from jaxtask.data.earlier import as_second_release, as_version_0_1
-from jaxtask.data.inputs import at_depth
 from jaxtask.methods import Variables
 from jaxtask.metrics import Head
 from jaxtask.metrics.heads.head import FORMS, HeldOut, Rule, Scaling
-from jaxtask.runs.data import (
-    Base,
-    Copies,
-    Data,
-    DataSource,
-    as_dataset,
-    as_source,
-    input_digests,
-    label_digests,
-    with_splits,
-)
 from jaxtask.runs.settings import TrainSettings, Unset
 from jaxtask.training.checkpoint import Line
 
@@ -78,79 +60,3 @@ def released_head(variables: Variables, names: tuple[str, ...], line: Line) -> H
         HeldOut(none, none, none, line["accuracy"], line["loss"], 1.0, len(names), len(names), 0.0),
         names=names,
     )
-
-
-class _Correction(Note): ...
-
-
-def is_uncorrected(dataset: Dataset) -> bool:
-    """Whether ``as_stored`` had to go back to the earlier reading."""
-    return any(isinstance(note, _Correction) for note in dataset.notes)
-
-
-def as_stored(data: Data, fits: Callable[[Dataset], bool]) -> Dataset:
-    """The data as it reads today; or, if only that ``fits``, as an earlier release read it, with a warning.
-
-    Labels and splits that were drawn from today's reading would put training rows among the test rows.
-    """
-    source, now, refusal = as_source(data), None, InputError()
-    try:
-        if fits(now := as_dataset(source)):
-            return now
-    except InputError as error:
-        refusal = error
-    for earlier in (as_second_release, as_version_0_1):
-        with suppress(InputError):
-            with earlier():
-                before = _read_again(source)
-            if before and fits(before):
-                how = _changes(before, now) if now else f"it is now refused. {refusal}".rstrip(".")
-                note = (
-                    f"The reading of {before.name} has been corrected since this was stored: {how}. The "
-                    "earlier reading is used, so its figures may mislead. To use the corrected reading, "
-                    "train again in another folder."
-                )
-                return replace(before, notes=(*before.notes, _Correction(note, "warning")))
-    if now is None:
-        raise refusal
-    return now
-
-
-def stored_data(
-    data: Data,
-    settings: TrainSettings,
-    digests: dict[str, str],
-    base: Base | None,
-    copies: Copies,
-    bits: int | None,
-) -> Dataset:
-    """A run's data, read in the way that matches the run's stored digests."""
-
-    def fits(dataset: Dataset) -> bool:
-        dataset = with_splits(at_depth(dataset, bits), settings, copies)
-        same = label_digests(dataset, settings).items() <= digests.items()
-        if same and "images" in digests and getattr(dataset.images, "rescaled", False):
-            return input_digests(dataset, settings, base, digests).items() <= digests.items()
-        return same
-
-    return at_depth(as_stored(data, fits), bits)
-
-
-def _read_again(source: Dataset | DataSource) -> Dataset | None:
-    if isinstance(source, Dataset):
-        return source._reread and source._reread()
-    return source.load()
-
-
-def _changes(before: Dataset, now: Dataset) -> str:
-    names = dict(zip(now.tasks, now.label_names, strict=True))
-    found = [
-        f"{task!r} had the labels {listing(old)} and now has {listing(names.get(task, ())) or 'none'}"
-        for task, old in zip(before.tasks, before.label_names, strict=True)
-        if len(names.get(task, ())) != len(old)
-    ]
-    if len(before.labels) != len(now.labels):
-        found.append(f"it had {len(before.labels):,} rows and now has {len(now.labels):,}")
-    if now.groups is not None:
-        found.append("rows of one image could be on both sides of a split, and are now held out together")
-    return "; ".join(found) or "its classes, splits or pixels differ"

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import listing
 from jaxtask.data import ImageSource
@@ -22,12 +22,8 @@ from jaxtask.runs.classifiers import Classifier
 from jaxtask.runs.judging import Checks, judge
 
 
-class _Fields(NamedTuple):
-    rows: pd.DataFrame
-    notes: tuple[Note, ...]
-
-
-class Prediction(_Fields):
+@reported
+class Prediction(NamedTuple):
     """The result of ``predict``: a label for each image or text.
 
     Attributes:
@@ -39,12 +35,14 @@ class Prediction(_Fields):
         notes: What was left out or assumed, and the summary in words.
         summary: One row per ``task``: the ``expected_accuracy`` on these ``rows``, and whether they have
             ``shifted`` from the training rows. For rows that came ``labelled``: the ``accuracy``, its 95%
-            interval ``low`` to ``high``, and any ``accepted_accuracy``. It is not a field of the tuple.
-        images: The images, if those were the inputs. It is not a field of the tuple either.
+            interval ``low`` to ``high``, and any ``accepted_accuracy``.
+        images: The images, if those were the inputs.
     """
 
-    summary = pd.DataFrame()
-    images: ImageSource | None = None
+    rows: pd.DataFrame
+    notes: tuple[Note, ...]
+    summary: pd.DataFrame
+    images: ImageSource | None
 
 
 def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: Checks) -> Prediction:
@@ -98,9 +96,7 @@ def label(encoder: Encoder, classifier: Classifier, given: Unlabelled, checks: C
                 "warning",
             )
         )
-    result = Prediction(pd.DataFrame(columns), as_notes(notes))
-    result.summary, result.images = summary, dataset.images
-    return result
+    return Prediction(pd.DataFrame(columns), as_notes(notes), summary, dataset.images)
 
 
 def _unused(name: Any, taken: Any, suffix: str) -> Any:

@@ -13,6 +13,7 @@ from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes, Images
+from jaxtask.data.inputs import at_depth
 from jaxtask.data.unlabelled import Unlabelled
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import extract
@@ -38,7 +39,6 @@ from jaxtask.runs.data import (
     with_splits,
 )
 from jaxtask.runs.judging import Checks
-from jaxtask.runs.older import stored_data
 from jaxtask.runs.predicting import Prediction, label
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.runs.stored import as_trust
@@ -106,7 +106,7 @@ class Run:
                 f"{self.folder} was trained on data in memory. Give that data when opening it (--data)."
             )
         try:
-            given = stored_data(self.data, self.settings, self.digests, self.base, self.copies, self.bits)
+            given = at_depth(as_dataset(self.data), self.bits)
         except FileNotFoundError as error:
             raise MissingError(
                 f"The data of {self.folder} was not found. If it has moved, name it with --data, and its "

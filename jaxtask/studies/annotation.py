@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from jaxtask._core import defaults
 from jaxtask._core.cache import entry, kept_rows
 from jaxtask._core.errors import InputError, require_at_least
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.progress import track
 from jaxtask._core.sampling import some_of_each
 from jaxtask._core.wording import listing
@@ -71,6 +71,7 @@ class AnnotationSettings:
         require_at_least(self, per_class=1)
 
 
+@reported
 class Annotation(NamedTuple):
     """The result of ``annotate``: attributes labelled by a model.
 

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtask import metrics
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
-from jaxtask._core.notes import Note
+from jaxtask._core.notes import Note, reported
 from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Episodes
 from jaxtask.methods import Method, Variables
@@ -55,6 +55,7 @@ class CalibrationSettings:
             raise InputError(f"The weights must be from 0 to 1, not {self.weights}.")
 
 
+@reported
 class Calibration(NamedTuple):
     """The result of ``calibrate``, for mixtures of "matched", "random" or "all" base classes.
 

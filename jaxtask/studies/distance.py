@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtask import metrics
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.wording import listing, suggest
 from jaxtask.data import Attributes, Dataset, ensure_class_splits
 from jaxtask.data.dataset import NO_YES
@@ -56,6 +56,7 @@ class DistanceSettings:
         check_tasks(self.named_tasks, self.way, tasks=self.tasks, train_tasks=self.train_tasks)
 
 
+@reported
 class Distance(NamedTuple):
     """The result of ``measure_distance``: tasks, farthest from training first.
 

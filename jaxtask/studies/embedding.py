@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import atomic, local
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask.data import Dataset
 from jaxtask.data.inputs import input_columns, without_text
 from jaxtask.features.extraction import stream, text_notes
@@ -18,6 +18,7 @@ from jaxtask.features.tfidf import Tfidf
 from jaxtask.runs.encoders import open_model
 
 
+@reported
 class Embedding(NamedTuple):
     """The ``path`` that was written, its ``width``, and each ``row``'s ``file`` or ``text`` and ``error``."""
 

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtask._core.cache import entry, kept
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
 from jaxtask.data.groups import effective_rows
@@ -21,7 +21,7 @@ from jaxtask.metrics.proportions import wilson
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.run import Run
 from jaxtask.runs.stored import as_trust
-from jaxtask.studies._shared.confusion import COLUMNS, confusion_table
+from jaxtask.studies._shared.confusion import confusion_table
 from jaxtask.studies._shared.episodes import EvaluationSettings, class_split, draw_episodes
 from jaxtask.studies._shared.intervals import mean_interval, reachable
 from jaxtask.training.inference import episode_accuracy
@@ -42,14 +42,8 @@ _OWN_DATA = (
 _Kept = tuple[dict[str, Any], list[float], dict[str, list[Any]]]
 
 
-class _Fields(NamedTuple):
-    summary: pd.DataFrame
-    details: pd.DataFrame
-    episodes: Episodes | None
-    notes: tuple[Note, ...]
-
-
-class Evaluation(_Fields):
+@reported
+class Evaluation(NamedTuple):
     """A run's accuracy.
 
     Attributes:
@@ -59,10 +53,16 @@ class Evaluation(_Fields):
         episodes: The episodes; None for a supervised run.
         notes: What was left out or assumed.
         confusion: For each ``label`` and what was ``predicted`` for it: the ``count`` of rows or queries, and
-            their ``share`` of the label's. It is not one of the tuple's fields.
+            their ``share`` of the label's.
+        log: The run's training log.
     """
 
-    confusion = pd.DataFrame(columns=COLUMNS)
+    summary: pd.DataFrame
+    details: pd.DataFrame
+    episodes: Episodes | None
+    notes: tuple[Note, ...]
+    confusion: pd.DataFrame
+    log: pd.DataFrame
 
 
 def evaluate(
@@ -136,10 +136,9 @@ def _on_episodes(
     met = 0 if run.settings.solved else len(set(names.ravel()).intersection(run.class_names))
     if met and (target or split == "given"):
         notes += (f"{met} of these classes share a name with a training class, so they may not be new.",)
-    result = Evaluation(summary, details, episodes, as_notes(notes))
     called = np.take_along_axis(episodes.classes, logits.argmax(-1).reshape(count, -1), 1)
-    result.confusion = confusion_table(dataset.class_names, episodes.classes.repeat(query, 1), called)
-    return result
+    confusion = confusion_table(dataset.class_names, episodes.classes.repeat(query, 1), called)
+    return Evaluation(summary, details, episodes, as_notes(notes), confusion, run.log)
 
 
 def _on_rows(run: Run, split: str | None) -> Evaluation:
@@ -206,9 +205,7 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
     summary, details, confusion = (_joined(parts, run.settings.tasks) for parts in zip(*tables, strict=True))
     if run.heads:
         summary["head"] = [head.form for head in run.heads.values()]
-    result = Evaluation(summary, details, None, as_notes(notes))
-    result.confusion = confusion
-    return result
+    return Evaluation(summary, details, None, as_notes(notes), confusion, run.log)
 
 
 def _joined(tables: tuple[pd.DataFrame, ...], tasks: tuple[str, ...]) -> pd.DataFrame:

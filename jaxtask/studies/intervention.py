@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
-from jaxtask._core.notes import Note
+from jaxtask._core.notes import Note, reported
 from jaxtask.runs.run import Run, require_few_shot
 from jaxtask.studies._shared.classes import class_attributes
 from jaxtask.studies._shared.episodes import EvaluationSettings, draw_episodes
@@ -45,6 +45,7 @@ class InterventionSettings:
             raise InputError(f"share and worst must lie between 0 and 1, not {self.share}, {self.worst}.")
 
 
+@reported
 class Intervention(NamedTuple):
     """The result of ``intervene``: the accuracy gained from extra labels.
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 import jaxtask  # Loads JAX on first use, so hardness and mistakes do not wait for it.
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
@@ -29,6 +29,7 @@ _COLUMNS = (
 )
 
 
+@reported
 class Hardness(NamedTuple):
     """The result of ``measure_hardness``: the data set's ``name``, and its ``tasks``, hardest first.
 
@@ -41,6 +42,7 @@ class Hardness(NamedTuple):
     notes: tuple[Note, ...]
 
 
+@reported
 class Transferability(NamedTuple):
     """How well each source should transfer to each target.
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least, require_at_most
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.reading import GUESSING
 from jaxtask._core.wording import counted, listing
 from jaxtask.data import Dataset, ImageFiles, ImageSource
@@ -64,6 +64,7 @@ class PickSettings:
             raise InputError(f"--random-share is from 0 to 1, such as 0.2, not {self.random_share:g}.")
 
 
+@reported
 class Picks(NamedTuple):
     """The result of ``pick``: a sheet of rows to label.
 

@@ -15,7 +15,7 @@ from scipy.stats import kendalltau, rankdata
 from jaxtask._core import defaults
 from jaxtask._core.cache import timed
 from jaxtask._core.errors import InputError, cause_of, require_at_least
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.sampling import by_turns
 from jaxtask.data import Dataset
 from jaxtask.features import Encoder
@@ -88,6 +88,7 @@ class RankingSettings:
         forms_of(self.head)
 
 
+@reported
 class Ranking(NamedTuple):
     """What ``rank_models`` found.
 

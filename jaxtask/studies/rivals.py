@@ -49,6 +49,7 @@ class RivalSettings:
         require_at_least(self, image_size=4, task2vec_tasks=0, task2vec_samples=1, task2vec_references=1)
 
 
+@reported
 class Rivals(NamedTuple):
     """Distances from training, and what they cost.
 

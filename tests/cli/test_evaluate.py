@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from jaxtask.data import load
-from jaxtask.studies.train import TrainSettings, train
+from jaxtask.runs import TrainSettings, train
 from tests.data import layouts
 from tests.few_shot import write_birds, write_probe
 

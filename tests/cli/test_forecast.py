@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from jaxtask.studies.train import TrainSettings, train
+from jaxtask.runs import TrainSettings, train
 
 QUICK = ("--validation-tasks", 20, "--query", 3)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxtask.studies.train import TrainSettings, train
+from jaxtask.runs import TrainSettings, train
 from tests.data.layouts import write_cub
 
 

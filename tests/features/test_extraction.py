@@ -11,7 +11,7 @@ from jaxtask.features import extraction
 from jaxtask.features import network as networks
 from jaxtask.models import Conv4, Pretrained, normalise
 from jaxtask.models.hub.resnets import Head
-from jaxtask.studies.features import extract_features
+from jaxtask.runs import extract_features
 from jaxtask.training import Model
 
 ROWS = np.arange(50)[::-1]

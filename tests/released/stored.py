@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxtask.data import Attributes, Dataset, ImageArrays
-from jaxtask.studies.train import TrainSettings
+from jaxtask.runs import TrainSettings
 
 ROW, Y, X, CHANNEL = np.indices((72, 16, 16, 3))
 KIND = np.arange(72) % 9

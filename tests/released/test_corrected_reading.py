@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from jaxtask.data.earlier import as_version_0_1
 from PIL import Image
 
 from jaxtask.data import load
-from jaxtask.data.earlier import as_version_0_1
 from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.studies.evaluation import evaluate
 from jaxtask.studies.transfer import TransferSettings, measure_transfer

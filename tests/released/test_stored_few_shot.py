@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from jaxtask.data import load_episodes
+from jaxtask.runs import open_run, train
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
-from jaxtask.studies.train import open_run, train
 from jaxtask.studies.transfer import TransferSettings, measure_transfer
 from tests.released.stored import DATA, FEW_SHOT, TRANSFER
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxtask.data import Dataset, ImageArrays
-from jaxtask.studies.train import TrainSettings, open_run, train
+from jaxtask.runs import TrainSettings, open_run, train
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "run-v1"
 ROW, Y, X, CHANNEL = np.indices((24, 16, 16, 3))

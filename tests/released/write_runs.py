@@ -11,8 +11,8 @@ import numpy as np
 
 import jaxtask
 from jaxtask.data import digits
+from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
-from jaxtask.studies.train import TrainSettings, open_run, train
 
 
 def data_of(case):

@@ -12,11 +12,10 @@ from scipy.special import expit
 from jaxtask import InputError
 from jaxtask.data import Attributes, Dataset, EpisodeSampler, ImageArrays, load_class_table
 from jaxtask.methods.table import METHODS
-from jaxtask.runs import Run, options
+from jaxtask.runs import TRAN_2019, Run, TrainSettings, hu_2023, open_run, options, train
 from jaxtask.studies.difficulty import measure_difficulty
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.forecast import ForecastSettings, forecast
-from jaxtask.studies.train import TRAN_2019, TrainSettings, hu_2023, open_run, train
 from tests.training import toy
 
 CLASSES = toy.examples().labels

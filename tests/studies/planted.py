@@ -14,8 +14,8 @@ import pandas as pd
 from jaxtask.data import Attributes, Dataset
 from jaxtask.data._images.sources import ImageArrays
 from jaxtask.methods import Method
+from jaxtask.runs import Run, TrainSettings
 from jaxtask.runs.data import label_digests
-from jaxtask.studies.train import Run, TrainSettings
 from jaxtask.training import Model
 
 NOISE = 0.15

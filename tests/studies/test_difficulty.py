@@ -11,13 +11,12 @@ from scipy.stats import wasserstein_distance_nd
 
 from jaxtask import task2vec_distance
 from jaxtask.data import EpisodeSampler, load
+from jaxtask.runs import TrainSettings, extract_features, train
 from jaxtask.studies import evaluation, rivals
 from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
 from jaxtask.studies.evaluation import evaluate
-from jaxtask.studies.features import extract_features
 from jaxtask.studies.rivals import RivalSettings
 from jaxtask.studies.task2vec import task2vec_embedder
-from jaxtask.studies.train import TrainSettings, train
 from tests.data import layouts
 from tests.few_shot import write_birds, write_probe
 

@@ -10,10 +10,10 @@ from jaxtask import fit_head
 from jaxtask._core.sampling import by_turns
 from jaxtask.data import load
 from jaxtask.data.splits import with_split
+from jaxtask.runs import TrainSettings
 from jaxtask.runs.data import with_splits
 from jaxtask.studies import ranking
 from jaxtask.studies.ranking import SCORES, RankingSettings, rank_models
-from jaxtask.studies.train import TrainSettings
 
 LABELS = np.arange(80) % 4
 DATASET = load({"kind": LABELS})

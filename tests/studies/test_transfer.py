@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from jaxtask.data import digits, load
-from jaxtask.studies.train import TrainSettings, open_run, train
+from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.studies.transfer import TransferSettings, _sources, _svm, measure_transfer
 
 TRAINING = TrainSettings(image_size=16, steps=40, batch_size=32, augmentation="none")

@@ -11,7 +11,6 @@ from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.notes import Note
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import counted, listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._images.sources import SUFFIXES, ImageFiles
 from jaxtask.data._readers import prose
 from jaxtask.data._readers.layout import Folder, layout_of, without_images_folder
@@ -106,7 +105,6 @@ def read_image_folder(
     )
 
 
-@corrected
 def _image_suffixes() -> frozenset[str]:
     return SUFFIXES
 

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import counted, listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._images.sources import SUFFIXES
 from jaxtask.data._readers.folder import walk
@@ -31,7 +30,6 @@ def _files(root: Path, pattern: str) -> list[Path]:
     return sorted(path for path in found if not any(p.startswith(".") for p in path.relative_to(root).parts))
 
 
-@corrected
 def read_with_metadata(root: Path, class_column: str | None, reading: Reading) -> Dataset | None:
     """The images that the folder's files of metadata list under ``file_name``; None if it has none."""
     reading, tables = with_class_column(reading, class_column), {}
@@ -109,7 +107,6 @@ def _names_split(name: str) -> bool:
     return not split_words().keys().isdisjoint(_words(name))
 
 
-@corrected
 def _named_splits(paths: list[Path], root: Path) -> list[str]:
     """Each file's split, from what sets its name or folder apart; all empty if none names a split."""
     names = [

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing, suggest
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import cell_text, plain_numbers, yes_or_no
 from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset, nonempty
 
@@ -73,7 +72,6 @@ def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.
     return np.where(contested, MISSING, rows)
 
 
-@corrected
 def _class_key(name: str) -> str:
     """A class name for loose matching, without case or separators. Signs and marks between digits stay.
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._corrected import corrected
 from jaxtask.data._images.embedded import ParquetImages
 from jaxtask.data._readers.paths import image_files, path_column, pattern_notes, same_files
 from jaxtask.data._readers.prose import find_text, joined_texts
@@ -48,13 +47,11 @@ def read_label_table(
     return dataset
 
 
-@corrected
 def _prefers_embedded(dataset: Dataset) -> bool:
     """Embedded images count even beside a column of file names, which only records where they came from."""
     return True
 
 
-@corrected
 def _repeated_images(paths: Column) -> np.ndarray | None:
     """A number for each row's image, if some image has several rows."""
     files = same_files(paths)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import name_key
 from jaxtask.data.splits import distinct_splits, split_words
 
@@ -62,7 +61,6 @@ def layout_of(sizes: Mapping[Folder, int], class_depth: int | None) -> Layout:
     return Layout(classes, splits, [*notes, *_spelling_notes(sorted(set(names.values())))])
 
 
-@corrected
 def _undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
     """Each folder's path with ``train/train`` as ``train``, unless it has a sibling such as ``train/bus``."""
     inner = Counter(
@@ -74,14 +72,12 @@ def _undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
     }
 
 
-@corrected
 def without_images_folder(names: list[str]) -> list[str]:
     if len(names) > 1 and all(name.endswith("/images") for name in names):
         return [name.removesuffix("/images") for name in names]
     return names
 
 
-@corrected
 def _split_level(folders: list[Folder]) -> tuple[int, dict[str, str]]:
     """The depth at which folders are splits, and the split of each; none if there is no such depth.
 
@@ -103,7 +99,6 @@ def _split_level(folders: list[Folder]) -> tuple[int, dict[str, str]]:
     return 0, {}
 
 
-@corrected
 def _without_unsorted(classes: dict[Folder, str], splits: dict[Folder, str]) -> dict[Folder, str]:
     """The classes, less a split's only folder if it is named like ``val/images`` or ``test/unknown``."""
     held = {split: {classes[f] for f in classes if splits[f] == split} for split in set(splits.values())}
@@ -113,7 +108,6 @@ def _without_unsorted(classes: dict[Folder, str], splits: dict[Folder, str]) -> 
     return {folder: name for folder, name in classes.items() if name not in unsorted}
 
 
-@corrected
 def _with_other_splits(folders: list[Folder], depth: int, splits: dict[str, str]) -> dict[str, str]:
     """A folder that holds the classes of "train" beside it is a split, whatever its name."""
     inside: dict[str, set[Folder]] = {}
@@ -133,12 +127,10 @@ def _with_other_splits(folders: list[Folder], depth: int, splits: dict[str, str]
     return distinct_splits(splits) | others
 
 
-@corrected
 def _waits_for_labels(path: Folder) -> bool:
     return any(_UNLABELLED.fullmatch(name_key(name)) for name in path)
 
 
-@corrected
 def _class_folders(paths: dict[Folder, Folder], sizes: Mapping[Folder, int]) -> dict[Folder, Folder]:
     """Each folder's class: the outermost folder on its path that holds files, ignoring a cover picture."""
     own, below, inner = Counter[Folder](), Counter[Folder](), Counter[Folder]()

@@ -6,7 +6,6 @@ from pathlib import Path
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
 from jaxtask._core.wording import listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables import roles
 from jaxtask.data._tables.columns import Column
 from jaxtask.data._tables.text import as_utf8, require_within
@@ -15,7 +14,6 @@ from jaxtask.data.texts import Texts, UnclearInput
 SUFFIXES = frozenset({".txt"})
 
 
-@corrected
 def likely_text(columns: Sequence[Column]) -> list[Column]:
     """The columns that may hold each row's text. A column of occasional remarks is not one."""
     return [column for column in columns if 2 * column.filled > len(column.codes) and roles.is_text(column)]

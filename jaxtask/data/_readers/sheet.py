@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from jaxtask._core.wording import listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import name_key, plain_numbers
 from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data.dataset import REASONS, Sheet
@@ -25,7 +24,6 @@ def _unguarded(column: Column) -> Column:
     return replace(plain, raw=column.raw and _unguarded(column.raw))
 
 
-@corrected
 def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, list[Column]]:
     """The sheet of picks in the columns ``reason`` and ``row``, and those columns. No reason means random."""
     named = {name_key(column.name): column for column in columns}

@@ -19,7 +19,6 @@ from jaxtask._core.digests import digest_bytes
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data.dataset import MISSING, NO_YES, Dataset
 from jaxtask.data.groups import joined
@@ -94,7 +93,6 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
     return _without_repeats(dataset, same)
 
 
-@corrected
 def _without_repeats(dataset: Dataset, same: np.ndarray) -> Dataset:
     """Counts rows that two splits share (as in Omniglot's "small1") once, and groups other duplicates."""
     kept, repeating = np.zeros(len(same), bool), []

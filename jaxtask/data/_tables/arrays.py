@@ -12,7 +12,6 @@ import pyarrow as pa
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import cell_text
 from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data._tables.roles import holds_text, is_needed
@@ -72,7 +71,6 @@ def _from_series(series: list[tuple[Any, Any]], origin: str, reading: Reading) -
     return Table(origin, columns, notes=(*left_out(nested), *notes.sentences()))
 
 
-@corrected
 def _is_literal(column: Column) -> bool:
     """Declared categories are taken as they are written."""
     return column.categorical

@@ -14,7 +14,6 @@ from jaxtask._core.notes import Note
 from jaxtask._core.reading import Reading
 from jaxtask._core.sampling import first_of_group
 from jaxtask._core.wording import listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import gaps_among
 from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data._tables.labels import note_gaps, one_spelling
@@ -42,7 +41,6 @@ def _lists(values: Sequence[str]) -> tuple[list[list[str]], str]:
     return [[tag.strip() for tag in value.split(mark) if tag.strip()] for value in values], mark
 
 
-@corrected
 def _listed_cell(value: str) -> list[str] | None:
     """The tags of a cell such as {"choices": ["rain", "wind"]}. Label Studio writes a single one plainly."""
     if not re.match(r"""\{\s*["']\w+["']\s*:\s*\[""", value):
@@ -50,7 +48,6 @@ def _listed_cell(value: str) -> list[str] | None:
     return _lists([value[value.index("[") : value.rfind("]") + 1]])[0][0]
 
 
-@corrected
 def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> Table:
     """Merges a table that has one row per tag into one row per value of the first of the ``keys``."""
     if not (keys and tags) or (key := keys[0]).filled != len(key.codes) or len(key.values) == len(key.codes):
@@ -90,7 +87,6 @@ def may_be_tags(column: Column) -> bool:
     )
 
 
-@corrected
 def _refuse_objects(column: Column) -> None:
     for value in column.values[:_SAMPLE]:
         if len(re.findall(r"""["']\w+\\?["']\s*:""", value)) > (_listed_cell(value) is not None):

@@ -14,7 +14,6 @@ import pyarrow.csv
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import cell_text, is_answer
 from jaxtask.data._tables.columns import Column, Table
 from jaxtask.data._tables.header import SAMPLE_ROWS, Header, as_table, columns_of, filled_rows, find_header
@@ -77,7 +76,6 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     return table
 
 
-@corrected
 def _quoted_blanks(text: bytes) -> list[int]:
     """The lines that are an empty cell in quotes, which is how pandas tells it from no row."""
     return (
@@ -87,7 +85,6 @@ def _quoted_blanks(text: bytes) -> list[int]:
     )
 
 
-@corrected
 def _delimiter_beside_text(first_line: str, reading: Reading) -> str | None:
     """The header's delimiter, if it names a column of text, whose own commas would mislead; else None."""
     delimiter = max(_DELIMITERS, key=first_line.count)

@@ -13,7 +13,6 @@ import pandas as pd
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import counted
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import (
     GAP_WORDS,
     as_number,
@@ -86,7 +85,6 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
     return Header([rows[at][0].removeprefix("# "), *rows[at][1:]], at + 1 + units, tuple(notes))
 
 
-@corrected
 def _heads_text(row: Row, widest: int) -> bool:
     """Whether a full row names a column of text. A message under it is then no better header."""
     return _filled(row) == widest > 1 and any(names_text(cell) and " " not in cell for cell in row)
@@ -127,7 +125,6 @@ def _is_better_header(row: Row, below: Sequence[Row], doubted: bool) -> bool:
     return over_answers >= 2 or (doubted and (over_answers > 0 or over_labels))
 
 
-@corrected
 def _is_message(cell: str, column: Sequence[str]) -> bool:
     """Whether a cell is a phrase above others, which never repeat as labels do."""
     phrases = {value for value in column if len(value.split()) > 2}
@@ -155,7 +152,6 @@ def _is_units(row: Row, below: Sequence[Row]) -> bool:
     )
 
 
-@corrected
 def _has_index(first: Sequence[str], below: list[Sequence[str]]) -> bool:
     """Whether the first column has no name and a different value in each row, as pandas writes it."""
     return not first[0] and len({row[0] for row in below} - {""}) == len(below)
@@ -246,7 +242,6 @@ def as_table(
     return Table(origin, [c for c in named if c.name or c.values], lines[keep], tuple(notes))
 
 
-@corrected
 def _is_prose(column: Column, reading: Reading) -> bool:
     """Whether a column is both named and written like text. A class table's first column has phrases too."""
     return column.name in reading.text or (names_text(column.name) and holds_text(column, reading))

@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import GAP_WORDS, as_number, gaps_among, plain_numbers, word_keys, yes_or_no
 from jaxtask.data._tables.columns import Column, Notes
 from jaxtask.data.dataset import MISSING, NO_YES
@@ -40,7 +39,6 @@ def note_gaps(column: Column, gaps: set[str], reading: Reading, notes: Notes) ->
     notes.add(column, f"{listing(sorted(gaps))} read as missing{remedy}")
 
 
-@corrected
 def _merged(column: Column, notes: Notes) -> Column:
     return column if column.literal else column.merged(plain_numbers(column.values), notes)
 

@@ -9,7 +9,6 @@ from itertools import islice
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import is_answer
 from jaxtask.data._tables.header import SAMPLE_ROWS, columns_of
 from jaxtask.data._tables.roles import holds_text
@@ -17,7 +16,6 @@ from jaxtask.data._tables.roles import holds_text
 ONE_COLUMN = "\0"  # as a delimiter
 
 
-@corrected
 def quoted_prose(text: bytes, delimiter: str, reading: Reading) -> bytes | None:
     """The text, validly quoted, if it is a table of messages that may span lines; None for any other.
 
@@ -53,7 +51,6 @@ def _marks_as_text(text: bytes, delimiter: str) -> bytes:
     return re.sub(cell, lambda found: b'"%b"' % found[0].replace(b'"', b'""'), text)
 
 
-@corrected
 def without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
     """Refuses an unclosed quotation mark that would swallow rows. Between tabs, it is kept as text."""
     opening, start = re.compile(rb'(?:^|%b)"(?:[^"]|"")*+$' % re.escape(delimiter.encode())), 0

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxtask._core.reading import Reading
 from jaxtask._core.wording import listing
-from jaxtask.data._corrected import corrected
 from jaxtask.data._tables.cells import as_number, is_answer, is_file_name, name_key, yes_or_no
 from jaxtask.data._tables.columns import Column, Notes
 from jaxtask.data.splits import distinct_splits, split_words
@@ -184,7 +183,6 @@ def _split_words() -> dict[str, str]:
     return split_words() | {"dev": "val", "base": "base", "novel": "novel"}
 
 
-@corrected
 def _marks_split(column: Column) -> str | None:
     """The split that a column of yes and no marks."""
     found = re.fullmatch(r"is (\w+)( (set|image|row|data))?", name_key(column.name))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
 from jaxtask.runs.run import Run, own_images
@@ -29,21 +29,8 @@ _FEWEST_TASKS = 4
 _log = logging.getLogger(__name__)
 
 
-class _Fields(NamedTuple):
-    summary: pd.DataFrame
-    differences: pd.DataFrame
-    accuracies: pd.DataFrame
-    distances: pd.DataFrame
-    effects: pd.DataFrame
-    bins: pd.DataFrame
-    times: pd.DataFrame
-    episodes: Episodes
-    classes: np.ndarray
-    settings: DifficultySettings
-    notes: tuple[Note, ...]
-
-
-class Difficulty(_Fields):
+@reported
+class Difficulty(NamedTuple):
     """The result of ``measure_difficulty``. Accuracies are from 0 to 1, intervals 95%. Tables may be empty.
 
     Attributes:
@@ -60,10 +47,21 @@ class Difficulty(_Fields):
         classes: The episodes' class names, ``[episodes, way]``.
         settings: The settings used.
         notes: What was left out or assumed.
-        confusion: The confusion table of ``evaluate``, for each ``run``. It is not a field of the tuple.
+        confusion: The confusion table of ``evaluate``, for each ``run``.
     """
 
-    confusion = pd.DataFrame(columns=["run", *COLUMNS])
+    summary: pd.DataFrame
+    differences: pd.DataFrame
+    accuracies: pd.DataFrame
+    distances: pd.DataFrame
+    effects: pd.DataFrame
+    bins: pd.DataFrame
+    times: pd.DataFrame
+    episodes: Episodes
+    classes: np.ndarray
+    settings: DifficultySettings
+    notes: tuple[Note, ...]
+    confusion: pd.DataFrame
 
     @property
     def tasks(self) -> pd.DataFrame:
@@ -115,7 +113,7 @@ def measure_difficulty(
     notes = [*_notes(named, target, episodes, summary.split[0]), *measured.notes]
     if left := [name for name in distances if name not in usable]:
         notes.append(f"There are too few different tasks to set accuracy against {listing(left)}.")
-    result = Difficulty(
+    return Difficulty(
         summary=summary,
         differences=paired_differences(accuracies),
         accuracies=accuracies,
@@ -127,9 +125,8 @@ def measure_difficulty(
         classes=np.array(dataset.class_names, object)[episodes.classes],
         settings=settings,
         notes=as_notes(notes),
+        confusion=confusion,
     )
-    result.confusion = confusion
-    return result
 
 
 def _named(runs: Sequence[Run]) -> dict[str, Run]:

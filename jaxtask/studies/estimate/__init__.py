@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.progress import track
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, ImageSource
@@ -80,20 +80,8 @@ class EstimateSettings:
             raise InputError(f"{flag} the head, and --shot replaces it. Give one of them.")
 
 
-class _Fields(NamedTuple):
-    name: str
-    model: str
-    tasks: pd.DataFrame
-    curve: pd.DataFrame
-    classes: pd.DataFrame
-    pairs: pd.DataFrame
-    disputed: pd.DataFrame
-    images: ImageSource | None
-    settings: EstimateSettings
-    notes: tuple[Note, ...]
-
-
-class Estimate(_Fields):
+@reported
+class Estimate(NamedTuple):
     """The result of ``estimate``. Accuracies are from 0 to 1, on held-out rows, with 90% intervals.
 
     Attributes:
@@ -115,12 +103,23 @@ class Estimate(_Fields):
         settings: The settings used.
         notes: What was left out or assumed.
         automation: For each ``confidence`` threshold, the ``share`` of rows that reach it, their
-            ``accuracy``, and its lower bound ``low``. This and ``copies`` are not fields of the tuple.
+            ``accuracy``, and its lower bound ``low``.
         copies: The rows of each ``set`` of duplicates, with their ``label`` for one ``task``. Sets whose
             labels ``differ`` come first.
     """
 
-    automation = copies = pd.DataFrame()
+    name: str
+    model: str
+    tasks: pd.DataFrame
+    curve: pd.DataFrame
+    classes: pd.DataFrame
+    pairs: pd.DataFrame
+    disputed: pd.DataFrame
+    images: ImageSource | None
+    settings: EstimateSettings
+    notes: tuple[Note, ...]
+    automation: pd.DataFrame
+    copies: pd.DataFrame
 
 
 def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Estimate:
@@ -170,7 +169,7 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
         notes.append(_of_picked_rows(settings))
     notes += [*wild_notes(dataset, rows, features), *_warnings(summary, classes, settings)]
     notes += typo_notes(dataset, rows, [task.name for task in tasks])
-    result = Estimate(
+    return Estimate(
         name=dataset.name,
         model=name_of(model),
         tasks=summary.sort_values("accuracy", kind="stable", ignore_index=True),
@@ -181,9 +180,9 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
         images=dataset.images,
         settings=settings,
         notes=as_notes([*dataset.notes, *notes]),
+        automation=automation,
+        copies=_with_inputs(copies_table(copies, rows, tasks), dataset),
     )
-    result.automation, result.copies = automation, _with_inputs(copies_table(copies, rows, tasks), dataset)
-    return result
 
 
 def _tables(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, EpisodeSampler, ensure_class_splits
 from jaxtask.features.precomputed import Precomputed
@@ -63,6 +63,7 @@ class ForecastSettings:
             raise InputError(f"The terms must be some of {listing(TERMS)}, not {self.terms!r}.")
 
 
+@reported
 class Forecast(NamedTuple):
     """Tasks, the hardest first.
 

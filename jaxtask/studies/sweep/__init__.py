@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, cause_of
 from jaxtask._core.files import folder_name, local
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import Data, as_dataset, portable, with_splits
@@ -32,6 +32,7 @@ _DIFFERENCES = "setting against seeds difference difference_low difference_high 
 _FIGURES = ("accuracy", "validation", "seconds")
 
 
+@reported
 class Sweep(NamedTuple):
     """Accuracies are from 0 to 1. Intervals are Student's 95% over seeds, so one seed or a tie gives none.
 

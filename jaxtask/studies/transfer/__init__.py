@@ -23,6 +23,7 @@ from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs import TrainSettings
 from jaxtask.runs.data import (
     Data,
+    as_dataset,
     input_digests,
     portable,
     stored_images,
@@ -30,7 +31,7 @@ from jaxtask.runs.data import (
     with_images,
     with_test_rows,
 )
-from jaxtask.runs.older import as_begun, as_stored, is_uncorrected, with_drawn_test
+from jaxtask.runs.older import as_begun, with_drawn_test
 from jaxtask.runs.start import start_of
 from jaxtask.studies._shared.jobs import Place, run_all
 from jaxtask.studies._shared.pairs import chosen_tasks
@@ -99,17 +100,8 @@ def measure_transfer(
     if kept := stored_terms(folder):
         settings = replace(settings, training=as_begun(settings.training, kept["training"]))
 
-    def prepared(given: Dataset) -> Dataset:
-        return with_attribute_tasks(with_images(given, settings.training))
-
-    def fits(given: Dataset) -> bool:
-        return (
-            not kept
-            or _open(prepared(given), settings.training, folder)[0].fixed["digests"] == kept["digests"]
-        )
-
-    given = as_stored(data, fits)
-    sources, targets, notes = _choose(dataset := prepared(given), settings)
+    dataset = with_attribute_tasks(with_images(as_dataset(data), settings.training))
+    sources, targets, notes = _choose(dataset, settings)
     store, keep_copies = _open(dataset, settings.training, folder)
     if not any(len(known_labels(store.dataset, target, "test")) for target in targets):
         raise InputError(
@@ -138,8 +130,9 @@ def measure_transfer(
     mine = [
         source for source in sources[index - 1 :: jobs] if source not in records or missing(source, records)
     ]
-    sent = given if is_uncorrected(given) else portable(data)
-    work = partial(replace(store, dataset=replace(store.dataset, images=None)).complete, sent, settings.svm)
+    work = partial(
+        replace(store, dataset=replace(store.dataset, images=None)).complete, portable(data), settings.svm
+    )
     todo = {
         source: (
             with_drawn_test(replace(settings.training, task=source, keep_copies=keep_copies)),

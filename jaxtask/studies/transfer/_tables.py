@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import pearsonr
 
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.studies._shared.pairs import pair_entropies
@@ -17,6 +17,7 @@ from jaxtask.studies.transfer._sources import Record, TransferFolder
 MANY_CLASSES = 20
 
 
+@reported
 class Transfer(NamedTuple):
     """The result of ``measure_transfer``: predictions from the training labels, and test errors.
 
