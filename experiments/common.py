@@ -5,7 +5,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from jaxtask.report.tables import to_csv
+from jaxtask.report.text import to_csv
 
 log = logging.getLogger("jaxtask")
 

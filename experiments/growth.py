@@ -16,10 +16,10 @@ from common import show
 from scipy.optimize import minimize
 
 import jaxtask
+from jaxtask.classify.pilot import shuffled
 from jaxtask.metrics.heads.growth import GROWTH
-from jaxtask.studies._shared.intervals import reachable
-from jaxtask.studies._shared.rows import shuffled
-from jaxtask.studies.estimate._curve import LEVEL, projected, smaller_pilots
+from jaxtask.studies._intervals import reachable
+from jaxtask.studies.estimate._measuring import LEVEL, projected, smaller_pilots
 
 # For each set: classes, rows per class in the pilot, and rows per class to project to.
 BALANCED = {

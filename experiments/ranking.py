@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, train_test_split
 
 from jaxtask.data import load
-from jaxtask.report.tables import to_csv
+from jaxtask.report.text import to_csv
 from jaxtask.runs import Features, extract_features
 from jaxtask.studies.ranking import SCORES, score_features
 

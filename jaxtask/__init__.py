@@ -13,13 +13,13 @@ from ._core.version import VERSION as _VERSION
 __version__ = _VERSION
 
 if TYPE_CHECKING:
-    from ._classifier import HeadClassifier as HeadClassifier
+    from .classify.estimator import HeadClassifier as HeadClassifier
     from .metrics import *  # noqa: F403
 else:
 
     def __getattr__(name):
         if name == "HeadClassifier":
-            return import_module("._classifier", __name__).HeadClassifier
+            return import_module(".classify.estimator", __name__).HeadClassifier
         if name == "metrics":
             return import_module(".metrics", __name__)
         # `from jaxtask import cli` asks here first, and must not load JAX.

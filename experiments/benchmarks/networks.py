@@ -28,7 +28,7 @@ def tolerance(precision="float32"):
 
 
 def tower_of(family, toy):
-    from jaxtask.models.architectures.transformer import Tower
+    from jaxtask.models.transformer import Tower
 
     return Tower(*((12, 48, 2, 1) if toy else _TOWERS[family]), "gelu", 1e-6)
 
@@ -98,8 +98,8 @@ def images(folder, toy, family, size, count, precision):
 def tokens(folder, toy, precision):
     import jax
 
-    from jaxtask.models.architectures.description import rounded
-    from jaxtask.models.architectures.transformer import Bert
+    from jaxtask.models.description import rounded
+    from jaxtask.models.transformer import Bert
 
     words = np.random.default_rng(0).integers(0, 1000, (scaled(4), 16, 64), np.int32)
     network = Bert(tower_of("bert", toy), 1000, 64, 2, precision)

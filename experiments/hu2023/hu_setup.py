@@ -7,7 +7,7 @@ from pathlib import Path
 from hu_published import METHODS
 
 from jaxtask.data import load
-from jaxtask.report.studies.difficulty import difficulty_report
+from jaxtask.report.difficulty import difficulty_report
 from jaxtask.runs import hu_2023, train
 from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
 

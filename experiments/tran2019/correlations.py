@@ -6,8 +6,8 @@ CelebA gives Figure 1 and AwA2 Figures 2 to 4, as transfer-test-error*.png.
 from tran_setup import attributes_of, parser, sweep
 
 from jaxtask.data import load
-from jaxtask.report.studies.transfer import transfer_report
 from jaxtask.report.terminal import to_text
+from jaxtask.report.transfer import transfer_report
 
 arguments = parser(__doc__, trains=True).parse_args()
 dataset = load(arguments.data)

@@ -39,7 +39,7 @@ def smaller(dataset):
 
 def sweep(dataset, arguments, sources, targets, *, folder="", small_epochs=2):
     """Runs a transfer sweep and writes its report. Exits if other jobs have yet to finish."""
-    from jaxtask.report.studies.transfer import transfer_report
+    from jaxtask.report.transfer import transfer_report
     from jaxtask.runs import TRAN_2019, TrainSettings
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 

@@ -161,7 +161,7 @@ def timed(compute: Callable[[], Any]) -> tuple[Any, float]:
     return compute(), time.perf_counter() - start
 
 
-def kept(path: Path, compute: Callable[[], Any], *, above: float = 0) -> tuple[Any, float]:
+def cached(path: Path, compute: Callable[[], Any], *, above: float = 0) -> tuple[Any, float]:
     """A JSON-compatible result and the seconds it took. It is cached if that was more than ``above``."""
     if (stored := _load(path, "json")) is not None:
         _touch(path)
@@ -173,7 +173,7 @@ def kept(path: Path, compute: Callable[[], Any], *, above: float = 0) -> tuple[A
     return result, seconds
 
 
-def kept_arrays(path: Path, compute: Callable[[], Iterable[Any]]) -> list["np.ndarray"]:
+def cached_arrays(path: Path, compute: Callable[[], Iterable[Any]]) -> list["np.ndarray"]:
     """The arrays that ``compute`` returns, cached at ``path``."""
     import numpy as np
 
@@ -186,7 +186,7 @@ def kept_arrays(path: Path, compute: Callable[[], Iterable[Any]]) -> list["np.nd
     return arrays
 
 
-def kept_rows(
+def cached_rows(
     folder: Path,
     keys: Sequence[str],
     compute: Callable[[list[int]], Iterable[tuple[Iterable[int], "np.ndarray"]]],

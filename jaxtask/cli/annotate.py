@@ -49,7 +49,7 @@ def annotate(
     The result is a class table, which jaxtask distance can read.
     """
     from jaxtask.data import load
-    from jaxtask.report.studies.annotation import annotation_report
+    from jaxtask.report.annotation import annotation_report
     from jaxtask.studies import annotation
 
     own = (*(attribute or ()), *(annotation.read_prompts(prompts) if prompts else ()))

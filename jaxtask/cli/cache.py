@@ -18,7 +18,7 @@ def cache(
 
     Everything in the cache is computed again when it is needed.
     """
-    from jaxtask.report.studies.cache import cache_report
+    from jaxtask.report.cache import cache_report
 
     if clear:
         held = sum(store.sizes().values())

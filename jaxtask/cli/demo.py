@@ -22,7 +22,7 @@ def demo(
     predictions.
     """
     from jaxtask.data import digits
-    from jaxtask.report.studies.demo import outcome, predictions
+    from jaxtask.report.demo import outcome, predictions
     from jaxtask.report.terminal import to_text
     from jaxtask.studies import demo as study
     from jaxtask.studies.labels import measure_transferability

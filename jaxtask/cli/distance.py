@@ -64,7 +64,7 @@ def distance(
     It measures the Task Attribute Distance (TAD), and shows which classes and attributes contribute most.
     DATA may also be a class table, or a table of examples with a class column.
     """
-    from jaxtask.report.studies.distance import distance_report
+    from jaxtask.report.distance import distance_report
     from jaxtask.studies.distance import DistanceSettings, load_classes, measure_distance
 
     settings = DistanceSettings(

@@ -28,7 +28,7 @@ def embed(
     The file has one embedding per row of the data. No labels are needed.
     """
     from jaxtask.data.unlabelled import load_or_list
-    from jaxtask.report.studies.embedding import embedding_report
+    from jaxtask.report.prediction import embedding_report
     from jaxtask.runs.encoders import text_columns_of
     from jaxtask.studies import embedding
 

@@ -55,7 +55,7 @@ def estimate(
     jaxtask train --freeze saves. Full training usually does better.
     """
     from jaxtask.data import load
-    from jaxtask.report.studies.estimate import estimate_report
+    from jaxtask.report.estimate import estimate_report
     from jaxtask.studies import estimate as study
 
     settings = study.EstimateSettings(

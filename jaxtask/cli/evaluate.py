@@ -113,8 +113,8 @@ def evaluate(
     require_table(reading, target or attributes, "--test-data or --attributes")
 
     from jaxtask.data import load, load_class_table, load_episodes
-    from jaxtask.report.studies.difficulty import difficulty_report
-    from jaxtask.report.studies.evaluation import evaluation_report
+    from jaxtask.report.difficulty import difficulty_report
+    from jaxtask.report.evaluation import evaluation_report
     from jaxtask.runs import open_run
     from jaxtask.studies import evaluation
     from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
@@ -147,7 +147,7 @@ def _publish(
     result: "Difficulty", report: "Report", per_task: bool, format: Format, out: Path | None
 ) -> None:
     from jaxtask.data import save_episodes
-    from jaxtask.report.studies.difficulty import task_report
+    from jaxtask.report.difficulty import task_report
 
     if out is not None:
         from jaxtask.report.folder import write

@@ -53,7 +53,7 @@ def forecast(
     require_table(reading, table or attributes, "--table or --attributes")
 
     from jaxtask.data import load, load_class_table
-    from jaxtask.report.studies.forecast import forecast_report
+    from jaxtask.report.forecast import forecast_report
     from jaxtask.runs import open_run
     from jaxtask.studies import forecast as study
 

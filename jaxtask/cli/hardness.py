@@ -24,7 +24,7 @@ def hardness(
     Hardness is the entropy of a task's labels. It needs no images and no training.
     """
     from jaxtask.data import load
-    from jaxtask.report.studies.labels import hardness_report
+    from jaxtask.report.labels import hardness_report
     from jaxtask.studies.labels import measure_hardness
 
     dataset = load(data, attributes=attributes, class_column=class_column, reading=reading)

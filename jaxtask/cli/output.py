@@ -21,8 +21,8 @@ _CLOSED_PIPE = 128 + getattr(signal, "SIGPIPE", 13)
 
 def show(report: "Report", format: Format = Format.TABLE, out: Path | None = None) -> None:
     """Writes the report to ``out`` if that is given, and prints it and its notes."""
-    from jaxtask.report.tables import to_csv, to_json
     from jaxtask.report.terminal import to_text
+    from jaxtask.report.text import to_csv, to_json
 
     page = None
     if out is not None:

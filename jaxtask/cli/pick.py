@@ -61,7 +61,7 @@ def pick(
     """
     from jaxtask.data.unlabelled import load_labelled, load_pool
     from jaxtask.features.precomputed import is_precomputed
-    from jaxtask.report.studies.picking import picking_report
+    from jaxtask.report.prediction import picking_report
     from jaxtask.runs.encoders import text_columns_of
     from jaxtask.studies import picking
 

@@ -77,7 +77,7 @@ def predict(
 
     from jaxtask.data import load
     from jaxtask.data.unlabelled import Typed
-    from jaxtask.report.studies.prediction import prediction_report
+    from jaxtask.report.prediction import prediction_report
     from jaxtask.runs.encoders import is_run
     from jaxtask.studies import prediction
 

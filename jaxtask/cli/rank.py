@@ -54,8 +54,8 @@ def rank(
 ) -> None:
     """Rank pretrained models by how well they suit your task."""
     from jaxtask.data import load
-    from jaxtask.report.studies.ranking import ranking_report
-    from jaxtask.studies._shared.pairs import chosen_tasks
+    from jaxtask.report.ranking import ranking_report
+    from jaxtask.studies._pairs import chosen_tasks
     from jaxtask.studies.ranking import RankingSettings, rank_models
 
     dataset = load(data, class_column=class_column, reading=reading)

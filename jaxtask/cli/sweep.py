@@ -50,7 +50,7 @@ def sweep(
         name = name.strip(" -").replace("-", "_")
         values.setdefault("backbone" if name == "model" else name, []).extend(options.names(listed))
 
-    from jaxtask.report.studies.sweep import sweep_report
+    from jaxtask.report.sweep import sweep_report
     from jaxtask.studies import sweep as study
     from jaxtask.studies.evaluation import EvaluationSettings
 

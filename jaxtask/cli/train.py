@@ -41,7 +41,7 @@ def train(
     Run the same command again to resume, or with more --steps to train for longer.
     """
     from jaxtask import runs
-    from jaxtask.report.studies.evaluation import training_report
+    from jaxtask.report.evaluation import training_report
     from jaxtask.training import join_hosts
 
     settings = _training.settings_of({**training, "split": split})

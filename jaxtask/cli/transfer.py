@@ -78,7 +78,7 @@ def transfer(
     """
     if not (share := re.fullmatch(r"(\d+)/(\d+)", job)):
         raise InputError(f"--job takes the form I/N, as in 2/8, not {job!r}.")
-    from jaxtask.report.studies.transfer import transfer_report
+    from jaxtask.report.transfer import transfer_report
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
     network = _training.settings_of({**training, "paper": paper})

@@ -39,7 +39,7 @@ def transferability(
 ) -> None:
     """Predict which tasks transfer to which, from labels alone."""
     from jaxtask.data import load
-    from jaxtask.report.studies.labels import transferability_report
+    from jaxtask.report.labels import transferability_report
     from jaxtask.studies.labels import measure_transferability
 
     dataset = load(data, attributes=attributes, class_column=class_column, reading=reading)

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import atomic, local, require_version
-from jaxtask._core.wording import listing
 from jaxtask.data.dataset import Dataset
 
 _FORMAT_VERSION = 1

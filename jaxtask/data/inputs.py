@@ -11,13 +11,12 @@ import numpy as np
 from jaxtask._core.digests import digest, digest_bytes
 from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
-from jaxtask.data._images.cache import Images
-from jaxtask.data._images.decoding import PATHS as PATHS
-from jaxtask.data._images.decoding import Decoded, decode, decode_or_skip, place_parts
-from jaxtask.data._images.decoding import unreadable as unreadable
-from jaxtask.data._images.depth import bits_of, depth_key, with_bits
-from jaxtask.data._images.sources import ImageFiles, PartialFiles
 from jaxtask.data.dataset import Dataset, ImageSource, require_images
+from jaxtask.data.decoding import PATHS as PATHS
+from jaxtask.data.decoding import Decoded, bits_of, decode, decode_or_skip, depth_key, place_parts, with_bits
+from jaxtask.data.decoding import unreadable as unreadable
+from jaxtask.data.images import Images
+from jaxtask.data.sources import ImageFiles, PartialFiles
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -139,7 +138,7 @@ def input_columns(dataset: Dataset, rows: np.ndarray) -> dict[str, list[str]]:
     return {} if dataset.images is None else {"file": [dataset.images.name(row) for row in rows]}
 
 
-def pictured(dataset: Dataset) -> Dataset:
+def with_present_images(dataset: Dataset) -> Dataset:
     """The data set without the rows whose images are absent from a partial copy of a published data set."""
     if not isinstance(files := dataset.images, PartialFiles):
         return dataset

@@ -1,29 +1,28 @@
 """Recognises what a source is, and hands it to its reader."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from jaxtask._core.errors import InputError, MissingError
+import pandas as pd
+
+from jaxtask._core.errors import InputError, MissingError, listing, suggest
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask._core.wording import listing, suggest
-from jaxtask.data._images.depth import with_bits
-from jaxtask.data._readers.att_splits import is_att_splits
-from jaxtask.data._readers.awa2 import AWA2, read_awa2
+from jaxtask.data._readers.attribute_sets import AWA2, CUB, SUN, read_awa2, read_cub, read_sun
 from jaxtask.data._readers.celeba import CELEBA, read_celeba
-from jaxtask.data._readers.class_table import load_class_table
-from jaxtask.data._readers.cub import CUB, read_cub
+from jaxtask.data._readers.class_table import is_att_splits, load_class_table, with_attributes
 from jaxtask.data._readers.folder import read_image_folder, read_text_folder
 from jaxtask.data._readers.hugging_face import read_shards, read_with_metadata
-from jaxtask.data._readers.join import with_attributes
 from jaxtask.data._readers.label_table import read_label_table
 from jaxtask.data._readers.mini_imagenet import MINI_IMAGENET, read_mini_imagenet
 from jaxtask.data._readers.release import Release
-from jaxtask.data._readers.sun import SUN, read_sun
 from jaxtask.data._readers.tfds import is_prepared, read_tfds
 from jaxtask.data._tables.cells import name_key
 from jaxtask.data._tables.formats import TableSource
 from jaxtask.data.dataset import Dataset
+from jaxtask.data.decoding import with_bits
 from jaxtask.data.groups import joined
 
 _READERS = {
@@ -182,3 +181,48 @@ def _not_found(path: Path) -> MissingError:
     hint = suggest(path.name, beside)
     remedy = hint if hint.startswith("Did") else "Give a table, a data set's folder or tfds:NAME."
     return MissingError(f"{path} does not exist. {remedy}")
+
+
+class DataSource(NamedTuple):
+    """The arguments of ``jaxtask.data.load``, which a run keeps so that it can find its data again."""
+
+    path: str
+    attributes: str | None = None
+    class_column: str | None = None
+    reading: Reading = GUESSING
+
+    def load(self) -> Dataset:
+        """Reads the data."""
+        return load(
+            self.path, attributes=self.attributes, class_column=self.class_column, reading=self.reading
+        )
+
+    def absolute(self) -> "DataSource":
+        """This source with absolute paths, so that it loads from any working directory."""
+        path, attributes = (
+            str(Path(name).absolute()) if name and Path(name).exists() else name
+            for name in (self.path, self.attributes)
+        )
+        return self._replace(path=str(path), attributes=attributes)
+
+
+Data = Dataset | DataSource | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
+
+
+def as_source(data: Data) -> Dataset | DataSource:
+    """A path becomes a ``DataSource``, and a table in memory is read."""
+    if isinstance(data, str | os.PathLike):
+        return DataSource(os.fspath(data))
+    return data if isinstance(data, DataSource | Dataset) else load(data)
+
+
+def as_dataset(data: Data) -> Dataset:
+    """Reads the data, unless it is in memory."""
+    source = as_source(data)
+    return source if isinstance(source, Dataset) else source.load()
+
+
+def portable(data: Data) -> Dataset | DataSource:
+    """The data as a process in another working directory can find it."""
+    source = as_source(data)
+    return source if isinstance(source, Dataset) else source.absolute()

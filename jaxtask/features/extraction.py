@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxtask._core.cache import entry, kept_rows
+from jaxtask._core.cache import cached_rows, entry
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
@@ -15,9 +15,9 @@ from jaxtask._core.notes import Note
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import unclear_input
 from jaxtask.data.inputs import input_keys, read_images, unreadable, without_text
-from jaxtask.features.described import Described
 from jaxtask.features.encoder import Encoder
 from jaxtask.features.precomputed import Precomputed
+from jaxtask.features.text import Described
 
 _PIECE = 1024
 _SECONDS_WORTH_A_LINE = 0.5
@@ -128,6 +128,6 @@ def _through_cache(
         if len(places):
             yield np.array(missing)[places], features
 
-    found = kept_rows(entry("features", identity), keys, compute)
+    found = cached_rows(entry("features", identity), keys, compute)
     places = np.flatnonzero([row is not None for row in found])
     return places, np.array([found[place] for place in places])

@@ -12,7 +12,7 @@ from jaxtask.data import Dataset
 from jaxtask.data.inputs import read_images
 from jaxtask.methods import Method, Variables, supervised
 from jaxtask.models import Framing, Head
-from jaxtask.models.architectures.description import AnyBackbone, rounded
+from jaxtask.models.description import AnyBackbone, rounded
 from jaxtask.training import Model
 
 

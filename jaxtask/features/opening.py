@@ -13,20 +13,17 @@ import numpy as np
 
 from jaxtask import models
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError
-from jaxtask._core.wording import suggest
+from jaxtask._core.errors import InputError, suggest
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import require_texts
-from jaxtask.features.described import Described
 from jaxtask.features.encoder import Encoder
-from jaxtask.features.foreign import Foreign
 from jaxtask.features.function import FunctionEncoder
 from jaxtask.features.network import NetworkEncoder, digest_of
 from jaxtask.features.precomputed import ARRAY, Precomputed, is_precomputed, read_features
-from jaxtask.features.sentences import Sentences
-from jaxtask.features.tfidf import Tfidf
+from jaxtask.features.pytorch import PyTorchEncoder
+from jaxtask.features.text import Described, SentenceEncoder, TfidfEncoder
 from jaxtask.models import BACKBONES, Framing, Pretrained, hub
-from jaxtask.models.architectures.description import adapted
+from jaxtask.models.description import adapted
 
 Candidate = str | os.PathLike[str] | Encoder | models.Encoder | Pretrained | np.ndarray | Callable[..., Any]
 E = TypeVar("E")
@@ -46,9 +43,9 @@ def open_encoder(
         if is_precomputed(model):
             return read_features(Path(model).expanduser())
         if model == defaults.TFIDF and dataset:
-            return Tfidf.fit(require_texts(dataset))
+            return TfidfEncoder.fit(require_texts(dataset))
         model = _untrained(str(model), seed) if is_untrained(model) else _published(model, dataset)
-    if isinstance(model, Foreign) and image_size is not None and not model.settings["text"]:
+    if isinstance(model, PyTorchEncoder) and image_size is not None and not model.settings["text"]:
         raise InputError(f"{model.settings['model']} sizes images in its own way. Leave out --image-size.")
     if isinstance(model, Pretrained):
         model = models.Encoder(*model, framing)
@@ -80,9 +77,9 @@ def _published(source: hub.Source, dataset: Dataset | None) -> Described | model
                 f"{defaults.TEXT_ENCODER} or {defaults.TFIDF}."
             )
     try:
-        return Sentences.load(source, config) if text else models.load_encoder(source)
+        return SentenceEncoder.load(source, config) if text else models.load_encoder(source)
     except hub.UnsupportedError as cause:
-        return Foreign.load(source, config, text, cause)
+        return PyTorchEncoder.load(source, config, text, cause)
 
 
 def at_precision(encoder: E, precision: str) -> E:
@@ -91,7 +88,7 @@ def at_precision(encoder: E, precision: str) -> E:
         raise InputError(f"There is no precision {precision!r}. {suggest(precision, _DTYPES)}")
     if isinstance(encoder, NetworkEncoder):
         return replace(encoder, backbone=adapted(encoder.backbone, dtype=_DTYPES[precision]))
-    return replace(encoder, precision=precision) if isinstance(encoder, Sentences) else encoder
+    return replace(encoder, precision=precision) if isinstance(encoder, SentenceEncoder) else encoder
 
 
 def usual_model(model: Candidate, dataset: Dataset) -> Candidate:
@@ -101,7 +98,10 @@ def usual_model(model: Candidate, dataset: Dataset) -> Candidate:
 
 def rebuilt(description: dict[str, Any], arrays: dict[str, Any]) -> Described:
     """Rebuilds a stored encoder from its ``kind``, settings and arrays."""
-    settings, kinds = dict(description), {kind.kind: kind for kind in (Foreign, Sentences, Tfidf)}
+    settings, kinds = (
+        dict(description),
+        {kind.kind: kind for kind in (PyTorchEncoder, SentenceEncoder, TfidfEncoder)},
+    )
     if (kind := settings.pop("kind", None)) not in kinds:
         raise InputError(f"This run's encoder is of the unknown kind {kind!r}. Upgrade jaxtask.")
     return kinds[kind](settings, arrays)

@@ -11,7 +11,7 @@ import optax
 
 from jaxtask._core.errors import InputError
 from jaxtask.methods.base import Batch, Method, Outcome, Variables, for_loss, merge_leading
-from jaxtask.methods.table import recipe_of
+from jaxtask.methods.table import spec_of
 from jaxtask.models import Conv4
 
 _WAY, _SHOT, _QUERY, _SIDE, _ATTRIBUTES, _PARTS = 3, 2, 4, 16, 5, 2
@@ -33,7 +33,7 @@ def check_method(factory: Callable[..., Method], **options: Any) -> None:
     _require(
         callable(factory), "Give the function that builds the method from a backbone, as train takes it."
     )
-    recipe = recipe_of(factory)
+    recipe = spec_of(factory)
     offered = {"way": _WAY, "shot": _SHOT, "query": _QUERY, "classes": _WAY, "attributes": _ATTRIBUTES}
     _require(not offered.keys() & options, f"The check chooses {', '.join(offered)} itself. Leave them out.")
     backbone = Conv4(width=8, keep_resolution=recipe.keep_resolution)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtask.methods.base import Batch, Method, Network, from_network, head_init, merge_leading
-from jaxtask.models.layers.basic import batch_norm, convolution, halve, widen
+from jaxtask.models.layers import batch_norm, convolution, halve, widen
 
 _SMALLEST_UNPADDED = 10  # the side of the smallest map that survives two unpadded blocks
 

@@ -9,7 +9,7 @@ from jaxtask.methods._supervised import supervised
 from jaxtask.methods.base import Variables, unit
 
 
-class Given(nn.Module):
+class FrozenBackbone(nn.Module):
     """Stands in for the backbone. It may scale each row of features to length one."""
 
     to_unit: bool = False
@@ -26,7 +26,7 @@ def _by_head(variables: Variables, query: jax.Array, support: Any) -> jax.Array:
     return variables["head"].logits(query)
 
 
-FITTED_HEAD = supervised(Given(), classes=1)._replace(
+FITTED_HEAD = supervised(FrozenBackbone(), classes=1)._replace(
     predict=_by_head, embed=lambda _, features, parts: features
 )
 """The method of a result of ``jaxtask.fit_head``, whose variables are ``{"head": head}``."""

@@ -15,7 +15,7 @@ from jaxtask.methods._supervised import supervised
 from jaxtask.methods.base import Method
 
 
-class Recipe(NamedTuple):
+class MethodSpec(NamedTuple):
     """How a method is built and trained.
 
     Attributes:
@@ -51,23 +51,25 @@ class Recipe(NamedTuple):
 
 
 METHODS = {
-    "supervised": Recipe(supervised, batch=defaults.BATCH, few_shot=False, head=defaults.HEAD),
-    "protonet": Recipe(protonet, head="prototypes", to_unit=True),
-    "matchingnet": Recipe(matchingnet),
-    "relationnet": Recipe(
+    "supervised": MethodSpec(supervised, batch=defaults.BATCH, few_shot=False, head=defaults.HEAD),
+    "protonet": MethodSpec(protonet, head="prototypes", to_unit=True),
+    "matchingnet": MethodSpec(matchingnet),
+    "relationnet": MethodSpec(
         relationnet, keep_resolution=True, unfreezable="it compares maps, and only pooled features are kept"
     ),
-    "maml": Recipe(maml, batch=4, unfreezable="it adapts the backbone to each task"),
-    "baseline++": Recipe(baseline_plus_plus, batch=16, paper_epochs=200),
-    "apnet": Recipe(apnet),
+    "maml": MethodSpec(maml, batch=4, unfreezable="it adapts the backbone to each task"),
+    "baseline++": MethodSpec(baseline_plus_plus, batch=16, paper_epochs=200),
+    "apnet": MethodSpec(apnet),
 }
 
 
-def recipe_of(build: Callable[..., Method]) -> Recipe:
+def spec_of(build: Callable[..., Method]) -> MethodSpec:
     """That of any factory. It may state ``batch``, ``few_shot`` and ``keep_resolution`` as attributes."""
     if known := [recipe for recipe in METHODS.values() if recipe.build is build]:
         return known[0]
-    usual = Recipe(build) if Recipe(build).episodic else Recipe(build, defaults.BATCH, few_shot=False)
+    usual = (
+        MethodSpec(build) if MethodSpec(build).episodic else MethodSpec(build, defaults.BATCH, few_shot=False)
+    )
     stated = {
         name: getattr(build, name)
         for name in ("batch", "few_shot", "keep_resolution")

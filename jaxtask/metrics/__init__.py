@@ -1,21 +1,18 @@
 """The measures, as pure JAX functions. Import them from ``jaxtask``."""
 
 from jaxtask._core.errors import InputError
-from jaxtask.metrics.attributes.classes import Marginals, attribute_marginals, class_distances
-from jaxtask.metrics.attributes.distance import (
+from jaxtask.metrics.attributes import Marginals, attribute_marginals, class_distances
+from jaxtask.metrics.bounds import BoundTerms, adaptation_bound, transfer_bound
+from jaxtask.metrics.comparison import Comparison, compare_sources
+from jaxtask.metrics.counts import LabelCounts, soft_conditional_entropy
+from jaxtask.metrics.distance import (
     Explanation,
     explain_task_distance,
     mean_task_distance,
     task_distance,
     task_distance_matrix,
 )
-from jaxtask.metrics.attributes.matching import Matching, match
-from jaxtask.metrics.attributes.rivals import emd, fid, task2vec_distance, task_fids
-from jaxtask.metrics.attributes.tasks import expected_marginal_distance, sample_tasks, task_closeness
-from jaxtask.metrics.bounds import BoundTerms, adaptation_bound, transfer_bound
-from jaxtask.metrics.entropy.comparison import Comparison, compare_sources
-from jaxtask.metrics.entropy.counts import LabelCounts, soft_conditional_entropy
-from jaxtask.metrics.entropy.measures import (
+from jaxtask.metrics.entropy import (
     PairEntropies,
     conditional_entropy,
     conditional_entropy_matrix,
@@ -26,11 +23,12 @@ from jaxtask.metrics.entropy.measures import (
     permutation_baseline,
 )
 from jaxtask.metrics.heads.head import Head, fit_head
-from jaxtask.metrics.heads.neighbours import knn_accuracy
 from jaxtask.metrics.heads.probing import Probe, probe
-from jaxtask.metrics.heads.svm import LinearSVM, linear_svm
-from jaxtask.metrics.scores.evidence import logme
-from jaxtask.metrics.scores.measures import h_score, leep, transrate
+from jaxtask.metrics.matching import Matching, match
+from jaxtask.metrics.rivals import emd, fid, task2vec_distance, task_fids
+from jaxtask.metrics.scores import h_score, knn_accuracy, leep, logme, transrate
+from jaxtask.metrics.svm import LinearSVM, linear_svm
+from jaxtask.metrics.tasks import expected_marginal_distance, sample_tasks, task_closeness
 
 __all__ = [
     "BoundTerms",

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtask.metrics._checks import as_floats, nan_unless, require, require_shape
-from jaxtask.metrics.entropy.measures import conditional_entropy
+from jaxtask.metrics.entropy import conditional_entropy
 
 
 def transfer_bound(

@@ -1,13 +1,10 @@
 """Networks in Flax Linen, and their pretrained weights."""
 
 from jaxtask._core.framing import Framing
-from jaxtask.models.architectures.backbones import BACKBONES, Backbone, make_backbone, normalise
-from jaxtask.models.architectures.conv4 import Conv4
-from jaxtask.models.architectures.resnet import ResNet
-from jaxtask.models.architectures.transformer import VisionTransformer
+from jaxtask.models.backbones import BACKBONES, Backbone, Conv4, ResNet, make_backbone, normalise
 from jaxtask.models.hub.clip import Clip, load_clip
-from jaxtask.models.hub.encoders import Encoder, load_encoder
-from jaxtask.models.hub.resnets import Head, Pretrained, load_resnet
+from jaxtask.models.hub.images import Encoder, Head, Pretrained, load_encoder, load_resnet
+from jaxtask.models.transformer import VisionTransformer
 
 __all__ = [
     "BACKBONES",

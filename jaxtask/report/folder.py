@@ -11,7 +11,7 @@ from jaxtask._core.files import local, write_whole
 from jaxtask.report.document import Report, Table
 from jaxtask.report.figures import pictures_of
 from jaxtask.report.page import to_html
-from jaxtask.report.tables import to_csv
+from jaxtask.report.text import to_csv
 
 __all__ = ["write"]
 

@@ -14,8 +14,7 @@ import jinja2
 from jaxtask._core.notes import as_notes
 from jaxtask._core.version import VERSION
 from jaxtask.report._content import Block, Command, Content, Figure, Gallery, Table
-from jaxtask.report.tables import cells, numeric_columns
-from jaxtask.report.text import visible
+from jaxtask.report.text import cells, numeric_columns, visible
 
 _MOST_ROWS = 500
 _TILE = 224  # pixels

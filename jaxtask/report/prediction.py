@@ -1,3 +1,101 @@
-from jaxtask.report.studies.prediction import prediction_report
+"""The reports that list new rows: their predictions, their embeddings, or those to label."""
+
+from typing import TYPE_CHECKING
+
+from jaxtask._core.errors import counted, listing
+from jaxtask.data.dataset import RANDOM
+from jaxtask.report._content import Gallery
+from jaxtask.report.document import Report, Section, Table
+from jaxtask.report.text import with_excerpts
+from jaxtask.studies.embedding import Embedding
+
+
+def embedding_report(result: Embedding) -> Report:
+    """Its rows say which input each row of the file belongs to."""
+    title = f"Wrote {counted(len(result.rows), 'embedding')} of size {result.width:,} to {result.path}"
+    use = "To use the file, give it as --model with the same data. --format csv lists each row's input."
+    return Report("embedding", title, result.rows, [Section("", [use])], result.notes)
+
+
+if TYPE_CHECKING:
+    from jaxtask.studies.picking import Picks
+
+
+def picking_report(result: "Picks", *, saved: bool = True) -> Report:
+    """The sheet, what to do with it, and each picked image."""
+    rows, name = result.rows, "picks.csv" if result.combined is None else "combined.csv"
+    where = f"in {name}" if saved else f"in the sheet {name}, which --out DIR writes"
+    steps = [f"Fill in the labels {where}. Start from the top, and keep the other columns."]
+    if result.combined is not None:
+        earlier = result.combined[len(rows) :]
+        labels = listing(sorted({*earlier[rows.columns[rows.isna().all()]].melt().value.dropna()}))
+        steps.append(
+            f"Below the picks are the {counted(len(earlier), 'row')} labelled earlier. Spell each label as "
+            f"they do: {labels}."
+        )
+    steps.append(
+        "Then give the sheet as DATA to jaxtask estimate or jaxtask train, or as --labelled to pick more. "
+        f"Of these picks, only the {counted(int((rows.reason == RANDOM).sum()), 'random row')} will count "
+        "towards the measured accuracy, since the others are not a random sample."
+    )
+    sections = [Section("", [" ".join(steps)])]
+    if result.images is not None:
+        titles = [f"row {row}, {reason}" for row, reason in zip(rows.row, rows.reason, strict=True)]
+        gallery = Gallery(result.images, rows.row.tolist(), titles, "In the order of the sheet.")
+        sections.append(Section("The images", [gallery], terminal=False))
+    sections.append(Section("The picks", [Table(with_excerpts(rows[["row", rows.columns[1], "reason"]]))]))
+    if result.combined is not None:
+        sheet = Table(result.combined, "combined", caption="The picks, and the rows labelled earlier.")
+        sections.append(Section("The sheet to fill in", [sheet], terminal=False))
+    return Report(
+        "picks", f"Picked {counted(len(rows), 'row')} from {result.name}", rows, sections, result.notes
+    )
+
 
 __all__ = ["prediction_report"]
+
+
+if TYPE_CHECKING:
+    from jaxtask.studies.prediction import Prediction
+
+_MOST_ROWS = 20
+_MOST_IMAGES = 24
+
+
+def prediction_report(result: "Prediction") -> Report:
+    """Each row's label; for many rows, also the counts of labels, the least certain and the most novel."""
+    rows = result.rows
+    answers = with_excerpts(rows.loc[:, :"error"])  # type: ignore[misc]
+    read, failed = answers[rows.error.isna()].drop(columns="error"), answers.dropna(subset="error")
+    view, partly = read, len(read) > _MOST_ROWS + 1 or len(rows.columns) > len(answers.columns)
+    if len(read.columns) > 3:  # Several tasks fit a terminal only without their confidences.
+        view, partly = read[[read.columns[0], *read.columns[1::2]]], True
+    marks = rows.filter(["unknown", "accepted"]).loc[read.index].dropna(axis=1)
+    view = view.join(marks.map({True: "yes", False: ""}.get))
+    caption = "--format csv prints every row and column." if partly else ""
+    sections = [Section("", [Table(view, head=_MOST_ROWS, caption=caption)])] if len(read) else []
+    if len(marks.columns):
+        counted_marks = " and ".join(f"{marks[name].sum():,} as {name}" for name in marks)
+        summary = f"Of {counted(len(read), 'row')}, jaxtask marked {counted_marks}. The notes explain why."
+        sections.insert(0, Section("", [summary], terminal=False))
+    if len(read) > _MOST_ROWS + 1 and len(read.columns) == 3:
+        counts = read.groupby("label", as_index=False).confidence.agg(rows="size", mean_confidence="mean")
+        sections += [
+            Section(
+                "Rows per label",
+                [Table(counts.sort_values("rows", ascending=False, kind="stable"), bar="rows")],
+            ),
+            Section("Least confident", [Table(read.nsmallest(5, "confidence"))]),
+        ]
+    if len(read) > _MOST_ROWS + 1 and len(unknown := rows.novelty[rows.unknown.fillna(False)].nlargest(5)):
+        novel = view.loc[unknown.index].drop(columns=list(marks)).assign(novelty=unknown)
+        caption = "Novelty is a row's distance from the nearest training rows; about 1 is typical."
+        sections.append(Section("Least like the training rows", [Table(novel, caption=caption)]))
+    if result.images is not None and len(read) and len(read.columns) == 3:
+        doubted = read.nsmallest(_MOST_IMAGES, "confidence")
+        titles = [f"{row.label}, {row.confidence:.0%}" for row in doubted.itertuples()]
+        gallery = Gallery(result.images, doubted.index.tolist(), titles, "The least confident come first.")
+        sections.append(Section("Images to check", [gallery], terminal=False))
+    if len(failed):
+        sections.append(Section("Unreadable", [Table(failed.filter(["file", "error"]), head=5)]))
+    return Report("predictions", f"Labelled {counted(len(read), 'row')}", rows, sections, result.notes)

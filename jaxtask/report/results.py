@@ -5,21 +5,18 @@ from functools import partial
 from typing import Any
 
 from jaxtask._core.errors import InputError
+from jaxtask.report.annotation import annotation_report
+from jaxtask.report.difficulty import difficulty_report
+from jaxtask.report.distance import calibration_report, distance_report, intervention_report, rivals_report
 from jaxtask.report.document import Report
-from jaxtask.report.studies.annotation import annotation_report
-from jaxtask.report.studies.difficulty import difficulty_report
-from jaxtask.report.studies.distance import distance_report
-from jaxtask.report.studies.embedding import embedding_report
-from jaxtask.report.studies.estimate import estimate_report
-from jaxtask.report.studies.evaluation import evaluation_report, training_report
-from jaxtask.report.studies.forecast import forecast_report
-from jaxtask.report.studies.labels import hardness_report, transferability_report
-from jaxtask.report.studies.picking import picking_report
-from jaxtask.report.studies.prediction import prediction_report
-from jaxtask.report.studies.ranking import ranking_report
-from jaxtask.report.studies.sweep import sweep_report
-from jaxtask.report.studies.transfer import transfer_report
-from jaxtask.report.studies.uses import calibration_report, intervention_report, rivals_report
+from jaxtask.report.estimate import estimate_report
+from jaxtask.report.evaluation import evaluation_report, training_report
+from jaxtask.report.forecast import forecast_report
+from jaxtask.report.labels import hardness_report, transferability_report
+from jaxtask.report.prediction import embedding_report, picking_report, prediction_report
+from jaxtask.report.ranking import ranking_report
+from jaxtask.report.sweep import sweep_report
+from jaxtask.report.transfer import transfer_report
 from jaxtask.runs import Run
 from jaxtask.studies.annotation import Annotation
 from jaxtask.studies.calibration import Calibration

@@ -9,8 +9,7 @@ from rich.segment import SegmentLines
 from rich.text import Text
 
 from jaxtask.report._content import Command, Content, Table
-from jaxtask.report.tables import cells, numeric_columns
-from jaxtask.report.text import visible
+from jaxtask.report.text import cells, numeric_columns, visible
 
 __all__ = ["to_text"]
 

@@ -1,3 +1,243 @@
-from jaxtask.report.studies.transfer import transfer_report
+"""The report of a transfer sweep: what the labels predicted, beside what happened."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from jaxtask.report.document import Block, Figure, Report, Section, Table
+from jaxtask.report.figures import name_points
+from jaxtask.report.text import cell, label
+from jaxtask.studies.transfer._tables import residuals
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+    from jaxtask.studies.transfer import Transfer
+
+_LOST = {"lost": "predicted", "single_lost": "best single", "random_lost": "random"}
+
+
+def choice_section(result: "Transfer") -> Iterator[Section]:
+    """None, unless there are enough sources."""
+    within, choices = result.within, result.choices
+    found = within.iloc[0]
+    if math.isnan(found.r):
+        return
+    predicted, single, random = (100 * found[name] for name in _LOST)
+    answer = "was not confirmed"
+    if found.r > 0 and found.p < 0.05:
+        answer = "held" if predicted < random else "held in part"
+    verdict = (
+        f"The prediction {answer}. Within a target, H(Y|Z) and test error correlate at r = {found.r:.2f} "
+        f"(p = {cell(found.p)}; {found.sources:.0f} sources, {found.targets:.0f} targets). On average, "
+        f"choosing the source with the lowest H(Y|Z) lost {predicted:.2f} points of accuracy against each "
+        f"target's best source. Using one source for all targets, the best in hindsight, lost {single:.2f}, "
+        f"and choosing at random lost {random:.2f}."
+    )
+    view = choices.sort_values("random_lost", ascending=False).assign(
+        **choices[list(_LOST)].map(lambda x: f"{100 * x:.1f}")
+    )
+    columns = {
+        "target": "target",
+        "predicted": "predicted source",
+        "best": "best source",
+        "lost": "points lost",
+        "random_lost": "lost at random",
+    }
+    caption = (
+        "Points of accuracy lost against the best source, by the predicted source and by a random one. The "
+        "targets where the choice matters most come first. Which source is best is partly luck."
+    )
+    table = Table(view, None, columns, head=5, caption=caption)
+    yield Section(
+        "Within a target: is the predicted source the best?", [verdict, table, _scatter(result.pairs)]
+    )
+
+
+def _scatter(pairs: pd.DataFrame) -> Figure:
+    def draw(canvas: "Canvas") -> None:
+        x, y = (table.stack().dropna() for table in residuals(pairs))
+        axes, order = canvas.subplots(), x.abs().sort_values(ascending=False).index
+        axes.scatter(x, 100 * y, 12, alpha=0.6, lw=0)
+        axes.set(xlabel="H(Y|Z), nats", ylabel="test error, points")
+        axes.grid()
+        name_points(axes, x[order], 100 * y[order], (" \u2192 ".join(pair) for pair in order), most=12)
+
+    caption = (
+        "Each point is a pair, after subtracting the average effects of its source and its target. Lower "
+        "entropy should mean lower error."
+    )
+    return Figure("transfer-within", draw, caption, (8, 5))
+
 
 __all__ = ["transfer_report"]
+
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+    from jaxtask.studies.transfer import Transfer
+
+_LEVEL = 0.05
+_NO_BETTER = 0.01
+_FEW_TARGETS = 20
+_PANELS = 24
+_HEADINGS = {"gain": "accuracy above majority", "mean_gain": "mean accuracy above majority"}
+_AXES = {
+    "conditional_entropy": "H(Y|Z), nats",
+    "test_error": "test error",
+    "mutual_information": "mutual information, nats",
+    "gain": "accuracy above the majority class",
+}
+
+
+def transfer_report(result: "Transfer") -> Report:
+    """The verdict with a plot for each source."""
+    title = f"Transfer on {result.name}: did the prediction hold?"
+    pairs, sources = result.pairs, result.sources
+    if sources.empty:
+        return Report("transfer", title, pairs, [Section("", ["No source has finished yet."])], result.notes)
+    correlations = {"source": "source", "targets": "targets", "r": "r", "p": "p", "hardness_r": "r for H(Y)"}
+    correlations |= {"points": "points gained", "information_r": "r for mutual info"}
+    own = {"source": "source", "classes": "classes", "hardness": "H(Y)", "dedicated_error": "network's error"}
+    prediction: list[Block] = [
+        *_verdict(sources),
+        Table(
+            sources.assign(points=(100 * sources.mean_gain).map("{:+z.1f}".format)),
+            columns=correlations,
+            caption="r is the correlation of H(Y|Z) with test error over a source's targets; r for H(Y) uses "
+            "the target's hardness instead. Points gained is the mean accuracy above the majority class, and "
+            "r for mutual info is the correlation of mutual information with that gain.",
+        ),
+        *_scatters(result, "conditional_entropy", "test_error", "", "Lower entropy should mean lower error."),
+        *_scatters(
+            result, "mutual_information", "gain", "information_", "More information should mean more gain."
+        ),
+    ]
+    hardness: list[Block] = [
+        _hardness_verdict(result.hardness.iloc[0]),
+        Table(
+            sources.sort_values("hardness", ascending=False),
+            columns=own | {"majority_error": "majority error"},
+        ),
+    ]
+    if sources.compared.any():
+        hardness.append(_hardness_scatter(sources[sources.compared]))
+    tables = [
+        Table(pairs, "transfer", headings=_HEADINGS),
+        Table(sources, "transfer-sources", headings=_HEADINGS),
+    ]
+    if not result.choices.empty:
+        tables += [Table(result.within, "transfer-within"), Table(result.choices, "transfer-choices")]
+    sections = [
+        *choice_section(result),
+        Section("Across targets: conditional entropy against test error", prediction),
+        Section("Hardness against the error of a network trained on the task", hardness),
+        Section("All results", tables, terminal=False),
+    ]
+    return Report("transfer", title, pairs, sections, result.notes)
+
+
+def _held(r: pd.Series, p: pd.Series) -> str:
+    sure = ((r > 0) & (p < _LEVEL)).sum()
+    positive = f"r is positive for {(r > 0).sum()} of {r.count()} sources, {sure} of them at p < {_LEVEL}"
+    return f"median r is {r.median():.2f}; {positive}"
+
+
+def _verdict(sources: pd.DataFrame) -> Iterator[str]:
+    if sources.r.isna().all():
+        yield "No correlation can be given: a source needs three targets that differ in entropy and in error."
+        return
+    share = ((sources.r > 0) & (sources.p < _LEVEL)).sum() / sources.r.count()
+    answer = "held" if share > 0.8 else "held in part" if share else "was not confirmed"
+    if share and sources.hardness_r.median() > sources.r.median() - _NO_BETTER:
+        answer += ", but hardness alone predicts as well"
+    yield f"Across targets, the prediction {answer}. For H(Y|Z) and error, {_held(sources.r, sources.p)}."
+    if share < 1 and (most := sources.targets.max()) < _FEW_TARGETS:
+        t = stdtrit(most - 2, 1 - _LEVEL / 2)
+        needed = t / math.sqrt(most - 2 + t**2)
+        yield f"The test is weak: with only {most} targets, p < {_LEVEL} needs an r above {needed:.2f}."
+    if sources.hardness_r.notna().any():
+        yield f"For H(Y) alone, which ignores the source, median r is {sources.hardness_r.median():.2f}."
+    if sources.information_r.notna().any():
+        gain = 100 * sources.mean_gain.mean()
+        yield (
+            f"On average the SVMs were {abs(gain):.1f} points {'better' if gain > 0 else 'worse'} than the "
+            "majority class. For mutual information and the accuracy gained, "
+            f"{_held(sources.information_r, sources.information_p)}."
+        )
+
+
+def _hardness_verdict(found: pd.Series) -> str:
+    if math.isnan(found.r):
+        return (
+            "No correlation can be given: it needs three few-class sources that differ in hardness and error."
+        )
+    shown = (
+        "Harder tasks had more errors"
+        if found.r > 0 and found.p < _LEVEL
+        else "Errors did not clearly rise with hardness"
+    )
+    return (
+        f"{shown}: r = {found.r:.2f}, p = {cell(found.p)}, over {found.sources:.0f} sources with few classes."
+    )
+
+
+def _scatters(result: "Transfer", x: str, y: str, prefix: str, expectation: str) -> Iterator[Figure]:
+    """A panel for each source, a page of them at a time."""
+    sources = result.sources[result.sources.targets > 0]
+    for page, start in enumerate(range(0, len(sources), _PANELS), 1):
+        some = sources.iloc[start : start + _PANELS]
+        columns = math.ceil(len(some) / math.ceil(len(some) / 4))
+        rows = math.ceil(len(some) / columns)
+
+        def draw(
+            canvas: "Canvas", some: pd.DataFrame = some, grid: tuple[int, int] = (rows, columns)
+        ) -> None:
+            for place, source in enumerate(some.to_dict("records"), 1):
+                axes = canvas.add_subplot(*grid, place, sharey=canvas.axes[0] if canvas.axes else None)
+                points = result.pairs[result.pairs.source == source["source"]].dropna(subset=[x, y])
+                r, p = source[f"{prefix}r"], source[f"{prefix}p"]
+                axes.scatter(points[x], points[y], 18, alpha=0.75, lw=0)
+                if not math.isnan(r):
+                    ends = [points[x].min(), points[x].max()]
+                    line = np.polyfit(points[x], points[y], 1)
+                    axes.plot(ends, np.polyval(line, ends), "C1", lw=1.2)
+                    odd = points.iloc[np.argsort(-np.abs(points[y] - np.polyval(line, points[x])))]
+                    name_points(axes, odd[x], odd[y], odd.target, size=6.5, most=3)
+                figures = "no correlation" if math.isnan(r) else f"r = {r:.2f}, p = {cell(p)}"
+                axes.set_title(f"{label(source['source'], 32)}\n{figures}", fontsize=9)
+                axes.locator_params(nbins=4)
+                axes.grid()
+            canvas.supxlabel(_AXES[x], fontsize=10)
+            canvas.supylabel(_AXES[y], fontsize=10)
+
+        name = f"transfer-{y.replace('_', '-')}" + (f"-{page}" if page > 1 else "")
+        caption = (
+            "Each panel is a source, and each point is a target. The targets farthest from the line are "
+            f"named. {expectation}"
+        )
+        yield Figure(name, draw, caption, (0.9 + 2.45 * columns, 0.6 + 2.3 * rows))
+
+
+def _hardness_scatter(sources: pd.DataFrame) -> Figure:
+    def draw(canvas: "Canvas") -> None:
+        axes = canvas.subplots()
+        axes.vlines(sources.hardness, sources.dedicated_error, sources.majority_error, "#d9dde2", zorder=0)
+        axes.scatter(sources.hardness, sources.majority_error, 40, "C6", marker="_", label="majority class")
+        axes.scatter(sources.hardness, sources.dedicated_error, 24, "C0", label="trained network")
+        axes.set(xlabel="hardness H(Y), nats", ylabel="test error", xlim=0, ylim=0)
+        axes.legend(loc="upper left")
+        worst = sources.sort_values("dedicated_error", ascending=False)
+        name_points(axes, worst.hardness, worst.dedicated_error, worst.source)
+
+    return Figure(
+        "transfer-hardness",
+        draw,
+        "Each source's hardness against its network's error. Sources with many classes are left out.",
+        (8, 5),
+    )

@@ -1,6 +1,6 @@
 """Training runs: their settings, making and reopening them, and the features of any model."""
 
-from jaxtask.runs.data import DataSource
+from jaxtask.data.loading import DataSource
 from jaxtask.runs.encoders import Features, extract_features
 from jaxtask.runs.fitting import train
 from jaxtask.runs.opening import open_run

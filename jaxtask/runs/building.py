@@ -11,14 +11,14 @@ import optax
 from jaxtask._core.errors import InputError
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.methods import Method
-from jaxtask.methods.frozen import Given
-from jaxtask.models.architectures.description import AnyBackbone, adapted, with_fixed_statistics
+from jaxtask.methods.frozen import FrozenBackbone
+from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
 from jaxtask.runs.optimising import make_optimiser
 from jaxtask.runs.options import Arguments, arguments_of, factory_of
 from jaxtask.runs.parts import Factory, Part
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.training import AXIS, episode_batches
-from jaxtask.training.sampling import Sampler
+from jaxtask.training.loop import Sampler
 
 
 def new_backbone(settings: TrainSettings, **use: Any) -> Any:
@@ -52,7 +52,7 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
         "keep_resolution": recipe.keep_resolution,
     }
     if settings.freeze:
-        backbone: Any = Given(recipe.to_unit)
+        backbone: Any = FrozenBackbone(recipe.to_unit)
     else:
         backbone = adapted(network, **use) if network else new_backbone(settings, **use)
     arguments = arguments_of(settings, "method", classes=outputs, attributes=outputs)

@@ -7,21 +7,20 @@ import numpy as np
 from scipy.special import softmax
 
 from jaxtask._core import defaults, sampling
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
-from jaxtask._core.wording import listing
+from jaxtask.classify.classifier import accuracy_notes, learn, usual_tasks, weak_notes
+from jaxtask.classify.duplicates import copy_notes, find_duplicates, held_together
+from jaxtask.classify.trust import Trust, trust_of
 from jaxtask.data import Dataset
 from jaxtask.data.inputs import depth_of, read_images, with_text
 from jaxtask.features import Encoder
-from jaxtask.features.copies import copy_notes, held_together, with_copies
 from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.network import embed_images
 from jaxtask.features.precomputed import Precomputed, is_precomputed
-from jaxtask.features.tasks import accuracy_notes, learn, usual_tasks, weak_notes
-from jaxtask.features.trust import Trust, trust_of
 from jaxtask.metrics import Head
-from jaxtask.metrics.heads.calibration import calibrate
+from jaxtask.metrics.heads.calibration import fit_temperature
 from jaxtask.metrics.heads.head import Scaling, logits_of
 from jaxtask.runs.data import example_rows
 from jaxtask.training import Model
@@ -126,7 +125,7 @@ def by_method(encoder: Encoder, model: Model, given: Support, frozen: bool) -> C
     slope, accuracy = 1.0, np.nan
     if tested.any():
         truth = np.eye(len(known), dtype=np.float32)[codes[tested]].T
-        slope = calibrate(scores[tested].T[None], truth, truth >= 0, 0 * truth[:, 0]).slope[0]
+        slope = fit_temperature(scores[tested].T[None], truth, truth >= 0, 0 * truth[:, 0]).slope[0]
         accuracy = np.mean(scores[tested].argmax(1) == codes[tested])
         notes.append(f"Cross-validation on the support rows gives an accuracy of {accuracy:.0%}. {_ASSUMED}")
     notes += weak_notes(
@@ -167,5 +166,5 @@ def read_support(encoder: Encoder, given: Support) -> tuple[Dataset, np.ndarray,
             names = listing(support.label_names[column][label] for label in lost)
             raise InputError(f"No support {kind} of {names} can be read. {errors[min(errors)]}")
     if not given.keep_copies:
-        support = held_together(with_copies(support, rows[read], encoder, features), rows[read], tasks)
+        support = held_together(find_duplicates(support, rows[read], encoder, features), rows[read], tasks)
     return support, rows[read], features, [*support.notes, *notes]

@@ -5,24 +5,23 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
-from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load, load_images
+from jaxtask.classify.duplicates import before_splitting, copy_notes
+from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load_images
 from jaxtask.data.dataset import MISSING, NO_YES
 from jaxtask.data.groups import members_of
-from jaxtask.data.inputs import input_keys, pictured, without_text
+from jaxtask.data.inputs import input_keys, with_present_images, without_text
 from jaxtask.data.splits import with_split
-from jaxtask.features.copies import before_splitting, copy_notes
-from jaxtask.features.described import Described
 from jaxtask.features.extraction import Encoded, readable
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import Precomputed, is_precomputed
+from jaxtask.features.text import Described
 from jaxtask.models import Framing
 from jaxtask.runs.settings import TrainSettings
 from jaxtask.training import AUGMENTATIONS
@@ -36,79 +35,12 @@ Copies = tuple[tuple[int, ...], ...]
 _pixel_digests: dict[object, str] = {}
 
 
-class _Place(NamedTuple):
-    path: str
-    attributes: str | None = None
-    class_column: str | None = None
-
-
-class DataSource(_Place):
-    """The arguments of ``jaxtask.data.load``, which a run keeps so that it can find its data again.
-
-    It unpacks as a tuple of three, so ``reading`` is an attribute and not a field.
-    """
-
-    reading = GUESSING
-
-    def __new__(
-        cls,
-        path: str,
-        attributes: str | None = None,
-        class_column: str | None = None,
-        reading: Reading = GUESSING,
-    ) -> Self:
-        source = super().__new__(cls, path, attributes, class_column)
-        source.reading = reading
-        return source
-
-    def _replace(self, **changes: Any) -> Self:  # type: ignore[override, misc]
-        return type(self)(**{**self._asdict(), "reading": self.reading, **changes})
-
-    def load(self) -> Dataset:
-        """Reads the data."""
-        return load(
-            self.path, attributes=self.attributes, class_column=self.class_column, reading=self.reading
-        )
-
-    def absolute(self) -> "DataSource":
-        """This source with absolute paths, so that it loads from any working directory."""
-        path, attributes = (
-            str(Path(name).absolute())
-            if name and not str(name).startswith("tfds:") and Path(name).exists()
-            else name
-            for name in (self.path, self.attributes)
-        )
-        return DataSource(str(path), attributes, self.class_column, self.reading)
-
-
 def followed(path: str, *moves: tuple[str | None, str | os.PathLike[str]]) -> str:
     """Where a file is now: in its place, or else beside one of the things that moved ``(from, to)``."""
     if not Path(path).is_absolute():
         return path
     places = [os.path.normpath(Path(to, os.path.relpath(path, start))) for start, to in moves if start]
     return next((place for place in (path, *places) if Path(place).exists()), path)
-
-
-Data = Dataset | DataSource | str | os.PathLike[str]
-
-
-def as_source(data: Data) -> Dataset | DataSource:
-    """A path becomes a ``DataSource``, and a table in memory is read."""
-    if isinstance(data, pd.DataFrame):
-        return load(data)
-    return data if isinstance(data, Dataset | DataSource) else DataSource(os.fspath(data))
-
-
-def portable(data: Data) -> Dataset | DataSource:
-    """The data as a process in another working directory can find it."""
-    source = as_source(data)
-    return source if isinstance(source, Dataset) else source.absolute()
-
-
-def as_dataset(data: Data) -> Dataset:
-    """Reads the data, unless it is in memory."""
-    source = as_source(data)
-    return source if isinstance(source, Dataset) else source.load()
 
 
 def with_attribute_tasks(dataset: Dataset) -> Dataset:
@@ -172,7 +104,11 @@ def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
 
 def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
     """Drops rows whose images a partial download lacks, unless unreadable ones are skipped or unneeded."""
-    return dataset if settings.skip_unreadable or is_precomputed(settings.backbone) else pictured(dataset)
+    return (
+        dataset
+        if settings.skip_unreadable or is_precomputed(settings.backbone)
+        else with_present_images(dataset)
+    )
 
 
 def copies_apart(dataset: Dataset, settings: TrainSettings) -> tuple[Copies, list[str]]:

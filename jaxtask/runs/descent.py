@@ -28,7 +28,7 @@ from jaxtask.training import AUGMENTATIONS, Fitted, Model, fit, shuffled_batches
 from jaxtask.training.devices import to_host
 from jaxtask.training.folder import RunFolder
 from jaxtask.training.inference import episode_accuracy
-from jaxtask.training.journal import Callback
+from jaxtask.training.monitor import Callback
 
 IMPLIED = {"settings": asdict(TrainSettings())}
 """What a stored run has if it lacks a setting."""

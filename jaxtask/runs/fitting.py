@@ -14,24 +14,21 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.files import local
 from jaxtask._core.notes import as_notes
 from jaxtask._core.reading import GUESSING
+from jaxtask.classify.classifier import accuracy_notes, learn, usual_tasks
+from jaxtask.classify.duplicates import find_duplicates, held_together
 from jaxtask.data import Dataset, Images
 from jaxtask.data.episodes import smallest_class
 from jaxtask.data.inputs import at_depth, depth_of
-from jaxtask.features.copies import held_together, with_copies
-from jaxtask.features.described import Described
+from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import accuracy_notes, learn, usual_tasks
+from jaxtask.features.text import Described
 from jaxtask.methods import Batch
-from jaxtask.models.architectures.description import describe
+from jaxtask.models.description import describe
 from jaxtask.runs.classifiers import text_columns
 from jaxtask.runs.data import (
     Base,
-    Data,
-    DataSource,
-    as_dataset,
-    as_source,
     class_digests,
     copies_apart,
     input_digests,
@@ -56,7 +53,7 @@ from jaxtask.training import Fitted
 from jaxtask.training.checkpoint import Checkpoint
 from jaxtask.training.devices import plan
 from jaxtask.training.folder import RunFolder
-from jaxtask.training.journal import Callback
+from jaxtask.training.monitor import Callback
 
 
 def train(
@@ -128,7 +125,7 @@ def train(
     record = Record(
         settings=settings,
         digests=digests | ({"weights": base.digest} if base else {}),
-        source=source.absolute() if isinstance(source, DataSource) else None,
+        source=source.absolute()[:3] if isinstance(source, DataSource) else None,
         reading=source.reading if isinstance(source, DataSource) else GUESSING,
         folder=str(folder),
         classes=tuple(classes.tolist()),
@@ -162,7 +159,7 @@ def _solve(job: Job, base: Base, stored: Record | None) -> tuple[Record, Fitted]
         began, tasks = time.perf_counter(), record.settings.tasks or [str(dataset.class_task)]
         features = extract(base, dataset, job.rows)
         if not record.settings.keep_copies:
-            searched = with_copies(dataset, job.rows, record.settings.backbone, features)
+            searched = find_duplicates(dataset, job.rows, record.settings.backbone, features)
             dataset = held_together(searched, job.rows, tasks)
         heads, trust, said = learn(dataset, job.rows, features, tasks, record.settings.form)
         notes = as_notes([*record.notes, *dataset.notes, *said, *accuracy_notes(heads)])

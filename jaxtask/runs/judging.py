@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, counted, listing
 from jaxtask._core.notes import Note
-from jaxtask._core.wording import counted, listing
+from jaxtask.classify.trust import LEVEL, Trust, refusal, require_share
 from jaxtask.data.unlabelled import Listed, given_labels
-from jaxtask.features.automation import LEVEL, refusal, require_share
-from jaxtask.features.trust import Trust
-from jaxtask.metrics.proportions import wilson
+from jaxtask.metrics.heads.growth import wilson
 from jaxtask.runs.classifiers import Classifier
 
 _UNTESTED = (

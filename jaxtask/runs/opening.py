@@ -12,18 +12,13 @@ import pandas as pd
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask.data import Dataset
+from jaxtask.data.loading import Data, DataSource, as_source
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import extract
 from jaxtask.features.opening import Candidate, open_encoder
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Variables
-from jaxtask.runs.data import (
-    Base,
-    Data,
-    DataSource,
-    as_source,
-    followed,
-)
+from jaxtask.runs.data import Base, followed
 from jaxtask.runs.parts import Factory, as_part, unpacked
 from jaxtask.runs.record import Record
 from jaxtask.runs.run import OF_INPUTS, Run

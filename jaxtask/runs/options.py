@@ -11,9 +11,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask._core.files import typed
-from jaxtask._core.wording import listing, suggest
 from jaxtask.models import BACKBONES, make_backbone
 from jaxtask.runs.optimising import OPTIMISERS
 from jaxtask.runs.parts import ROLES, Factory, Part, keywords_of, unpacked

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.reading import GUESSING
-from jaxtask._core.wording import listing
 from jaxtask.data import ImageSource
 from jaxtask.data.inputs import at_depth, with_text
 from jaxtask.data.unlabelled import Listed, Unlabelled, list_inputs

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from jaxtask._core.errors import InputError
-from jaxtask._core.wording import suggest
+from jaxtask._core.errors import InputError, suggest
 from jaxtask.runs.settings import TrainSettings
 
 TRAN_2019 = TrainSettings(

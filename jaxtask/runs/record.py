@@ -5,18 +5,18 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import typed
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask._core.wording import listing
+from jaxtask.data.loading import DataSource
 from jaxtask.features.network import NetworkEncoder, digest_of
 from jaxtask.features.opening import at_precision, rebuilt
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Variables
 from jaxtask.metrics import Head
 from jaxtask.models import Framing
-from jaxtask.models.architectures.description import rebuild
-from jaxtask.runs.data import Base, Copies, DataSource
+from jaxtask.models.description import rebuild
+from jaxtask.runs.data import Base, Copies
 from jaxtask.runs.older import released_head, with_drawn_test
 from jaxtask.runs.parts import ROLES, Part, factories_of, is_part
 from jaxtask.runs.settings import TrainSettings
@@ -101,7 +101,7 @@ class Record:
         factories_of([part for role in ("method", "backbone") if is_part(part := settings.get(role, ""))])
         flat = stored.about | stored.fixed | {"settings": settings | {"steps": stored.steps}}
         if isinstance(source := flat.get("source"), dict):
-            flat["source"] = [source.get(name) for name in DataSource._fields]
+            flat["source"] = [source.get(name) for name in DataSource._fields[:3]]
         record = typed(flat, cls, f"{place} is damaged, or from a later jaxtask", REMEDY)
         return (
             replace(record, settings=with_drawn_test(record.settings)) if record.has_released_head else record
@@ -142,6 +142,8 @@ class Record:
 
     def parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a resumed run must share with this one, and what may change."""
-        about: dict[str, Any] = asdict(self) | {"source": self.data and self.data._asdict()}
+        about: dict[str, Any] = asdict(self) | {
+            "source": self.source and dict(zip(DataSource._fields, self.source, strict=False))
+        }
         settings = {name: x for name, x in about.pop("settings").items() if name not in ("steps", "epochs")}
         return {"settings": settings, "digests": about.pop("digests")}, about

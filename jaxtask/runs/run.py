@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.errors import InputError, MissingError, listing
 from jaxtask._core.notes import Note
-from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes, Images
 from jaxtask.data.inputs import at_depth
+from jaxtask.data.loading import Data, DataSource, as_dataset
 from jaxtask.data.unlabelled import Unlabelled
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import extract
@@ -28,9 +28,6 @@ from jaxtask.runs.building import make_method
 from jaxtask.runs.data import (
     Base,
     Copies,
-    Data,
-    DataSource,
-    as_dataset,
     class_digests,
     input_digests,
     label_digests,

@@ -8,11 +8,10 @@ from typing import Any
 import flax.linen as nn
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, require_at_least, require_at_most
-from jaxtask._core.wording import suggest
+from jaxtask._core.errors import InputError, require_at_least, require_at_most, suggest
 from jaxtask.features.opening import name_of, open_encoder
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.methods.table import METHODS, Recipe, recipe_of
+from jaxtask.methods.table import METHODS, MethodSpec, spec_of
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.models import BACKBONES
 from jaxtask.runs.optimising import OPTIMISERS, SCHEDULES
@@ -251,9 +250,9 @@ class TrainSettings:
             )
 
     @property
-    def recipe(self) -> Recipe:
+    def recipe(self) -> MethodSpec:
         """How its method is built and trained."""
-        return recipe_of(self.method.factory) if isinstance(self.method, Part) else METHODS[self.method]
+        return spec_of(self.method.factory) if isinstance(self.method, Part) else METHODS[self.method]
 
     @property
     def code(self) -> tuple[Part, ...]:

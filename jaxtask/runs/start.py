@@ -7,20 +7,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.errors import InputError, MissingError, suggest
 from jaxtask._core.notes import Note
-from jaxtask._core.wording import suggest
 from jaxtask.data import Dataset
 from jaxtask.features import Encoder
-from jaxtask.features.described import Described
 from jaxtask.features.extraction import extract, text_notes
-from jaxtask.features.foreign import Foreign
 from jaxtask.features.function import FunctionEncoder
 from jaxtask.features.network import NetworkEncoder, digest_of
 from jaxtask.features.opening import at_precision, name_of
 from jaxtask.features.precomputed import Precomputed
+from jaxtask.features.pytorch import PyTorchEncoder
+from jaxtask.features.text import Described
 from jaxtask.models import BACKBONES, Conv4, Framing, ResNet, VisionTransformer
-from jaxtask.models.architectures.description import adapted
+from jaxtask.models.description import adapted
 from jaxtask.runs.building import new_backbone
 from jaxtask.runs.data import Base, stored_framing, training_rows
 from jaxtask.runs.encoders import open_model
@@ -81,11 +80,13 @@ def start_of(dataset: Dataset, settings: TrainSettings, earlier: Iterable[Path])
         framing = _framing(dataset, settings, encoder.framing)
         return Start(settings, replace(encoder, framing=framing, size=settings.image_size), notes)
     if not settings.freeze:
-        cause = "runs in PyTorch" if isinstance(encoder, Foreign) else "holds features"
+        cause = "runs in PyTorch" if isinstance(encoder, PyTorchEncoder) else "holds features"
         raise InputError(f"{settings.backbone} {cause}, and is no network to fine-tune. Add --freeze.")
     if isinstance(encoder, Described):
         notes += text_notes(encoder, dataset, training_rows(dataset, settings))
-        return Start(settings, encoder, [*notes, encoder.needs] if isinstance(encoder, Foreign) else notes)
+        return Start(
+            settings, encoder, [*notes, encoder.needs] if isinstance(encoder, PyTorchEncoder) else notes
+        )
     features = extract(encoder, dataset, dataset.rows(), {} if settings.skip_unreadable else None)
     base = Precomputed(features, settings.backbone)
     return Start(settings, base, notes, None if isinstance(encoder, Precomputed) else encoder)
@@ -130,7 +131,7 @@ def _open(dataset: Dataset, settings: TrainSettings) -> Encoder:
         )
     learned = dataset.subset(training_rows(dataset, settings)) if dataset.texts else dataset
     encoder = open_model(f"untrained:{name}" if name in BACKBONES else model, learned, seed=settings.seed)
-    if isinstance(encoder, Foreign) and not (
+    if isinstance(encoder, PyTorchEncoder) and not (
         dataset.texts or isinstance(settings.image_size, Unset) or settings.framed
     ):
         raise InputError(f"{name} sizes images in its own way. Leave out --image-size.")

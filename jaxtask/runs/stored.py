@@ -8,9 +8,9 @@ import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize
 
 from jaxtask._core.errors import InputError
+from jaxtask.classify.trust import Trust
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import Precomputed
-from jaxtask.features.trust import Trust
 from jaxtask.methods import Variables
 from jaxtask.metrics import Head
 from jaxtask.metrics.heads.head import HeldOut, Rule, Scaling

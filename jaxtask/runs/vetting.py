@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
-from jaxtask._core.wording import listing
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.methods._checking import check_predictions
 from jaxtask.runs.parts import Part

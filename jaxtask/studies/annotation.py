@@ -4,7 +4,6 @@ import csv
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,62 +12,22 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from jaxtask._core import defaults
-from jaxtask._core.cache import entry, kept_rows
-from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.cache import cached_rows, entry
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.progress import track
 from jaxtask._core.sampling import some_of_each
-from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import NO_YES, require_images
-from jaxtask.data.inputs import image_keys, pictured, read_image
+from jaxtask.data.inputs import image_keys, read_image, with_present_images
 from jaxtask.models import Clip, load_clip
+from jaxtask.settings.few_shot import ATTRIBUTES, COLOURS, AnnotationSettings, Prompt
 
 __all__ = ["ATTRIBUTES", "COLOURS", "Annotation", "AnnotationSettings", "Prompt", "annotate", "read_prompts"]
 
-ATTRIBUTES = (
-    *("spotted", "striped"),
-    *("long", "round", "rectangular", "square"),
-    *("furry", "smooth", "rough", "shiny", "metallic", "vegetation", "wooden", "wet"),
-)
-"""The patterns, shapes and textures of Hu et al.'s supplement, Table 5."""
-
-COLOURS = ("black", "blue", "brown", "gray", "green", "orange", "pink", "red", "violet", "white", "yellow")
-"""The colours of that table. The paper omits them from its distances, as CLIP sees too many colours."""
 
 _BATCH = 64
 _ACCURACY_COLUMNS = ["attribute", "level", "count", "accuracy", "majority_accuracy", "auc"]
-
-
-class Prompt(NamedTuple):
-    """An attribute's name, a caption of an image that has it, and a caption of one that does not."""
-
-    attribute: str
-    present: str
-    absent: str
-
-
-@dataclass(frozen=True)
-class AnnotationSettings:
-    """Settings for ``annotate``.
-
-    Attributes:
-        model: A CLIP's Hugging Face name or folder.
-        attributes: Prompts, or words that complete "a photo of something that is ..." and "... is not ...".
-        per_class: At most this many images of each class, drawn by ``seed``; by default all.
-        seed: Seeds that draw.
-        skip_unreadable: Leave out images that are missing or damaged, in place of stopping.
-    """
-
-    model: str | os.PathLike[str] = defaults.CLIP
-    attributes: Sequence[str | Prompt] = ATTRIBUTES
-    per_class: int | None = None
-    seed: int = 0
-    skip_unreadable: bool = False
-
-    def __post_init__(self) -> None:
-        require_at_least(self, per_class=1)
 
 
 @reported
@@ -94,7 +53,7 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
     The images' embeddings are cached as they are made: a killed call resumes, and new prompts are quick.
     """
     settings = settings or AnnotationSettings()
-    dataset, prompts = pictured(dataset), _prompts(settings.attributes)
+    dataset, prompts = with_present_images(dataset), _prompts(settings.attributes)
     if dataset.images is None and dataset.texts is None:
         raise InputError(
             f"{dataset.name} has no images to annotate. Give a folder of images, one subfolder per class."
@@ -200,7 +159,7 @@ def _embed(clip: Clip, chosen: Dataset, skip: bool) -> list[np.ndarray | None]:
                 yield list(ready), clip.embed_images(inputs)[: len(ready)]  # One shape compiles once.
 
     with ThreadPoolExecutor() as pool:
-        return kept_rows(entry("clip", clip.fingerprint()), image_keys(images, chosen.rows()), embed)
+        return cached_rows(entry("clip", clip.fingerprint()), image_keys(images, chosen.rows()), embed)
 
 
 def _class_table(dataset: Dataset, by_class: pd.DataFrame) -> pd.DataFrame:

@@ -18,10 +18,10 @@ from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Episodes
 from jaxtask.methods import Method, Variables
 from jaxtask.runs.run import Run, require_few_shot
-from jaxtask.studies._shared.classes import class_attributes
-from jaxtask.studies._shared.episodes import EvaluationSettings, draw_episodes
-from jaxtask.studies._shared.intervals import mean_interval
-from jaxtask.studies._shared.tad import training_tasks
+from jaxtask.studies._episodes import draw_episodes
+from jaxtask.studies._intervals import mean_interval
+from jaxtask.studies._tasks import class_attributes, training_tasks
+from jaxtask.studies.evaluation import EvaluationSettings
 from jaxtask.training.inference import episode_accuracy
 
 __all__ = ["Calibration", "CalibrationSettings", "calibrate"]

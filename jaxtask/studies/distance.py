@@ -1,10 +1,9 @@
 """Which few-shot tasks are far from training, and why: Task Attribute Distance (Hu et al., NeurIPS 2023)."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,48 +11,21 @@ import pandas as pd
 
 from jaxtask import metrics
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.wording import listing, suggest
 from jaxtask.data import Attributes, Dataset, ensure_class_splits
 from jaxtask.data.dataset import NO_YES
-from jaxtask.studies._shared.classes import class_attributes, load_classes, with_marginals
-from jaxtask.studies._shared.tad import tad, training_tasks
-from jaxtask.studies._shared.tasks import check_tasks, different_tasks
+from jaxtask.settings.few_shot import DistanceSettings
+from jaxtask.studies._tasks import (
+    class_attributes,
+    different_tasks,
+    load_classes,
+    tad,
+    training_tasks,
+    with_marginals,
+)
 
 __all__ = ["Distance", "DistanceSettings", "load_classes", "measure_distance"]
-
-
-@dataclass(frozen=True)
-class DistanceSettings:
-    """Which tasks to score. The defaults are Hu et al.'s sizes.
-
-    Attributes:
-        named_tasks: Tasks to score, each a list of class names. Sampled tasks then only set percentiles.
-        train_classes: The training classes. By default the "base" split, or else all classes not named.
-        split: The class split that tasks are sampled from.
-        way: Classes per task. By default 5, or all if there are fewer.
-        tasks: How many different tasks to sample; all of them if there are no more.
-        train_tasks: How many training tasks to average over; all of them if there are no more.
-        method: "exact" or "marginal".
-        continuous: Use the attributes as they are before the papers' threshold and selection.
-        explain: How many of the farthest sampled tasks to break down by class and attribute.
-        seed: Seeds the sampling.
-    """
-
-    named_tasks: Sequence[Sequence[str]] = ()
-    train_classes: Sequence[str] = ()
-    split: str = "novel"
-    way: int | None = None
-    tasks: int = defaults.TASKS
-    train_tasks: int = defaults.TRAIN_TASKS
-    method: Literal["exact", "marginal"] = "exact"
-    continuous: bool = False
-    explain: int = 5
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_tasks(self.named_tasks, self.way, tasks=self.tasks, train_tasks=self.train_tasks)
 
 
 @reported

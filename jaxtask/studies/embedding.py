@@ -14,7 +14,7 @@ from jaxtask.data import Dataset
 from jaxtask.data.inputs import input_columns, without_text
 from jaxtask.features.extraction import stream, text_notes
 from jaxtask.features.opening import Candidate, name_of, usual_model
-from jaxtask.features.tfidf import Tfidf
+from jaxtask.features.text import TfidfEncoder
 from jaxtask.runs.encoders import open_model
 
 
@@ -57,7 +57,7 @@ def embed(
     notes = [*dataset.notes, *text_notes(encoder, dataset, rows)]
     if empty := int(without_text(dataset, rows).sum()):
         notes.append(f"{empty:,} of {len(rows):,} rows have no text, and get the features of an empty one.")
-    if isinstance(encoder, Tfidf):
+    if isinstance(encoder, TfidfEncoder):
         notes.append(
             "The vocabulary is this data's own. To embed other data alike, give a run on tfidf as --model."
         )

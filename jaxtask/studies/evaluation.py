@@ -1,30 +1,45 @@
 """The accuracy of a trained run on data that it has not seen."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxtask._core.cache import entry, kept
+from jaxtask._core.cache import cached, entry
 from jaxtask._core.digests import digest
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.wording import listing
+from jaxtask.classify.classifier import scored_rows
+from jaxtask.classify.duplicates import find_duplicates, repeats_training, shared_notes
 from jaxtask.data import Dataset, Episodes
 from jaxtask.data.groups import effective_rows
-from jaxtask.features.copies import repeats_training, shared_notes, with_copies
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import scored_rows
+from jaxtask.metrics.heads.growth import wilson
 from jaxtask.metrics.heads.head import logits_of
-from jaxtask.metrics.proportions import wilson
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.run import Run
 from jaxtask.runs.stored import as_trust
-from jaxtask.studies._shared.confusion import confusion_table
-from jaxtask.studies._shared.episodes import EvaluationSettings, class_split, draw_episodes
-from jaxtask.studies._shared.intervals import mean_interval, reachable
+from jaxtask.settings.few_shot import EvaluationSettings
+from jaxtask.studies._episodes import class_split, draw_episodes
+from jaxtask.studies._intervals import mean_interval, reachable
 from jaxtask.training.inference import episode_accuracy
+
+COLUMNS = ["label", "predicted", "count", "share"]
+
+
+def confusion_table(names: Sequence[str], truth: np.ndarray, called: np.ndarray) -> pd.DataFrame:
+    """A row for each pair that occurs: its ``count``, and the ``share`` that this is of the label's examples.
+
+    >>> confusion_table(["cat", "dog"], np.array([0, 0, 1]), np.array([0, 1, 1])).values.tolist()
+    [['cat', 'cat', 1, 0.5], ['cat', 'dog', 1, 0.5], ['dog', 'dog', 1, 1.0]]
+    """
+    pairs, counts = np.unique_counts(truth.astype(np.int64) * len(names) + called)
+    label, predicted = np.divmod(pairs.ravel(), len(names))
+    text, shares = np.array(names, object), counts / np.bincount(truth.ravel())[label]
+    return pd.DataFrame(dict(zip(COLUMNS, (text[label], text[predicted], counts, shares), strict=True)))
+
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
 
@@ -102,7 +117,7 @@ def evaluate_once(run: Run, settings: EvaluationSettings, dataset: Dataset, epis
     tested = dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts), settings.transductive
     model = run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables))
     base = run.base and (run.base.identity or run.base.digest)
-    return kept(
+    return cached(
         entry("accuracies", tested, model, base, dataset.class_names), test, above=_SECONDS_WORTH_KEEPING
     )[0]
 
@@ -167,7 +182,7 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
     groups, shared, trust = dataset.groups_of(rows), np.zeros(len(rows), bool), as_trust(run.variables)
     if split != "train" and not run.settings.keep_copies:
         source = run.base if is_precomputed(run.settings.backbone) else None
-        shared = repeats_training(with_copies(dataset, np.union1d(train, rows), source), rows)
+        shared = repeats_training(find_duplicates(dataset, np.union1d(train, rows), source), rows)
     if validated:
         groups = trust.groups if trust else groups
         outputs = [head.held_out.predictions for head in run.heads.values()]

@@ -12,10 +12,10 @@ from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
 from jaxtask._core.notes import Note, reported
 from jaxtask.runs.run import Run, require_few_shot
-from jaxtask.studies._shared.classes import class_attributes
-from jaxtask.studies._shared.episodes import EvaluationSettings, draw_episodes
-from jaxtask.studies._shared.intervals import resampled
-from jaxtask.studies._shared.tad import tad, training_tasks
+from jaxtask.studies._episodes import draw_episodes
+from jaxtask.studies._intervals import resampled
+from jaxtask.studies._tasks import class_attributes, tad, training_tasks
+from jaxtask.studies.evaluation import EvaluationSettings
 from jaxtask.training.inference import episode_accuracy
 
 __all__ = ["Intervention", "InterventionSettings", "compare_interventions", "intervene"]

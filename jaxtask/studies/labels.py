@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 import jaxtask  # Loads JAX on first use, so hardness and mistakes do not wait for it.
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.progress import track
-from jaxtask._core.wording import listing
 from jaxtask.data import Dataset
-from jaxtask.studies._shared.grouped import by_group
-from jaxtask.studies._shared.pairs import chosen_tasks, labels_of, pair_entropies
+from jaxtask.studies._pairs import by_group, chosen_tasks, labels_of, pair_entropies
 
 __all__ = ["Hardness", "Transferability", "measure_hardness", "measure_transferability"]
 
@@ -219,7 +217,7 @@ def _difference(
     """The difference of two sources' held-out entropies, and its 95% interval (Student's, with groups)."""
     import jax
 
-    from jaxtask.studies._shared.intervals import student
+    from jaxtask.studies._intervals import student
 
     first, second, target = labels.T
     if groups is None:

@@ -8,24 +8,23 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, require_at_least, require_at_most
+from jaxtask._core.errors import InputError, counted, listing, require_at_least, require_at_most
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.reading import GUESSING
-from jaxtask._core.wording import counted, listing
+from jaxtask.classify.classifier import usual_tasks
+from jaxtask.classify.duplicates import equal_rows
+from jaxtask.classify.herding import doubts, herd
+from jaxtask.classify.neighbours import as_points, squared_distances
+from jaxtask.classify.pilot import open_for
 from jaxtask.data import Dataset, ImageFiles, ImageSource
 from jaxtask.data.dataset import RANDOM, REPRESENTATIVE, UNCERTAIN
 from jaxtask.data.inputs import at_depth, depth_of, input_columns, with_text
 from jaxtask.data.unlabelled import load_or_list
 from jaxtask.features import Encoder
-from jaxtask.features.copies import equal_rows
 from jaxtask.features.extraction import extract, text_notes
-from jaxtask.features.herding import doubts, herd
-from jaxtask.features.neighbours import as_points, squared_distances
 from jaxtask.features.opening import Candidate, name_of, open_encoder, usual_model
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import usual_tasks
-from jaxtask.studies._shared.pairs import chosen_tasks
-from jaxtask.studies._shared.rows import open_for
+from jaxtask.studies._pairs import chosen_tasks
 
 __all__ = ["PickSettings", "Picks", "pick"]
 

@@ -8,12 +8,13 @@ from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Dataset
+from jaxtask.data.loading import Data, as_dataset
 from jaxtask.data.unlabelled import Listed, Unlabelled, list_inputs
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.runs.classifiers import Support, from_support, text_columns
-from jaxtask.runs.data import Data, as_dataset, example_rows
+from jaxtask.runs.data import example_rows
 from jaxtask.runs.encoders import is_run, open_model
 from jaxtask.runs.judging import Checks
 from jaxtask.runs.predicting import Prediction, label

@@ -17,20 +17,20 @@ from jaxtask._core.cache import timed
 from jaxtask._core.errors import InputError, cause_of, require_at_least
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.sampling import by_turns
+from jaxtask.classify.classifier import accuracy_notes, fit_tasks, scored_rows, sheet_notes, wild_notes
+from jaxtask.classify.duplicates import copy_notes, find_duplicates, held_together
+from jaxtask.classify.pilot import model_notes, open_for, pilot_rows
 from jaxtask.data import Dataset
 from jaxtask.features import Encoder
-from jaxtask.features.copies import copy_notes, held_together, with_copies
-from jaxtask.features.described import Described
 from jaxtask.features.extraction import text_notes
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import accuracy_notes, fit_tasks, scored_rows, sheet_notes, wild_notes
+from jaxtask.features.text import Described
 from jaxtask.metrics import Head, h_score, knn_accuracy, leep, logme, nce, transrate
 from jaxtask.metrics.heads.head import forms_of
 from jaxtask.runs.encoders import Features, extract_features
 from jaxtask.runs.run import Run
-from jaxtask.studies._shared.rows import model_notes, open_for, pilot_rows
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
 
@@ -174,7 +174,7 @@ def rank_models(
             features = extract_features(dataset, encoder, rows=rows)
             own = dataset
             if not settings.keep_copies:
-                own = held_together(with_copies(dataset, rows, model, features.values), rows, [target])
+                own = held_together(find_duplicates(dataset, rows, model, features.values), rows, [target])
             heads, fitting = timed(partial(fit_tasks, own, rows, features.values, [target], settings.head))
             scores, times, trials[name] = _measure(
                 features, heads[target], labels, own.groups_of(rows), halves, settings.by

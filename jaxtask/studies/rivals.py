@@ -1,8 +1,6 @@
 """TAD's rivals for episodes: FID, EMD and Task2Vec, on the features of a pretrained ResNet."""
 
-import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -10,43 +8,20 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
-from jaxtask._core import defaults
-from jaxtask._core.cache import entry, kept
+from jaxtask._core.cache import cached, entry
 from jaxtask._core.digests import digest
-from jaxtask._core.errors import require_at_least
+from jaxtask._core.notes import reported
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.features.network import NetworkEncoder
-from jaxtask.models import Pretrained
 from jaxtask.runs import extract_features
+from jaxtask.settings.few_shot import RivalSettings
 from jaxtask.studies.task2vec import open_probe, task2vec_embedder
 
 __all__ = ["RivalSettings", "Rivals", "measure_rivals"]
 
 _PIECE = 200
 _TASK2VEC_PIECE = 10
-
-
-@dataclass(frozen=True)
-class RivalSettings:
-    """Settings for ``measure_rivals``. The defaults are our choice; Hu et al.'s probe is a ResNet-101.
-
-    Attributes:
-        probe: A pretrained ResNet, or its name or folder.
-        image_size: The side at which it sees images.
-        task2vec_tasks: Task2Vec is slow, so it measures only this many of the first episodes; 0 for none.
-        task2vec_samples: The most images of a task to take gradients on; by default all.
-        task2vec_references: How many training tasks Task2Vec compares each episode with.
-    """
-
-    probe: str | os.PathLike[str] | Pretrained = defaults.PROBE
-    image_size: int = defaults.PRETRAINED_SIZE
-    task2vec_tasks: int = defaults.TASK2VEC_TASKS
-    task2vec_samples: int | None = None
-    task2vec_references: int = 10
-
-    def __post_init__(self) -> None:
-        require_at_least(self, image_size=4, task2vec_tasks=0, task2vec_samples=1, task2vec_references=1)
 
 
 @reported
@@ -97,7 +72,7 @@ def measure_rivals(
     def features() -> list[np.ndarray]:
         return [extract_features(side, probe, image_size=settings.image_size).values for side in sides]
 
-    feature_seconds = kept(entry("rivals", key, "features"), lambda: len(features()))[1]
+    feature_seconds = cached(entry("rivals", key, "features"), lambda: len(features()))[1]
     novel, base = features()
     by_class = pd.DataFrame(base).groupby(training.classes)
     means, sizes = by_class.mean().to_numpy(), by_class.size().to_numpy()
@@ -134,7 +109,7 @@ def _in_pieces(
     starts = range(0, len(tasks), size)
     for start in track(starts, f"{name}, {size} tasks at a time", len(starts)):
         piece = tasks[start : start + size]
-        found, seconds = kept(entry("rivals", key, name, digest(piece)), partial(measure, piece))
+        found, seconds = cached(entry("rivals", key, name, digest(piece)), partial(measure, piece))
         values, total = values + found, total + seconds
     return values, total
 

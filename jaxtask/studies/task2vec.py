@@ -17,7 +17,7 @@ from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.models import Backbone, VisionTransformer, normalise
-from jaxtask.models.layers.convolution import Convolution
+from jaxtask.models.convolution import Convolution
 from jaxtask.runs.encoders import extract_features, open_model
 
 __all__ = ["task2vec_embedder"]

@@ -1,11 +1,9 @@
 """One training loop for every method, and the use of what it learns."""
 
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
-from jaxtask.training.devices import AXIS
-from jaxtask.training.hosts import join_hosts
+from jaxtask.training.devices import AXIS, join_hosts
 from jaxtask.training.inference import Model
-from jaxtask.training.loop import Fitted, fit
-from jaxtask.training.sampling import episode_batches, shuffled_batches
+from jaxtask.training.loop import Fitted, episode_batches, fit, shuffled_batches
 
 __all__ = [
     "AUGMENTATIONS",

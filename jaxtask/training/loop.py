@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -15,15 +16,79 @@ import optax
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.progress import track
+from jaxtask.data import EpisodeSampler
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
 from jaxtask.training.checkpoint import Checkpoint, Line
-from jaxtask.training.devices import plan, prefetch, to_host
-from jaxtask.training.feeding import feeder, take
+from jaxtask.training.devices import Layout, plan, pmap, prefetch, to_host
 from jaxtask.training.folder import RunFolder
-from jaxtask.training.journal import Callback, Journal, stored
-from jaxtask.training.sampling import Sampler
+from jaxtask.training.monitor import Callback, Monitor, stored
 from jaxtask.training.step import Learner, Share, compiled_start, compiled_step
+
+Sampler = Callable[[int], np.ndarray]
+
+
+def shuffled_batches(rows: np.ndarray, *, batch: int, seed: int = 0) -> Sampler:
+    """A sampler from a step to ``[batch]`` rows. Each epoch is reshuffled, and a batch may span two.
+
+    >>> sample = shuffled_batches(np.arange(6), batch=2)
+    >>> sorted(np.concatenate([sample(step) for step in range(3)]).tolist())
+    [0, 1, 2, 3, 4, 5]
+    """
+    if batch < 1 or not len(rows):
+        raise InputError(f"Batches of {batch} cannot be drawn from {len(rows)} rows.")
+
+    @lru_cache(maxsize=2)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng([seed, epoch]).permutation(rows)
+
+    def sample(step: int) -> np.ndarray:
+        epochs, places = np.divmod(np.arange(step * batch, (step + 1) * batch), len(rows))
+        return np.concatenate([order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)])
+
+    return sample
+
+
+def episode_batches(sampler: EpisodeSampler, *, batch: int = 1) -> Sampler:
+    """A sampler from a step to the rows ``[batch, way, shot + query]`` of the next episodes, in order."""
+
+    def sample(step: int) -> np.ndarray:
+        episodes = sampler.sample(step * batch, batch)
+        return np.concatenate([episodes.support, episodes.query], axis=-1)
+
+    return sample
+
+
+_SHARE_OF_FREE_MEMORY = 0.25
+
+
+def take(examples: Batch, rows: np.ndarray) -> Batch:
+    """The given rows of the examples, on the host."""
+    return jax.tree.map(lambda column: np.asarray(column)[rows], examples)
+
+
+def feeder(examples: Batch, layout: Layout) -> Callable[[np.ndarray], Batch]:
+    """A function from rows ``[local devices, ...]`` to their examples, each share on its device.
+
+    Where they fit, all examples are copied to each accelerator once, and a step sends only its rows.
+    """
+    size = sum(column.nbytes for column in jax.tree.leaves(examples))
+    if size > _SHARE_OF_FREE_MEMORY * min(map(_free_memory, layout.local)):
+        return lambda rows: layout.spread(take(examples, rows))
+    held, gather = layout.replicate(jax.tree.map(np.asarray, examples)), _gather(layout.local)
+    return lambda rows: gather(held, share=layout.spread(rows))
+
+
+def _free_memory(device: Any) -> int:
+    """0 for a CPU, which reads the examples where they are."""
+    figures = device.memory_stats() or {}
+    return figures.get("bytes_limit", 0) - figures.get("bytes_in_use", 0)
+
+
+@lru_cache(maxsize=16)
+def _gather(devices: tuple[Any, ...]) -> Any:
+    return pmap(lambda held, share: jax.tree.map(lambda column: column[share], held), devices, updates=False)
+
 
 _IN_FLIGHT = 4  # steps that the host may be ahead of the devices
 
@@ -107,7 +172,7 @@ def fit(
         implied = {"recipe": asdict(Augmentation())}
     unit = first[0] if method.episodic else first[:1]
     state = to_host(compiled_start(learner)(np.uint32(seed), take(examples, unit), unit, initial))
-    journal = Journal(store, validate, validate_every, callback, log_every, checkpoint_seconds)
+    monitor = Monitor(store, validate, validate_every, callback, log_every, checkpoint_seconds)
 
     def load(step: int) -> Share:
         rows = layout.cut(np.asarray(sample(step), np.int32))
@@ -123,7 +188,7 @@ def fit(
                 steps, stored(state), fixed=fixed, implied=implied or {}, about=about or {}, files=files
             )
 
-        state = journal.resume(layout, state, layout.lead(begin, None), steps)
+        state = monitor.resume(layout, state, layout.lead(begin, None), steps)
         done, state = int(state.step), layout.replicate(state)
         # On a CPU, convolutions' gradients are many times slower inside a loop.
         update = compiled_step(learner, layout.devices, unroll=layout.devices[0].platform == "cpu")
@@ -133,15 +198,15 @@ def fit(
         for step in track(range(done + 1, steps + 1), "Training", steps, done):
             asked = time.perf_counter()
             share = next(shares)
-            journal.waiting += time.perf_counter() - asked
+            monitor.waiting += time.perf_counter() - asked
             state, loss = update(state, share)
             losses.append(loss)
             if len(losses) > _IN_FLIGHT:
                 losses.popleft().block_until_ready()
-            if journal.after(step, state):
+            if monitor.after(step, state):
                 state = state._replace(totals=layout.replicate(np.zeros(3, np.float32)))
-        end = journal.close(steps, state)
-        layout.lead(lambda: journal.save(end), None)
+        end = monitor.close(steps, state)
+        layout.lead(lambda: monitor.save(end), None)
     variables, best_step = layout.from_leader((end.variables, np.int32(end.best_step)))
     return Fitted(variables, int(best_step), end.state["variables"], end.log)
 

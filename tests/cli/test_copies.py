@@ -99,7 +99,7 @@ def test_a_drawn_split_divides_no_copies_and_a_run_remembers_them(monkeypatch):
     assert shared(train("photos", replace(TINY, keep_copies=True), "kept").dataset.splits) > 10
     tested = estimate(data, EstimateSettings(pixels, split="test", image_size=8, curve=False))
     assert tested.copies.row.sort_values().tolist() == run.dataset.splits["test"].tolist()
-    monkeypatch.setattr("jaxtask.features.copies.find_copies", pytest.fail)
+    monkeypatch.setattr("jaxtask.classify.duplicates.find_copies", pytest.fail)
     assert shared(open_run("run").dataset.splits) == 0
     assert train("photos", replace(TINY, draw_val=True, steps=3), "run").step == 3
 

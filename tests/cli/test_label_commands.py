@@ -7,10 +7,11 @@ from dataclasses import fields
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 
+from jaxtask.cli import app
 from jaxtask.data import Reading
 from tests.data import layouts
-from tests.released import surface
 
 ODD = ["<script>x</script>", r"$\x{$", "[red]", "=1+1", "has_upperparts_color::iridescent"]
 
@@ -147,8 +148,11 @@ def test_a_label_command_is_light_keeps_its_programs_and_survives_a_closed_pipe(
 
 def test_every_command_that_reads_a_table_has_every_option_for_it():
     flags = {f"--{field.name.replace('_', '-')}" for field in fields(Reading)} | {"--no-header"}
-    lacking = [name for name, found in surface.commands().items() if not flags <= found["parameters"].keys()]
-    assert lacking == ["jaxtask", "demo", "cache"]
+    known = {
+        name: {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+    assert [name for name in known if not flags <= known[name]] == ["demo", "cache"]
 
 
 def test_options_for_reading_reach_the_table(cli, tmp_path):

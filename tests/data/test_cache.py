@@ -12,8 +12,8 @@ from PIL import Image
 
 from jaxtask._core.cache import KINDS
 from jaxtask.data import load_images
-from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data._readers.folder import read_image_folder
+from jaxtask.data.sources import ImageFiles
 
 ROWS = 40
 # Prints each row that it reads. It can die at a given row, or be unable to write past a given size.

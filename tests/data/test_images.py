@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from jaxtask.data import Dataset, ImageArrays, ImageFiles, load_images
-from jaxtask.data._images.decoding import decode, place_parts
+from jaxtask.data.decoding import decode, place_parts
 
 ORANGE = (200, 100, 50)
 

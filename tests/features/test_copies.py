@@ -3,9 +3,9 @@ import pytest
 from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
+from jaxtask.classify import neighbours
+from jaxtask.classify.duplicates import count_copies, find_copies, find_duplicates
 from jaxtask.data import load
-from jaxtask.features import neighbours
-from jaxtask.features.copies import count_copies, find_copies, with_copies
 from tests.pretrained import write_scenes
 
 
@@ -78,12 +78,12 @@ def test_images_that_are_saved_again_resized_or_cropped_are_found_without_a_mode
     data = load(write_scenes(tmp_path))
     (tmp_path / "a" / "00-1.jpg").write_bytes(b"")
     photos = ["damaged" if row == 1 else data.images.name(row)[-8:-6] for row in data.rows()]
-    assert adjusted_rand_score(photos, with_copies(data, data.rows()).copies) == 1
+    assert adjusted_rand_score(photos, find_duplicates(data, data.rows()).copies) == 1
     originals = data.subset(data.rows()[::4])
-    assert with_copies(originals, originals.rows()).copies is None
+    assert find_duplicates(originals, originals.rows()).copies is None
 
 
 def test_real_drawings_and_birds_are_alike_without_being_copies(real_data):
     for name in ("omniglot", "cub-sample"):
         data = load(real_data / name)
-        assert count_copies(with_copies(data, rows := data.rows()[:1000]).copies[rows]) < 30
+        assert count_copies(find_duplicates(data, rows := data.rows()[:1000]).copies[rows]) < 30

@@ -119,7 +119,7 @@ def test_the_cache_evicts_what_was_used_longest_ago(photos, tmp_path, monkeypatc
             computed.append(name)
             yield missing, np.zeros((1, 100_000), np.uint8)
 
-        cache.kept_rows(cache.entry("features", "one encoder"), [name], compute)
+        cache.cached_rows(cache.entry("features", "one encoder"), [name], compute)
         for path in tmp_path.glob("features/*/*"):  # A minute passes.
             os.utime(path, (path.stat().st_mtime - 60,) * 2)
 

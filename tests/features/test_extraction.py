@@ -10,7 +10,7 @@ from jaxtask.data import ImageArrays, digits, load_images
 from jaxtask.features import extraction
 from jaxtask.features import network as networks
 from jaxtask.models import Conv4, Pretrained, normalise
-from jaxtask.models.hub.resnets import Head
+from jaxtask.models.hub.images import Head
 from jaxtask.runs import extract_features
 from jaxtask.training import Model
 

@@ -11,11 +11,11 @@ from PIL import Image
 
 from jaxtask import InputError
 from jaxtask.data import Dataset, load
-from jaxtask.features import sentences
+from jaxtask.features import text as sentences
 from jaxtask.features.extraction import text_notes
-from jaxtask.features.foreign import Foreign
 from jaxtask.features.opening import open_encoder
-from jaxtask.features.sentences import Sentences, packed
+from jaxtask.features.pytorch import PyTorchEncoder
+from jaxtask.features.text import SentenceEncoder, packed
 from jaxtask.runs import TrainSettings, extract_features, open_run, train
 from jaxtask.studies.estimate import estimate
 from tests.messages import FILLERS, TOPICS, messages
@@ -75,7 +75,7 @@ def test_published_models_match_whatever_shares_the_batch(name, large):
     together = encoder.encode(data, data.rows(), {})
     np.testing.assert_allclose(encoder.encode(data, np.array([2]), {}), together[[2]], atol=1e-5)
     assert (
-        isinstance(encoder, Sentences)
+        isinstance(encoder, SentenceEncoder)
         and "1 of 7 texts were cut" in text_notes(encoder, data, data.rows())[0]
     )
     del encoder  # One model at a time.
@@ -83,7 +83,8 @@ def test_published_models_match_whatever_shares_the_batch(name, large):
 
 
 @pytest.mark.parametrize(
-    ("family", "kind"), [("Bert", Sentences), ("XLMRoberta", Sentences), ("Electra", Foreign)]
+    ("family", "kind"),
+    [("Bert", SentenceEncoder), ("XLMRoberta", SentenceEncoder), ("Electra", PyTorchEncoder)],
 )
 def test_a_plain_model_gives_the_mean_over_its_tokens(family, kind, tmp_path):
     folder, data = write_text_model(tmp_path, family), as_data(TEXTS)

@@ -3,10 +3,9 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from jaxtask.features import trust as module
-from jaxtask.features.automation import LEVEL, acceptance_curve, promise
-from jaxtask.features.herding import herd
-from jaxtask.features.trust import trust_of
+from jaxtask.classify import trust as module
+from jaxtask.classify.herding import herd
+from jaxtask.classify.trust import LEVEL, acceptance_curve, promise, trust_of
 
 
 def trust_in(features, groups=None):

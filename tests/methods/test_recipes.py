@@ -10,7 +10,7 @@ import pytest
 
 from jaxtask.data import digits
 from jaxtask.methods import Batch, apnet, baseline_plus_plus, maml, protonet
-from jaxtask.methods.frozen import Given
+from jaxtask.methods.frozen import FrozenBackbone
 from jaxtask.models import Conv4, ResNet
 from jaxtask.runs import TRAN_2019, hu_2023, train
 from jaxtask.runs.building import new_backbone
@@ -83,7 +83,9 @@ def test_mxnets_stem_normalises_the_input_and_learns_nothing_there():
 def test_apnets_two_logits_take_a_softmax():
     features, has = IMAGES[:, 0, :4, 0].reshape(2, 2, 4), np.array([[[1.0, 0]] * 2, [[0, 0]] * 2])
     batch = Batch(features, attributes=has)
-    with_beta, without = (apnet(Given(), shot=1, attributes=2, beta=beta, two_logits=True) for beta in (1, 0))
+    with_beta, without = (
+        apnet(FrozenBackbone(), shot=1, attributes=2, beta=beta, two_logits=True) for beta in (1, 0)
+    )
     variables = with_beta.init(KEY, batch)
     logs = jax.nn.log_softmax(with_beta.embed(variables, features, None).reshape(2, 2, 2, 2), axis=2)
     expected = -np.where(has, logs[:, :, 1], logs[:, :, 0]).mean()
@@ -95,7 +97,9 @@ def test_apnets_two_logits_take_a_softmax():
 @pytest.mark.parametrize(("classes", "ratio"), [(200, 1), (201, 5)])
 def test_the_scale_of_baseline_plus_plus_rises_above_200_classes(classes, ratio):
     features = IMAGES[:, 0, :, 0]
-    plain, wide = (baseline_plus_plus(Given(), classes=classes, wide_scale=scale) for scale in (2, 10))
+    plain, wide = (
+        baseline_plus_plus(FrozenBackbone(), classes=classes, wide_scale=scale) for scale in (2, 10)
+    )
     variables = plain.init(KEY, Batch(features, np.arange(4)))
     np.testing.assert_allclose(
         wide.predict(variables, features, None), ratio * plain.predict(variables, features, None), atol=1e-5
@@ -105,7 +109,8 @@ def test_the_scale_of_baseline_plus_plus_rises_above_200_classes(classes, ratio)
 def test_maml_may_adapt_faster_outside_training():
     episode = Batch(IMAGES[:, 0, :, 0].reshape(2, 2, -1))
     slow, fast, both = (
-        maml(Given(), way=2, shot=1, **rates) for rates in ({}, {"inner_rate": 0.1}, {"test_inner_rate": 0.1})
+        maml(FrozenBackbone(), way=2, shot=1, **rates)
+        for rates in ({}, {"inner_rate": 0.1}, {"test_inner_rate": 0.1})
     )
     variables, task = slow.init(KEY, episode), (episode.images[:, 1], episode.images[:, :1])
     assert (

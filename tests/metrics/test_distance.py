@@ -339,7 +339,7 @@ def test_known_distances_on_cub(real_data):
 
 
 def test_a_large_job_of_constants_inside_jit_stays_in_the_trace(monkeypatch):
-    monkeypatch.setattr("jaxtask.metrics.attributes.distance.tile_size", lambda cpu, accelerator: 64)
+    monkeypatch.setattr("jaxtask.metrics.distance.tile_size", lambda cpu, accelerator: 64)
     arguments = {"novel_tasks": tasks(9, 2), "train_tasks": tasks(7, 2, 1)}
     expected = reference_matrix(SMOOTH, *arguments.values()).mean(1)
     assert_close(mean_task_distance(SMOOTH, **arguments), expected)

@@ -15,8 +15,9 @@ from sklearn.utils.estimator_checks import check_estimator
 import jaxtask
 from jaxtask import InputError, fit_head
 from jaxtask._core import sampling
-from jaxtask.metrics.heads import _devices, forms
-from jaxtask.metrics.heads.calibration import calibrate
+from jaxtask.metrics.heads import _choice as _devices
+from jaxtask.metrics.heads import forms
+from jaxtask.metrics.heads.calibration import fit_temperature
 
 
 def blobs(labels, seed=0, width=20, signal=0.6):
@@ -102,7 +103,7 @@ def test_the_calibration_is_the_likeliest(classes, signal):
         logs = log_softmax(found[0] * scores + found[1] * prior[:, None], axis=0)
         return (found[1] - 1) ** 2 / 2 - np.sum(wanted * logs)
 
-    found = calibrate(scores[None], truth, truth >= 0, prior)
+    found = fit_temperature(scores[None], truth, truth >= 0, prior)
     np.testing.assert_allclose([found.slope[0], found.weight[0]], minimize(loss, [1, 1]).x, atol=0.02)
 
 

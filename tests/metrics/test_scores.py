@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from experiments.benchmarks import score_formulas
 from jaxtask import h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.metrics.heads import neighbours
+from jaxtask.metrics import scores as neighbours
 
 SCORES = (knn_accuracy, logme, h_score, transrate)
 LABELS = np.random.default_rng(0).permutation(np.repeat(np.arange(4), [50, 20, 9, 1]))

@@ -114,7 +114,7 @@ def test_the_flag_is_false_short_of_the_optimum():
 
 
 def test_targets_in_several_tiles_keep_their_order(monkeypatch):
-    monkeypatch.setattr(jaxtask.metrics.heads.svm, "tile_size", lambda **_: 2 * 299)
+    monkeypatch.setattr(jaxtask.metrics.svm, "tile_size", lambda **_: 2 * 299)
     svm = linear_svm(TALL[1:], LABELS[1:], tolerance=1e-6)
     np.testing.assert_allclose(columns(svm), [optimum(TALL[1:], y) for y in LABELS[1:].T], atol=2e-3)
 

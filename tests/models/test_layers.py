@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxtask.models.layers import convolution, patches, winograd
-from jaxtask.models.layers.basic import BatchNorm, halve, halve_overlapping
+from jaxtask.models import convolution
+from jaxtask.models.layers import BatchNorm, halve, halve_overlapping
 
 POOLS = {
     halve: lambda x: nn.max_pool(x, (2, 2), (2, 2)),
@@ -44,8 +44,8 @@ def small_is_large(monkeypatch):
     """Sends small convolutions the way of large ones, a few images at a time."""
     for name in ("_LEAST_PRODUCTS", "_WINOGRAD_CHANNELS", "_WINOGRAD_TILES"):
         monkeypatch.setattr(convolution, name, 0)
-    monkeypatch.setattr(winograd, "_TILES_A_PART", 12)
-    monkeypatch.setattr(patches, "_VALUES_A_PART", 1000)
+    monkeypatch.setattr(convolution, "_TILES_A_PART", 12)
+    monkeypatch.setattr(convolution, "_VALUES_A_PART", 1000)
     monkeypatch.setattr(convolution, "_by_products", convolution._by_products.__wrapped__)  # not cached
 
 

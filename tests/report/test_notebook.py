@@ -1,10 +1,11 @@
+import pkgutil
 from html.parser import HTMLParser
 from importlib import import_module
 
 import pandas as pd
 import pytest
 
-from jaxtask import report
+from jaxtask import report, studies
 from jaxtask._core.errors import InputError
 from jaxtask.data import load
 from jaxtask.report.results import REPORTS
@@ -15,7 +16,6 @@ from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.intervention import InterventionSettings, intervene
 from jaxtask.studies.labels import measure_hardness
 from tests.few_shot import write_birds, write_probe
-from tests.released import surface
 
 
 def tags(text):
@@ -35,8 +35,10 @@ def test_a_notebook_gets_one_sandboxed_frame_in_which_text_stays_text():
 
 
 def test_every_result_with_notes_has_a_report():
-    studies = {module: names for module, names in surface.modules().items() if ".studies." in module}
-    exported = [getattr(import_module(module), name) for module, names in studies.items() for name in names]
+    modules = [
+        import_module(each.name) for each in pkgutil.iter_modules(studies.__path__, "jaxtask.studies.")
+    ]
+    exported = [getattr(module, name) for module in modules for name in getattr(module, "__all__", ())]
     assert {kind for kind in exported if "notes" in getattr(kind, "_fields", ())} <= REPORTS.keys()
     with pytest.raises(InputError, match="DataFrame has no report"):
         report.show(pd.DataFrame())

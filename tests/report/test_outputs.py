@@ -12,9 +12,8 @@ from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.figures import to_png
 from jaxtask.report.folder import write
 from jaxtask.report.page import to_html
-from jaxtask.report.tables import to_csv, to_json
 from jaxtask.report.terminal import to_text
-from jaxtask.report.text import label
+from jaxtask.report.text import label, to_csv, to_json
 
 NAMES = [
     "<script>alert(1)</script>",

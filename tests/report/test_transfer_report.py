@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 
 from jaxtask.report.document import Figure
-from jaxtask.report.studies._choice import choice_section
-from jaxtask.report.studies.transfer import transfer_report
+from jaxtask.report.transfer import choice_section, transfer_report
 from jaxtask.studies.transfer import Transfer
 
 

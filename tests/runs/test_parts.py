@@ -23,8 +23,7 @@ from jaxtask.runs.building import episodes_of, optimiser_of
 from jaxtask.runs.options import with_options
 from jaxtask.studies.evaluation import EvaluationSettings
 from jaxtask.studies.forecast import ForecastSettings, forecast
-from jaxtask.studies.sweep import SweepSettings, sweep
-from jaxtask.studies.sweep._plan import plan_of
+from jaxtask.studies.sweep import SweepSettings, plan_of, sweep
 from tests.methods.test_checking import centred, scored_by
 from tests.pretrained import write_photos
 from tests.runs import own

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtask.data import Attributes, Dataset
-from jaxtask.data._images.sources import ImageArrays
+from jaxtask.data.sources import ImageArrays
 from jaxtask.methods import Method
 from jaxtask.runs import Run, TrainSettings
 from jaxtask.runs.data import label_digests

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from jaxtask.data._images.sources import ImageArrays
+from jaxtask.data.sources import ImageArrays
 from jaxtask.runs import Run
 from jaxtask.studies.calibration import CalibrationSettings, calibrate, matched_classes
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate

@@ -54,9 +54,9 @@ def test_a_named_task_is_placed_among_the_sampled_and_explained(dataset):
 
 def test_a_long_job_in_parts_gives_the_same_and_an_absurd_one_is_refused(dataset, monkeypatch):
     whole = measure_distance(dataset, DistanceSettings(way=3)).tasks
-    monkeypatch.setattr("jaxtask.studies._shared.tad._WORK_AT_ONCE", 400)  # Ten tasks in three parts of four.
+    monkeypatch.setattr("jaxtask.studies._tasks._WORK_AT_ONCE", 400)  # Ten tasks in three parts of four.
     pd.testing.assert_frame_equal(measure_distance(dataset, DistanceSettings(way=3)).tasks, whole)
-    monkeypatch.setattr("jaxtask.studies._shared.tad.MAX_PAIRS", 39)
+    monkeypatch.setattr("jaxtask.studies._tasks.MAX_PAIRS", 39)
     with pytest.raises(ValueError, match="--train-tasks"):
         measure_distance(dataset, DistanceSettings(way=3))
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from jaxtask.studies._shared import intervals
-from jaxtask.studies.difficulty import _effects
+from jaxtask.studies import _intervals as intervals
+from jaxtask.studies import difficulty as _effects
 
 
 def simulated(seed, count=400):

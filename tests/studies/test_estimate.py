@@ -9,10 +9,10 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from jaxtask import InputError, fit_head
 from jaxtask.data import Reading, load
-from jaxtask.metrics.proportions import wilson
-from jaxtask.report.studies import _estimate_plots as plots
+from jaxtask.metrics.heads.growth import wilson
+from jaxtask.report import _estimate_plots as plots
 from jaxtask.studies.estimate import EstimateSettings, estimate
-from jaxtask.studies.estimate._few_shot import few_shot
+from jaxtask.studies.estimate._measuring import few_shot
 
 CENTRES = np.random.default_rng(0).normal(size=(8, 40)) * 0.42
 

@@ -6,7 +6,9 @@ import pytest
 from scipy import optimize, special
 
 from jaxtask.data import load_class_table
-from jaxtask.studies.forecast import TERMS, ForecastSettings, _confusion, forecast
+from jaxtask.settings.few_shot import TERMS
+from jaxtask.studies.forecast import ForecastSettings, forecast
+from jaxtask.studies.forecast import _model as _confusion
 from tests.studies.planted import ATTRIBUTES, SETTINGS, colours, described, run_on, simulated_accuracy
 
 QUICK = ForecastSettings(tasks=30, validation_tasks=30)

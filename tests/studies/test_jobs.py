@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from jaxtask import InputError
-from jaxtask.studies._shared.jobs import Place, run_all
+from jaxtask.studies._jobs import Place, run_all
 from jaxtask.studies.sweep import SweepSettings, sweep
 from jaxtask.studies.transfer import TransferSettings, measure_transfer
 from tests.released.stored import DATA, TRANSFER
@@ -59,7 +59,7 @@ def test_a_bug_is_raised_only_after_the_other_jobs():
 
 
 def test_without_dask_workers_fall_back_and_a_scheduler_is_refused(monkeypatch, caplog):
-    monkeypatch.setattr("jaxtask.studies._shared.jobs.find_spec", lambda name: None)
+    monkeypatch.setattr("jaxtask.studies._jobs.find_spec", lambda name: None)
     assert run_all(os.getpid, {"a": ()}, Place(workers=2))[0] == {"a": os.getpid()}
     assert "jaxtask[dask]" in caplog.text
     with pytest.raises(InputError, match=r"jaxtask\[dask\]"):
@@ -89,7 +89,7 @@ def test_a_worker_has_its_gpu_before_it_imports_the_script(tmp_path):
         "if __name__ != '__main__':\n"
         "    open(f'saw-{at_import}', 'w').close()\n"
         "else:\n"
-        "    from jaxtask.studies._shared.jobs import Place, run_all\n"
+        "    from jaxtask.studies._jobs import Place, run_all\n"
         "    run_all(abs, {'a': (1,), 'b': (2,)}, Place(workers=2))\n"
         "    assert os.environ['CUDA_VISIBLE_DEVICES'] == '5,3'\n"
     )
@@ -125,7 +125,7 @@ def test_a_worker_that_is_gone_for_good_is_replaced_or_the_jobs_fail(replaceable
     monkeypatch.setattr(distributed.Nanny, "_on_worker_exit", never_restart)
     if not replaceable:
         monkeypatch.setattr(distributed.Nanny, "instantiate", start_only_once)
-        monkeypatch.setattr("jaxtask.studies._shared.cluster._SECONDS_WITHOUT_WORKERS", 4)
+        monkeypatch.setattr("jaxtask.studies._jobs._SECONDS_WITHOUT_WORKERS", 4)
     with distributed.utils.dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}):
         done, failed = run_all(work, {"a": (), "b": ()}, Place(workers=1))
     assert (list(done), list(failed)) == ((["a", "b"], []) if replaceable else ([], ["a", "b"]))

@@ -7,7 +7,7 @@ from sklearn.metrics import mutual_info_score
 
 from jaxtask.data import Dataset
 from jaxtask.report.document import Figure
-from jaxtask.report.studies.labels import transferability_report
+from jaxtask.report.labels import transferability_report
 from jaxtask.report.terminal import to_text
 from jaxtask.studies.labels import measure_hardness, measure_transferability
 

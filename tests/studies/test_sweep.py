@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from jaxtask import InputError
-from jaxtask.report.studies.sweep import sweep_report
+from jaxtask.report.sweep import sweep_report
 from jaxtask.report.terminal import to_text
 from jaxtask.runs import open_run
 from jaxtask.runs.data import with_splits

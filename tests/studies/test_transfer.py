@@ -13,7 +13,8 @@ from sklearn.svm import LinearSVC
 
 from jaxtask.data import digits, load
 from jaxtask.runs import TrainSettings, open_run, train
-from jaxtask.studies.transfer import TransferSettings, _sources, _svm, measure_transfer
+from jaxtask.studies.transfer import TransferSettings, _sources, measure_transfer
+from jaxtask.studies.transfer import _sources as _svm
 
 TRAINING = TrainSettings(image_size=16, steps=40, batch_size=32, augmentation="none")
 TARGETS = ("even", "prime", "is zero", "loops", "patchy", "constant", "untested")

@@ -40,8 +40,8 @@ def test_one_device_and_four_agree(name, batch):
 @pytest.mark.parametrize(("name", "batch"), [("supervised", 8), ("apnet", 4)])
 def test_examples_held_on_the_devices_give_the_same_weights(name, batch, monkeypatch):
     sent = toy.train(name, batch, 4, steps=4)
-    monkeypatch.setattr("jaxtask.training.feeding._free_memory", lambda device: 10**6)
-    monkeypatch.setattr("jaxtask.training.feeding.take", None)
+    monkeypatch.setattr("jaxtask.training.loop._free_memory", lambda device: 10**6)
+    monkeypatch.setattr("jaxtask.training.loop.take", None)
     chex.assert_trees_all_equal(toy.train(name, batch, 4, steps=4).last, sent.last)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import optax
 
 from jaxtask import methods
-from jaxtask.models.layers.basic import batch_norm
+from jaxtask.models.layers import batch_norm
 from jaxtask.training import AUGMENTATIONS, AXIS, fit, join_hosts, shuffled_batches
 
 OPTIMISER = optax.sgd(0.05, momentum=0.9)

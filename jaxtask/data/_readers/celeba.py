@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.reading import Reading
-from jaxtask.data._images.sources import PartialFiles
 from jaxtask.data._readers.release import Release, damaged, first_file, join
-from jaxtask.data._tables.cells import is_file_name, plain_numbers
-from jaxtask.data._tables.columns import Column, as_matrix
+from jaxtask.data._tables.cells import Column, as_matrix, is_file_name, plain_numbers
 from jaxtask.data._tables.delimited import read_delimited
 from jaxtask.data._tables.text import read_text
 from jaxtask.data.dataset import NO_YES, Dataset, nonempty
+from jaxtask.data.sources import PartialFiles
 
 
 def _places(stem: str, folder: str) -> tuple[str, ...]:

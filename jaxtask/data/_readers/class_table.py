@@ -1,16 +1,28 @@
 """A table with a row for each class and a column for each attribute."""
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._readers.att_splits import is_att_splits, read_att_splits
-from jaxtask.data._tables.cells import as_number, is_answer, name_key, yes_or_no
-from jaxtask.data._tables.columns import Column, Notes, Table
+from jaxtask.data._readers.release import damaged, read_lines
+from jaxtask.data._tables.cells import (
+    Column,
+    Notes,
+    Table,
+    as_number,
+    cell_text,
+    is_answer,
+    name_key,
+    plain_numbers,
+    yes_or_no,
+)
 from jaxtask.data._tables.formats import ROW_NAMES, TableSource, read_table, table_name
 from jaxtask.data._tables.labels import as_labels, without_gaps
 from jaxtask.data._tables.roles import (
@@ -22,7 +34,75 @@ from jaxtask.data._tables.roles import (
     split_column_of,
     splits_of,
 )
-from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset
+from jaxtask.data._tables.text import parsing
+from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset, nonempty
+
+
+def is_att_splits(source: object) -> bool:
+    """Whether the source is a ``.mat`` file, which is assumed to be ``att_splits.mat``."""
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".mat"
+
+
+def read_att_splits(path: Path) -> Dataset:
+    """Reads a row per class. The file's splits list images, so they need labels or class lists beside it."""
+    stored = _load(path)
+    if not {"original_att", "allclasses_names"} <= stored.keys():
+        raise InputError(f"{path} lacks original_att or allclasses_names. Give att_splits.mat, or a CSV.")
+    names = [str(np.squeeze(name)).strip() for name in stored["allclasses_names"].ravel()]
+    values, notes = np.asarray(stored["original_att"]).T, []
+    if values.dtype.kind not in "biuf" or len(values) != len(names) or len(set(names)) < len(names):
+        raise damaged(path, "original_att does not have a column of numbers for each different class")
+    values = np.where(values == -1, np.nan, values)
+    if (values > 1).any():
+        values, notes = values / 100, ["original_att is read as percentages, with -1 as unknown."]
+    if ((values < 0) | (values > 1)).any():
+        raise damaged(path, "original_att holds neither probabilities nor percentages")
+    splits = _zero_shot_splits(path, stored, names)
+    if "test_unseen_loc" in stored and not splits:
+        notes.append("The classes are not split: that takes res101.mat or testclasses.txt beside the file.")
+    attributes = Attributes(tuple(f"attribute {i + 1}" for i in range(values.shape[1])), values)
+    labels = np.arange(len(names), dtype=np.int32)[:, None]
+    return Dataset(
+        path.stem,
+        ("class",),
+        labels,
+        (tuple(names),),
+        "class",
+        {},
+        splits,
+        attributes,
+        attributes,
+        notes=tuple(notes),
+    )
+
+
+def _load(path: Path, *names: str) -> dict[str, Any]:
+    from scipy.io import loadmat
+
+    with path.open("rb") as file, parsing(path):
+        return loadmat(file, variable_names=names or None)
+
+
+def _zero_shot_splits(path: Path, stored: dict[str, Any], names: list[str]) -> dict[str, np.ndarray]:
+    if "labels" not in stored and (features := path.with_name("res101.mat")).is_file():
+        stored = stored | _load(features, "labels")
+    held = {}
+    for split, images, listed in (
+        ("val", "val_loc", "valclasses1.txt"),
+        ("novel", "test_unseen_loc", "testclasses.txt"),
+    ):
+        if images in stored and "labels" in stored:
+            if stored[images].max(initial=0) > stored["labels"].size:
+                raise damaged(path, f"{images} numbers more images than there are labels")
+            held[split] = (
+                np.unique(stored["labels"].ravel()[stored[images].ravel().astype(int) - 1]).astype(int) - 1
+            )
+        elif path.with_name(listed).is_file():
+            held[split] = np.flatnonzero(np.isin(names, read_lines(path.with_name(listed))))
+    if not len(held.get("novel", ())):
+        return {}
+    return nonempty({"base": np.setdiff1d(np.arange(len(names)), np.concatenate([*held.values()])), **held})
+
 
 _CLASS_SPLITS = {"train": "base", "test": "novel"}
 _LARGEST_COUNT = 10
@@ -228,3 +308,78 @@ def _class_splits(splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         name = _CLASS_SPLITS.get(name, name)
         merged[name] = np.union1d(merged.get(name, rows), rows)
     return merged
+
+
+def with_attributes(dataset: Dataset, table: Dataset, reading: Reading) -> Dataset:
+    """The data set with a class table's attributes, and its split if it has one, joined by class name."""
+    if dataset.class_task is None and table.class_task in dataset.tasks:
+        dataset = replace(dataset, class_task=table.class_task)
+    if table.attributes is None:
+        raise InputError(f"{table.name} has no class attributes.")
+    rows = _match(dataset.class_names, table.class_names, reading)
+    present = np.isin(np.arange(len(rows)), dataset.classes)
+    if absent := [dataset.class_names[i] for i in np.flatnonzero(present & (rows == MISSING))]:
+        unused = [name for row, name in enumerate(table.class_names) if row not in rows]
+        raise InputError(
+            f"The class table {table.name} has no row for {listing(absent)} of {dataset.name}. "
+            + (suggest(absent[0], unused) if unused else "Add a row for each.")
+        )
+
+    def joined(attributes: Attributes | None) -> Attributes | None:
+        if attributes is None:
+            return None
+        padded = np.concatenate([attributes.values, np.full_like(attributes.values[:1], np.nan, float)])
+        return attributes._replace(values=padded[rows])
+
+    notes = [f"In {table.name}: {note}" for note in table.notes]
+    pairs = (
+        (name, table.class_names[row])
+        for name, row in zip(dataset.class_names, rows, strict=True)
+        if row >= 0
+    )
+    if loose := next((pair for pair in pairs if pair[0] != pair[1]), None):
+        notes.append(f"Joined names such as {loose[0]!r} and {loose[1]!r}; --literal joins only equal names.")
+    if extra := [table.class_names[i] for i in np.setdiff1d(np.arange(len(table.class_names)), rows)]:
+        notes.append(f"Left out {listing(extra)} of the class table: {dataset.name} has no such class.")
+    splits = {
+        name: np.flatnonzero(np.isin(rows, held) & present) for name, held in table.class_splits.items()
+    }
+    return replace(
+        dataset,
+        attributes=joined(table.attributes),
+        continuous_attributes=joined(table.continuous_attributes),
+        class_splits=nonempty(splits) or dataset.class_splits,
+        notes=(*dataset.notes, *notes),
+    )
+
+
+def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.ndarray:
+    """Each name's index in ``listed``: its exact match, or else its only loose match, or -1."""
+    if tuple(names) == NO_YES:  # A yes/no class column has lost its own spelling.
+        listed = [
+            NO_YES[found[name]] if (found := yes_or_no(listed) or yes_or_no([name])) else name
+            for name in listed
+        ]
+    key = str if reading.literal else _class_key
+    exact, loose = {name: row for row, name in enumerate(listed)}, dict[object, int]()
+    for row, name in enumerate(listed):
+        loose[key(name)] = MISSING if key(name) in loose else row
+    rows = np.array([exact.get(name, loose.get(key(name), MISSING)) for name in names], int)
+    contested = (np.bincount(rows + 1)[rows + 1] > 1) & np.array([name not in exact for name in names])
+    return np.where(contested, MISSING, rows)
+
+
+def _class_key(name: str) -> str:
+    """A class name for loose matching, without case or separators. Signs and marks between digits stay.
+
+    A leading apostrophe, which stops spreadsheets from running a name as a formula, is dropped too.
+
+    >>> [_class_key(name) for name in ("Grizzly+Bear", "001.Sooty_Tern", "A+", "<5", "1-2", "07", "1.0")]
+    ['grizzlybear', '001sootytern', 'A+', '<5', '1-2', '7', '1']
+    """
+    (name,), letter = plain_numbers([re.sub(r"^'(?=[-+=@])", "", cell_text(name))]), r"[^\W\d_]"
+    if name.isdecimal() or len(name) <= 2:
+        return name.lstrip("0") or name[-1:] if name.isdecimal() else name
+    after_word = rf"(?<={letter}{{2}})([-+/](?={letter})|[.,]?[ _]+(?=\w))"
+    between = rf"{after_word}|(?<={letter})[ _']+(?=\w)|(?<=\d)[ _.]+(?={letter})"
+    return re.sub(between, "", name.lower())

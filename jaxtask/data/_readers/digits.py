@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxtask.data._images.sources import ImageArrays
 from jaxtask.data.dataset import Attributes, Dataset
+from jaxtask.data.sources import ImageArrays
 
 _SEGMENTS = {
     "top stroke": "02356789",

@@ -7,18 +7,16 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, counted, listing
 from jaxtask._core.reading import Reading
-from jaxtask._core.wording import counted, listing
-from jaxtask.data._images.embedded import ParquetImages
-from jaxtask.data._images.sources import SUFFIXES
 from jaxtask.data._readers.folder import walk
 from jaxtask.data._readers.label_table import as_dataset, with_class_column
-from jaxtask.data._tables.columns import Column, Table
+from jaxtask.data._tables.cells import Column, Table
 from jaxtask.data._tables.formats import read_table
 from jaxtask.data._tables.roles import class_column_of, split_column_of
 from jaxtask.data._tables.text import require_within
 from jaxtask.data.dataset import MISSING, Dataset
+from jaxtask.data.sources import SUFFIXES, ParquetImages
 from jaxtask.data.splits import distinct_splits, split_words
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")

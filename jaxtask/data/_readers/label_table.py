@@ -1,33 +1,72 @@
 """A table with a row for each example and a column for each task."""
 
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._images.embedded import ParquetImages
-from jaxtask.data._readers.paths import image_files, path_column, pattern_notes, same_files
-from jaxtask.data._readers.prose import find_text, joined_texts
-from jaxtask.data._readers.sheet import as_picked, read_sheet
+from jaxtask.data._readers.inputs import (
+    find_text,
+    image_files,
+    joined_texts,
+    path_column,
+    pattern_notes,
+    same_files,
+)
 from jaxtask.data._tables import roles
-from jaxtask.data._tables.cells import yes_or_no
-from jaxtask.data._tables.columns import Column, Notes, Table, as_matrix
-from jaxtask.data._tables.conventions import (
+from jaxtask.data._tables.cells import Column, Notes, Table, as_matrix, name_key, plain_numbers, yes_or_no
+from jaxtask.data._tables.formats import TableSource, is_parquet, read_table, table_name
+from jaxtask.data._tables.labels import (
+    as_labels,
     may_be_tags,
     one_hot_classes,
     one_hot_run,
     one_row_each,
+    one_spelling,
     tag_tasks,
+    without_gaps,
 )
-from jaxtask.data._tables.formats import TableSource, read_table, table_name
-from jaxtask.data._tables.labels import as_labels, one_spelling, without_gaps
-from jaxtask.data._tables.parquet import is_parquet
-from jaxtask.data.dataset import MISSING, Dataset, nonempty
+from jaxtask.data.dataset import MISSING, REASONS, Dataset, Sheet, nonempty
 from jaxtask.data.groups import joined
+from jaxtask.data.sources import ParquetImages
 from jaxtask.data.splits import disjoint_class_splits
+
+
+def as_picked(table: Table) -> Table:
+    """A sheet without the apostrophes that keep a spreadsheet from running its cells as formulas."""
+    if read_sheet(table.columns, Notes())[0] is None:
+        return table
+    return table._replace(columns=[*map(_unguarded, table.columns)])
+
+
+def _unguarded(column: Column) -> Column:
+    plain = column.renamed([re.sub(r"^'(?=\s*[-+=@])", "", value) for value in column.values])
+    return replace(plain, raw=column.raw and _unguarded(column.raw))
+
+
+def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, list[Column]]:
+    """The sheet of picks in the columns ``reason`` and ``row``, and those columns. No reason means random."""
+    named = {name_key(column.name): column for column in columns}
+    reason, row = named.get("reason"), named.get("row")
+    reasons = [value.casefold() for value in reason.values] if reason else []
+    known = np.isin(reasons, REASONS)
+    if reason is None or 2 * reason.counts[known].sum() <= reason.filled:
+        return None, []
+    if not known.all():
+        notes.add(reason, f"the rows with {listing(np.array(reason.values)[~known], 2)} count as not random")
+    places = np.full(len(reason.codes), -1)
+    if row:
+        numbers = [int(n) if n.isdecimal() and len(n) < 10 else -1 for n in plain_numbers(row.values)]
+        places = np.array([*numbers, -1])[row.codes]
+    numbered = [file for file in [named.get("file")] if file and row and file.cells() == row.cells()]
+    for column in (own := [*filter(None, [row]), *numbered, reason]):
+        notes.add(column, "written by jaxtask pick, not a task")
+    return Sheet(places, np.array([*reasons, ""], object)[reason.codes]), own
 
 
 def read_label_table(

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError
-from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data._tables.text import read_text
 from jaxtask.data.dataset import ImageSource
+from jaxtask.data.sources import ImageFiles
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 
 from jaxtask._core.digests import digest_bytes
-from jaxtask._core.errors import InputError, MissingError
+from jaxtask._core.errors import InputError, MissingError, listing
 from jaxtask._core.progress import track
-from jaxtask._core.wording import listing
-from jaxtask.data._images.sources import ImageFiles
 from jaxtask.data.dataset import MISSING, NO_YES, Dataset
 from jaxtask.data.groups import joined
+from jaxtask.data.sources import ImageFiles
 from jaxtask.data.splits import CLASS_SPLITS, SPLIT_NAMES, disjoint_class_splits
 
 _VERSION = re.compile(r"\d+\.\d+\.\d+")

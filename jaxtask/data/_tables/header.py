@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, counted
 from jaxtask._core.reading import Reading
-from jaxtask._core.wording import counted
 from jaxtask.data._tables.cells import (
     GAP_WORDS,
+    Column,
+    Notes,
+    Table,
     as_number,
     cell_text,
     is_answer,
@@ -22,7 +24,6 @@ from jaxtask.data._tables.cells import (
     written,
     yes_or_no,
 )
-from jaxtask.data._tables.columns import Column, Notes, Table
 from jaxtask.data._tables.roles import holds_text, names_text
 from jaxtask.data.dataset import MISSING, EmptyRows
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxtask._core.errors import InputError
-from jaxtask._core.wording import listing
+from jaxtask._core.errors import InputError, listing
 from jaxtask.data._tables.cells import as_number, cell_text, is_file_name
 from jaxtask.data._tables.text import parsing, require_within
 

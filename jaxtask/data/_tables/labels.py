@@ -1,13 +1,31 @@
-"""A column of text as labels. Each guess leaves a note that names the option to overrule it."""
+"""Columns of text as tasks: one each, lists of tags, or one-hot. Each guess leaves a note."""
 
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
+from jaxtask._core.errors import InputError, listing
+from jaxtask._core.notes import Note
 from jaxtask._core.reading import Reading
-from jaxtask._core.wording import listing
-from jaxtask.data._tables.cells import GAP_WORDS, as_number, gaps_among, plain_numbers, word_keys, yes_or_no
-from jaxtask.data._tables.columns import Column, Notes
+from jaxtask._core.sampling import first_of_group
+from jaxtask.data._tables.cells import (
+    GAP_WORDS,
+    Column,
+    Notes,
+    Table,
+    as_number,
+    gaps_among,
+    plain_numbers,
+    word_keys,
+    yes_or_no,
+)
+from jaxtask.data._tables.roles import split_column_of
+from jaxtask.data._tables.text import require_within
 from jaxtask.data.dataset import MISSING, NO_YES
 
 
@@ -81,3 +99,146 @@ def _doubt(column: Column, words: list[str], notes: Notes) -> None:
         if first.setdefault(key, value) != value:
             notes.add(column, f"{first[key]!r} and {value!r} may differ, and stay apart as with --literal")
             return
+
+
+_SAMPLE = 1000
+_ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s][^,]*)""")
+
+
+def _lists(values: Sequence[str]) -> tuple[list[list[str]], str]:
+    """The tags of each cell, and what separates them: brackets, the first mark that occurs, or spaces."""
+    if any(listed := [_listed_cell(value) for value in values]):
+        return [[value] if own is None else own for value, own in zip(values, listed, strict=True)], "["
+    if values and all(re.fullmatch(r"(?s)[\[({].*[\])}]", value) for value in values):
+        insides = [
+            re.sub(r"(?<=\d)\s+(?=\d)", ",", v[1:-1]) if "'" not in v and '"' not in v else v[1:-1]
+            for v in values
+        ]
+        return [
+            [re.sub(r"\\(.)", r"\1", "".join(item)).strip() for item in _ITEM.findall(v)] for v in insides
+        ], "["
+    mark = next((mark for mark in "|;," if any(mark in value for value in values)), " ")
+    return [[tag.strip() for tag in value.split(mark) if tag.strip()] for value in values], mark
+
+
+def _listed_cell(value: str) -> list[str] | None:
+    """The tags of a cell such as {"choices": ["rain", "wind"]}. Label Studio writes a single one plainly."""
+    if not re.match(r"""\{\s*["']\w+["']\s*:\s*\[""", value):
+        return None
+    return _lists([value[value.index("[") : value.rfind("]") + 1]])[0][0]
+
+
+def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> Table:
+    """Merges a table that has one row per tag into one row per value of the first of the ``keys``."""
+    if not (keys and tags) or (key := keys[0]).filled != len(key.codes) or len(key.values) == len(key.codes):
+        return table
+    if any(may_be_tags(table.column(name)) for name in tags):
+        return table
+    split = split_column_of(table.columns) or key  # An image that is in two splits stays two rows.
+    leaders = first_of_group(np.unique([key.codes, split.codes], axis=1, return_inverse=True)[1].ravel())
+    columns, firsts, mixed = [], np.unique(leaders), []
+    for column in table.columns:
+        if column.name in tags:
+            cells = pd.Series(column.cells()).groupby(leaders).agg(lambda own: sorted(set(own) - {""}))
+            lists = np.array([json.dumps(own, ensure_ascii=False) if own else "" for own in cells], object)
+            columns.append(replace(Column.of(column.name, *pd.factorize(lists)), literal=column.literal))
+        elif (column.codes == column.codes[leaders]).all():
+            columns.append(column.take(firsts))
+        else:
+            mixed.append(column.name)
+    note = f"The rows of each {key.name!r} are joined, as each has one tag; --literal keeps them apart."
+    warning = (
+        f"Left out {listing(mixed)}, which differs within those rows. Each row's tag is read as present, "
+        "so remove any rows that mark a tag as absent."
+    )
+    notes = [note, Note(warning, "warning")] if mixed else [note]
+    lines = None if table.lines is None else table.lines[firsts]
+    return table._replace(columns=columns, lines=lines, notes=(*table.notes, *notes))
+
+
+def may_be_tags(column: Column) -> bool:
+    """Whether cells combine a few words or numbers, which recur in other combinations."""
+    lists, mark = _lists([value[:_SAMPLE] for value in column.values[:_SAMPLE]])
+    uses, several = Counter(tag for tags in lists for tag in tags), sum(len(tags) > 1 for tags in lists)
+    if mark != " ":
+        return several > 0 and max(uses.values()) > 1
+    return (
+        several > 1 and len(uses) <= len(lists) and any(uses[tags[0]] > 1 for tags in lists if len(tags) == 1)
+    )
+
+
+def _refuse_objects(column: Column) -> None:
+    for value in column.values[:_SAMPLE]:
+        if len(re.findall(r"""["']\w+\\?["']\s*:""", value)) > (_listed_cell(value) is not None):
+            raise InputError(
+                f"The column {column.name!r} holds objects, not tags: {value:.60}. Export a flat table, "
+                "such as Label Studio's CSV or JSON-MIN, or FiftyOne's image classification data set."
+            )
+
+
+def tag_tasks(column: Column, taken: Collection[str], reading: Reading, notes: Notes) -> list[Column]:
+    """A yes/no task for each tag, named after it; after the column too, if such a name is ``taken``."""
+    _refuse_objects(column)
+    gaps = (
+        set(reading.missing or ())
+        if column.literal or reading.missing is not None
+        else gaps_among(column.values)
+    )
+    if gaps := gaps & set(column.values):
+        note_gaps(column, gaps, reading, notes)
+    lists, _ = _lists([value for value in column.values if value not in gaps])
+    owners = np.repeat(np.flatnonzero([value not in gaps for value in column.values]), [*map(len, lists)])
+    flat = [tag for tags in lists for tag in tags]
+    tags = one_spelling(
+        replace(Column.of(column.name, np.arange(len(flat)), flat), literal=column.literal), notes
+    )
+    require_within(
+        f"With a task for each tag, {column.name!r}", rows=len(column.codes), columns=len(tags.values)
+    )
+    if column.filled < len(column.codes) and not reading.blank:
+        notes.add(column, "its empty cells are missing; if they mean no tag, give --blank 0")
+    start = np.array(
+        [*(MISSING if v in gaps else 0 for v in column.values), 0 if reading.blank else MISSING], np.int8
+    )
+    prefix, tasks = f"{column.name}=" if set(tags.values) & set(taken) else "", []
+    for tag in sorted(tags.values):
+        answers = start.copy()
+        answers[owners[tags.rows_with(tag)]] = 1
+        tasks.append(Column(prefix + tag, answers[column.codes], NO_YES))
+    return tasks
+
+
+def one_hot_run(tasks: Sequence[Column], rows: slice = slice(_SAMPLE)) -> list[Column]:
+    """The longest run of yes/no columns of which exactly one holds in each row."""
+    binary, best = [task for task in tasks if tuple(task.values) == NO_YES], list[Column]()
+    for start in range(len(binary)):
+        count = 0
+        for stop in range(start, len(binary)):
+            if (count := count + (binary[stop].codes[rows] == 1)).max() > 1:
+                break
+            if stop - start >= max(len(best), 1) and count.all():
+                best = binary[start : stop + 1]
+        else:
+            break
+    return best
+
+
+def one_hot_classes(table: Table, tasks: Sequence[Column], notes: Notes) -> Column:
+    """The class of each row: the name of the column that says yes. It is missing where none does."""
+    binary = [task for task in tasks if tuple(task.values) == NO_YES]
+    if len(binary) < 2:
+        raise InputError(f"--one-hot takes two or more columns of yes and no, which {table.origin} lacks.")
+    several = np.sum([task.codes == 1 for task in binary], 0) > 1
+    if not (chosen := one_hot_run(binary, slice(None)) if several.any() else binary):
+        both = [task for task in binary if task.codes[several.argmax()] == 1]
+        raise InputError(
+            f"{table.place(both[0], several)}: {both[1].name!r} holds too, so these columns are not one-hot. "
+            "Name those that are with --columns."
+        )
+    yes = np.stack([task.codes == 1 for task in chosen])
+    name = "one-hot class" if any(task.name == "class" for task in tasks) else "class"
+    classes = Column(name, np.where(yes.any(0), yes.argmax(0), MISSING), [task.name for task in chosen])
+    notes.add(classes, f"made of {listing(classes.values)}")
+    if none := len(classes.codes) - classes.filled:
+        notes.add(classes, f"missing in the {none:,} rows where none of them is yes")
+    return classes

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxtask._core.errors import listing
 from jaxtask._core.reading import Reading
-from jaxtask._core.wording import listing
-from jaxtask.data._tables.cells import as_number, is_answer, is_file_name, name_key, yes_or_no
-from jaxtask.data._tables.columns import Column, Notes
+from jaxtask.data._tables.cells import Column, Notes, as_number, is_answer, is_file_name, name_key, yes_or_no
 from jaxtask.data.splits import distinct_splits, split_words
 
 CLASS_NAMES = (

@@ -1,19 +1,46 @@
 """Tries each form, scaling and penalty, and keeps for each task the one that predicts held-out rows best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding
 
 from jaxtask._core.sampling import FOLDS, count_distinct
 from jaxtask.metrics._checks import namespace, traced
+from jaxtask.metrics._tiles import ceil_divide, round_up
 from jaxtask.metrics.heads import forms
-from jaxtask.metrics.heads._devices import fitted
-from jaxtask.metrics.heads._loops import in_pieces
-from jaxtask.metrics.heads.calibration import calibrate, centred
-from jaxtask.metrics.heads.forms import Fits, Rule
+from jaxtask.metrics.heads.calibration import centred, fit_temperature
+from jaxtask.metrics.heads.forms import LANDMARKS, Fits, Rule, in_pieces
 from jaxtask.metrics.heads.scaling import Scaling, scalings
+
+_MANY_ROWS = 20_000  # Fewer do not repay the compiling.
+_ENTRIES_PER_DEVICE = 2**31
+
+
+def fitted(
+    form: Callable[..., Fits], points: Any, truth: Any, folds: Any, penalties: tuple[float, ...], *common: Any
+) -> Fits:
+    """``form`` of the other arguments. Many rows are divided among the accelerators, if they fit there."""
+    count = len(points)
+    devices = [] if count < _MANY_ROWS or traced(points, truth, folds) else _accelerators()
+    if count * (6 * LANDMARKS + 60 * truth.shape[1]) > _ENTRIES_PER_DEVICE * len(devices):
+        return form(points, truth, folds, penalties, *common)
+    more = (0, round_up(ceil_divide(count, len(devices))) * len(devices) - count)
+    rows = (
+        np.pad(points, (more, (0, 0))),
+        np.pad(truth, (more, (0, 0))),
+        np.pad(folds, more, constant_values=-1),
+    )
+    rows = jax.device_put(rows, NamedSharding(Mesh(devices, ("rows",)), jax.P("rows")))
+    fits = jax.device_get(jax.jit(form, static_argnums=3)(*rows, penalties, *common))
+    return fits._replace(scores=fits.scores[:, :count])
+
+
+def _accelerators() -> list[Any]:
+    return [device for device in jax.local_devices() if device.platform != "cpu"]
+
 
 FORMS = ("linear", "kernel", "prototypes")
 
@@ -173,7 +200,7 @@ def _task(codes: Any, classes: int, folds: Any, groups: Any, dtype: Any) -> _Tas
 
 
 def _to_choose_on(fits: Fits, task: _Task) -> tuple[Any, Any, Any]:
-    """The scores, truth and offered classes of some rows, as ``calibrate`` takes them."""
+    """The scores, truth and offered classes of some rows, as ``fit_temperature`` takes them."""
     some, truth = task.some, task.truth[task.some] * task.tested[task.some, None]
     return fits.scores[:, some].swapaxes(1, 2).copy(), truth.T.copy(), task.offered[some].T.copy()
 
@@ -198,7 +225,7 @@ def _blended(kernel: Fits, means: Fits, task: _Task) -> Fits:
 def _best_of(fits: Fits, landmarks: Any, task: _Task, form: str, scaling: Scaling, doubt: Any) -> _Best:
     """The best of the candidates of one form and scaling."""
     xp, dtype = namespace(fits), fits.scores.dtype
-    found = calibrate(*_to_choose_on(fits, task), task.prior)
+    found = fit_temperature(*_to_choose_on(fits, task), task.prior)
     losses = found.brier + task.caution * (doubt + np.array(_DOUBTS[form], dtype))
     best = xp.argmin(losses)
     scores, weights, coefficients, bias = (part[best] for part in fits)

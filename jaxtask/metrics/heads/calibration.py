@@ -29,7 +29,7 @@ def centred(scores: Any, truth: Any, offered: Any) -> tuple[Any, Any, Any]:
     return scores, lead, spread
 
 
-def calibrate(scores: Any, truth: Any, offered: Any, prior: Any) -> LogitScaling:
+def fit_temperature(scores: Any, truth: Any, offered: Any, prior: Any) -> LogitScaling:
     """The likeliest slope and weight of each candidate, by Newton's method.
 
     ``truth`` and ``offered`` are ``[classes, rows]``: each row's label, if it counts, and the classes that

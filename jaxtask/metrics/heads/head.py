@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtask._core import defaults, sampling
-from jaxtask._core.errors import InputError
-from jaxtask._core.wording import suggest
+from jaxtask._core.errors import InputError, suggest
 from jaxtask.metrics._checks import (
     Array,
     as_array,
@@ -27,8 +26,7 @@ from jaxtask.metrics._checks import (
     traced,
 )
 from jaxtask.metrics.heads._choice import FORMS, Chosen, HeldOut, choose
-from jaxtask.metrics.heads._loops import in_pieces
-from jaxtask.metrics.heads.forms import Rule, most_landmarks, similarity
+from jaxtask.metrics.heads.forms import Rule, in_pieces, most_landmarks, similarity
 from jaxtask.metrics.heads.growth import with_all_rows
 from jaxtask.metrics.heads.scaling import Scaling
 from jaxtask.metrics.labels import as_groups, as_labels, encode

@@ -34,7 +34,7 @@ class Scaling(NamedTuple):
         return (np.linalg.norm(points, axis=1) > _WILD) & (self.longest == _LONGEST)
 
 
-def wild_rows(features: Any, used: Any) -> Any:
+def outlier_rows(features: Any, used: Any) -> Any:
     """Marks the rows with a value that is far beyond those of the others, as a code for "missing" is."""
     return _extent(features, used)[2]
 

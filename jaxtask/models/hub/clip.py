@@ -16,10 +16,10 @@ from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
 from jaxtask.models import hub
-from jaxtask.models.architectures.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN
-from jaxtask.models.architectures.transformer import TextEncoder, Tower, VisionTransformer
-from jaxtask.models.hub import vision
+from jaxtask.models.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN
+from jaxtask.models.hub import images as vision
 from jaxtask.models.hub.towers import read_tower
+from jaxtask.models.transformer import TextEncoder, Tower, VisionTransformer
 
 # What config.json leaves out has the value of ViT-B/32.
 _TEXT = Tower(512, 2048, 8)._asdict() | {"vocab_size": 49408, "max_position_embeddings": 77}

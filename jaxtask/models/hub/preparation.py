@@ -9,7 +9,7 @@ import numpy as np
 from jaxtask._core import defaults
 from jaxtask._core.framing import BICUBIC, BILINEAR, Framing
 from jaxtask.models import hub
-from jaxtask.models.architectures.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN
+from jaxtask.models.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN
 
 _IMAGENET = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_DEVIATION}
 _CLIP = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}

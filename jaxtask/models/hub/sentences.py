@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask.models import hub
-from jaxtask.models.architectures.transformer import Bert, Tower
 from jaxtask.models.hub.towers import LAYER_NAMES, read_tower
+from jaxtask.models.transformer import Bert, Tower
 
 # By name, from a text's states [tokens, width]; in the order in which several are joined.
 _POOLINGS: dict[str, Any] = {

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxtask.models import hub
-from jaxtask.models.architectures.transformer import ACTIVATIONS, Tower
+from jaxtask.models.transformer import ACTIVATIONS, Tower
 
 LAYER_NAMES = {
     r"^encoder\.layer\.": "encoder.layers.",

@@ -1,24 +1,68 @@
 """Few-shot runs on the same episodes: which is better, and how accuracy falls with distance from training."""
 
+import itertools
 import logging
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, Episodes
 from jaxtask.runs.run import Run, own_images
-from jaxtask.studies._shared.confusion import COLUMNS
-from jaxtask.studies._shared.episodes import draw_episodes
-from jaxtask.studies._shared.intervals import paired_difference, paired_differences
-from jaxtask.studies.difficulty import _effects
+from jaxtask.settings.few_shot import DifficultySettings
+from jaxtask.studies._episodes import draw_episodes
+from jaxtask.studies._intervals import mean_interval, paired_difference, paired_differences, student
 from jaxtask.studies.difficulty._distances import measure_distances, same_data
-from jaxtask.studies.difficulty._settings import DifficultySettings
 from jaxtask.studies.evaluation import evaluate_once
+
+_BINS = 9
+
+
+def farthest(distance: pd.Series, share: float) -> pd.Index:
+    """The farthest ``share`` of measured tasks, rounded up. Ties go to earlier tasks, in random order."""
+    return distance.nlargest(math.ceil(round(share * distance.count(), 6))).index
+
+
+def effects(accuracies: pd.DataFrame, distances: pd.DataFrame, share: float) -> pd.DataFrame:
+    """For each distance and run: the farthest tasks' accuracy less that of all, and the fitted line."""
+    rows = []
+    for name, run in itertools.product(distances, accuracies):
+        distance = distances[name].dropna()
+        accuracy, chosen = accuracies[run][distance.index], farthest(distance, share)
+        far, rest = accuracy[chosen], accuracy.drop(chosen)
+        # The farthest tasks are among all, so the change is a multiple of their gap to the rest.
+        error = len(rest) / len(accuracy) * math.hypot(far.sem(), rest.sem())
+        change = student("change", far.mean() - accuracy.mean(), error, min(len(far), len(rest)) - 1)
+        counts = {"tasks": len(accuracy), "farthest_tasks": len(far)}
+        means = {"accuracy": accuracy.mean(), "farthest_accuracy": far.mean()}
+        rows.append({"distance": name, "run": run, **change, **_line(distance, accuracy), **counts, **means})
+    return pd.DataFrame(rows)
+
+
+def binned_means(accuracies: pd.DataFrame, distances: pd.DataFrame) -> pd.DataFrame:
+    """For each distance and run, the means within nine bins of equal width. Empty bins are left out."""
+    rows = []
+    for name in distances:
+        distance = distances[name].dropna()
+        _, edges, numbers = stats.binned_statistic(distance, None, "count", _BINS)
+        for run, (number, members) in itertools.product(accuracies, distance.groupby(numbers - 1)):
+            accuracy = accuracies[run][members.index]
+            place = {"start": edges[number], "end": edges[number + 1], "mean_distance": members.mean()}
+            mean = mean_interval("accuracy", accuracy)
+            rows.append({"distance": name, "run": run, **place, "tasks": len(members), **mean})
+    return pd.DataFrame(rows)
+
+
+def _line(distance: pd.Series, accuracy: pd.Series) -> dict[str, float]:
+    line = stats.linregress(distance, accuracy)
+    slope = student("slope", line.slope, line.stderr, len(distance) - 2)
+    return {**slope, "intercept": line.intercept, "r": line.rvalue if accuracy.nunique() > 1 else np.nan}
+
 
 if TYPE_CHECKING:
     from jaxtask.data.loading import TableSource
@@ -118,8 +162,8 @@ def measure_difficulty(
         differences=paired_differences(accuracies),
         accuracies=accuracies,
         distances=distances,
-        effects=_effects.effects(accuracies, usable, settings.farthest),
-        bins=_effects.binned_means(accuracies, usable),
+        effects=effects(accuracies, usable, settings.farthest),
+        bins=binned_means(accuracies, usable),
         times=pd.DataFrame(measured.times, columns=["distance", "tasks", "seconds", "feature_seconds"]),
         episodes=episodes,
         classes=np.array(dataset.class_names, object)[episodes.classes],

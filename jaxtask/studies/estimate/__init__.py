@@ -9,24 +9,22 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, require_at_least
+from jaxtask._core.errors import InputError, listing, require_at_least
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.progress import track
-from jaxtask._core.wording import listing
+from jaxtask.classify.classifier import form_for, sheet_notes, typo_notes, weak_notes, wild_notes
+from jaxtask.classify.duplicates import copy_notes, find_duplicates, held_together
+from jaxtask.classify.pilot import model_notes, open_for, pilot_rows
+from jaxtask.classify.trust import refusal, require_share
 from jaxtask.data import Dataset, ImageSource
 from jaxtask.data.inputs import input_columns
-from jaxtask.features.automation import refusal, require_share
-from jaxtask.features.copies import copy_notes, held_together, with_copies
 from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.opening import Candidate, name_of, usual_model
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.tasks import form_for, sheet_notes, typo_notes, weak_notes, wild_notes
 from jaxtask.metrics.heads.head import forms_of
-from jaxtask.studies._shared.pairs import chosen_tasks
-from jaxtask.studies._shared.rows import model_notes, open_for, pilot_rows
-from jaxtask.studies.estimate._copies import copies_table, effect_of_copies, split_notes
+from jaxtask.studies._pairs import chosen_tasks
 from jaxtask.studies.estimate._measuring import measure
-from jaxtask.studies.estimate._tables import tables_of
+from jaxtask.studies.estimate._tables import copies_table, effect_of_copies, split_notes, tables_of
 from jaxtask.studies.estimate._tasks import Pilot, Task, batches, usable_tasks
 
 __all__ = ["Estimate", "EstimateSettings", "estimate"]
@@ -143,7 +141,7 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
     usable(given)  # A pilot that is too small is refused before any work.
     encoder = open_for(model, given, rows, settings)
     features = extract(encoder, given, rows)
-    searched = with_copies(given, rows, model, features)
+    searched = find_duplicates(given, rows, model, features)
     dataset = given if settings.keep_copies else held_together(searched, rows, asked)
     tasks, notes = usable(dataset)
 

@@ -1,4 +1,4 @@
-"""One task's rows of an estimate's tables."""
+"""An estimate's tables."""
 
 from typing import Any
 
@@ -6,14 +6,59 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from jaxtask.data.groups import effective_rows
-from jaxtask.features.automation import acceptance_curve, promise
-from jaxtask.features.copies import count_copies
-from jaxtask.features.tasks import on_random_rows, scored_rows
-from jaxtask.studies._shared.intervals import reachable
-from jaxtask.studies.estimate._curve import LEVEL, projected
-from jaxtask.studies.estimate._measuring import Measured
+from jaxtask._core.notes import Note
+from jaxtask.classify.classifier import on_random_rows, scored_rows
+from jaxtask.classify.duplicates import count_copies, find_duplicates, repeats_training, shared_notes
+from jaxtask.classify.trust import acceptance_curve, promise
+from jaxtask.data import Dataset
+from jaxtask.data.groups import effective_rows, members_of
+from jaxtask.studies._intervals import reachable
+from jaxtask.studies.estimate._measuring import LEVEL, Measured, projected
 from jaxtask.studies.estimate._tasks import Pilot, Task
+
+
+def copies_table(copies: np.ndarray | None, rows: np.ndarray, tasks: list[Task]) -> pd.DataFrame:
+    """Lists the sets of duplicates, with labels of the first task on which they differ, else the first."""
+    sets = members_of(copies)
+    members, sizes = np.concatenate([rows[:0], *sets]), np.array([*map(len, sets)], int)
+    owners = np.arange(len(sets)).repeat(sizes)
+    labels = np.stack([task.labels[members] for task in tasks], 1)
+    differ = pd.DataFrame(np.where(labels < 0, np.nan, labels)).groupby(owners).nunique().to_numpy() > 1
+    shown, order = differ.argmax(1)[owners], np.lexsort((-sizes, ~differ.any(1)))
+    table = {
+        "set": np.argsort(order)[owners] + 1,
+        "row": rows[members],
+        "task": [tasks[task].name for task in shown],
+        "label": [
+            tasks[t].names[own[t]] if own[t] >= 0 else None for t, own in zip(shown, labels, strict=True)
+        ],
+        "differ": differ.any(1)[owners],
+    }
+    return pd.DataFrame(table).sort_values("set", kind="stable", ignore_index=True)
+
+
+def effect_of_copies(summary: pd.DataFrame, naive: pd.DataFrame) -> str:
+    """A sentence on what the estimate would have been without holding duplicates out together."""
+    what = "the estimate" if len(summary) == 1 else "the mean estimate"
+    apart, together = (f"{table.accuracy.mean():.1%}" for table in (naive, summary))
+    if apart == together:
+        return f" This leaves {what} unchanged."
+    return f" Otherwise {what} would have been {apart}, not {together}."
+
+
+def split_notes(
+    dataset: Dataset, rows: np.ndarray, model: object, split: str | None, seed: int
+) -> list[Note]:
+    """Notes on duplicates shared between splits. A pilot of one split is compared with other rows too."""
+    if split in dataset.splits and len(others := np.setdiff1d(dataset.rows(), dataset.rows(split))):
+        others = others if dataset.texts else np.random.default_rng(seed).permutation(others)[: len(rows)]
+        rows = np.union1d(rows, others)
+        dataset = find_duplicates(dataset, rows, model)
+    tested = {name: np.intersect1d(rows, own) for name, own in dataset.splits.items() if name != "train"}
+    return [
+        note for name, own in tested.items() for note in shared_notes(repeats_training(dataset, own), name)
+    ]
+
 
 # A label is in doubt if the head mends half of the majority class's errors, and is sure of another label.
 _GOOD, _SURE, _ODDS = 0.5, 0.5, 2

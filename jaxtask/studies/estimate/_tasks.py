@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
-from jaxtask._core.wording import listing
+from jaxtask._core.errors import InputError, listing
 from jaxtask.data import Dataset
 
 _MOST_ENTRIES = 2**27  # rows x classes

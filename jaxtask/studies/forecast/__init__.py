@@ -1,7 +1,6 @@
 """How well a trained few-shot model will do on classes of which only the attributes are known."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +10,14 @@ import pandas as pd
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.wording import listing
 from jaxtask.data import Dataset, EpisodeSampler, ensure_class_splits
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.runs.run import Run, own_images, require_few_shot
 from jaxtask.runs.settings import fitting_query
-from jaxtask.studies._shared.tasks import check_tasks, different_tasks
-from jaxtask.studies.forecast import _confusion
-from jaxtask.studies.forecast._terms import TERMS, fit_terms
+from jaxtask.settings.few_shot import ForecastSettings
+from jaxtask.studies._tasks import different_tasks
+from jaxtask.studies.forecast import _model as _confusion
+from jaxtask.studies.forecast._model import fit_terms
 from jaxtask.studies.forecast._unseen import Roles, assign_roles
 
 __all__ = ["Forecast", "ForecastSettings", "forecast"]
@@ -27,40 +26,6 @@ _LEVEL, _CONFIDENCE = 0.9, 0.95  # of a task's intervals, and of the overall acc
 _REPEATS = 3  # episodes of each validation task
 _MOST_PAIRS = 10**7
 _MOST_VALIDATION_PAIRS = 10**6
-
-
-@dataclass(frozen=True)
-class ForecastSettings:
-    """Which tasks to forecast.
-
-    Attributes:
-        named_tasks: Tasks, each a list of class names. Without them, tasks are sampled.
-        tasks: How many different tasks to sample; all of them if there are no more.
-        way: Classes in a sampled task; by default the run's, or as many as there are.
-        shot: Support images of each class; by default the run's.
-        query: Queries of each class in the episode that the interval is for: 15, or as many as fit.
-        validation_tasks: Tasks of validation classes on which the model is run, three episodes each.
-        terms: What the odds of a mistake may depend on: "map", "attributes", "closeness" or "tad".
-        seed: Seeds the sampling.
-    """
-
-    named_tasks: Sequence[Sequence[str]] = ()
-    tasks: int = defaults.TASKS
-    way: int | None = None
-    shot: int | None = None
-    query: int | None = None
-    validation_tasks: int = defaults.VALIDATION_TASKS
-    terms: Sequence[str] = ("map",)
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_tasks(self.named_tasks, self.way, tasks=self.tasks)
-        if self.way == 1 or any(len(task) == 1 for task in self.named_tasks):
-            raise InputError("A task needs 2 or more classes. Give their names with commas between them.")
-        if self.validation_tasks < 20:
-            raise InputError(f"An interval needs at least 20 validation tasks, not {self.validation_tasks}.")
-        if not self.terms or not set(self.terms) <= set(TERMS):
-            raise InputError(f"The terms must be some of {listing(TERMS)}, not {self.terms!r}.")
 
 
 @reported

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtask._core.errors import InputError
-from jaxtask._core.wording import listing, suggest
+from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask.data import Attributes, Dataset
-from jaxtask.studies._shared.classes import class_attributes, with_marginals
-from jaxtask.studies.forecast._confusion import FEWEST_CLASSES
+from jaxtask.studies._tasks import class_attributes, with_marginals
+from jaxtask.studies.forecast._model import FEWEST_CLASSES
 
 
 class Roles(NamedTuple):

@@ -13,32 +13,22 @@ import numpy as np
 
 from jaxtask._core import defaults
 from jaxtask._core.digests import digest
-from jaxtask._core.errors import InputError
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import local
 from jaxtask._core.notes import Note
-from jaxtask._core.wording import listing
+from jaxtask.classify.duplicates import before_splitting, copy_notes
 from jaxtask.data import Dataset
-from jaxtask.features.copies import before_splitting, copy_notes
+from jaxtask.data.loading import Data, as_dataset, portable
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs import TrainSettings
-from jaxtask.runs.data import (
-    Data,
-    as_dataset,
-    input_digests,
-    portable,
-    stored_images,
-    with_attribute_tasks,
-    with_images,
-    with_test_rows,
-)
+from jaxtask.runs.data import input_digests, stored_images, with_attribute_tasks, with_images, with_test_rows
 from jaxtask.runs.older import as_begun, with_drawn_test
 from jaxtask.runs.start import start_of
-from jaxtask.studies._shared.jobs import Place, run_all
-from jaxtask.studies._shared.pairs import chosen_tasks
-from jaxtask.studies.transfer._sources import Record, TransferFolder, stored_terms
-from jaxtask.studies.transfer._svm import SOLVERS
+from jaxtask.studies._jobs import Place, run_all
+from jaxtask.studies._pairs import chosen_tasks
+from jaxtask.studies.transfer._sources import SOLVERS, Record, TransferFolder, stored_terms
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
-from jaxtask.training.hosts import together
+from jaxtask.training.devices import together
 
 __all__ = ["Transfer", "TransferSettings", "measure_transfer"]
 

@@ -1,1 +1,0 @@
-"""Where images come from, their decoding, and its cache."""

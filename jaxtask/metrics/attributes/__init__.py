@@ -1,1 +1,0 @@
-"""Task Attribute Distance and its rivals (Hu et al. 2023)."""

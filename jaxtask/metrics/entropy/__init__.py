@@ -1,1 +1,0 @@
-"""Conditional entropy between tasks, and the counting behind it (Tran et al. 2019)."""

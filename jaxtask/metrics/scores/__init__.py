@@ -1,1 +1,0 @@
-"""Scores for choosing a pretrained model."""

@@ -1,1 +1,0 @@
-"""The layers of the convolutional networks, and their fast forms."""

@@ -1,1 +1,0 @@
-"""Each study's own report and figures."""

@@ -1,0 +1,215 @@
+"""The settings of the studies that test runs, and of those on few-shot tasks."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from jaxtask._core import defaults
+from jaxtask._core.errors import InputError, listing, require_at_least, require_at_most
+
+if TYPE_CHECKING:
+    from jaxtask.models import Pretrained
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """What to test on. The defaults follow Chen et al. (2019). All but ``split`` are for few-shot runs.
+
+    Attributes:
+        split: By default the "test" rows, or the "novel" classes; of a target without those, all classes.
+        episodes: The number of test episodes.
+        way: Classes per episode; by default the run's.
+        shot: Support examples per class; by default the run's.
+        query: Queries per class. By default 15, or fewer for a small class: at least 5, or 1 if frozen.
+        seed: Runs tested with the same seed on the same data get the same episodes.
+        transductive: Whether MAML and RelationNet normalise queries together; by default as trained.
+    """
+
+    split: str | None = None
+    episodes: int = defaults.EPISODES
+    way: int | None = None
+    shot: int | None = None
+    query: int | None = None
+    seed: int = 0
+    transductive: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.episodes < 2:
+            raise InputError(f"An interval needs at least 2 episodes, not {self.episodes}.")
+        require_at_most(self, episodes=defaults.MOST_EPISODES)
+        require_at_least(self, way=2, shot=1, query=1, seed=0)
+
+
+@dataclass(frozen=True)
+class RivalSettings:
+    """Settings for ``measure_rivals``. The defaults are our choice; Hu et al.'s probe is a ResNet-101.
+
+    Attributes:
+        probe: A pretrained ResNet, or its name or folder.
+        image_size: The side at which it sees images.
+        task2vec_tasks: Task2Vec is slow, so it measures only this many of the first episodes; 0 for none.
+        task2vec_samples: The most images of a task to take gradients on; by default all.
+        task2vec_references: How many training tasks Task2Vec compares each episode with.
+    """
+
+    probe: "str | os.PathLike[str] | Pretrained" = defaults.PROBE
+    image_size: int = defaults.PRETRAINED_SIZE
+    task2vec_tasks: int = defaults.TASK2VEC_TASKS
+    task2vec_samples: int | None = None
+    task2vec_references: int = 10
+
+    def __post_init__(self) -> None:
+        require_at_least(self, image_size=4, task2vec_tasks=0, task2vec_samples=1, task2vec_references=1)
+
+
+@dataclass(frozen=True)
+class DifficultySettings(EvaluationSettings):
+    """Settings for ``measure_difficulty``: those of ``EvaluationSettings``, and the distances to measure.
+
+    Attributes:
+        train_tasks: How many training tasks TAD averages over; all of them if there are no more.
+        farthest: The share of tasks, farthest first, whose accuracy is compared with that of all.
+        images_per_class: The most images per class for d_theta, and per training class for the rivals.
+        rivals: If given, FID, EMD and Task2Vec are measured too.
+    """
+
+    train_tasks: int = defaults.TRAIN_TASKS
+    farthest: float = 0.05
+    images_per_class: int = 100
+    rivals: RivalSettings | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.farthest <= 0.5:
+            raise InputError(f"farthest is a share of the tasks, above 0 and up to 0.5, not {self.farthest}.")
+        require_at_least(self, train_tasks=1, images_per_class=2)
+
+
+_MOST_TASKS = 10**6
+
+
+def check_tasks(named: Sequence[Sequence[str]], way: int | None, **counts: int) -> None:
+    """Refuses named tasks, a way and counts of tasks that are out of range or do not agree."""
+    for name, value in {"way": way, **counts}.items():
+        if value is not None and not 1 <= value <= _MOST_TASKS:
+            raise InputError(f"{name} must be from 1 to {_MOST_TASKS:,}, not {value}.")
+    for task in named:
+        if isinstance(task, str) or not task or len(set(task)) < len(task):
+            raise InputError(f"A task is a list of different class names, which {task!r} is not.")
+    if len(ways := {len(task) for task in named} | ({way} if way else set())) > 1:
+        raise InputError(
+            f"The tasks and the way must agree in size, not be {sorted(ways)}. Score each size separately."
+        )
+
+
+@dataclass(frozen=True)
+class DistanceSettings:
+    """Which tasks to score. The defaults are Hu et al.'s sizes.
+
+    Attributes:
+        named_tasks: Tasks to score, each a list of class names. Sampled tasks then only set percentiles.
+        train_classes: The training classes. By default the "base" split, or else all classes not named.
+        split: The class split that tasks are sampled from.
+        way: Classes per task. By default 5, or all if there are fewer.
+        tasks: How many different tasks to sample; all of them if there are no more.
+        train_tasks: How many training tasks to average over; all of them if there are no more.
+        method: "exact" or "marginal".
+        continuous: Use the attributes as they are before the papers' threshold and selection.
+        explain: How many of the farthest sampled tasks to break down by class and attribute.
+        seed: Seeds the sampling.
+    """
+
+    named_tasks: Sequence[Sequence[str]] = ()
+    train_classes: Sequence[str] = ()
+    split: str = "novel"
+    way: int | None = None
+    tasks: int = defaults.TASKS
+    train_tasks: int = defaults.TRAIN_TASKS
+    method: Literal["exact", "marginal"] = "exact"
+    continuous: bool = False
+    explain: int = 5
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_tasks(self.named_tasks, self.way, tasks=self.tasks, train_tasks=self.train_tasks)
+
+
+TERMS = ("map", "attributes", "closeness", "tad")
+"""A pair's distance after the ridge map, or by its attributes; its task's closeness, or its task's TAD."""
+
+
+@dataclass(frozen=True)
+class ForecastSettings:
+    """Which tasks to forecast.
+
+    Attributes:
+        named_tasks: Tasks, each a list of class names. Without them, tasks are sampled.
+        tasks: How many different tasks to sample; all of them if there are no more.
+        way: Classes in a sampled task; by default the run's, or as many as there are.
+        shot: Support images of each class; by default the run's.
+        query: Queries of each class in the episode that the interval is for: 15, or as many as fit.
+        validation_tasks: Tasks of validation classes on which the model is run, three episodes each.
+        terms: What the odds of a mistake may depend on: "map", "attributes", "closeness" or "tad".
+        seed: Seeds the sampling.
+    """
+
+    named_tasks: Sequence[Sequence[str]] = ()
+    tasks: int = defaults.TASKS
+    way: int | None = None
+    shot: int | None = None
+    query: int | None = None
+    validation_tasks: int = defaults.VALIDATION_TASKS
+    terms: Sequence[str] = ("map",)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_tasks(self.named_tasks, self.way, tasks=self.tasks)
+        if self.way == 1 or any(len(task) == 1 for task in self.named_tasks):
+            raise InputError("A task needs 2 or more classes. Give their names with commas between them.")
+        if self.validation_tasks < 20:
+            raise InputError(f"An interval needs at least 20 validation tasks, not {self.validation_tasks}.")
+        if not self.terms or not set(self.terms) <= set(TERMS):
+            raise InputError(f"The terms must be some of {listing(TERMS)}, not {self.terms!r}.")
+
+
+ATTRIBUTES = (
+    *("spotted", "striped"),
+    *("long", "round", "rectangular", "square"),
+    *("furry", "smooth", "rough", "shiny", "metallic", "vegetation", "wooden", "wet"),
+)
+"""The patterns, shapes and textures of Hu et al.'s supplement, Table 5."""
+
+
+COLOURS = ("black", "blue", "brown", "gray", "green", "orange", "pink", "red", "violet", "white", "yellow")
+"""The colours of that table. The paper omits them from its distances, as CLIP sees too many colours."""
+
+
+class Prompt(NamedTuple):
+    """An attribute's name, a caption of an image that has it, and a caption of one that does not."""
+
+    attribute: str
+    present: str
+    absent: str
+
+
+@dataclass(frozen=True)
+class AnnotationSettings:
+    """Settings for ``annotate``.
+
+    Attributes:
+        model: A CLIP's Hugging Face name or folder.
+        attributes: Prompts, or words that complete "a photo of something that is ..." and "... is not ...".
+        per_class: At most this many images of each class, drawn by ``seed``; by default all.
+        seed: Seeds that draw.
+        skip_unreadable: Leave out images that are missing or damaged, in place of stopping.
+    """
+
+    model: str | os.PathLike[str] = defaults.CLIP
+    attributes: Sequence[str | Prompt] = ATTRIBUTES
+    per_class: int | None = None
+    seed: int = 0
+    skip_unreadable: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(self, per_class=1)

@@ -1,0 +1,58 @@
+"""Intervals over rows, episodes or seeds."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from jaxtask.metrics.heads.growth import GROWTH, Growth, wilson, with_all_rows
+from jaxtask.metrics.heads.head import HeldOut
+
+_RESAMPLES = 1000
+
+
+def student(name: str, value: float, error: float, freedom: int) -> dict[str, float]:
+    """The columns ``name``, ``name_low`` and ``name_high``: an estimate and Student's 95% interval."""
+    reach = stdtrit(freedom, 0.975) * error
+    return {name: value, f"{name}_low": value - reach, f"{name}_high": value + reach}
+
+
+def mean_interval(name: str, values: pd.Series) -> dict[str, float]:
+    """A mean and its 95% interval, as columns. Differences on the same episodes give a paired interval."""
+    return student(name, values.mean(), values.sem(), values.count() - 1)
+
+
+def paired_difference(first: pd.Series, second: pd.Series) -> dict[str, float]:
+    """The mean of ``first - second`` over the same tasks or seeds, with Student's 95% interval."""
+    return mean_interval("difference", first - second)
+
+
+def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
+    """The paired difference of every two columns, better first, with its shares of wins and losses."""
+    ranked = accuracies.mean().sort_values(ascending=False, kind="stable").index
+    rows = []
+    for run, against in itertools.combinations(ranked, 2):
+        first, second = (column for _, column in accuracies[[run, against]].dropna().items())
+        shares = {"wins": (first > second).mean(), "losses": (first < second).mean()}
+        rows.append({"run": run, "against": against, **paired_difference(first, second), **shares})
+    return pd.DataFrame(rows)
+
+
+def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -> tuple[float, ...]:
+    """A statistic of episodes ``0..count-1``, given their indices, and its 95% bootstrap interval."""
+    from scipy.stats import bootstrap
+
+    found = bootstrap((np.arange(count),), statistic, n_resamples=_RESAMPLES, method="percentile", rng=seed)
+    return statistic(np.arange(count)), *map(float, found.confidence_interval)
+
+
+def reachable(
+    held_out: HeldOut, worth: float, level: float, growth: Growth = GROWTH
+) -> tuple[float, float, float]:
+    """A head's expected accuracy on new rows, and its interval. ``worth`` is the effective sample size."""
+    accuracy = float(with_all_rows(held_out, growth))
+    shared = growth.shared_luck * (4 * accuracy * (1 - accuracy)) ** 2 / (float(held_out.classes) - 1)
+    rows = worth * growth.worth_of_row * float(held_out.trained_share) ** 0.5 / (1 + shared)
+    return accuracy, *wilson(accuracy, rows, level)

@@ -1,0 +1,153 @@
+"""What happens between steps: the log, validation, the best weights and checkpoints."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtask._core.errors import InputError
+from jaxtask.methods import Variables
+from jaxtask.training.checkpoint import Checkpoint, Line
+from jaxtask.training.devices import Layout, to_host
+from jaxtask.training.folder import RunFolder
+from jaxtask.training.step import State
+
+Callback = Callable[[int, Variables], Mapping[str, float] | None]
+
+_SECONDS_BETWEEN_MESSAGES = 10
+_OWN_COLUMNS = {"step", "loss", "accuracy", "validation", "seconds", "waiting"}
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Monitor:
+    """Keeps a run's record. Nothing in it depends on the run's length, so a run can be extended exactly."""
+
+    store: RunFolder | None
+    validate: Callable[[Variables], float] | None
+    validate_every: int
+    callback: Callback | None
+    log_every: int
+    checkpoint_seconds: float
+    waiting: float = 0
+    _best: Variables | None = None
+    _history: tuple[Line, ...] = ()
+    _closing: tuple[Line, ...] = ()
+    _steps: int = 0
+    _leads: bool = True
+    _saved: tuple[int, int] = (0, 0)  # the last checkpoint's step and number of lines
+    _lined_at: float = field(default_factory=time.perf_counter)
+    _saved_at: float = field(default_factory=time.perf_counter)
+    _said_at: float = field(default_factory=time.perf_counter)
+
+    def resume(self, layout: Layout, fresh: State, saved: Checkpoint | None, steps: int) -> State:
+        """The state to go on from, on every host. Lines logged after the checkpoint are dropped."""
+        self._steps, self._leads = steps, layout.leads
+        state = layout.lead(lambda: fresh if saved is None else self._adopt(fresh, saved), fresh)
+        self._lined_at = time.perf_counter()
+        return layout.from_leader(state)
+
+    def _adopt(self, fresh: State, saved: Checkpoint) -> State:
+        finished = saved.step == self._steps
+        self._best, self._history, self._closing = (
+            saved.best,
+            saved.history,
+            saved.closing if finished else (),
+        )
+        self._saved = saved.step, len(saved.history + saved.closing)
+        _log.info("Already trained for %d steps." if finished else "Resuming from step %d.", saved.step)
+        if self.store:
+            self.store.write_log(saved.log if finished else saved.history)
+        optimiser = jax.tree.unflatten(jax.tree.structure(fresh.optimiser), saved.state["optimiser"])
+        return State(**{**saved.state, "optimiser": optimiser})
+
+    def after(self, step: int, state: State) -> bool:
+        """Does what is due after a step. Returns whether it logged a line, which spends ``state.totals``."""
+        validating = self.validate is not None and step % self.validate_every == 0
+        logging_now = validating or step % self.log_every == 0
+        if logging_now:
+            line = self._line(step, state, validating)
+            scores = [earlier["validation"] for earlier in self._history if "validation" in earlier]
+            if validating and line["validation"] > max(scores, default=-math.inf):
+                self._best = to_host(state.variables)
+            self._history += (line,)
+            if self.store:
+                self.store.write_log(self._history)
+            state = state._replace(totals=np.zeros(3, np.float32))
+        if (
+            self.store
+            and step < self._steps
+            and time.perf_counter() - self._saved_at >= self.checkpoint_seconds
+        ):
+            self.save(self._checkpoint(step, state))
+        return logging_now
+
+    def close(self, step: int, state: State) -> Checkpoint:
+        """The finished run. Its last step is logged and validated even if neither was due."""
+        last = self._history[-1] if self._history else {"step": 0}
+        if self._closing or not self._leads:
+            pass
+        elif last["step"] < step:
+            self._closing = (self._line(step, state, self.validate is not None),)
+        elif self.validate and "validation" not in last:
+            self._closing = ({"step": step, "validation": self._score(step, to_host(state.variables))},)
+        return self._checkpoint(step, state)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Writes the checkpoint, unless the folder already has it."""
+        mark = checkpoint.step, len(checkpoint.history) + len(checkpoint.closing)
+        if self.store and mark != self._saved:
+            self.store.save(checkpoint)
+            self.store.write_log(checkpoint.log)
+        self._saved, self._saved_at = mark, time.perf_counter()
+
+    def _checkpoint(self, step: int, state: State) -> Checkpoint:
+        arrays = to_host(stored(state))
+        self._require_finite(step, arrays)
+        return Checkpoint(step, arrays, self._best, self._history, self._closing)
+
+    def _line(self, step: int, state: State, validating: bool) -> Line:
+        loss, accuracy, count = totals = to_host(state.totals).tolist()
+        self._require_finite(step, totals)
+        line = {"step": step, "loss": loss / count, "accuracy": accuracy / count}
+        line |= {"seconds": time.perf_counter() - self._lined_at, "waiting": self.waiting}
+        if validating:
+            line["validation"] = self._score(step, to_host(state.variables))
+        if self.callback and (extra := self.callback(step, to_host(state.variables))):
+            if taken := sorted(_OWN_COLUMNS.intersection(extra)):
+                raise InputError(
+                    f"The log already has a column {taken[0]!r}. Give the callback's another name."
+                )
+            line |= {name: float(value) for name, value in extra.items()}
+        self.waiting, self._lined_at = 0, time.perf_counter()
+        if self._lined_at - self._said_at > _SECONDS_BETWEEN_MESSAGES:
+            shown = (
+                f"{name} {line[name]:.3f}" for name in ("loss", "accuracy", "validation") if name in line
+            )
+            _log.info("Step %d: %s", step, ", ".join(shown))
+            self._said_at = self._lined_at
+        return line
+
+    def _score(self, step: int, variables: Variables) -> float:
+        self._require_finite(step, variables)
+        score = float(self.validate(variables)) if self.validate else 0.0
+        self._require_finite(step, score)
+        return score
+
+    def _require_finite(self, step: int, tree: object) -> None:
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
+            kept = f" The checkpoint of step {self._saved[0]} is intact." if self._saved[0] else ""
+            raise FloatingPointError(
+                f"Training diverged: the loss or the weights were not finite by step {step}.{kept} "
+                "Try a lower learning rate, in a new folder."
+            )
+
+
+def stored(state: State) -> dict[str, Any]:
+    """The optimiser's state is stored as a list of arrays, which outlives changes to optax's classes."""
+    return {**state._asdict(), "optimiser": jax.tree.leaves(state.optimiser)}
