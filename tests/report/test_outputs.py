@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jaxtask._core.outputs import own_file
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.figures import to_png
 from jaxtask.report.folder import write
@@ -114,3 +115,34 @@ def test_a_users_file_is_never_overwritten(tmp_path, edited):
     with pytest.raises(FileExistsError, match=r"answer\.csv"):
         write(report(), tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_single_file_replaces_its_earlier_self_once_it_is_finished(tmp_path):
+    path = tmp_path / "new" / "f.npy"
+    for text in "first", "second":
+        with own_file(path) as scratch:
+            scratch.write_text(text)
+        write(report(), path.parent)  # They share the folder's record.
+    with pytest.raises(KeyboardInterrupt), own_file(path) as scratch:
+        scratch.write_text("unfinished")
+        raise KeyboardInterrupt
+    assert path.read_text() == "second"
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_users_single_file_is_refused_before_any_work(tmp_path, edited):
+    path = tmp_path / "f.npy"
+    if edited:
+        with own_file(path) as scratch:
+            scratch.write_text("ours")
+    path.write_text("mine")
+    with pytest.raises(FileExistsError, match=r"f\.npy"), own_file(path):
+        pytest.fail("The work began.")
+    assert path.read_text() == "mine"
+
+
+def test_a_file_that_the_user_saves_during_the_work_is_kept(tmp_path):
+    with pytest.raises(FileExistsError), own_file(path := tmp_path / "f.npy") as scratch:
+        scratch.write_text("ours")
+        path.write_text("mine")
+    assert path.read_text() == "mine"
