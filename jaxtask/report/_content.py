@@ -1,7 +1,7 @@
 """What a report says, apart from how it is shown. Every string in it is plain text, never markup."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -99,6 +99,7 @@ class Content:
         rows: The main table in full, which the csv and json formats print.
         sections: What a person reads.
         notes: What was left out or assumed, and warnings.
+        files: Other files for its folder: a function that gives the content of each, by the file's name.
     """
 
     name: str
@@ -106,6 +107,7 @@ class Content:
     rows: pd.DataFrame
     sections: Sequence[Section]
     notes: Sequence[str] = ()
+    files: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
 
     def blocks(self) -> list[Block]:
         """Those of all its sections."""

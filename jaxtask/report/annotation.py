@@ -23,7 +23,9 @@ _BRIEF = {"attribute": "attribute", "mean": "mean", "spread": "spread", "most": 
 _HEADINGS = {"most": "highest in", "least": "lowest in"}
 
 
-def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_ATTRIBUTES) -> Report:
+def annotation_report(
+    result: "Annotation", name: str | None = None, top: int = defaults.TOP_ATTRIBUTES
+) -> Report:
     """How much each attribute tells the classes of the data set ``name`` apart, and how often it is right."""
     values = result.table.set_index("class")[result.prompts["attribute"]]
     summary = pd.DataFrame(
@@ -49,6 +51,7 @@ def annotation_report(result: "Annotation", name: str, top: int = defaults.TOP_A
         Section("Class table", [Table(result.table)], terminal=False),
         Section("Next", ["Save the table with --out DIR, then run: jaxtask distance DIR/attributes.csv"]),
     ]
+    name = name or getattr(result, "name", "the data")
     title = f"Model-labelled attributes of the {len(values):,} classes of {name}"
     return Report("attributes", title, result.table, sections, result.notes)
 

@@ -3,12 +3,15 @@
 import math
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import counted
+from jaxtask.data import save_episodes
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.evaluation import confusion_section, evaluation_report
 from jaxtask.report.text import label, points
@@ -36,7 +39,7 @@ _FEWEST_FOR_A_BAR = 5
 
 def difficulty_report(result: Difficulty, *, log: pd.DataFrame | None = None) -> Report:
     """Which run is better, and whether far tasks are harder. A single run's ``log`` draws its training."""
-    summary = result.summary
+    summary, log = result.summary, getattr(result, "log", None) if log is None else log
     if len(summary) == 1 and log is not None:
         report = evaluation_report(Evaluation(summary, result.tasks, result.episodes, result.notes), log)
     else:
@@ -49,7 +52,13 @@ def difficulty_report(result: Difficulty, *, log: pd.DataFrame | None = None) ->
     if len(result.effects):
         tables = [Table(result.effects, "effects", level=95), Table(result.bins, "bins", level=95)]
         rest.append(Section("All results by distance", tables, terminal=False))
-    return replace(report, sections=[first, *added, *rest])
+    return replace(report, sections=[first, *added, *rest], files={"episodes.npz": partial(_npz, result)})
+
+
+def _npz(result: Difficulty) -> bytes:
+    with TemporaryDirectory() as folder:
+        save_episodes(path := Path(folder, "episodes.npz"), result.episodes)
+        return path.read_bytes()
 
 
 def task_report(result: Difficulty) -> Report:

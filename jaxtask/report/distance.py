@@ -7,7 +7,6 @@ import numpy as np
 from jaxtask._core import defaults
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.text import points
-from jaxtask.studies.distance import Distance
 
 __all__ = ["distance_report"]
 
@@ -15,11 +14,13 @@ __all__ = ["distance_report"]
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
 
+    from jaxtask.studies.distance import Distance
+
 _ATTRIBUTES_SHOWN = 5
 _MOST_POINTS = 5000
 
 
-def distance_report(result: Distance, *, top: int = defaults.TOP_TASKS) -> Report:
+def distance_report(result: "Distance", *, top: int = defaults.TOP_TASKS) -> Report:
     """The farthest tasks, what makes them far, and the tasks whose own classes are most alike."""
     tasks, named = result.tasks, result.named
     low, median, high = result.sampled.distance.quantile([0, 0.5, 1])
@@ -59,7 +60,7 @@ def distance_report(result: Distance, *, top: int = defaults.TOP_TASKS) -> Repor
     return Report("distance", f"Task distance in {result.name}", tasks, sections, result.notes)
 
 
-def _spread(result: Distance) -> Figure:
+def _spread(result: "Distance") -> Figure:
     sampled, marked = result.sampled, result.tasks.head(len(result.classes.task.unique()))
     points, name = sampled.head(_MOST_POINTS), "your tasks" if result.named else "farthest tasks"
 

@@ -75,9 +75,9 @@ def _heads(run: "Run") -> Table:
     return Table(rows, head=len(rows), caption="Accuracy is cross-validated on the training rows.")
 
 
-def evaluation_report(result: "Evaluation", log: pd.DataFrame | None) -> Report:
+def evaluation_report(result: "Evaluation", log: pd.DataFrame | None = None) -> Report:
     """A run's accuracy, where it does worst, and, given its ``log``, how its training went."""
-    row = result.summary.iloc[0]
+    row, log = result.summary.iloc[0], result.log if log is None else log
     accuracy = f"Accuracy {row.accuracy:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"
     worst = result.details.sort_values("accuracy", kind="stable")
     if result.episodes is None:

@@ -7,10 +7,12 @@ from jaxtask.data.dataset import RANDOM
 from jaxtask.report._content import Gallery
 from jaxtask.report.document import Report, Section, Table
 from jaxtask.report.text import with_excerpts
-from jaxtask.studies.embedding import Embedding
+
+if TYPE_CHECKING:
+    from jaxtask.studies.embedding import Embedding
 
 
-def embedding_report(result: Embedding) -> Report:
+def embedding_report(result: "Embedding") -> Report:
     """Its rows say which input each row of the file belongs to."""
     title = f"Wrote {counted(len(result.rows), 'embedding')} of size {result.width:,} to {result.path}"
     use = "To use the file, give it as --model with the same data. --format csv lists each row's input."
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from jaxtask.studies.picking import Picks
 
 
-def picking_report(result: "Picks", *, saved: bool = True) -> Report:
+def picking_report(result: "Picks", *, saved: bool = False) -> Report:
     """The sheet, what to do with it, and each picked image."""
     rows, name = result.rows, "picks.csv" if result.combined is None else "combined.csv"
     where = f"in {name}" if saved else f"in the sheet {name}, which --out DIR writes"
