@@ -214,9 +214,9 @@ def unreadable(source: ImageSource | None, cause: str) -> InputError:
     return UnreadableError(cause)
 
 
-def as_rgb(pixels: np.ndarray) -> np.ndarray:
-    """Grey, RGB or RGBA pixels as RGB."""
-    return np.asarray(_rgb(open_image(pixels)))
+def as_rgb(image: "Image.Image") -> np.ndarray:
+    """The RGB pixels of an image of any mode."""
+    return np.asarray(_rgb(image))
 
 
 def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Recognises what a source is, and hands it to its reader."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError, listing, suggest
@@ -13,17 +15,22 @@ from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._readers.attribute_sets import AWA2, CUB, SUN, read_awa2, read_cub, read_sun
 from jaxtask.data._readers.celeba import CELEBA, read_celeba
 from jaxtask.data._readers.class_table import is_att_splits, load_class_table, with_attributes
-from jaxtask.data._readers.folder import read_image_folder, read_text_folder
+from jaxtask.data._readers.folder import files_in, read_image_folder, read_text_folder
 from jaxtask.data._readers.hugging_face import read_shards, read_with_metadata
+from jaxtask.data._readers.inputs import TEXT_SUFFIXES, names_images
 from jaxtask.data._readers.label_table import read_label_table
 from jaxtask.data._readers.mini_imagenet import MINI_IMAGENET, read_mini_imagenet
+from jaxtask.data._readers.new_rows import NewRows as NewRows
+from jaxtask.data._readers.new_rows import Typed as Typed
+from jaxtask.data._readers.new_rows import as_items, read_new, read_unlabelled
 from jaxtask.data._readers.release import Release
 from jaxtask.data._readers.tfds import is_prepared, read_tfds
 from jaxtask.data._tables.cells import name_key
-from jaxtask.data._tables.formats import TableSource
+from jaxtask.data._tables.formats import TABLE_SUFFIXES, TableSource, table_name
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.decoding import with_bits
 from jaxtask.data.groups import joined
+from jaxtask.data.sources import SUFFIXES
 
 _READERS = {
     AWA2: read_awa2,
@@ -32,15 +39,15 @@ _READERS = {
     MINI_IMAGENET: read_mini_imagenet,
     SUN: read_sun,
 }
-_TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".jsonl", ".mat"}
 
 
 def load(
-    source: TableSource | Dataset,
+    source: Any,
     *,
     attributes: TableSource | Dataset | None = None,
     class_column: str | None = None,
     reading: Reading = GUESSING,
+    labelled: bool = True,
 ) -> Dataset:
     """Reads a data set. No image is opened, and ``notes`` says what was left out or assumed.
 
@@ -52,13 +59,17 @@ def load(
         class_column: The task whose labels are the classes. In a table it is otherwise the column named
             class, species, identity or label.
         reading: Options that override what is otherwise guessed in reading a table.
+        labelled: Whether the source must have labels. If not, it may also be an image or a .txt file, a
+            flat folder, a list of paths, a PIL image, an array of one image (H x W, or H x W x 1, 3 or 4) or
+            of several, or a list of PIL images or arrays. A table may then lack images and texts too.
 
     >>> data = load({"id": [7, 8, 9], "class": ["fox", "crow", "fox"], "flies": ["no", "Yes", None]})
     >>> data.tasks, data.labels.tolist()
     (('class', 'flies'), [[1, 0], [0, 1], [1, -1]])
     """
+    read = _read if labelled else _read_without_labels
     dataset, of_table = (
-        (source, False) if isinstance(source, Dataset) else _read(source, class_column, reading)
+        (source, False) if isinstance(source, Dataset) else read(source, class_column, reading)
     )
     if not of_table:
         dataset = _with_options(dataset, reading, used=attributes is not None)
@@ -78,19 +89,87 @@ def load(
         dataset = replace(
             dataset, notes=(*dataset.notes, f"{dataset.name} is a table, so it has no use for --class-depth.")
         )
-    dataset = replace(dataset, images=with_bits(dataset.images, _stated_bits(reading)))
-    if isinstance(source, Dataset):
+    return replace(dataset, images=with_bits(dataset.images, reading.bits))
+
+
+def load_unlabelled(source: Any, reading: Reading = GUESSING, text: Sequence[str] = ()) -> Dataset:
+    """As ``load(labelled=False)``, but a table's text is first sought in the columns that a model expects."""
+    if text and not reading.text:
+        with suppress(InputError):
+            return load(source, reading=replace(reading, text=tuple(text)), labelled=False)
+    return load(source, reading=reading, labelled=False)
+
+
+def load_labelled(source: Any, reading: Reading) -> Dataset:
+    """As ``load``, but the options for a pool's layout do not apply to a sheet that was picked from it."""
+    with suppress(InputError):
+        if (dataset := load(source, reading=reading.of_cells())).sheet:
+            return dataset
+    return load(source, reading=reading)
+
+
+def load_new(given: Any, reading: Reading, text: Sequence[str] | None) -> NewRows:
+    """Lists the inputs that a model is to label: a row for each, in the order given.
+
+    Args:
+        given: A ``Dataset``, a table, or a path or several, each of a file, a folder or a table. A model of
+            images also takes the images in memory that ``load`` does, and a model of text a list of strings.
+            Those are paths only if all name existing files, so the command line wraps its own in ``Typed``.
+            ``NewRows`` are returned as they are.
+        reading: How to read a table.
+        text: None for a model of images, or else the columns in which a model of text expects it, if any.
+
+    >>> new = load_new({"id": ["007"], "text": ["my card is lost"]}, GUESSING, ["text"])
+    >>> new.dataset.texts[0], new.table.to_dict("list")
+    ('my card is lost', {'id': ['007']})
+    """
+    if isinstance(given, NewRows):
+        return given
+    if text is None and reading.text:
+        raise InputError("This model labels images, not text. Leave out --text, or train on text.")
+    new = read_new(given, reading, text)
+    images = with_bits(new.dataset.images, reading.bits)
+    return new._replace(dataset=replace(new.dataset, images=images), bits=reading.bits)
+
+
+def from_examples(
+    inputs: Any, labels: Any, *, class_column: str | None = None, reading: Reading = GUESSING
+) -> Dataset:
+    """A data set of inputs and their labels, which are paired by position.
+
+    Args:
+        inputs: Texts, paths of images, PIL images or arrays. Or features, as a matrix or a DataFrame, which
+            the data set does not hold.
+        labels: A label for each input, which makes the task "class"; or a dict or DataFrame of columns.
+        class_column: As for ``load``.
+        reading: As for ``load``.
+
+    >>> from_examples(["my card is lost", "can I get a loan"], ["card", "loan"]).class_names
+    ('card', 'loan')
+    """
+    if any(isinstance(given, str | os.PathLike) for given in (inputs, labels)):
+        raise InputError("Give the inputs and the labels as lists or arrays, or else a path without labels.")
+    table = labels if isinstance(labels, pd.DataFrame | Mapping) else {"class": labels}
+    dataset = replace(load(table, class_column=class_column, reading=reading), images=None, texts=None)
+    items = np.asarray(inputs) if getattr(inputs, "ndim", 0) == 2 else as_items(inputs)
+    if len(items) != len(dataset.labels):
+        raise InputError(
+            f"There are {len(items):,} inputs and {len(dataset.labels):,} labels. Give a label for each "
+            "input, with None where it is missing."
+        )
+    if np.ndim(items[0]) == 1:
         return dataset
-    return replace(
-        dataset,
-    )
+    strings = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    new = load_new(items, Reading(bits=reading.bits), () if strings and not names_images(strings) else None)
+    if len(new.names) != len(items):
+        raise InputError("Each input must be one image or text, not a folder or a table.")
+    data = new.dataset
+    return replace(dataset, images=data.images, texts=data.texts, notes=dataset.notes + data.notes)
 
 
-def _stated_bits(reading: Reading) -> int | None:
-    return reading.bits
-
-
-def _read(source: TableSource, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
+def _read(
+    source: Any, class_column: str | None, reading: Reading, labelled: bool = True
+) -> tuple[Dataset, bool]:
     """The data set, and whether it is from a table, whose reader applies the options."""
     if isinstance(source, str) and source.startswith("tfds:"):
         return read_tfds(source), False
@@ -99,10 +178,30 @@ def _read(source: TableSource, class_column: str | None, reading: Reading) -> tu
         if not path.exists():
             raise _not_found(path)
         if path.is_dir():
-            return _read_folder(path, class_column, reading)
+            return _read_folder(path, class_column, reading, labelled)
         if is_att_splits(path):
             return load_class_table(path), False
-    return read_label_table(source, class_column, reading), True
+    return read_label_table(source, class_column, reading, labelled), True
+
+
+def _read_without_labels(source: Any, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
+    """As ``_read``. What is neither a table nor a folder of classes is a list of images or texts."""
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    if isinstance(source, pd.DataFrame | Mapping) or (path and not path.exists()):
+        return _read(source, class_column, reading, labelled=False)
+    if path and (path.is_dir() or path.suffix.lower() not in SUFFIXES):
+        may_be_text = path.suffix.lower() in TEXT_SUFFIXES and not reading.text
+        try:
+            dataset, of_table = _read(source, class_column, reading, labelled=False)
+            # Lines of prose can pass for a table, but not for one whose labels repeat.
+            repeats = any(2 * len(names) <= len(dataset.labels) for names in dataset.label_names)
+            if not may_be_text or dataset.images or dataset.class_task or repeats:
+                return dataset, of_table
+        except InputError:
+            suffixes = {file.suffix.lower() for file in files_in(path)}
+            if not (may_be_text or (path.is_dir() and suffixes & (SUFFIXES | TEXT_SUFFIXES))):
+                raise
+    return replace(read_unlabelled(source, reading), name=table_name(source) if path else "the data"), True
 
 
 def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
@@ -122,17 +221,19 @@ def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
     return dataset
 
 
-def _read_folder(path: Path, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
+def _read_folder(
+    path: Path, class_column: str | None, reading: Reading, labelled: bool
+) -> tuple[Dataset, bool]:
     if published := _published(path):
         return published, False
     if listed := read_with_metadata(path, class_column, reading):
         return listed, True
-    tables = [entry for entry in sorted(path.glob("[!.]*")) if _TABLE_SUFFIXES & set(entry.suffixes)]
+    tables = [entry for entry in sorted(path.glob("[!.]*")) if TABLE_SUFFIXES & set(entry.suffixes)]
     tables = tables or sorted(path.glob("*/_classes.csv"))  # As Roboflow exports tags.
     try:
         dataset = read_image_folder(path, reading.class_depth)
     except InputError as error:
-        if shards := read_shards(path, class_column, reading):
+        if shards := read_shards(path, class_column, reading, labelled):
             return shards, True
         if written := read_text_folder(path, reading):
             return written, False
@@ -140,7 +241,7 @@ def _read_folder(path: Path, class_column: str | None, reading: Reading) -> tupl
             f"{error} To read a table, give its file: {listing(tables)}." if tables else error
         ) from None
     if len(dataset.class_names) == 1 and any(path.glob("*/*.parquet")):
-        return read_shards(path, class_column, reading) or dataset, True
+        return read_shards(path, class_column, reading, labelled) or dataset, True
     if tables and len(dataset.class_names) == 1:
         raise InputError(
             f"{path} has only one class folder. To read a table, give its file: {listing(tables)}."

@@ -14,8 +14,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
-from jaxtask.data.decoding import as_rgb, may_be_deep, spread_over
+from jaxtask.data.decoding import as_rgb, may_be_deep, open_image, spread_over
 
 HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
 _USUAL = ".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
@@ -95,13 +96,40 @@ class ImageArrays:
         return f"image {row}"
 
     def read(self, row: int) -> np.ndarray:
-        return as_rgb(self.pixels[row])
+        return as_rgb(open_image(self.pixels[row]))
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(self.pixels.shape).encode())
         for image in self.pixels:
             digest.update(image.tobytes())
         return digest.hexdigest()
+
+
+class ImageList(ImageArrays):
+    """Images in memory that may differ in size: PIL images, or arrays of the kinds in ``ImageArrays``."""
+
+    def __init__(self, images: Iterable[Any]):
+        from PIL import Image, ImageOps
+
+        self.pixels: list[np.ndarray] = []  # type: ignore[assignment]
+        for image in images:
+            if isinstance(image, Image.Image):
+                upright = ImageOps.exif_transpose(image)
+                self.pixels.append(np.asarray(upright) if image.mode.startswith("I") else as_rgb(upright))
+            elif np.ndim(image) in (2, 3):
+                self.pixels.append(ImageArrays(np.asarray(image)[None]).read(0))
+            else:
+                raise InputError(f"Give images as paths, or else as PIL images or arrays, not {image!r:.60}.")
+
+    def read(self, row: int) -> np.ndarray:
+        return self.pixels[row]
+
+    def deep_sample(self) -> Iterator[np.ndarray]:
+        """A sample of the images, from which the bit depth of any 16-bit ones is judged."""
+        return map(self.read, spread_over(len(self)))
+
+    def fingerprint(self) -> str:
+        return digest(*self.pixels)
 
 
 _lock = threading.Lock()

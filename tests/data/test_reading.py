@@ -18,7 +18,7 @@ from scipy.io import savemat
 
 from jaxtask import InputError
 from jaxtask.data import Reading, load, load_class_table, load_images
-from jaxtask.data.unlabelled import list_images
+from jaxtask.data.loading import load_new
 from tests.data.test_label_table import cells
 
 
@@ -263,7 +263,9 @@ def test_parquet_shards(tmp_path):
     assert data.splits["train"].tolist() == [1, 2, 3, 4] and says(data, "2 of the 3 shards")
     assert load_images(data, size=2).pixels[:, 0, 0, 0].tolist() == [1, 2, 3, 4, 5]
     assert load(tmp_path / "data/train-00000-of-00003.parquet").images.read(2) == png(4)
-    assert list_images(tmp_path / "data/test-00000-of-00001.parquet").source.read(0) == png(1)
+    assert load_new(tmp_path / "data/test-00000-of-00001.parquet", Reading(), None).dataset.images.read(
+        0
+    ) == png(1)
     write_shard(tmp_path / "other/train-00000-of-00001.parquet", [0], [1])
     with pytest.raises(InputError, match="several data sets"):
         load(tmp_path)

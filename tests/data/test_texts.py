@@ -7,7 +7,7 @@ import pytest
 
 from jaxtask import InputError
 from jaxtask.data import Dataset, Reading, load, load_images
-from jaxtask.data.unlabelled import list_inputs
+from jaxtask.data.loading import load_new
 from tests.messages import messages
 
 AWKWARD = [
@@ -41,7 +41,7 @@ def test_every_cell_comes_back_as_it_was_written(form, order, tmp_path):
     WRITERS[form](frame, path := tmp_path / f"table.{form}")
     # A reader of CSV may skip the spaces after a separator.
     expected = [text.lstrip() for text in AWKWARD]
-    assert [text.lstrip() for text in list_inputs(path, Reading(), ()).texts] == expected
+    assert [text.lstrip() for text in load_new(path, Reading(), ()).dataset.texts] == expected
     if "label" in order:
         data = load(path)
         assert [text.lstrip() for text in data.texts] == expected
@@ -59,7 +59,7 @@ def test_every_cell_comes_back_as_it_was_written(form, order, tmp_path):
 )
 def test_tables_as_people_type_them(content, expected, tmp_path):
     (path := tmp_path / "typed.csv").write_text(content)
-    assert list(list_inputs(path, Reading(), ["text"]).texts) == expected
+    assert list(load_new(path, Reading(), ["text"]).dataset.texts) == expected
 
 
 @pytest.mark.parametrize("name", ["text", "complaint"])
@@ -73,7 +73,7 @@ def test_a_message_after_an_empty_row_is_no_header(name, tmp_path):
 @pytest.mark.parametrize("columns", [["text"], ["text", "topic"], ["topic", "text"]])
 def test_a_first_message_is_no_header(columns, tmp_path):
     messages()[columns].to_csv(path := tmp_path / "bare.csv", index=False, header=False)
-    assert list(list_inputs(path, Reading(), ["text"]).texts) == list(messages().text)
+    assert list(load_new(path, Reading(), ["text"]).dataset.texts) == list(messages().text)
 
 
 def test_categories_and_scripts_without_spaces_can_be_text():

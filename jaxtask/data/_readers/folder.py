@@ -286,7 +286,9 @@ def _passed_over(files: list[str], kind: str) -> Iterator[Note]:
 
 
 def files_in(path: Path) -> list[Path]:
-    """All the files under a folder, at any depth, except hidden ones."""
+    """All the files under a folder, at any depth, except hidden ones; or else the file itself."""
+    if not path.is_dir():
+        return [path]
     return [path.joinpath(*folder, name) for folder, names in walk(path, None) for name in names]
 
 

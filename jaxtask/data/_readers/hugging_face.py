@@ -65,7 +65,7 @@ def read_with_metadata(root: Path, class_column: str | None, reading: Reading) -
     return as_dataset(table._replace(columns=columns), root.resolve().name, root, class_column, reading)
 
 
-def read_shards(root: Path, class_column: str | None, reading: Reading) -> Dataset | None:
+def read_shards(root: Path, class_column: str | None, reading: Reading, labelled: bool) -> Dataset | None:
     """All the Parquet files of a folder, each in the split that its name or folder gives; None if none."""
     if not (paths := _files(root, "*.parquet")):
         return None
@@ -87,7 +87,7 @@ def read_shards(root: Path, class_column: str | None, reading: Reading) -> Datas
     if splits.values and not split_column_of(table.columns):
         table = table._replace(columns=[*table.columns, splits])
     table = table._replace(notes=(*table.notes, *notes))
-    dataset = as_dataset(table, root.resolve().name, root, class_column, reading)
+    dataset = as_dataset(table, root.resolve().name, root, class_column, reading, labelled)
     embedded = None if reading.images or reading.text else tables[0].embedded
     return replace(dataset, images=ParquetImages(paths, embedded)) if embedded else dataset
 

@@ -23,7 +23,7 @@ from jaxtask.data.sources import SUFFIXES, ImageFiles
 def path_column(table: Table, pattern: str | None) -> Column | None:
     """The pattern filled in from each row, or else the first column of mostly names of image files."""
     if pattern is None:
-        return next(filter(_holds_images, table.columns), None)
+        return next((column for column in table.columns if names_images(column.values)), None)
     example = f"--images takes columns' names in braces, as in 'images/{{id}}.jpg', which {pattern!r} lacks"
     try:
         pieces = list(string.Formatter().parse(pattern))
@@ -54,8 +54,9 @@ def _formatted(table: Table, column: Column, value: str, form: str | None) -> st
         ) from None
 
 
-def _holds_images(column: Column) -> bool:
-    sample = [value.strip().lower() for value in column.values[:1000]]
+def names_images(values: Sequence[str]) -> bool:
+    """Whether most values are the paths of image files."""
+    sample = [value.strip().lower() for value in values[:1000]]
     return 2 * sum(value.endswith(tuple(SUFFIXES)) and "://" not in value for value in sample) > len(sample)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxtask._core.errors import InputError, listing
-from jaxtask._core.reading import GUESSING, Reading
+from jaxtask._core.reading import Reading
 from jaxtask.data._readers.inputs import (
     find_text,
     image_files,
@@ -70,12 +70,12 @@ def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, l
 
 
 def read_label_table(
-    source: TableSource, class_column: str | None = None, reading: Reading = GUESSING
+    source: TableSource, class_column: str | None, reading: Reading, labelled: bool
 ) -> Dataset:
     """Reads a table, with a task for each column of labels. The notes say what became of the others."""
     table = read_table(source, reading := with_class_column(reading, class_column))
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("table")
-    dataset = as_dataset(table, table_name(source), path.parent, class_column, reading)
+    dataset = as_dataset(table, table_name(source), path.parent, class_column, reading, labelled)
     if (
         table.embedded
         and not (reading.images or reading.text)
@@ -102,7 +102,9 @@ def with_class_column(reading: Reading, name: str | None) -> Reading:
     return replace(reading, columns=(*reading.columns, name)) if name and reading.columns else reading
 
 
-def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, reading: Reading) -> Dataset:
+def as_dataset(
+    table: Table, name: str, folder: Path, class_column: str | None, reading: Reading, labelled: bool = True
+) -> Dataset:
     """Gives each column its role. Paths of images start in ``folder``."""
     if reading.tags and not reading.literal and not table.embedded:
         table = one_row_each(table, _row_keys(table, reading), reading.tags)
@@ -146,6 +148,15 @@ def as_dataset(table: Table, name: str, folder: Path, class_column: str | None, 
         elif column in offered:
             declared = column in (chosen, *named) or column.categorical
             tasks += filter(None, [_as_task(column, reading, notes, column is class_source, declared)])
+    if not (tasks or labelled):
+        if len(table.columns) == 1 and not (paths or text or table.embedded):
+            texts = joined_texts(table.columns)
+            said += (f"Column {table.columns[0].name!r} is read as the text; see --text.",)
+        elif not (paths or text or found or table.embedded):
+            said += pattern_notes(table, folder, name)
+        images = image_files(paths, folder, name) if paths and not text else None
+        empty = np.empty((len(table.columns[0].codes), 0), np.int8)
+        return Dataset(name, (), empty, (), images=images, texts=texts, notes=said)
     if not tasks or (chosen and chosen.name not in [task.name for task in tasks]):
         wanted = "column of labels" if not tasks else f"labels in {class_column!r}"
         raise InputError(" ".join([f"{table.origin} has no {wanted}.", *said, *notes.sentences()]))

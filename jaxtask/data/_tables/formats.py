@@ -186,6 +186,7 @@ def _named(values: pa.ChunkedArray, feature: Any) -> Any:
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any] | np.ndarray
 ROW_NAMES = "row name"
+TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".jsonl", ".mat"}
 
 
 def read_table(source: TableSource, reading: Reading = GUESSING) -> Table:
