@@ -19,7 +19,7 @@ ROWS = 40
 # Prints each row that it reads. It can die at a given row, or be unable to write past a given size.
 CHILD = """
 import os, resource, signal, sys
-from jaxtask.data._images import cache, sources as images
+from jaxtask.data import images as cache, sources as images
 from jaxtask.data._readers import folder
 path, fatal, limit = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 cache._BLOCK = 4
