@@ -5,14 +5,16 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtask._core.errors import InputError, listing
+from jaxtask._core.errors import InputError, listing, require_at_least
 from jaxtask._core.files import atomic, local, require_version
 from jaxtask.data.dataset import Dataset
+from jaxtask.data.groups import joined
 
 _FORMAT_VERSION = 1
 _MOST_ROWS = 2**28
@@ -41,7 +43,8 @@ class EpisodeSampler:
 
     Episode ``i`` depends only on the data, the settings, ``seed`` and ``i``, so a resumed run and another
     method get the same episodes. The constructor raises InputError if any class is too small. No image is
-    in an episode twice, and no group is in both its support and its queries.
+    in an episode twice, and no group or set of known duplicates (``dataset.copies``) is in both its support
+    and its queries. Duplicates change only the episodes in which they would be.
 
     Attributes:
         classes: The split's classes, in ascending order.
@@ -60,15 +63,8 @@ class EpisodeSampler:
         seed: int = 0,
         readable: np.ndarray | None = None,
     ):
-        for name, value, least in (
-            ("way", way, 2),
-            ("shot", shot, 1),
-            ("query", query, 1),
-            ("seed", seed, 0),
-        ):
-            if value < least:
-                raise InputError(f"{name} must be at least {least}, not {value}.")
         self.way, self.shot, self.query, self.seed = way, shot, query, seed
+        require_at_least(self, way=2, shot=1, query=1, seed=0)
         self.classes = _classes_of(dataset, split)
         if len(self.classes) < way:
             place = f" in its {split!r} split" if split else ""
@@ -76,12 +72,15 @@ class EpisodeSampler:
                 f"{way}-way episodes need {way} classes, but {dataset.name} has {len(self.classes)}{place}. "
                 "Lower the way, or give a split with more classes."
             )
-        self.rows, self._groups = _usable_rows(dataset, split, readable), dataset.groups
+        self.rows = episode_rows(dataset, split, readable)
+        self._groups, self._copies = dataset.groups, _copies_among(dataset, self.rows)
+        self._linked = joined(self._groups, self._copies)
         self.labels = np.searchsorted(self.classes, dataset.classes[self.rows])
-        sizes = _sizes(dataset, self.rows)[self.classes]
+        sizes = class_sizes(dataset, self.rows)[self.classes]
         if len(short := self.classes[sizes < shot + query]):
             names, least = dataset.class_names, self.classes[sizes.argmin()]
-            apart = "" if dataset.groups is None else " if its largest group counts as one"
+            unit = "group" if self._copies is None else "group or set of duplicates"
+            apart = "" if self._linked is None else f" if its largest {unit} counts as one"
             others = [names[index] for index in short if index != least]
             also = f"Too small as well: {listing(others)}. " if others else ""
             raise InputError(
@@ -112,9 +111,7 @@ class EpisodeSampler:
         if np.shape(classes)[1:] != (self.way,) or not (
             _traced(classes) or (np.isin(classes, self.classes).all() and np.diff(np.sort(classes)).all())
         ):
-            raise InputError(
-                f"Each task must be a row of {self.way} different classes of the sampler's split."
-            )
+            raise InputError(f"Each task must be a row of {self.way} different classes of the split.")
         if key is not None:
             return self._on_device(classes, start, key)
         if _traced(classes, start):
@@ -127,29 +124,27 @@ class EpisodeSampler:
                 rows[i] = [rng.choice(own, need, replace=False) for own in members]
             else:
                 rows[i] = self._apart(rng, members, self._groups)
+            if _straddled(self._copies, rows[i, :, : self.shot], rows[i, :, self.shot :]):
+                rows[i] = self._apart(rng, members, self._linked)
         return Episodes(classes.astype(np.int32), rows[..., : self.shot], rows[..., self.shot :])
 
     def _called_back(self, draw: Callable[..., Episodes], count: int, *arguments: Any) -> Episodes:
         import jax
 
-        shapes: Any = (
-            jax.ShapeDtypeStruct((count, self.way, *more), np.int32)
-            for more in ((), (self.shot,), (self.query,))
-        )
-        return jax.pure_callback(
-            lambda *given: draw(*map(np.asarray, given)),
-            Episodes(*shapes),
-            *arguments,
-            vmap_method="sequential",
-        )
+        def on_host(*given: Any) -> Episodes:
+            return draw(*map(np.asarray, given))
+
+        sizes = (count, self.way), (count, self.way, self.shot), (count, self.way, self.query)
+        shapes = Episodes._make(jax.ShapeDtypeStruct(size, np.int32) for size in sizes)
+        return jax.pure_callback(on_host, shapes, *arguments, vmap_method="sequential")
 
     def _on_device(self, classes: Any, start: int, key: Any) -> Episodes:
         """Gives each of a class's rows a random score, and takes the highest."""
         import jax
         import jax.numpy as jnp
 
-        if self._groups is not None:
-            raise InputError("Data with groups cannot be sampled on the device. Leave out the key.")
+        if self._groups is not None or self._copies is not None:
+            raise InputError("Data with groups or duplicates cannot be sampled on the device. Give no key.")
         most, classes = max(map(len, self._members)), jnp.asarray(classes)
         table = np.stack([np.pad(own, (0, most - len(own)), constant_values=-1) for own in self._members])
         members = jnp.asarray(table, np.int32)[jnp.searchsorted(self.classes, classes)]
@@ -158,20 +153,23 @@ class EpisodeSampler:
         rows = jnp.where(jnp.isin(classes, self.classes)[..., None], rows, -1)
         return Episodes(classes, rows[..., : self.shot], rows[..., self.shot :])
 
-    def _apart(self, rng: np.random.Generator, members: list[np.ndarray], groups: np.ndarray) -> np.ndarray:
-        """Draws an episode whose support and queries share no group. Retries pack the support into fewer."""
-        for attempt in range(_ATTEMPTS):
+    def _apart(self, rng: np.random.Generator, members: list[np.ndarray], groups: Any) -> np.ndarray:
+        """Draws an episode whose support and queries share no group.
+
+        Retries pack the support into fewer groups, and the last into the smallest.
+        """
+        for attempt in range(_ATTEMPTS + 1):
             orders = [rng.permutation(own) for own in members]
             if attempt:
-                ranks = rng.permutation(groups.max() + 1)
+                ranks = rng.permutation(groups.max() + 1) if attempt < _ATTEMPTS else np.bincount(groups)
                 orders = [own[np.argsort(ranks[groups[own]], kind="stable")] for own in orders]
             support = np.stack([own[: self.shot] for own in orders])
             rest = [own[~np.isin(groups[own], groups[support])] for own in members]
             if min(map(len, rest)) >= self.query:
                 return np.hstack([support, [rng.choice(own, self.query, replace=False) for own in rest]])
         raise InputError(
-            f"The classes share so many groups that {self.query} queries cannot be kept apart from the "
-            "support. Lower --query, --shot or --way."
+            f"The classes share so many groups or duplicates that {self.query} queries cannot be kept apart "
+            "from the support. Lower --query, --shot or --way."
         )
 
     def _rng(self, episode: int, stream: int) -> np.random.Generator:
@@ -186,10 +184,12 @@ def _traced(*values: Any) -> bool:
 
 def smallest_class(dataset: Dataset, split: str | None, readable: np.ndarray) -> int:
     """The usable size of a split's smallest class: the most that shot and query may add up to."""
-    return int(_sizes(dataset, _usable_rows(dataset, split, readable))[_classes_of(dataset, split)].min())
+    return int(
+        class_sizes(dataset, episode_rows(dataset, split, readable))[_classes_of(dataset, split)].min()
+    )
 
 
-def _usable_rows(dataset: Dataset, split: str | None, readable: np.ndarray | None) -> np.ndarray:
+def episode_rows(dataset: Dataset, split: str | None, readable: np.ndarray | None) -> np.ndarray:
     """A split's readable rows, with each image once per class. Held-out classes omit base classes' images."""
     usable = np.isin(dataset.classes, _classes_of(dataset, split))
     rows = np.flatnonzero(usable if readable is None else usable & readable)
@@ -204,15 +204,31 @@ def _usable_rows(dataset: Dataset, split: str | None, readable: np.ndarray | Non
     return np.array(list(firsts.values()), int)
 
 
-def _sizes(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """The rows per class, counting its largest group as one, since the support may use that group up."""
-    labels = dataset.classes[rows]
-    sizes, largest = (
-        np.bincount(labels, minlength=len(dataset.class_names)),
-        np.ones(len(dataset.class_names), int),
-    )
-    if dataset.groups is not None:
-        (owners, _), counts = np.unique([labels, dataset.groups[rows]], axis=1, return_counts=True)
+def _copies_among(dataset: Dataset, rows: np.ndarray) -> np.ndarray | None:
+    """A number for each row of the data, shared by the duplicates among ``rows``; None if there are none."""
+    if dataset.copies is None:
+        return None
+    return joined(np.where(np.isin(dataset.rows(), rows), dataset.copies, -1))
+
+
+def _straddled(groups: np.ndarray | None, support: np.ndarray, query: np.ndarray) -> bool:
+    """Whether an episode has a group in both its support and its queries."""
+    return groups is not None and bool(np.isin(groups[support], groups[query]).any())
+
+
+def class_sizes(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """How many of ``rows`` each class has, counting its largest group as one: the support may use it up.
+
+    Duplicates count as groups only where they are most of a class. Elsewhere the support can avoid them.
+    """
+    labels, groups = dataset.classes[rows], dataset.groups
+    sizes = np.bincount(labels, minlength=len(dataset.class_names))
+    if (copies := _copies_among(dataset, rows)) is not None:
+        repeated = np.bincount(labels, np.bincount(copies)[copies[rows]] > 1, len(sizes))
+        groups = joined(groups, np.where((repeated > sizes / 2)[dataset.classes], copies, -1))
+    largest = np.ones_like(sizes)
+    if groups is not None:
+        (owners, _), counts = np.unique([labels, groups[rows]], axis=1, return_counts=True)
         np.maximum.at(largest, owners, counts)
     return sizes - largest + 1
 
@@ -239,25 +255,16 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
     try:
         with Path(path).open("rb") as file:
             stored = np.load(file)
-            version = int(stored["version"])
-            if version == _FORMAT_VERSION:
+            if (version := int(stored["version"])) == _FORMAT_VERSION:
                 episodes = Episodes(*(stored[name] for name in Episodes._fields))
     except (KeyError, IndexError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path} is damaged or is not a file of episodes. Sample and save them again."
-        ) from error
+        raise InputError(f"{path} is damaged or is not a file of episodes. Sample them again.") from error
     require_version(path, version, _FORMAT_VERSION)
-    if dataset is not None:
-        rows = np.concatenate([episodes.support, episodes.query], axis=-1)
-        if (rows >= len(dataset.labels)).any() or (
-            dataset.classes[rows] != episodes.classes[..., None]
-        ).any():
-            raise InputError(f"The episodes in {path} were not drawn from {dataset.name}. Sample them again.")
-        if dataset.groups is not None and any(
-            np.isin(dataset.groups[support], dataset.groups[query]).any()
-            for support, query in zip(episodes.support, episodes.query, strict=True)
-        ):
-            _log.warning(
-                "The episodes in %s have a group in both support and queries, inflating accuracy.", path
-            )
+    if dataset is None:
+        return episodes
+    rows, classes = np.concatenate([episodes.support, episodes.query], axis=-1), episodes.classes[..., None]
+    if (rows >= len(dataset.labels)).any() or (dataset.classes[rows] != classes).any():
+        raise InputError(f"The episodes in {path} were not drawn from {dataset.name}. Sample them again.")
+    if any(map(partial(_straddled, dataset.groups), episodes.support, episodes.query)):
+        _log.warning("The episodes in %s have a group in both support and queries, inflating accuracy.", path)
     return episodes

@@ -20,6 +20,7 @@ from jaxtask._core.sampling import some_of_each
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import NO_YES, require_images
 from jaxtask.data.inputs import image_keys, read_image, with_present_images
+from jaxtask.data.loading import Data, as_dataset
 from jaxtask.models import Clip, load_clip
 from jaxtask.settings.few_shot import ATTRIBUTES, COLOURS, AnnotationSettings, Prompt
 
@@ -39,21 +40,23 @@ class Annotation(NamedTuple):
         accuracy: How well the model did, for each attribute that has true labels by image or by class.
         prompts: The prompts used.
         notes: What was left out or assumed.
+        name: The name of the data set.
     """
 
     table: pd.DataFrame
     accuracy: pd.DataFrame
     prompts: pd.DataFrame
     notes: tuple[Note, ...]
+    name: str
 
 
-def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> Annotation:
+def annotate(dataset: Data, settings: AnnotationSettings | None = None) -> Annotation:
     """Estimates each class's attributes with CLIP: the softmax of two prompts, averaged over its images.
 
     The images' embeddings are cached as they are made: a killed call resumes, and new prompts are quick.
     """
     settings = settings or AnnotationSettings()
-    dataset, prompts = with_present_images(dataset), _prompts(settings.attributes)
+    dataset, prompts = with_present_images(as_dataset(dataset)), _prompts(settings.attributes)
     if dataset.images is None and dataset.texts is None:
         raise InputError(
             f"{dataset.name} has no images to annotate. Give a folder of images, one subfolder per class."
@@ -87,8 +90,8 @@ def annotate(dataset: Dataset, settings: AnnotationSettings | None = None) -> An
         notes.append(f"Left out {(~readable).sum():,} unreadable images, such as {first}.")
     if empty := [name for index, name in enumerate(dataset.class_names) if index not in by_class.index]:
         notes.append(f"Left out the classes with no image: {listing(empty)}.")
-    accuracy = _accuracy(dataset, by_image, by_class)
-    return Annotation(_class_table(dataset, by_class), accuracy, pd.DataFrame(prompts), as_notes(notes))
+    table, accuracy = _class_table(dataset, by_class), _accuracy(dataset, by_image, by_class)
+    return Annotation(table, accuracy, pd.DataFrame(prompts), as_notes(notes), dataset.name)
 
 
 def read_prompts(path: str | os.PathLike[str]) -> tuple[Prompt, ...]:

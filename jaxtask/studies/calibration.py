@@ -93,8 +93,8 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
             "Calibration is tuned on 'val' classes and tested on others. Train on data whose classes are "
             "split into base, val and novel, and test on the novel ones."
         )
-    tested = draw_episodes(run, test)
-    tuned = draw_episodes(run, replace(test, split="val", episodes=settings.tuning_episodes))
+    tested, notes = draw_episodes(run, test)
+    tuned, _ = draw_episodes(run, replace(test, split="val", episodes=settings.tuning_episodes))
     mixer, base = _Mixer.of(run), np.unique(train)
 
     def mixtures(episodes: Episodes) -> dict[str, np.ndarray]:
@@ -125,7 +125,7 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
         | mean_interval("lead", accuracy["matched"] - own)
         for name, own in accuracy.items()
     ]
-    return Calibration(pd.DataFrame(rows), tuning, accuracy, run.notes)
+    return Calibration(pd.DataFrame(rows), tuning, accuracy, (*run.notes, *notes))
 
 
 def matched_classes(

@@ -127,7 +127,7 @@ def _on_episodes(
 ) -> Evaluation:
     dataset = target or run.dataset
     split = (class_split(dataset, settings) or "all") if episodes is None else "given"
-    episodes = draw_episodes(run, settings, target) if episodes is None else episodes
+    episodes, drawn = draw_episodes(run, settings, target) if episodes is None else (episodes, [])
     if len(episodes.classes) < 2:
         raise InputError("An interval needs at least 2 episodes.")
     images, run = run.images(target), run.in_mode(transductive=settings.transductive)
@@ -147,7 +147,12 @@ def _on_episodes(
     details = pd.DataFrame(
         {"episode": range(count), "accuracy": accuracies, "classes": map(" | ".join, names)}
     )
-    notes: tuple[str, ...] = (*run.notes, *dataset.notes, *(() if target else split_notes(run, split)))
+    notes: tuple[str, ...] = (
+        *run.notes,
+        *dataset.notes,
+        *drawn,
+        *(() if target else split_notes(run, split)),
+    )
     met = 0 if run.settings.solved else len(set(names.ravel()).intersection(run.class_names))
     if met and (target or split == "given"):
         notes += (f"{met} of these classes share a name with a training class, so they may not be new.",)

@@ -80,7 +80,7 @@ def intervene(
     shot = run.settings.shot if test.shot is None else test.shot
     attributes = class_attributes(run.dataset)
     train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
-    more = draw_episodes(run, replace(test, shot=shot + settings.extra))
+    more, notes = draw_episodes(run, replace(test, shot=shot + settings.extra))
     values = {"tad": tad(attributes, more.classes, train)} | {
         name: f(more.classes) for name, f in (scores or {}).items()
     }
@@ -90,7 +90,8 @@ def intervene(
         for episodes in (more._replace(support=more.support[..., :shot]), more)
     )
     summary = compare_interventions(before, after, values, settings)
-    return Intervention(summary, pd.DataFrame(values | {"before": before, "after": after}), run.notes)
+    episodes = pd.DataFrame(values | {"before": before, "after": after})
+    return Intervention(summary, episodes, (*run.notes, *notes))
 
 
 def compare_interventions(

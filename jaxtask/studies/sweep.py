@@ -289,12 +289,13 @@ def _train_and_test(
 ) -> _Tested:
     run = train(data, training, folder, checkpoint_seconds=checkpoint_seconds)
     if training.few_shot:
-        drawn = draw_episodes(run, replace(test, way=test.way or widest[0], shot=test.shot or widest[1]))
+        largest = replace(test, way=test.way or widest[0], shot=test.shot or widest[1])
+        drawn, on_duplicates = draw_episodes(run, largest)
         way, shot = test.way or training.way, test.shot or training.shot
         episodes = Episodes(drawn.classes[:, :way], drawn.support[:, :way, :shot], drawn.query[:, :way])
         row, split = evaluate_once(run, test, run.dataset, episodes)[0], class_split(run.dataset, test)
         met = f"{test.episodes:,} {way}-way {shot}-shot episodes of {split or 'all'} classes"
-        notes = as_notes([*run.notes, *split_notes(run, str(split))])
+        notes = as_notes([*run.notes, *on_duplicates, *split_notes(run, str(split))])
     else:
         result = evaluate(run, test)
         row, notes = result.summary.iloc[0], result.notes

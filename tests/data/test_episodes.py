@@ -9,6 +9,7 @@ from scipy.stats import chisquare
 
 from jaxtask import InputError, sample_tasks
 from jaxtask.data import Dataset, EpisodeSampler, load_episodes, save_episodes
+from jaxtask.data.episodes import smallest_class
 
 CLASSES = np.random.default_rng(0).permutation(np.repeat(np.arange(-1, 12), 20))
 DATASET = Dataset(
@@ -21,8 +22,8 @@ DATASET = Dataset(
 )
 
 
-def sampler(**changes):
-    return EpisodeSampler(DATASET, **{"split": "base", "way": 3, "shot": 2, "query": 4, "seed": 1} | changes)
+def sampler(data=DATASET, **changes):
+    return EpisodeSampler(data, **{"split": "base", "way": 3, "shot": 2, "query": 4, "seed": 1} | changes)
 
 
 def test_episodes_are_well_formed_and_fair():
@@ -84,6 +85,49 @@ def test_unreadable_rows_are_never_drawn():
 def test_what_cannot_be_met_is_refused_at_once(changes, message):
     with pytest.raises(ValueError, match=message):
         sampler(**changes)
+
+
+def straddling(copies, episodes):
+    return np.array([np.isin(copies[s], copies[q]).any() for s, q in zip(*episodes[1:], strict=True)])
+
+
+def in_sets_of(size):
+    """A number for each row, shared by ``size`` rows of one class."""
+    return np.argsort(np.argsort(CLASSES, kind="stable")) // size
+
+
+@pytest.mark.parametrize("shot", [1, 5, 7])
+def test_duplicates_stay_on_one_side_of_an_episode(shot):
+    data = dataclasses.replace(DATASET, copies=in_sets_of(5))
+    assert smallest_class(data, "base", CLASSES >= 0) == 16
+    episodes = sampler(data, shot=shot, query=16 - shot).sample(0, 40)
+    assert not straddling(data.copies, episodes).any()
+    assert (CLASSES[np.concatenate(episodes[1:], axis=-1)] == episodes.classes[..., None]).all()
+    with pytest.raises(InputError, match=r"has 16 images if .* duplicates counts as one"):
+        sampler(data, shot=shot, query=17 - shot)
+    with pytest.raises(InputError, match="duplicates cannot be sampled on the device"):
+        sampler(data).sample_tasks([[0, 2, 4]], key=jax.random.key(0))
+
+
+@pytest.mark.parametrize(("groups", "query"), [(None, 18), (in_sets_of(2), 15)], ids=["rows", "groups"])
+@pytest.mark.parametrize("other_class", [0, 2])
+def test_a_stray_pair_changes_only_the_episodes_that_it_would_straddle(groups, query, other_class):
+    plain, copies = dataclasses.replace(DATASET, groups=groups), np.arange(len(CLASSES))
+    copies[np.flatnonzero(other_class == CLASSES)[-1]] = np.flatnonzero(CLASSES == 0)[0]
+    paired = dataclasses.replace(plain, copies=copies)
+    assert smallest_class(paired, "base", CLASSES >= 0) == smallest_class(plain, "base", CLASSES >= 0)
+    before, after = (sampler(data, query=query).sample(0, 200) for data in (plain, paired))
+    changed = (np.concatenate(before[1:], axis=-1) != np.concatenate(after[1:], axis=-1)).any((1, 2))
+    assert changed.any() and not straddling(copies, after).any()
+    np.testing.assert_array_equal(changed, straddling(copies, before))
+    np.testing.assert_array_equal(after.classes, before.classes)
+    assert groups is None or not straddling(groups, after).any()
+
+
+def test_classes_with_no_row_to_spare_take_their_support_from_rows_without_duplicates():
+    copies = np.where(in_sets_of(10) % 2, in_sets_of(2), np.arange(len(CLASSES)) + len(CLASSES))
+    data = dataclasses.replace(DATASET, copies=copies)
+    assert not straddling(copies, sampler(data, split=None, way=12, shot=1, query=19).sample(0, 5)).any()
 
 
 def test_saved_episodes_come_back_and_are_checked(tmp_path):

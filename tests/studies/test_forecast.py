@@ -94,7 +94,7 @@ def test_attributes_that_say_nothing_are_reported(data):
 
 class Guarded:
     def __init__(self, source, forbidden):
-        self.source, self.forbidden, self.opened = source, set(forbidden), 0
+        self.source, self.forbidden, self.opened = source, set(forbidden), set()
 
     def __len__(self):
         return len(self.source)
@@ -104,7 +104,7 @@ class Guarded:
 
     def read(self, row):
         assert row not in self.forbidden
-        self.opened += 1
+        self.opened.add(row)
         return self.source.read(row)
 
     def fingerprint(self):
@@ -120,7 +120,7 @@ def test_nothing_of_a_novel_class_but_its_attributes_enters(data, run):
     guard = Guarded(data.images, novel)
     changed = replace(described(data, values), labels=labels, images=guard)
     found = forecast(run_on(changed), replace(NAMED, terms=TERMS))
-    assert guard.opened == len(labels) - len(novel)
+    assert guard.opened == set(range(len(labels))) - set(novel)
     for name in ("tasks", "pairs", "validation", "summary"):
         pd.testing.assert_frame_equal(getattr(found, name), getattr(expected, name))
 

@@ -92,6 +92,7 @@ class Difficulty(NamedTuple):
         settings: The settings used.
         notes: What was left out or assumed.
         confusion: The confusion table of ``evaluate``, for each ``run``.
+        log: The first run's training log.
     """
 
     summary: pd.DataFrame
@@ -106,6 +107,7 @@ class Difficulty(NamedTuple):
     settings: DifficultySettings
     notes: tuple[Note, ...]
     confusion: pd.DataFrame
+    log: pd.DataFrame
 
     @property
     def tasks(self) -> pd.DataFrame:
@@ -147,14 +149,13 @@ def measure_difficulty(
     dataset = target or first.dataset
     for run in runs if target is None else ():
         own_images(run, dataset)
-    if episodes is None:
-        episodes = draw_episodes(first, settings, dataset)
+    episodes, drawn = draw_episodes(first, settings, dataset) if episodes is None else (episodes, [])
     measured = measure_distances(named, settings, dataset, episodes, attributes, own=target is None)
 
     summary, accuracies, confusion = _evaluate(named, settings, dataset, episodes)
     distances = pd.DataFrame(measured.distances, index=accuracies.index)
     usable = distances.loc[:, (distances.count() >= _FEWEST_TASKS) & (distances.nunique() > 1)]
-    notes = [*_notes(named, target, episodes, summary.split[0]), *measured.notes]
+    notes = [*_notes(named, target, episodes, summary.split[0]), *drawn, *measured.notes]
     if left := [name for name in distances if name not in usable]:
         notes.append(f"There are too few different tasks to set accuracy against {listing(left)}.")
     return Difficulty(
@@ -170,6 +171,7 @@ def measure_difficulty(
         settings=settings,
         notes=as_notes(notes),
         confusion=confusion,
+        log=first.log,
     )
 
 

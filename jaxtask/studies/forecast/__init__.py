@@ -7,14 +7,13 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask.data import Dataset, EpisodeSampler, ensure_class_splits
+from jaxtask.data import Dataset, Episodes, ensure_class_splits
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.runs.run import Run, own_images, require_few_shot
-from jaxtask.runs.settings import fitting_query
-from jaxtask.settings.few_shot import ForecastSettings
+from jaxtask.settings.few_shot import EvaluationSettings, ForecastSettings
+from jaxtask.studies._episodes import draw_episodes
 from jaxtask.studies._tasks import different_tasks
 from jaxtask.studies.forecast import _model as _confusion
 from jaxtask.studies.forecast._model import fit_terms
@@ -73,16 +72,24 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
     seen = run.dataset
     if not isinstance(run.base, Precomputed):  # Those have a row for each row of the whole data.
         seen = seen.subset(np.isin(seen.classes, np.concatenate([roles.base, roles.val])))
-    sampler = _sampler(run, seen, roles.val, way, settings)
+    own_images(run, seen)
+    val_way = min(way, len(roles.val))
+    test = EvaluationSettings(
+        "val", settings.validation_tasks, val_way, settings.shot, settings.query, settings.seed
+    )
+    episodes, drawn = draw_episodes(
+        run, test, replace(seen, class_splits={"val": roles.val}), repeats=_REPEATS
+    )
+    notes += drawn
     rows = np.flatnonzero(np.isin(seen.classes, roles.base) & run.images(seen).readable)
     terms = fit_terms(settings.terms, roles.own, seen.classes[rows], run.features(rows, seen), settings.seed)
 
-    tried, answers = _answers(run, seen, sampler, settings.validation_tasks)
+    tried, answers = _answers(run, seen, episodes)
     known, new = _standardised(terms(roles.own, tried), terms(roles.unseen, tasks))
     choices = _confusion.Choices(tried, known, answers)
     weights = _confusion.fit_weights(choices, np.ones(tried.shape, bool))
     held_out = _confusion.held_out_accuracy(choices, weights)
-    reaches = _confusion.reaches(choices, held_out, _LEVEL) if sampler.way == way else (np.inf, np.inf)
+    reaches = _confusion.reaches(choices, held_out, _LEVEL) if val_way == way else (np.inf, np.inf)
     if np.isinf(reaches).any():
         notes.append(
             f"The intervals are 0 to 1: {len(roles.val)} validation classes are too few to check a {way}-way "
@@ -109,13 +116,13 @@ def forecast(run: Run, settings: ForecastSettings | None = None, *, table: Datas
         "method": run.settings.method,
         "data": (table or seen).name,
         "way": way,
-        "shot": sampler.shot,
-        "query": sampler.query,
+        "shot": episodes.support.shape[-1],
+        "query": episodes.query.shape[-1],
         "classes": len(roles.pool),
         "attributes": roles.own.shape[1],
         "base_classes": len(roles.base),
         "validation_classes": len(roles.val),
-        "validation_way": sampler.way,
+        "validation_way": val_way,
         **_skill(validation),
         **_overall(found, tasks, choices, weights, checked=np.isfinite(reaches).all()),
     }
@@ -147,31 +154,11 @@ def _tasks(run: Run, roles: Roles, settings: ForecastSettings) -> np.ndarray:
     return different_tasks(jax.random.key(settings.seed), roles.pool, way, count)
 
 
-def _sampler(
-    run: Run, seen: Dataset, val: np.ndarray, way: int, settings: ForecastSettings
-) -> EpisodeSampler:
-    readable = own_images(run, seen).readable
-    shot = run.settings.shot if settings.shot is None else settings.shot
-    smallest = np.bincount(seen.classes, readable)[val].min()
-    return EpisodeSampler(
-        replace(seen, class_splits={"val": val}),
-        split="val",
-        way=min(way, len(val)),
-        shot=shot,
-        query=fitting_query(run.settings, defaults.TEST_QUERY, smallest - shot)
-        if settings.query is None
-        else settings.query,
-        seed=settings.seed,
-        readable=readable,
-    )
-
-
-def _answers(run: Run, seen: Dataset, sampler: EpisodeSampler, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Validation tasks, and the confusion matrices of their episodes."""
-    tasks = sampler.sample(0, count).classes
-    called = run.episode_logits(sampler.sample_tasks(tasks.repeat(_REPEATS, axis=0)), seen).argmax(-1)
-    answers = (called[..., None] == np.arange(sampler.way)).mean(2)
-    return tasks, answers.reshape(count, _REPEATS, sampler.way, sampler.way)
+def _answers(run: Run, seen: Dataset, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+    """The validation tasks, and the confusion matrices of their episodes."""
+    way, called = episodes.classes.shape[1], run.episode_logits(episodes, seen).argmax(-1)
+    answers = (called[..., None] == np.arange(way)).mean(2)
+    return episodes.classes[::_REPEATS], answers.reshape(-1, _REPEATS, way, way)
 
 
 def _standardised(known: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
