@@ -22,8 +22,7 @@ from jaxtask.metrics.entropy import (
     nce,
     permutation_baseline,
 )
-from jaxtask.metrics.heads.head import Head, fit_head
-from jaxtask.metrics.heads.probing import Probe, probe
+from jaxtask.metrics.heads.head import Head, Probe, fit_head, probe
 from jaxtask.metrics.matching import Matching, match
 from jaxtask.metrics.rivals import emd, fid, task2vec_distance, task_fids
 from jaxtask.metrics.scores import h_score, knn_accuracy, leep, logme, transrate

@@ -1,14 +1,14 @@
-"""The probe against scikit-learn's ridge regression, fitted anew without each row, fold or group."""
+"""The probe against scikit-learn's ridge regression, fitted anew without each fold."""
 
 import chex
 import jax
 import numpy as np
 import pytest
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 from sklearn.linear_model import Ridge
 
-from jaxtask import InputError, probe
+from jaxtask import InputError, fit_head, probe
+from jaxtask._core import sampling
 
 
 def blobs(rows, width, classes, gap=1.5, seed=0):
@@ -18,68 +18,59 @@ def blobs(rows, width, classes, gap=1.5, seed=0):
     return centres[labels] + rng.normal(size=(rows, width)) * rng.uniform(0.2, 1, width), labels
 
 
-def refitted(features, labels, folds, penalty):
-    """Held-out scores, less the training rows' mean."""
-    alpha, targets = float(penalty) * features.var(0).sum(), np.eye(labels.max() + 1)[labels]
-    scores = np.empty_like(targets)
+def ridge(features, labels, penalty, rows, new):
+    """Scores less the class shares, after the standardising that suits these features."""
+    points, new = ((x - features.mean(0)) / features.std(0) / np.sqrt(x.shape[1]) for x in (features, new))
+    targets = np.eye(labels.max() + 1)[labels[rows]]
+    return Ridge(float(penalty)).fit(points[rows], targets).predict(new) - targets.mean(0)
+
+
+def assert_proportional(logits, scores):
+    """With balanced classes, calibration only multiplies the scores."""
+    logits = logits - logits.mean(1, keepdims=True)
+    np.testing.assert_allclose(logits / logits.std(), scores / scores.std(), atol=0.01)
+
+
+@pytest.mark.parametrize(("rows", "width", "classes"), [(132, 8, 4), (132, 150, 4), (60, 8, 12)])
+def test_it_is_ridge_regression_on_raw_features(rows, width, classes):
+    features, labels = blobs(rows, width, classes, gap=4)
+    features = features * np.geomspace(1, 1e3, width) + 100
+    features[:, -1] = np.random.default_rng(1).normal(0, 3e4, rows)  # Only standardising can overcome this.
+    found, folds = probe(features, labels), sampling.folds(labels)
+    whole = ridge(features, labels, found.penalty, folds >= 0, features)
+    assert_proportional(features @ found.weights + found.bias, whole)
+    held_out = np.empty_like(whole)
     for fold in np.unique(folds):
-        kept = folds != fold
-        scores[~kept] = Ridge(alpha).fit(features[kept], targets[kept]).predict(features[~kept]) - targets[
-            kept
-        ].mean(0)
-    return scores
+        held_out[folds == fold] = ridge(
+            features, labels, found.penalty, folds != fold, features[folds == fold]
+        )
+    assert_proportional(np.log(found.probabilities), held_out)
+    np.testing.assert_array_equal(found.predictions, found.probabilities.argmax(1))
+    assert found.log_loss == pytest.approx(-np.log(found.probabilities[range(rows), labels]).mean(), abs=0.01)
+    assert found.trained_share == pytest.approx(1 - 1 / len(set(folds)), abs=1e-3)
 
 
-def calibrated(scores, labels):
-    prior = np.log(np.bincount(labels) / len(labels))
-    scores = scores / np.sqrt(np.mean(scores**2))
-
-    def loss(p):
-        logs = log_softmax(p[0] * scores + p[1] * prior, axis=1)
-        return 0.01 * p[0] ** 2 + (p[1] - 1) ** 2 / 2 - logs[np.arange(len(labels)), labels].sum()
-
-    slope, weight = minimize(loss, [1, 1], bounds=[(0.01, None), (0, None)]).x
-    return softmax(slope * scores + weight * prior, axis=1)
+@pytest.mark.parametrize("rows", [6, 130])
+def test_it_is_the_linear_head(rows):
+    features, labels = blobs(rows, 8, 6)
+    found, head = probe(features, labels), fit_head(features, labels, head="linear")
+    np.testing.assert_equal(found.accuracy, head.accuracy)  # NaN with one row per class.
+    probabilities = softmax(features @ found.weights + found.bias, 1)
+    np.testing.assert_allclose(probabilities, head.probabilities(features), atol=1e-5, equal_nan=False)
 
 
-def turns(labels):
-    return np.array([np.sum(labels[:row] == labels[row]) for row in range(len(labels))])
-
-
-@pytest.mark.parametrize("width", [8, 150])
-def test_each_row_is_left_out_whether_rows_or_features_are_more(width):
-    features, labels = blobs(130, width, 4)
-    labels = labels.clip(max=2)  # Unbalanced.
-    found = probe(features + 1000, labels)
-    expected = calibrated(refitted(features, labels, np.arange(130), found.penalty), labels)
-    np.testing.assert_allclose(found.probabilities, expected, atol=3e-3)
-    np.testing.assert_array_equal(found.predictions, np.argmax(found.probabilities, 1))
-    assert found.accuracy == pytest.approx(np.mean(found.predictions == labels))
-    assert found.log_loss == pytest.approx(-np.log(expected[np.arange(130), labels]).mean(), abs=2e-3)
-
-
-@pytest.mark.parametrize("width", [8, 150])
-def test_with_few_rows_a_class_one_of_every_class_is_held_out_and_the_head_has_all(width):
-    features, labels = blobs(60, width, 12, gap=3)
-    found = probe(features, labels)
-    expected = calibrated(refitted(features, labels, turns(labels), found.penalty), labels)
-    np.testing.assert_allclose(found.probabilities, expected, atol=3e-3)
-    assert found.trained_share == pytest.approx(0.8)
-    ridge = Ridge(float(found.penalty) * features.var(0).sum()).fit(features, np.eye(12)[labels])
-    new = blobs(50, width, 12, seed=1)[0]
-    np.testing.assert_array_equal(
-        np.argmax(new @ found.weights + found.bias[None], 1), ridge.predict(new).argmax(1)
-    )
+def test_words_are_in_the_order_of_their_first_appearance():
+    features, words = np.float32([[9], [0], [8], [1], [5]]), ["z", "a", "z", "a", None]
+    found = probe(features, words)
+    assert found.predictions.tolist() == words and found.probabilities[4].tolist() == [0, 0]
+    assert (features[:4] @ found.weights + found.bias).argmax(1).tolist() == [0, 1, 0, 1]
 
 
 def test_groups_are_held_out_whole():
     rng, groups = np.random.default_rng(0), np.arange(400) // 4
     labels, features = rng.integers(0, 2, 100)[groups], rng.normal(size=(100, 120))[groups]
     assert probe(features, labels).accuracy > 0.95  # The features give the subject away.
-    found = probe(features, labels, groups=[f"subject {group}" for group in groups])
-    expected = calibrated(refitted(features, labels, groups % 10, found.penalty), labels)
-    np.testing.assert_allclose(found.probabilities, expected, atol=3e-3)
-    assert found.accuracy < 0.65
+    assert probe(features, labels, groups=[f"subject {group}" for group in groups]).accuracy < 0.65
 
 
 def test_several_tasks_with_missing_labels_equal_each_alone_on_its_rows():

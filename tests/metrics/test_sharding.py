@@ -31,13 +31,17 @@ def machines(x):
     return jaxtask.linear_svm(x, LABELS[: len(x)] > 0).bias.sum()
 
 
+def probes(x):
+    return jaxtask.probe(x, np.arange(len(x)) % 2).log_loss
+
+
 @pytest.mark.parametrize(
     ("function", "rows"),
     [
         (entropies, LABELS),
         (distances, TASKS),
         (features, ATTRIBUTES.reshape(24, 3)),
-        *((f, ATTRIBUTES.reshape(24, 3)) for f in (machines, many_ways)),
+        *((f, ATTRIBUTES.reshape(24, 3)) for f in (machines, many_ways, probes)),
     ],
 )
 def test_each_shard_gets_its_own_value(function, rows):

@@ -44,7 +44,7 @@ def _accelerators() -> list[Any]:
 
 FORMS = ("linear", "kernel", "prototypes")
 
-_PENALTIES = {"linear": (0.03, 0.3, 3, 30), "kernel": (0.01, 0.1, 1)}
+PENALTIES = {"linear": (0.03, 0.3, 3, 30), "kernel": (0.01, 0.1, 1)}
 # The Brier score by which each candidate must beat the usual one. Choosing freely would find the luckiest.
 _DOUBTS = {"linear": (1, 0.7, 0.7, 1), "kernel": (0.7, 0.4, 0.7, 0.4, 0, 0.7), "prototypes": (0.7,)}
 _DOUBT_OF_STANDARDISING = 1.5
@@ -87,6 +87,8 @@ class Chosen(NamedTuple):
     scaling: Scaling
     rule: Rule
     held_out: HeldOut
+    probabilities: Any
+    candidate: Any
 
 
 class _Task(NamedTuple):
@@ -124,6 +126,7 @@ class _Best(NamedTuple):
     scaling: Scaling
     rule: Rule
     logits: Any
+    candidate: Any
 
 
 def choose(
@@ -146,7 +149,7 @@ def choose(
         if traced(trial.wanted) or any(trial.wanted):
             best = list(map(_better, best, _tried(trial, features, tasks, folds)))
     return [
-        Chosen(own.form, own.scaling, own.rule, _held_out(own.logits, task, folds))
+        Chosen(own.form, own.scaling, own.rule, *_held_out(own.logits, task, folds), own.candidate)
         for own, task in zip(best, tasks, strict=True)
     ]
 
@@ -172,12 +175,12 @@ def _tried(trial: _Trial, features: Any, tasks: list[_Task], folds: Any) -> Iter
     truth = xp.concatenate([task.truth for task in tasks], 1)
     landmarks, most = points[:0].copy(), forms.most_landmarks(max(classes))
     if form == "linear":
-        found = [fitted(forms.linear, points, truth, folds, _PENALTIES[form])]
+        found = [fitted(forms.linear, points, truth, folds, PENALTIES[form])]
     else:
         found = [forms.prototypes(points, truth, folds, classes)]
     if form == "kernel":
         landmarks = points if len(points) <= 2 * most else points[forms.some_rows(folds, most)]
-        found.append(fitted(forms.kernel, points, truth, folds, _PENALTIES[form], landmarks))
+        found.append(fitted(forms.kernel, points, truth, folds, PENALTIES[form], landmarks))
     for task, wanted, end, count in zip(tasks, trial.wanted, np.cumsum(classes), classes, strict=True):
         own = [Fits._make(part[..., end - count : end] for part in fits) for fits in found]
         fits = _blended(own[1], own[0], task) if form == "kernel" else own[0]
@@ -237,7 +240,7 @@ def _best_of(fits: Fits, landmarks: Any, task: _Task, form: str, scaling: Scalin
     sharpness = xp.asarray(forms.sharpness_for(len(weights)), dtype)
     rule = Rule(slope * weights, landmarks, sharpness, slope * coefficients, slope * bias + offsets)
     logits = xp.where(task.offered, slope * scores + offsets[None], -1e30)
-    return _Best(loss, xp.asarray(FORMS.index(form), np.int32), scaling, rule, logits)
+    return _Best(loss, xp.asarray(FORMS.index(form), np.int32), scaling, rule, logits, best)
 
 
 def _better(first: _Best | None, second: _Best) -> _Best:
@@ -254,7 +257,7 @@ def _better(first: _Best | None, second: _Best) -> _Best:
     return jax.tree.map(pick, first, second)
 
 
-def _held_out(logits: Any, task: _Task, folds: Any) -> HeldOut:
+def _held_out(logits: Any, task: _Task, folds: Any) -> tuple[HeldOut, Any]:
     xp, used = namespace(logits), folds >= 0
     count, odds = used.sum().astype(logits.dtype), xp.exp(logits - logits.max(1, keepdims=True))
     total, predictions = odds.sum(1), logits.argmax(1)
@@ -273,4 +276,4 @@ def _held_out(logits: Any, task: _Task, folds: Any) -> HeldOut:
         rows=count,
         classes=classes,
         majority=task.truth.sum(0).max() / count,
-    )
+    ), odds * (used / total)[:, None]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ from jaxtask.metrics._checks import (
     require_size,
     traced,
 )
-from jaxtask.metrics.heads._choice import FORMS, Chosen, HeldOut, choose
+from jaxtask.metrics.heads._choice import FORMS, PENALTIES, Chosen, HeldOut, choose
 from jaxtask.metrics.heads.forms import Rule, in_pieces, most_landmarks, similarity
 from jaxtask.metrics.heads.growth import with_all_rows
 from jaxtask.metrics.heads.scaling import Scaling
@@ -159,10 +159,97 @@ def fit_head(
     >>> float(head.accuracy), head.predict([[0.3], [0.9]]).tolist()
     (1.0, ['a', 'b'])
     """
-    forms, x, several = forms_of(head), as_array(features), np.ndim(labels) > 1
+    forms = forms_of(head)
+    x, given, codes, sizes, units, ok = _check_inputs(features, labels, num_classes, where, groups)
+    classes: list[dict[str, Any]] = [{"names": tuple(range(size))} for size in sizes]
+    if num_classes is None:
+        columns, classes = zip(*map(_classes, given.T, codes.T), strict=True)  # type: ignore[assignment]
+        codes = namespace(columns).stack(columns, 1)
+    counts = [len(own.get("names") or own.get("labels", ())) for own in classes]
+    whole = where is None and groups is None and jnp.issubdtype(given.dtype, jnp.integer)
+    chosen = nan_unless(ok, _fit_tasks(x, codes, units, counts, forms, whole, False))
+    heads = tuple(Head(*own[:4], **named) for own, named in zip(chosen, classes, strict=True))
+    return heads if np.ndim(labels) > 1 else heads[0]
+
+
+class Probe(NamedTuple):
+    """The linear head as plain arrays. For labels ``[n, T]``, each has a task axis after any rows or width.
+
+    Classes are in the order of their labels, or of first appearance if those are not numbers.
+
+    Attributes:
+        accuracy: The accuracy to expect on new rows, as in `Head`.
+        predictions: ``[n]``: each labelled row's held-out prediction, as a label. Other rows keep their own.
+        probabilities: ``[n, classes]``, held out and calibrated; 0 in rows without a label.
+        log_loss: The mean held-out loss, in nats. H(Y) minus this is the usable information.
+        weights: ``[D, classes]``. The logits of raw features are ``features @ weights + bias``.
+        bias: ``[classes]``.
+        penalty: The chosen ridge penalty, for features centred and scaled to a mean squared length of 1.
+        trained_share: The share of the rows on which a held-out prediction was fitted, on average.
+    """
+
+    accuracy: Array
+    predictions: Array
+    probabilities: Array
+    log_loss: Array
+    weights: Array
+    bias: Array
+    penalty: Array
+    trained_share: Array
+
+
+_TASK_AXES = Probe(0, 1, 1, 0, 1, 0, 0, 0)  # type: ignore[arg-type]
+
+
+def probe(
+    features: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_classes: int | None = None,
+    where: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+) -> Probe:
+    """The head of ``fit_head(..., head="linear")``, with its scaling folded into its weights and bias.
+
+    The arguments are those of `fit_head`. So are the logits, except that a `Head` first shortens any row
+    that is over four times as far from the centre as is usual.
+
+    >>> found = probe([[0.0], [0.1], [0.2], [1.0], [1.1], [1.2]], ["a", "a", "a", "b", "b", "b"])
+    >>> float(found.accuracy), found.predictions.tolist()
+    (1.0, ['a', 'a', 'a', 'b', 'b', 'b'])
+    """
+    x, given, codes, sizes, units, ok = _check_inputs(features, labels, num_classes, where, groups)
+    require_size("The probabilities", codes.size * max(sizes), "Give fewer rows or tasks.")
+    whole = where is None and groups is None and jnp.issubdtype(given.dtype, jnp.integer)
+    chosen = _fit_tasks(x, codes, units, [max(sizes)] * len(sizes), ("linear",), whole, True)
+    probes = nan_unless(ok, list(map(_as_probe, chosen, given.T, codes.T)))
+    if np.ndim(labels) == 1:
+        return probes[0]
+    return jax.tree.map(lambda axis, *tasks: namespace(tasks).stack(tasks, axis), _TASK_AXES, *probes)
+
+
+def _as_probe(chosen: Chosen, given: Array, codes: Array) -> Probe:
+    xp, held_out = namespace(chosen), chosen.held_out
+    weights = chosen.scaling.factor[:, None] * chosen.rule.weights
+    row_of_class = (codes[:, None] == np.arange(weights.shape[1])[None]).argmax(0)
+    rows = xp.where(codes < 0, np.arange(len(codes)), xp.asarray(row_of_class)[held_out.predictions])
+    return Probe(
+        accuracy=with_all_rows(held_out),
+        predictions=xp.asarray(given)[rows],
+        probabilities=chosen.probabilities,
+        log_loss=held_out.log_loss,
+        weights=weights,
+        bias=chosen.rule.bias - (chosen.scaling.centre[:, None] * weights).sum(0),
+        penalty=xp.asarray(PENALTIES["linear"], weights.dtype)[chosen.candidate],
+        trained_share=held_out.trained_share,
+    )
+
+
+def _check_inputs(features: Any, labels: Any, num_classes: Any, where: Any, groups: Any) -> tuple[Any, ...]:
+    x = as_array(features)
     x = x if x.dtype == jax.dtypes.canonicalize_dtype(float) else as_floats(features)
     require_shape("features", x, rows=None, width=None)
-    given = as_labels("labels", labels, rows=len(x), **({"tasks": None} if several else {}))
+    given = as_labels("labels", labels, rows=len(x), **({"tasks": None} if np.ndim(labels) > 1 else {}))
     given = given.reshape(len(x), -1)
     mask, ok = as_task_mask(where, *given.shape)
     codes, sizes, valid, complete = encode("labels", given, num_classes, mask)
@@ -174,26 +261,21 @@ def fit_head(
     require_size("The scores", len(x) * max(sizes), "Give fewer rows or classes, and num_classes under jit.")
     if not complete:
         x = namespace(x, codes).where((codes >= 0).any(1, keepdims=True), x, 0)
-    finite = require(namespace(x).isfinite(x), _NOT_FINITE)
+    ok &= require(namespace(x).isfinite(x), _NOT_FINITE)
     units = np.arange(len(x)) if groups is None else as_groups(groups, len(x))
-
-    classes: list[dict[str, Any]] = [{"names": tuple(range(size))} for size in sizes]
-    if num_classes is None:
-        columns, classes = zip(*map(_classes, given.T, codes.T), strict=True)  # type: ignore[assignment]
-        codes = namespace(columns).stack(columns, 1)
-    counts = [len(own.get("names") or own.get("labels", ())) for own in classes]
     for column in codes.T:
         ok &= _require_two(column, column, "classes. Label rows of another class")
         ok &= _require_two(column, units, "groups, since each is held out whole. Leave out the groups")
+    return x, given, codes, sizes, units, ok & (valid if valid is True else jnp.all(valid))
+
+
+def _fit_tasks(
+    x: Array, codes: Array, units: Array, counts: list[int], forms: tuple[str, ...], whole: bool, keep: bool
+) -> list[Chosen]:
     with jax.default_matmul_precision("highest"):
         if traced(x, codes, units):
-            whole = mask is None and groups is None and jnp.issubdtype(given.dtype, jnp.integer)
-            chosen = _compiled(x, codes, units, tuple(counts), forms, whole)
-        else:
-            chosen = _on_host(np.asarray(x), np.asarray(codes, np.int32), units, counts, forms)
-    chosen = nan_unless(ok & finite & (valid if valid is True else jnp.all(valid)), chosen)
-    heads = tuple(Head(*own, **named) for own, named in zip(chosen, classes, strict=True))
-    return heads if several else heads[0]
+            return _compiled(x, codes, units, tuple(counts), forms, whole)
+        return _on_host(np.asarray(x), np.asarray(codes, np.int32), units, counts, forms, keep)
 
 
 def _classes(given: Array, codes: Array) -> tuple[Array, dict[str, Any]]:
@@ -223,7 +305,9 @@ def _require_two(codes: Array, values: Array, what: str) -> Any:
     )
 
 
-def _on_host(x: Array, codes: Array, units: Array, counts: list[int], forms: tuple[str, ...]) -> list[Chosen]:
+def _on_host(
+    x: Array, codes: Array, units: Array, counts: list[int], forms: tuple[str, ...], keep: bool
+) -> list[Chosen]:
     """Each task is fitted to its own rows alone, so that its companions change nothing."""
     plans: dict[tuple[bytes, int], tuple[np.ndarray, list[int]]] = {}
     for task, column in enumerate(codes.T):
@@ -241,14 +325,15 @@ def _on_host(x: Array, codes: Array, units: Array, counts: list[int], forms: tup
             found = choose(
                 own, codes[used][:, tasks], folds[used], units[used], [counts[task] for task in tasks], forms
             )
-            chosen |= {task: _in_place(one, used) for task, one in zip(tasks, found, strict=True)}
+            chosen |= {task: _in_place(one, used, keep) for task, one in zip(tasks, found, strict=True)}
     return [chosen[task] for task in range(len(counts))]
 
 
-def _in_place(chosen: Chosen, used: np.ndarray) -> Chosen:
+def _in_place(chosen: Chosen, used: np.ndarray, keep: bool) -> Chosen:
     places, held = used.cumsum() - 1, chosen.held_out
     rows = [np.where(used, values[places], fill) for values, fill in zip(held, (-1, 0, 0), strict=False)]
-    return chosen._replace(held_out=HeldOut._make([*rows, *held[3:]]))
+    probabilities = chosen.probabilities[places] * used[:, None] if keep else None
+    return chosen._replace(held_out=HeldOut._make([*rows, *held[3:]]), probabilities=probabilities)
 
 
 @partial(jax.jit, static_argnames=("counts", "forms", "whole"))
