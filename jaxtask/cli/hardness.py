@@ -23,9 +23,9 @@ def hardness(
 
     Hardness is the entropy of a task's labels. It needs no images and no training.
     """
-    from jaxtask.data import load
+    from jaxtask.data.loading import DataSource
     from jaxtask.report.labels import hardness_report
     from jaxtask.studies.labels import measure_hardness
 
-    dataset = load(data, attributes=attributes, class_column=class_column, reading=reading)
+    dataset = DataSource(data, attributes and str(attributes), class_column, reading)
     show(hardness_report(measure_hardness(dataset, split=split), top=top), format, out)

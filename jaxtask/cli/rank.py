@@ -55,7 +55,7 @@ def rank(
     """Rank pretrained models by how well they suit your task."""
     from jaxtask.data import load
     from jaxtask.report.ranking import ranking_report
-    from jaxtask.studies._pairs import chosen_tasks
+    from jaxtask.studies.labels import chosen_tasks
     from jaxtask.studies.ranking import RankingSettings, rank_models
 
     dataset = load(data, class_column=class_column, reading=reading)

@@ -38,11 +38,11 @@ def transferability(
     out: options.Out = None,
 ) -> None:
     """Predict which tasks transfer to which, from labels alone."""
-    from jaxtask.data import load
+    from jaxtask.data.loading import DataSource
     from jaxtask.report.labels import transferability_report
     from jaxtask.studies.labels import measure_transferability
 
-    dataset = load(data, attributes=attributes, class_column=class_column, reading=reading)
+    dataset = DataSource(data, attributes and str(attributes), class_column, reading)
     result = measure_transferability(
         dataset, sources=source or None, targets=target or None, split=split, rank_by=rank_by, seed=seed
     )

@@ -11,7 +11,7 @@ from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset
-from jaxtask.studies._pairs import by_group, chosen_tasks, labels_of, pair_entropies
+from jaxtask.data.loading import Data, as_dataset
 
 __all__ = ["Hardness", "Transferability", "measure_hardness", "measure_transferability"]
 
@@ -20,6 +20,7 @@ _LEVEL = 0.05
 _NEGLIGIBLE = 0.0005  # nats
 LEAST_GAIN = 0.01  # of H(Y)
 _MOST_PAIRS = 10**7
+_SMALL_JOB = 10**7  # rows and cells, over all pairs
 _COMPARISON = "target best next difference low high rows decided"
 _COLUMNS = (
     "source target conditional_entropy hardness mutual_information majority_error rows "
@@ -64,13 +65,13 @@ class Transferability(NamedTuple):
     notes: tuple[Note, ...]
 
 
-def measure_hardness(dataset: Dataset, *, split: str | None = None) -> Hardness:
+def measure_hardness(dataset: Data, *, split: str | None = None) -> Hardness:
     """The hardness of each task, over all rows or those of one split.
 
-    >>> from jaxtask.data import load
-    >>> measure_hardness(load({"rare": [0, 0, 0, 1], "even": [0, 1, 0, 1]})).tasks.task.tolist()
+    >>> measure_hardness({"rare": [0, 0, 0, 1], "even": [0, 1, 0, 1]}).tasks.task.tolist()
     ['even', 'rare']
     """
+    dataset = as_dataset(dataset)
     rows = dataset.rows(split)
     tasks, notes = _labelled(dataset, rows, dataset.tasks)
     table = pd.DataFrame([_hardness(dataset, rows, task) for task in tasks])
@@ -101,7 +102,7 @@ def _hardness(dataset: Dataset, rows: np.ndarray, task: str) -> dict[str, object
 
 
 def measure_transferability(
-    dataset: Dataset,
+    dataset: Data,
     *,
     sources: Sequence[str] | None = None,
     targets: Sequence[str] | None = None,
@@ -112,7 +113,7 @@ def measure_transferability(
     """Measures the conditional entropy of each target given each other task, and its significance.
 
     Args:
-        dataset: The labels.
+        dataset: The labels, as a path, a table or a Dataset.
         sources: Task names; by default all.
         targets: Task names; by default all. Naming them also compares each one's two best sources.
         split: Use only the rows of this split.
@@ -121,13 +122,13 @@ def measure_transferability(
             classes.
         seed: Seeds the resampling.
 
-    >>> from jaxtask.data import load
-    >>> data = load({"flies": [0, 0, 1, 1] * 20, "wings": [0, 0, 1, 1] * 20, "black": [0, 1, 0, 1] * 20})
+    >>> data = {"flies": [0, 0, 1, 1] * 20, "wings": [0, 0, 1, 1] * 20, "black": [0, 1, 0, 1] * 20}
     >>> measure_transferability(data, targets=["flies"]).pairs[["source", "supported"]].values.tolist()
     [['wings', True], ['black', False]]
     """
     if rank_by not in ("explained", "entropy"):
         raise InputError(f'rank_by must be "explained" or "entropy", not {rank_by!r}.')
+    dataset = as_dataset(dataset)
     rows = dataset.rows(split)
     source_names, notes = _labelled(dataset, rows, chosen_tasks(dataset, sources))
     target_names, more = _labelled(dataset, rows, chosen_tasks(dataset, targets))
@@ -143,11 +144,58 @@ def measure_transferability(
         raise InputError(
             "No row has labels of both a source and a target. The tasks must label the same examples."
         )
-    pairs = _rank(_judge(pairs, _with_groups(dataset, rows, pairs)), rank_by)
+    order = {"supported": False, "explained": False} if rank_by == "explained" else {}
+    order |= {"conditional_entropy": True, "hardness": False}
+    pairs = _tested(dataset, rows, pairs).sort_values(
+        [*order], ascending=[*order.values()], ignore_index=True
+    )
     compared = [] if targets is None else list(_compare(dataset, rows, pairs, seed))
     comparisons = pd.DataFrame(compared, columns=_COMPARISON.split())
     notes = [*dataset.notes, *notes, *more, *_warnings(pairs)]
     return Transferability(_name(dataset, split), pairs, comparisons, as_notes(notes))
+
+
+def chosen_tasks(dataset: Dataset, names: Sequence[str] | None) -> list[str]:
+    """The named tasks, checked and each once; all for None."""
+    if names is None:
+        return list(dataset.tasks)
+    names = [names] if isinstance(names, str) else names
+    if not names:
+        raise InputError("The list of tasks is empty. Name some, or give None for all.")
+    return [dataset.tasks[dataset.task_index(name)] for name in dict.fromkeys(names)]
+
+
+def _labels_of(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str]) -> np.ndarray:
+    """``[rows, tasks]`` in the narrowest type, without a wide copy on the way."""
+    columns, step = [dataset.task_index(task) for task in tasks], 2**18 // len(dataset.tasks) + 1
+    narrow = np.min_scalar_type(-max(len(dataset.label_names[column]) for column in columns) - 2)
+    labels = np.empty((len(rows), len(columns)), narrow)
+    for start in range(0, len(rows), step):
+        labels[start : start + step] = dataset.labels.take(rows[start : start + step], 0).take(columns, 1)
+    return labels
+
+
+def pair_entropies(
+    dataset: Dataset, rows: np.ndarray, sources: Sequence[str], targets: Sequence[str]
+) -> pd.DataFrame:
+    """A row for each source and target, in that order, with the fields of ``entropy_table``."""
+    z = _labels_of(dataset, rows, sources)
+    y = z if list(sources) == list(targets) else _labels_of(dataset, rows, targets)
+    # Each group of class counts is compiled apart. A small job ends sooner as one group, of the largest.
+    most_z, most_y = (max(int(side.max(initial=0)) + 1, 2) for side in (z, y))
+    work = len(rows) + min(most_z * most_y, 2**16 + 16 * len(rows))
+    small = len(sources) * len(targets) * work <= _SMALL_JOB
+    known = z >= 0
+    where = known, known if y is z else y >= 0
+    table = jaxtask.entropy_table(
+        sources=z.clip(0, out=z),
+        targets=y.clip(0, out=y),
+        num_source=most_z if small else None,
+        num_target=most_y if small else None,
+        where=where,
+    )
+    pairs = pd.MultiIndex.from_product([sources, targets], names=["source", "target"]).to_frame(index=False)
+    return pairs.assign(**{name: np.asarray(values).ravel() for name, values in table._asdict().items()})
 
 
 def _name(dataset: Dataset, split: str | None) -> str:
@@ -164,46 +212,79 @@ def _labelled(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str]) -> tuple
     return kept, [f"Left out {listing(empty)}: no label in the chosen rows."] if empty else []
 
 
-def _with_groups(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame) -> pd.DataFrame:
-    """Each pair's ``heldout`` entropy, and the design ``effect`` by which groups raise what chance gives."""
-    if dataset.groups is None:
-        return pairs[["heldout"]].assign(effect=1.0)
-    labels, groups = (
-        dict(zip(dataset.tasks, dataset.labels[rows].T.copy(), strict=True)),
-        dataset.groups[rows],
-    )
-    found = []
+def _tested(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame) -> pd.DataFrame:
+    """The pairs with the share of H(Y) that each explains on held-out rows, and whether it is significant."""
+    from scipy.special import chdtrc
+
+    heldout, effect = (pairs.heldout, 1.0) if dataset.groups is None else _by_groups(dataset, rows, pairs)
+    bias = pairs.hardness - pairs.shuffled
+    explained = (1 - heldout / pairs.hardness.where(pairs.hardness > 0)).clip(lower=0)
+    # A G-test. Its degrees of freedom are its mean under shuffling, which holds for sparse tables too.
+    freedom = (2 * pairs.rows * bias).clip(lower=1)
+    chance = chdtrc(freedom, 2 * pairs.rows * pairs.mutual_information / effect)
+    supported = (chance < _LEVEL / len(pairs)) & (explained > 0)
+    return pairs.assign(
+        heldout_entropy=heldout,
+        shuffled_entropy=(pairs.shuffled - (effect - 1) * bias).clip(lower=0),
+        explained=explained,
+        supported=supported,
+        clear=supported & (explained >= LEAST_GAIN),
+    )[_COLUMNS.split()]
+
+
+def _by_groups(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame) -> np.ndarray:
+    """Each pair's held-out entropy, and the design effect by which groups raise what chance gives."""
+    labels, found = dict(zip(dataset.tasks, dataset.labels[rows].T.copy(), strict=True)), []
+    groups = np.asarray(dataset.groups)[rows]
     for source, target in track(pairs[["source", "target"]].to_numpy(), "Holding out groups", len(pairs)):
         both = (labels[source] >= 0) & (labels[target] >= 0)
         own = by_group(labels[source][both], labels[target][both], groups[both]) if both.any() else None
         found.append((own.losses.sum() / own.rows.sum(), own.design_effect) if own else (np.nan, 1))
-    return pd.DataFrame(found, pairs.index, ["heldout", "effect"])
+    return np.transpose(found)
 
 
-def _judge(pairs: pd.DataFrame, held: pd.DataFrame) -> pd.DataFrame:
-    from scipy.special import chdtrc
+class Grouped(NamedTuple):
+    """Each group's summed held-out ``losses`` and ``rows``, and the rows that count as one independent."""
 
-    shuffled = (pairs.shuffled - (held.effect - 1) * (pairs.hardness - pairs.shuffled)).clip(lower=0)
-    pairs = pairs.assign(heldout_entropy=held.heldout, shuffled_entropy=shuffled)
-    explained = (1 - pairs.heldout_entropy / pairs.hardness.where(pairs.hardness > 0)).clip(lower=0)
-    # A G-test. Its degrees of freedom are its mean under shuffling, which holds for sparse tables too.
-    freedom = (2 * pairs.rows * (pairs.hardness - pairs.shuffled)).clip(lower=1)
-    chance = chdtrc(freedom, 2 * pairs.rows * pairs.mutual_information / held.effect)
-    supported = (chance < _LEVEL / len(pairs)) & (explained > 0)
-    clear = supported & (explained >= LEAST_GAIN)
-    return pairs.assign(explained=explained, supported=supported, clear=clear)[_COLUMNS.split()]
+    losses: np.ndarray
+    rows: np.ndarray
+    design_effect: float
 
 
-def _rank(pairs: pd.DataFrame, rank_by: str) -> pd.DataFrame:
-    keys = {"supported": False, "explained": False} if rank_by == "explained" else {}
-    keys |= {"conditional_entropy": True, "hardness": False}
-    return pairs.sort_values(list(keys), ascending=list(keys.values()), ignore_index=True)
+def by_group(source: np.ndarray, target: np.ndarray, groups: np.ndarray) -> Grouped:
+    """The held-out H(Y|Z) with each group left out whole, and Rao and Scott's correction of a G-test.
+
+    Labels are 0 or more. With a row in each group, the loss is that of ``estimator="heldout"``.
+    """
+    from scipy.optimize import minimize_scalar
+
+    z, y, g = (pd.factorize(each)[0] for each in (source, target, groups))
+    pair = pd.factorize(z * len(y) + y)[0]
+    _, first, n = np.unique(pair * len(y) + g, return_index=True, return_counts=True)
+    z, y, g, pair, rows = z[first], y[first], g[first], pair[first], n.sum()
+
+    def total(key: np.ndarray) -> np.ndarray:
+        own = pd.factorize(key)[0]
+        return np.bincount(own, n)[own]
+
+    of_z, of_y, of_g, own_z, own_y = map(total, (z, y, g, g * rows + z, g * rows + y))
+    marginal = (of_y - own_y + 0.5) / (rows - of_g + 0.5 * (y.max() + 1))
+    in_class, in_cell = of_z - own_z, total(pair) - n
+
+    def losses(power: float) -> np.ndarray:
+        return n * np.log((in_class + 2.0**power) / (in_cell + 2.0**power * marginal))
+
+    best = minimize_scalar(lambda power: losses(power).sum(), bounds=(-10, 20), options={"xatol": 0.2}).x
+    # The mean of Pearson's statistic if the tasks were unrelated, from the pairs of rows within each group.
+    chance = n @ (n * (rows / of_z) * (rows / of_y) - own_z * rows / of_z - own_y * rows / of_y + of_g) / rows
+    effect = max(chance / max(z.max() * y.max(), 1), 1)
+    return Grouped(np.bincount(g, min(losses(best), losses(40), key=np.sum)), np.bincount(g, n), effect)
 
 
 def _compare(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame, seed: int) -> Iterator[tuple]:
     for target, ranked in pairs[pairs.explained.notna()].groupby("target", sort=False):
         names = ranked.source.head(2).tolist()
-        labels = labels_of(dataset, rows, [*names, target])
+        labels = _labels_of(dataset, rows, [*names, target])
         shared = labels.min(axis=1) >= 0
         if len(names) == 2 and shared.sum() > 1:
             difference, low, high = _difference(labels, shared, dataset.groups_of(rows), seed)
@@ -222,9 +303,8 @@ def _difference(
     first, second, target = labels.T
     if groups is None:
         key = jax.random.key(seed)
-        return map(
-            float, jaxtask.compare_sources(key, first=first, second=second, target=target, where=shared)[:3]
-        )
+        found = jaxtask.compare_sources(key, first=first, second=second, target=target, where=shared)
+        return map(float, found[:3])
     a, b = (by_group(source[shared], target[shared], groups[shared]) for source in (first, second))
     mean, count = (a.losses - b.losses).sum() / a.rows.sum(), len(a.rows)
     spread = np.sum((a.losses - b.losses - mean * a.rows) ** 2) * count / max(count - 1, 1)

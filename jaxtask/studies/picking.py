@@ -24,7 +24,7 @@ from jaxtask.features import Encoder
 from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.opening import Candidate, name_of, open_encoder, usual_model
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.studies._pairs import chosen_tasks
+from jaxtask.studies.labels import chosen_tasks
 
 __all__ = ["PickSettings", "Picks", "pick"]
 

@@ -106,7 +106,7 @@ def test_an_interrupt_ends_quietly(cli, labels, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("jaxtask.data.load", interrupt)
+    monkeypatch.setattr("jaxtask.data.loading.load", interrupt)
     shown = cli("hardness", labels)
     assert shown.status == 130 and "Traceback" not in shown.err
 

@@ -11,10 +11,9 @@ import jaxtask
 from jaxtask.data import Dataset, EpisodeSampler, Reading, ensure_row_splits, load
 from jaxtask.data.groups import effective_rows
 from jaxtask.runs import DataSource, TrainSettings, open_run, train
-from jaxtask.studies._pairs import by_group
 from jaxtask.studies.estimate import EstimateSettings, estimate
 from jaxtask.studies.evaluation import evaluate
-from jaxtask.studies.labels import measure_transferability
+from jaxtask.studies.labels import by_group, measure_transferability
 from jaxtask.studies.ranking import RankingSettings, rank_models
 
 SUBJECTS = np.arange(100).repeat(20)

@@ -22,10 +22,10 @@ from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.opening import Candidate, name_of, usual_model
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.metrics.heads.head import forms_of
-from jaxtask.studies._pairs import chosen_tasks
 from jaxtask.studies.estimate._measuring import measure
 from jaxtask.studies.estimate._tables import copies_table, effect_of_copies, split_notes, tables_of
 from jaxtask.studies.estimate._tasks import Pilot, Task, batches, usable_tasks
+from jaxtask.studies.labels import chosen_tasks
 
 __all__ = ["Estimate", "EstimateSettings", "estimate"]
 

@@ -25,7 +25,7 @@ from jaxtask.runs.data import input_digests, stored_images, with_attribute_tasks
 from jaxtask.runs.older import as_begun, with_drawn_test
 from jaxtask.runs.start import start_of
 from jaxtask.studies._jobs import Place, run_all
-from jaxtask.studies._pairs import chosen_tasks
+from jaxtask.studies.labels import chosen_tasks
 from jaxtask.studies.transfer._sources import SOLVERS, Record, TransferFolder, stored_terms
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
 from jaxtask.training.devices import together

@@ -12,7 +12,7 @@ from scipy.stats import pearsonr
 from jaxtask._core.errors import listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask.data import Dataset
-from jaxtask.studies._pairs import pair_entropies
+from jaxtask.studies.labels import pair_entropies
 from jaxtask.studies.transfer._sources import Record, TransferFolder
 
 FEWEST_SOURCES = 4  # Three have too few orders for p < 0.05.
