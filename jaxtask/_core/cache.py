@@ -1,27 +1,56 @@
-"""The disk cache, which only saves time. An entry that is missing or damaged is computed again."""
+"""The disk cache, which only saves time. An entry that is missing or damaged is computed again.
+
+An entry is a folder of decoded images, a program that JAX compiled, or an SQLite database of results by key.
+SQLite makes a write whole or absent, whatever other processes do, and a checksum guards each value.
+"""
 
 import hashlib
 import io
 import json
 import logging
+import math
 import os
 import shutil
+import sqlite3
+import sys
 import tempfile
 import time
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from jaxtask._core.errors import InputError
-from jaxtask._core.files import atomic, local
+from jaxtask._core.files import local
 
 if TYPE_CHECKING:  # Every command asks for the folder, and --help must not wait for NumPy.
     import numpy as np
 
-_USUAL_GB = 10
+T = TypeVar("T")
+
+_DEFAULT_GB = 10
+_LOCK_SECONDS = 60
+# The times of use have their own table, so that reading a value does not write it again.
+_SCHEMA = """
+    PRAGMA page_size = 8192;
+    PRAGMA auto_vacuum = FULL;
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS items (id INTEGER PRIMARY KEY, key TEXT UNIQUE, checksum INTEGER, value BLOB);
+    CREATE TABLE IF NOT EXISTS uses (id INTEGER PRIMARY KEY, time REAL);
+"""
+_NO_SYNC = "PRAGMA synchronous = OFF;"  # A kill is still safe. What a power cut damages is computed again.
+_SELECT = """
+    SELECT wanted.key, items.id, checksum, CAST(ifnull(items.value, '') AS BLOB)
+    FROM json_each(?) AS wanted CROSS JOIN items ON items.key = wanted.value
+"""
+_INSERT = """
+    INSERT INTO items (key, checksum, value) VALUES (?, ?, ?)
+    ON CONFLICT (key) DO UPDATE SET checksum = excluded.checksum, value = excluded.value
+"""
+_MARK_USED = "REPLACE INTO uses SELECT id, ? FROM items WHERE key IN (SELECT value FROM json_each(?))"
+_NOT_DAMAGE = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 _held: set[Path] = set()
 _log = logging.getLogger(__name__)
 
@@ -39,11 +68,11 @@ class Kind(NamedTuple):
 
 KINDS = {
     "images": Kind(2, "Decoded images"),
-    "features": Kind(2, "Networks' features, by image or text", "images"),
-    "clip": Kind(2, "CLIP's embeddings, by image", "images"),
-    "accuracies": Kind(2, "Slow evaluations of few-shot runs", "images"),
-    "rivals": Kind(1, "FID, EMD and Task2Vec of episodes", "features"),
-    "estimates": Kind(1, "Held-out predictions and learning curves of estimates"),
+    "features": Kind(3, "Networks' features, by image or text", "images"),
+    "clip": Kind(3, "CLIP's embeddings, by image", "images"),
+    "accuracies": Kind(3, "Slow evaluations of few-shot runs", "images"),
+    "rivals": Kind(2, "FID, EMD and Task2Vec of episodes", "features"),
+    "estimates": Kind(2, "Held-out predictions and learning curves of estimates"),
     "compiled": Kind(1, "Compiled programs"),  # JAX names them by the program and its own version.
 }
 
@@ -105,7 +134,7 @@ def clear(kind: str = "*") -> None:
 
 def limit() -> float:
     """The cache's size limit in bytes, from ``JAXTASK_CACHE_GB``."""
-    given = os.environ.get("JAXTASK_CACHE_GB") or _USUAL_GB
+    given = os.environ.get("JAXTASK_CACHE_GB") or _DEFAULT_GB
     with suppress(ValueError):
         if float(given) >= 0:
             return float(given) * 1e9
@@ -115,23 +144,19 @@ def limit() -> float:
 def hold(path: Path) -> None:
     """Marks an entry as used, and keeps this process from evicting it."""
     _held.add(path)
-    _touch(path)
+    with suppress(OSError):
+        os.utime(path)
 
 
 def trim(newest: Path) -> None:
     """Evicts the least recently used entries down to the limit. Held ones are kept, and not counted."""
-    pieces = [
-        piece
-        for path in entries()
-        for piece in (path.glob("[!.]*") if path.is_dir() and path.parent.name != "images" else [path])
-        if piece not in _held and piece != newest and piece.suffix != ".lock"
-    ]
+    others = [path for path in entries() if path not in _held and path != newest and path.suffix != ".lock"]
     room = limit() - (0 if newest in _held else _use_of(newest)[1])
-    for (used, size), piece in sorted(((_use_of(piece), piece) for piece in pieces), reverse=True):
+    for (used, size), path in sorted(((_use_of(path), path) for path in others), reverse=True):
         room -= size
-        if room < 0 and not (piece.suffix == ".partial" and time.time() - used < 3600):
+        if room < 0 and not (path.suffix == ".partial" and time.time() - used < 3600):
             with suppress(OSError):
-                _delete(piece)
+                _delete(path)
 
 
 def _use_of(path: Path) -> tuple[float, int]:
@@ -143,11 +168,6 @@ def _use_of(path: Path) -> tuple[float, int]:
         return 0, 0
 
 
-def _touch(path: Path) -> None:
-    with suppress(OSError):
-        os.utime(path)
-
-
 def _delete(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
@@ -155,84 +175,131 @@ def _delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def timed(compute: Callable[[], Any]) -> tuple[Any, float]:
+def timed(compute: Callable[[], T]) -> tuple[T, float]:
     """The result of ``compute``, and the seconds that it took."""
     start = time.perf_counter()
     return compute(), time.perf_counter() - start
 
 
-def cached(path: Path, compute: Callable[[], Any], *, above: float = 0) -> tuple[Any, float]:
-    """A JSON-compatible result and the seconds it took. It is cached if that was more than ``above``."""
-    if (stored := _load(path, "json")) is not None:
-        _touch(path)
-        result, seconds = json.loads(stored.item())
-        return result, seconds
+def cached(path: Path, compute: Callable[[], T], *, above: float = 0) -> tuple[T, float]:
+    """The result of ``compute`` and the seconds that it took. It is cached if that was more than ``above``.
+
+    The result may be any nesting of plain values, arrays, lists, dicts, tuples and a module's named tuples.
+    Its arrays come back as NumPy's, whether or not it was cached.
+    """
+    stored = _read(path, ["layout", "arrays"])
+    with suppress(KeyError, AttributeError, TypeError):  # It is missing, or a named tuple has since changed.
+        return _unpack(json.loads(stored["layout"]), io.BytesIO(stored["arrays"]))
     result, seconds = timed(compute)
+    arrays = io.BytesIO()
+    layout = _pack((result, seconds), arrays)
     if seconds > above:
-        _save(path, json=json.dumps([result, seconds]).encode())
-    return result, seconds
+        _write(path, {"layout": json.dumps(layout).encode(), "arrays": arrays.getvalue()})
+    arrays.seek(0)
+    return _unpack(layout, arrays)
 
 
-def cached_arrays(path: Path, compute: Callable[[], Iterable[Any]]) -> list["np.ndarray"]:
-    """The arrays that ``compute`` returns, cached at ``path``."""
+def _pack(value: Any, arrays: io.BytesIO) -> Any:
+    """Describes a value in JSON's terms, and appends its arrays to ``arrays``. Nothing is pickled."""
     import numpy as np
 
-    count = _load(path, "count")
-    arrays: list[Any] = [None] if count is None else [_load(path, str(place)) for place in range(count)]
-    if any(array is None for array in arrays):
-        arrays = [np.asarray(array) for array in compute()]
-        _save(path, count=len(arrays), **{str(place): array for place, array in enumerate(arrays)})
-    _touch(path)
-    return arrays
+    if hasattr(value, "__array__"):
+        np.save(arrays, value, allow_pickle=False)
+        return []
+    if isinstance(value, dict | list | tuple):
+        items = value.items() if isinstance(value, dict) else value
+        return [type(value).__module__, type(value).__name__, [_pack(item, arrays) for item in items]]
+    return value
+
+
+def _unpack(layout: Any, arrays: io.BytesIO) -> Any:
+    import numpy as np
+
+    if not isinstance(layout, list):
+        return layout
+    if not layout:
+        return np.load(arrays)[()]
+    module, name, items = layout
+    kind, values = getattr(sys.modules[module], name), [_unpack(item, arrays) for item in items]
+    return kind(values) if kind in (dict, list, tuple) else kind._make(values)
 
 
 def cached_rows(
-    folder: Path,
+    path: Path,
     keys: Sequence[str],
     compute: Callable[[list[int]], Iterable[tuple[Iterable[int], "np.ndarray"]]],
 ) -> list["np.ndarray | None"]:
     """A row of numbers for each key, from the cache or else from ``compute``.
 
     ``compute`` is given the indices of the uncached keys, and yields chunks of (indices, rows). Each chunk is
-    cached as it comes. A key that it skips gets None.
+    cached as it comes. A key that it skips gets None. Rows from the cache are read-only.
     """
-    rows = dict(_stored_rows(folder, set(keys)))
+    import numpy as np
+
+    rows, parse = {}, cache(np.dtype)
+    for key, value in _read(path, keys).items():
+        row_type, _, content = value.partition(b"\n")
+        rows[key] = np.frombuffer(content, parse(row_type))[0]
     if missing := [place for place, key in enumerate(keys) if key not in rows]:
         for places, values in compute(missing):
-            names = [keys[place] for place in places]
-            _save(folder / hashlib.sha256(repr(names).encode()).hexdigest()[:32], keys=names, values=values)
-            rows.update(zip(names, values, strict=True))
+            new = dict(zip([keys[place] for place in places], values, strict=True))
+            header = f"{values.shape[1:]}{values.dtype.str}\n".encode()  # Such as "(384,)<f4".
+            _write(path, {key: header + row.tobytes() for key, row in new.items()})
+            rows.update(new)
     return [rows.get(key) for key in keys]
 
 
-def _stored_rows(folder: Path, wanted: set[str]) -> Iterator[tuple[str, "np.ndarray"]]:
-    for path in folder.glob("[!.]*"):
-        keys = [] if (stored := _load(path, "keys")) is None else stored.tolist()
-        places = [place for place, key in enumerate(keys) if key in wanted]
-        if places and (values := _load(path, "values")) is not None:
-            _touch(path)
-            yield from zip([keys[place] for place in places], values[places], strict=True)
+def _connect(path: Path, mode: str) -> closing[sqlite3.Connection]:
+    database = sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", timeout=_LOCK_SECONDS, uri=True)
+    return closing(database)
 
 
-def _load(path: Path, name: str) -> "np.ndarray | None":
-    """One array of a cached archive; None if it is missing or fails its checksum."""
-    import numpy as np
+def _checksum(key: str, value: bytes) -> int:
+    return zlib.crc32(value, zlib.crc32(key.encode()))
 
+
+def _read(path: Path, keys: Sequence[str]) -> dict[str, bytes]:
+    """The values of those keys that are stored and whole. They are marked as used, if the cache allows."""
+    values, used = {}, []
+    with suppress(sqlite3.Error, UnicodeError), _connect(path, "rw") as database, database:
+        database.execute(_NO_SYNC)
+        for place, item, checksum, value in database.execute(_SELECT, [json.dumps(keys)]):
+            if checksum == _checksum(keys[place], value):
+                values[keys[place]] = value
+                used.append((item, time.time()))
+        database.executemany("REPLACE INTO uses VALUES (?, ?)", used)
+    return values
+
+
+def _write(path: Path, values: dict[str, bytes]) -> None:
+    """Stores values, in a new database if the old is damaged. A full or read-only disk gives a warning."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            content = archive.read(f"{name}.npy")
-    except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile):
-        return None
-    return np.load(io.BytesIO(content))
-
-
-def _save(path: Path, **arrays: Any) -> None:
-    """Writes arrays to the cache. A failure, such as a full disk, only gives a warning."""
-    import numpy as np
-
-    try:
-        with atomic(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **arrays)
-    except OSError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            _insert(path, values)
+        except (sqlite3.Error, UnicodeError) as error:
+            if getattr(error, "sqlite_errorname", "").startswith(_NOT_DAMAGE):
+                raise
+            _delete(path)
+            _insert(path, values)
+    except (OSError, sqlite3.Error):
         _warn_once(root())
     trim(path)
+
+
+def _insert(path: Path, values: dict[str, bytes]) -> None:
+    """Adds values. A database that alone exceeds the limit then loses its least recently used ones."""
+    with _connect(path, "rwc") as database:
+        database.executescript(_NO_SYNC + _SCHEMA)
+        database.executemany(_INSERT, ((key, _checksum(key, value), value) for key, value in values.items()))
+        database.execute(_MARK_USED, [time.time(), json.dumps(list(values))])
+        database.commit()
+        while (size := path.stat().st_size) > limit():
+            (count,) = database.execute("SELECT count(*) FROM items").fetchone()
+            excess = math.ceil(count * (1 - limit() / size)) + count // 10  # It leaves room for many writes.
+            oldest = database.execute("SELECT id FROM uses ORDER BY time, id LIMIT ?", [excess]).fetchall()
+            if not oldest:
+                break
+            database.executemany("DELETE FROM items WHERE id = ?", oldest)
+            database.executemany("DELETE FROM uses WHERE id = ?", oldest)
+            database.commit()

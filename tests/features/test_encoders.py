@@ -120,8 +120,6 @@ def test_the_cache_evicts_what_was_used_longest_ago(photos, tmp_path, monkeypatc
             yield missing, np.zeros((1, 100_000), np.uint8)
 
         cache.cached_rows(cache.entry("features", "one encoder"), [name], compute)
-        for path in tmp_path.glob("features/*/*"):  # A minute passes.
-            os.utime(path, (path.stat().st_mtime - 60,) * 2)
 
     for name in "abcadacb":
         use(name)

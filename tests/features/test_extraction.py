@@ -53,10 +53,10 @@ def test_only_what_is_new_or_lost_is_computed(network, embedded, tmp_path):
 
     first = extract()
     assert embedded == [20, 20, 10]
-    piece = max(tmp_path.glob("features/*/*"), key=lambda path: path.stat().st_size)
-    piece.write_bytes(piece.read_bytes()[:150])
+    (stored,) = tmp_path.glob("features/*")
+    stored.write_bytes(stored.read_bytes().replace(first[25].tobytes(), bytes(first[25].nbytes)))
     np.testing.assert_allclose(extract(), first, atol=1e-6)
-    assert embedded == [20]
+    assert embedded == [1]
     np.testing.assert_allclose(extract(rows=ROWS[::-1]), first[::-1], atol=1e-6)
     assert not np.allclose(
         extract(network._replace(variables=jax.tree.map(lambda x: 2 * x, network.variables))), first

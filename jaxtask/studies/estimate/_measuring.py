@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxtask._core.cache import cached_arrays, entry
+from jaxtask._core.cache import cached, entry
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask.classify.pilot import shuffled
@@ -175,7 +175,8 @@ def measure(
     key = digest(features, labels, np.zeros(0) if groups is None else groups)
 
     def kept(compute: Callable[[], Any], *settings: object) -> list[np.ndarray]:
-        return cached_arrays(entry("estimates", key, compute.__name__, settings), compute)
+        path = entry("estimates", key, compute.__name__, settings)
+        return cached(path, lambda: [np.asarray(array) for array in compute()])[0]
 
     def heads() -> Any:
         fitted = fit_head(features, labels, head=head, where=labels >= 0, groups=groups)
