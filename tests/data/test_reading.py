@@ -15,10 +15,12 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from scipy.io import savemat
+from xopen import xopen
 
 from jaxtask import InputError
 from jaxtask.data import Reading, load, load_class_table, load_images
 from jaxtask.data.loading import load_new
+from jaxtask.report.text import to_csv
 from tests.data.test_label_table import cells
 
 
@@ -129,6 +131,31 @@ def test_encodings(read):
 )
 def test_padding_and_a_misleading_name_change_nothing(read, content):
     assert cells(read(content, "labels.csv.gz")) == {"a": ["yes", "no"], "b": ["no", "no"]}
+
+
+@pytest.mark.parametrize("ending", ["", ".gz", ".bz2", ".xz", ".zst", ".ZST"])
+def test_a_table_is_named_without_its_endings(ending, tmp_path):
+    with xopen(path := tmp_path / f"my.labels.csv{ending}", "wb", threads=0) as file:
+        file.write(b"a,b\n1,0\n0,0\n")
+    assert (load(path).name, cells(load(path))) == ("my.labels", {"a": ["yes", "no"], "b": ["no", "no"]})
+
+
+@pytest.mark.parametrize("literal", [False, True])
+def test_rows_that_jaxtask_wrote_can_be_appended_to_a_table(literal, read, tmp_path):
+    texts = ["@bank my card is lost", "- a loan please", "'tis fine\n'-)"]
+    rows = pd.DataFrame({"text": texts, "label": ["+ve", "-ve", "'flat'"], "=sum": ["=a", "b", "b"]})
+    ours = to_csv(rows)
+    assert "'+ve" in ours and "'=sum" in ours
+    data = read(ours + rows.to_csv(index=False, header=False), text="text", literal=literal)
+    again = load(pd.read_csv(tmp_path / "labels.csv"), reading=Reading(text="text", columns=["=sum"]))
+    assert cells(data) == {name: rows[name].tolist() * 2 for name in ("label", "=sum")}
+    assert data.texts == again.texts == tuple(texts * 2) and len(data.class_names) == 3
+    assert again.label_names == (("=a", "b"),)
+
+
+def test_guarded_names_in_a_class_table_are_joined():
+    data = load({"class": ["+ve", "-ve"]}, attributes={"class": ["'-ve", "'+ve"], "up": [0, 1]})
+    assert data.attributes.values.tolist() == [[1], [0]]
 
 
 def test_headers(read):

@@ -372,12 +372,10 @@ def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.
 def _class_key(name: str) -> str:
     """A class name for loose matching, without case or separators. Signs and marks between digits stay.
 
-    A leading apostrophe, which stops spreadsheets from running a name as a formula, is dropped too.
-
     >>> [_class_key(name) for name in ("Grizzly+Bear", "001.Sooty_Tern", "A+", "<5", "1-2", "07", "1.0")]
     ['grizzlybear', '001sootytern', 'A+', '<5', '1-2', '7', '1']
     """
-    (name,), letter = plain_numbers([re.sub(r"^'(?=[-+=@])", "", cell_text(name))]), r"[^\W\d_]"
+    (name,), letter = plain_numbers([cell_text(name)]), r"[^\W\d_]"
     if name.isdecimal() or len(name) <= 2:
         return name.lstrip("0") or name[-1:] if name.isdecimal() else name
     after_word = rf"(?<={letter}{{2}})([-+/](?={letter})|[.,]?[ _]+(?=\w))"

@@ -1,7 +1,6 @@
 """A table with a row for each example and a column for each task."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -35,18 +34,6 @@ from jaxtask.data.dataset import MISSING, REASONS, Dataset, Sheet, nonempty
 from jaxtask.data.groups import joined
 from jaxtask.data.sources import ParquetImages
 from jaxtask.data.splits import disjoint_class_splits
-
-
-def as_picked(table: Table) -> Table:
-    """A sheet without the apostrophes that keep a spreadsheet from running its cells as formulas."""
-    if read_sheet(table.columns, Notes())[0] is None:
-        return table
-    return table._replace(columns=[*map(_unguarded, table.columns)])
-
-
-def _unguarded(column: Column) -> Column:
-    plain = column.renamed([re.sub(r"^'(?=\s*[-+=@])", "", value) for value in column.values])
-    return replace(plain, raw=column.raw and _unguarded(column.raw))
 
 
 def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, list[Column]]:
@@ -108,7 +95,6 @@ def as_dataset(
     """Gives each column its role. Paths of images start in ``folder``."""
     if reading.tags and not reading.literal and not table.embedded:
         table = one_row_each(table, _row_keys(table, reading), reading.tags)
-    table = as_picked(table)
     notes, named = Notes(), [table.column(name) for name in (*reading.columns, *reading.tags)]
     chosen = None if class_column is None else table.column(class_column)
     group = table.column(reading.group) if reading.group else None

@@ -15,6 +15,7 @@ from jaxtask.data.dataset import MISSING
 _NUMBER = re.compile(r"[+-]?(\d{1,99}([.,]\d{0,99})?|[.,]\d{1,99})([eE][+-]?\d{1,3})?", re.ASCII)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
 _FILE = re.compile(r"\S\.[A-Za-z][A-Za-z0-9]{1,4}$")
+_GUARD = re.compile(r"^'(?=\s*[-+=@])")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
@@ -47,6 +48,11 @@ def cell_text(value: object) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_INVISIBLE).translate(_FULL_WIDTH)
     return " ".join(text.split())
+
+
+def unguarded(text: str) -> str:
+    """A cell without the apostrophe that keeps a spreadsheet from running it as a formula."""
+    return _GUARD.sub("", text)
 
 
 def name_key(name: str) -> str:
@@ -191,6 +197,12 @@ class Column:
             return column
         texts = [v if literal and v.strip() else cell_text(v) for v in self.values]
         return replace(column.merged(texts, notes), raw=None if texts == self.values else self)
+
+    def unguarded(self) -> "Column":
+        """The column with each cell ``unguarded``, so that a table that jaxtask wrote reads as it was."""
+        if "\n'" not in "\n".join(["", *self.values]):
+            return self
+        return replace(self.renamed([*map(unguarded, self.values)]), raw=self.raw and self.raw.unguarded())
 
     def take(self, rows: np.ndarray) -> "Column":
         """The column with only these rows, and only the values that they use."""

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._tables.cells import Column, Notes, Table, cell_text
+from jaxtask.data._tables.cells import Column, Notes, Table, cell_text, unguarded
 from jaxtask.data._tables.delimited import read_delimited
 from jaxtask.data._tables.header import SAMPLE_ROWS, as_table, columns_of, find_header
 from jaxtask.data._tables.json_forms import read_json
@@ -62,7 +62,7 @@ def from_arrays(arrays: Mapping[Any, Any], origin: str, reading: Reading) -> Tab
 
 def _from_series(series: list[tuple[Any, Any]], origin: str, reading: Reading) -> Table:
     columns, nested, notes = list[Column](), [], Notes()
-    for name, values in ((cell_text(name), values) for name, values in series):
+    for name, values in ((unguarded(cell_text(name)), values) for name, values in series):
         if columns and not is_needed(name, reading):
             continue
         if not (column := _column(name, _as_json(values) if name in reading.tags else values)):
@@ -186,6 +186,7 @@ def _named(values: pa.ChunkedArray, feature: Any) -> Any:
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any] | np.ndarray
 ROW_NAMES = "row name"
+_PACKED = {".gz", ".bz2", ".xz", ".zst", ".zip"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".jsonl", ".mat"}
 
 
@@ -210,7 +211,7 @@ def read_table(source: TableSource, reading: Reading = GUESSING) -> Table:
         )
     if not table.columns or not len(table.columns[0].codes):
         raise InputError(" ".join([f"{table.origin} has no rows.", *table.notes]))
-    columns = [replace(c, name=c.name or f"column {i}") for i, c in enumerate(table.columns, 1)]
+    columns = [replace(c.unguarded(), name=c.name or f"column {i}") for i, c in enumerate(table.columns, 1)]
     if not table.columns[0].name and any(column.name for column in table.columns):
         columns[0] = replace(columns[0], name=ROW_NAMES)
     if twice := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
@@ -223,7 +224,7 @@ def table_name(source: TableSource) -> str:
     if not isinstance(source, str | os.PathLike):
         return "table"
     path = Path(source)
-    return Path(path.stem).stem if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip") else path.stem
+    return Path(path.stem).stem if path.suffix.lower() in _PACKED else path.stem
 
 
 def _from_content(content: bytes, origin: str, reading: Reading) -> Table:

@@ -21,6 +21,7 @@ from jaxtask.data._tables.cells import (
     cell_text,
     is_answer,
     is_file_name,
+    unguarded,
     written,
     yes_or_no,
 )
@@ -83,7 +84,8 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
         notes.append(f"Took {_show(rows[at])} for the header. If it is data, give --no-header.")
     if units := not reading.literal and _is_units(rows.get(at + 1, []), below(at + 1)):
         notes.append(f"Skipped a row of units, {_show(rows[at + 1])}; --literal keeps it.")
-    return Header([rows[at][0].removeprefix("# "), *rows[at][1:]], at + 1 + units, tuple(notes))
+    names = [*map(unguarded, [rows[at][0].removeprefix("# "), *rows[at][1:]])]
+    return Header(names, at + 1 + units, tuple(notes))
 
 
 def _heads_text(row: Row, widest: int) -> bool:

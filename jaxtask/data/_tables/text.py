@@ -1,7 +1,6 @@
 """Text files as editors and spreadsheets save them, and the limits on any table."""
 
 import io
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,31 +46,27 @@ def read_bytes(path: Path) -> bytes:
 def as_utf8(content: bytes, origin: object, encoding: str | None = None) -> tuple[bytes, list[str]]:
     """Text as UTF-8, with plain line ends and no byte-order mark; and a note if its encoding is a guess."""
     content, notes = content.removesuffix(b"\x1a"), []
-    if encoding or not content.isascii() or b"\0" in content:
-        import chardet
-
-        name = (
-            encoding
-            or chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS.split())[
-                "encoding"
-            ]
-        )
+    if encoding or not content.isascii() or b"\0" in content:  # Plain ASCII is UTF-8 already.
+        name = encoding or _encoding_of(content)
         try:
-            text = content.decode(name or "utf-8")
+            content = content.decode(name).replace("\ufeff", "").replace("\0", "").encode()
         except UnicodeError:
-            text = "\x01"
-        if re.search("[\x01-\x08\x0e-\x19]", text[:2000]):
-            tried = encoding or "UTF-8, UTF-16 or Windows-1252"
-            remedy = "name another encoding" if encoding else "give --encoding"
             raise InputError(
-                f"{origin} is not a table or text in {tried}. Save it as 'CSV UTF-8', or {remedy}."
-            )
-        if not encoding and name == "Windows-1252" and not text.isascii():
+                f"{origin} is not a table or text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it "
+                "as 'CSV UTF-8', or name its encoding with --encoding."
+            ) from None
+        if not encoding and name == "Windows-1252" and not content.isascii():
             notes.append("Took the text for Windows-1252. If names look wrong, give --encoding.")
-        content = text.replace("\ufeff", "").replace("\0", "").encode()
     if b"\r" in content:
         content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content, notes
+
+
+def _encoding_of(content: bytes) -> str:
+    import chardet  # It takes a tenth of a second to load.
+
+    found = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS.split())
+    return found["encoding"] or "utf-8"
 
 
 def read_text(path: Path) -> bytes:
