@@ -49,7 +49,6 @@ def annotate(
     The result is a class table, which jaxtask distance can read.
     """
     from jaxtask.data import load
-    from jaxtask.report.annotation import annotation_report
     from jaxtask.studies import annotation
 
     own = (*(attribute or ()), *(annotation.read_prompts(prompts) if prompts else ()))
@@ -59,4 +58,4 @@ def annotate(
     )
     dataset = load(data, attributes=truth, class_column=class_column, reading=reading)
     result = annotation.annotate(dataset, settings if model is None else replace(settings, model=model))
-    show(annotation_report(result, dataset.name, top), format, out)
+    show(result, format, out, top=top)

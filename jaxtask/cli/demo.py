@@ -23,7 +23,6 @@ def demo(
     """
     from jaxtask.data import digits
     from jaxtask.report.demo import outcome, predictions
-    from jaxtask.report.terminal import to_text
     from jaxtask.studies import demo as study
     from jaxtask.studies.labels import measure_transferability
 
@@ -33,6 +32,6 @@ def demo(
     expected = measure_transferability(dataset, sources=study.SOURCES, split="train", rank_by="entropy")
     predicted = predictions(estimated, len(dataset.labels), expected)
     if format is Format.TABLE:
-        answer(to_text(predicted) + "\n")
+        answer(predicted.formatted() + "\n")
     say(f"Now the test: training a network on each of {len(study.SOURCES)} tasks, to transfer to the others.")
     show(outcome(predicted, study.check_sources(dataset, steps, seed)), format, out)

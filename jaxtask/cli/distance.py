@@ -64,7 +64,6 @@ def distance(
     It measures the Task Attribute Distance (TAD), and shows which classes and attributes contribute most.
     DATA may also be a class table, or a table of examples with a class column.
     """
-    from jaxtask.report.distance import distance_report
     from jaxtask.studies.distance import DistanceSettings, load_classes, measure_distance
 
     settings = DistanceSettings(
@@ -81,4 +80,4 @@ def distance(
     result = measure_distance(
         load_classes(data, attributes=attributes, class_column=class_column, reading=reading), settings
     )
-    show(distance_report(result, top=top), format, out)
+    show(result, format, out, top=top)

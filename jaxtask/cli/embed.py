@@ -28,7 +28,6 @@ def embed(
     The file has one embedding per row of the data. No labels are needed.
     """
     from jaxtask.data.unlabelled import load_or_list
-    from jaxtask.report.prediction import embedding_report
     from jaxtask.runs.encoders import text_columns_of
     from jaxtask.studies import embedding
 
@@ -43,4 +42,4 @@ def embed(
         skip_unreadable=skip_unreadable,
         seed=seed,
     )
-    show(embedding_report(result), format)
+    show(result, format)

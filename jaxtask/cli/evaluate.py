@@ -1,23 +1,17 @@
 """``jaxtask evaluate``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, OccupiedError
+from jaxtask._core.errors import InputError
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
 from jaxtask.cli._reading import require_table, with_reading
 from jaxtask.cli.options import Format, option, switch
-from jaxtask.cli.output import say, show
-
-if TYPE_CHECKING:
-    from jaxtask.report.document import Report
-    from jaxtask.studies.difficulty import Difficulty
-
-_EPISODES = "episodes.npz"
+from jaxtask.cli.output import show
 
 
 @with_reading
@@ -41,7 +35,7 @@ def evaluate(
     shot: options.Shot = None,
     query: options.Query = None,
     episodes_from: Annotated[
-        Path | None, option("FILE", f"Reuse the episodes in the {_EPISODES} that an earlier --out wrote.")
+        Path | None, option("FILE", "Reuse the episodes in the episodes.npz that an earlier --out wrote.")
     ] = None,
     transductive: Annotated[
         bool | None,
@@ -113,8 +107,6 @@ def evaluate(
     require_table(reading, target or attributes, "--test-data or --attributes")
 
     from jaxtask.data import load, load_class_table, load_episodes
-    from jaxtask.report.difficulty import difficulty_report
-    from jaxtask.report.evaluation import evaluation_report
     from jaxtask.runs import open_run
     from jaxtask.studies import evaluation
     from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
@@ -128,32 +120,14 @@ def evaluate(
     first, about_episodes = opened[0], episodes_from or probed or per_task
     other = None if target is None else load(target, attributes=target_attributes, reading=reading)
     if len(opened) == 1 and not first.settings.few_shot and not about_episodes:
-        show(evaluation_report(evaluation.evaluate(first, settings, target=other), first.log), format, out)
+        show(evaluation.evaluate(first, settings, target=other), format, out)
         return
-    if out and (out / _EPISODES).exists() and not (out / "evaluation.html").exists():
-        raise OccupiedError(f"{out / _EPISODES} is not from an evaluation. Move it, or give another --out.")
     shared = reading.of_cells() if target else reading
     table = None if attributes is None else load_class_table(attributes, reading=shared)
     given = None if episodes_from is None else load_episodes(episodes_from, other or first.dataset)
     result = measure_difficulty(opened, settings, target=other, attributes=table, episodes=given)
-    _publish(result, difficulty_report(result, log=first.log), per_task, format, out)
+    show(result, format, out, per_task=per_task)
 
 
 def _given(**values: object) -> dict:
     return {name: value for name, value in values.items() if value is not None}
-
-
-def _publish(
-    result: "Difficulty", report: "Report", per_task: bool, format: Format, out: Path | None
-) -> None:
-    from jaxtask.data import save_episodes
-    from jaxtask.report.difficulty import task_report
-
-    if out is not None:
-        from jaxtask.report.folder import write
-
-        page = write(report, out)
-        save_episodes(out / _EPISODES, result.episodes)
-    show(task_report(result) if per_task else report, format)
-    if out is not None:
-        say(f"Report: {page}")

@@ -53,7 +53,6 @@ def forecast(
     require_table(reading, table or attributes, "--table or --attributes")
 
     from jaxtask.data import load, load_class_table
-    from jaxtask.report.forecast import forecast_report
     from jaxtask.runs import open_run
     from jaxtask.studies import forecast as study
 
@@ -73,4 +72,4 @@ def forecast(
     result = study.forecast(
         opened, settings, table=None if table is None else load_class_table(table, reading=reading)
     )
-    show(forecast_report(result, top=top), format, out)
+    show(result, format, out, top=top)

@@ -24,8 +24,7 @@ def hardness(
     Hardness is the entropy of a task's labels. It needs no images and no training.
     """
     from jaxtask.data.loading import DataSource
-    from jaxtask.report.labels import hardness_report
     from jaxtask.studies.labels import measure_hardness
 
     dataset = DataSource(data, attributes and str(attributes), class_column, reading)
-    show(hardness_report(measure_hardness(dataset, split=split), top=top), format, out)
+    show(measure_hardness(dataset, split=split), format, out, top=top)

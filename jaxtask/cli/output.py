@@ -5,35 +5,25 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import typer
 
+from jaxtask import report
 from jaxtask._core.notes import as_notes
 from jaxtask.cli.options import Format
 from jaxtask.report.text import visible
 
-if TYPE_CHECKING:
-    from jaxtask.report.document import Report
-
 _CLOSED_PIPE = 128 + getattr(signal, "SIGPIPE", 13)
 
 
-def show(report: "Report", format: Format = Format.TABLE, out: Path | None = None) -> None:
-    """Writes the report to ``out`` if that is given, and prints it and its notes."""
-    from jaxtask.report.terminal import to_text
-    from jaxtask.report.text import to_csv, to_json
-
-    page = None
-    if out is not None:
-        from jaxtask.report.folder import write
-
-        page = write(report, out)
-    if format is Format.TABLE:
-        answer(to_text(report) + ("\n" if report.notes or page else ""))
-    else:
-        answer(to_csv(report.rows) if format is Format.CSV else to_json(report.rows))
-    for note in as_notes(report.notes):
+def show(result: object, format: Format = Format.TABLE, out: Path | None = None, **options: Any) -> None:
+    """Saves the result's report in ``out`` if that is given, and prints it and its notes."""
+    shown = report.show(result, **options)
+    page = None if out is None else report.save(result if options.get("per_task") else shown, out)
+    gap = "\n" if format is Format.TABLE and (shown.notes or page) else ""
+    answer(shown.formatted(format.value) + gap)
+    for note in as_notes(shown.notes):
         say(f"{'warning' if note.kind == 'warning' else 'note'}: {note}")
     if page:
         say(f"Report: {page}")

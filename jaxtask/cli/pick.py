@@ -61,7 +61,6 @@ def pick(
     """
     from jaxtask.data.unlabelled import load_labelled, load_pool
     from jaxtask.features.precomputed import is_precomputed
-    from jaxtask.report.prediction import picking_report
     from jaxtask.runs.encoders import text_columns_of
     from jaxtask.studies import picking
 
@@ -78,4 +77,4 @@ def pick(
     known = None if labelled is None else load_labelled(labelled, reading)
     expected = known.texts.columns if known and known.texts else text_columns_of(model or "")
     rows = pool if is_precomputed(pool) else load_pool(pool, reading, expected, not is_precomputed(model))
-    show(picking_report(picking.pick(rows, settings, labelled=known), saved=out is not None), format, out)
+    show(picking.pick(rows, settings, labelled=known), format, out)

@@ -77,7 +77,6 @@ def predict(
 
     from jaxtask.data import load
     from jaxtask.data.unlabelled import Typed
-    from jaxtask.report.prediction import prediction_report
     from jaxtask.runs.encoders import is_run
     from jaxtask.studies import prediction
 
@@ -102,4 +101,4 @@ def predict(
         false_alarms=false_alarms,
         keep_copies=keep_copies,
     )
-    show(prediction_report(result), format, out)
+    show(result, format, out)

@@ -54,7 +54,6 @@ def rank(
 ) -> None:
     """Rank pretrained models by how well they suit your task."""
     from jaxtask.data import load
-    from jaxtask.report.ranking import ranking_report
     from jaxtask.studies.labels import chosen_tasks
     from jaxtask.studies.ranking import RankingSettings, rank_models
 
@@ -73,4 +72,4 @@ def rank(
         keep_copies=keep_copies,
     )
     rankings = [rank_models(dataset, model, replace(settings, task=target)) for target in targets]
-    show(ranking_report(*rankings), format, out)
+    show(rankings, format, out)

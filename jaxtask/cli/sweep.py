@@ -50,7 +50,6 @@ def sweep(
         name = name.strip(" -").replace("-", "_")
         values.setdefault("backbone" if name == "model" else name, []).extend(options.names(listed))
 
-    from jaxtask.report.sweep import sweep_report
     from jaxtask.studies import sweep as study
     from jaxtask.studies.evaluation import EvaluationSettings
 
@@ -60,4 +59,4 @@ def sweep(
         EvaluationSettings(split, episodes, test_way, test_shot),
     )
     source = _training.data_source(data, training, reading)
-    show(sweep_report(study.sweep(source, settings, out, workers=workers, scheduler=scheduler)), format, out)
+    show(study.sweep(source, settings, out, workers=workers, scheduler=scheduler), format, out)

@@ -41,7 +41,6 @@ def train(
     Run the same command again to resume, or with more --steps to train for longer.
     """
     from jaxtask import runs
-    from jaxtask.report.evaluation import training_report
     from jaxtask.training import join_hosts
 
     settings = _training.settings_of({**training, "split": split})
@@ -54,4 +53,4 @@ def train(
         leads = join_hosts(coordinator, hosts=hosts, host=host) == 0
     run = runs.train(_training.data_source(data, training, reading), settings, out)
     if leads:
-        show(training_report(run), format)
+        show(run, format)

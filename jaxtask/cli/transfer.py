@@ -78,7 +78,6 @@ def transfer(
     """
     if not (share := re.fullmatch(r"(\d+)/(\d+)", job)):
         raise InputError(f"--job takes the form I/N, as in 2/8, not {job!r}.")
-    from jaxtask.report.transfer import transfer_report
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
     network = _training.settings_of({**training, "paper": paper})
@@ -92,4 +91,4 @@ def transfer(
         workers=workers,
         scheduler=scheduler,
     )
-    show(transfer_report(result), format, None if result.unfinished else out)
+    show(result, format, None if result.unfinished else out)

@@ -39,11 +39,10 @@ def transferability(
 ) -> None:
     """Predict which tasks transfer to which, from labels alone."""
     from jaxtask.data.loading import DataSource
-    from jaxtask.report.labels import transferability_report
     from jaxtask.studies.labels import measure_transferability
 
     dataset = DataSource(data, attributes and str(attributes), class_column, reading)
     result = measure_transferability(
         dataset, sources=source or None, targets=target or None, split=split, rank_by=rank_by, seed=seed
     )
-    show(transferability_report(result, top=top), format, out)
+    show(result, format, out, top=top)

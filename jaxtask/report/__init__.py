@@ -36,12 +36,13 @@ REPORTS = {
 }
 
 
-def show(result: object, *, top: int | None = None) -> "Report":
+def show(result: object, *, top: int | None = None, per_task: bool = False) -> "Report":
     """The report of a result. End a notebook's cell with it, or print it.
 
     Args:
         result: A run, any study's result, or a list or tuple of rankings, one for each task.
         top: The number of rows to print per table, in the reports of commands that have ``--top``.
+        per_task: For the result of ``measure_difficulty``, list the episodes, as ``--per-task`` does.
     """
     from jaxtask.report.document import Report
 
@@ -57,7 +58,8 @@ def show(result: object, *, top: int | None = None) -> "Report":
             f"A {type(result).__name__} has no report. Give a run, a list of rankings, or the whole result "
             f"of a study: {', '.join(REPORTS)}."
         )
-    report = resolve_name(f"{__name__}.{REPORTS[kind]}")
+    name = "difficulty:task_report" if per_task and kind == "Difficulty" else REPORTS[kind]
+    report = resolve_name(f"{__name__}.{name}")
     if top is not None and "top" in inspect.signature(report).parameters:
         return report(*results, top=top)
     return report(*results)

@@ -12,7 +12,7 @@ def cache_report() -> Report:
     rows["holds"] = [
         cache.KINDS[kind].holds if kind in cache.KINDS else "No longer used" for kind in rows.kind
     ]
-    view = Table(rows.assign(MB=rows.bytes / 1e6)[["kind", "MB", "holds"]], head=len(rows))
+    view = Table(rows.assign(MB=rows.bytes / 1e6)[["kind", "MB", "holds"]], head=None)
     total = f"{rows.bytes.sum() / 1e6:,.1f} MB in all. jaxtask cache --clear deletes it."
     limit = (
         f"Above {cache.limit() / 1e9:g} GB (JAXTASK_CACHE_GB), the least recently used entries are deleted."

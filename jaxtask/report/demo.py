@@ -1,21 +1,18 @@
 """The demo's report: two predictions, each with its check."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from jaxtask.report.document import Report, Section, Table
 from jaxtask.report.transfer import transfer_report
-
-if TYPE_CHECKING:
-    from jaxtask.studies.labels import Transferability
-    from jaxtask.studies.transfer import Transfer
+from jaxtask.studies.labels import Transferability
+from jaxtask.studies.transfer import Transfer
 
 _STORY = "Each image is labelled for eleven tasks, such as whether its digit is even or has a loop."
 
 
-def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability") -> Report:
+def predictions(estimated: pd.DataFrame, rows: int, expected: Transferability) -> Report:
     """The estimate with its check, and the sources that the labels recommend."""
     pilot, held = estimated.rows.max(), estimated.measured.between(estimated.low, estimated.high)
     off, guessed = (
@@ -27,39 +24,30 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: "Transferability")
         f"estimates were off by {off:.1f} points on average; the majority class's accuracy, as a guess, was "
         f"off by {guessed:.1f}. Of the {len(held)} intervals, {held.mean():.0%} held the measured accuracy."
     )
-    means = estimated.assign(held=held).groupby("task", sort=False).mean(numeric_only=True)
-    view = means.map("{:.1%}".format).assign(held=means.held.map("{:.0%}".format)).reset_index()
-    view["interval"] = view.low + " to " + view.high
-    columns = {
-        "task": "task",
-        "accuracy": "estimate",
-        "interval": "90% interval",
-        "measured": "measured",
-        "held": "intervals that held",
-    }
-    best = expected.pairs.drop_duplicates("target").sort_values("explained", ascending=False).round(3)
-    names = {
-        "target": "target",
-        "source": "predicted source",
-        "hardness": "H(Y)",
-        "conditional_entropy": "H(Y|Z)",
-    }
-    caption = (
-        "Predicted from the training labels alone. H(Y) is the entropy of the target's labels, in nats, and "
-        "H(Y|Z) is what remains once the source's label is known. The predicted source leaves the least."
+    means = Table(
+        estimated.assign(held=held).groupby("task", sort=False, as_index=False).mean(numeric_only=True),
+        columns={"task": "task", "{accuracy:.1%}": "estimate", "{low:.1%} to {high:.1%}": "90% interval"}
+        | {"{measured:.1%}": "measured", "{held:.0%}": "intervals that held"},
+        caption="Means over the samples.",
+    )
+    best = Table(
+        expected.pairs.drop_duplicates("target").sort_values("explained", ascending=False).round(3),
+        columns={"target": "target", "source": "predicted source"}
+        | {"hardness": "H(Y)", "conditional_entropy": "H(Y|Z)"},
+        head=5,
+        caption="Predicted from the training labels alone. H(Y) is the entropy of the target's labels, in "
+        "nats, and H(Y|Z) is what remains once the source's label is known. The predicted source leaves the "
+        "least.",
     )
     sections = [
         Section("", [_STORY]),
-        Section(
-            "What accuracy can I reach?",
-            [verdict, Table(view, None, columns, caption="Means over the samples.")],
-        ),
-        Section("What transfers to what?", [Table(best, None, names, head=5, caption=caption)]),
+        Section("What accuracy can I reach?", [verdict, means]),
+        Section("What transfers to what?", [best]),
     ]
     return Report("demo", f"Predictions for {rows:,} handwritten digits", estimated, sections)
 
 
-def outcome(predicted: Report, transfer: "Transfer") -> Report:
+def outcome(predicted: Report, transfer: Transfer) -> Report:
     """The whole story for the page. The terminal, which has shown the predictions, gets only the verdict."""
     measured = transfer_report(transfer)
     verdict, *details = measured.sections

@@ -7,19 +7,16 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from jaxtask.features.text import Described
-from jaxtask.report._content import Command
-from jaxtask.report.document import Block, Figure, Report, Section, Table
-from jaxtask.report.text import label, percent
-
-__all__ = ["evaluation_report", "training_report"]
-
+from jaxtask.report.document import Block, Canvas, Command, Figure, Report, Section, Table
+from jaxtask.report.figures import draw_shares
 
 if TYPE_CHECKING:
-    import matplotlib.figure
-
     from jaxtask.runs import Run
     from jaxtask.studies.evaluation import Evaluation
 
+__all__ = ["evaluation_report", "training_report"]
+
+ACCURACY = {"{accuracy:.1%}": "accuracy", "{low:.1%} to {high:.1%}": "95% interval"}
 _MOST_DRAWN = 40
 
 
@@ -45,8 +42,13 @@ def training_report(run: "Run") -> Report:
             f"Kept the weights of step {run.best_step:,}, with a validation accuracy of {best:.1%}."
         )
     if run.heads:
-        blocks = [f"Fitting took {row['seconds']:,.1f} s.", _heads(run)]
-        row["head"] = ", ".join(head.form for head in run.heads.values())
+        heads = pd.DataFrame(
+            {"task": task, "classes": len(head.names), "form": head.form, "accuracy": float(head.accuracy)}
+            for task, head in run.heads.items()
+        )
+        columns = {"task": "task", "classes": "classes", "form": "head", "{accuracy:.1%}": "accuracy"}
+        table = Table(heads, None, columns, None, caption="Accuracy is cross-validated on the training rows.")
+        blocks, row["head"] = [f"Fitting took {row['seconds']:,.1f} s.", table], ", ".join(heads.form)
     folder, inputs = shlex.quote(str(run.folder)), "IMAGES" if run.text is None else "TEXTS.csv"
     if not run.takes_images:
         inputs = "FEATURES.npy"
@@ -62,100 +64,79 @@ def training_report(run: "Run") -> Report:
     return Report("training", title, pd.DataFrame([row]), [Section("Training", blocks)], run.notes)
 
 
-def _heads(run: "Run") -> Table:
-    rows = pd.DataFrame(
-        {
-            "task": task,
-            "classes": len(head.names),
-            "head": head.form,
-            "accuracy": percent(float(head.accuracy)),
-        }
-        for task, head in run.heads.items()
-    )
-    return Table(rows, head=len(rows), caption="Accuracy is cross-validated on the training rows.")
-
-
 def evaluation_report(result: "Evaluation", log: pd.DataFrame | None = None) -> Report:
-    """A run's accuracy, where it does worst, and, given its ``log``, how its training went."""
-    row, log = result.summary.iloc[0], result.log if log is None else log
+    """A run's accuracy, where it does worst, and how its training went, by its own ``log`` or this one."""
+    run = result.summary.iloc[0]
+    sections = [
+        *accuracy_sections(result.summary, result.details),
+        confusion_section(result.confusion),
+        training_section(run, result.log if log is None else log),
+    ]
+    title = f"{run.run}: {run.method} on {run['data']}"
+    return Report("evaluation", title, result.summary, sections, result.notes)
+
+
+def accuracy_sections(summary: pd.DataFrame, details: pd.DataFrame) -> tuple[Section, Section]:
+    """One run's accuracy, and that of each of its labels or episodes."""
+    row, worst = summary.iloc[0], details.sort_values("accuracy", kind="stable")
     accuracy = f"Accuracy {row.accuracy:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"
-    worst = result.details.sort_values("accuracy", kind="stable")
-    if result.episodes is None:
-        where = "cross-validated" if row.split == "cross-validation" else row.split
-        lines: list[Block] = [
-            f"{accuracy} on {row.rows:,} {where} rows of {row.task}.",
-            f"Always predicting the majority class of the training rows gets {row.majority_accuracy:.1%}.",
-        ]
-        if len(result.summary) > 1:
-            shares = result.summary[["accuracy", "low", "high", "majority_accuracy"]].map(percent)
-            shares.insert(1, "95% interval", shares.pop("low") + " to " + shares.pop("high"))
-            view = result.summary[["task", "rows", "head"]].join(shares)
-            lines = [Table(view, head=len(view), caption=f"Measured on {where} rows.")]
-        details = Section("Labels, the hardest first", [Table(worst, "labels", head=5, bar="accuracy")])
-    else:
+    if "episodes" in row:
         mode = "The run is inductive: it classifies each query on its own."
         if row.transductive:
             mode = "The run is transductive: it normalises an episode's queries together."
-        lines = [
+        blocks: list[Block] = [
             f"{accuracy} over {row.episodes:,} {row.way}-way {row.shot}-shot episodes "
             f"of {row.split} classes. Chance is {row.chance:.1%}.",
             f"{mode} It uses part locations at test time." if row.uses_parts else mode,
         ]
         table = Table(worst, "episodes", bar="accuracy")
-        details = Section("Episodes, the hardest first", [table], terminal=False)
-    sections = [Section("Accuracy", lines), details]
-    if len(result.confusion):
-        sections.append(confusion_section(result.confusion))
-    if log is not None and row.steps:
-        curves = Figure(
-            "training",
-            partial(_draw_training, log, row.best_step),
-            "The dashed line marks the step whose weights were kept.",
-        )
-        sections.append(Section("Training", [curves], terminal=False))
-    return Report(
-        "evaluation", f"{row.run}: {row.method} on {row['data']}", result.summary, sections, result.notes
-    )
+        return Section("Accuracy", blocks), Section("Episodes, the hardest first", [table], terminal=False)
+    where = "cross-validated" if row.split == "cross-validation" else row.split
+    blocks = [
+        f"{accuracy} on {row.rows:,} {where} rows of {row.task}.",
+        f"Always predicting the majority class of the training rows gets {row.majority_accuracy:.1%}.",
+    ]
+    if len(summary) > 1:
+        columns = {"task": "task", "rows": "rows", "head": "head", **ACCURACY}
+        columns["{majority_accuracy:.1%}"] = "majority accuracy"
+        blocks = [Table(summary, None, columns, head=None, caption=f"Measured on {where} rows.")]
+    table = Table(worst, "labels", head=5, bar="accuracy")
+    return Section("Accuracy", blocks), Section("Labels, the hardest first", [table])
 
 
 def confusion_section(confusion: pd.DataFrame) -> Section:
     """The commonest mistakes first, then the right answers. One run on a few labels is also drawn."""
+    if confusion.empty:
+        return Section("", [])
     several = "run" in confusion and confusion.run.nunique() > 1
     rows = confusion if several else confusion.drop(columns="run", errors="ignore")
     wrong = rows.label != rows.predicted
     rows = pd.concat([rows[wrong].sort_values("count", ascending=False, kind="stable"), rows[~wrong]])
     caption = "The share is out of all the rows or queries with that label."
-    blocks: list[Block] = [
-        Table(rows, "confusion", head=min(5, wrong.sum()) or 5, bar="share", caption=caption)
-    ]
+    table = Table(rows, "confusion", head=min(5, wrong.sum()) or 5, bar="share", caption=caption)
+    blocks: list[Block] = [table]
     names = sorted({*rows.label, *rows.predicted})
     if not several and "task" not in rows and len(names) <= _MOST_DRAWN:
+        shares = rows.pivot(index="label", columns="predicted", values="share")
+        draw = partial(draw_shares, shares.reindex(index=names, columns=names).fillna(0), "share")
         side = 3.5 + 0.17 * len(names)
-        blocks.append(Figure("confusion", partial(_draw_confusion, rows, names), caption, (side + 1, side)))
-    return Section(
-        "Confusion, the commonest mistakes first", blocks, terminal=bool(wrong.any()) and not several
-    )
+        blocks.append(Figure("confusion", draw, caption, (side + 1, side)))
+    return Section("Confusion, the commonest mistakes first", blocks, terminal=wrong.any() and not several)
 
 
-def _draw_confusion(rows: pd.DataFrame, names: list[str], figure: "matplotlib.figure.Figure") -> None:
-    shares = rows.pivot(index="label", columns="predicted", values="share").reindex(
-        index=names, columns=names
-    )
-    axes, ticks = figure.subplots(), [label(name, 24) for name in names]
-    figure.colorbar(axes.imshow(shares.fillna(0), "Blues", vmin=0, vmax=1), label="share", shrink=0.7)
-    axes.set_xticks(range(len(names)), ticks, rotation=90)
-    axes.set_yticks(range(len(names)), ticks)
-    axes.set(xlabel="predicted", ylabel="label")
+def training_section(run: pd.Series, log: pd.DataFrame) -> Section:
+    """The curves of the run that a row of a summary describes, if it took any step."""
+    if not run.steps:
+        return Section("", [])
 
+    def draw(canvas: Canvas) -> None:
+        canvas.add_subplot(121, xlabel="step", ylabel="training loss").plot(log.step, log.loss, ".-")
+        axes = canvas.add_subplot(122, xlabel="step", ylabel="accuracy")
+        axes.plot(log.step, log.accuracy, ".-", label="training")
+        if "validation" in log:
+            axes.plot("step", "validation", "o-", data=log.dropna(subset="validation"))
+        axes.axvline(run.best_step, color="grey", linestyle="--")
+        axes.legend()
 
-def _draw_training(log: pd.DataFrame, best_step: int, figure: "matplotlib.figure.Figure") -> None:
-    loss, accuracy = figure.subplots(1, 2)
-    loss.plot(log["step"], log["loss"], ".-")
-    loss.set(xlabel="step", ylabel="training loss")
-    accuracy.plot(log["step"], log["accuracy"], ".-", label="training")
-    if "validation" in log:
-        validated = log.dropna(subset="validation")
-        accuracy.plot(validated["step"], validated["validation"], "o-", label="validation")
-    accuracy.axvline(best_step, color="grey", linestyle="--")
-    accuracy.set(xlabel="step", ylabel="accuracy")
-    accuracy.legend()
+    curves = Figure("training", draw, "The dashed line marks the step whose weights were kept.")
+    return Section("Training", [curves], terminal=False)

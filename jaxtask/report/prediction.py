@@ -4,12 +4,18 @@ from typing import TYPE_CHECKING
 
 from jaxtask._core.errors import counted, listing
 from jaxtask.data.dataset import RANDOM
-from jaxtask.report._content import Gallery
-from jaxtask.report.document import Report, Section, Table
+from jaxtask.report.document import Gallery, Report, Section, Table
 from jaxtask.report.text import with_excerpts
 
 if TYPE_CHECKING:
     from jaxtask.studies.embedding import Embedding
+    from jaxtask.studies.picking import Picks
+    from jaxtask.studies.prediction import Prediction
+
+__all__ = ["prediction_report"]
+
+_MOST_ROWS = 20
+_MOST_IMAGES = 24
 
 
 def embedding_report(result: "Embedding") -> Report:
@@ -19,49 +25,32 @@ def embedding_report(result: "Embedding") -> Report:
     return Report("embedding", title, result.rows, [Section("", [use])], result.notes)
 
 
-if TYPE_CHECKING:
-    from jaxtask.studies.picking import Picks
-
-
-def picking_report(result: "Picks", *, saved: bool = False) -> Report:
+def picking_report(result: "Picks") -> Report:
     """The sheet, what to do with it, and each picked image."""
-    rows, name = result.rows, "picks.csv" if result.combined is None else "combined.csv"
-    where = f"in {name}" if saved else f"in the sheet {name}, which --out DIR writes"
-    steps = [f"Fill in the labels {where}. Start from the top, and keep the other columns."]
-    if result.combined is not None:
-        earlier = result.combined[len(rows) :]
-        labels = listing(sorted({*earlier[rows.columns[rows.isna().all()]].melt().value.dropna()}))
-        steps.append(
-            f"Below the picks are the {counted(len(earlier), 'row')} labelled earlier. Spell each label as "
-            f"they do: {labels}."
-        )
-    steps.append(
-        "Then give the sheet as DATA to jaxtask estimate or jaxtask train, or as --labelled to pick more. "
-        f"Of these picks, only the {counted(int((rows.reason == RANDOM).sum()), 'random row')} will count "
-        "towards the measured accuracy, since the others are not a random sample."
-    )
-    sections = [Section("", [" ".join(steps)])]
+    rows, name, spelling = result.rows, "picks.csv", ""
+    sections = [Section("The picks", [Table(with_excerpts(rows[["row", rows.columns[1], "reason"]]))])]
     if result.images is not None:
-        titles = [f"row {row}, {reason}" for row, reason in zip(rows.row, rows.reason, strict=True)]
+        titles = [f"row {row.row}, {row.reason}" for row in rows.itertuples()]
         gallery = Gallery(result.images, rows.row.tolist(), titles, "In the order of the sheet.")
-        sections.append(Section("The images", [gallery], terminal=False))
-    sections.append(Section("The picks", [Table(with_excerpts(rows[["row", rows.columns[1], "reason"]]))]))
+        sections.insert(0, Section("The images", [gallery], terminal=False))
     if result.combined is not None:
+        name, earlier = "combined.csv", result.combined[len(rows) :]
+        labels = listing(sorted({*earlier[rows.columns[rows.isna().all()]].melt().value.dropna()}))
+        spelling = (
+            f"Below the picks are the {counted(len(earlier), 'row')} labelled earlier. Spell each label as "
+            f"they do: {labels}. "
+        )
         sheet = Table(result.combined, "combined", caption="The picks, and the rows labelled earlier.")
         sections.append(Section("The sheet to fill in", [sheet], terminal=False))
-    return Report(
-        "picks", f"Picked {counted(len(rows), 'row')} from {result.name}", rows, sections, result.notes
+    steps = (
+        f"Fill in the labels in the sheet {name}, which --out DIR writes. Start from the top, and keep the "
+        f"other columns. {spelling}Then give the sheet as DATA to jaxtask estimate or jaxtask train, or as "
+        "--labelled to pick more. Of these picks, only the "
+        f"{counted(int((rows.reason == RANDOM).sum()), 'random row')} will count towards the measured "
+        "accuracy, since the others are not a random sample."
     )
-
-
-__all__ = ["prediction_report"]
-
-
-if TYPE_CHECKING:
-    from jaxtask.studies.prediction import Prediction
-
-_MOST_ROWS = 20
-_MOST_IMAGES = 24
+    title = f"Picked {counted(len(rows), 'row')} from {result.name}"
+    return Report("picks", title, rows, [Section("", [steps]), *sections], result.notes)
 
 
 def prediction_report(result: "Prediction") -> Report:

@@ -1,100 +1,77 @@
 """The report of ``sweep``."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Any
-
 import pandas as pd
 
 from jaxtask._core.errors import counted
-from jaxtask.report.document import Block, Figure, Report, Section, Table
+from jaxtask.report.document import Block, Canvas, Figure, Report, Section, Table
+from jaxtask.report.figures import name_rows
 from jaxtask.report.text import label, points
+from jaxtask.studies.sweep import Sweep
 
 __all__ = ["sweep_report"]
-
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Canvas
-
-    from jaxtask.studies.sweep import Sweep
 
 _MOST_ROWS = 20
 
 
-def sweep_report(result: "Sweep") -> Report:
+def sweep_report(result: Sweep) -> Report:
     """The settings by their mean accuracy, and whether the best is clearly ahead."""
-    summary, pairs, varied = result.summary, result.differences, list(result.varied)
-    view = (
-        summary[varied]
-        .astype(object)
-        .map(_shown)
-        .assign(
-            seeds=summary.seeds,
-            accuracy=[f"{value:.1%}" if pd.notna(value) else "failed" for value in summary.accuracy],
-            interval=[
-                f"{a:.1%} to {b:.1%}" if pd.notna(a) else "-" for a, b in summary[["low", "high"]].values
-            ],
-        )
+    summary, pairs = result.summary, result.differences
+    accuracy = [f"{value:.1%}" if pd.notna(value) else "failed" for value in summary.accuracy]
+    table = Table(
+        summary.assign(**_varied(result, summary), accuracy=accuracy),
+        columns={name: name for name in (*result.varied, "seeds", "accuracy")}
+        | {"{low:.1%} to {high:.1%}": "95% interval"},
+        head=_MOST_ROWS,
+        caption="Means and intervals are over training seeds, and ignore sampling error in the shared test "
+        "data.",
     )
-    view = view.rename(columns={"interval": "95% interval"})
-    caption = (
-        "Means and intervals are over training seeds, and ignore sampling error in the shared test data."
-    )
-    spread = Figure("sweep", partial(_draw, result), "Each dot is one seed.", (9, 1.4 + 0.3 * len(summary)))
-    sections = [
-        Section("Accuracy", [result.description, Table(view, head=_MOST_ROWS, caption=caption), spread])
-    ]
-    if len(pairs):
-        sections.append(
-            Section("Is the best clearly ahead?", _lead(pairs[pairs.setting == pairs.setting[0]]))
-        )
     saved = {"sweep": summary, "sweep-runs": result.runs, "sweep-differences": pairs}
-    tables = [Table(rows, name, level=95) for name, rows in saved.items()]
-    sections.append(Section("All results", tables, terminal=False))
+    sections = [
+        Section("Accuracy", [result.description, table, _spread(result)]),
+        Section("Is the best clearly ahead?", _lead(pairs) if len(pairs) else []),
+        Section("All results", [Table(rows, name, level=95) for name, rows in saved.items()], terminal=False),
+    ]
     title = f"{counted(len(result.runs), 'run')} on {result.name}"
     return Report("sweep", title, summary, sections, result.notes)
 
 
-def _shown(value: Any) -> str:
-    return "-" if pd.isna(value) is True else str(value)
+def _varied(result: Sweep, rows: pd.DataFrame) -> pd.DataFrame:
+    """The settings of these rows, as they were typed."""
+    values = rows[list(result.varied)].astype(object)
+    return values.map(str).where(values.notna(), "-")
 
 
 def _lead(pairs: pd.DataFrame) -> list[Block]:
+    pairs = pairs[pairs.setting == pairs.setting[0]]
     clear = pairs.difference_low > 0
     if pairs.difference_low.isna().all():
-        judged = "To tell whether that is luck, train with at least two seeds whose results differ."
+        luck = "To tell whether that is luck, train with at least two seeds whose results differ."
     elif not clear.any():
-        judged = "That may be luck: it is not clearly ahead of any other setting."
+        luck = "That may be luck: it is not clearly ahead of any other setting."
     else:
-        judged = (
-            f"It is clearly ahead of {'every other' if clear.all() else f'{clear.sum()} of {len(pairs)}'}."
-        )
-    view = pairs[["against", "seeds"]].assign(
-        **{"lead (95% interval)": points(pairs, "difference")}, clear=clear
+        luck = f"It is clearly ahead of {'every other' if clear.all() else f'{clear.sum()} of {len(pairs)}'}."
+    table = Table(
+        pairs.assign(lead=points(pairs, "difference"), clear=clear),
+        columns={"against": "against", "seeds": "seeds", "lead": "lead (95% interval)", "clear": "clear"},
+        head=_MOST_ROWS,
+        caption="Its lead over each other setting, in percentage points, paired by seed. A lead is clear if "
+        "its interval excludes 0. The intervals are not corrected for multiple comparisons, and the best of "
+        "many settings tends to look better than it is: choose with --split val, then test that choice once.",
     )
-    caption = (
-        "Its lead over each other setting, in percentage points, paired by seed. A lead is clear if its "
-        "interval excludes 0. The intervals are not corrected for multiple comparisons, and the best of many "
-        "settings tends to look better than it is: choose with --split val, then test that choice once."
-    )
-    return [
-        f"{pairs.setting.iloc[0]} has the highest mean. {judged}",
-        Table(view, head=_MOST_ROWS, caption=caption),
-    ]
+    return [f"{pairs.setting.iloc[0]} has the highest mean. {luck}", table]
 
 
-def _draw(result: "Sweep", canvas: "Canvas") -> None:
-    axes, summary, varied = canvas.subplots(), result.summary, list(result.varied)
+def _spread(result: Sweep) -> Figure:
+    summary, runs = result.summary, result.runs
 
-    def names(rows: pd.DataFrame) -> list[str]:
-        return [", ".join(map(_shown, values)) for values in rows[varied].astype(object).to_numpy()]
+    def draw(canvas: Canvas) -> None:
+        axes = canvas.add_subplot(xlabel="accuracy, %", ylabel=label(", ".join(result.varied)))
+        names, seeds = ([*map(", ".join, _varied(result, rows).to_numpy())] for rows in (summary, runs))
+        axes.hlines(range(len(names)), 100 * summary.low, 100 * summary.high, "C1", label="95% interval")
+        axes.scatter(100 * runs.accuracy, [*map(names.index, seeds)], 18, alpha=0.6, lw=0)
+        axes.scatter(100 * summary.accuracy, range(len(names)), 120, "C1", marker="|", label="mean")
+        name_rows(axes, names)
+        axes.grid(axis="x")
+        canvas.legend(loc="outside upper right", ncols=2)
 
-    places = {name: place for place, name in enumerate(names(summary))}
-    axes.hlines(range(len(summary)), 100 * summary.low, 100 * summary.high, "C1", label="95% interval")
-    axes.scatter(
-        100 * result.runs.accuracy, [places[name] for name in names(result.runs)], 18, alpha=0.6, lw=0
-    )
-    axes.scatter(100 * summary.accuracy, range(len(summary)), 120, "C1", marker="|", label="mean")
-    axes.set_yticks(range(len(places)), [label(name) for name in places])
-    axes.set(xlabel="accuracy, %", ylabel=label(", ".join(varied)), ylim=(len(summary) - 0.5, -0.5))
-    axes.grid(axis="x")
-    canvas.legend(loc="outside upper right", ncols=2)
+    return Figure("sweep", draw, "Each dot is one seed.", (9, 1.4 + 0.3 * len(summary)))

@@ -1,15 +1,21 @@
 """Values and tables as text that a terminal, a page or a spreadsheet shows and does not act on."""
 
+from __future__ import annotations
+
 import json
 import math
 import numbers
 import re
+from typing import TYPE_CHECKING
 
-import numpy as np
-import pandas as pd
+if TYPE_CHECKING:  # Every message passes through ``visible``, and --help must not wait for pandas.
+    import pandas as pd
 
 # Control characters, line separators, overrides of writing direction, and undecodable bytes of file names.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_FIGURE = re.compile(r"-|[+-]?[\d.,]{1,6}([\N{NON-BREAKING HYPHEN}/][\d.]{1,6})?%?\??")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
 def visible(text: object) -> str:
@@ -32,15 +38,6 @@ def label(text: object, width: int = 40) -> str:
     return name if len(name) <= width else f"{name[:half]}…{name[-half:]}"
 
 
-def percent(share: float) -> str:
-    """A share to a tenth of a point.
-
-    >>> percent(0.1234), percent(float("nan"))
-    ('12.3%', '-')
-    """
-    return "-" if math.isnan(share) else f"{share:.1%}"
-
-
 def cell(value: object) -> str:
     """One value of a table, rounded for reading.
 
@@ -58,11 +55,6 @@ def cell(value: object) -> str:
             return f"{value:.0e}"
         return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.3f}"
     return "-" if value is None else visible(value)
-
-
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_FIGURE = re.compile(r"-|[+-]?[\d.,]{1,6}([\N{NON-BREAKING HYPHEN}/][\d.]{1,6})?%?\??")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
 def to_csv(rows: pd.DataFrame) -> str:
@@ -107,6 +99,7 @@ def points(rows: pd.DataFrame, name: str, scale: int = 100, digits: int = 1) -> 
 def numeric_columns(rows: pd.DataFrame) -> list[bool]:
     """Which columns hold numbers, or figures that are already text.
 
+    >>> import pandas as pd
     >>> numeric_columns(pd.DataFrame({"name": ["7", "b"], "rows": [1, 2], "gain": ["9.5%", "-"]}))
     [False, True, True]
     """
@@ -117,7 +110,7 @@ def numeric_columns(rows: pd.DataFrame) -> list[bool]:
 
 
 def _values(rows: pd.DataFrame) -> list[list[object]]:
-    known = rows.notna() & ~rows.isin([np.inf, -np.inf])
+    known = rows.notna() & ~rows.isin([math.inf, -math.inf])
     return rows.astype(object).where(known, None).to_numpy().tolist()
 
 

@@ -2,85 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from jaxtask.report.document import Block, Figure, Report, Section, Table
-from jaxtask.report.figures import name_points
+from jaxtask.report.document import Block, Canvas, Figure, Report, Section, Table
+from jaxtask.report.figures import Axes, name_points, panels
 from jaxtask.report.text import cell, label
+from jaxtask.studies.transfer import Transfer
 from jaxtask.studies.transfer._tables import residuals
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Canvas
-
-    from jaxtask.studies.transfer import Transfer
-
-_LOST = {"lost": "predicted", "single_lost": "best single", "random_lost": "random"}
-
-
-def choice_section(result: "Transfer") -> Iterator[Section]:
-    """None, unless there are enough sources."""
-    within, choices = result.within, result.choices
-    found = within.iloc[0]
-    if math.isnan(found.r):
-        return
-    predicted, single, random = (100 * found[name] for name in _LOST)
-    answer = "was not confirmed"
-    if found.r > 0 and found.p < 0.05:
-        answer = "held" if predicted < random else "held in part"
-    verdict = (
-        f"The prediction {answer}. Within a target, H(Y|Z) and test error correlate at r = {found.r:.2f} "
-        f"(p = {cell(found.p)}; {found.sources:.0f} sources, {found.targets:.0f} targets). On average, "
-        f"choosing the source with the lowest H(Y|Z) lost {predicted:.2f} points of accuracy against each "
-        f"target's best source. Using one source for all targets, the best in hindsight, lost {single:.2f}, "
-        f"and choosing at random lost {random:.2f}."
-    )
-    view = choices.sort_values("random_lost", ascending=False).assign(
-        **choices[list(_LOST)].map(lambda x: f"{100 * x:.1f}")
-    )
-    columns = {
-        "target": "target",
-        "predicted": "predicted source",
-        "best": "best source",
-        "lost": "points lost",
-        "random_lost": "lost at random",
-    }
-    caption = (
-        "Points of accuracy lost against the best source, by the predicted source and by a random one. The "
-        "targets where the choice matters most come first. Which source is best is partly luck."
-    )
-    table = Table(view, None, columns, head=5, caption=caption)
-    yield Section(
-        "Within a target: is the predicted source the best?", [verdict, table, _scatter(result.pairs)]
-    )
-
-
-def _scatter(pairs: pd.DataFrame) -> Figure:
-    def draw(canvas: "Canvas") -> None:
-        x, y = (table.stack().dropna() for table in residuals(pairs))
-        axes, order = canvas.subplots(), x.abs().sort_values(ascending=False).index
-        axes.scatter(x, 100 * y, 12, alpha=0.6, lw=0)
-        axes.set(xlabel="H(Y|Z), nats", ylabel="test error, points")
-        axes.grid()
-        name_points(axes, x[order], 100 * y[order], (" \u2192 ".join(pair) for pair in order), most=12)
-
-    caption = (
-        "Each point is a pair, after subtracting the average effects of its source and its target. Lower "
-        "entropy should mean lower error."
-    )
-    return Figure("transfer-within", draw, caption, (8, 5))
-
-
 __all__ = ["transfer_report"]
-
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Canvas
-
-    from jaxtask.studies.transfer import Transfer
 
 _LEVEL = 0.05
 _NO_BETTER = 0.01
@@ -95,20 +29,18 @@ _AXES = {
 }
 
 
-def transfer_report(result: "Transfer") -> Report:
+def transfer_report(result: Transfer) -> Report:
     """The verdict with a plot for each source."""
     title = f"Transfer on {result.name}: did the prediction hold?"
     pairs, sources = result.pairs, result.sources
     if sources.empty:
         return Report("transfer", title, pairs, [Section("", ["No source has finished yet."])], result.notes)
-    correlations = {"source": "source", "targets": "targets", "r": "r", "p": "p", "hardness_r": "r for H(Y)"}
-    correlations |= {"points": "points gained", "information_r": "r for mutual info"}
-    own = {"source": "source", "classes": "classes", "hardness": "H(Y)", "dedicated_error": "network's error"}
-    prediction: list[Block] = [
+    across: list[Block] = [
         *_verdict(sources),
         Table(
-            sources.assign(points=(100 * sources.mean_gain).map("{:+z.1f}".format)),
-            columns=correlations,
+            sources.assign(points=100 * sources.mean_gain),
+            columns={"source": "source", "targets": "targets", "r": "r", "p": "p", "hardness_r": "r for H(Y)"}
+            | {"{points:+z.1f}": "points gained", "information_r": "r for mutual info"},
             caption="r is the correlation of H(Y|Z) with test error over a source's targets; r for H(Y) uses "
             "the target's hardness instead. Points gained is the mean accuracy above the majority class, and "
             "r for mutual info is the correlation of mutual information with that gain.",
@@ -118,28 +50,58 @@ def transfer_report(result: "Transfer") -> Report:
             result, "mutual_information", "gain", "information_", "More information should mean more gain."
         ),
     ]
-    hardness: list[Block] = [
-        _hardness_verdict(result.hardness.iloc[0]),
-        Table(
-            sources.sort_values("hardness", ascending=False),
-            columns=own | {"majority_error": "majority error"},
-        ),
-    ]
-    if sources.compared.any():
-        hardness.append(_hardness_scatter(sources[sources.compared]))
-    tables = [
-        Table(pairs, "transfer", headings=_HEADINGS),
-        Table(sources, "transfer-sources", headings=_HEADINGS),
-    ]
-    if not result.choices.empty:
-        tables += [Table(result.within, "transfer-within"), Table(result.choices, "transfer-choices")]
+    saved = {"transfer": pairs, "transfer-sources": sources}
+    if len(result.choices):
+        saved |= {"transfer-within": result.within, "transfer-choices": result.choices}
+    tables = [Table(rows, name, headings=_HEADINGS) for name, rows in saved.items()]
     sections = [
         *choice_section(result),
-        Section("Across targets: conditional entropy against test error", prediction),
-        Section("Hardness against the error of a network trained on the task", hardness),
+        Section("Across targets: conditional entropy against test error", across),
+        Section("Hardness against the error of a network trained on the task", [*_hardness(result)]),
         Section("All results", tables, terminal=False),
     ]
     return Report("transfer", title, pairs, sections, result.notes)
+
+
+def choice_section(result: Transfer) -> Iterator[Section]:
+    """How well H(Y|Z) chooses a target's source. There is none unless there are enough sources."""
+    found = result.within.iloc[0]
+    if math.isnan(found.r):
+        return
+    answer = "was not confirmed"
+    if found.r > 0 and found.p < _LEVEL:
+        answer = "held" if found.lost < found.random_lost else "held in part"
+    verdict = (
+        f"The prediction {answer}. Within a target, H(Y|Z) and test error correlate at r = {found.r:.2f} "
+        f"(p = {cell(found.p)}; {found.sources:.0f} sources, {found.targets:.0f} targets). On average, "
+        f"choosing the source with the lowest H(Y|Z) lost {100 * found.lost:.2f} points of accuracy against "
+        "each target's best source. Using one source for all targets, the best in hindsight, lost "
+        f"{100 * found.single_lost:.2f}, and choosing at random lost {100 * found.random_lost:.2f}."
+    )
+    choices = result.choices.sort_values("random_lost", ascending=False)
+    table = Table(
+        choices.assign(lost=100 * choices.lost, random_lost=100 * choices.random_lost),
+        columns={"target": "target", "predicted": "predicted source", "best": "best source"}
+        | {"{lost:.1f}": "points lost", "{random_lost:.1f}": "lost at random"},
+        head=5,
+        caption="Points of accuracy lost against the best source, by the predicted source and by a random "
+        "one. The targets where the choice matters most come first. Which source is best is partly luck.",
+    )
+
+    def draw(canvas: Canvas) -> None:
+        x, y = (matrix.stack().dropna() for matrix in residuals(result.pairs))
+        axes = canvas.add_subplot(xlabel="H(Y|Z), nats", ylabel="test error, points")
+        axes.scatter(x, 100 * y, 12, alpha=0.6, lw=0)
+        axes.grid()
+        order = x.abs().sort_values(ascending=False).index
+        name_points(axes, x[order], 100 * y[order], map(" \u2192 ".join, order), most=12)
+
+    caption = (
+        "Each point is a pair, after subtracting the average effects of its source and its target. Lower "
+        "entropy should mean lower error."
+    )
+    figure = Figure("transfer-within", draw, caption, (8, 5))
+    yield Section("Within a target: is the predicted source the best?", [verdict, table, figure])
 
 
 def _held(r: pd.Series, p: pd.Series) -> str:
@@ -172,60 +134,52 @@ def _verdict(sources: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _hardness_verdict(found: pd.Series) -> str:
-    if math.isnan(found.r):
-        return (
-            "No correlation can be given: it needs three few-class sources that differ in hardness and error."
-        )
-    shown = (
-        "Harder tasks had more errors"
-        if found.r > 0 and found.p < _LEVEL
-        else "Errors did not clearly rise with hardness"
-    )
-    return (
-        f"{shown}: r = {found.r:.2f}, p = {cell(found.p)}, over {found.sources:.0f} sources with few classes."
-    )
+def _scatters(result: Transfer, x: str, y: str, prefix: str, expectation: str) -> Iterator[Figure]:
+    """A panel for each source, a page of them at a time. ``prefix`` names the correlation of x with y."""
 
+    def draw(axes: Axes, source: Any) -> None:
+        points = result.pairs[result.pairs.source == source["source"]].dropna(subset=[x, y])
+        r, p = source[f"{prefix}r"], source[f"{prefix}p"]
+        axes.scatter(points[x], points[y], 18, alpha=0.75, lw=0)
+        if not math.isnan(r):
+            line, ends = np.poly1d(np.polyfit(points[x], points[y], 1)), points[x].quantile([0, 1])
+            axes.plot(ends, line(ends), "C1", lw=1.2)
+            odd = points.iloc[np.argsort(-np.abs(points[y] - line(points[x])))]
+            name_points(axes, odd[x], odd[y], odd.target, size=6.5, most=3)
+        figures = "no correlation" if math.isnan(r) else f"r = {r:.2f}, p = {cell(p)}"
+        axes.set_title(f"{label(source['source'], 32)}\n{figures}", fontsize=9)
+        axes.locator_params(nbins=4)
+        axes.grid()
 
-def _scatters(result: "Transfer", x: str, y: str, prefix: str, expectation: str) -> Iterator[Figure]:
-    """A panel for each source, a page of them at a time."""
-    sources = result.sources[result.sources.targets > 0]
+    sources = result.sources[result.sources.targets > 0].to_dict("records")
     for page, start in enumerate(range(0, len(sources), _PANELS), 1):
-        some = sources.iloc[start : start + _PANELS]
-        columns = math.ceil(len(some) / math.ceil(len(some) / 4))
-        rows = math.ceil(len(some) / columns)
-
-        def draw(
-            canvas: "Canvas", some: pd.DataFrame = some, grid: tuple[int, int] = (rows, columns)
-        ) -> None:
-            for place, source in enumerate(some.to_dict("records"), 1):
-                axes = canvas.add_subplot(*grid, place, sharey=canvas.axes[0] if canvas.axes else None)
-                points = result.pairs[result.pairs.source == source["source"]].dropna(subset=[x, y])
-                r, p = source[f"{prefix}r"], source[f"{prefix}p"]
-                axes.scatter(points[x], points[y], 18, alpha=0.75, lw=0)
-                if not math.isnan(r):
-                    ends = [points[x].min(), points[x].max()]
-                    line = np.polyfit(points[x], points[y], 1)
-                    axes.plot(ends, np.polyval(line, ends), "C1", lw=1.2)
-                    odd = points.iloc[np.argsort(-np.abs(points[y] - np.polyval(line, points[x])))]
-                    name_points(axes, odd[x], odd[y], odd.target, size=6.5, most=3)
-                figures = "no correlation" if math.isnan(r) else f"r = {r:.2f}, p = {cell(p)}"
-                axes.set_title(f"{label(source['source'], 32)}\n{figures}", fontsize=9)
-                axes.locator_params(nbins=4)
-                axes.grid()
-            canvas.supxlabel(_AXES[x], fontsize=10)
-            canvas.supylabel(_AXES[y], fontsize=10)
-
-        name = f"transfer-{y.replace('_', '-')}" + (f"-{page}" if page > 1 else "")
-        caption = (
+        yield panels(
+            f"transfer-{y.replace('_', '-')}-{page}".removesuffix("-1"),
+            sources[start : start + _PANELS],
+            draw,
             "Each panel is a source, and each point is a target. The targets farthest from the line are "
-            f"named. {expectation}"
+            f"named. {expectation}",
+            labels=(_AXES[x], _AXES[y]),
+            same_y=True,
         )
-        yield Figure(name, draw, caption, (0.9 + 2.45 * columns, 0.6 + 2.3 * rows))
 
 
-def _hardness_scatter(sources: pd.DataFrame) -> Figure:
-    def draw(canvas: "Canvas") -> None:
+def _hardness(result: Transfer) -> Iterator[Block]:
+    found, sources = result.hardness.iloc[0], result.sources[result.sources.compared]
+    rose = found.r > 0 and found.p < _LEVEL
+    yield (
+        "No correlation can be given: it needs three few-class sources that differ in hardness and error."
+        if math.isnan(found.r)
+        else f"{'Harder tasks had more errors' if rose else 'Errors did not clearly rise with hardness'}: "
+        f"r = {found.r:.2f}, p = {cell(found.p)}, over {found.sources:.0f} sources with few classes."
+    )
+    yield Table(
+        result.sources.sort_values("hardness", ascending=False),
+        columns={"source": "source", "classes": "classes", "hardness": "H(Y)"}
+        | {"dedicated_error": "network's error", "majority_error": "majority error"},
+    )
+
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         axes.vlines(sources.hardness, sources.dedicated_error, sources.majority_error, "#d9dde2", zorder=0)
         axes.scatter(sources.hardness, sources.majority_error, 40, "C6", marker="_", label="majority class")
@@ -235,9 +189,8 @@ def _hardness_scatter(sources: pd.DataFrame) -> Figure:
         worst = sources.sort_values("dedicated_error", ascending=False)
         name_points(axes, worst.hardness, worst.dedicated_error, worst.source)
 
-    return Figure(
-        "transfer-hardness",
-        draw,
-        "Each source's hardness against its network's error. Sources with many classes are left out.",
-        (8, 5),
-    )
+    if len(sources):
+        caption = (
+            "Each source's hardness against its network's error. Sources with many classes are left out."
+        )
+        yield Figure("transfer-hardness", draw, caption, (8, 5))

@@ -73,7 +73,7 @@ def test_another_data_set_with_class_tables(cli, runs, cub, tmp_path):
         (("--episodes-from", "episodes.npz", "--way", 3), "Leave out --way"),
         (("--episodes-from", "episodes.npz"), "not a file of episodes"),
         (("--target-attributes", "table.csv"), "of --test-data. Give that too"),
-        (("--out", "."), "not from an evaluation"),
+        (("--out", "."), "holds episodes.npz, which jaxtask did not write"),
         (("--task2vec-samples", 0), "at least 1"),
         (("--probe", "features.npy"), "must be a pretrained ResNet"),
         (("--way", 8), "need 8 classes"),

@@ -4,6 +4,7 @@ import json
 import re
 from html.parser import HTMLParser
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +12,7 @@ import pytest
 from jaxtask._core.outputs import own_file
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.figures import to_png
-from jaxtask.report.folder import write
-from jaxtask.report.page import to_html
+from jaxtask.report.folder import to_html, write
 from jaxtask.report.terminal import to_text
 from jaxtask.report.text import label, to_csv, to_json
 
@@ -146,3 +146,25 @@ def test_a_file_that_the_user_saves_during_the_work_is_kept(tmp_path):
         scratch.write_text("ours")
         path.write_text("mine")
     assert path.read_text() == "mine"
+
+
+def test_a_template_fills_a_column_and_a_users_braces_stay_text():
+    rows = pd.DataFrame({"{low}": ["{high}", "b"], "low": [0.125, np.nan], "high": 0.5})
+    table = Table(rows, columns={"{low}": "name", "{low:.1%} to {high:.0%}": "interval"})
+    assert table.brief(rows).to_dict("list") == {"name": ["{high}", "b"], "interval": ["12.5% to 50%", "-"]}
+
+
+def test_a_section_without_blocks_is_left_out():
+    shown = Report("a", "A", ROWS, [Section("Empty", []), Section("Full", ["Text."])])
+    for text in to_text(shown), to_html(shown, {}):
+        assert "Full" in text and "Empty" not in text
+
+
+def test_a_font_that_the_user_names_is_used(caplog):
+    """Of Matplotlib's own fonts, only STIXNonUnicode has this character of the private use area."""
+    figure = Figure("names", lambda figure: figure.text(0, 0, "\ue0a5"), size=(1, 1))
+    with matplotlib.rc_context({"font.family": "STIXNonUnicode"}):
+        to_png(figure)
+    assert not caplog.text
+    to_png(figure)
+    assert "names.png shows boxes" in caplog.text

@@ -1,3 +1,4 @@
+import json
 import pkgutil
 import subprocess
 import sys
@@ -88,7 +89,8 @@ str(result)
 print(*set(sys.modules) - before)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not [name for name in loaded if name.startswith(("jaxtask.studies", "jaxtask.report.estimate"))]
+    heavy = "jaxtask.studies", "jaxtask.report.estimate", "matplotlib"
+    assert not [name for name in loaded if name.startswith(heavy)]
 
 
 @pytest.mark.parametrize("kind", ["Evaluation", "Difficulty", "Intervention", "Calibration"])
@@ -112,3 +114,9 @@ def test_episodes_are_saved_but_never_over_a_users_file(results, tmp_path, monke
     with pytest.raises(FileExistsError, match=r"episodes\.npz"):
         report.save(result, tmp_path)
     assert path.read_text() == "mine"
+
+
+def test_the_episodes_can_be_listed_in_place_of_the_summary(results):
+    result = results["Difficulty"]
+    listed = json.loads(report.show(result, per_task=True).formatted("json"))
+    assert [row["accuracy"] for row in listed] == result.tasks.accuracy.tolist()

@@ -10,7 +10,7 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 from jaxtask import InputError, fit_head
 from jaxtask.data import Reading, load
 from jaxtask.metrics.heads.growth import wilson
-from jaxtask.report import _estimate_plots as plots
+from jaxtask.report import estimate as plots
 from jaxtask.studies.estimate import EstimateSettings, estimate
 from jaxtask.studies.estimate._measuring import few_shot
 
