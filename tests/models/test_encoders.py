@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 from jaxtask import InputError
 from jaxtask.data import Dataset, ImageFiles, load_images
 from jaxtask.models import Framing, load_encoder, normalise
-from jaxtask.models.hub.preparation import read_preparation
+from jaxtask.models.hub.preprocessing import read_preprocessing
 from jaxtask.runs import extract_features
 from tests.models.tiny_clip import write_clip
 
@@ -176,7 +176,7 @@ def test_timms_vit_is_the_same_network_under_other_names(tmp_path):
 def test_images_are_prepared_as_the_models_own_processor_does(processor, stated, photos, tmp_path):
     stated = stated | {"image_processor_type": f"{processor}ImageProcessor"}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated))
-    framing, mean, deviation = read_preparation(tmp_path, {"model_type": "vit"})
+    framing, mean, deviation = read_preprocessing(tmp_path, {"model_type": "vit"})
     found = [(np.asarray(framing.apply(picture)) / 255 - mean) / deviation for picture in photos[0]]
     expected = getattr(transformers, f"{processor}ImageProcessorPil").from_pretrained(tmp_path)(photos[0])
     np.testing.assert_allclose(found, np.moveaxis(expected.pixel_values, 1, -1), rtol=1e-5, atol=1e-5)
@@ -203,12 +203,12 @@ def test_clips_image_tower_is_an_encoder_with_its_own_preparation(tmp_path, phot
 
 
 def test_a_revision_is_asked_of_the_hub(monkeypatch, tmp_path):
-    def download(repository, name, revision):
+    def download(repository, revision, allow_patterns):
         asked.add((repository, revision))
-        return folder / name
+        return folder
 
     asked, folder = set(), write_clip(tmp_path)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert load_encoder("someone/model@refs/pr/4").framing.size == 16
     assert asked == {("someone/model", "refs/pr/4")}
 

@@ -1,7 +1,6 @@
 import json
 import re
 from functools import partial
-from types import SimpleNamespace
 
 import huggingface_hub
 import jax
@@ -11,7 +10,7 @@ import pytest
 from huggingface_hub import errors
 from safetensors.numpy import load_file, save_file
 
-from jaxtask.models import load_encoder, load_resnet
+from jaxtask.models import hub, load_encoder, load_resnet
 from tests.models.tiny_clip import write_clip
 
 RESNET18 = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
@@ -166,10 +165,10 @@ def test_a_cut_or_missing_file_is_named(name, tmp_path):
 
 
 def test_only_a_name_goes_to_the_hub_and_being_offline_is_explained(monkeypatch, tmp_path):
-    def offline(repository, name, revision):
+    def offline(repository, revision, allow_patterns):
         raise errors.LocalEntryNotFoundError("No connection.")
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
     with pytest.raises(ConnectionError, match=r"someone/net .*\(No connection\).*give a folder"):
         load_resnet("someone/net")
     for folder in (tmp_path / "absent", "./absent", "resnet18"):
@@ -186,7 +185,19 @@ def test_a_downloaded_model_opens_offline_though_it_lacks_optional_files(monkeyp
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert load_encoder("someone/net").framing[:2] == (16, None)
     assert "has no preprocessor_config.json" in caplog.text
-    listed = [SimpleNamespace(path="preprocessor_config.json")]
-    monkeypatch.setattr(huggingface_hub, "get_cached_repo_tree", lambda *_, **__: listed, raising=False)
-    with pytest.raises(ConnectionError, match=r"preprocessor_config\.json of someone/net"):
-        load_encoder("someone/net")
+
+
+def test_a_download_needs_the_hub_once_and_an_unfinished_one_is_not_taken_for_whole(
+    monkeypatch, tmp_path, caplog
+):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    try:
+        assert hub.read_config(name)["model_type"] == "bert"
+    except ConnectionError as error:
+        pytest.skip(str(error))
+    assert {path.name for path in tmp_path.glob("*/snapshots/*/*")} == {"config.json"}
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert hub.find_file(name, "preprocessor_config.json") is None and "has no" not in caplog.text
+    with pytest.raises(ConnectionError, match=r"modules\.json of sentence-transformers"):
+        hub.find_file(name, "modules.json")

@@ -1,10 +1,12 @@
-"""The files of a published model, from a folder or from Hugging Face, and its weights as a Flax tree."""
+"""A published model's files, from a folder or from Hugging Face, and its weights as Flax variables."""
 
 import json
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,29 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from jaxtask._core.errors import InputError, MissingError
-from jaxtask._core.files import typed
+from jaxtask.models.transformer import ACTIVATIONS, Tower
 
 Source = str | os.PathLike[str]
 
+LAYER_NAMES = {
+    r"^encoder\.layer\.": "encoder.layers.",
+    r"attention\.(?:attention|self)\.([qkv])[a-z]+": r"self_attn.\1_proj",
+    r"attention\.output\.dense": "self_attn.out_proj",
+    r"intermediate\.dense": "mlp.fc1",
+    r"output\.dense": "mlp.fc2",
+    r"\.(layernorm_before|norm1|attention\.output\.LayerNorm)": ".layer_norm1",
+    r"\.(layernorm_after|norm2|output\.LayerNorm)": ".layer_norm2",
+}
+"""From the names of BERT, ViT and DINOv2 to those of CLIP, which the transformers here bear."""
+
+_STANDARD_TRANSFORMER = {
+    "use_swiglu_ffn": False,
+    "qkv_bias": True,
+    "num_channels": 3,
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "auto_map": None,
+}
 _TORCH_LEAVES = {
     "kernel": "weight",
     "scale": "weight",
@@ -28,7 +49,7 @@ _TORCH_LEAVES = {
     "mean": "running_mean",
     "var": "running_var",
 }
-_UNLEARNED = ("num_batches_tracked", "position_ids")
+_BUFFERS = ("num_batches_tracked", "position_ids")
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +57,8 @@ class UnsupportedError(InputError):
     """The Flax networks here would not compute what this model does. transformers itself may."""
 
 
-class _LackingError(UnsupportedError, MissingError): ...
+class _MissingFileError(UnsupportedError, MissingError):
+    """The model lacks a file that is needed here. transformers may do without it."""
 
 
 def unsupported(source: Source, cause: str) -> UnsupportedError:
@@ -47,68 +69,48 @@ def unsupported(source: Source, cause: str) -> UnsupportedError:
 def find_file(source: Source, name: str) -> Path | None:
     """One file of a model, or None if it has none of that name. A download is made once and kept."""
     folder = Path(source).expanduser()
-    if folder.is_dir():
-        return folder / name if (folder / name).is_file() else None
-    if folder.exists():
+    if folder.is_file():
         raise NotADirectoryError(f"{source} is a file. Give the folder with config.json and the weights.")
-    if (
-        not isinstance(source, str)
-        or folder.is_absolute()
-        or source.startswith(".")
-        or source.partition("@")[0].count("/") != 1
-    ):
-        raise MissingError(
-            f"There is no model folder {source}. Give a folder, or a Hugging Face name (owner/model)."
-        )
-    return _download(source, name)
+    if not folder.is_dir():
+        if not isinstance(source, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@.*)?", source):
+            raise MissingError(
+                f"There is no model folder {source}. Give a folder, or a Hugging Face name (owner/model)."
+            )
+        folder = _download(source, name)
+    return folder / name if (folder / name).is_file() else None
 
 
-def _download(source: str, name: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+def _download(source: str, name: str) -> Path:
+    """The model's folder in Hugging Face's cache, which then holds ``name`` if the model has that file."""
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 
     repository, _, revision = source.partition("@")
-    cached = try_to_load_from_cache(repository, name, revision=revision or None)
-    if cached is not None:  # Either its path, or a record that the model has no such file.
-        return Path(cached) if isinstance(cached, str) else None
+    snapshot = partial(snapshot_download, repository, revision=revision or None, allow_patterns=name)
     try:
-        return Path(hf_hub_download(repository, name, revision=revision or None))
-    except errors.RemoteEntryNotFoundError:
-        return None
+        with suppress(errors.CachedRepoTreeNotFoundError, errors.LocalEntryNotFoundError):
+            get_cached_repo_tree(
+                repository, revision=revision or None
+            )  # Only this list shows what is absent.
+            return Path(snapshot(local_files_only=True))
+        folder = Path(snapshot())
     except errors.RevisionNotFoundError as error:
         raise MissingError(
-            f"{repository} has no revision {revision!r}. Give a branch, a tag or a commit."
+            f"{repository} has no revision {revision!r}. Give a branch, tag or commit."
         ) from error
-    except errors.HFValidationError as error:
-        raise MissingError(f"{source} is neither a folder nor a Hugging Face name (owner/model).") from error
-    except errors.RepositoryNotFoundError as error:
+    except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
         raise MissingError(
             f"{repository} is neither a folder nor a model that Hugging Face lets you read. "
             "Check the spelling; for a private or gated model, run `hf auth login`."
         ) from error
     except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
-        answer = getattr(error.__cause__ or error, "response", None)
-        if _is_absent(repository, revision or None, name, getattr(answer, "status_code", None)):
-            return None
         cause = str(error.__cause__ or error).partition("\n")[0].rstrip(".")
         raise ConnectionError(
             f"{name} of {repository} is not in the Hugging Face cache and could not be downloaded ({cause}). "
             "Check the connection, or give a folder that holds the model's files."
         ) from error
-
-
-def _is_absent(repository: str, revision: str | None, name: str, status: int | None) -> bool:
-    """Whether a model lacks a file that failed to download, by the HTTP status or else the cached copy."""
-    import huggingface_hub as hub
-
-    if not isinstance(hub.try_to_load_from_cache(repository, "config.json", revision=revision), str):
-        return False
-    if status:  # A mirror may say no more than this.
-        return status == 404
-    try:
-        return name not in [file.path for file in hub.get_cached_repo_tree(repository, revision=revision)]
-    except Exception:  # Older versions have neither the list nor a class for its absence.
-        _log.warning("The cached copy of %s has no %s. Offline, it is taken to have none.", repository, name)
-        return True
+    if not (folder / name).is_file():  # Offline, in a copy that another program has made.
+        _log.warning("The cached copy of %s has no %s, so it is taken to have none.", repository, name)
+    return folder
 
 
 def require_file(source: Source, *names: str) -> Path:
@@ -117,56 +119,63 @@ def require_file(source: Source, *names: str) -> Path:
         if path := find_file(source, name):
             return path
     remedy = "Use a copy that has it, such as one written by `save_pretrained` of transformers."
-    raise _LackingError(f"The model {source} has no {names[0]}. {remedy}")
+    raise _MissingFileError(f"The model {source} has no {names[0]}. {remedy}")
 
 
-def read_config(source: Source) -> dict[str, Any]:
-    """The model's ``config.json``."""
-    return read_settings(require_file(source, "config.json"))
-
-
-def optional_settings(source: Source, name: str) -> dict[str, Any]:
-    """The values that a file of settings states, if the model has that file."""
-    path = find_file(source, name)
-    return {key: x for key, x in read_settings(path).items() if x is not None} if path else {}
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """A JSON file of settings."""
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """Reports a failure to make sense of a model's file as damage to that file."""
     try:
-        settings = json.loads(path.read_bytes())
-    except ValueError:
-        settings = None
-    if not isinstance(settings, dict):
-        raise InputError(f"{path} is not a JSON file of settings. Download or save the model again.")
-    return settings
+        yield
+    except (SafetensorError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Download or save the model again.") from error
 
 
-def weight_files(source: Source) -> list[Path]:
-    """The model's one file of weights, or its shards."""
-    path = require_file(source, "model.safetensors", "model.safetensors.index.json", "flax_model.msgpack")
-    if path.suffix != ".json":
-        return [path]
-    shards = typed(
-        read_settings(path).get("weight_map"), dict[str, str], f"{path} is damaged", "Save the model again."
-    )
-    return [require_file(source, Path(name).name) for name in sorted(set(shards.values()))]
+def read_config(source: Source, name: str = "config.json") -> dict[str, Any]:
+    """A JSON file of settings that the model must have."""
+    with parsing(path := require_file(source, name)):
+        return {**json.loads(path.read_bytes())}
+
+
+def optional_config(source: Source, name: str) -> dict[str, Any]:
+    """The values that a file of settings states, if the model has that file."""
+    config = read_config(source, name) if find_file(source, name) else {}
+    return {key: value for key, value in config.items() if value is not None}
+
+
+def require_standard(config: Mapping[str, Any], standard: Mapping[str, Any], source: Source) -> None:
+    """Refuses a variant of a network: one whose configuration departs from these values."""
+    for name, value in standard.items():
+        if config.get(name, value) != value:
+            raise unsupported(source, f"its {name} is {config[name]!r}")
+
+
+def read_tower(config: Mapping[str, Any], source: Source) -> Tower:
+    """The sizes of a transformer. A variant that would compute something else is refused."""
+    require_standard(config, _STANDARD_TRANSFORMER, source)
+    if config["hidden_act"] not in ACTIVATIONS:
+        raise unsupported(source, f"its hidden_act is {config['hidden_act']!r}")
+    return Tower(*(config[name] for name in Tower._fields))
 
 
 def read_weights(source: Source) -> dict[str, np.ndarray]:
-    """All of the model's learned tensors, named and laid out as in PyTorch."""
-    return {name: tensor for path in weight_files(source) for name, tensor in read_tensors(path).items()}
+    """The model's learned tensors, from one file or from shards, named and laid out as in PyTorch."""
+    path = require_file(source, "model.safetensors", "model.safetensors.index.json", "flax_model.msgpack")
+    if path.suffix != ".json":
+        return read_tensors(path)
+    with parsing(path):
+        names = {Path(name).name for name in json.loads(path.read_bytes())["weight_map"].values()}
+    shards = (read_tensors(require_file(source, name)) for name in sorted(names))
+    return {name: tensor for shard in shards for name, tensor in shard.items()}
 
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """The learned tensors in one file of weights, named and laid out as in PyTorch."""
-    try:
+    with parsing(path):
         tensors = (
             _as_torch(msgpack_restore(path.read_bytes())) if path.suffix == ".msgpack" else load_file(path)
         )
-    except (SafetensorError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}). Download or save the model again.") from error
-    return {name: tensor for name, tensor in tensors.items() if not name.endswith(_UNLEARNED)}
+    return {name: tensor for name, tensor in tensors.items() if not name.endswith(_BUFFERS)}
 
 
 def _as_torch(params: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -189,9 +198,15 @@ def read_tokenizer(content: bytes, origin: object, limit: int | None = None) -> 
     """The tokenizer in a ``tokenizer.json``. It pads nothing, and truncates only at a ``limit`` of tokens."""
     from tokenizers import Tokenizer
 
-    cut = limit and {"max_length": limit, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+    truncation = limit and {
+        "max_length": limit,
+        "strategy": "LongestFirst",
+        "direction": "Right",
+        "stride": 0,
+    }
     try:
-        tokenizer = Tokenizer.from_str(json.dumps(json.loads(content) | {"padding": None, "truncation": cut}))
+        settings = json.loads(content) | {"padding": None, "truncation": truncation}
+        tokenizer = Tokenizer.from_str(json.dumps(settings))
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Needed from 1.0 on.
     except Exception as error:  # Before 1.0, the library raises nothing more specific.
         raise InputError(

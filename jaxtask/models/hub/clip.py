@@ -18,11 +18,10 @@ from jaxtask._core.framing import Framing
 from jaxtask.models import hub
 from jaxtask.models.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN
 from jaxtask.models.hub import images as vision
-from jaxtask.models.hub.towers import read_tower
 from jaxtask.models.transformer import TextEncoder, Tower, VisionTransformer
 
 # What config.json leaves out has the value of ViT-B/32.
-_TEXT = Tower(512, 2048, 8)._asdict() | {"vocab_size": 49408, "max_position_embeddings": 77}
+_TEXT_DEFAULTS = Tower(512, 2048, 8)._asdict() | {"vocab_size": 49408, "max_position_embeddings": 77}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,9 +94,9 @@ def load_clip(source: hub.Source) -> Clip:
             f"{source} is not a CLIP: its model_type is {config.get('model_type')!r}. Choose one in the "
             f"layout of transformers, such as {defaults.CLIP}."
         )
-    text = _TEXT | (config.get("text_config_dict") or config.get("text_config") or {})
-    tower = read_tower(text, source)
-    images, framing = vision.read_network(source, config)
+    text = _TEXT_DEFAULTS | (config.get("text_config_dict") or config.get("text_config") or {})
+    tower = hub.read_tower(text, source)
+    images, framing = vision.read_transformer(source, config)
     texts = TextEncoder(tower, text["vocab_size"], text["max_position_embeddings"], images.projection or 0)
     path = hub.require_file(source, "tokenizer.json")
     tokenizer = hub.read_tokenizer(path.read_bytes(), path)
@@ -107,7 +106,7 @@ def load_clip(source: hub.Source) -> Clip:
         raise InputError(f"{source} is not a whole CLIP: its weights have no logit_scale.")
     of_text = {name: tensor for name, tensor in tensors.items() if name.startswith("text_")}
     variables = {
-        "images": vision.read_variables(images, tensors, source),
+        "images": vision.transformer_variables(images, tensors, source),
         "texts": hub.from_torch(texts.init, [np.zeros((1, 1), int), np.zeros(1, int)], of_text, source),
     }
     return Clip(float(np.exp(tensors["logit_scale"].item())), images, texts, variables, framing, tokenizer)

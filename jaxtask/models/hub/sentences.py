@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask.models import hub
-from jaxtask.models.hub.towers import LAYER_NAMES, read_tower
 from jaxtask.models.transformer import Bert, Tower
 
 # By name, from a text's states [tokens, width]; in the order in which several are joined.
@@ -20,12 +19,13 @@ _POOLINGS: dict[str, Any] = {
     "weightedmean": lambda states: np.average(states, 0, np.arange(len(states)) + 1),
     "lasttoken": lambda states: states[-1],
 }
-_SILENT = Tower(768, 3072, 12, 12, "gelu", 1e-12)._asdict() | {
+_DEFAULT_CONFIG = Tower(768, 3072, 12, 12, "gelu", 1e-12)._asdict() | {
     "max_position_embeddings": 512,
     "type_vocab_size": 2,
 }
+_REMEDY = "Give its features as .npy."
 _ROBERTAS = ("roberta", "xlm-roberta", "camembert")
-_AS_CLIP = {r"^(bert|roberta)\.": "", r"\.gamma$": ".weight", r"\.beta$": ".bias", **LAYER_NAMES}
+_AS_CLIP = {r"^(bert|roberta)\.": "", r"\.gamma$": ".weight", r"\.beta$": ".bias", **hub.LAYER_NAMES}
 
 
 def read_recipe(source: hub.Source, config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -33,12 +33,11 @@ def read_recipe(source: hub.Source, config: Mapping[str, Any]) -> tuple[dict[str
 
     A model without ``modules.json`` gives the mean over tokens, as it does in sentence-transformers.
     """
-    general = hub.optional_settings(source, "config_sentence_transformers.json")
-    stated = hub.optional_settings(source, "sentence_bert_config.json")
-    limit = stated.get("max_seq_length") or hub.optional_settings(source, "tokenizer_config.json").get(
-        "model_max_length", np.inf
-    )
-    unused = 2 if config.get("model_type") in (*_ROBERTAS, "mpnet") else 0
+    general = hub.optional_config(source, "config_sentence_transformers.json")
+    stated = hub.optional_config(source, "sentence_bert_config.json")
+    limit = stated.get("max_seq_length")
+    limit = limit or hub.optional_config(source, "tokenizer_config.json").get("model_max_length", np.inf)
+    unused = 2 if config.get("model_type") in (*_ROBERTAS, "mpnet") else 0  # Their positions start at 2.
     recipe = {
         "limit": int(min(limit, config.get("max_position_embeddings", 512) - unused)),
         "prompt": general.get("prompts", {}).get(general.get("default_prompt_name")) or "",
@@ -48,35 +47,32 @@ def read_recipe(source: hub.Source, config: Mapping[str, Any]) -> tuple[dict[str
     }
     weights = {}
     for kind, folder in _modules(source):
-        if kind in ("Pooling", "Dense"):
-            own = hub.read_settings(hub.require_file(source, f"{folder}/config.json"))
+        module = hub.read_config(source, f"{folder}/config.json") if kind in ("Pooling", "Dense") else {}
+        activation = module.get("activation_function", "Tanh").rpartition(".")[2]
         if kind == "Pooling":
-            recipe["pooling"] = _pooling(own)
-            if set(recipe["pooling"]) - set(_POOLINGS) or (
-                recipe["prompt"] and not own.get("include_prompt", 1)
-            ):
-                raise InputError(f"jaxtask cannot pool as {source} does ({own}). Give its features as .npy.")
-        elif kind == "Dense" and own.get("activation_function", "Tanh").endswith(("Tanh", "Identity")):
+            recipe["pooling"] = _pooling(module)
+            skips_prompt = recipe["prompt"] and not module.get("include_prompt", True)
+            if skips_prompt or set(recipe["pooling"]) - set(_POOLINGS):
+                raise InputError(f"jaxtask cannot pool as {source} does ({module}). {_REMEDY}")
+        elif kind == "Dense" and activation in ("Tanh", "Identity"):
             path = hub.require_file(source, f"{folder}/model.safetensors")
             weights[str(len(recipe["steps"]))] = hub.read_tensors(path)
-            recipe["steps"].append(own.get("activation_function", "Tanh").rpartition(".")[2])
+            recipe["steps"].append(activation)
         elif kind == "Normalize":
             recipe["steps"].append(kind)
         elif kind != "Transformer" or folder:
-            raise InputError(
-                f"jaxtask cannot follow the {kind} module of {source}. Give its features as .npy."
-            )
+            raise InputError(f"jaxtask cannot follow the {kind} module of {source}. {_REMEDY}")
     return recipe, weights
 
 
 def _modules(source: hub.Source) -> list[tuple[str, str]]:
     """The kind and the folder of each module in ``modules.json``."""
-    path = hub.find_file(source, "modules.json")
-    try:
-        listed = json.loads(path.read_bytes()) if path else []
-        return [(module["type"].rpartition(".")[2], module["path"]) for module in listed]
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path} is damaged. Download or save the model again.") from error
+    if not (path := hub.find_file(source, "modules.json")):
+        return []
+    with hub.parsing(path):
+        return [
+            (module["type"].rpartition(".")[2], module["path"]) for module in json.loads(path.read_bytes())
+        ]
 
 
 def _pooling(stated: Mapping[str, Any]) -> list[str]:
@@ -110,13 +106,9 @@ def read_bert(source: hub.Source, config: Mapping[str, Any]) -> tuple[Bert, dict
     """The network, its variables and, for a RoBERTa, the padding token after whose number positions start."""
     if (kind := config.get("model_type")) not in ("bert", *_ROBERTAS):
         raise hub.unsupported(source, f"its model_type is {kind!r}")
-    sizes = _SILENT | dict(config)
-    network = Bert(
-        read_tower(sizes, source),
-        sizes["vocab_size"],
-        sizes["max_position_embeddings"],
-        sizes["type_vocab_size"],
-    )
+    sizes = _DEFAULT_CONFIG | dict(config)
+    tower = hub.read_tower(sizes, source)
+    network = Bert(tower, sizes["vocab_size"], sizes["max_position_embeddings"], sizes["type_vocab_size"])
     tensors = {
         name: tensor
         for name, tensor in hub.renamed(hub.read_weights(source), _AS_CLIP).items()

@@ -15,7 +15,7 @@ _IMAGENET = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_DEVIATION}
 _CLIP = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}
 
 # What each processor of transformers does where its file is silent.
-_USUAL: dict[str, Any] = {
+_DEFAULTS: dict[str, Any] = {
     "size": 224,
     "default_to_square": True,
     "do_center_crop": False,
@@ -47,7 +47,7 @@ _FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-class Preparation(NamedTuple):
+class Preprocessing(NamedTuple):
     """A model's preprocessing: the image is framed, then becomes ``(pixels / 255 - mean) / deviation``."""
 
     framing: Framing
@@ -55,45 +55,44 @@ class Preparation(NamedTuple):
     deviation: tuple[float, ...]
 
 
-def read_preparation(
+def read_preprocessing(
     source: hub.Source, config: Mapping[str, Any], trained: int = defaults.PRETRAINED_SIZE
-) -> Preparation:
+) -> Preprocessing:
     """The preprocessing that a model's files state, or else whole images at ``trained`` size, up to 224."""
     if "architecture" in config:
-        return _of_timm(source, config.get("pretrained_cfg", config))
+        return _timm_preprocessing(source, config.get("pretrained_cfg", config))
     usual, statistics = _FAMILIES[config["model_type"]]
-    stated = hub.optional_settings(source, "preprocessor_config.json") or hub.optional_settings(
-        source, "processor_config.json"
-    ).get("image_processor", {})
+    stated = hub.optional_config(source, "preprocessor_config.json")
+    stated = stated or hub.optional_config(source, "processor_config.json").get("image_processor", {})
     if not stated:
-        settings = _USUAL | _PROCESSORS[usual] | statistics
+        settings = _DEFAULTS | _PROCESSORS[usual] | statistics
         whole = Framing(min(trained, defaults.PRETRAINED_SIZE), None, settings["resample"])
-        return Preparation(whole, *_statistics(settings))
+        return Preprocessing(whole, *_statistics(settings))
     named = stated.get("image_processor_type") or stated.get("feature_extractor_type") or usual
     if (processor := re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", named)) not in _PROCESSORS:
         raise hub.unsupported(source, f"its images are prepared by {named}")
-    settings = _USUAL | _PROCESSORS[processor] | {name: x for name, x in stated.items() if x is not None}
+    settings = _DEFAULTS | _PROCESSORS[processor] | {name: x for name, x in stated.items() if x is not None}
     try:
-        return Preparation(_framing(settings, processor == "ConvNext"), *_statistics(settings))
+        return Preprocessing(_framing(settings, processor == "ConvNext"), *_statistics(settings))
     except (ValueError, TypeError, ZeroDivisionError) as error:
         raise hub.unsupported(source, f"its preparation of images cannot be followed ({error})") from None
 
 
-def _framing(settings: Mapping[str, Any], by_share: bool) -> Framing:
+def _framing(settings: Mapping[str, Any], by_crop_pct: bool) -> Framing:
     if not settings.get("do_resize", True) or settings.get("do_pad"):
         raise ValueError("it pads them, or does not resize them")
     side, square = _side(settings["size"], settings["default_to_square"])
-    kept = side if square else None
-    if by_share and not square:  # ConvNeXt's processor crops below 384 px, and stretches from there on.
-        kept, square = side, side >= 384
+    crop = side if square else None
+    if by_crop_pct and not square:  # ConvNeXt's processor crops below 384 px, and stretches from there on.
+        crop, square = side, side >= 384
         side = side if square else int(side / settings["crop_pct"])
     if settings["do_center_crop"]:
-        crop = _side(settings["crop_size"], True)[0]
-        kept = crop if crop <= (kept or side) else None
-    if not kept or kept > side:
+        centre = _side(settings["crop_size"], True)[0]
+        crop = centre if centre <= (crop or side) else None
+    if not crop or crop > side:
         raise ValueError("they are not cropped to a square within them")
-    stretched = None if kept == side else (side, side)
-    return Framing(kept, stretched if square else side, int(settings["resample"]))
+    stretched = None if crop == side else (side, side)
+    return Framing(crop, stretched if square else side, int(settings["resample"]))
 
 
 def _side(size: Any, square: bool) -> tuple[int, bool]:
@@ -114,16 +113,16 @@ def _statistics(settings: Mapping[str, Any]) -> list[tuple[float, ...]]:
     return [tuple((np.broadcast_to(each, 3) / round(scale, 12)).tolist()) for each in stated]
 
 
-def _of_timm(source: hub.Source, stated: Mapping[str, Any]) -> Preparation:
+def _timm_preprocessing(source: hub.Source, stated: Mapping[str, Any]) -> Preprocessing:
     *_, height, size = stated.get("input_size", [defaults.PRETRAINED_SIZE] * 2)
     mode, resample = stated.get("crop_mode") or "center", stated.get("interpolation", "bilinear")
     if height != size or mode not in ("center", "squash") or resample not in ("bicubic", "bilinear"):
         raise hub.unsupported(source, f"its images are {height} x {size} px, by {mode} and {resample}")
-    side = int(size / share) if (share := stated.get("crop_pct")) else None
+    side = int(size / crop_pct) if (crop_pct := stated.get("crop_pct")) else None
     if side and side < size:
-        raise hub.unsupported(source, f"its crop_pct is {share}")
+        raise hub.unsupported(source, f"its crop_pct is {crop_pct}")
     resized = (side, side) if side and mode == "squash" else side
-    return Preparation(
+    return Preprocessing(
         Framing(size, resized, BICUBIC if resample == "bicubic" else BILINEAR),
         tuple(stated.get("mean", IMAGENET_MEAN)),
         tuple(stated.get("std", IMAGENET_DEVIATION)),
