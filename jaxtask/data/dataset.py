@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask._core.notes import Note, as_notes
 from jaxtask.data.groups import joined
 
+MISSING = -1
+NO_YES = ("no", "yes")
+RANDOM, REPRESENTATIVE, UNCERTAIN = REASONS = ("random", "representative", "uncertain")
+
 
 class Texts(tuple[str, ...]):
     """A string for each row, empty where there is none, with the ``columns`` or ``files`` they came from."""
@@ -19,9 +23,7 @@ class Texts(tuple[str, ...]):
     columns: tuple[str, ...]
     files: tuple[str, ...]
 
-    def __new__(
-        cls, values: Iterable[object], columns: Sequence[str] = (), files: Sequence[str] = ()
-    ) -> Self:
+    def __new__(cls, values: Iterable[Any], columns: Sequence[str] = (), files: Sequence[str] = ()) -> Self:
         if isinstance(values, str):
             raise InputError("Texts are a list of strings, with one for each row.")
         texts = super().__new__(cls, map(_as_text, values))
@@ -33,18 +35,13 @@ class Texts(tuple[str, ...]):
 
     def take(self, rows: np.ndarray) -> "Texts":
         """The texts of these rows."""
-        return Texts(
-            [self[row] for row in rows], self.columns, self.files and [self.files[row] for row in rows]
-        )
+        files = self.files and [self.files[row] for row in rows]
+        return Texts([self[row] for row in rows], self.columns, files)
 
     @property
     def filled(self) -> np.ndarray:
         """Marks the rows whose text is not blank."""
         return np.array([bool(text.strip()) for text in self], bool)
-
-
-class UnclearInput(Note):
-    """A note on where the texts or images may be, when none were read."""
 
 
 def _as_text(value: object) -> str:
@@ -56,11 +53,6 @@ def _as_text(value: object) -> str:
     if pd.isna(value) is not True:
         raise InputError(f"A text is a string, not {value!r:.60}.")
     return ""
-
-
-MISSING = -1
-NO_YES = ("no", "yes")
-RANDOM, REPRESENTATIVE, UNCERTAIN = REASONS = ("random", "representative", "uncertain")
 
 
 class ImageSource(Protocol):
@@ -109,6 +101,10 @@ class Attributes(NamedTuple):
             else:
                 columns |= {f"{name}={v}": self.values[:, attribute, i] for i, v in enumerate(values)}
         return Attributes(tuple(columns), np.stack(list(columns.values()), axis=1))
+
+
+class UnclearInput(Note):
+    """A note on where the texts or images may be, when none were read."""
 
 
 class EmptyRows(Note):
@@ -174,9 +170,8 @@ class Dataset:
         if self.groups is not None:
             if np.shape(self.groups) != self.labels.shape[:1]:
                 raise InputError(f"groups has shape {np.shape(self.groups)}. Give one value for each row.")
-            object.__setattr__(
-                self, "groups", np.unique(self.groups, return_inverse=True, equal_nan=False)[1]
-            )
+            _, numbers = np.unique(self.groups, return_inverse=True, equal_nan=False)
+            object.__setattr__(self, "groups", numbers)
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r}: {len(self.labels):,} rows, {len(self.tasks):,} tasks>"
@@ -266,6 +261,17 @@ class Dataset:
         )
 
 
+def without_labels(name: str, rows: int, notes: Iterable[str], **inputs: Any) -> Dataset:
+    """A data set that has no tasks, with ``images`` or ``texts`` if any."""
+    return Dataset(name, (), np.empty((rows, 0), np.int8), (), notes=tuple(notes), **inputs)
+
+
+def of_classes(name: str, class_names: Iterable[str], classes: np.ndarray, **fields: Any) -> Dataset:
+    """A data set whose only task is "class"."""
+    labels = classes[:, None].astype(np.int32)
+    return Dataset(name, ("class",), labels, (tuple(class_names),), "class", **fields)
+
+
 def indices(dataset: Dataset, rows: Sequence[int] | np.ndarray | None) -> np.ndarray:
     """Checked row indices, from indices or a mask; all rows for None."""
     chosen = np.asarray(dataset.rows() if rows is None else rows)
@@ -320,9 +326,8 @@ def require_texts(dataset: Dataset) -> Texts:
     """The data set's texts. Raises InputError if it has none."""
     if dataset.texts is None:
         remedy = "Name a table's column of text with --text, or give a folder of .txt files for each class."
-        raise InputError(
-            unclear_input(dataset) or f"{dataset.name} has no text, which this model reads. {remedy}"
-        )
+        problem = f"{dataset.name} has no text, which this model reads."
+        raise InputError(unclear_input(dataset) or f"{problem} {remedy}")
     return dataset.texts
 
 

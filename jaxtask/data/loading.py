@@ -12,33 +12,24 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError, listing, suggest
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._readers.attribute_sets import AWA2, CUB, SUN, read_awa2, read_cub, read_sun
-from jaxtask.data._readers.celeba import CELEBA, read_celeba
 from jaxtask.data._readers.class_table import is_att_splits, load_class_table, with_attributes
-from jaxtask.data._readers.folder import files_in, read_image_folder, read_text_folder
-from jaxtask.data._readers.hugging_face import read_shards, read_with_metadata
-from jaxtask.data._readers.inputs import TEXT_SUFFIXES, names_images
-from jaxtask.data._readers.label_table import read_label_table
-from jaxtask.data._readers.mini_imagenet import MINI_IMAGENET, read_mini_imagenet
+from jaxtask.data._readers.folder import TEXT_SUFFIXES, read_image_folder, read_text_folder
+from jaxtask.data._readers.hugging_face import read_metadata, read_shards
+from jaxtask.data._readers.label_table import names_images, read_label_table
 from jaxtask.data._readers.new_rows import NewRows as NewRows
 from jaxtask.data._readers.new_rows import Typed as Typed
-from jaxtask.data._readers.new_rows import as_items, read_new, read_unlabelled
+from jaxtask.data._readers.new_rows import as_items, input_suffixes, read_new, read_unlabelled
+from jaxtask.data._readers.published import READERS
 from jaxtask.data._readers.release import Release
 from jaxtask.data._readers.tfds import is_prepared, read_tfds
-from jaxtask.data._tables.cells import name_key
-from jaxtask.data._tables.formats import TABLE_SUFFIXES, TableSource, table_name
+from jaxtask.data._tables import TABLE_SUFFIXES, TableSource, read_table, table_name
+from jaxtask.data._tables.cells import Table, name_key
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.decoding import with_bits
 from jaxtask.data.groups import joined
 from jaxtask.data.sources import SUFFIXES
 
-_READERS = {
-    AWA2: read_awa2,
-    CELEBA: read_celeba,
-    CUB: read_cub,
-    MINI_IMAGENET: read_mini_imagenet,
-    SUN: read_sun,
-}
+_Read = tuple[Dataset, bool]  # The data, and whether it is from a table, whose reader applies the options.
 
 
 def load(
@@ -67,10 +58,9 @@ def load(
     >>> data.tasks, data.labels.tolist()
     (('class', 'flies'), [[1, 0], [0, 1], [1, -1]])
     """
-    read = _read if labelled else _read_without_labels
-    dataset, of_table = (
-        (source, False) if isinstance(source, Dataset) else read(source, class_column, reading)
-    )
+    if class_column and reading.columns:
+        reading = replace(reading, columns=(*reading.columns, class_column))
+    dataset, of_table = (_read if labelled else _read_without_labels)(source, class_column, reading)
     if not of_table:
         dataset = _with_options(dataset, reading, used=attributes is not None)
     if class_column not in (None, dataset.class_task):
@@ -80,15 +70,13 @@ def load(
             dataset, class_task=class_column, class_splits={}, attributes=None, continuous_attributes=None
         )
     if attributes is not None:
-        shared = reading.of_cells() if of_table else replace(reading, columns=())
-        table = (
-            attributes if isinstance(attributes, Dataset) else load_class_table(attributes, reading=shared)
-        )
-        dataset = with_attributes(dataset, table, reading)
+        if not isinstance(attributes, Dataset):
+            shared = reading.of_cells() if of_table else replace(reading, columns=())
+            attributes = load_class_table(attributes, reading=shared)
+        dataset = with_attributes(dataset, attributes, reading)
     if reading.class_depth and of_table:
-        dataset = replace(
-            dataset, notes=(*dataset.notes, f"{dataset.name} is a table, so it has no use for --class-depth.")
-        )
+        note = f"{dataset.name} is a table, so it has no use for --class-depth."
+        dataset = replace(dataset, notes=(*dataset.notes, note))
     return replace(dataset, images=with_bits(dataset.images, reading.bits))
 
 
@@ -167,49 +155,36 @@ def from_examples(
     return replace(dataset, images=data.images, texts=data.texts, notes=dataset.notes + data.notes)
 
 
-def _read(
-    source: Any, class_column: str | None, reading: Reading, labelled: bool = True
-) -> tuple[Dataset, bool]:
-    """The data set, and whether it is from a table, whose reader applies the options."""
-    if isinstance(source, str) and source.startswith("tfds:"):
-        return read_tfds(source), False
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if not path.exists():
-            raise _not_found(path)
-        if path.is_dir():
-            return _read_folder(path, class_column, reading, labelled)
-        if is_att_splits(path):
-            return load_class_table(path), False
-    return read_label_table(source, class_column, reading, labelled), True
+def _read(source: Any, class_column: str | None, reading: Reading, labelled: bool = True) -> _Read:
+    if isinstance(found := _recognise(source, reading), Table):
+        return read_label_table(found, class_column, reading, labelled), True
+    return found, False
 
 
-def _read_without_labels(source: Any, class_column: str | None, reading: Reading) -> tuple[Dataset, bool]:
+def _read_without_labels(source: Any, class_column: str | None, reading: Reading) -> _Read:
     """As ``_read``. What is neither a table nor a folder of classes is a list of images or texts."""
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    if isinstance(source, pd.DataFrame | Mapping) or (path and not path.exists()):
-        return _read(source, class_column, reading, labelled=False)
-    if path and (path.is_dir() or path.suffix.lower() not in SUFFIXES):
-        may_be_text = path.suffix.lower() in TEXT_SUFFIXES and not reading.text
-        try:
-            dataset, of_table = _read(source, class_column, reading, labelled=False)
+    suffix = path.suffix.lower() if path else ""
+    if path and (path.is_dir() or (suffix in TEXT_SUFFIXES and not reading.text)):
+        with suppress(InputError):
+            dataset, of_table = _read(source, class_column, reading, labelled=path.is_dir())
             # Lines of prose can pass for a table, but not for one whose labels repeat.
             repeats = any(2 * len(names) <= len(dataset.labels) for names in dataset.label_names)
-            if not may_be_text or dataset.images or dataset.class_task or repeats:
+            if path.is_dir() or dataset.images or dataset.class_task or repeats:
                 return dataset, of_table
-        except InputError:
-            suffixes = {file.suffix.lower() for file in files_in(path)}
-            if not (may_be_text or (path.is_dir() and suffixes & (SUFFIXES | TEXT_SUFFIXES))):
-                raise
-    return replace(read_unlabelled(source, reading), name=table_name(source) if path else "the data"), True
+        is_table = not input_suffixes([path])
+    else:
+        is_table = suffix not in SUFFIXES if path else isinstance(source, Dataset | pd.DataFrame | Mapping)
+    if is_table or (path and not path.exists()):
+        return _read(source, class_column, reading, labelled=False)
+    return replace(read_unlabelled(source, reading), name=table_name(path) if path else "the data"), True
 
 
 def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
     """Applies ``group`` and ``columns`` to non-table data, and notes other options unless ``used``."""
     if reading.group:
-        dataset = replace(
-            dataset, groups=joined(dataset.labels[:, dataset.task_index(reading.group)], dataset.groups)
-        )
+        subjects = dataset.labels[:, dataset.task_index(reading.group)]
+        dataset = replace(dataset, groups=joined(subjects, dataset.groups))
     if reading.columns:
         kept = dict.fromkeys(map(dataset.task_index, filter(None, (*reading.columns, dataset.class_task))))
         tasks, names = (tuple(each[i] for i in kept) for each in (dataset.tasks, dataset.label_names))
@@ -221,36 +196,40 @@ def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:
     return dataset
 
 
-def _read_folder(
-    path: Path, class_column: str | None, reading: Reading, labelled: bool
-) -> tuple[Dataset, bool]:
-    if published := _published(path):
-        return published, False
-    if listed := read_with_metadata(path, class_column, reading):
-        return listed, True
+def _recognise(source: Any, reading: Reading) -> Dataset | Table:
+    """The source as a data set, or as a table whose columns have no roles yet."""
+    if isinstance(source, str) and source.startswith("tfds:"):
+        return read_tfds(source)
+    if isinstance(source, str | os.PathLike):
+        if not (path := Path(source).expanduser()).exists():
+            raise _not_found(path)
+        if path.is_dir():
+            return _published(path) or read_metadata(path, reading) or _read_folder(path, reading)
+        if is_att_splits(path):
+            return load_class_table(path)
+    return source if isinstance(source, Dataset) else read_table(source, reading)
+
+
+def _read_folder(path: Path, reading: Reading) -> Dataset | Table:
+    """A folder of images, or else of Parquet shards, or else of texts."""
     tables = [entry for entry in sorted(path.glob("[!.]*")) if TABLE_SUFFIXES & set(entry.suffixes)]
     tables = tables or sorted(path.glob("*/_classes.csv"))  # As Roboflow exports tags.
+    remedy = f" To read a table, give its file: {listing(tables)}." if tables else ""
     try:
         dataset = read_image_folder(path, reading.class_depth)
     except InputError as error:
-        if shards := read_shards(path, class_column, reading, labelled):
-            return shards, True
-        if written := read_text_folder(path, reading):
-            return written, False
-        raise InputError(
-            f"{error} To read a table, give its file: {listing(tables)}." if tables else error
-        ) from None
+        if found := read_shards(path, reading) or read_text_folder(path, reading):
+            return found
+        raise InputError(f"{error}{remedy}") from None
     if len(dataset.class_names) == 1 and any(path.glob("*/*.parquet")):
-        return read_shards(path, class_column, reading, labelled) or dataset, True
-    if tables and len(dataset.class_names) == 1:
-        raise InputError(
-            f"{path} has only one class folder. To read a table, give its file: {listing(tables)}."
-        )
-    return dataset, False
+        return read_shards(path, reading) or dataset
+    if len(dataset.class_names) == 1 and tables:
+        raise InputError(f"{path} has only one class folder.{remedy}")
+    return dataset
 
 
 def _published(path: Path) -> Dataset | None:
-    for release, read in _READERS.items():
+    for release, read in READERS.items():
         if release.is_in(path):
             return read(path)
     if is_prepared(path):
@@ -260,7 +239,7 @@ def _published(path: Path) -> Dataset | None:
     if len(inside) > 1:
         raise InputError(f"{path} holds several data sets. Give one of {listing(inside)}.")
     for folder, release in inside.items():
-        return _READERS[release](folder)
+        return READERS[release](folder)
 
     folders = {entry.name for entry in entries if entry.is_dir()}
     named = _named(path.resolve())
@@ -272,7 +251,7 @@ def _published(path: Path) -> Dataset | None:
 def _named(path: Path) -> Release | None:
     """The published data set that a folder of this name usually holds."""
     key = name_key(path.name.casefold())
-    return next((r for r in _READERS if key in [name_key(folder.casefold()) for folder in r.folders]), None)
+    return next((r for r in READERS if key in [name_key(folder.casefold()) for folder in r.folders]), None)
 
 
 def _not_found(path: Path) -> MissingError:

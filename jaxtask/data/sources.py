@@ -141,7 +141,7 @@ class ParquetImages:
     def __init__(self, paths: Sequence[Path], column: str):
         from pyarrow.parquet import read_metadata
 
-        self._paths, self._column = [path.absolute() for path in paths], column
+        self._paths, self.column = [path.absolute() for path in paths], column
         shards = {path: read_metadata(path) for path in self._paths}
         self._groups = [(path, i) for path, shard in shards.items() for i in range(shard.num_row_groups)]
         self._starts = [0, *accumulate(shards[path].row_group(i).num_rows for path, i in self._groups)]
@@ -156,7 +156,7 @@ class ParquetImages:
     def read(self, row: int) -> bytes:
         path, group = self._groups[place := bisect_right(self._starts, row) - 1]
         with _lock:
-            cell = _row_group(path, group, self._column, path.stat().st_mtime_ns)[
+            cell = _row_group(path, group, self.column, path.stat().st_mtime_ns)[
                 row - self._starts[place]
             ].as_py()
         if isinstance(cell, dict):
@@ -170,7 +170,7 @@ class ParquetImages:
                 yield from map(self.read, spread_over(len(self)))
 
     def fingerprint(self) -> str:
-        return ImageFiles("/", self._paths).fingerprint() + self._column
+        return ImageFiles("/", self._paths).fingerprint() + self.column
 
 
 @lru_cache(maxsize=2)

@@ -16,13 +16,13 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+# The split that each usual name of a folder, a file or a cell stands for.
+SPLIT_WORDS = {
+    **SPLIT_NAMES,
+    **dict.fromkeys(("dev", "devel", "development", "eval", "evaluation", "validate"), "val"),
+    **dict.fromkeys(("holdout", "heldout"), "test"),
+}
 CLASS_SPLITS = {"train": "base", "val": "val", "test": "novel"}
-
-
-def split_words() -> dict[str, str]:
-    """The split that each usual name of a folder or a file stands for."""
-    others = dict.fromkeys(("dev", "devel", "development", "eval", "evaluation", "validate"), "val")
-    return SPLIT_NAMES | others | dict.fromkeys(("holdout", "heldout"), "test")
 
 
 def distinct_splits(splits: Mapping[str, str]) -> dict[str, str]:
@@ -42,10 +42,8 @@ def distinct_splits(splits: Mapping[str, str]) -> dict[str, str]:
 
 def disjoint_class_splits(classes: np.ndarray, splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The classes of each split of rows, if several splits have classes and share none."""
-    groups = {
-        group: np.unique(classes[splits[name]]) for name, group in CLASS_SPLITS.items() if name in splits
-    }
-    groups = {group: members[members >= 0] for group, members in groups.items() if (members >= 0).any()}
+    held = {CLASS_SPLITS[name]: classes[splits[name]] for name in CLASS_SPLITS if name in splits}
+    groups = nonempty({name: np.unique(own[own >= 0]) for name, own in held.items()})
     if len(groups) < 2 or np.bincount(np.concatenate(list(groups.values()))).max() > 1:
         return {}
     return groups

@@ -105,7 +105,7 @@ def test_a_name_finds_the_newest_version_or_the_stated_one(homes, tmp_path, monk
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     for source in ("faces", "tfds:faces", "tfds:faces:1.10.0", tmp_path / "faces"):
         assert len(read_tfds(source).labels) == 20
-    with pytest.raises(ValueError, match=r"cannot read .*1\.9\.0"):
+    with pytest.raises(ValueError, match=r"1\.9\.0 cannot be read"):
         read_tfds("tfds:faces:1.9.0")
     with pytest.raises(FileNotFoundError, match="tfds build celeb_a"):
         read_tfds("tfds:celeb_a")
@@ -125,7 +125,7 @@ def test_a_file_cut_short_is_an_error(homes, tmp_path, file_format):
     folder = shutil.copytree(homes[file_format] / "faces/1.10.0", tmp_path / "cut")
     (shard,) = folder.glob(f"*-train.{file_format}*")
     shard.write_bytes(shard.read_bytes()[:300])
-    with pytest.raises(ValueError, match="Prepare the data set again"):
+    with pytest.raises(ValueError, match="prepare the data set again"):
         read_tfds(folder)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._readers.release import damaged, read_lines
+from jaxtask.data._readers.release import damaged, read_lines, read_mat, strings
+from jaxtask.data._tables import ROW_NAMES, TableSource, read_table, roles
 from jaxtask.data._tables.cells import (
     Column,
     Notes,
@@ -23,19 +24,13 @@ from jaxtask.data._tables.cells import (
     plain_numbers,
     yes_or_no,
 )
-from jaxtask.data._tables.formats import ROW_NAMES, TableSource, read_table, table_name
 from jaxtask.data._tables.labels import as_labels, without_gaps
-from jaxtask.data._tables.roles import (
-    class_column_of,
-    is_id,
-    is_named_id,
-    is_named_quantity,
-    is_remarks,
-    split_column_of,
-    splits_of,
-)
-from jaxtask.data._tables.text import parsing
-from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset, nonempty
+from jaxtask.data.dataset import MISSING, NO_YES, Attributes, Dataset, nonempty, of_classes
+from jaxtask.data.splits import CLASS_SPLITS
+
+_LARGEST_COUNT = 10
+# For each split of att_splits.mat: the variable that lists its images, and the file that lists its classes.
+_ZERO_SHOT = {"val": ("val_loc", "valclasses1.txt"), "novel": ("test_unseen_loc", "testclasses.txt")}
 
 
 def is_att_splits(source: object) -> bool:
@@ -43,12 +38,12 @@ def is_att_splits(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".mat"
 
 
-def read_att_splits(path: Path) -> Dataset:
+def _read_att_splits(path: Path) -> Dataset:
     """Reads a row per class. The file's splits list images, so they need labels or class lists beside it."""
-    stored = _load(path)
+    stored = read_mat(path)
     if not {"original_att", "allclasses_names"} <= stored.keys():
         raise InputError(f"{path} lacks original_att or allclasses_names. Give att_splits.mat, or a CSV.")
-    names = [str(np.squeeze(name)).strip() for name in stored["allclasses_names"].ravel()]
+    names = strings(stored["allclasses_names"])
     values, notes = np.asarray(stored["original_att"]).T, []
     if values.dtype.kind not in "biuf" or len(values) != len(names) or len(set(names)) < len(names):
         raise damaged(path, "original_att does not have a column of numbers for each different class")
@@ -61,51 +56,24 @@ def read_att_splits(path: Path) -> Dataset:
     if "test_unseen_loc" in stored and not splits:
         notes.append("The classes are not split: that takes res101.mat or testclasses.txt beside the file.")
     attributes = Attributes(tuple(f"attribute {i + 1}" for i in range(values.shape[1])), values)
-    labels = np.arange(len(names), dtype=np.int32)[:, None]
-    return Dataset(
-        path.stem,
-        ("class",),
-        labels,
-        (tuple(names),),
-        "class",
-        {},
-        splits,
-        attributes,
-        attributes,
-        notes=tuple(notes),
-    )
+    dataset = of_classes(path.stem, names, np.arange(len(names)), class_splits=splits, notes=notes)
+    return replace(dataset, attributes=attributes, continuous_attributes=attributes)
 
 
-def _load(path: Path, *names: str) -> dict[str, Any]:
-    from scipy.io import loadmat
-
-    with path.open("rb") as file, parsing(path):
-        return loadmat(file, variable_names=names or None)
-
-
-def _zero_shot_splits(path: Path, stored: dict[str, Any], names: list[str]) -> dict[str, np.ndarray]:
+def _zero_shot_splits(path: Path, stored: dict[str, Any], names: Sequence[str]) -> dict[str, np.ndarray]:
     if "labels" not in stored and (features := path.with_name("res101.mat")).is_file():
-        stored = stored | _load(features, "labels")
+        stored = stored | read_mat(features, "labels")
     held = {}
-    for split, images, listed in (
-        ("val", "val_loc", "valclasses1.txt"),
-        ("novel", "test_unseen_loc", "testclasses.txt"),
-    ):
+    for split, (images, listed) in _ZERO_SHOT.items():
         if images in stored and "labels" in stored:
-            if stored[images].max(initial=0) > stored["labels"].size:
+            if (numbers := stored[images].ravel().astype(int)).max(initial=0) > stored["labels"].size:
                 raise damaged(path, f"{images} numbers more images than there are labels")
-            held[split] = (
-                np.unique(stored["labels"].ravel()[stored[images].ravel().astype(int) - 1]).astype(int) - 1
-            )
+            held[split] = np.unique(stored["labels"].ravel()[numbers - 1]).astype(int) - 1
         elif path.with_name(listed).is_file():
             held[split] = np.flatnonzero(np.isin(names, read_lines(path.with_name(listed))))
     if not len(held.get("novel", ())):
         return {}
     return nonempty({"base": np.setdiff1d(np.arange(len(names)), np.concatenate([*held.values()])), **held})
-
-
-_CLASS_SPLITS = {"train": "base", "test": "novel"}
-_LARGEST_COUNT = 10
 
 
 def load_class_table(
@@ -121,12 +89,12 @@ def load_class_table(
     (('fox', 'crow'), [[0.0, 0.05], [1.0, 0.9]])
     """
     if is_att_splits(source):
-        return read_att_splits(Path(str(source)).expanduser())
+        return _read_att_splits(Path(str(source)).expanduser())
     table, notes = read_table(source, replace(reading, columns=())), Notes()
     named = [table.column(name) for name in reading.columns]
     key = _key_column(table) if class_column is None else table.column(class_column)
     classes = _class_names(table, key, notes)
-    split = split_column_of([c for c in table.columns if c is not key])
+    split = roles.split_column_of([c for c in table.columns if c is not key])
 
     columns = []
     for column in (c for c in named or table.columns if c not in (key, split)):
@@ -146,9 +114,9 @@ def load_class_table(
     read = [_attribute(table, column, percent, notes) for column in columns]
     tasks = [*(labels for labels in read if isinstance(labels, Column)), classes]
     attributes = _attributes([column.name for column in columns], read)
-    splits = splits_of(without_gaps(split, reading, Notes()), notes) if split else {}
+    splits = roles.splits_of(without_gaps(split, reading, Notes()), notes) if split else {}
     return Dataset(
-        name=table_name(source),
+        name=table.name,
         tasks=tuple(task.name for task in tasks),
         labels=np.stack([task.codes for task in tasks], axis=1, dtype=np.int32),
         label_names=tuple(tuple(task.values) for task in tasks),
@@ -162,13 +130,13 @@ def load_class_table(
 
 def _key_column(table: Table) -> Column | None:
     """The column of class names: one named like "class", or else the first with a word or id per row."""
-    named = class_column_of(table.columns)
+    named = roles.class_column_of(table.columns)
     distinct = [column for column in table.columns if len(column.values) == len(column.codes)]
     if named in distinct:
         return named
     first = table.columns[0]
     if named is None and _has_words(first):
-        return next((c for c in distinct if is_named_id(c) and _has_words(c)), first)
+        return next((c for c in distinct if roles.is_named_id(c) and _has_words(c)), first)
     words = [column for column in distinct if _has_words(column)]
     if words and (words[0] is first or named is None):
         return words[0]
@@ -186,30 +154,35 @@ def _numbers_rows(column: Column) -> bool:
     if len(column.values) < count or not all(map(str.isdecimal, column.values)):
         return False
     numbers = [int(cell) for cell in column.cells()]
-    return is_named_id(column) or (count > 3 and numbers in (list(range(count)), list(range(1, count + 1))))
+    return roles.is_named_id(column) or (
+        count > 3 and numbers in (list(range(count)), list(range(1, count + 1)))
+    )
 
 
 def _class_names(table: Table, key: Column | None, notes: Notes) -> Column:
-    count = len(table.columns[0].codes)
     if key is None:
-        key = Column("class", np.arange(count), [str(row) for row in range(count)])
+        key = Column("class", np.arange(table.rows), [str(row) for row in range(table.rows)])
         notes.add(key, "not in the table, so the classes are numbered from 0")
-        return key
-    if key.filled < count:
-        raise InputError(f"{table.place(key, key.codes == MISSING)}: the class has no name. Give it one.")
-    if len(key.values) < count:
-        repeated = key.values[int(np.argmax(key.counts))]
-        raise InputError(
-            f"{table.place(key, key.rows_with(repeated))}: {repeated!r} has several rows, but a class table "
-            "has one row for each class. Remove the repeats, or name the right column of classes 'class'."
+    if key.filled < table.rows:
+        raise table.refusal(key, key.codes == MISSING, "the class has no name. Give it one")
+    if len(key.values) < table.rows:
+        problem = (
+            "has several rows, but a class table has one row for each class. Remove the repeats, or name the "
+            "right column of classes 'class'"
         )
-    return Column("class" if key.name in ("column 1", ROW_NAMES) else key.name, np.arange(count), key.cells())
+        raise _refusal(table, key, key.values[int(np.argmax(key.counts))], problem)
+    name = "class" if key.name in ("column 1", ROW_NAMES) else key.name
+    return Column(name, np.arange(table.rows), key.cells())
 
 
 def _describes(column: Column) -> bool:
     if all(map(is_answer, column.values)):
         return _numbers_rows(column)
-    return is_id(column) or is_remarks(column) or len(column.values) == len(column.codes) > _LARGEST_COUNT
+    return (
+        roles.is_id(column)
+        or roles.is_remarks(column)
+        or len(column.values) == len(column.codes) > _LARGEST_COUNT
+    )
 
 
 def _numbers(column: Column) -> np.ndarray | None:
@@ -227,7 +200,7 @@ def _is_in_percent(columns: Sequence[Column]) -> bool:
     """Whether a table's plain numbers are percentages: most columns exceed 1, and the maximum suits 100."""
     tops = [n.max() for c in columns if not _is_marked_percent(c) and (n := _numbers(c)) is not None]
     above = sum(top > 1 for top in tops)
-    if 2 * sum(map(is_named_quantity, columns)) >= len(columns):
+    if 2 * sum(map(roles.is_named_quantity, columns)) >= len(columns):
         return False
     return above >= min(2, len(columns)) and 2 * above > len(tops) and _LARGEST_COUNT < max(tops) <= 100
 
@@ -239,9 +212,8 @@ def _attribute(table: Table, column: Column, percent: bool, notes: Notes) -> Col
         words = [value for value in column.values if as_number(value.rstrip(" %")) is None]
         signs = column.literal or not "".join(column.values).strip("+-0")
         if len(words) < len(column.values) and yes_or_no(column.values) is None and not signs:
-            raise _refusal(
-                table, column, words[0], "is a word among numbers. Name it with --missing, or give --literal"
-            )
+            problem = "is a word among numbers. Name it with --missing, or give --literal"
+            raise _refusal(table, column, words[0], problem)
         return as_labels(column, notes)
     if _is_marked_percent(column):
         bare = [v for v, n in zip(column.values, numbers, strict=True) if 0 < n <= 1 and "%" not in v]
@@ -250,9 +222,8 @@ def _attribute(table: Table, column: Column, percent: bool, notes: Notes) -> Col
         return _probabilities(table, column, numbers, 100, notes)
     if percent:
         if set(numbers) in ({0, 1}, {1}, {-1, 1}):
-            raise _refusal(
-                table, column, "1", "could be yes or 1% in a table of percentages. Write yes or 1%"
-            )
+            problem = "could be yes or 1% in a table of percentages. Write yes or 1%"
+            raise _refusal(table, column, "1", problem)
         notes.add(column, "read as percentages")
         return _probabilities(table, column, numbers, 100, notes)
     if yes_or_no(column.values) is not None:
@@ -267,18 +238,17 @@ def _probabilities(table: Table, column: Column, numbers: np.ndarray, scale: int
     if scale == 100 and (numbers == -1).any():
         notes.add(column, "-1 read as unknown")
         numbers = np.where(numbers == -1, np.nan, numbers)
-    outside = (numbers < 0) | (numbers > scale)
-    if outside.any():
-        remedy = (
-            "Write percentages with a % sign, group measurements into words, and leave unknown values empty"
+    if (outside := (numbers < 0) | (numbers > scale)).any():
+        problem = (
+            f"is not a {'probability' if scale == 1 else 'percentage'} from 0 to {scale}. Write percentages "
+            "with a % sign, group measurements into words, and leave unknown values empty"
         )
-        kind = "probability from 0 to 1" if scale == 1 else "percentage from 0 to 100"
-        raise _refusal(table, column, column.values[int(np.argmax(outside))], f"is not a {kind}. {remedy}")
-    return np.append(numbers / scale, np.nan)[column.codes]
+        raise _refusal(table, column, column.values[int(np.argmax(outside))], problem)
+    return column.per_row(numbers / scale, np.nan)
 
 
 def _refusal(table: Table, column: Column, value: str, problem: str) -> InputError:
-    return InputError(f"{table.place(column, column.rows_with(value))}: {value!r} {problem}.")
+    return table.refusal(column, column.rows_with(value), f"{value!r} {problem}")
 
 
 def _attributes(names: Sequence[str], read: Sequence[Column | np.ndarray]) -> Attributes:
@@ -286,26 +256,22 @@ def _attributes(names: Sequence[str], read: Sequence[Column | np.ndarray]) -> At
     value_names = [tuple(one.values) if isinstance(one, Column) else NO_YES for one in read]
     width = max(2, *map(len, value_names))
     one_hot = np.vstack([np.eye(width), np.full(width, np.nan)])
-    values = np.stack(
-        [
-            one_hot[one.codes] if isinstance(one, Column) else np.stack([1 - one, one], 1) @ one_hot[:2]
-            for one in read
-        ],
-        axis=1,
-    )
+    shares = [
+        one_hot[one.codes] if isinstance(one, Column) else np.stack([1 - one, one], 1) @ one_hot[:2]
+        for one in read
+    ]
+    values = np.stack(shares, axis=1)
     if width > 2:
         return Attributes(tuple(names), values, tuple(value_names))
     # Two words make a yes/no attribute, named after the second.
-    pairs = zip(names, value_names, strict=True)
-    return Attributes(
-        tuple(name if two == NO_YES else f"{name}={two[-1]}" for name, two in pairs), values[..., 1]
-    )
+    endings = ["" if words == NO_YES else f"={words[-1]}" for words in value_names]
+    return Attributes(tuple(name + end for name, end in zip(names, endings, strict=True)), values[..., 1])
 
 
 def _class_splits(splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     merged: dict[str, np.ndarray] = {}
     for name, rows in splits.items():
-        name = _CLASS_SPLITS.get(name, name)
+        name = CLASS_SPLITS.get(name, name)
         merged[name] = np.union1d(merged.get(name, rows), rows)
     return merged
 
@@ -332,18 +298,12 @@ def with_attributes(dataset: Dataset, table: Dataset, reading: Reading) -> Datas
         return attributes._replace(values=padded[rows])
 
     notes = [f"In {table.name}: {note}" for note in table.notes]
-    pairs = (
-        (name, table.class_names[row])
-        for name, row in zip(dataset.class_names, rows, strict=True)
-        if row >= 0
-    )
+    pairs = ((dataset.class_names[i], table.class_names[row]) for i, row in enumerate(rows) if row >= 0)
     if loose := next((pair for pair in pairs if pair[0] != pair[1]), None):
         notes.append(f"Joined names such as {loose[0]!r} and {loose[1]!r}; --literal joins only equal names.")
     if extra := [table.class_names[i] for i in np.setdiff1d(np.arange(len(table.class_names)), rows)]:
         notes.append(f"Left out {listing(extra)} of the class table: {dataset.name} has no such class.")
-    splits = {
-        name: np.flatnonzero(np.isin(rows, held) & present) for name, held in table.class_splits.items()
-    }
+    splits = {name: np.flatnonzero(np.isin(rows, own) & present) for name, own in table.class_splits.items()}
     return replace(
         dataset,
         attributes=joined(table.attributes),
@@ -356,10 +316,8 @@ def with_attributes(dataset: Dataset, table: Dataset, reading: Reading) -> Datas
 def _match(names: Sequence[str], listed: Sequence[str], reading: Reading) -> np.ndarray:
     """Each name's index in ``listed``: its exact match, or else its only loose match, or -1."""
     if tuple(names) == NO_YES:  # A yes/no class column has lost its own spelling.
-        listed = [
-            NO_YES[found[name]] if (found := yes_or_no(listed) or yes_or_no([name])) else name
-            for name in listed
-        ]
+        answers = yes_or_no(listed) or {name: own[name] for name in listed if (own := yes_or_no([name]))}
+        listed = [NO_YES[answers[name]] if name in answers else name for name in listed]
     key = str if reading.literal else _class_key
     exact, loose = {name: row for row, name in enumerate(listed)}, dict[object, int]()
     for row, name in enumerate(listed):

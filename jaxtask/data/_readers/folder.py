@@ -3,88 +3,170 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxtask._core.errors import InputError, MissingError, counted, listing
+from jaxtask._core.errors import InputError, counted, listing
 from jaxtask._core.notes import Note
 from jaxtask._core.reading import Reading
-from jaxtask.data._readers import inputs as prose
-from jaxtask.data._tables.cells import name_key
-from jaxtask.data.dataset import MISSING, Dataset, nonempty, require_images
+from jaxtask.data._tables import as_utf8
+from jaxtask.data._tables.cells import name_key, require_within
+from jaxtask.data.dataset import MISSING, Dataset, Texts, nonempty, of_classes, require_images
 from jaxtask.data.sources import SUFFIXES, ImageFiles
-from jaxtask.data.splits import CLASS_SPLITS, disjoint_class_splits, distinct_splits, split_words
+from jaxtask.data.splits import CLASS_SPLITS, SPLIT_WORDS, disjoint_class_splits, distinct_splits
 
 Folder = tuple[str, ...]
+Named = dict[Folder, str]
+TEXT_SUFFIXES = frozenset({".txt"})
+_BESIDE = re.compile(r"\.(txt|csv|tsv|jsonl?|xml|md|db|ini|yaml|xmp|aae|npy)")  # Passed over in silence.
+_HIDDEN = (".", "__MACOSX", "@eaDir")
+_LIKE_A_SPLIT = re.compile(rf"(?i)(.*[\W_])?({'|'.join(SPLIT_WORDS)})([\W_]?(?:set|data|images?|\d+))?")
 _UNSORTED = re.compile(
-    r"(.*[\W_])?(images?|imgs?|photos|pictures|jpe?gs?|pngs?|files|data|all|un(known|labell?ed|sorted)"
-    r"|test|train|val(id(ation)?)?)\d*",
-    re.IGNORECASE,
+    r"(?i)(.*[\W_])?(images?|imgs?|photos|pictures|jpe?gs?|pngs?|files|data|all|un(known|labell?ed|sorted)"
+    r"|test|train|val(id(ation)?)?)\d*"
 )
 _UNLABELLED = re.compile(
     r"un(labell?ed|sorted|classified|categori[sz]ed)( \w+)?|to ?(label|sort)|no ?labels?|unsup"
 )
 
 
-class Layout(NamedTuple):
-    """The class (None if unlabelled) and the split of each folder that is read, with notes."""
+def read_image_folder(path: Path, class_depth: int | None = None, wanted: Set[str] = SUFFIXES) -> Dataset:
+    """Lists a folder's images, without opening them. A class is named by its path, as in ``birds/gull``.
 
-    classes: dict[Folder, str | None]
-    splits: dict[Folder, str]
-    notes: list[str]
+    Folders ``train``, ``val`` and ``test`` divide the rows, and the classes too if they share none.
+    """
+    root, kind = Path(path).absolute(), "image" if wanted == SUFFIXES else "text"
+    found, unread, notes = dict[Folder, list[str]](), [], list[str]()
+    for folder, files in walk(root):
+        for file in files:
+            if (suffix := os.path.splitext(file)[1].lower()) in wanted:  # noqa: PTH122 (several times as fast)
+                found.setdefault(folder, []).append("/".join((*folder, file)))
+            elif folder and not _BESIDE.fullmatch(suffix):
+                unread.append("/".join((*folder, file)))
+    if unread:
+        passed = (
+            f"Passed over {counted(len(unread), 'file')} of a kind that is not read: {listing(unread, 3)}."
+        )
+        usual = ".txt" if kind == "text" else ".jpg or .png"
+        notes.append(Note(f"{passed} Save any {kind}s among them as {usual}.", "warning"))
+    class_of, split_of, remarks = _layout({folder: len(own) for folder, own in found.items()}, class_depth)
+    if not (names := sorted(set(filter(None, class_of.values())))):
+        expected = (
+            "Expected files such as cat/1.jpg, train/cat/1.jpg or spam/1.txt, or a metadata.csv with the "
+            "columns file_name and label."
+        )
+        remedy = f"None is at --class-depth {class_depth}." if class_depth and found else expected
+        raise InputError(" ".join([f"{root} has no class folders with images or texts. {remedy}", *notes]))
+    index, sizes = {name: i for i, name in enumerate(names)}, [len(found[folder]) for folder in class_of]
+    classes = np.repeat([index.get(name, MISSING) for name in class_of.values()], sizes)
+    row_splits = np.repeat([split_of.get(folder, "") for folder in class_of], sizes)
+    order = dict.fromkeys([*CLASS_SPLITS, *split_of.values()])
+    splits = nonempty({name: np.flatnonzero(row_splits == name) for name in order})
+    if strays := [file for folder in found if folder not in class_of for file in found[folder]]:
+        left = f"Left out {len(strays):,} unlabelled {kind}s, in no class's folder: {listing(strays, 3)}."
+        notes.insert(0, left)
+    if len(names) > 1 and all(name.endswith("/images") for name in names):
+        names = [name.removesuffix("/images") for name in names]
+    parts = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items())
+    summary = (
+        f"The folders give {len(names):,} {'class' if len(names) == 1 else 'classes'} ({listing(names, 3)}) "
+        f"and {counted(len(classes), kind)}{parts and f': {parts}'}."
+    )
+    images = ImageFiles(root, (file for folder in class_of for file in found[folder]))
+    dataset = of_classes(
+        root.resolve().name, names, classes, images=images, notes=(*notes, *remarks, summary)
+    )
+    return replace(dataset, splits=splits, class_splits=disjoint_class_splits(classes, splits))
 
 
-def layout_of(sizes: Mapping[Folder, int], class_depth: int | None) -> Layout:
-    """Works out the classes and splits from the number of files in each folder that has any."""
+def read_text_folder(path: Path, reading: Reading) -> Dataset | None:
+    """Reads class folders with a .txt file per text; None unless there are at least two classes."""
+    try:
+        listed = read_image_folder(path, reading.class_depth, TEXT_SUFFIXES)
+    except InputError:
+        return None
+    if len(listed.class_names) < 2:
+        return None
+    texts, notes = read_texts([*map(require_images(listed).name, listed.rows())], reading.encoding)
+    return replace(listed, images=None, texts=texts, notes=(*listed.notes, *notes))
+
+
+def read_texts(files: Sequence[str], encoding: str | None) -> tuple[Texts, list[str]]:
+    """A text for each file, and notes. A file that is not text gives an empty one."""
+    values, notes, failures, size = [], list[str](), [], 0
+    for file in files:
+        require_within("The text", size := size + Path(file).stat().st_size)
+        try:
+            content, guesses = as_utf8(Path(file).read_bytes(), file, encoding)
+        except InputError as error:
+            content, guesses = b"", []
+            failures.append(error)
+        values.append(content.decode().strip())
+        notes += guesses
+    if failures:
+        notes.append(Note(f"{len(failures):,} of the files cannot be read. {failures[0]}", "warning"))
+    return Texts(values, files=files), notes
+
+
+def files_in(path: Path) -> list[Path]:
+    """All the files under a folder, at any depth, except hidden ones; or else the file itself."""
+    if not path.is_dir():
+        return [path]
+    return [path.joinpath(*folder, name) for folder, names in walk(path) for name in names]
+
+
+def walk(path: Path, folder: Folder = (), above: tuple[Path, ...] = ()) -> Iterator[tuple[Folder, list[str]]]:
+    """Yields each folder and its sorted files, except hidden ones. Link cycles are cut."""
+    if (real := path.resolve()) in above:
+        return
+    entries = sorted((e.name, e.is_dir()) for e in os.scandir(path) if not e.name.startswith(_HIDDEN))
+    yield folder, [name for name, is_dir in entries if not is_dir]
+    for name in (name for name, is_dir in entries if is_dir):
+        yield from walk(path / name, (*folder, name), (*above, real))
+
+
+def _layout(sizes: Mapping[Folder, int], class_depth: int | None) -> tuple[Named, Named, list[str]]:
+    """The class ("" if unlabelled) and the split of each folder that is read, and notes.
+
+    They are worked out from the number of files in each folder that has any.
+    """
     paths = _undoubled(sizes)
     depth, split_of = _split_level([*paths.values()])
-    splits = {}
-    if split_of := _with_other_splits([*paths.values()], depth, split_of):
-        splits = {
-            f: split_of[path[depth]] for f, path in paths.items() if path[depth:] and path[depth] in split_of
-        }
+    split_of = _with_other_splits([*paths.values()], depth, split_of)
+    splits = {f: split_of[p[depth]] for f, p in paths.items() if p[depth:] and p[depth] in split_of}
+    if split_of:
         paths = {folder: paths[folder][:depth] + paths[folder][depth + 1 :] for folder in splits}
-    waiting = [folder for folder, path in paths.items() if _waits_for_labels(path)]
+    waiting = [f for f, path in paths.items() if any(_UNLABELLED.fullmatch(name_key(part)) for part in path)]
     paths = {folder: path for folder, path in paths.items() if path and folder not in waiting}
     if class_depth:
         at = class_depth - (class_depth > 0)
         paths = {f: path[:-1] if path[1:][-1:] == ("images",) else path for f, path in paths.items()}
         names = {folder: path[at] for folder, path in paths.items() if len(path) >= abs(class_depth)}
     else:
-        names = {folder: "/".join(path) for folder, path in _class_folders(paths, sizes).items()}
+        names = _class_folders(paths, sizes)
     names = _without_unsorted(names, splits) if splits else names
 
     notes = [] if class_depth else [*_nesting_notes(names, paths)]
     if waiting:
-        count = sum(sizes[folder] for folder in waiting)
-        notes.append(
-            f"The {count:,} files in {listing(map('/'.join, waiting), 3)} have no label, and are no class."
-        )
-    if others := sorted(set(splits.values()) - set(split_words().values())):
+        count, places = sum(sizes[folder] for folder in waiting), listing(map("/".join, waiting), 3)
+        notes.append(f"The {count:,} files in {places} have no label, and are no class.")
+    if others := sorted(set(splits.values()) - set(SPLIT_WORDS.values())):
         notes.append(f"{listing(others)} is not train, val or test, and is a split of its own.")
-    classes = {folder: names.get(folder) for folder in sizes if folder in names or folder in waiting}
-    return Layout(classes, splits, [*notes, *_spelling_notes(sorted(set(names.values())))])
+    classes = {folder: names.get(folder, "") for folder in sizes if folder in names or folder in waiting}
+    return classes, splits, [*notes, *_spelling_notes(sorted(set(names.values())))]
 
 
 def _undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
     """Each folder's path with ``train/train`` as ``train``, unless it has a sibling such as ``train/bus``."""
-    inner = Counter(
-        path[:-1] for path in {folder[: end + 1] for folder in folders for end in range(len(folder))}
-    )
+    ancestors = {folder[: end + 1] for folder in folders for end in range(len(folder))}
+    inner = Counter(path[:-1] for path in ancestors)
     return {
         f: tuple(name for i, name in enumerate(f) if not (i and name == f[i - 1] and inner[f[:i]] == 1))
         for f in folders
     }
-
-
-def without_images_folder(names: list[str]) -> list[str]:
-    if len(names) > 1 and all(name.endswith("/images") for name in names):
-        return [name.removesuffix("/images") for name in names]
-    return names
 
 
 def _split_level(folders: list[Folder]) -> tuple[int, dict[str, str]]:
@@ -92,23 +174,21 @@ def _split_level(folders: list[Folder]) -> tuple[int, dict[str, str]]:
 
     Beside ``bus`` and ``car``, a lone ``train`` is a class. ``seg_train`` is a split beside ``seg_test``.
     """
-    words = split_words()
-    pattern = re.compile(rf"(.*[\W_])?({'|'.join(words)})([\W_]?(?:set|data|images?|\d+))?", re.IGNORECASE)
     for depth in range(max(map(len, folders), default=0)):
         names = {folder[depth] for folder in folders if len(folder) > depth}
-        splits = {name: words[name.lower()] for name in names if name.lower() in words}
+        splits = {name: SPLIT_WORDS[name.lower()] for name in names if name.lower() in SPLIT_WORDS}
         nested = not depth and any(len(folder) > 1 and folder[0] in splits for folder in folders)
         if nested and (len(splits) == len(names) or len(splits) > 1):
             return depth, splits
-        like = [found for name in names if (found := pattern.fullmatch(name))]
-        splits = {found[0]: words[found[2].lower()] for found in like}
+        like = [found for name in names if (found := _LIKE_A_SPLIT.fullmatch(name))]
+        splits = {found[0]: SPLIT_WORDS[found[2].lower()] for found in like}
         alike = len({(found[1], found[3]) for found in like}) == 1 and 2 * len(like) > len(names)
         if alike and len(set(splits.values())) > 1:
             return depth, splits
     return 0, {}
 
 
-def _without_unsorted(classes: dict[Folder, str], splits: dict[Folder, str]) -> dict[Folder, str]:
+def _without_unsorted(classes: Named, splits: Named) -> Named:
     """The classes, less a split's only folder if it is named like ``val/images`` or ``test/unknown``."""
     held = {split: {classes[f] for f in classes if splits[f] == split} for split in set(splits.values())}
     known = set().union(*(names for names in held.values() if len(names) > 1))
@@ -124,7 +204,7 @@ def _with_other_splits(folders: list[Folder], depth: int, splits: dict[str, str]
         inside.setdefault(folder[depth], set()).add(folder[depth + 1 :])
     names = {folder[depth] for folder in folders if folder[depth:]}
     if not splits:
-        named = {name: split_words().get(re.sub(r"[\W_]?\d+$", "", name.lower())) for name in names}
+        named = {name: SPLIT_WORDS.get(re.sub(r"[\W_]?\d+$", "", name.lower())) for name in names}
         splits = {name: split for name, split in named.items() if split and "train" in named.values()}
         splits = splits if 2 * len(splits) > len(names) else {n: s for n, s in splits.items() if n in inside}
     known = set().union(*(inside.get(name, ()) for name in splits))
@@ -136,11 +216,7 @@ def _with_other_splits(folders: list[Folder], depth: int, splits: dict[str, str]
     return distinct_splits(splits) | others
 
 
-def _waits_for_labels(path: Folder) -> bool:
-    return any(_UNLABELLED.fullmatch(name_key(name)) for name in path)
-
-
-def _class_folders(paths: dict[Folder, Folder], sizes: Mapping[Folder, int]) -> dict[Folder, Folder]:
+def _class_folders(paths: dict[Folder, Folder], sizes: Mapping[Folder, int]) -> Named:
     """Each folder's class: the outermost folder on its path that holds files, ignoring a cover picture."""
     own, below, inner = Counter[Folder](), Counter[Folder](), Counter[Folder]()
     for folder, path in paths.items():
@@ -148,13 +224,11 @@ def _class_folders(paths: dict[Folder, Folder], sizes: Mapping[Folder, int]) -> 
         below.update({path[:end]: sizes[folder] for end in range(1, len(path))})
     inner.update(path[:-1] for path in {*own, *below})
     holds = {path for path in own if inner[path] < 2 or own[path] > max(1, below[path] / 20)}
-    outer = {
-        f: [path[:end] for end in range(1, len(path) + 1) if path[:end] in holds] for f, path in paths.items()
-    }
-    return {folder: found[0] for folder, found in outer.items() if found}
+    outer = {f: [p[:end] for end in range(1, len(p) + 1) if p[:end] in holds] for f, p in paths.items()}
+    return {folder: "/".join(found[0]) for folder, found in outer.items() if found}
 
 
-def _nesting_notes(names: dict[Folder, str], paths: dict[Folder, Folder]) -> Iterator[str]:
+def _nesting_notes(names: Named, paths: dict[Folder, Folder]) -> Iterator[str]:
     if inner := ["/".join(folder) for folder, name in names.items() if name != "/".join(paths[folder])]:
         yield (
             f"Folders within a class belong to it: {listing(inner, 3)}. If they are classes themselves, give "
@@ -174,137 +248,5 @@ def _spelling_notes(names: list[str]) -> Iterator[Note]:
     first: dict[str, str] = {}
     for name in (n for n in names if n.isdecimal() or sum(map(str.isalpha, n.rpartition("/")[2])) > 2):
         if (other := first.setdefault(re.sub(r"^0+|[\s_-]", "", name.casefold()), name)) != name:
-            yield Note(
-                f"{other!r} and {name!r} are two classes. If they are one, rename a folder.", "warning"
-            )
-
-
-_BESIDE = {
-    ".txt",
-    ".csv",
-    ".tsv",
-    ".json",
-    ".jsonl",
-    ".xml",
-    ".md",
-    ".db",
-    ".ini",
-    ".yaml",
-    ".xmp",
-    ".aae",
-    ".npy",
-}
-
-
-def read_text_folder(path: Path, reading: Reading) -> Dataset | None:
-    """Reads class folders with a .txt file per text; None unless there are at least two classes."""
-    try:
-        listed = read_image_folder(path, reading.class_depth, prose.TEXT_SUFFIXES)
-    except InputError:
-        return None
-    if len(listed.class_names) < 2:
-        return None
-    files = [require_images(listed).name(row) for row in listed.rows()]
-    texts, notes = prose.read_texts(files, reading.encoding)
-    return replace(listed, images=None, texts=texts, notes=(*listed.notes, *notes))
-
-
-def read_image_folder(
-    path: str | os.PathLike[str], class_depth: int | None = None, suffixes: frozenset[str] | None = None
-) -> Dataset:
-    """Lists a folder's images, without opening them. A class is named by its path, as in ``birds/gull``.
-
-    Folders ``train``, ``val`` and ``test`` divide the rows, and the classes too if they share none.
-    """
-    root, kind, wanted = Path(path).absolute(), "text" if suffixes else "image", suffixes or _image_suffixes()
-    if not root.is_dir():
-        raise MissingError(f"{root} is not a folder.")
-    listed = dict(walk(root, None))
-    found = {f: own for f, names in listed.items() if (own := [n for n in names if _suffix(n) in wanted])}
-    layout = layout_of({folder: len(names) for folder, names in found.items()}, class_depth)
-    unread = [
-        "/".join((*folder, name))
-        for folder, names in listed.items()
-        for name in names
-        if folder and _suffix(name) not in wanted and _suffix(name) not in _BESIDE
-    ]
-    notes: list[str] = [*_passed_over(unread, kind)]
-    if not (names := sorted({name for name in layout.classes.values() if name})):
-        expected = (
-            "Expected files such as cat/1.jpg, train/cat/1.jpg or spam/1.txt, or a metadata.csv with the "
-            "columns file_name and label."
-        )
-        remedy = f"None is at --class-depth {class_depth}." if class_depth and found else expected
-        raise InputError(" ".join([f"{root} has no class folders with images or texts. {remedy}", *notes]))
-    index = {name: number for number, name in enumerate(names)}
-    sizes = [len(found[folder]) for folder in layout.classes]
-    classes = np.repeat([index.get(name or "", MISSING) for name in layout.classes.values()], sizes)
-    row_splits = np.repeat([layout.splits.get(folder, "") for folder in layout.classes], sizes)
-    order = dict.fromkeys([*CLASS_SPLITS, *layout.splits.values()])
-    splits = nonempty({name: np.flatnonzero(row_splits == name) for name in order})
-    if strays := ["/".join((*f, name)) for f in found if f not in layout.classes for name in found[f]]:
-        notes.insert(
-            0, f"Left out {len(strays):,} unlabelled {kind}s, in no class's folder: {listing(strays, 3)}."
-        )
-    names, parts = (
-        without_images_folder(names),
-        ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items()),
-    )
-    summary = (
-        f"The folders give {len(names):,} {'class' if len(names) == 1 else 'classes'} ({listing(names, 3)}) "
-        f"and {counted(len(classes), kind)}{parts and f': {parts}'}."
-    )
-    return Dataset(
-        name=root.resolve().name,
-        tasks=("class",),
-        labels=classes[:, None].astype(np.int32),
-        label_names=(tuple(names),),
-        class_task="class",
-        splits=splits,
-        class_splits=disjoint_class_splits(classes, splits),
-        images=ImageFiles(root, ("/".join((*f, name)) for f in layout.classes for name in found[f])),
-        notes=(*notes, *layout.notes, summary),
-    )
-
-
-def _image_suffixes() -> frozenset[str]:
-    return SUFFIXES
-
-
-def _suffix(name: str) -> str:
-    return os.path.splitext(name)[1].lower()  # noqa: PTH122 (several times as fast)
-
-
-def _passed_over(files: list[str], kind: str) -> Iterator[Note]:
-    if files:
-        usual = ".txt" if kind == "text" else ".jpg or .png"
-        text = (
-            f"Passed over {counted(len(files), 'file')} of a kind that is not read: {listing(files, 3)}. "
-            f"Save any {kind}s among them as {usual}."
-        )
-        yield Note(text, "warning")
-
-
-def files_in(path: Path) -> list[Path]:
-    """All the files under a folder, at any depth, except hidden ones; or else the file itself."""
-    if not path.is_dir():
-        return [path]
-    return [path.joinpath(*folder, name) for folder, names in walk(path, None) for name in names]
-
-
-def walk(
-    path: Path, suffixes: frozenset[str] | None, folder: Folder = (), above: frozenset[Path] = frozenset()
-) -> Iterator[tuple[Folder, list[str]]]:
-    """Yields each folder and its sorted files with these suffixes (None for any). Link cycles are cut."""
-    if (real := path.resolve()) in above:
-        return
-    with os.scandir(path) as listing:
-        entries = sorted(
-            (e.name, e.is_dir()) for e in listing if not e.name.startswith((".", "__MACOSX", "@eaDir"))
-        )
-    files = [name for name, is_dir in entries if not is_dir]
-    if wanted := [name for name in files if suffixes is None or Path(name).suffix.lower() in suffixes]:
-        yield folder, wanted
-    for name, is_dir in entries:
-        if is_dir:
-            yield from walk(path / name, suffixes, (*folder, name), above | {real})
+            remedy = "If they are one, rename a folder."
+            yield Note(f"{other!r} and {name!r} are two classes. {remedy}", "warning")

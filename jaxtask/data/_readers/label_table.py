@@ -1,131 +1,60 @@
-"""A table with a row for each example and a column for each task."""
+"""A table with a row for each example: its labels, its image or text, and its split."""
 
 import os
+import re
+import shlex
+import string
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from itertools import islice, product
 
 import numpy as np
 
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.reading import Reading
-from jaxtask.data._readers.inputs import (
-    find_text,
-    image_files,
-    joined_texts,
-    path_column,
-    pattern_notes,
-    same_files,
-)
-from jaxtask.data._tables import roles
+from jaxtask.data._tables import labels, roles
 from jaxtask.data._tables.cells import Column, Notes, Table, as_matrix, name_key, plain_numbers, yes_or_no
-from jaxtask.data._tables.formats import TableSource, is_parquet, read_table, table_name
-from jaxtask.data._tables.labels import (
-    as_labels,
-    may_be_tags,
-    one_hot_classes,
-    one_hot_run,
-    one_row_each,
-    one_spelling,
-    tag_tasks,
-    without_gaps,
+from jaxtask.data.dataset import (
+    MISSING,
+    REASONS,
+    Dataset,
+    Sheet,
+    Texts,
+    UnclearInput,
+    nonempty,
+    without_labels,
 )
-from jaxtask.data.dataset import MISSING, REASONS, Dataset, Sheet, nonempty
 from jaxtask.data.groups import joined
-from jaxtask.data.sources import ParquetImages
+from jaxtask.data.sources import SUFFIXES, ImageFiles
 from jaxtask.data.splits import disjoint_class_splits
 
 
-def read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, list[Column]]:
-    """The sheet of picks in the columns ``reason`` and ``row``, and those columns. No reason means random."""
-    named = {name_key(column.name): column for column in columns}
-    reason, row = named.get("reason"), named.get("row")
-    reasons = [value.casefold() for value in reason.values] if reason else []
-    known = np.isin(reasons, REASONS)
-    if reason is None or 2 * reason.counts[known].sum() <= reason.filled:
-        return None, []
-    if not known.all():
-        notes.add(reason, f"the rows with {listing(np.array(reason.values)[~known], 2)} count as not random")
-    places = np.full(len(reason.codes), -1)
-    if row:
-        numbers = [int(n) if n.isdecimal() and len(n) < 10 else -1 for n in plain_numbers(row.values)]
-        places = np.array([*numbers, -1])[row.codes]
-    numbered = [file for file in [named.get("file")] if file and row and file.cells() == row.cells()]
-    for column in (own := [*filter(None, [row]), *numbered, reason]):
-        notes.add(column, "written by jaxtask pick, not a task")
-    return Sheet(places, np.array([*reasons, ""], object)[reason.codes]), own
-
-
-def read_label_table(
-    source: TableSource, class_column: str | None, reading: Reading, labelled: bool
-) -> Dataset:
-    """Reads a table, with a task for each column of labels. The notes say what became of the others."""
-    table = read_table(source, reading := with_class_column(reading, class_column))
-    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("table")
-    dataset = as_dataset(table, table_name(source), path.parent, class_column, reading, labelled)
-    if (
-        table.embedded
-        and not (reading.images or reading.text)
-        and is_parquet(path)
-        and _prefers_embedded(dataset)
-    ):
-        return replace(dataset, images=ParquetImages([path], table.embedded))
-    return dataset
-
-
-def _prefers_embedded(dataset: Dataset) -> bool:
-    """Embedded images count even beside a column of file names, which only records where they came from."""
-    return True
-
-
-def _repeated_images(paths: Column) -> np.ndarray | None:
-    """A number for each row's image, if some image has several rows."""
-    files = same_files(paths)
-    return None if joined(files) is None else files
-
-
-def with_class_column(reading: Reading, name: str | None) -> Reading:
-    """The options with the class column added to ``columns``, if those are given."""
-    return replace(reading, columns=(*reading.columns, name)) if name and reading.columns else reading
-
-
-def as_dataset(
-    table: Table, name: str, folder: Path, class_column: str | None, reading: Reading, labelled: bool = True
-) -> Dataset:
-    """Gives each column its role. Paths of images start in ``folder``."""
+def read_label_table(table: Table, class_column: str | None, reading: Reading, labelled: bool) -> Dataset:
+    """Gives each column its role, with a task for each that holds labels. Notes explain the others."""
     if reading.tags and not reading.literal and not table.embedded:
-        table = one_row_each(table, _row_keys(table, reading), reading.tags)
+        table = labels.one_row_each(table, _row_keys(table, reading), reading.tags)
     notes, named = Notes(), [table.column(name) for name in (*reading.columns, *reading.tags)]
     chosen = None if class_column is None else table.column(class_column)
     group = table.column(reading.group) if reading.group else None
     text = [table.column(name) for name in reading.text]
     if text and (reading.images or chosen in text):
-        raise InputError(
-            "--text cannot be combined with --images, or name the same column as --class-column."
-        )
+        raise InputError("--text cannot be combined with --images, or name the column of --class-column.")
     offered = [c for c in table.columns if (c in named or not reading.columns) and c.name not in reading.tags]
-    offered = [column for column in offered if column not in text]
-    class_source = chosen or roles.class_column_of([c for c in offered if c is not group])
+    class_source = chosen or roles.class_column_of([c for c in offered if c not in (group, *text)])
     split = _split_column([c for c in table.columns if c not in (class_source, group)], named, class_source)
     further = roles.further_marks(split, [c for c in table.columns if c not in (class_source, *named)])
-    paths = path_column(
-        table._replace(columns=[c for c in table.columns if reading.images or c is not chosen]),
-        reading.images,
-    )
+    paths = path_column(table, reading.images, excluded=[chosen])
     others = [c for c in table.columns if c not in (class_source, split, *named)]
-    found, said = ([], ()) if text or table.embedded else find_text(others, paths)
-    text, said = found if len(found) == 1 else text, table.notes + said
-    texts = joined_texts(text) if text else None
-    sheet, of_sheet = read_sheet([column for column in others if column is not group], notes)
+    dataset, prose = _with_inputs(table, paths, text, others, reading)
+    sheet, of_sheet = _read_sheet([column for column in others if column is not group], notes)
 
     tasks: list[Column] = []
-    for column in (column for column in table.columns if column not in (*text, *found, *of_sheet)):
-        names_images = paths and "{" + column.name in paths.name and len(column.values) == len(paths.values)
+    for column in (column for column in table.columns if column not in (*prose, *of_sheet)):
+        in_pattern = paths and "{" + column.name in paths.name and len(column.values) == len(paths.values)
         if column.name in reading.tags:
-            tasks += tag_tasks(
-                column, [c.name for c in (*table.columns, *tasks) if c is not column], reading, notes
-            )
-        elif column is paths or (names_images and column not in (class_source, *named)):
+            taken = [c.name for c in (*table.columns, *tasks) if c is not column]
+            tasks += labels.tag_tasks(column, taken, reading, notes)
+        elif column is paths or (in_pattern and column not in (class_source, *named)):
             notes.add(column, "file names of the images, not a task")
         elif column is split or column in further:
             notes.add(column, "the split of each row, not a task")
@@ -135,48 +64,40 @@ def as_dataset(
             declared = column in (chosen, *named) or column.categorical
             tasks += filter(None, [_as_task(column, reading, notes, column is class_source, declared)])
     if not (tasks or labelled):
-        if len(table.columns) == 1 and not (paths or text or table.embedded):
-            texts = joined_texts(table.columns)
-            said += (f"Column {table.columns[0].name!r} is read as the text; see --text.",)
-        elif not (paths or text or found or table.embedded):
-            said += pattern_notes(table, folder, name)
-        images = image_files(paths, folder, name) if paths and not text else None
-        empty = np.empty((len(table.columns[0].codes), 0), np.int8)
-        return Dataset(name, (), empty, (), images=images, texts=texts, notes=said)
-    if not tasks or (chosen and chosen.name not in [task.name for task in tasks]):
-        wanted = "column of labels" if not tasks else f"labels in {class_column!r}"
-        raise InputError(" ".join([f"{table.origin} has no {wanted}.", *said, *notes.sentences()]))
-
+        if len(table.columns) > 1 or dataset.images or dataset.texts:
+            return dataset
+        note = f"Column {table.names[0]!r} is read as the text; see --text."
+        return replace(dataset, texts=joined_texts(table.columns), notes=(*table.notes, note))
     classes = next((task for task in tasks if class_source and task.name == class_source.name), None)
+    if not tasks or (chosen and not classes):
+        wanted = "column of labels" if not tasks else f"labels in {class_column!r}"
+        raise InputError(" ".join([f"{table.origin} has no {wanted}.", *dataset.notes, *notes.sentences()]))
+
     if reading.one_hot:
-        tasks.append(one_hot_classes(table, tasks, notes))
+        tasks.append(labels.one_hot_classes(table, tasks, notes))
         classes = classes if chosen else tasks[-1]
-    elif len(run := one_hot_run(tasks)) > 2:
+    elif len(run := labels.one_hot_run(tasks)) > 2:
         for column in run:
             notes.add(column, "exactly one is yes in each row; --one-hot makes a class task of them")
-    splits = roles.splits_of(without_gaps(split, reading, Notes()), notes, further) if split else {}
+    splits = roles.splits_of(labels.without_gaps(split, reading, Notes()), notes, further) if split else {}
     class_splits = disjoint_class_splits(classes.codes, splits) if classes else {}
     if classes and splits.keys() & {"base", "novel"}:
         splits, class_splits = {}, _class_splits(table, classes, splits)
-    shared = [one_spelling(without_gaps(group, reading, notes), notes).codes] if group else []
-    if paths and (files := _repeated_images(paths)) is not None:
+    subjects = labels.one_spelling(labels.without_gaps(group, reading, notes), notes).codes if group else None
+    files = joined(_same_files(paths)) if paths else None
+    if paths and files is not None:
         hint = "" if reading.tags else "; if each has one of its tags, see --tags"
         notes.add(paths, f"some images have several rows, which are held out together{hint}")
-        shared.append(files)
-    if not (paths or text or found or table.embedded):
-        said += pattern_notes(table, folder, name)
-    return Dataset(
-        name=name,
+    return replace(
+        dataset,
         tasks=tuple(task.name for task in tasks),
         labels=as_matrix([task.codes for task in tasks]),
         label_names=tuple(tuple(task.values) for task in tasks),
         class_task=classes.name if classes else None,
         splits=splits,
         class_splits=class_splits,
-        images=image_files(paths, folder, name) if paths and not text else None,
-        texts=texts,
-        notes=said + notes.sentences(),
-        groups=joined(*shared),
+        notes=dataset.notes + notes.sentences(),
+        groups=joined(subjects, files),
         sheet=sheet,
     )
 
@@ -200,18 +121,18 @@ def _split_column(columns: list[Column], named: list[Column], classes: Column | 
 
 def _as_task(column: Column, reading: Reading, notes: Notes, is_class: bool, declared: bool) -> Column | None:
     """The column's labels, or None if it has none. What the user has ``declared`` to be labels always is."""
-    if not column.categorical and not roles.is_measurement(column) and may_be_tags(column):
+    if not column.categorical and not roles.is_measurement(column) and labels.may_be_tags(column):
         notes.add(column, "if its cells are lists, --tags makes a task of each tag")
     if not (is_class or reading.group) and roles.is_repeating_id(column):
         notes.add(column, "looks like an id that repeats; if its rows share a subject, name it with --group")
     if not declared and (kind := _other_kind(column, is_class)):
         notes.add(column, f"{kind}, not a task; --columns makes it one")
         return None
-    column = without_gaps(column, reading, notes, reading.blank)
+    column = labels.without_gaps(column, reading, notes, reading.blank)
     if not column.values:
         notes.add(column, "left out, having no label at all")
         return None
-    column = as_labels(column, notes)
+    column = labels.as_labels(column, notes)
     if not (declared or is_class) and roles.may_be_measurement(column):
         notes.add(column, "each number is read as a class; if they are measurements, choose other --columns")
     return column
@@ -236,3 +157,123 @@ def _class_splits(table: Table, classes: Column, splits: dict[str, np.ndarray]) 
             "Keep each class in one, or split the rows into train, val and test."
         )
     return nonempty(groups)
+
+
+def _read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, list[Column]]:
+    """The sheet of picks in the columns ``reason`` and ``row``, and those columns. No reason means random."""
+    named = {name_key(column.name): column for column in columns}
+    reason, row, file = named.get("reason"), named.get("row"), named.get("file")
+    reasons = [value.casefold() for value in reason.values] if reason else []
+    known = np.isin(reasons, REASONS)
+    if reason is None or 2 * reason.counts[known].sum() <= reason.filled:
+        return None, []
+    if not known.all():
+        notes.add(reason, f"the rows with {listing(np.array(reason.values)[~known], 2)} count as not random")
+    places, own = np.full(len(reason.codes), -1), [reason]
+    if row:
+        numbers = [int(n) if n.isdecimal() and len(n) < 10 else -1 for n in plain_numbers(row.values)]
+        places = row.per_row(numbers, -1)
+        own = [row, file, reason] if file and file.cells() == row.cells() else [row, reason]
+    for column in own:
+        notes.add(column, "written by jaxtask pick, not a task")
+    return Sheet(places, reason.per_row(reasons, "", object)), own
+
+
+def _with_inputs(
+    table: Table, paths: Column | None, text: list[Column], others: list[Column], reading: Reading
+) -> tuple[Dataset, list[Column]]:
+    """The table's rows with their images or texts but no tasks yet, and the columns that hold text.
+
+    Unless ``text`` is named or each row has an image, it is sought among the ``others``.
+    """
+    has_inputs = text or table.embedded or (paths and paths.filled == table.rows)
+    found, notes = [] if has_inputs else likely_text(others), list(table.notes)
+    names = listing(column.name for column in found)
+    if found and paths:
+        found = []
+        notes.append(UnclearInput(f"To read {names} in place of the images, give --text."))
+    elif len(found) > 1:
+        notes.append(UnclearInput(f"Columns {names} hold free text. Give --text for each to read."))
+    elif found:
+        text = found
+        notes.append(f"The text is read from the column {names}. To choose another, give --text.")
+    elif not (paths or has_inputs):
+        notes += _pattern_notes(table)
+    if text:
+        return without_labels(table.name, table.rows, notes, texts=joined_texts(text)), text
+    images = image_files(table, paths) if paths and (reading.images or not table.embedded) else table.embedded
+    return without_labels(table.name, table.rows, notes, images=images), found
+
+
+def likely_text(columns: Sequence[Column]) -> list[Column]:
+    """The columns that may hold each row's text. A column of occasional remarks is not one."""
+    return [column for column in columns if 2 * column.filled > len(column.codes) and roles.is_text(column)]
+
+
+def joined_texts(columns: Sequence[Column]) -> Texts:
+    """Each row's cells as they were written, with a line break between those that hold anything."""
+    rows = zip(*(column.as_written() for column in columns), strict=True)
+    return Texts(["\n".join(filter(str.strip, cells)) for cells in rows], [column.name for column in columns])
+
+
+def path_column(table: Table, pattern: str | None, excluded: Sequence[Column | None] = ()) -> Column | None:
+    """The pattern filled in from each row, or else the first column of mostly names of image files."""
+    if pattern is None:
+        return next((c for c in table.columns if c not in excluded and names_images(c.values)), None)
+    example = f"--images takes columns' names in braces, as in 'images/{{id}}.jpg', which {pattern!r} lacks"
+    try:
+        pieces = list(string.Formatter().parse(pattern))
+    except ValueError as error:
+        raise InputError(f"{example} ({error}).") from None
+    if not any(name for _, name, _, _ in pieces):
+        raise InputError(f"{example}.")
+    paths, known = np.full(table.rows, "", object), np.ones(table.rows, bool)
+    for text, name, form, _ in pieces:
+        paths += text
+        if name:
+            column = table.column(name)
+            paths += column.per_row((_formatted(table, column, v, form) for v in column.values), "", object)
+            known &= column.codes >= 0
+    return Column.from_rows(pattern, np.where(known, paths, ""))
+
+
+def _formatted(table: Table, column: Column, value: str, form: str | None) -> str:
+    try:
+        return format(int(value), form) if form else value
+    except ValueError:
+        problem = f"{value!r} does not fit ':{form}' of --images, which is for whole numbers"
+        raise table.refusal(column, column.rows_with(value), problem) from None
+
+
+def names_images(values: Sequence[str]) -> bool:
+    """Whether most values are the paths of image files."""
+    sample = [value.strip().lower() for value in values[:1000]]
+    return 2 * sum(value.endswith(tuple(SUFFIXES)) and "://" not in value for value in sample) > len(sample)
+
+
+def image_files(table: Table, column: Column) -> ImageFiles:
+    """A column's image files, sought beside the table, then in "images", then in a folder named after it."""
+    paths = [path.strip().replace("\\", "/") or "(no file name)" for path in column.cells()]
+    roots = [table.folder / inside for inside in ("", "images", table.name)]
+    return ImageFiles(next((root for root in roots if os.path.isfile(root / paths[0])), roots[0]), paths)  # noqa: PTH113
+
+
+def _pattern_notes(table: Table) -> list[UnclearInput]:
+    """A note that suggests an --images pattern, if a nearby folder has an image named after a row's id."""
+    ids = [column for column in table.columns if 2 * len(column.values) > table.rows][:3]
+    if not ids or table.origin == "The table":
+        return []
+    folders = dict.fromkeys(["images", table.name, *(p.name for p in islice(table.folder.glob("*/"), 20))])
+    for inside, column in product(folders, ids):
+        for value, suffix in product(column.values[:5], (".jpg", ".png", ".jpeg", ".JPG", ".tif", ".webp")):
+            if os.path.isfile(table.folder / inside / f"{value}{suffix}"):  # noqa: PTH113
+                pattern = shlex.quote(f"{inside}/{{{column.name}}}{suffix}")
+                return [UnclearInput(f"To use the images in {inside!r}, give --images {pattern}.")]
+    return []
+
+
+def _same_files(column: Column) -> np.ndarray:
+    """A number for each row, shared by those that name one file."""
+    if not re.search(r"[\\\s]|\./|//", "|".join(column.values)):
+        return column.codes
+    return column.renamed([os.path.normpath(path.strip().replace("\\", "/")) for path in column.values]).codes

@@ -13,21 +13,26 @@ import pandas as pd
 from jaxtask._core.errors import InputError, MissingError, listing
 from jaxtask._core.notes import Note
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._readers.folder import files_in
-from jaxtask.data._readers.inputs import (
-    TEXT_SUFFIXES,
-    image_files,
-    joined_texts,
-    likely_text,
-    path_column,
-    read_texts,
-)
+from jaxtask.data._readers.folder import TEXT_SUFFIXES, files_in, read_texts
+from jaxtask.data._readers.label_table import image_files, joined_texts, likely_text, path_column
+from jaxtask.data._tables import TABLE_SUFFIXES, read_table
 from jaxtask.data._tables.cells import Column, Notes, Table, is_answer, name_key
-from jaxtask.data._tables.formats import TABLE_SUFFIXES, is_parquet, read_table, table_name
 from jaxtask.data._tables.labels import as_labels, without_gaps
 from jaxtask.data._tables.roles import CLASS_NAMES
-from jaxtask.data.dataset import NO_YES, Dataset, ImageSource, Texts, require_images, require_texts
+from jaxtask.data.dataset import (
+    NO_YES,
+    Dataset,
+    ImageSource,
+    Texts,
+    require_images,
+    require_texts,
+    without_labels,
+)
 from jaxtask.data.sources import SUFFIXES, ImageArrays, ImageFiles, ImageList, ParquetImages
+
+_GIVE_IMAGES = "Give images, their folder, or a table of paths."
+_GIVE_TEXTS = "Give a table of texts, .txt files or their folder; in Python, also a list of strings."
+_TABLES = {*TABLE_SUFFIXES, ".txt", ".ndjson", ".zip"}
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,7 @@ class NewRows(NamedTuple):
         data, table = self.dataset, self.table
         if table is None:
             columns = zip(data.tasks, data.label_names, data.labels.T, strict=True)
-            table = pd.DataFrame(
-                {name: np.array([*own, None], object)[codes] for name, own, codes in columns}
-            )
+            table = pd.DataFrame({name: np.array([*own, None])[codes] for name, own, codes in columns})
         names = {name_key(str(name)): name for name in table.columns}
         is_class = name_key(task) in CLASS_NAMES or (alone and tuple(classes) != NO_YES)
         found = [names[key] for key in (name_key(task), *(CLASS_NAMES if is_class else ())) if key in names]
@@ -87,9 +90,8 @@ class NewRows(NamedTuple):
 
 def _spelled_as(cells: Iterable[object], classes: Sequence[str]) -> np.ndarray:
     """The cells in the spelling of ``classes``, so that "Roe deer" is "roe-deer", and 1 is "yes"."""
-    codes, values = pd.factorize(np.array([*classes, *cells], object))
-    given, notes = Column.of("", codes, values).tidied(False, Notes()), Notes()
-    read = as_labels(without_gaps(given, GUESSING, notes), notes)
+    given = Column.from_rows("", [*classes, *cells]).tidied(False, Notes())
+    read = as_labels(without_gaps(given, GUESSING, Notes()), Notes())
     of_read = {code: name for code, name in zip(read.codes.tolist(), classes, strict=False) if code >= 0}
     exact = dict(zip(given.codes.tolist(), classes, strict=False))
     labels = [
@@ -103,8 +105,8 @@ def read_new(given: Any, reading: Reading, text: Sequence[str] | None) -> NewRow
     """Lists images if ``text`` is None, or else texts, which a table should have in those columns."""
     if isinstance(given, Dataset):
         new = _rows(require_images(given) if text is None else require_texts(given))
-        labels = {"tasks": given.tasks, "labels": given.labels, "label_names": given.label_names}
-        return new._replace(dataset=replace(new.dataset, **labels))  # type: ignore[arg-type]
+        labelled = replace(new.dataset, tasks=given.tasks, labels=given.labels, label_names=given.label_names)
+        return new._replace(dataset=labelled)
     if isinstance(given, pd.DataFrame | Mapping):
         return _in_table(given, reading, text)
     if not len(items := as_items(given)):
@@ -120,10 +122,14 @@ def read_unlabelled(given: Any, reading: Reading) -> Dataset:
     """Lists images; or texts, if the paths lead to .txt files and to no image."""
     given = as_items(given)
     paths = [Path(item).expanduser() for item in given if isinstance(item, str | os.PathLike)]
-    suffixes = {file.suffix.lower() for path in paths for file in files_in(path)}
-    if reading.text or (suffixes & TEXT_SUFFIXES and not suffixes & SUFFIXES):
+    if reading.text or input_suffixes(paths) == TEXT_SUFFIXES:
         return read_new(paths, reading, ()).dataset
     return read_new(given, reading, None).dataset
+
+
+def input_suffixes(paths: Iterable[Path]) -> set[str]:
+    """The suffixes of any images and .txt files among these files, or in these folders."""
+    return {file.suffix.lower() for path in paths for file in files_in(path)} & (SUFFIXES | TEXT_SUFFIXES)
 
 
 def as_items(given: Any) -> list[Any] | np.ndarray:
@@ -143,17 +149,11 @@ def _is_path(item: object) -> bool:
     return isinstance(item, os.PathLike)
 
 
-def _rows(
-    inputs: ImageSource | Texts,
-    notes: Iterable[str] = (),
-    names: list[str] | None = None,
-    table: pd.DataFrame | None = None,
-) -> NewRows:
-    rows = Dataset("the new data", (), np.empty((len(inputs), 0), np.int8), (), notes=tuple(notes))
+def _rows(inputs: ImageSource | Texts, notes: Iterable[str] = (), names: list[str] | None = None) -> NewRows:
+    rows = without_labels("the new data", len(inputs), notes)
     if isinstance(inputs, Texts):
-        return NewRows(replace(rows, texts=inputs), [text[:40] for text in inputs], table)
-    names = names or [inputs.name(row) for row in range(len(inputs))]
-    return NewRows(replace(rows, images=inputs), names, table)
+        return NewRows(replace(rows, texts=inputs), [text[:40] for text in inputs])
+    return NewRows(replace(rows, images=inputs), names or [inputs.name(row) for row in range(len(inputs))])
 
 
 def _in_files(places: list[str], reading: Reading, text: Sequence[str] | None) -> NewRows:
@@ -165,12 +165,9 @@ def _in_files(places: list[str], reading: Reading, text: Sequence[str] | None) -
         # One image that is missing among several is a row with an error.
         excused = text is None and len(places) > 1 and path.suffix.lower() in SUFFIXES
         if not (excused or os.path.exists(path)):  # noqa: PTH110 (Path.exists raises for a long text)
-            remedy = "Give images, their folder, or a table of paths."
-            if text is not None:
-                remedy = (
-                    "Give a table of texts, .txt files or their folder; in Python, also a list of strings."
-                )
-            raise MissingError(f"{place:.200} does not exist. {remedy}")
+            raise MissingError(
+                f"{place:.200} does not exist. {_GIVE_IMAGES if text is None else _GIVE_TEXTS}"
+            )
         if path.is_dir():
             files = files_in(path)
             found = [str(file) for file in files if file.suffix.lower() in wanted]
@@ -193,21 +190,18 @@ def _in_files(places: list[str], reading: Reading, text: Sequence[str] | None) -
         kind = "named as images" if text is None else ".txt"
         notes.append(f"Passed over files that are not {kind}: {listing(others, 3)}.")
     table = pd.concat(tables).reindex(range(len(names))) if tables else None
+    if text is None and not names:
+        raise InputError(" ".join(["There are no images to label. Give files such as .jpg or .png.", *notes]))
     if text is None:
-        if not names:
-            raise InputError(
-                " ".join(["There are no images to label. Give files such as .jpg or .png.", *notes])
-            )
-        return _rows(ImageFiles(".", inputs), notes, names, table)
+        return _rows(ImageFiles(".", inputs), notes, names)._replace(table=table)
     if not names or 0 < sum(map(len, tables)) < len(names):
         raise InputError(" ".join(["This model labels text. Give either tables or .txt files.", *notes]))
     if tables:
-        return _rows(Texts(inputs), notes, table=table)
+        return _rows(Texts(inputs), notes)._replace(table=table)
     texts, more = read_texts(inputs, reading.encoding)
     if len(texts) == 1 and "\n" in texts[0]:
-        more.append(
-            f"{inputs[0]} is read as one text. For a text on each line, save it as .csv, headed 'text'."
-        )
+        remedy = "For a text on each line, save it as .csv, headed 'text'."
+        more.append(f"{inputs[0]} is read as one text. {remedy}")
     return _rows(texts, [*notes, *more])
 
 
@@ -221,9 +215,7 @@ def _if_table(path: Path, reading: Reading, text: Sequence[str] | None) -> NewRo
     try:
         return _in_table(path, reading, text)
     except InputError:
-        if text is not None or {*TABLE_SUFFIXES, ".txt", ".ndjson", ".zip"} & {
-            *map(str.lower, path.suffixes)
-        }:
+        if text is not None or _TABLES.intersection(map(str.lower, path.suffixes)):
             raise
         return None  # It may be an image without the usual ending. Decoding will say.
 
@@ -231,34 +223,29 @@ def _if_table(path: Path, reading: Reading, text: Sequence[str] | None) -> NewRo
 def _in_table(source: Any, reading: Reading, text: Sequence[str] | None) -> NewRows:
     """Lists the inputs in a table, and keeps its other columns as text, so that an id keeps its zeros."""
     table = read_table(source, replace(reading, text=reading.text or tuple(text or ())))
-    notes, names, shown = list(table.notes), None, []
-    inputs: ImageSource | Texts
+    shown, notes = [], list(table.notes)
     if text is not None:
         chosen = _text_columns(table, reading, text, notes)
-        inputs, shown = joined_texts(chosen), chosen if len(chosen) == 1 else []
-    elif table.embedded and isinstance(source, Path) and is_parquet(source):
-        inputs, notes = ParquetImages([source], table.embedded), []
+        new, shown = _rows(joined_texts(chosen), notes), chosen if len(chosen) == 1 else []
+    elif table.embedded:
+        new = _rows(table.embedded)
     elif paths := path_column(table, reading.images):
-        folder = source.parent if isinstance(source, Path) else Path()
-        inputs, names, shown = image_files(paths, folder, table_name(source)), paths.cells(), [paths]
+        new, shown = _rows(image_files(table, paths), notes, paths.cells()), [paths]
     else:
         raise InputError(
             f"{table.origin} has no column of image paths, such as photos/1.jpg; see --images. "
-            f"Its columns are {listing(column.name for column in table.columns)}."
+            f"Its columns are {listing(table.names)}."
         )
     if isinstance(source, pd.DataFrame):
-        others = source.drop(columns=[column.name for column in shown], errors="ignore").reset_index(
-            drop=True
-        )
-    else:
-        cells = {c.name: [cell or None for cell in c.as_written()] for c in table.columns if c not in shown}
-        others = pd.DataFrame(cells, range(len(inputs)))
-    return _rows(inputs, notes, names, others)
+        others = source.drop(columns=[column.name for column in shown], errors="ignore")
+        return new._replace(table=others.reset_index(drop=True))
+    cells = {c.name: [cell or None for cell in c.as_written()] for c in table.columns if c not in shown}
+    return new._replace(table=pd.DataFrame(cells, range(table.rows)))
 
 
 def _text_columns(table: Table, reading: Reading, expected: Sequence[str], notes: list[str]) -> list[Column]:
     """The columns of --text, or else the ``expected`` ones, or else the only likely one."""
-    names = [column.name for column in table.columns]
+    names = table.names
     if reading.text or (expected and set(expected) <= set(names)):
         return [table.column(name) for name in reading.text or expected]
     chosen = table.columns if len(names) == 1 else likely_text(table.columns)

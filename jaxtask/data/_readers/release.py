@@ -4,13 +4,13 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError
-from jaxtask.data._tables.text import read_text
+from jaxtask.data._tables import read_text
 from jaxtask.data.dataset import ImageSource
 from jaxtask.data.sources import ImageFiles
 
@@ -45,10 +45,9 @@ class Release:
 
     def file(self, folder: Path, *places: str) -> Path:
         """A file that must be in one of these places."""
-        path = first_file(folder, *places)
-        if path is None:
-            raise self.missing(f"{folder} has no {places[0]}")
-        return path
+        if path := first_file(folder, *places):
+            return path
+        raise self.missing(f"{folder} has no {places[0]}")
 
     def images(self, folder: Path, paths: Sequence[str], kind: type[ImageFiles] = ImageFiles) -> ImageSource:
         """The images in the data set's folder. Their absence is an error only once they are asked for."""
@@ -126,6 +125,23 @@ def read_matrix(path: Path, shape: tuple[int, int], allowed: tuple[float, float]
     if not (allowed[0] <= matrix.min() and matrix.max() <= allowed[1]):
         raise damaged(path, f"it has values outside {allowed[0]} to {allowed[1]}")
     return matrix
+
+
+def read_mat(path: Path, *names: str) -> dict[str, Any]:
+    """These variables of a MATLAB file, or else all."""
+    from scipy.io import loadmat
+
+    with path.open("rb") as file:
+        try:
+            stored = loadmat(file, variable_names=names or None)
+            return {name: stored[name] for name in names or stored}
+        except Exception as error:  # SciPy raises half a dozen types for a damaged file.
+            raise damaged(path, f"its variables cannot be read ({error})") from None
+
+
+def strings(cells: np.ndarray) -> tuple[str, ...]:
+    """The strings in a MATLAB cell array."""
+    return tuple(str(np.squeeze(cell)).strip() for cell in cells.ravel())
 
 
 def check_values(path: Path, values: np.ndarray, allowed: Sequence[int]) -> None:

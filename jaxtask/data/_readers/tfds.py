@@ -6,7 +6,7 @@ import re
 import struct
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,18 +18,20 @@ import numpy as np
 from jaxtask._core.digests import digest_bytes
 from jaxtask._core.errors import InputError, MissingError, listing
 from jaxtask._core.progress import track
+from jaxtask.data._tables.cells import parsing
 from jaxtask.data.dataset import MISSING, NO_YES, Dataset
 from jaxtask.data.groups import joined
 from jaxtask.data.sources import ImageFiles
 from jaxtask.data.splits import CLASS_SPLITS, SPLIT_NAMES, disjoint_class_splits
 
+_REMEDY = "prepare the data set again"
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 _IDENTITY = "identity/Identity_No"  # CelebA stores its classes as plain integers.
 
 
-def is_prepared(path: str | os.PathLike[str]) -> bool:
+def is_prepared(path: Path) -> bool:
     """Whether a folder is a prepared data set, or holds versions of one."""
-    return bool(_prepared_folders(Path(path)))
+    return bool(_prepared_folders(path))
 
 
 def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
@@ -40,22 +42,20 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
     """
     folder = _find(os.fspath(name_or_folder))
     tfds = _import_tfds()
-    with _reading(folder):
+    with parsing(folder, _REMEDY):
         builder = tfds.builder_from_directory(folder)
-    records = _Records(builder, folder)
     features = dict(_leaves(builder.info.features, tfds))
-    keys = [key for key, feature in features.items() if _is_task(key, feature, tfds)]
+    if not (keys := [key for key, feature in features.items() if _is_task(key, feature, tfds)]):
+        raise InputError(f"{folder} has no ClassLabel or boolean feature to use as a task: {list(features)}.")
     pictures = [key for key, feature in features.items() if isinstance(feature, tfds.features.Image)]
-    records.image_key = "image" if "image" in pictures else next(iter(pictures), None)
+    image_key = "image" if "image" in pictures else next(iter(pictures), "")
+    records = _Records(builder, folder, image_key)
     labels, same = np.empty((len(records), len(keys)), np.int64), np.empty(len(records), int)
     seen: dict[str, int] = {}
     for row in track(range(len(records)), "Reading labels", len(records)):
-        example = records.example(row)
+        example, image = records.example(row)
         labels[row] = [next(iter(example[key].int64_list.value), MISSING) for key in keys]
-        image = b"".join(example[records.image_key].bytes_list.value) if records.image_key else b""
         same[row] = seen.setdefault(digest_bytes(image), row) if image else row
-    if not keys:
-        raise InputError(f"{folder} has no ClassLabel or boolean feature to use as a task: {list(features)}.")
 
     label_names = []
     for column, key in enumerate(keys):
@@ -67,26 +67,23 @@ def read_tfds(name_or_folder: str | os.PathLike[str]) -> Dataset:
     ends = ["identity" if key == _IDENTITY else key.rpartition("/")[2] for key in keys]
     tasks = tuple(end if ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True))
     preferred = (*(builder.info.supervised_keys or ())[1:2], "label", *keys)
-    class_column = next(
-        (keys.index(key) for key in preferred if key in keys and features[key].np_dtype != np.bool_), None
-    )
-    unused = [key for key in features if key not in (*keys, records.image_key)]
+    classes = [
+        tasks[keys.index(key)] for key in preferred if key in keys and features[key].np_dtype != np.bool_
+    ]
+    unused = [key for key in features if key not in (*keys, image_key)]
     notes = [f"Left out features that are not labels: {', '.join(unused)}."] if unused else []
-    if class_column is not None and len(keys) > 1:
-        notes.append(
-            f"The classes are those of {tasks[class_column]!r}; --class-column chooses another task."
-        )
+    if classes and len(keys) > 1:
+        notes.append(f"The classes are those of {classes[0]!r}; --class-column chooses another task.")
+    splits = records.splits
     dataset = Dataset(
         name=builder.name,
         tasks=tasks,
         labels=labels.astype(np.int32),
         label_names=tuple(label_names),
-        class_task=None if class_column is None else tasks[class_column],
-        splits=records.splits,
-        class_splits={}
-        if class_column is None
-        else disjoint_class_splits(labels[:, class_column], records.splits),
-        images=records if records.image_key else None,
+        class_task=classes[0] if classes else None,
+        splits=splits,
+        class_splits=disjoint_class_splits(labels[:, tasks.index(classes[0])], splits) if classes else {},
+        images=records if image_key else None,
         notes=tuple(notes),
     )
     return _without_repeats(dataset, same)
@@ -111,32 +108,20 @@ def _without_repeats(dataset: Dataset, same: np.ndarray) -> Dataset:
     return replace(once, splits={**once.splits, **shared}, notes=(*once.notes, note))
 
 
-@contextmanager
-def _reading(folder: Path) -> Iterator[None]:
-    """Turns any error in parsing the files into an InputError: each format's library has its own."""
-    try:
-        yield
-    except (MemoryError, ImportError, PermissionError):
-        raise
-    except Exception as error:
-        raise InputError(f"TFDS cannot read {folder}: {error}. Prepare the data set again.") from error
-
-
 class _Records:
     """The records of all splits, end to end, as an ``ImageSource``."""
 
-    def __init__(self, builder: Any, folder: Path):
+    def __init__(self, builder: Any, folder: Path, image_key: str):
         from tensorflow_datasets.proto import tf_example_pb2
 
-        self.image_key: str | None = None
-        self.splits: dict[str, np.ndarray] = {}
-        self._folder, self._parse, self._lock = folder, tf_example_pb2.Example.FromString, threading.Lock()
+        self._folder, self._image_key = folder, image_key
+        self._parse, self._lock = tf_example_pb2.Example.FromString, threading.Lock()
         self._names = sorted(name for name, split in builder.info.splits.items() if split.num_examples)
-        with _reading(folder):
+        with parsing(folder, _REMEDY):
             self._sources = [_open_split(builder, name) for name in self._names]
         self._starts = np.cumsum([0, *map(len, self._sources)])
-        for name, start, stop in zip(self._names, self._starts, self._starts[1:], strict=False):
-            self.splits[SPLIT_NAMES.get(name, name)] = np.arange(start, stop)
+        rows = np.split(np.arange(len(self)), self._starts[1:])
+        self.splits = {SPLIT_NAMES.get(name, name): own for name, own in zip(self._names, rows, strict=False)}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -145,33 +130,31 @@ class _Records:
         split = int(np.searchsorted(self._starts, row, side="right")) - 1
         return split, int(row - self._starts[split])
 
-    def example(self, row: int) -> Any:
+    def example(self, row: int) -> tuple[Any, bytes]:
+        """A record's features, and its encoded image if it has one."""
         split, index = self._locate(row)
-        with self._lock, _reading(self._folder):
-            return self._parse(bytes(self._sources[split][index])).features.feature
+        with self._lock, parsing(self._folder, _REMEDY):
+            features = self._parse(bytes(self._sources[split][index])).features.feature
+        return features, b"".join(features[self._image_key].bytes_list.value)
 
     def name(self, row: int) -> str:
         split, index = self._locate(row)
         return f"{self._folder} ({self._names[split]} record {index})"
 
     def read(self, row: int) -> bytes | np.ndarray:
-        content = self._encoded(row)
-        return 255 * _pixels(content).clip(max=1) if self.rescaled else content
-
-    def _encoded(self, row: int) -> bytes:
-        return b"".join(self.example(row)[self.image_key].bytes_list.value)
+        _, image = self.example(row)
+        return 255 * _pixels(image).clip(max=1) if self._is_binary else image
 
     @cached_property
-    def rescaled(self) -> bool:
+    def _is_binary(self) -> bool:
         """Whether pixels are 0 or 1, as dSprites' are, by a sample from all splits."""
         sample = np.unique(np.linspace(0, len(self) - 1, 100).astype(int)).tolist()
         with suppress(OSError):  # Decoding will say what is wrong with an image.
-            return all(_pixels(self._encoded(row)).max() <= 1 for row in sample)
+            return all(_pixels(self.example(row)[1]).max() <= 1 for row in sample)
         return False
 
     def fingerprint(self) -> str:
-        files = ImageFiles(self._folder, sorted(self._folder.iterdir())).fingerprint()
-        return f"{files}x255" if self.rescaled else files
+        return ImageFiles(self._folder, sorted(self._folder.iterdir())).fingerprint() + self._image_key
 
 
 def _pixels(content: bytes) -> np.ndarray:
@@ -194,11 +177,11 @@ class _TFRecords:
                 while len(header := file.read(12)) == 12:
                     (length,) = struct.unpack_from("<Q", header)
                     if file.tell() + length + 4 > size:
-                        raise InputError(f"{path.name} is cut short")
+                        raise ValueError(f"{path.name} is cut short")
                     self._places.append((path, file.tell(), length))
                     file.seek(length + 4, os.SEEK_CUR)
         if len(self._places) != expected:
-            raise InputError(f"a split has {len(self._places)} records of {expected}")
+            raise ValueError(f"a split has {len(self._places)} records of {expected}")
 
     def __len__(self) -> int:
         return len(self._places)

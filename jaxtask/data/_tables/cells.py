@@ -2,15 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask.data.dataset import MISSING
+from jaxtask.data.sources import ParquetImages
+
+LIMITS = {"bytes": 2**31, "rows": 50_000_000, "columns": 100_000, "cells": 500_000_000}
 
 _NUMBER = re.compile(r"[+-]?(\d{1,99}([.,]\d{0,99})?|[.,]\d{1,99})([eE][+-]?\d{1,3})?", re.ASCII)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
@@ -170,6 +176,11 @@ class Column:
         texts = list(map(written, cells))
         return cls(name, codes, texts).renamed(texts)
 
+    @classmethod
+    def from_rows(cls, name: str, cells: Sequence[object] | np.ndarray) -> "Column":
+        """A column from a raw cell for each row."""
+        return cls.of(name, *pd.factorize(np.array(cells, object)))
+
     def renamed(self, texts: Sequence[str], order: Iterable[str] | None = None) -> "Column":
         """The column with a new text for each value. Equal texts merge, and an empty one is a gap."""
         values = [text for text in dict.fromkeys(texts if order is None else order) if text]
@@ -219,9 +230,13 @@ class Column:
         """How many rows have a value."""
         return int(np.count_nonzero(self.codes != MISSING))
 
+    def per_row(self, per_value: Iterable[Any], empty: Any, dtype: type | None = None) -> np.ndarray:
+        """For each row, what ``per_value`` gives for its value, or else ``empty``."""
+        return np.array([*per_value, empty], dtype)[self.codes]
+
     def cells(self) -> list[str]:
         """The text of each row."""
-        return np.array([*self.values, ""], object)[self.codes].tolist()
+        return self.per_row(self.values, "", object).tolist()
 
     def as_written(self) -> list[str]:
         """The text of each row, with its original line breaks and spaces."""
@@ -233,29 +248,48 @@ class Column:
 
 
 class Table(NamedTuple):
-    """Columns, their origin, each row's line if any, and the unread column of ``embedded`` images."""
+    """Named columns of equal length.
+
+    Attributes:
+        origin: What messages call the table.
+        columns: Its columns, in order.
+        lines: Each row's line in the file, if it has lines.
+        notes: What was left out or assumed in reading it.
+        embedded: The images that a Parquet file holds itself.
+        name: What reports call its data set.
+        folder: Where the paths in its cells start.
+    """
 
     origin: str
     columns: list[Column]
     lines: np.ndarray | None = None
     notes: tuple[str, ...] = ()
-    embedded: str | None = None
+    embedded: ParquetImages | None = None
+    name: str = "table"
+    folder: Path = Path()
+
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return len(self.columns[0].codes) if self.columns else 0
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each column."""
+        return [column.name for column in self.columns]
 
     def column(self, name: str) -> Column:
         """A column by name."""
-        for column in self.columns:
-            if column.name == name:
-                return column
-        names = [column.name for column in self.columns]
-        raise InputError(
-            " ".join([f"{self.origin} has no column {name!r}.", suggest(name, names), *self.notes])
-        )
+        if name not in (names := self.names):
+            problem = f"{self.origin} has no column {name!r}."
+            raise InputError(" ".join([problem, suggest(name, names), *self.notes]))
+        return self.columns[names.index(name)]
 
-    def place(self, column: Column, rows: np.ndarray) -> str:
-        """The file, line and column for a message to name: the first row that the mask ``rows`` marks."""
+    def refusal(self, column: Column, rows: np.ndarray, problem: str) -> InputError:
+        """An error that names the file, the column, and the line of the first row in the mask ``rows``."""
         row = int(np.argmax(rows))
         line = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
-        return f"{self.origin}, {line}, column {column.name!r}"
+        return InputError(f"{self.origin}, {line}, column {column.name!r}: {problem}.")
 
 
 class Notes:
@@ -280,3 +314,22 @@ def as_matrix(codes: Sequence[np.ndarray]) -> np.ndarray:
     for start in range(0, len(matrix), step):
         matrix[start : start + step] = np.stack([column[start : start + step] for column in codes]).T
     return matrix
+
+
+def require_within(origin: object, size: int = 0, *, rows: int = 0, columns: int = 0) -> None:
+    """Refuses an unpacked ``size`` or a shape that is past the limits."""
+    for (unit, most), found in zip(LIMITS.items(), (size, rows, columns, rows * columns), strict=True):
+        if found > most:
+            raise InputError(f"{origin} passes the limit of {most:,} {unit}. Give fewer rows or columns.")
+
+
+@contextmanager
+def parsing(origin: object, remedy: str = "copy it again, or save it as CSV") -> Iterator[None]:
+    """Turns any error in parsing a file into an InputError: each format's library has its own."""
+    try:
+        yield
+    except (MemoryError, ImportError, PermissionError, InputError):
+        raise
+    except Exception as error:
+        problem = f"{origin} cannot be read ({error})."
+        raise InputError(f"{problem} It may be damaged or cut short: {remedy}.") from None

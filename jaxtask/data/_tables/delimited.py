@@ -15,20 +15,70 @@ import pyarrow.csv
 
 from jaxtask._core.errors import InputError
 from jaxtask._core.reading import Reading
-from jaxtask.data._tables.cells import Column, Table, cell_text, is_answer
+from jaxtask.data._tables.cells import Column, Table, cell_text, is_answer, require_within
 from jaxtask.data._tables.header import SAMPLE_ROWS, Header, as_table, columns_of, filled_rows, find_header
 from jaxtask.data._tables.roles import holds_text, is_needed, names_text
-from jaxtask.data._tables.text import require_within
 
-ONE_COLUMN = "\0"  # as a delimiter
+_ONE_COLUMN = "\0"  # as a delimiter
+_DELIMITERS = "\t;,|"
+_HEAD = 2**23  # bytes
 
 
-def quoted_prose(text: bytes, delimiter: str, reading: Reading) -> bytes | None:
+def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
+    """The table in UTF-8 text."""
+    if stated := re.match(rb'"?sep=([ -~\t])"?\n', text):
+        text = text[stated.end() - 1 :]
+    head = list(islice(io.BytesIO(text[:_HEAD].decode(errors="ignore").encode()), SAMPLE_ROWS))
+    first_line = b"".join(head[:1]).decode()
+    require_within(origin, columns=max(map(first_line.count, _DELIMITERS)) + 1)
+    by_header = None if stated else _delimiter_beside_text(first_line, reading)
+    delimiter = stated[1].decode() if stated else by_header or _delimiter(head, origin)
+    marks = [len(line.split()) - 1 if delimiter == " " else line.count(delimiter.encode()) for line in head]
+    usual = max(filter(None, Counter(marks)), key=marks.count, default=0)
+    require_within(origin, rows=text.count(b"\n"), columns=usual + 1)
+    if only_text := by_header == _ONE_COLUMN:  # Its empty lines are rows, but for those at the end.
+        text = text.rstrip(b"\n") + b"\n"
+    if delimiter == " ":
+        text = _single_spaced(text)
+    if b'"' in text and (usual or by_header):
+        text = _quoted_prose(text, delimiter, reading) or _without_open_quotes(text, delimiter, usual, origin)
+    sample = list(islice(_records_of(text, delimiter, origin), SAMPLE_ROWS))
+    rows = [cells for _, cells in sample]
+    if delimiter == " ":
+        rows = _with_whole_titles(rows)
+    header = _with_row_names(find_header(rows, origin, reading), rows)
+    skip = sample[header.start - 1][0] if header.start else 0
+
+    # An empty cell in quotes is how pandas tells a row of one column from no row.
+    quoted = io.BytesIO(text) if delimiter == _ONE_COLUMN and b'""' in text else []
+    blanks = [number for number, line in enumerate(quoted, 1) if line.strip() == b'""']
+    everything = list(range(len(header.names or rows[header.start])))
+    some = [i for i in everything if not header.names or not i or is_needed(header.names[i], reading)]
+    # Only all its cells can show that a row is empty.
+    for chosen in (some, everything):
+        if (columns := _parse_quickly(text, delimiter, skip, len(everything), chosen)) is None:
+            break
+        lines = skip + 1 + np.arange(len(columns[0].codes))
+        if chosen == everything or filled_rows(columns, len(lines)).all():
+            names = [header.names[i] for i in chosen if header.names]
+            return as_table(origin, header._replace(names=names), columns, lines, reading, blanks)
+    rest = islice(_records_of(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
+    if only_text:
+        records = {line: cells or [""] for line, cells in rest}
+    else:
+        records = {line: cells for line, cells in rest if len(cells) != 1 or not cells[0].startswith("# ")}
+    columns = columns_of([*records.values()])
+    table = as_table(origin, header, columns, np.array([*records], int), reading, blanks)
+    _check_widths(table, header, records)
+    return table
+
+
+def _quoted_prose(text: bytes, delimiter: str, reading: Reading) -> bytes | None:
     """The text, validly quoted, if it is a table of messages that may span lines; None for any other.
 
     Where no commas are to be hidden, programs write quotation marks as they come, and they are text.
     """
-    names, *rows = [cells for _, cells in islice(records_of(text, delimiter, ""), SAMPLE_ROWS)]
+    names, *rows = [cells for _, cells in islice(_records_of(text, delimiter, ""), SAMPLE_ROWS)]
     columns = [replace(c, name=name.strip()) for name, c in zip(names, columns_of(rows), strict=False)]
     labels = {place: set(c.values) for place, c in enumerate(columns) if not holds_text(c, reading)}
     if len(labels) == len(columns):
@@ -36,9 +86,8 @@ def quoted_prose(text: bytes, delimiter: str, reading: Reading) -> bytes | None:
 
     def is_row(line: str) -> bool:
         cells = line.split(delimiter)
-        return len(cells) == len(names) and any(
-            cells[i] in own or is_answer(cells[i]) for i, own in labels.items()
-        )
+        labelled = (cells[i] in own or is_answer(cells[i]) for i, own in labels.items())
+        return len(cells) == len(names) and any(labelled)
 
     def is_sound(cells: list[str]) -> bool:
         """Whether the record is whole, and no rows that a stray mark has joined."""
@@ -46,10 +95,10 @@ def quoted_prose(text: bytes, delimiter: str, reading: Reading) -> bytes | None:
         return len(cells) in (0, len(names)) and not (len(lines) > 1 and all(map(is_row, lines)))
 
     try:
-        if all(is_sound(cells) for _, cells in records_of(text, delimiter, "", strict=True)):
+        if all(is_sound(cells) for _, cells in _records_of(text, delimiter, "", strict=True)):
             return text
     except InputError:
-        return _marks_as_text(text, delimiter) if delimiter in ("\t", ONE_COLUMN) else None
+        return _marks_as_text(text, delimiter) if delimiter in ("\t", _ONE_COLUMN) else None
     return None
 
 
@@ -58,7 +107,7 @@ def _marks_as_text(text: bytes, delimiter: str) -> bytes:
     return re.sub(cell, lambda found: b'"%b"' % found[0].replace(b'"', b'""'), text)
 
 
-def without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
+def _without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) -> bytes:
     """Refuses an unclosed quotation mark that would swallow rows. Between tabs, it is kept as text."""
     opening, start = re.compile(rb'(?:^|%b)"(?:[^"]|"")*+$' % re.escape(delimiter.encode())), 0
     lines, last = io.BytesIO(text), text.rfind(b'"')
@@ -79,7 +128,7 @@ def without_open_quotes(text: bytes, delimiter: str, usual: int, origin: str) ->
     return text
 
 
-def records_of(
+def _records_of(
     text: bytes, delimiter: str, origin: str, strict: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     """The cells of each record, and the number of its last line."""
@@ -95,70 +144,6 @@ def records_of(
         raise InputError(f"{origin}, line {done + 1}: a quotation mark is opened and never closed.") from None
 
 
-_DELIMITERS = "\t;,|"
-_HEAD = 2**23  # bytes
-
-
-def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
-    """The table in UTF-8 text."""
-    if stated := re.match(rb'"?sep=([ -~\t])"?\n', text):
-        text = text[stated.end() - 1 :]
-    head = list(islice(io.BytesIO(text[:_HEAD].decode(errors="ignore").encode()), SAMPLE_ROWS))
-    first_line = b"".join(head[:1]).decode()
-    require_within(origin, columns=max(map(first_line.count, _DELIMITERS)) + 1)
-    by_header = None if stated else _delimiter_beside_text(first_line, reading)
-    delimiter = stated[1].decode() if stated else by_header or _delimiter(head, origin)
-    if by_header == ONE_COLUMN:  # Its empty lines are rows, but for those at the end.
-        text = text.rstrip(b"\n") + b"\n"
-    marks = Counter(
-        len(line.split()) - 1 if delimiter == " " else line.count(delimiter.encode()) for line in head
-    )
-    usual = max(marks, key=lambda count: marks[count] if count else 0, default=0)
-    require_within(origin, rows=text.count(b"\n"), columns=usual + 1)
-    if delimiter == " ":
-        text = _single_spaced(text)
-    if b'"' in text and (usual or by_header):
-        text = quoted_prose(text, delimiter, reading) or without_open_quotes(text, delimiter, usual, origin)
-    sample = list(islice(records_of(text, delimiter, origin), SAMPLE_ROWS))
-    rows = [cells for _, cells in sample]
-    if delimiter == " ":
-        rows = _with_whole_titles(rows)
-    header = _with_row_names(find_header(rows, origin, reading), rows)
-    skip = sample[header.start - 1][0] if header.start else 0
-
-    blanks = _quoted_blanks(text) if delimiter == ONE_COLUMN else []
-    everything = list(range(len(header.names or rows[header.start])))
-    some = [i for i in everything if not header.names or not i or is_needed(header.names[i], reading)]
-    # Only all its cells can show that a row is empty.
-    for chosen in (some, everything):
-        if (columns := _parse_quickly(text, delimiter, skip, len(everything), chosen)) is None:
-            break
-        lines = skip + 1 + np.arange(len(columns[0].codes))
-        if chosen == everything or filled_rows(columns, len(lines)).all():
-            names = [header.names[i] for i in chosen if header.names]
-            return as_table(origin, header._replace(names=names), columns, lines, reading, blanks)
-    rest = islice(records_of(text, delimiter, origin, strict=text.count(b'"') % 2 == 1), header.start, None)
-    records = {
-        line: cells or ([""] if by_header == ONE_COLUMN else [])
-        for line, cells in rest
-        if len(cells) != 1 or not cells[0].startswith("# ") or by_header == ONE_COLUMN
-    }
-    table = as_table(
-        origin, header, columns_of([*records.values()]), np.array([*records], int), reading, blanks
-    )
-    _check_widths(table, header, records)
-    return table
-
-
-def _quoted_blanks(text: bytes) -> list[int]:
-    """The lines that are an empty cell in quotes, which is how pandas tells it from no row."""
-    return (
-        [number for number, line in enumerate(io.BytesIO(text), 1) if line.strip() == b'""']
-        if b'""' in text
-        else []
-    )
-
-
 def _delimiter_beside_text(first_line: str, reading: Reading) -> str | None:
     """The header's delimiter, if it names a column of text, whose own commas would mislead; else None."""
     delimiter = max(_DELIMITERS, key=first_line.count)
@@ -167,7 +152,7 @@ def _delimiter_beside_text(first_line: str, reading: Reading) -> str | None:
     # A title or a first message has more words, and one line of several words may be a spaced header.
     plain = words <= 3 if len(names) > 1 else words == 1 and names[0].lower() != "title"
     if set(names) & set(reading.text) or (plain and any(map(names_text, names))):
-        return delimiter if len(names) > 1 else ONE_COLUMN
+        return delimiter if len(names) > 1 else _ONE_COLUMN
     return None
 
 
@@ -176,10 +161,9 @@ def _delimiter(head: list[bytes], origin: str) -> str:
     named_csv = bool({".csv", ".tsv"} & set(Path(origin.lower()).suffixes))
     lines = [line for line in head if line.strip()]
     lines = [line for line in lines if not line.startswith(b"# ")] or lines
-    scores = {}
+    # Quoted text hides delimiters, and may be cut short here.
+    rows, scores = re.sub(rb'"[^"]*"', b"_", b"".join(lines)).splitlines(), {}
     for delimiter in _DELIMITERS:
-        # Quoted text hides delimiters, and may be cut short here.
-        rows = re.sub(rb'"[^"]*"', b"_", b"".join(lines)).splitlines()
         widths = Counter(row.count(delimiter.encode()) for row in rows)
         scores[delimiter] = max((n / len(rows) for width, n in widths.items() if width), default=0)
         if 2 * widths[0] > len(rows) and not (delimiter.encode() in rows[-1] and len(rows) < 12):
@@ -189,18 +173,15 @@ def _delimiter(head: list[bytes], origin: str) -> str:
     words = [line.decode().split() for line in lines]
     body = words[len(words) // 2 :]
     numeric = bool(body) and all(len(row) > 1 and any(map(is_answer, row)) for row in body)
-    if (
-        best == ","
-        and numeric
-        and not any(b"," in re.sub(rb"\d,\d", b"", line) for line in lines[-len(body) :])
-    ):
+    tail = b"".join(lines[-len(body) :])
+    if best == "," and numeric and b"," not in re.sub(rb"\d,\d", b"", tail):
         # Only digits touch the commas: they are decimal commas, unless the header has them too.
         return " " if scores[best] < 1 and not re.search(rb"[^\d\s],\S", b"".join(lines)) else best
     if scores[best]:
         return best
     even = len({len(row) for row in words}) == 1
     spaced = numeric and (not named_csv or even or len(body[-1]) > 2)
-    return " " if spaced or (not named_csv and (even or _mostly_even(words))) else ONE_COLUMN
+    return " " if spaced or (not named_csv and (even or _mostly_even(words))) else _ONE_COLUMN
 
 
 def _mostly_even(words: list[list[str]]) -> bool:
@@ -243,10 +224,9 @@ def _parse_quickly(
     text: bytes, delimiter: str, skip: int, width: int, chosen: list[int]
 ) -> list[Column] | None:
     """Some columns of a regular file. None leaves an irregular one to the slower, more exact reader."""
-    if b'"' in text and (
-        text.count(b'"') % 2
-        or (delimiter != " " and b' "' in text and re.search(rb'(?m)(^|[\t;,|]) +"', text))
-    ):
+    has_quotes = b'"' in text
+    spaced = has_quotes and delimiter != " " and b' "' in text and re.search(rb'(?m)(^|[\t;,|]) +"', text)
+    if spaced or (has_quotes and text.count(b'"') % 2):
         return None
     body = io.BytesIO(text)
     for _ in range(skip):
@@ -259,8 +239,8 @@ def _parse_quickly(
             pa.BufferReader(copy.getvalue()),
             pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
             pyarrow.csv.ParseOptions(
-                delimiter="\x01" if delimiter == ONE_COLUMN else delimiter,
-                newlines_in_values=b'"' in text,
+                delimiter="\x01" if delimiter == _ONE_COLUMN else delimiter,
+                newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
             ),
             pyarrow.csv.ConvertOptions(
@@ -284,9 +264,8 @@ def _column(pieces: Sequence[tuple[pa.Array, np.ndarray]]) -> Column:
     column = Column("", whole.indices.to_numpy(), whole.dictionary.to_pylist())
     column = column if all(column.values) else column.renamed(column.values)
     recodes = np.split(column.codes, np.cumsum([len(values) for values, _ in pieces])[:-1])
-    return replace(
-        column, codes=np.concatenate([new.take(old) for new, (_, old) in zip(recodes, pieces, strict=True)])
-    )
+    codes = [new.take(old) for new, (_, old) in zip(recodes, pieces, strict=True)]
+    return replace(column, codes=np.concatenate(codes))
 
 
 def _check_widths(table: Table, header: Header, records: dict[int, list[str]]) -> None:

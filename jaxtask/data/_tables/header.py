@@ -8,7 +8,6 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxtask._core.errors import InputError, counted
 from jaxtask._core.reading import Reading
@@ -61,30 +60,26 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
     at, *wide = (i for i, width in widths.items() if 2 * (width + (not rows[i][0] and widest == 2)) > widest)
     settled = reading.header or _heads_text(rows[at], widest)
     for following in (i for i in wide[:3] if rows[i] != rows[at] and not settled):
+        row, rest = rows[following], below(following)
         gap = following - 1 not in rows and following + 1 in rows
-        if _is_better_header(
-            rows[following], below(following), gap or widths[at] < widest - (not rows[at][0])
-        ):
+        if _is_better_header(row, rest, gap or widths[at] < widest - (not rows[at][0])):
             at = following
             break
-        if any(cell in column for cell, column in _with_columns(rows[following], below(following))) or rows[
-            following
-        ] in below(following):
+        if row in rest or any(cell in column for cell, column in _with_columns(row, rest)):
             break  # The data has begun.
-    first, notes = _show(rows[min(rows)]), []
+    row, rest, notes = rows[at], below(at), []
     if titles := sum(i < at for i in rows):
         remedy = "--no-header" if reading.header else "--header and --no-header"
-        lines = "line" if titles == 1 else "lines"
-        notes.append(f"Skipped {titles} {lines} above the table, from {first}; see {remedy}.")
-    if not (reading.header or _has_index(rows[at], below(at))) and _is_data(rows[at], below(at)):
-        return Header(
-            [], at, (*notes, "Took the first row for data. If it names the columns, give --header.")
-        )
-    if not (reading.header or _is_surely_header(rows[at], below(at))):
-        notes.append(f"Took {_show(rows[at])} for the header. If it is data, give --no-header.")
+        first = _show(rows[min(rows)])
+        notes.append(f"Skipped {counted(titles, 'line')} above the table, from {first}; see {remedy}.")
+    if not (reading.header or _has_index(row, rest)) and _is_data(row, rest):
+        notes.append("Took the first row for data. If it names the columns, give --header.")
+        return Header([], at, tuple(notes))
+    if not (reading.header or _is_surely_header(row, rest)):
+        notes.append(f"Took {_show(row)} for the header. If it is data, give --no-header.")
     if units := not reading.literal and _is_units(rows.get(at + 1, []), below(at + 1)):
         notes.append(f"Skipped a row of units, {_show(rows[at + 1])}; --literal keeps it.")
-    names = [*map(unguarded, [rows[at][0].removeprefix("# "), *rows[at][1:]])]
+    names = [*map(unguarded, [row[0].removeprefix("# "), *row[1:]])]
     return Header(names, at + 1 + units, tuple(notes))
 
 
@@ -116,9 +111,7 @@ def _is_better_header(row: Row, below: Sequence[Row], doubted: bool) -> bool:
     pairs = _with_columns(row, below)
     if not below or _filled(row) < max(map(_filled, below)) - (not row[0]):
         return False
-    if any(is_answer(cell) or is_file_name(cell) or cell in column for cell, column in pairs):
-        return False
-    if any(_is_message(cell, column) for cell, column in pairs):
+    if any(is_answer(c) or is_file_name(c) or c in own or _is_message(c, own) for c, own in pairs):
         return False
     over_answers = sum(
         all(map(is_answer, column)) and any(cell.casefold() not in GAP_WORDS for cell in column)
@@ -164,16 +157,14 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
     pairs = _with_columns(row, below)
     if not below:
         return False
-    if any(column and all(map(is_file_name, [cell, *column])) for cell, column in pairs[:1]):
+    if _lists_files(*pairs[0]):
         return True
     others = [(cell, column) for cell, column in pairs if not _is_message(cell, column)]
     if len(others) < len(pairs) and all(_belongs(cell, column) for cell, column in others):
         return True
     if len(pairs) > 1 and not is_answer(pairs[0][0]) and pairs[0][0] not in pairs[0][1]:
         first, pairs = pairs[0][0], pairs[1:]  # The name of a row, or of the column of those.
-        if _KEY.fullmatch(first):
-            return False
-        if not (re.search(r"\d", first) or all(is_answer(c) for c, _ in pairs)):
+        if _KEY.fullmatch(first) or not (re.search(r"\d", first) or all(is_answer(c) for c, _ in pairs)):
             return False
     cells = [cell for cell, _ in pairs]
     if len(set(cells)) == len(cells) > 1 and all(map(str.isdecimal, cells)):
@@ -187,15 +178,18 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 
 def _belongs(cell: str, column: Sequence[str]) -> bool:
     """Whether a cell is of a kind with those under it."""
-    if column and all(map(is_file_name, [cell, *column])):
-        return True
     letters = set(column) <= set("YNyn") or set(column) <= set("TFtf")
-    return is_answer(cell) or cell in column or (letters and yes_or_no({cell, *column}) is not None)
+    answers = is_answer(cell) or (letters and yes_or_no({cell, *column}) is not None)
+    return answers or cell in column or _lists_files(cell, column)
+
+
+def _lists_files(cell: str, column: Sequence[str]) -> bool:
+    return bool(column) and all(map(is_file_name, [cell, *column]))
 
 
 def columns_of(rows: Sequence[Sequence[object]]) -> list[Column]:
     """The columns of rows of cells, without names."""
-    return [Column.of("", *pd.factorize(np.array(list(map(written, c)), object))) for c in zip_longest(*rows)]
+    return [Column.from_rows("", [*map(written, cells)]) for cells in zip_longest(*rows)]
 
 
 def as_table(
@@ -213,17 +207,13 @@ def as_table(
     named = [column for column in named if column.name or column.values]
     keep, notes = filled_rows(named, len(lines)), [*header.notes, *tidying.sentences()]
     leads_with_text = bool(named) and _is_prose(named[0], reading)
-    keep |= (bool(reading.blank) or leads_with_text) and len(
-        named
-    ) == 1  # There, an empty line is an empty cell.
+    if len(named) == 1 and (reading.blank or leads_with_text):
+        keep[:] = True  # There, an empty line is an empty cell.
     keep |= np.isin(lines, blanks)
     gap = '""' if len(named) == 1 and reading.literal else "NA"
     if keep.any() and (empty := int((~keep[keep.argmax() : len(keep) - keep[::-1].argmax()]).sum())):
-        notes.append(
-            EmptyRows(
-                f"Skipped {counted(empty, 'empty row')}. To keep them as unlabelled rows, write {gap} there."
-            )
-        )
+        remedy = f"To keep them as unlabelled rows, write {gap} there."
+        notes.append(EmptyRows(f"Skipped {counted(empty, 'empty row')}. {remedy}"))
 
     titled = [column for column in named if column.name]
     if not reading.literal and len(titled) > 1 and all(c.name in c.values for c in reversed(titled)):
@@ -264,8 +254,5 @@ def _is_footer(columns: Sequence[Column], row: int) -> bool:
         totals = all(not cell or cell.casefold() in GAP_WORDS or as_number(cell) is not None for cell in rest)
         return totals and _TOTAL.fullmatch(first) is not None
     most_words = max(value.count(" ") for value in columns[0].values[: max(len(columns[0].values) // 2, 1)])
-    return (
-        first.startswith(("#", "(", "*"))
-        or _TOTAL.match(first) is not None
-        or first.count(" ") > most_words + 1
-    )
+    is_sentence = first.count(" ") > most_words + 1
+    return is_sentence or first.startswith(("#", "(", "*")) or _TOTAL.match(first) is not None

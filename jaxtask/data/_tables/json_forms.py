@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 
 from jaxtask._core.errors import InputError, listing
-from jaxtask.data._tables.cells import as_number, cell_text, is_file_name
-from jaxtask.data._tables.text import parsing, require_within
+from jaxtask.data._tables.cells import as_number, cell_text, is_file_name, parsing, require_within
 
 Columns = dict[str, Any]
 
@@ -22,9 +21,8 @@ def read_json(text: bytes, origin: str) -> Columns:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         if text.lstrip().startswith(b"[") or text.lstrip().partition(b"\n")[0].strip() == b"{":
-            raise InputError(
-                f"{origin} is not valid JSON ({error}). It may be cut short: export it again."
-            ) from None
+            remedy = "It may be cut short: export it again."
+            raise InputError(f"{origin} is not valid JSON ({error}). {remedy}") from None
         return _columns(_lines(text, origin), origin)
     with parsing(origin):
         if isinstance(document, list):
@@ -35,18 +33,15 @@ def read_json(text: bytes, origin: str) -> Columns:
             return _fiftyone(document, origin)
         if all(map(is_file_name, document)):
             return {"file": list(document), "label": list(document.values())}
-        if (
-            len(document) == 1
-            and isinstance(inner := next(iter(document.values())), list)
-            and isinstance(inner[0], dict)
-        ):
-            return _columns(inner, origin)
-        if all(isinstance(value, dict) for value in document.values()):  # As pandas writes columns.
-            frame = pd.DataFrame(document, dtype=object)
-            return dict((frame.T if frame.shape[1] > frame.shape[0] else frame).items())
-        return (
-            document if all(isinstance(v, list) for v in document.values()) else _columns([document], origin)
-        )
+        match [*document.values()]:
+            case [[dict(), *_] as records]:
+                return _columns(records, origin)
+            case values if all(isinstance(value, dict) for value in values):  # As pandas writes columns.
+                frame = pd.DataFrame(document, dtype=object)
+                return dict((frame.T if frame.shape[1] > frame.shape[0] else frame).items())
+            case values if all(isinstance(value, list) for value in values):
+                return document
+        return _columns([document], origin)
 
 
 def _lines(text: bytes, origin: str) -> list[Any]:
@@ -69,10 +64,7 @@ def _columns(records: list[Any], origin: str) -> Columns:
 
 
 def _coco(document: dict[str, Any], origin: str) -> Columns:
-    names = {
-        category["id"]: cell_text(category["name"]) or str(category["id"])
-        for category in document["categories"]
-    }
+    names = {each["id"]: cell_text(each["name"]) or str(each["id"]) for each in document["categories"]}
     labels: dict[Any, set[str]] = {image["id"]: set() for image in document["images"]}
     for each in document["annotations"]:
         if each["image_id"] not in labels or each["category_id"] not in names:
@@ -105,10 +97,10 @@ def _fiftyone(document: dict[str, Any], origin: str) -> Columns:
         return {classes[int(number or 0)]}
 
     ids, files = document["labels"], {file.stem: f"data/{file.name}" for file in sorted(folder.glob("*.*"))}
-    inputs = (
-        {"file": [files.get(name, f"data/{name}") for name in ids]} if files.keys() & ids else {"id": [*ids]}
-    )
-    return inputs | _labels([None if value is None else names(value) for value in ids.values()])
+    labels = _labels([None if value is None else names(value) for value in ids.values()])
+    if files.keys() & ids:
+        return {"file": [files.get(name, f"data/{name}") for name in ids], **labels}
+    return {"id": [*ids], **labels}
 
 
 def _labels(rows: list[set[str] | None]) -> Columns:

@@ -21,44 +21,42 @@ from jaxtask.data._tables.cells import (
     as_number,
     gaps_among,
     plain_numbers,
+    require_within,
     word_keys,
     yes_or_no,
 )
 from jaxtask.data._tables.roles import split_column_of
-from jaxtask.data._tables.text import require_within
 from jaxtask.data.dataset import MISSING, NO_YES
+
+_SAMPLE = 1000
+_ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s][^,]*)""")
 
 
 def without_gaps(column: Column, reading: Reading, notes: Notes, blank: str | None = None) -> Column:
     """The column with ``blank`` in empty cells, "N/A" and the like missing, and numbers spelled one way."""
     empty = column.codes == MISSING
-    if reading.missing is not None:
-        numbers = set() if column.literal else set(map(as_number, reading.missing)) - {None}
-        gaps = {v for v in column.values if v in reading.missing or (numbers and as_number(v) in numbers)}
-    else:
-        gaps = set() if column.literal else gaps_among(column.values)
-    if gaps:
-        note_gaps(column, gaps, reading, notes)
+    if gaps := _gaps(column, reading, notes):
         column = column.renamed(["" if value in gaps else value for value in column.values])
     if blank and empty.any():
         notes.add(column, f"empty cells read as {blank!r}")
-        texts = [*column.values, blank]
-        column = replace(column, codes=np.where(empty, len(texts) - 1, column.codes), values=texts).renamed(
-            texts
-        )
+        texts, codes = [*column.values, blank], np.where(empty, len(column.values), column.codes)
+        column = replace(column, codes=codes, values=texts).renamed(texts)
     elif 0 < len(column.values) <= 3 and empty.mean() > (0.25 if len(column.values) > 1 else 0):
         notes.add(column, "its empty cells are missing; if they mean no, give --blank 0")
-    return _merged(column, notes)
-
-
-def note_gaps(column: Column, gaps: set[str], reading: Reading, notes: Notes) -> None:
-    """Notes the words that were read as missing and, if that was a guess, the option that keeps them."""
-    remedy = "; --missing '' keeps every word as a label" if reading.missing is None else ""
-    notes.add(column, f"{listing(sorted(gaps))} read as missing{remedy}")
-
-
-def _merged(column: Column, notes: Notes) -> Column:
     return column if column.literal else column.merged(plain_numbers(column.values), notes)
+
+
+def _gaps(column: Column, reading: Reading, notes: Notes) -> set[str]:
+    """The words that are read as missing. If that is a guess, the note names the option that keeps them."""
+    if reading.missing is None:
+        gaps = set() if column.literal else gaps_among(column.values)
+    else:
+        numbers = set() if column.literal else set(map(as_number, reading.missing)) - {None}
+        gaps = {v for v in column.values if v in reading.missing or (numbers and as_number(v) in numbers)}
+    if gaps:
+        remedy = "; --missing '' keeps every word as a label" if reading.missing is None else ""
+        notes.add(column, f"{listing(sorted(gaps))} read as missing{remedy}")
+    return gaps
 
 
 def as_labels(column: Column, notes: Notes) -> Column:
@@ -101,24 +99,21 @@ def _doubt(column: Column, words: list[str], notes: Notes) -> None:
             return
 
 
-_SAMPLE = 1000
-_ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s][^,]*)""")
-
-
 def _lists(values: Sequence[str]) -> tuple[list[list[str]], str]:
     """The tags of each cell, and what separates them: brackets, the first mark that occurs, or spaces."""
     if any(listed := [_listed_cell(value) for value in values]):
         return [[value] if own is None else own for value, own in zip(values, listed, strict=True)], "["
     if values and all(re.fullmatch(r"(?s)[\[({].*[\])}]", value) for value in values):
-        insides = [
-            re.sub(r"(?<=\d)\s+(?=\d)", ",", v[1:-1]) if "'" not in v and '"' not in v else v[1:-1]
-            for v in values
-        ]
-        return [
-            [re.sub(r"\\(.)", r"\1", "".join(item)).strip() for item in _ITEM.findall(v)] for v in insides
-        ], "["
+        return [_items(value[1:-1]) for value in values], "["
     mark = next((mark for mark in "|;," if any(mark in value for value in values)), " ")
     return [[tag.strip() for tag in value.split(mark) if tag.strip()] for value in values], mark
+
+
+def _items(inside: str) -> list[str]:
+    """The items between a list's brackets, as Python, JSON or NumPy writes them."""
+    if "'" not in inside and '"' not in inside:
+        inside = re.sub(r"(?<=\d)\s+(?=\d)", ",", inside)
+    return [re.sub(r"\\(.)", r"\1", "".join(item)).strip() for item in _ITEM.findall(inside)]
 
 
 def _listed_cell(value: str) -> list[str] | None:
@@ -130,7 +125,7 @@ def _listed_cell(value: str) -> list[str] | None:
 
 def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> Table:
     """Merges a table that has one row per tag into one row per value of the first of the ``keys``."""
-    if not (keys and tags) or (key := keys[0]).filled != len(key.codes) or len(key.values) == len(key.codes):
+    if not keys or (key := keys[0]).filled != len(key.codes) or len(key.values) == len(key.codes):
         return table
     if any(may_be_tags(table.column(name)) for name in tags):
         return table
@@ -140,8 +135,8 @@ def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> T
     for column in table.columns:
         if column.name in tags:
             cells = pd.Series(column.cells()).groupby(leaders).agg(lambda own: sorted(set(own) - {""}))
-            lists = np.array([json.dumps(own, ensure_ascii=False) if own else "" for own in cells], object)
-            columns.append(replace(Column.of(column.name, *pd.factorize(lists)), literal=column.literal))
+            lists = [json.dumps(own, ensure_ascii=False) if own else "" for own in cells]
+            columns.append(replace(Column.from_rows(column.name, lists), literal=column.literal))
         elif (column.codes == column.codes[leaders]).all():
             columns.append(column.take(firsts))
         else:
@@ -162,45 +157,30 @@ def may_be_tags(column: Column) -> bool:
     uses, several = Counter(tag for tags in lists for tag in tags), sum(len(tags) > 1 for tags in lists)
     if mark != " ":
         return several > 0 and max(uses.values()) > 1
-    return (
-        several > 1 and len(uses) <= len(lists) and any(uses[tags[0]] > 1 for tags in lists if len(tags) == 1)
-    )
+    stands_alone = any(uses[tags[0]] > 1 for tags in lists if len(tags) == 1)
+    return several > 1 and len(uses) <= len(lists) and stands_alone
 
 
-def _refuse_objects(column: Column) -> None:
+def tag_tasks(column: Column, taken: Collection[str], reading: Reading, notes: Notes) -> list[Column]:
+    """A yes/no task for each tag, named after it; after the column too, if such a name is ``taken``."""
     for value in column.values[:_SAMPLE]:
         if len(re.findall(r"""["']\w+\\?["']\s*:""", value)) > (_listed_cell(value) is not None):
             raise InputError(
                 f"The column {column.name!r} holds objects, not tags: {value:.60}. Export a flat table, "
                 "such as Label Studio's CSV or JSON-MIN, or FiftyOne's image classification data set."
             )
-
-
-def tag_tasks(column: Column, taken: Collection[str], reading: Reading, notes: Notes) -> list[Column]:
-    """A yes/no task for each tag, named after it; after the column too, if such a name is ``taken``."""
-    _refuse_objects(column)
-    gaps = (
-        set(reading.missing or ())
-        if column.literal or reading.missing is not None
-        else gaps_among(column.values)
-    )
-    if gaps := gaps & set(column.values):
-        note_gaps(column, gaps, reading, notes)
+    gaps = _gaps(column, reading, notes)
     lists, _ = _lists([value for value in column.values if value not in gaps])
     owners = np.repeat(np.flatnonzero([value not in gaps for value in column.values]), [*map(len, lists)])
-    flat = [tag for tags in lists for tag in tags]
-    tags = one_spelling(
-        replace(Column.of(column.name, np.arange(len(flat)), flat), literal=column.literal), notes
-    )
-    require_within(
-        f"With a task for each tag, {column.name!r}", rows=len(column.codes), columns=len(tags.values)
-    )
+    flat = Column.of(column.name, np.arange(len(owners)), [tag for tags in lists for tag in tags])
+    tags = one_spelling(replace(flat, literal=column.literal), notes)
+    origin = f"With a task for each tag, {column.name!r}"
+    require_within(origin, rows=len(column.codes), columns=len(tags.values))
     if column.filled < len(column.codes) and not reading.blank:
         notes.add(column, "its empty cells are missing; if they mean no tag, give --blank 0")
-    start = np.array(
-        [*(MISSING if v in gaps else 0 for v in column.values), 0 if reading.blank else MISSING], np.int8
-    )
-    prefix, tasks = f"{column.name}=" if set(tags.values) & set(taken) else "", []
+    untagged = [*(MISSING if v in gaps else 0 for v in column.values), 0 if reading.blank else MISSING]
+    start, tasks = np.array(untagged, np.int8), []
+    prefix = f"{column.name}=" if set(tags.values) & set(taken) else ""
     for tag in sorted(tags.values):
         answers = start.copy()
         answers[owners[tags.rows_with(tag)]] = 1
@@ -231,10 +211,8 @@ def one_hot_classes(table: Table, tasks: Sequence[Column], notes: Notes) -> Colu
     several = np.sum([task.codes == 1 for task in binary], 0) > 1
     if not (chosen := one_hot_run(binary, slice(None)) if several.any() else binary):
         both = [task for task in binary if task.codes[several.argmax()] == 1]
-        raise InputError(
-            f"{table.place(both[0], several)}: {both[1].name!r} holds too, so these columns are not one-hot. "
-            "Name those that are with --columns."
-        )
+        problem = f"{both[1].name!r} holds too, so these columns are not one-hot"
+        raise table.refusal(both[0], several, f"{problem}. Name those that are with --columns")
     yes = np.stack([task.codes == 1 for task in chosen])
     name = "one-hot class" if any(task.name == "class" for task in tasks) else "class"
     classes = Column(name, np.where(yes.any(0), yes.argmax(0), MISSING), [task.name for task in chosen])

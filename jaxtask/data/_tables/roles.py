@@ -8,7 +8,7 @@ import numpy as np
 from jaxtask._core.errors import listing
 from jaxtask._core.reading import Reading
 from jaxtask.data._tables.cells import Column, Notes, as_number, is_answer, is_file_name, name_key, yes_or_no
-from jaxtask.data.splits import distinct_splits, split_words
+from jaxtask.data.splits import SPLIT_WORDS, distinct_splits
 
 CLASS_NAMES = (
     "class",
@@ -34,6 +34,7 @@ _DATE = re.compile(
     r"(\d{4}-\d\d?-\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)([ T]\d.*)?|\d\d?:\d\d(:.*)?"
 )
 _SPLIT_COLUMNS = ("set", "subset", "partition", "usage")
+_SPLITS = SPLIT_WORDS | {"base": "base", "novel": "novel"}
 _PATHS = re.compile(r"\b(file|path|image|img|photo|picture|phase|fold)")
 _SUBJECTS = re.compile(r"\b(subject|patient|participant|person|speaker|user|writer|session|video)$")
 _TEXT = re.compile(r"(.* )?(text|message|body|sentence|utterance|tweet)s?")
@@ -173,20 +174,16 @@ def split_column_of(columns: Sequence[Column]) -> Column | None:
             return column
     for column in columns:
         named = name_key(column.name) in _SPLIT_COLUMNS
-        if 2 - named <= len(column.values) < 30 and all(name_key(v) in _split_words() for v in column.values):
+        if 2 - named <= len(column.values) < 30 and all(name_key(v) in _SPLITS for v in column.values):
             return column
     return next(filter(_marks_split, columns), None)
-
-
-def _split_words() -> dict[str, str]:
-    return split_words() | {"dev": "val", "base": "base", "novel": "novel"}
 
 
 def _marks_split(column: Column) -> str | None:
     """The split that a column of yes and no marks."""
     found = re.fullmatch(r"is (\w+)( (set|image|row|data))?", name_key(column.name))
     answers = found and 0 < len(column.values) < 30 and yes_or_no(column.values)
-    return split_words().get(found[1]) if found and answers else None
+    return SPLIT_WORDS.get(found[1]) if found and answers else None
 
 
 def further_marks(split: Column | None, columns: Sequence[Column]) -> list[Column]:
@@ -202,14 +199,12 @@ def splits_of(column: Column, notes: Notes, further: Sequence[Column] = ()) -> d
         codes = np.where(column.codes < 0, -1, len(marks))
         for code, (name, own) in enumerate(marks.items()):
             answers = yes_or_no(own.values) or {}
-            codes[np.array([*(answers[value] for value in own.values), 0], bool)[own.codes]] = code
+            codes[own.per_row(map(answers.get, own.values), False, bool)] = code
             notes.add(own, f"yes is {name!r}, and other rows are {names[-1]!r}; --columns makes it a task")
         column = Column.of(column.name, codes, names).take(np.arange(len(codes)))
-    words = _split_words()
-    column = column.renamed(
-        [*distinct_splits({v: words.get(name_key(v), v) for v in column.values}).values()]
-    )
-    if others := [value for value in column.values if value not in words.values()]:
+    splits = distinct_splits({value: _SPLITS.get(name_key(value), value) for value in column.values})
+    column = column.renamed([*splits.values()])
+    if others := set(column.values) - set(_SPLITS.values()):
         notes.add(column, f"{listing(sorted(others))} is not train, val or test, and is a split of its own")
     if column.filled < len(column.codes):
         notes.add(column, f"{len(column.codes) - column.filled:,} rows are in no split")
