@@ -138,10 +138,8 @@ def _comparison(effects: pd.DataFrame, share: str) -> Section:
         axes = canvas.add_subplot(ylabel=f"farthest {share} minus all, points")
         names, runs = effects.distance.unique(), effects.groupby("run", sort=False)
         for place, (run, rows) in enumerate(runs):
-            x, marker = (
-                np.arange(len(names)) + 0.6 * ((place + 0.5) / len(runs) - 0.5),
-                "osD^"[place // 7 % 4],
-            )
+            x = np.arange(len(names)) + 0.6 * ((place + 0.5) / len(runs) - 0.5)
+            marker = "osD^"[place // 7 % 4]
             # The space before each name keeps one that starts with an underscore in the legend.
             axes.errorbar(x, rows.change, rows.reach, fmt=marker, ms=4, lw=1.2, label=f" {label(run, 26)}")
         axes.axhline(0, color="k", lw=0.8)

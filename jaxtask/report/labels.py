@@ -50,12 +50,10 @@ _HEADINGS = {
 def hardness_report(result: Hardness, *, top: int = defaults.TOP_LABELS) -> Report:
     """The hardest ``top`` tasks and the easiest few."""
     tasks = result.tasks
-    hardest, easiest = tasks.iloc[0], tasks.iloc[-1]
-    summary = f"'{hardest.task}' has a hardness of {hardest.hardness:.3f} nats."
+    first, last = tasks.iloc[0], tasks.iloc[-1]
+    summary = f"'{first.task}' has a hardness of {first.hardness:.3f} nats."
     if len(tasks) > 1:
-        summary = (
-            f"Of {len(tasks):,} tasks, '{hardest.task}' is the hardest and '{easiest.task}' the easiest."
-        )
+        summary = f"Of {len(tasks):,} tasks, '{first.task}' is the hardest and '{last.task}' the easiest."
     columns = {name: name for name in ("task", "hardness", "classes", "majority_error", "rows")}
     caption = (
         "Hardness is the entropy H(Y) of the labels, in nats; a balanced yes/no task has 0.693. "
@@ -80,16 +78,12 @@ def transferability_report(result: Transferability, *, top: int = defaults.TOP_L
             blocks = [*verdicts, *_ranking(own, "source", number, top)]
             sections.append(Section(f"What transfers to {target}?", blocks))
     else:
-        blocks, sources = (
-            [*_verdicts(pairs, result.comparisons, top), *_best(pairs, top)],
-            _helpfulness(pairs),
-        )
-        tables.append(Table(sources, "transferability-sources", headings=_HEADINGS))
+        blocks = [*_verdicts(pairs, result.comparisons, top), *_best(pairs, top)]
+        helpful = _helpfulness(pairs)
+        tables.append(Table(helpful, "transferability-sources", headings=_HEADINGS))
         sections = [
             Section("What transfers to what?", blocks),
-            Section(
-                "Which source helps the most tasks?", [_sources(sources, min(top, 5))], pairs.clear.any()
-            ),
+            Section("Which source helps the most tasks?", [_sources(helpful, top)], pairs.clear.any()),
             Section("Map of all gains", _heat_maps(pairs), terminal=False),
             Section("Low H(Y|Z) may only mean an easy target", [_against_hardness(pairs)], terminal=False),
         ]
@@ -101,26 +95,23 @@ def transferability_report(result: Transferability, *, top: int = defaults.TOP_L
 
 def _ranking(pairs: pd.DataFrame, varying: str, number: int, top: int) -> list[Block]:
     """For one source or one target, the gain of each of the best pairs."""
-    view = _view(pairs)
-    best = view.loc[pairs.explained.dropna().sort_values(ascending=False, kind="stable").index[:20]]
+    best = pairs.dropna(subset="explained").sort_values("explained", ascending=False, kind="stable").head(20)
 
     def draw(canvas: Canvas) -> None:
-        axes, gains = (
-            canvas.add_subplot(xlabel="gain, % of H(Y)", ylabel=varying),
-            pairs.explained[best.index],
-        )
-        bars = axes.barh(range(len(best)), 100 * gains, 0.72, color=np.where(best.clear, "C0", "#b9bfc7"))
-        texts = best.gain.tolist()
+        axes = canvas.add_subplot(xlabel="gain, % of H(Y)", ylabel=varying)
+        colours = np.where(best.clear, "C0", "#b9bfc7")
+        bars = axes.barh(range(len(best)), 100 * best.explained, 0.72, color=colours)
+        texts = list(map(_as_gain, best.explained, best.supported))
         if varying == "source":
             for place, title in zip(np.flatnonzero(best.clear), ("best", "runner-up"), strict=False):
                 texts[place] += f"  {title}"
         axes.bar_label(bars, texts, padding=3, fontsize=9)
         name_rows(axes, best[varying])
-        axes.set_xlim(0, 130 * gains.to_numpy().max(initial=0.01))
+        axes.set_xlim(0, 130 * best.explained.to_numpy().max(initial=0.01))
 
     caption = "The share of the target's uncertainty that the source removes. Grey means no clear gain."
     return [
-        Table(view, None, {varying: varying, **_FIGURES}, top, caption=_LEGEND),
+        Table(_view(pairs), None, {varying: varying, **_FIGURES}, top, caption=_LEGEND),
         Figure(f"transfer-ranking-{number}".removesuffix("-1"), draw, caption, (8, 1.1 + 0.22 * len(best))),
     ]
 
@@ -196,10 +187,8 @@ def _comparison(found: Any) -> str:
 def _helpfulness(pairs: pd.DataFrame) -> pd.DataFrame:
     gain = pairs.explained.where(pairs.supported, 0)
     best = pairs.index.isin(pairs[pairs.supported].drop_duplicates("target").index)
-    sources = pairs.assign(gain=gain, helped=gain > 0, best=best).groupby(
-        "source", sort=False, as_index=False
-    )
-    table = sources.agg(
+    pairs = pairs.assign(gain=gain, helped=gain > 0, best=best)
+    table = pairs.groupby("source", sort=False, as_index=False).agg(
         mean_gain=("gain", "mean"),
         targets_helped=("helped", "sum"),
         best_for=("best", "sum"),
@@ -215,7 +204,7 @@ def _sources(sources: pd.DataFrame, top: int) -> Block:
         sources.assign(gain=sources.mean_gain.map(_as_gain))[sources.clearly_helped > 0],
         columns={"source": "source", "gain": "mean gain"}
         | {"clearly_helped": "targets clearly helped", "best_for": "times best"},
-        head=top,
+        head=min(top, 5),
         caption="A source with many classes tells more, but is also harder to learn: see jaxtask hardness.",
     )
 

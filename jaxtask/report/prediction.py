@@ -1,6 +1,9 @@
 """The reports that list new rows: their predictions, their embeddings, or those to label."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from jaxtask._core.errors import counted, listing
 from jaxtask.data.dataset import RANDOM
@@ -58,35 +61,49 @@ def prediction_report(result: "Prediction") -> Report:
     rows = result.rows
     answers = with_excerpts(rows.loc[:, :"error"])  # type: ignore[misc]
     read, failed = answers[rows.error.isna()].drop(columns="error"), answers.dropna(subset="error")
-    view, partly = read, len(read) > _MOST_ROWS + 1 or len(rows.columns) > len(answers.columns)
-    if len(read.columns) > 3:  # Several tasks fit a terminal only without their confidences.
-        view, partly = read[[read.columns[0], *read.columns[1::2]]], True
-    marks = rows.filter(["unknown", "accepted"]).loc[read.index].dropna(axis=1)
-    view = view.join(marks.map({True: "yes", False: ""}.get))
-    caption = "--format csv prints every row and column." if partly else ""
-    sections = [Section("", [Table(view, head=_MOST_ROWS, caption=caption)])] if len(read) else []
-    if len(marks.columns):
-        counted_marks = " and ".join(f"{marks[name].sum():,} as {name}" for name in marks)
-        summary = f"Of {counted(len(read), 'row')}, jaxtask marked {counted_marks}. The notes explain why."
-        sections.insert(0, Section("", [summary], terminal=False))
-    if len(read) > _MOST_ROWS + 1 and len(read.columns) == 3:
-        counts = read.groupby("label", as_index=False).confidence.agg(rows="size", mean_confidence="mean")
-        sections += [
-            Section(
-                "Rows per label",
-                [Table(counts.sort_values("rows", ascending=False, kind="stable"), bar="rows")],
-            ),
-            Section("Least confident", [Table(read.nsmallest(5, "confidence"))]),
-        ]
-    if len(read) > _MOST_ROWS + 1 and len(unknown := rows.novelty[rows.unknown.fillna(False)].nlargest(5)):
-        novel = view.loc[unknown.index].drop(columns=list(marks)).assign(novelty=unknown)
-        caption = "Novelty is a row's distance from the nearest training rows; about 1 is typical."
-        sections.append(Section("Least like the training rows", [Table(novel, caption=caption)]))
-    if result.images is not None and len(read) and len(read.columns) == 3:
-        doubted = read.nsmallest(_MOST_IMAGES, "confidence")
-        titles = [f"{row.label}, {row.confidence:.0%}" for row in doubted.itertuples()]
-        gallery = Gallery(result.images, doubted.index.tolist(), titles, "The least confident come first.")
-        sections.append(Section("Images to check", [gallery], terminal=False))
+    sections = [*_labelled(result, read)] if len(read) else []
     if len(failed):
         sections.append(Section("Unreadable", [Table(failed.filter(["file", "error"]), head=5)]))
     return Report("predictions", f"Labelled {counted(len(read), 'row')}", rows, sections, result.notes)
+
+
+def _labelled(result: "Prediction", read: pd.DataFrame) -> Iterator[Section]:
+    """``read`` has the input of each row that was read, and then each task's label and confidence."""
+    rows, one_task, many = result.rows.loc[read.index], len(read.columns) == 3, len(read) > _MOST_ROWS + 1
+    # Several tasks fit a terminal only without their confidences.
+    view = read if one_task else read[[read.columns[0], *read.columns[1::2]]]
+    marks = rows.filter(["unknown", "accepted"]).dropna(axis=1)
+    if totals := " and ".join(f"{marks[name].sum():,} as {name}" for name in marks):
+        summary = f"Of {counted(len(read), 'row')}, jaxtask marked {totals}. The notes explain why."
+        yield Section("", [summary], terminal=False)
+    marked = view.join(marks.map({True: "yes", False: ""}.get))
+    yield Section("", [Table(marked, head=_MOST_ROWS, caption="--format csv prints every row and column.")])
+    if "accepted" in rows and not one_task:
+        yield Section("Which predictions need no review?", [_acceptance(rows)])
+    if many and one_task:
+        counts = read.groupby("label", as_index=False).confidence.agg(rows="size", mean_confidence="mean")
+        counts = counts.sort_values("rows", ascending=False, kind="stable")
+        yield Section("Rows per label", [Table(counts, bar="rows")])
+        yield Section("Least confident", [Table(read.nsmallest(5, "confidence"))])
+    if many and len(unknown := rows.novelty[rows.unknown.fillna(False)].nlargest(5)):
+        caption = "Novelty is a row's distance from the nearest training rows; about 1 is typical."
+        novel = Table(view.loc[unknown.index].assign(novelty=unknown), caption=caption)
+        yield Section("Least like the training rows", [novel])
+    if result.images is not None and one_task:
+        doubted = read.nsmallest(_MOST_IMAGES, "confidence")
+        titles = [f"{row.label}, {row.confidence:.0%}" for row in doubted.itertuples()]
+        gallery = Gallery(result.images, doubted.index.tolist(), titles, "The least confident come first.")
+        yield Section("Images to check", [gallery], terminal=False)
+
+
+def _acceptance(rows: pd.DataFrame) -> Table:
+    """The share that is accepted of each task, whose columns lie between ``unknown`` and ``accepted``."""
+    marks = rows.loc[:, "unknown":"accepted"].drop(columns="unknown")  # type: ignore[misc]
+    tasks = [*marks.columns[:-1].str.removesuffix("_accepted"), "all together"]
+    return Table(
+        pd.DataFrame({"task": tasks, "rows": marks.sum(), "share": marks.mean()}),
+        columns={"task": "task", "rows": "accepted", "{share:.1%}": "share"},
+        head=None,
+        caption="TASK_accepted marks the rows whose label for that task needs no review, and accepted those "
+        "whose labels can all go unchecked together.",
+    )

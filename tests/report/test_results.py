@@ -120,3 +120,13 @@ def test_the_episodes_can_be_listed_in_place_of_the_summary(results):
     result = results["Difficulty"]
     listed = json.loads(report.show(result, per_task=True).formatted("json"))
     assert [row["accuracy"] for row in listed] == result.tasks.accuracy.tolist()
+
+
+def test_a_prediction_states_the_accepted_share_of_each_task_and_of_all(results):
+    rows = pd.DataFrame({"file": list("abcde"), "size": "big", "size_confidence": 0.9})
+    rows = rows.assign(hue="red", hue_confidence=0.8, error=[None] * 4 + ["cut"], novelty=1.0, unknown=False)
+    # The last column came with the input.
+    marks = {"size_accepted": 3, "hue_accepted": 2, "accepted": 1, "paper_accepted": 4}
+    rows = rows.assign(**{name: np.arange(5) < count for name, count in marks.items()})
+    said = " ".join(str(results["Prediction"]._replace(rows=rows)).split())
+    assert "size 3 75.0% hue 2 50.0% all together 1 25.0%" in said and "paper" not in said
