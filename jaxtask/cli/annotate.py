@@ -1,6 +1,5 @@
 """``jaxtask annotate``."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -48,14 +47,18 @@ def annotate(
 
     The result is a class table, which jaxtask distance can read.
     """
-    from jaxtask.data import load
+    from jaxtask.data.loading import DataSource
     from jaxtask.studies import annotation
 
-    own = (*(attribute or ()), *(annotation.read_prompts(prompts) if prompts else ()))
-    asked = (*(own or annotation.ATTRIBUTES), *(annotation.COLOURS if colours else ()))
-    settings = annotation.AnnotationSettings(
-        attributes=asked, per_class=per_class, seed=seed, skip_unreadable=skip_unreadable
+    result = annotation.annotate(
+        DataSource(data, class_column=class_column, reading=reading),
+        model=model or defaults.CLIP,
+        attribute=attribute or (),
+        prompts=prompts,
+        colours=colours,
+        truth=truth,
+        per_class=per_class,
+        skip_unreadable=skip_unreadable,
+        seed=seed,
     )
-    dataset = load(data, attributes=truth, class_column=class_column, reading=reading)
-    result = annotation.annotate(dataset, settings if model is None else replace(settings, model=model))
     show(result, format, out, top=top)

@@ -64,20 +64,19 @@ def distance(
     It measures the Task Attribute Distance (TAD), and shows which classes and attributes contribute most.
     DATA may also be a class table, or a table of examples with a class column.
     """
-    from jaxtask.studies.distance import DistanceSettings, load_classes, measure_distance
+    from jaxtask.data.loading import DataSource
+    from jaxtask.studies.distance import measure_distance
 
-    settings = DistanceSettings(
-        named_tasks=[options.names(task) for task in classes or ()],
+    result = measure_distance(
+        DataSource(data, attributes and str(attributes), class_column, reading),
+        classes=[options.names(task) for task in classes or ()],
         train_classes=options.names(train_classes),
         split=split,
         way=way,
-        tasks=tasks,
+        count=tasks,
         train_tasks=train_tasks,
-        method=method,
+        tad=method,
         continuous=continuous,
         seed=seed,
-    )
-    result = measure_distance(
-        load_classes(data, attributes=attributes, class_column=class_column, reading=reading), settings
     )
     show(result, format, out, top=top)

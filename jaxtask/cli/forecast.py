@@ -1,13 +1,12 @@
 """``jaxtask forecast``."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from jaxtask._core import defaults
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
-from jaxtask.cli._reading import require_table, with_reading
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
@@ -50,26 +49,21 @@ def forecast(
 
     It needs only the new classes' attributes, and none of their images.
     """
-    require_table(reading, table or attributes, "--table or --attributes")
-
-    from jaxtask.data import load, load_class_table
-    from jaxtask.runs import open_run
     from jaxtask.studies import forecast as study
 
-    settings = study.ForecastSettings(
-        named_tasks=[options.names(task) for task in classes or ()],
-        tasks=tasks,
+    result = study.forecast(
+        run,
+        classes=[options.names(task) for task in classes or ()],
+        table=table,
+        count=tasks,
         way=way,
         shot=shot,
         query=query,
         validation_tasks=validation_tasks,
+        data=data,
+        attributes=attributes,
+        allow_changed_images=allow_changed_images,
         seed=seed,
-    )
-    opened = open_run(run, data, attributes=attributes, allow_changed_images=allow_changed_images)
-    if attributes is not None:
-        described = load(opened.dataset, attributes=attributes, reading=reading)
-        opened = replace(opened, data=replace(described, class_splits=opened.dataset.class_splits))
-    result = study.forecast(
-        opened, settings, table=None if table is None else load_class_table(table, reading=reading)
+        reading=reading,
     )
     show(result, format, out, top=top)

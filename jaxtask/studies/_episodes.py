@@ -10,7 +10,7 @@ from jaxtask._core.notes import Note
 from jaxtask.classify.duplicates import count_copies, find_duplicates
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.data.episodes import class_sizes, episode_rows, smallest_class
-from jaxtask.runs.run import Run
+from jaxtask.runs.run import Run, require_few_shot
 from jaxtask.runs.settings import fitting_query
 from jaxtask.settings.few_shot import EvaluationSettings
 
@@ -24,6 +24,7 @@ def draw_episodes(
 
     No query is a duplicate of a support example, unless the run has ``keep_copies``.
     """
+    require_few_shot(run)
     dataset, notes = target or run.dataset, list[Note]()
     split, readable = class_split(dataset, settings), run.images(target).readable
     way, shot = settings.way or run.settings.way, settings.shot or run.settings.shot
@@ -54,9 +55,8 @@ def _separable(dataset: Dataset, rows: np.ndarray, shot: int) -> tuple[Dataset, 
         return dataset, []
     notes, classes = [], np.unique(dataset.classes[rows])
     alike = classes[class_sizes(dataset, rows)[classes] <= shot]
-    copies = np.where(
-        np.isin(dataset.classes, alike), dataset.copies.max() + 1 + dataset.rows(), dataset.copies
-    )
+    unshared = dataset.copies.max() + 1 + dataset.rows()
+    copies = np.where(np.isin(dataset.classes, alike), unshared, dataset.copies)
     if count := count_copies(copies[rows]):
         text = (
             f"Of the {len(rows):,} rows that episodes are drawn from, {count:,} "

@@ -1,16 +1,12 @@
 """Intervals over rows, episodes or seeds."""
 
 import itertools
-from collections.abc import Callable
 
-import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from jaxtask.metrics.heads.growth import GROWTH, Growth, wilson, with_all_rows
 from jaxtask.metrics.heads.head import HeldOut
-
-_RESAMPLES = 1000
 
 
 def student(name: str, value: float, error: float, freedom: int) -> dict[str, float]:
@@ -24,11 +20,6 @@ def mean_interval(name: str, values: pd.Series) -> dict[str, float]:
     return student(name, values.mean(), values.sem(), values.count() - 1)
 
 
-def paired_difference(first: pd.Series, second: pd.Series) -> dict[str, float]:
-    """The mean of ``first - second`` over the same tasks or seeds, with Student's 95% interval."""
-    return mean_interval("difference", first - second)
-
-
 def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
     """The paired difference of every two columns, better first, with its shares of wins and losses."""
     ranked = accuracies.mean().sort_values(ascending=False, kind="stable").index
@@ -36,16 +27,8 @@ def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
     for run, against in itertools.combinations(ranked, 2):
         first, second = (column for _, column in accuracies[[run, against]].dropna().items())
         shares = {"wins": (first > second).mean(), "losses": (first < second).mean()}
-        rows.append({"run": run, "against": against, **paired_difference(first, second), **shares})
+        rows.append({"run": run, "against": against, **mean_interval("difference", first - second), **shares})
     return pd.DataFrame(rows)
-
-
-def resampled(statistic: Callable[[np.ndarray], float], count: int, seed: int) -> tuple[float, ...]:
-    """A statistic of episodes ``0..count-1``, given their indices, and its 95% bootstrap interval."""
-    from scipy.stats import bootstrap
-
-    found = bootstrap((np.arange(count),), statistic, n_resamples=_RESAMPLES, method="percentile", rng=seed)
-    return statistic(np.arange(count)), *map(float, found.confidence_interval)
 
 
 def reachable(

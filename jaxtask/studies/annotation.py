@@ -4,8 +4,9 @@ import csv
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,15 +18,14 @@ from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.progress import track
 from jaxtask._core.sampling import some_of_each
-from jaxtask.data import Dataset
+from jaxtask.data import Dataset, load
 from jaxtask.data.dataset import NO_YES, require_images
 from jaxtask.data.inputs import image_keys, read_image, with_present_images
-from jaxtask.data.loading import Data, as_dataset
+from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
 from jaxtask.models import Clip, load_clip
 from jaxtask.settings.few_shot import ATTRIBUTES, COLOURS, AnnotationSettings, Prompt
 
 __all__ = ["ATTRIBUTES", "COLOURS", "Annotation", "AnnotationSettings", "Prompt", "annotate", "read_prompts"]
-
 
 _BATCH = 64
 _ACCURACY_COLUMNS = ["attribute", "level", "count", "accuracy", "majority_accuracy", "auc"]
@@ -50,36 +50,58 @@ class Annotation(NamedTuple):
     name: str
 
 
-def annotate(dataset: Data, settings: AnnotationSettings | None = None) -> Annotation:
+def annotate(
+    dataset: Data,
+    settings: AnnotationSettings | None = None,
+    *,
+    attribute: Sequence[str] = (),
+    prompts: str | os.PathLike[str] | None = None,
+    colours: bool = False,
+    truth: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Annotation:
     """Estimates each class's attributes with CLIP: the softmax of two prompts, averaged over its images.
 
     The images' embeddings are cached as they are made: a killed call resumes, and new prompts are quick.
+
+    Args:
+        dataset: Images with their classes.
+        settings: What to ask, and of which model. ``options`` replace its fields.
+        attribute: Words to ask about, in place of the settings' attributes.
+        prompts: A file for ``read_prompts``, likewise.
+        colours: Also ask about ``COLOURS``.
+        truth: A class table of the true attributes, to score the answers against.
     """
-    settings = settings or AnnotationSettings()
-    dataset, prompts = with_present_images(as_dataset(dataset)), _prompts(settings.attributes)
+    settings = replace(settings or AnnotationSettings(), **options)
+    own = [*_listed(attribute), *(read_prompts(prompts) if prompts else ())]
+    asked = _prompts([*(own or _listed(settings.attributes)), *(COLOURS if colours else ())])
+    source = as_source(dataset)
+    if truth is not None and isinstance(source, Dataset):
+        source = load(source, attributes=truth)
+    elif truth is not None and isinstance(source, DataSource):  # Its reading applies to the table too.
+        source = source._replace(attributes=os.fspath(truth))
+    dataset = with_present_images(as_dataset(source))
     if dataset.images is None and dataset.texts is None:
         raise InputError(
             f"{dataset.name} has no images to annotate. Give a folder of images, one subfolder per class."
         )
-    rows = _chosen_rows(dataset, settings)
+    if not len(rows := np.flatnonzero(dataset.classes >= 0)):
+        raise InputError(f"No row of {dataset.name} has a class.")
+    rows = some_of_each(rows, dataset.classes, settings.per_class or len(rows), settings.seed)
     images = require_images(dataset)
     images.fingerprint()  # Missing pictures are found out before a model is downloaded.
     clip = load_clip(settings.model)
-    present, absent = np.split(
-        clip.embed_texts([p.present for p in prompts] + [p.absent for p in prompts]), 2
-    )
+    present, absent = np.split(clip.embed_texts([*asked.present, *asked.absent]), 2)
     found = _embed(clip, dataset.subset(rows), settings.skip_unreadable)
-    readable, embeddings = (
-        np.array([x is not None for x in found]),
-        np.array([x for x in found if x is not None]),
-    )
+    readable = np.array([x is not None for x in found])
     if not readable.any():
         raise InputError(f"No image of {dataset.name} can be read, such as {images.name(rows[0])}.")
+    embeddings = np.array([x for x in found if x is not None])
     logits = clip.scale * (embeddings @ (present - absent).T).astype(float)
     if not np.isfinite(logits).all():
         raise InputError(f"{settings.model} gives embeddings that are not finite. Use another copy of it.")
 
-    by_image = pd.DataFrame(expit(logits), index=rows[readable], columns=[p.attribute for p in prompts])
+    by_image = pd.DataFrame(expit(logits), index=rows[readable], columns=list(asked.attribute))
     by_class = by_image.groupby(dataset.classes[by_image.index]).mean()
     notes = [
         *dataset.notes,
@@ -91,7 +113,7 @@ def annotate(dataset: Data, settings: AnnotationSettings | None = None) -> Annot
     if empty := [name for index, name in enumerate(dataset.class_names) if index not in by_class.index]:
         notes.append(f"Left out the classes with no image: {listing(empty)}.")
     table, accuracy = _class_table(dataset, by_class), _accuracy(dataset, by_image, by_class)
-    return Annotation(table, accuracy, pd.DataFrame(prompts), as_notes(notes), dataset.name)
+    return Annotation(table, accuracy, asked, as_notes(notes), dataset.name)
 
 
 def read_prompts(path: str | os.PathLike[str]) -> tuple[Prompt, ...]:
@@ -110,18 +132,18 @@ def read_prompts(path: str | os.PathLike[str]) -> tuple[Prompt, ...]:
     return tuple(Prompt(*line) for line in lines[1:] if any(line))
 
 
-def _prompts(attributes: Sequence[str | Prompt]) -> list[Prompt]:
-    def complete(name: str) -> Prompt:
-        words = name.replace("_", " ")
-        return Prompt(
-            name, f"a photo of something that is {words}", f"a photo of something that is not {words}"
-        )
+def _listed(attributes: Sequence[str | Prompt]) -> Sequence[str | Prompt]:
+    return [attributes] if isinstance(attributes, str | Prompt) else attributes
 
-    if isinstance(attributes, str | Prompt):
-        attributes = [attributes]
-    prompts = list(
-        dict.fromkeys(complete(one) if isinstance(one, str) else Prompt(*one) for one in attributes)
-    )
+
+def _completed(name: str) -> Prompt:
+    words = name.replace("_", " ")
+    return Prompt(name, f"a photo of something that is {words}", f"a photo of something that is not {words}")
+
+
+def _prompts(attributes: Sequence[str | Prompt]) -> pd.DataFrame:
+    """A row for each different attribute, with the fields of ``Prompt``."""
+    prompts = dict.fromkeys(_completed(one) if isinstance(one, str) else Prompt(*one) for one in attributes)
     if not prompts:
         raise InputError("There is no attribute to ask about. Name at least one.")
     taken = {"", "class", "split"}
@@ -131,18 +153,11 @@ def _prompts(attributes: Sequence[str | Prompt]) -> list[Prompt]:
         if _folded(present) == _folded(absent):
             raise InputError(f"The two prompts of {name!r} are the same. Make one describe its absence.")
         taken.add(_folded(name))
-    return prompts
+    return pd.DataFrame(list(prompts))
 
 
 def _folded(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
-
-
-def _chosen_rows(dataset: Dataset, settings: AnnotationSettings) -> np.ndarray:
-    rows = np.flatnonzero(dataset.classes >= 0)
-    if not len(rows):
-        raise InputError(f"No row of {dataset.name} has a class.")
-    return some_of_each(rows, dataset.classes, settings.per_class or len(rows), settings.seed)
 
 
 def _embed(clip: Clip, chosen: Dataset, skip: bool) -> list[np.ndarray | None]:

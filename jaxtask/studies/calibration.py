@@ -1,5 +1,6 @@
 """Does mixing prototypes with the base classes matched to them help? After Hu et al., arXiv 2403.03535."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,10 +19,10 @@ from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Episodes
 from jaxtask.methods import Method, Variables
 from jaxtask.runs.run import Run, require_few_shot
+from jaxtask.settings.few_shot import EvaluationSettings
 from jaxtask.studies._episodes import draw_episodes
 from jaxtask.studies._intervals import mean_interval
 from jaxtask.studies._tasks import class_attributes, training_tasks
-from jaxtask.studies.evaluation import EvaluationSettings
 from jaxtask.training.inference import episode_accuracy
 
 __all__ = ["Calibration", "CalibrationSettings", "calibrate"]
@@ -81,11 +82,7 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
     """
     settings = settings or CalibrationSettings()
     require_few_shot(run)
-    test = settings.evaluation
-    way = run.settings.way if test.way is None else test.way
-    attributes = class_attributes(run.dataset)
-    train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
-    run = run.in_mode(transductive=test.transductive)
+    test, run = settings.evaluation, run.in_mode(transductive=settings.evaluation.transductive)
     if run.model.method.adapts_backbone:
         raise InputError(f"{run.settings.method} has no prototypes to mix: it adapts its whole network.")
     if "val" not in run.dataset.class_splits or test.split == "val":
@@ -95,30 +92,26 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
         )
     tested, notes = draw_episodes(run, test)
     tuned, _ = draw_episodes(run, replace(test, split="val", episodes=settings.tuning_episodes))
-    mixer, base = _Mixer.of(run), np.unique(train)
+    attributes, way = class_attributes(run.dataset), tested.classes.shape[1]
+    train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
+    images, base = run.images(), np.unique(train)
+    readable = np.flatnonzero(images.readable)
+    features = run.model.embed(images, readable)
+    prototypes = np.stack([features[run.dataset.classes[readable] == label].mean(0) for label in base])
+    accuracy_of = partial(_mixed_accuracy, run, readable, features, prototypes)
 
     def mixtures(episodes: Episodes) -> dict[str, np.ndarray]:
         matched = matched_classes(attributes, episodes.classes, train, settings)[..., base]
         random = np.random.default_rng(test.seed).permuted(matched, axis=-1)
         return {"matched": matched, "random": random, "all": np.full_like(matched, 1 / len(base))}
 
-    grid, prototypes = sorted({0.0, *settings.weights}), mixer.prototypes(base)
-    tuning = pd.DataFrame(
-        [
-            (name, weight, mixer.accuracy(tuned, shares, prototypes, weight).mean())
-            for name, shares in mixtures(tuned).items()
-            for weight in grid
-        ],
-        columns=["mixture", "weight", "accuracy"],
-    )
+    grid = itertools.product(mixtures(tuned).items(), sorted({0.0, *settings.weights}))
+    trials = [(name, weight, accuracy_of(tuned, shares, weight).mean()) for (name, shares), weight in grid]
+    tuning = pd.DataFrame(trials, columns=["mixture", "weight", "accuracy"])
     best = tuning.loc[tuning.groupby("mixture").accuracy.idxmax()].set_index("mixture").weight
     weights, shares = {"none": 0.0, **best.to_dict()}, mixtures(tested)
-    accuracy = pd.DataFrame(
-        {
-            name: mixer.accuracy(tested, mixed, prototypes, weights[name])
-            for name, mixed in {"none": shares["all"], **shares}.items()
-        }
-    )
+    shares = {"none": shares["all"], **shares}
+    accuracy = pd.DataFrame({name: accuracy_of(tested, shares[name], weights[name]) for name in shares})
     rows = [
         {"mixture": name, "weight": weights[name], "accuracy": own.mean()}
         | mean_interval("gain", own - accuracy["none"])
@@ -155,35 +148,25 @@ def matched_classes(
     return shares / shares.sum(-1, keepdims=True)
 
 
-class _Mixer(NamedTuple):
-    """A run with the features of its readable rows."""
-
-    run: Run
-    rows: np.ndarray
-    features: np.ndarray
-
-    @classmethod
-    def of(cls, run: Run) -> "_Mixer":
-        images = run.images()
-        rows = np.flatnonzero(images.readable)
-        return cls(run, rows, run.model.embed(images, rows))
-
-    def prototypes(self, classes: np.ndarray) -> np.ndarray:
-        labels = self.run.dataset.classes[self.rows]
-        return np.stack([self.features[labels == label].mean(0) for label in classes])
-
-    def accuracy(
-        self, episodes: Episodes, shares: np.ndarray, prototypes: np.ndarray, weight: float
-    ) -> np.ndarray:
-        method, variables = self.run.model.method, jax.device_put(self.run.variables)
-        support, query = (np.searchsorted(self.rows, rows) for rows in (episodes.support, episodes.query))
-        count, each, logits = len(support), 50 if self.features.ndim == 2 else 1, []
-        for start in track(starts := range(0, count, each), f"Mixing at {weight:g}", len(starts)):
-            i = np.minimum(np.arange(start, start + each), count - 1)  # one shape, so it compiles once
-            own, others = self.features[support[i]], np.tensordot(shares[i], prototypes, 1)[:, :, None]
-            mixed = (1 - weight) * own + weight * others
-            logits.append(np.asarray(_predict(method, variables, mixed, self.features[query[i]])))
-        return episode_accuracy(np.concatenate(logits)[:count].reshape(*query.shape, -1))
+def _mixed_accuracy(
+    run: Run,
+    rows: np.ndarray,
+    features: np.ndarray,
+    prototypes: np.ndarray,
+    episodes: Episodes,
+    shares: np.ndarray,
+    weight: float,
+) -> np.ndarray:
+    """Each episode's accuracy, from the ``features`` of ``rows`` and the ``shares`` of the prototypes."""
+    method, variables = run.model.method, jax.device_put(run.variables)
+    support, query = np.searchsorted(rows, episodes.support), np.searchsorted(rows, episodes.query)
+    count, each, logits = len(support), 50 if features.ndim == 2 else 1, []
+    for start in track(starts := range(0, count, each), f"Mixing at {weight:g}", len(starts)):
+        i = np.minimum(np.arange(start, start + each), count - 1)  # One shape compiles once.
+        own, others = features[support[i]], np.tensordot(shares[i], prototypes, 1)[:, :, None]
+        mixed = (1 - weight) * own + weight * others
+        logits.append(np.asarray(_predict(method, variables, mixed, features[query[i]])))
+    return episode_accuracy(np.concatenate(logits)[:count].reshape(*query.shape, -1))
 
 
 @partial(jax.jit, static_argnums=0)

@@ -1,9 +1,13 @@
 """Which few-shot tasks are far from training, and why: Task Attribute Distance (Hu et al., NeurIPS 2023)."""
 
 import math
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,17 +17,12 @@ from jaxtask import metrics
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask.data import Attributes, Dataset, ensure_class_splits
+from jaxtask._core.reading import GUESSING, Reading
+from jaxtask.data import Attributes, Dataset, ensure_class_splits, load, load_class_table
 from jaxtask.data.dataset import NO_YES
+from jaxtask.data.loading import Data, DataSource
 from jaxtask.settings.few_shot import DistanceSettings
-from jaxtask.studies._tasks import (
-    class_attributes,
-    different_tasks,
-    load_classes,
-    tad,
-    training_tasks,
-    with_marginals,
-)
+from jaxtask.studies import _tasks
 
 __all__ = ["Distance", "DistanceSettings", "load_classes", "measure_distance"]
 
@@ -57,16 +56,52 @@ class Distance(NamedTuple):
     notes: tuple[Note, ...]
 
 
-def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None) -> Distance:
+def load_classes(
+    source: Data,
+    *,
+    attributes: str | os.PathLike[str] | None = None,
+    class_column: str | None = None,
+    reading: Reading = GUESSING,
+) -> Dataset:
+    """Loads data as ``jaxtask.data.load`` does, but reads a table of one row per class as a class table."""
+    if isinstance(source, DataSource):
+        source, attributes, class_column, reading = source
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    if attributes is not None or isinstance(source, Dataset) or (path and not path.is_file()):
+        return load(source, attributes=attributes, class_column=class_column, reading=reading)
+    with suppress(
+        InputError
+    ):  # Probabilities are not labels. If the table is faulty, its other reader says so.
+        examples = load(source, class_column=class_column, reading=reading)
+        if examples.class_task is not None and (examples.classes >= 0).sum() > len(examples.class_names):
+            return examples
+    name = path.name if path else "the table"
+    hint = f"If {name} has a row for each example, name its column of classes with --class-column."
+    try:
+        table = load_class_table(source, class_column=class_column, reading=reading)
+    except InputError as error:
+        if class_column is not None:
+            raise
+        problem = f"Found no classes with attributes. {hint}\nIf it has a row for each class: {error}"
+        raise InputError(problem) from None
+    note = f"Read {table.name} as a table of {len(table.labels):,} classes, named by {table.class_task!r}."
+    return replace(table, notes=(note if class_column else f"{note} {hint}", *table.notes))
+
+
+def measure_distance(dataset: Data, settings: DistanceSettings | None = None, **options: Any) -> Distance:
     """Scores tasks by their mean distance to training tasks, and by how alike their own classes are.
 
-    A data set without class attributes gets them from its other tasks: each class's shares of their labels.
+    The data is read by ``load_classes``. Without class attributes, it gets them from its other tasks: each
+    class's shares of their labels. ``options`` replace fields of the settings, and may be spelled as the
+    command's are: ``classes``, ``count`` and ``tad``.
     """
-    settings, dataset = settings or DistanceSettings(), with_marginals(dataset)
-    fine = dataset.continuous_attributes or class_attributes(dataset)
-    attributes = fine if settings.continuous else class_attributes(dataset)
-    named = np.array([[dataset.class_index(name) for name in task] for task in settings.named_tasks], int)
-    base, pool, notes = _divide(dataset, attributes, named, settings)
+    settings = _tasks.with_options(settings or DistanceSettings(), options)
+    dataset = _tasks.with_marginals(load_classes(dataset))
+    fine = _tasks.class_attributes(dataset, continuous=True)
+    attributes = _tasks.class_attributes(dataset, continuous=settings.continuous)
+    described = np.flatnonzero(attributes.known.any(axis=1))
+    named = _tasks.named_tasks(dataset, settings.named_tasks, described)
+    base, pool, notes = _divide(dataset, described, named, settings)
     way = named.shape[1] if named.size else settings.way or min(defaults.WAY, len(pool))
     if way > len(pool):
         raise InputError(
@@ -74,20 +109,17 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
         )
     if way > len(base):
         notes.append(f"There are only {len(base)} training classes, so only that many per task are matched.")
-    sampled = different_tasks(jax.random.split(jax.random.key(settings.seed))[0], pool, way, settings.tasks)
-    train = training_tasks(attributes, base, way=way, count=settings.train_tasks, seed=settings.seed)
+    key = jax.random.split(jax.random.key(settings.seed))[0]
+    sampled = _tasks.different_tasks(key, pool, way, settings.tasks)
+    train = _tasks.training_tasks(attributes, base, way=way, count=settings.train_tasks, seed=settings.seed)
     tasks = np.concatenate([named.reshape(-1, way), sampled])
 
     names = np.array(dataset.class_names, object)
     with ThreadPoolExecutor(1) as helper:  # Most of the time goes to compiling, which threads can share.
         helper.submit(_explain, attributes, names, tasks[: min(settings.explain, 1)], train)
-        table = pd.DataFrame(
-            {"distance": tad(attributes, tasks, train, settings.method), "closeness": np.nan}
-        )
-        if way > 1:
-            table["closeness"] = np.asarray(
-                metrics.task_closeness(fine.values, tasks=tasks, where=fine.known)
-            )
+        distance = _tasks.tad(attributes, tasks, train, settings.method)
+        closeness = metrics.task_closeness(fine.values, tasks=tasks, where=fine.known) if way > 1 else np.nan
+    table = pd.DataFrame({"distance": distance, "closeness": np.asarray(closeness)})
     reference = table.iloc[len(named) :].reset_index(drop=True)
     table = table.head(len(named) or len(table)).sort_values("distance", ascending=False, kind="stable")
     tasks = tasks[table.index]
@@ -115,15 +147,10 @@ def measure_distance(dataset: Dataset, settings: DistanceSettings | None = None)
 
 
 def _divide(
-    dataset: Dataset, attributes: Attributes, named: np.ndarray, settings: DistanceSettings
+    dataset: Dataset, described: np.ndarray, named: np.ndarray, settings: DistanceSettings
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The training classes, the classes to sample tasks from, and all notes."""
-    names, described = np.array(dataset.class_names, object), np.flatnonzero(attributes.known.any(axis=1))
-    if len(blank := np.setdiff1d(named, described)):
-        raise InputError(
-            f"No attribute of {listing(names[blank])} is known. Add some, or name other classes."
-        )
-    notes = []
+    """Of the described classes, those of training and those to sample tasks from; and all notes."""
+    names, notes = np.array(dataset.class_names, object), []
     if settings.train_classes:
         base = np.unique([dataset.class_index(name) for name in settings.train_classes])
         pool = np.setdiff1d(described, base)
@@ -160,10 +187,8 @@ def _percentile(values: pd.Series, among: pd.Series) -> np.ndarray:
 
 
 def _between(attributes: Attributes, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    known = attributes.known
-    return np.asarray(
-        metrics.class_distances(attributes.values[a], attributes.values[b], where=(known[a], known[b]))
-    )
+    values, known = attributes.values, attributes.known
+    return np.asarray(metrics.class_distances(values[a], values[b], where=(known[a], known[b])))
 
 
 def _closest_pairs(attributes: Attributes, tasks: np.ndarray) -> np.ndarray:
@@ -185,30 +210,27 @@ def _explain(
         nearest = base[_between(attributes, task, base).argmin(axis=1)]
         for name, part, other in zip(names[task], found.by_class.tolist(), names[nearest], strict=True):
             by_class.append((number, name, part / total, other))
-        for part, (name, *contrast) in zip(
-            found.by_attribute.tolist(), _contrasts(attributes, task, base), strict=True
+        contrasts = _contrasts(attributes, task, base)
+        for name, part, contrast in zip(
+            attributes.names, found.by_attribute.tolist(), contrasts, strict=True
         ):
             by_attribute.append((number, name, part / total, *contrast))
-
-    def ranked(lines: list[tuple], columns: str) -> pd.DataFrame:
-        table = pd.DataFrame(lines, columns=columns.split())
-        return table.sort_values(["task", "share"], ascending=[True, False], ignore_index=True)
-
     return (
-        ranked(by_class, "task class share nearest_training_class"),
-        ranked(by_attribute, "task attribute share value in_task in_training"),
+        _by_share(by_class, "task class share nearest_training_class"),
+        _by_share(by_attribute, "task attribute share value in_task in_training"),
     )
 
 
-def _contrasts(
-    attributes: Attributes, task: np.ndarray, base: np.ndarray
-) -> Iterator[tuple[str, str, float, float]]:
+def _by_share(rows: list[tuple], columns: str) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=columns.split())
+    return table.sort_values(["task", "share"], ascending=[True, False], ignore_index=True)
+
+
+def _contrasts(attributes: Attributes, task: np.ndarray, base: np.ndarray) -> Iterator[tuple]:
     """Per attribute: yes, or the value that the task has most in excess, and its probability on each side."""
-    values = attributes.values.reshape(*attributes.known.shape, -1)
-    ours, theirs = (
-        np.ma.masked_invalid(values[classes]).mean(axis=0).filled(np.nan) for classes in (task, base)
-    )
-    for index, name in enumerate(attributes.names):
+    values = np.ma.masked_invalid(attributes.values.reshape(*attributes.known.shape, -1))
+    in_task, in_training = (values[classes].mean(axis=0).filled(np.nan) for classes in (task, base))
+    for index, (ours, theirs) in enumerate(zip(in_task, in_training, strict=True)):
         labels = attributes.value_names[index] if attributes.values.ndim == 3 else ("yes",)
-        value = 1 if labels == NO_YES else np.nan_to_num(ours[index] - theirs[index])[: len(labels)].argmax()
-        yield name, labels[value], ours[index, value], theirs[index, value]
+        value = 1 if labels == NO_YES else np.nan_to_num(ours - theirs)[: len(labels)].argmax()
+        yield labels[value], ours[value], theirs[value]

@@ -7,18 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.stats import bootstrap
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least
 from jaxtask._core.notes import Note, reported
-from jaxtask.runs.run import Run, require_few_shot
+from jaxtask.runs.run import Run
+from jaxtask.settings.few_shot import EvaluationSettings
 from jaxtask.studies._episodes import draw_episodes
-from jaxtask.studies._intervals import resampled
 from jaxtask.studies._tasks import class_attributes, tad, training_tasks
-from jaxtask.studies.evaluation import EvaluationSettings
 from jaxtask.training.inference import episode_accuracy
 
 __all__ = ["Intervention", "InterventionSettings", "compare_interventions", "intervene"]
+
+_RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -74,21 +76,15 @@ def intervene(
     each takes tasks ``[n, way]`` of class indices and returns a number for each, higher for harder.
     """
     settings = settings or InterventionSettings()
-    require_few_shot(run)
-    test = settings.evaluation
-    way = run.settings.way if test.way is None else test.way
-    shot = run.settings.shot if test.shot is None else test.shot
-    attributes = class_attributes(run.dataset)
-    train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
+    test, shot = settings.evaluation, settings.evaluation.shot or run.settings.shot
     more, notes = draw_episodes(run, replace(test, shot=shot + settings.extra))
-    values = {"tad": tad(attributes, more.classes, train)} | {
-        name: f(more.classes) for name, f in (scores or {}).items()
-    }
+    attributes, way = class_attributes(run.dataset), more.classes.shape[1]
+    train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
+    scorers = {"tad": partial(tad, attributes, train=train), **(scores or {})}
+    values = {name: score(more.classes) for name, score in scorers.items()}
     run = run.in_mode(transductive=test.transductive)
-    before, after = (
-        episode_accuracy(run.episode_logits(episodes))
-        for episodes in (more._replace(support=more.support[..., :shot]), more)
-    )
+    before = episode_accuracy(run.episode_logits(more._replace(support=more.support[..., :shot])))
+    after = episode_accuracy(run.episode_logits(more))
     summary = compare_interventions(before, after, values, settings)
     episodes = pd.DataFrame(values | {"before": before, "after": after})
     return Intervention(summary, episodes, (*run.notes, *notes))
@@ -113,7 +109,8 @@ def compare_interventions(
     for name, values in [("before", before), ("after", after), *scores.items()]:
         if np.shape(values) != (len(before),) or len(before) < 2 or not np.isfinite(values).all():
             raise InputError(f"{name!r} must hold a finite number for each of 2 or more episodes.")
-    both = np.stack([before, after])
+    both, everything = np.stack([before, after]), np.arange(len(before))
+    resample = partial(bootstrap, n_resamples=_RESAMPLES, method="percentile", rng=settings.evaluation.seed)
 
     def gain(chosen: np.ndarray, share: float, episodes: np.ndarray) -> float:
         own, chance = both[:, episodes], chosen[episodes]
@@ -124,8 +121,8 @@ def compare_interventions(
         chosen = _choose(np.asarray(score), settings.share)
         for outcome, share in ("mean", 1.0), ("worst", settings.worst):
             levels = (_lowest(both, chance, share) for chance in (0.0, settings.share, chosen))
-            paired = resampled(partial(gain, chosen, share), len(before), settings.evaluation.seed)
-            rows.append((name, outcome, *levels, *paired))
+            low, high = resample((everything,), partial(gain, chosen, share)).confidence_interval
+            rows.append((name, outcome, *levels, gain(chosen, share, everything), low, high))
     columns = ["score", "outcome", "without", "random", "chosen", "gain", "low", "high"]
     return pd.DataFrame(rows, columns=columns)
 

@@ -13,6 +13,7 @@ from jaxtask._core.digests import digest
 from jaxtask._core.notes import reported
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
+from jaxtask.data.loading import Data, as_dataset
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.runs import extract_features
 from jaxtask.settings.few_shot import RivalSettings
@@ -20,6 +21,7 @@ from jaxtask.studies.task2vec import open_probe, task2vec_embedder
 
 __all__ = ["RivalSettings", "Rivals", "measure_rivals"]
 
+TIMES = ["distance", "tasks", "seconds", "feature_seconds"]
 _PIECE = 200
 _TASK2VEC_PIECE = 10
 
@@ -40,10 +42,10 @@ class Rivals(NamedTuple):
 
 
 def measure_rivals(
-    dataset: Dataset,
+    dataset: Data,
     episodes: Episodes,
     *,
-    training: Dataset,
+    training: Data,
     settings: RivalSettings | None = None,
     seed: int = 0,
 ) -> Rivals:
@@ -60,11 +62,11 @@ def measure_rivals(
         settings: How to measure.
         seed: Seeds Task2Vec.
     """
-    settings = settings or RivalSettings()
+    settings, training = settings or RivalSettings(), as_dataset(training)
     probe = open_probe(settings.probe, seed)
     rows = np.concatenate([episodes.support, episodes.query], axis=-1)
     used, tasks = np.unique(rows, return_inverse=True)
-    tasks, sides = tasks.reshape(rows.shape), (dataset.subset(used), training)
+    tasks, sides = tasks.reshape(rows.shape), (as_dataset(dataset).subset(used), training)
     seen = [(side.images and side.images.fingerprint(), digest(side.classes)) for side in sides]
     key = (repr(probe.backbone), probe.digest, settings.image_size, seen)
 
@@ -89,24 +91,19 @@ def measure_rivals(
     }
     distances = pd.DataFrame({name: values for name, (values, _) in found.items()})
     if settings.task2vec_tasks:
-        found["task2vec"] = _in_pieces(
-            "Task2Vec",
-            (key, settings.task2vec_samples, settings.task2vec_references, seed),
-            _task2vec(sides, tasks.shape[1:], probe, settings, seed),
-            tasks[: settings.task2vec_tasks],
-            _TASK2VEC_PIECE,
-        )
+        own_key = key, settings.task2vec_samples, settings.task2vec_references, seed
+        first = tasks[: settings.task2vec_tasks]
+        measure = _task2vec(sides, tasks.shape[1:], probe, settings, seed)
+        found["task2vec"] = _in_pieces("Task2Vec", own_key, measure, first, _TASK2VEC_PIECE)
         distances = distances.join(pd.DataFrame(found["task2vec"][0], columns=["task2vec", "task2vec_norm"]))
     times = [(name, len(values), seconds, feature_seconds) for name, (values, seconds) in found.items()]
-    return Rivals(distances, pd.DataFrame(times, columns=["distance", "tasks", "seconds", "feature_seconds"]))
+    return Rivals(distances, pd.DataFrame(times, columns=TIMES))
 
 
 def _in_pieces(
     name: str, key: object, measure: Callable[[np.ndarray], list], tasks: np.ndarray, size: int
 ) -> tuple[list, float]:
-    values: list = []
-    total = 0.0
-    starts = range(0, len(tasks), size)
+    values, total, starts = list[object](), 0.0, range(0, len(tasks), size)
     for start in track(starts, f"{name}, {size} tasks at a time", len(starts)):
         piece = tasks[start : start + size]
         found, seconds = cached(entry("rivals", key, name, digest(piece)), partial(measure, piece))
@@ -123,20 +120,14 @@ def _task2vec(
 ) -> Callable[[np.ndarray], list]:
     """A function from tasks to their mean distances and norms. Nothing is embedded until it is called."""
     (novel, training), (way, images) = sides, shape
-
-    @cache
-    def embedder(side: Dataset) -> Callable[[np.ndarray], np.ndarray]:
-        return task2vec_embedder(
-            side, probe=probe, image_size=settings.image_size, samples=settings.task2vec_samples, seed=seed
-        )
+    size, samples = settings.image_size, settings.task2vec_samples
+    embedder = cache(partial(task2vec_embedder, probe=probe, image_size=size, samples=samples, seed=seed))
 
     @cache
     def references() -> list[np.ndarray]:
         sizes = np.unique_counts(training.classes).counts
-        query = min(images, sizes.min()) - 1
-        sampler = EpisodeSampler(
-            training, split=None, way=min(way, len(sizes)), shot=1, query=query, seed=seed
-        )
+        classes, query = min(way, len(sizes)), min(images, sizes.min()) - 1
+        sampler = EpisodeSampler(training, split=None, way=classes, shot=1, query=query, seed=seed)
         drawn = sampler.sample(0, settings.task2vec_references)
         return [embedder(training)(task.ravel()) for task in np.concatenate([drawn.support, drawn.query], -1)]
 

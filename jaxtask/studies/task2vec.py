@@ -12,7 +12,8 @@ from sklearn.linear_model import LogisticRegression
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
-from jaxtask.data import Dataset, load_images
+from jaxtask.data import load_images
+from jaxtask.data.loading import Data, as_dataset
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
@@ -36,7 +37,7 @@ def open_probe(probe: Candidate, seed: int) -> NetworkEncoder:
 
 
 def task2vec_embedder(
-    dataset: Dataset,
+    dataset: Data,
     *,
     probe: Candidate,
     image_size: int = defaults.PRETRAINED_SIZE,
@@ -57,7 +58,7 @@ def task2vec_embedder(
         samples: The most images of a task to take gradients on, which is nearly all the cost.
         seed: Seeds the choice of those images, and the draws.
     """
-    network = open_probe(probe, seed)
+    dataset, network = as_dataset(dataset), open_probe(probe, seed)
     if samples is not None and samples < 1:
         raise InputError(f"samples must be at least 1, not {samples}.")
     features = extract_features(dataset, network, image_size=image_size).values
@@ -141,10 +142,8 @@ def _per_filter(layer: Convolution, x: jax.Array, slope: jax.Array) -> jax.Array
         x[:, i :: layer.stride, j :: layer.stride][:, :rows, :columns]
         for i, j in np.ndindex(layer.size, layer.size)
     ]
-    patches, slope = (
-        jnp.concatenate(taps, -1).reshape(count, rows * columns, -1),
-        slope.reshape(count, -1, filters),
-    )
+    patches = jnp.concatenate(taps, -1).reshape(count, rows * columns, -1)
+    slope = slope.reshape(count, -1, filters)
     places, weights = patches.shape[1:]
     product = partial(jnp.einsum, precision="highest")
     if places * (weights + filters) > weights * filters:

@@ -131,6 +131,15 @@ def test_a_damaged_image_is_skipped_only_on_request(settings, by_image, tmp_path
         annotate(load(tmp_path), settings)
 
 
+def test_a_folder_takes_the_command_s_options(settings, by_image, tmp_path):
+    (truth := tmp_path / "truth.csv").write_text("class,very_round\na,yes\nb,no\n")
+    folder = write_folder(tmp_path / "things")
+    for data in folder, load(folder):
+        result = annotate(data, model=settings.model, attribute="very_round", truth=truth)
+        np.testing.assert_allclose(result.table.very_round, by_image[:4, 0].reshape(2, 2).mean(1), atol=1e-5)
+        assert result.name == "things" and result.accuracy["count"].tolist() == [2]
+
+
 def test_a_photo_is_turned_upright_before_it_is_cropped(settings, tmp_path):
     expected = annotate(load(write_folder(tmp_path)), settings).table
     exif = Image.Exif()

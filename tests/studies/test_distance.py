@@ -109,3 +109,14 @@ def test_the_known_distances_on_cub(real_data):
     for method, known in ("exact", 0.122222), ("marginal", 0.107407):
         settings = DistanceSettings(named_tasks=[novel], train_classes=base, tasks=10, method=method)
         assert measure_distance(cub, settings).tasks.distance[0] == pytest.approx(known, abs=1e-6)
+
+
+@pytest.mark.parametrize("form", ["path", "table", "dict"])
+def test_any_data_and_the_command_s_options_give_the_same(dataset, tmp_path, form):
+    table = TABLE.assign(split=["base"] * 4 + ["novel"] * 5)
+    table.to_csv(tmp_path / "classes.csv", index=False)
+    data = {"path": tmp_path / "classes.csv", "table": table, "dict": table.to_dict("list")}[form]
+    settings = DistanceSettings(named_tasks=[["e", "f"]], tasks=4, method="marginal")
+    found = measure_distance(data, classes=[["e", "f"]], count=4, tad="marginal")
+    pd.testing.assert_frame_equal(found.tasks, measure_distance(dataset, settings).tasks)
+    assert len(found.sampled) == 4 and found.description.startswith("Marginal")

@@ -7,8 +7,8 @@ from scipy import optimize, special
 
 from jaxtask.data import load_class_table
 from jaxtask.settings.few_shot import TERMS
+from jaxtask.studies import _choices
 from jaxtask.studies.forecast import ForecastSettings, forecast
-from jaxtask.studies.forecast import _model as _confusion
 from tests.studies.planted import ATTRIBUTES, SETTINGS, colours, described, run_on, simulated_accuracy
 
 QUICK = ForecastSettings(tasks=30, validation_tasks=30)
@@ -58,14 +58,14 @@ def test_the_overall_interval_covers_the_luck_of_both_sets_of_classes(new):
         tasks, luck = rng.random((80, classes)).argsort()[:, :3], rng.normal(0, 0.4, classes)
         terms = np.stack([np.ones((80, 3, 3)), rng.normal(size=(80, 3, 3))], -1)
         odds = terms @ [-1.8, -0.5] + luck[tasks][:, :, None] + luck[tasks][:, None]
-        return _confusion.Choices(tasks, terms, special.softmax(odds * (1 - np.eye(3)), -1)[:, None])
+        return _choices.Choices(tasks, terms, special.softmax(odds * (1 - np.eye(3)), -1)[:, None])
 
     held = []
     for _ in range(150):
         known, unseen = world(16), world(new)
-        weights = _confusion.fit_weights(known, np.ones((80, 3), bool))
-        mean = _confusion.accuracy_of(_confusion.confusion_of(unseen.terms, weights)).mean()
-        low, high = _confusion.interval(mean, _confusion.overall_reach(known, weights, new, 0.9))
+        weights = _choices.fit_weights(known, np.ones((80, 3), bool))
+        mean = _choices.accuracy_of(_choices.confusion_of(unseen.terms, weights)).mean()
+        low, high = _choices.interval(mean, _choices.overall_reach(known, weights, new, 0.9))
         held.append(low <= unseen.accuracy.mean() <= high)
     assert 0.85 < np.mean(held) < 0.97
 
@@ -139,6 +139,13 @@ def test_a_table_is_joined_by_attribute_name(data, run):
     assert "'extra'" in found.notes[0]
 
 
+def test_tables_in_memory_and_the_command_s_options_give_the_same(data, run):
+    table = pd.DataFrame(data.attributes.values, columns=ATTRIBUTES).assign(**{"class": data.class_names})
+    options = {"classes": NAMED.named_tasks, "count": 30, "validation_tasks": 30}
+    found = forecast(run_on(described(data, None)), attributes=table, table=table[60:], **options)
+    pd.testing.assert_frame_equal(found.tasks, forecast(run, NAMED).tasks, atol=1e-6)
+
+
 def test_a_coarser_table_gets_a_fit_on_attributes_as_coarse(data, run):
     coarse = data.attributes.values[:, :2].round()
     found = forecast(run, NAMED, table=table_of({f"c{i}": coarse[i] for i in range(54, 78)}, ATTRIBUTES[:2]))
@@ -210,8 +217,8 @@ def choices():
     rng = np.random.default_rng(0)
     tasks = np.array([rng.permutation(40)[:4] for _ in range(60)])
     terms = np.insert(rng.normal(size=(60, 4, 4, 2)), 0, 1, axis=-1)
-    answers = rng.multinomial(15, _confusion.confusion_of(terms, np.array([-2, 0.6, 0]))[:, None], (60, 3, 4))
-    return _confusion.Choices(tasks, terms, answers / 15)
+    answers = rng.multinomial(15, _choices.confusion_of(terms, np.array([-2, 0.6, 0]))[:, None], (60, 3, 4))
+    return _choices.Choices(tasks, terms, answers / 15)
 
 
 def test_the_fit_is_scipys_optimum(choices):
@@ -220,7 +227,7 @@ def test_the_fit_is_scipys_optimum(choices):
         likelihood = (choices.answers * logs[:, None]).sum(-1).mean() * len(np.unique(choices.tasks))
         return 0.05 * weights[1:] @ weights[1:] - likelihood
 
-    found = _confusion.fit_weights(choices, np.ones((60, 4), bool))
+    found = _choices.fit_weights(choices, np.ones((60, 4), bool))
     assert found == pytest.approx(optimize.minimize(loss, np.zeros(3)).x, abs=2e-3)
     assert found == pytest.approx([-2, 0.6, 0], abs=0.1)
 
@@ -229,13 +236,11 @@ def test_a_held_out_forecast_ignores_every_answer_about_its_classes(choices):
     theirs = np.isin(choices.tasks, choices.tasks[0])
     about = (theirs[:, :, None] | theirs[:, None])[:, None]
     spoiled = choices._replace(answers=np.where(about, 0.25, choices.answers))
-    before, after = (_confusion.held_out_accuracy(c, np.zeros(3)) for c in (choices, spoiled))
+    before, after = (_choices.held_out_accuracy(c, np.zeros(3)) for c in (choices, spoiled))
     assert after[0] == before[0] and not np.allclose(after[1:], before[1:], atol=0.01)
 
 
 @pytest.mark.parametrize("shift", [0, 0.05, 0.3])
 def test_a_widened_interval_covers_errors_whose_mean_is_off(shift):
     errors = np.random.default_rng(0).normal(shift, 0.06, 100_000)
-    assert np.mean(abs(errors) < _confusion.widened(1.645 * 0.06, shift, 0.9)) == pytest.approx(
-        0.9, abs=0.005
-    )
+    assert np.mean(abs(errors) < _choices.widened(1.645 * 0.06, shift, 0.9)) == pytest.approx(0.9, abs=0.005)

@@ -3,63 +3,10 @@
 A query of class i is called j with odds ``exp(weights @ terms[i, j])`` against being called i.
 """
 
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special, stats
-from scipy.spatial.distance import cdist
-from sklearn.linear_model import RidgeCV
-
-from jaxtask import metrics
-from jaxtask.data import Attributes
-from jaxtask.studies._tasks import tad, training_tasks
-
-_TRAIN_TASKS = 2000
-_PENALTIES = np.logspace(-3, 1.5, 19)  # times the attributes' total variance
-
-Term = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From attributes ``[classes, L]`` and tasks ``[n, way]`` to values for ``[n, way, way]`` pairs."""
-
-
-def fit_terms(
-    names: Sequence[str], attributes: np.ndarray, labels: np.ndarray, features: np.ndarray, seed: int
-) -> Term:
-    """The named terms along a last axis, from the ``features`` and ``labels`` of the base classes' images."""
-    classes = np.unique(labels)
-    base = attributes[classes]
-    prototypes = np.stack([features[labels == label].mean(0, float) for label in classes])
-    # A rotation that keeps every distance, and leaves no more columns than classes.
-    axes, lengths, _ = np.linalg.svd(prototypes - prototypes.mean(0), full_matrices=False)
-    ridge = RidgeCV(base.var(0).sum() * _PENALTIES).fit(base, axes * lengths / (lengths[0] or 1))
-
-    def closeness(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        return np.asarray(metrics.task_closeness(values, tasks=tasks))[:, None, None]
-
-    def from_training(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        both, own = Attributes((), np.vstack([base, values])), np.arange(len(base))
-        train = training_tasks(both, own, way=tasks.shape[1], count=_TRAIN_TASKS, seed=seed)
-        return tad(both, tasks + len(base), train)[:, None, None]
-
-    terms: dict[str, Term] = {
-        "map": lambda values, tasks: _distances(ridge.predict(values), tasks, "euclidean"),
-        "attributes": lambda values, tasks: _distances(values, tasks, "cityblock"),
-        "closeness": closeness,
-        "tad": from_training,
-    }
-
-    def measure(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        shape = (*tasks.shape, tasks.shape[1])
-        return np.stack(
-            [np.broadcast_to(terms[name](values, tasks), shape) for name in names], -1, dtype=float
-        )
-
-    return measure
-
-
-def _distances(points: np.ndarray, tasks: np.ndarray, metric: str) -> np.ndarray:
-    return np.stack([cdist(points[task], points[task], metric) for task in tasks])
-
 
 FEWEST_CLASSES = 3
 _PENALTY = 0.1  # on standardised weights, beside a log-likelihood in which each class counts once
@@ -133,24 +80,22 @@ def held_out_accuracy(choices: Choices, weights: np.ndarray) -> np.ndarray:
     return forecasts
 
 
-def reaches(choices: Choices, held_out: np.ndarray, level: float) -> tuple[float, float]:
+def task_reaches(choices: Choices, held_out: np.ndarray, level: float) -> list[float]:
     """Half the width of an interval for one episode and for a task's mean, as ``interval`` takes it.
 
     A task's episodes share its forecast's error and nothing else, so their products estimate its square.
     """
-    if np.isnan(held_out).any():
-        return np.inf, np.inf
     errors = _steady(choices.accuracy) - _steady(held_out)[:, None]
     count = errors.shape[1]
     shared = (errors.sum(1) ** 2 - (errors**2).sum(1)) / (count * (count - 1))
     # Classes are the independent units, not tasks.
     quantile = stats.t.ppf((1 + level) / 2, len(np.unique(choices.tasks)) - 1)
     episode = np.mean(errors**2)
-    return quantile * episode**0.5, quantile * min(max(shared.mean(), stats.sem(shared)), episode) ** 0.5
+    return [quantile * episode**0.5, quantile * min(max(shared.mean(), stats.sem(shared)), episode) ** 0.5]
 
 
-def overall_reach(choices: Choices, weights: np.ndarray, classes: int, level: float) -> float:
-    """Half the width of an interval for the mean over all tasks of so many new ``classes``.
+def overall_reach(choices: Choices, weights: np.ndarray, classes: np.ndarray, level: float) -> np.ndarray:
+    """Half the width of an interval for the mean over all tasks, for each number of new ``classes``.
 
     Some classes are easier than their attributes say. A jackknife finds what that luck does to the fit on the
     validation classes, and the new ones have luck of their own.
@@ -168,10 +113,9 @@ def widened(reach: float, shift: float, level: float) -> float:
     return deviation * stats.ncx2.ppf(level, 1, (shift / deviation) ** 2) ** 0.5
 
 
-def interval(accuracy: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+def interval(accuracy: np.ndarray, reach: float) -> list[np.ndarray]:
     """The low and high ends, which stay within 0 and 1."""
-    low, high = (np.sin(np.clip(_steady(accuracy) + r, 0, np.pi / 2)) ** 2 for r in (-reach, reach))
-    return low, high
+    return [np.sin(np.clip(_steady(accuracy) + side, 0, np.pi / 2)) ** 2 for side in (-reach, reach)]
 
 
 def _steady(accuracy: np.ndarray) -> np.ndarray:
