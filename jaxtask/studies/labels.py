@@ -216,7 +216,9 @@ def _tested(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame) -> pd.DataF
     """The pairs with the share of H(Y) that each explains on held-out rows, and whether it is significant."""
     from scipy.special import chdtrc
 
-    heldout, effect = (pairs.heldout, 1.0) if dataset.groups is None else _by_groups(dataset, rows, pairs)
+    heldout, effect = pairs.heldout, np.ones(len(pairs))
+    if dataset.groups is not None:
+        heldout, effect = _by_groups(dataset, rows, pairs)
     bias = pairs.hardness - pairs.shuffled
     explained = (1 - heldout / pairs.hardness.where(pairs.hardness > 0)).clip(lower=0)
     # A G-test. Its degrees of freedom are its mean under shuffling, which holds for sparse tables too.
