@@ -68,7 +68,7 @@ def distance(
     from jaxtask.studies.distance import measure_distance
 
     result = measure_distance(
-        DataSource(data, attributes and str(attributes), class_column, reading),
+        DataSource(data, str(attributes) if attributes else None, class_column, reading),
         classes=[options.names(task) for task in classes or ()],
         train_classes=options.names(train_classes),
         split=split,

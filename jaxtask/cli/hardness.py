@@ -26,5 +26,5 @@ def hardness(
     from jaxtask.data.loading import DataSource
     from jaxtask.studies.labels import measure_hardness
 
-    dataset = DataSource(data, attributes and str(attributes), class_column, reading)
+    dataset = DataSource(data, str(attributes) if attributes else None, class_column, reading)
     show(measure_hardness(dataset, split=split), format, out, top=top)

@@ -41,7 +41,7 @@ def transferability(
     from jaxtask.data.loading import DataSource
     from jaxtask.studies.labels import measure_transferability
 
-    dataset = DataSource(data, attributes and str(attributes), class_column, reading)
+    dataset = DataSource(data, str(attributes) if attributes else None, class_column, reading)
     result = measure_transferability(
         dataset, sources=source or None, targets=target or None, split=split, rank_by=rank_by, seed=seed
     )

@@ -80,8 +80,8 @@ def intervene(
     more, notes = draw_episodes(run, replace(test, shot=shot + settings.extra))
     attributes, way = class_attributes(run.dataset), more.classes.shape[1]
     train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
-    scorers = {"tad": partial(tad, attributes, train=train), **(scores or {})}
-    values = {name: score(more.classes) for name, score in scorers.items()}
+    values = {"tad": tad(attributes, more.classes, train)}
+    values |= {name: score(more.classes) for name, score in (scores or {}).items()}
     run = run.in_mode(transductive=test.transductive)
     before = episode_accuracy(run.episode_logits(more._replace(support=more.support[..., :shot])))
     after = episode_accuracy(run.episode_logits(more))
