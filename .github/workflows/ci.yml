@@ -18,8 +18,6 @@ jobs:
         python: ["3.11", "3.12"]
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0  # The tests run the released commits.
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
