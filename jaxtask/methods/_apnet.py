@@ -51,9 +51,8 @@ class _APNet(Network):
         errors = optax.sigmoid_binary_cross_entropy(
             log_odds(features, self.attributes), jnp.where(known, batch.attributes, 0)
         )
-        return cross_entropy(logits, labels) + self.beta * errors.sum(where=known) / jnp.maximum(
-            known.sum(), 1
-        )
+        class_loss = cross_entropy(logits, labels)
+        return class_loss + self.beta * errors.sum(where=known) / jnp.maximum(known.sum(), 1)
 
 
 def apnet(

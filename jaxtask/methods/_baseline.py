@@ -37,14 +37,11 @@ def _fit_head(head: Any, features: jax.Array, labels: jax.Array, batches: jax.Ar
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows]).mean(where=rows >= 0)
 
     def step(carry: Any, rows: jax.Array) -> tuple[Any, None]:
-        head, velocity, share = carry
-        slope = jax.tree.map(lambda g, weight: g + _DECAY * weight, jax.grad(loss)(head, rows), head)
-        velocity = jax.tree.map(lambda v, g: _MOMENTUM * v + share * g, velocity, slope)
-        return (
-            jax.tree.map(lambda weight, v: weight - _RATE * v, head, velocity),
-            velocity,
-            1 - _DAMPENING,
-        ), None
+        head, velocity, factor = carry
+        gradient = jax.tree.map(lambda g, weight: g + _DECAY * weight, jax.grad(loss)(head, rows), head)
+        velocity = jax.tree.map(lambda v, g: _MOMENTUM * v + factor * g, velocity, gradient)
+        head = jax.tree.map(lambda weight, v: weight - _RATE * v, head, velocity)
+        return (head, velocity, 1 - _DAMPENING), None
 
     return jax.lax.scan(step, (head, jax.tree.map(jnp.zeros_like, head), 1.0), batches)[0][0]
 
@@ -56,16 +53,14 @@ class _Baseline(Network):
     @nn.compact
     def score(self, query: jax.Array, support: Any, train: bool) -> jax.Array:
         if support is None:
-            return _cosine_logits(
-                self.param("head", _new_head, query.shape[-1], self.classes), query, self.scale
-            )
+            head = self.param("head", _new_head, query.shape[-1], self.classes)
+            return _cosine_logits(head, query, self.scale)
         way, shot, width = support.shape
         # One key for every task, so that a task's result does not depend on its place among others.
         head_key, order_key = jax.random.split(jax.random.key(0))
         head, batches = _new_head(head_key, width, way), _batches(order_key, way * shot)
-        return _cosine_logits(
-            _fit_head(head, merge_leading(support), episode_labels(support), batches), query
-        )
+        head = _fit_head(head, merge_leading(support), episode_labels(support), batches)
+        return _cosine_logits(head, query)
 
 
 def baseline_plus_plus(backbone: nn.Module, *, classes: int, wide_scale: float = _SCALE) -> Method:

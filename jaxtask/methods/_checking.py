@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from jaxtask._core.errors import InputError
-from jaxtask.methods.base import Batch, Method, Outcome, Variables, for_loss, merge_leading
+from jaxtask.methods.base import Batch, Method, Outcome, Variables, loss_and_gradient, merge_leading, with_key
 from jaxtask.methods.table import spec_of
 from jaxtask.models import Conv4
 
@@ -30,28 +30,24 @@ def check_method(factory: Callable[..., Method], **options: Any) -> None:
             given ``way``, ``shot``, ``query``, and the numbers of ``classes`` and ``attributes``.
         options: Its other arguments.
     """
-    _require(
-        callable(factory), "Give the function that builds the method from a backbone, as train takes it."
-    )
-    recipe = spec_of(factory)
+    _require(callable(factory), "Give the function that builds the method from a backbone, as for train.")
+    spec = spec_of(factory)
     offered = {"way": _WAY, "shot": _SHOT, "query": _QUERY, "classes": _WAY, "attributes": _ATTRIBUTES}
     _require(not offered.keys() & options, f"The check chooses {', '.join(offered)} itself. Leave them out.")
-    backbone = Conv4(width=8, keep_resolution=recipe.keep_resolution)
-    options |= {name: offered[name] for name in recipe.takes if name in offered}
+    backbone = Conv4(width=8, keep_resolution=spec.keep_resolution)
+    options |= {name: offered[name] for name in spec.takes if name in offered}
     try:
         inspect.signature(factory).bind(backbone, **options)
     except TypeError as error:
         raise InputError(f"The factory cannot be called: {error}. Give check_method its options.") from None
     method = factory(backbone, **options)
     _require(isinstance(method, Method), "The factory must return a Method, as from_network does.")
-    _require(
-        method.episodic == recipe.episodic, "A factory takes shot if and only if its method is episodic."
-    )
+    _require(method.episodic == spec.episodic, "A factory takes shot if and only if its method is episodic.")
     episode = _episode(method.uses_parts)
     batch = episode if method.episodic else jax.tree.map(merge_leading, episode)
     with jax.default_matmul_precision("highest"):
-        variables = _trained(method, batch)
-    if not check_predictions(method, variables, episode, _SHOT if recipe.few_shot else None):
+        variables = _check_training(method, batch)
+    if not check_predictions(method, variables, episode, _SHOT if spec.few_shot else None):
         _log.warning(
             "The logits depend on the order of the classes. That is usual for an LSTM or a learned head. "
             "Otherwise, check that the support is read as [way, shot, ...]."
@@ -68,16 +64,16 @@ def _episode(with_parts: bool) -> Batch:
     labels = np.indices(shape, np.int32)[0]
     images = rng.normal(size=(*shape, _SIDE, _SIDE, 3)) + 0.3 * rng.normal(size=(_WAY, 1, _SIDE, _SIDE, 3))
     parts = rng.random((*shape, _PARTS, 2), np.float32) if with_parts else None
-    return Batch(
-        images.astype(np.float32), labels, parts, rng.random((_WAY, _ATTRIBUTES), np.float32)[labels]
-    )
+    attributes = rng.random((_WAY, _ATTRIBUTES), np.float32)[labels]
+    return Batch(images.astype(np.float32), labels, parts, attributes)
 
 
-def _trained(method: Method, batch: Batch) -> Variables:
+def _check_training(method: Method, batch: Batch) -> Variables:
+    """Checks ``init`` and ``loss`` by training on one batch, and returns the trained variables."""
     variables, optimiser = jax.jit(method.init)(jax.random.key(0), batch), optax.adam(_RATE)
     _require({"params", "batch_stats"} <= variables.keys(), "init must give 'params' and 'batch_stats'.")
     key = jax.random.key(1)  # One key throughout, so that dropout cannot hide the fall of the loss.
-    shapes = jax.eval_shape(method.loss, for_loss(variables, variables["params"], key), batch)
+    shapes = jax.eval_shape(method.loss, with_key(variables, key), batch)
     _require(
         isinstance(shapes, tuple)
         and isinstance(shapes[-1], Outcome)
@@ -87,14 +83,10 @@ def _trained(method: Method, batch: Batch) -> Variables:
 
     @jax.jit
     def step(variables: Variables, moments: Any) -> Any:
-        (loss, outcome), gradient = jax.value_and_grad(
-            lambda params: method.loss(for_loss(variables, params, key), batch), has_aux=True
-        )(variables["params"])
+        (loss, outcome), gradient = loss_and_gradient(method, variables, batch, key)
         updates, moments = optimiser.update(gradient, moments)
-        changed = {
-            "params": optax.apply_updates(variables["params"], updates),
-            "batch_stats": outcome.batch_stats,
-        }
+        params = optax.apply_updates(variables["params"], updates)
+        changed = {"params": params, "batch_stats": outcome.batch_stats}
         return variables | changed, moments, loss, optax.tree.norm(gradient)
 
     moments, losses = optimiser.init(variables["params"]), []

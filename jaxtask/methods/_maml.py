@@ -30,13 +30,11 @@ def _with_way(params: Any, way: int) -> Any:
     """For another way than that of training, every class starts from the mean of the learned head."""
     if len(params["head"]["bias"]) == way:
         return params
-    return {
-        **params,
-        "head": jax.tree.map(lambda x: x.mean(-1, keepdims=True).repeat(way, -1), params["head"]),
-    }
+    head = jax.tree.map(lambda x: x.mean(-1, keepdims=True).repeat(way, -1), params["head"])
+    return {**params, "head": head}
 
 
-def _own_statistics(update: Callable[[Any], Any], running: Any) -> tuple[Any, Any]:
+def _batch_statistics(update: Callable[[Any], Any], running: Any) -> tuple[Any, Any]:
     """A batch's own statistics and the updated running ones, whatever momentum each layer has.
 
     An update is ``momentum * old + (1 - momentum) * own``: its slope is the momentum, and from zero it gives
@@ -79,15 +77,13 @@ def maml(
     ) -> tuple[jax.Array, Any]:
         params, running = _with_way(variables["params"], len(support)), variables["batch_stats"]
         images, labels = merge_leading(support), episode_labels(support)
-        gradient = jax.jit(
-            jax.grad(lambda params: cross_entropy(forward(params, running, images)[0], labels))
-        )
+        inner = jax.jit(jax.grad(lambda params: cross_entropy(forward(params, running, images)[0], labels)))
         for _ in range(inner_steps):  # not a scan: on a CPU, convolutions' gradients are far slower in one
-            slope = gradient(jax.lax.stop_gradient(params) if first_order else params)
-            params = jax.tree.map(lambda weight, g: weight - rate * g, params, slope)
+            gradient = inner(jax.lax.stop_gradient(params) if first_order else params)
+            params = jax.tree.map(lambda weight, g: weight - rate * g, params, gradient)
         if transductive:
             return forward(params, running, query)
-        own, running = _own_statistics(lambda start: forward(params, start, images)[1], running)
+        own, running = _batch_statistics(lambda start: forward(params, start, images)[1], running)
         return forward(params, own, query, train=False)[0], running
 
     def init(key: jax.Array, batch: Batch) -> Variables:

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxtask.methods.base import Batch, Method, Network, from_network, head_init, merge_leading
-from jaxtask.models.layers import batch_norm, convolution, halve, widen
+from jaxtask.models.convolution import Convolution
+from jaxtask.models.layers import BatchNorm, halve, widen
 
 _SMALLEST_UNPADDED = 10  # the side of the smallest map that survives two unpadded blocks
 
@@ -22,11 +23,11 @@ class _RelationNet(Network):
         border = slice(None) if min(query.shape[1:3]) < _SMALLEST_UNPADDED else slice(1, -1)
 
         def convolve(maps: jax.Array, name: str) -> jax.Array:
-            return convolution(query.shape[-1], 3, dtype=dtype, name=name)(maps)[:, border, border]
+            return Convolution(query.shape[-1], 3, dtype=dtype, name=name)(maps)[:, border, border]
 
         def activate(maps: jax.Array, name: str) -> jax.Array:
             pool = halve if min(maps.shape[1:3]) > 1 else None
-            return nn.relu(batch_norm(train, dtype=dtype, axis_name=None, name=name)(maps, pool))
+            return nn.relu(BatchNorm(train, dtype, name=name)(maps, pool))
 
         # A convolution of two stacked maps is the sum of one over each, so it runs per map and not per pair.
         pairs = convolve(query, "query")[:, None] + convolve(support.mean(1), "support")[None]

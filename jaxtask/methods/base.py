@@ -112,9 +112,9 @@ def from_network(network: Network, *, shot: int | None = None, transductive: boo
         return value, Outcome(changed["batch_stats"], correct)
 
     def predict(variables: Variables, query: jax.Array, support: Any) -> jax.Array:
-        return network.apply(
-            variables, query, support, transductive, method="score", mutable=["batch_stats"]
-        )[0]
+        return network.apply(variables, query, support, transductive, method="score", mutable="batch_stats")[
+            0
+        ]
 
     def embed(variables: Variables, images: jax.Array, parts: Any) -> Any:
         return network.apply(variables, images, parts, False, method="embed")
@@ -122,10 +122,18 @@ def from_network(network: Network, *, shot: int | None = None, transductive: boo
     return Method(init, loss, predict, embed, episodic=shot is not None, transductive=transductive)
 
 
-def for_loss(variables: Variables, params: Any, key: jax.Array) -> Variables:
-    """The variables as a loss gets them in training: with these ``params``, and a key for dropout."""
-    plain = jax.random.key_data(key)  # An ordinary array, as a loss may cast or map over all the variables.
-    return {**variables, "params": params, "rngs": {"dropout": plain}}
+def loss_and_gradient(method: Method, variables: Variables, batch: Batch, key: jax.Array) -> Any:
+    """``(loss, outcome), gradient`` with respect to the ``params``. ``key`` is for dropout."""
+
+    def loss(params: Any) -> tuple[jax.Array, Outcome]:
+        return method.loss(with_key({**variables, "params": params}, key), batch)
+
+    return jax.value_and_grad(loss, has_aux=True)(variables["params"])
+
+
+def with_key(variables: Variables, key: jax.Array) -> Variables:
+    """The variables with a key for dropout. It is a plain array, as a loss may cast all its variables."""
+    return {**variables, "rngs": {"dropout": jax.random.key_data(key)}}
 
 
 def merge_leading(x: jax.Array) -> jax.Array:

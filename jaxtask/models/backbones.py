@@ -1,6 +1,7 @@
 """The convolutional backbones, by name, and the form in which they take images."""
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -8,15 +9,14 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxtask._core.errors import InputError
-from jaxtask.models.layers import (
-    BatchNorm,
-    average_to,
-    batch_norm,
-    convolution,
-    halve,
-    halve_overlapping,
-    widen,
-)
+from jaxtask.models.convolution import Convolution
+from jaxtask.models.layers import BatchNorm, average_to, halve, halve_overlapping, widen
+
+_STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+BACKBONES = ("conv4", *(f"resnet{depth}{version}" for version in ("", "v2") for depth in _STAGES))
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 class Conv4(nn.Module):
@@ -45,9 +45,9 @@ class Conv4(nn.Module):
             raise InputError(f"Conv4 needs images of {least} px or more, not {min(images.shape[1:3])} px.")
         x = images
         for block in range(1, 5):
-            x = convolution(self.width, 3, dtype=self.dtype, name=f"conv{block}")(x)
+            x = Convolution(self.width, 3, dtype=self.dtype, name=f"conv{block}")(x)
             x = x[:, 1:-1, 1:-1] if self.grid and block <= pooled else x
-            norm = batch_norm(train, dtype=self.dtype, axis_name=self.axis_name, name=f"bn{block}")
+            norm = BatchNorm(train, self.dtype, self.axis_name, name=f"bn{block}")
             x = nn.relu(norm(x, halve if block <= pooled else None))  # ReLU and pooling commute.
         return average_to(widen(x), self.grid) if self.grid else widen(x)
 
@@ -60,17 +60,17 @@ class Conv4(nn.Module):
 class _Block(nn.Module):
     """A residual unit. A bottleneck strides in its 3 x 3 convolution, as published ImageNet weights do."""
 
-    width: int
-    stride: int
     bottleneck: bool
     preactivation: bool
     dtype: DTypeLike
     axis_name: str | None
+    width: int
+    stride: int
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        conv = partial(convolution, dtype=self.dtype)
-        norm = partial(batch_norm, train, dtype=self.dtype, axis_name=self.axis_name)
+        conv = partial(Convolution, dtype=self.dtype)
+        norm = partial(BatchNorm, train, self.dtype, self.axis_name)
         if self.bottleneck:
             layers = [(self.width, 1, 1), (self.width, 3, self.stride), (4 * self.width, 1, 1)]
         else:
@@ -119,23 +119,17 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         """The feature map ``[N, H / 32, W / 32, C]`` (rounded up) of normalised images ``[N, H, W, 3]``."""
-        norm = partial(batch_norm, train, dtype=self.dtype, axis_name=self.axis_name)
+        norm = partial(BatchNorm, train, self.dtype, self.axis_name)
         if self.preactivation and self.mxnet_stem:
-            images = BatchNorm(train, self.dtype, self.axis_name, affine=False, name="bn_in")(images)
-        x = convolution(self.width, 7, 2, dtype=self.dtype, name="conv1")(images)
+            images = norm(affine=False, name="bn_in")(images)
+        x = Convolution(self.width, 7, 2, dtype=self.dtype, name="conv1")(images)
         plain = self.preactivation and not self.mxnet_stem
         x = halve_overlapping(x) if plain else nn.relu(norm(name="bn1")(x, halve_overlapping))
+        unit = partial(_Block, self.bottleneck, self.preactivation, self.dtype, self.axis_name)
         for stage, blocks in enumerate(self.stages):
             for block in range(blocks):
-                x = _Block(
-                    width=self.width * 2**stage,
-                    stride=2 if stage > 0 and block == 0 else 1,
-                    bottleneck=self.bottleneck,
-                    preactivation=self.preactivation,
-                    dtype=self.dtype,
-                    axis_name=self.axis_name,
-                    name=f"stage{stage}_block{block}",
-                )(x, train)
+                stride = 2 if stage > 0 and block == 0 else 1
+                x = unit(self.width * 2**stage, stride, name=f"stage{stage}_block{block}")(x, train)
         return widen(nn.relu(norm(name="bn_out")(x)) if self.preactivation else x)
 
     @staticmethod
@@ -145,12 +139,6 @@ class ResNet(nn.Module):
 
 
 Backbone = Conv4 | ResNet
-
-_STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
-BACKBONES = ("conv4", *(f"resnet{depth}{version}" for version in ("", "v2") for depth in _STAGES))
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 def make_backbone(
@@ -163,17 +151,11 @@ def make_backbone(
     """
     if name not in BACKBONES:
         raise InputError(f"There is no backbone {name!r}. Choose from {', '.join(BACKBONES)}.")
+    common: dict[str, Any] = {"dtype": dtype, "axis_name": axis_name, "keep_resolution": keep_resolution}
     if name == "conv4":
-        return Conv4(dtype=dtype, axis_name=axis_name, keep_resolution=keep_resolution)
+        return Conv4(**common)
     depth = int(name.removeprefix("resnet").removesuffix("v2"))
-    return ResNet(
-        stages=_STAGES[depth],
-        bottleneck=depth >= 50,
-        preactivation=name.endswith("v2"),
-        dtype=dtype,
-        axis_name=axis_name,
-        keep_resolution=keep_resolution,
-    )
+    return ResNet(_STAGES[depth], bottleneck=depth >= 50, preactivation=name.endswith("v2"), **common)
 
 
 def normalise(pixels: ArrayLike) -> jax.Array:

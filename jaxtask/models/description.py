@@ -13,7 +13,7 @@ from jaxtask.models.transformer import Bert, Tower, VisionTransformer
 AnyBackbone = Backbone | VisionTransformer
 
 _KINDS: dict[str, Any] = {"conv4": Conv4, "resnet": ResNet, "transformer": VisionTransformer, "bert": Bert}
-_OF_ITS_USE = ("parent", "name", "dtype", "axis_name")
+_NOT_STORED = ("parent", "name", "dtype", "axis_name")
 
 
 def describe(backbone: AnyBackbone | Bert) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def describe(backbone: AnyBackbone | Bert) -> dict[str, Any]:
     """
     kind = next(name for name, known in _KINDS.items() if isinstance(backbone, known))
     sizes = {each.name: getattr(backbone, each.name) for each in fields(backbone)}
-    return {"kind": kind} | {name: size for name, size in sizes.items() if name not in _OF_ITS_USE}
+    return {"kind": kind} | {name: size for name, size in sizes.items() if name not in _NOT_STORED}
 
 
 def rebuild(description: dict[str, Any]) -> Any:

@@ -13,20 +13,8 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxtask.models.convolution import Convolution
-
 _MOMENTUM = 0.9
 _EPSILON = 1e-5
-
-
-def convolution(features: int, size: int, stride: int = 1, *, dtype: DTypeLike, name: str) -> nn.Module:
-    """A named convolution without bias that keeps the map's size at stride 1."""
-    return Convolution(features, size, stride, dtype, name=name)
-
-
-def batch_norm(train: bool, *, dtype: DTypeLike, axis_name: str | None, name: str) -> nn.Module:
-    """A named ``BatchNorm``."""
-    return BatchNorm(train, dtype, axis_name, name=name)
 
 
 class BatchNorm(nn.Module):

@@ -30,6 +30,7 @@ class Tower(NamedTuple):
     layer_norm_eps: float = 1e-5
 
     def norm(self, name: str) -> nn.Module:
+        """A LayerNorm with this transformer's epsilon."""
         return nn.LayerNorm(self.layer_norm_eps, use_fast_variance=False, name=name)
 
 
@@ -48,6 +49,8 @@ def _attention(query: jax.Array, key: jax.Array, value: jax.Array, mask: jax.Arr
 
 
 class _Encoder(nn.Module):
+    """A stack of layers. DINOv2 has ``layer_scale``, and BERT normalises after each residual sum."""
+
     tower: Tower
     layer_scale: bool = False
     dtype: DTypeLike = jnp.float32
@@ -59,11 +62,9 @@ class _Encoder(nn.Module):
         dense = partial(nn.Dense, dot_general=partial(_product, dtype=self.dtype))
 
         def attend(x: jax.Array, layer: str) -> jax.Array:
+            heads = (*shape[:2], tower.num_attention_heads, -1)
             query, key, value = (
-                dense(width, name=f"{layer}.self_attn.{role}_proj")(x).reshape(
-                    *shape[:2], tower.num_attention_heads, -1
-                )
-                for role in "qkv"
+                dense(width, name=f"{layer}.self_attn.{role}_proj")(x).reshape(heads) for role in "qkv"
             )
             y = _attention(query, key, value, mask)
             return dense(width, name=f"{layer}.self_attn.out_proj")(y.reshape(x.shape))
@@ -117,53 +118,48 @@ class VisionTransformer(nn.Module):
             raise InputError(
                 f"This model needs images of {self.patch} px or more, not {min(images.shape[1:3])} px."
             )
-        width, prefix, clip = self.tower.hidden_size, "vision_model.embeddings", self.family == "clip"
-        scale, shift = np.array([IMAGENET_DEVIATION, np.subtract(IMAGENET_MEAN, self.mean)]) / self.deviation
-        images = images * scale.astype("f")[None, None, None] + shift.astype("f")[None, None, None]
-        cut = nn.Conv(
-            width,
-            (self.patch,) * 2,
-            self.patch,
-            "VALID",
-            use_bias=not clip,
-            name=f"{prefix}.patch_embedding",
-        )
-        names = ["class_embedding", "distillation_token"] if self.family == "deit" else ["class_embedding"]
-        first = jnp.stack(
-            [self.param(f"{prefix}.{name}", nn.initializers.normal(), (width,)) for name in names]
-        )
-        places = nn.Embed(len(names) + self.grid**2, width, name=f"{prefix}.position_embedding").embedding
-        first += places[: len(names)]
-        if self.registers:
-            more = self.param(f"{prefix}.register_tokens", nn.initializers.normal(), (self.registers, width))
-            first = jnp.concatenate([first, more])
-        resize = _antialiased if self.registers else _bicubic
-        spread = jnp.einsum(
-            "ri,cj,ijw->rcw",
-            *(resize(self.grid, side) for side in (rows, columns)),
-            places[len(names) :].reshape(self.grid, self.grid, width),
-            precision="highest",
-        )
-        patches = (cut(images) + spread[None]).reshape(count, -1, width)
-        x = jnp.concatenate([jnp.broadcast_to(first, (count, *first.shape)), patches], axis=1)
-        x = (
-            self.tower.norm("vision_model.pre_layrnorm")(x) if clip else x
-        )  # Spelled so in the published weights.
+        leading, patches = self._embed(images, rows, columns)
+        x = jnp.concatenate([jnp.broadcast_to(leading, (count, *leading.shape)), patches], axis=1)
+        if self.family == "clip":
+            x = self.tower.norm("vision_model.pre_layrnorm")(x)  # Spelled so in the published weights.
         x = _Encoder(self.tower, self.family == "dinov2", self.dtype, name="vision_model.encoder")(x)
         x = self.tower.norm("vision_model.post_layernorm")(x)
-        whole = x[:, :1]
+        token = x[:, :1]
         if self.projection:
-            whole = nn.Dense(self.projection, use_bias=False, name="visual_projection")(whole)
-        return jnp.concatenate([whole.repeat(rows * columns, 1), x[:, len(first) :]], -1).reshape(
-            count, rows, columns, -1
-        )
+            token = nn.Dense(self.projection, use_bias=False, name="visual_projection")(token)
+        cells = jnp.concatenate([token.repeat(rows * columns, 1), x[:, len(leading) :]], -1)
+        return cells.reshape(count, rows, columns, -1)
+
+    @nn.nowrap
+    def _embed(self, images: jax.Array, rows: int, columns: int) -> tuple[jax.Array, jax.Array]:
+        """The learned tokens that precede the patches, and the patches, with their positions added."""
+        width, prefix = self.tower.hidden_size, "vision_model.embeddings"
+        scale, shift = np.array([IMAGENET_DEVIATION, np.subtract(IMAGENET_MEAN, self.mean)]) / self.deviation
+        images = images * scale.astype("f")[None, None, None] + shift.astype("f")[None, None, None]
+
+        def learned(name: str, *shape: int) -> jax.Array:
+            return self.param(f"{prefix}.{name}", nn.initializers.normal(), (*shape, width))
+
+        names = ["class_embedding", "distillation_token"] if self.family == "deit" else ["class_embedding"]
+        leading = jnp.stack([learned(name) for name in names])
+        positions = nn.Embed(len(names) + self.grid**2, width, name=f"{prefix}.position_embedding").embedding
+        leading += positions[: len(names)]
+        if self.registers:
+            leading = jnp.concatenate([leading, learned("register_tokens", self.registers)])
+        resize = _antialiased if self.registers else _bicubic
+        down, across = resize(self.grid, rows), resize(self.grid, columns)
+        grid = positions[len(names) :].reshape(self.grid, self.grid, width)
+        grid = jnp.einsum("ri,cj,ijw->rcw", down, across, grid, precision="highest")
+        size, bias = (self.patch, self.patch), self.family != "clip"
+        patches = nn.Conv(width, size, size, "VALID", use_bias=bias, name=f"{prefix}.patch_embedding")(images)
+        return leading, (patches + grid[None]).reshape(len(images), -1, width)
 
     @nn.nowrap
     def pool(self, features: jax.Array) -> jax.Array:
         """One vector per image, pooled from the feature map as ``family`` describes."""
-        whole, width = features[..., 0, 0, :], self.projection or self.tower.hidden_size
-        own = [features[..., width:].mean((-3, -2))] if self.family == "dinov2" else []
-        return jnp.concatenate([whole[..., :width], *own], -1)
+        token, width = features[..., 0, 0, :], self.projection or self.tower.hidden_size
+        patches = [features[..., width:].mean((-3, -2))] if self.family == "dinov2" else []
+        return jnp.concatenate([token[..., :width], *patches], -1)
 
 
 def _bicubic(stored: int, wanted: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 _LUMA = (0.299, 0.587, 0.114)
-_TURNED = 0.6
+_ROTATION_PROBABILITY = 0.6
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,7 @@ AUGMENTATIONS = {
 }
 
 
-def augment(
-    key: jax.Array, image: jax.Array, parts: Any, *, recipe: Augmentation, size: int
-) -> tuple[jax.Array, Any]:
+def augment(key: jax.Array, image: jax.Array, parts: Any, recipe: Augmentation, size: int) -> tuple[Any, Any]:
     """One square image in 0..255 as ``[size, size, 3]`` floats, and its parts ``[parts, 2]`` (or None).
 
     A part that leaves the picture becomes NaN. Use ``jax.vmap`` for a batch.
@@ -71,7 +69,7 @@ def augment(
     image = _resample(image, view, size, black=bool(recipe.zoom))
     if recipe.jitter:
         image = _jitter(image, 1 + recipe.jitter * draws[8:])
-    return image, None if parts is None else _follow(parts, view)
+    return image, None if parts is None else _move_parts(parts, view)
 
 
 def centre_crop(images: jax.Array, parts: Any, *, size: int) -> tuple[jax.Array, Any]:
@@ -93,15 +91,15 @@ def _view(draws: jax.Array, recipe: Augmentation, size: int) -> _View:
     reach = round(recipe.shift * size)
     shift = jnp.clip(jnp.round(draws[4:6] * (reach + 0.5)), -reach, reach) / size
     mirror = jnp.array([jnp.where(recipe.flip & (draws[6] < 0), -1, 1), 1])
-    centre, turn = 0.5 + draws[2:4] * (1 - sides) / 2 + shift, draws[7]
+    centre, angle = 0.5 + draws[2:4] * (1 - sides) / 2 + shift, draws[7]
     if recipe.zoom:
         normal = math.sqrt(2) * jax.lax.erf_inv(draws)
         sides *= 1 + recipe.zoom * normal[0].clip(-1, 1)
-        turn = jnp.where((draws[1] + 1) / 2 < _TURNED, normal[7].clip(-2, 2), 0)
-    return centre, sides * mirror, turn * math.radians(recipe.rotation)
+        angle = jnp.where((draws[1] + 1) / 2 < _ROTATION_PROBABILITY, normal[7].clip(-2, 2), 0)
+    return centre, sides * mirror, angle * math.radians(recipe.rotation)
 
 
-def _turn(x: jax.Array, y: jax.Array, angle: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _rotate(x: jax.Array, y: jax.Array, angle: jax.Array) -> tuple[jax.Array, jax.Array]:
     return x * jnp.cos(angle) - y * jnp.sin(angle), x * jnp.sin(angle) + y * jnp.cos(angle)
 
 
@@ -109,7 +107,7 @@ def _resample(image: jax.Array, view: _View, size: int, black: bool) -> jax.Arra
     """Bilinear samples of the view. Gathering whole pixels is far quicker than a channel at a time."""
     (centre, sides, angle), side = view, len(image)
     grid = (jnp.arange(size, dtype=jnp.float32) + 0.5) / size - 0.5
-    x, y = _turn(grid[None, :] * sides[0], grid[:, None] * sides[1], angle)
+    x, y = _rotate(grid[None, :] * sides[0], grid[:, None] * sides[1], angle)
     x, y = x + centre[0], y + centre[1]
     inside = jnp.maximum(abs(x - 0.5), abs(y - 0.5)) <= 0.5
     x, y = (jnp.clip(z * side - 0.5, 0, side - 1) for z in (x, y))
@@ -127,9 +125,9 @@ def _resample(image: jax.Array, view: _View, size: int, black: bool) -> jax.Arra
     return sampled * inside[..., None] if black else sampled
 
 
-def _follow(parts: jax.Array, view: _View) -> jax.Array:
+def _move_parts(parts: jax.Array, view: _View) -> jax.Array:
     centre, sides, angle = view
-    x, y = _turn(parts[:, 0] - centre[0], parts[:, 1] - centre[1], -angle)
+    x, y = _rotate(parts[:, 0] - centre[0], parts[:, 1] - centre[1], -angle)
     return _hide_outside(jnp.stack([x / sides[0], y / sides[1]], axis=-1) + 0.5)
 
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -20,17 +21,18 @@ AXIS = "devices"
 T = TypeVar("T")
 U = TypeVar("U")
 _AHEAD = 4
+_FRACTION_OF_FREE_MEMORY = 0.25
 
 
 class Layout(NamedTuple):
-    """The devices that work on a batch, host by host, and into how many equal shares it is cut.
+    """The devices that work on a batch, host by host, and into how many equal shards it is cut.
 
-    With fewer shares than devices, each share is repeated equally often. That leaves every mean as it is,
+    With fewer shards than devices, each shard is repeated equally often. That leaves every mean as it is,
     which padding would not do for BatchNorm.
     """
 
     devices: tuple[Any, ...]
-    shares: int
+    shards: int
 
     @property
     def local(self) -> tuple[Any, ...]:
@@ -38,18 +40,14 @@ class Layout(NamedTuple):
         return tuple(device for device in self.devices if device.process_index == jax.process_index())
 
     @property
-    def several_hosts(self) -> bool:
-        return len(self.local) < len(self.devices)
-
-    @property
     def leads(self) -> bool:
         """Whether this process is the one that reads and writes the run folder."""
         return self.devices[0] in self.local
 
-    def cut(self, rows: np.ndarray) -> np.ndarray:
-        """The share of each local device, along a new first axis."""
-        shares = rows.reshape(self.shares, -1, *rows.shape[1:])
-        return shares[[self.devices.index(device) % self.shares for device in self.local]]
+    def split(self, rows: np.ndarray) -> np.ndarray:
+        """The shard of each local device, along a new first axis."""
+        shards = rows.reshape(self.shards, -1, *rows.shape[1:])
+        return shards[[self.devices.index(device) % self.shards for device in self.local]]
 
     def spread(self, tree: T) -> T:
         """Puts each entry of the first axis on its local device."""
@@ -64,7 +62,7 @@ class Layout(NamedTuple):
 
     def from_leader(self, tree: T) -> T:
         """The leader's arrays, on every host. The others give arrays of the same shapes."""
-        if not self.several_hosts:
+        if len(self.local) == len(self.devices):
             return tree
         return to_host(multihost_utils.broadcast_one_to_all(tree, is_source=self.leads))
 
@@ -81,13 +79,8 @@ class Layout(NamedTuple):
         return result
 
 
-def all_local() -> Layout:
-    """A share for each device of this process."""
-    return Layout(tuple(jax.local_devices()), jax.local_device_count())
-
-
 def plan(batch: int, devices: Sequence[Any] | None = None) -> Layout:
-    """The fewest of ``devices`` (by default all) that cut a batch into the most equal shares."""
+    """The fewest of ``devices`` (by default all) that cut a batch into the most equal shards."""
     hosts: dict[int, list[Any]] = {}
     for device in jax.devices() if devices is None else devices:
         hosts.setdefault(device.process_index, []).append(device)
@@ -100,9 +93,9 @@ def plan(batch: int, devices: Sequence[Any] | None = None) -> Layout:
 
 
 def pmap(function: Callable[[Any, Any], Any], devices: Sequence[Any], *, updates: bool) -> Any:
-    """Maps ``function(common, share)`` over devices. If it ``updates``, it returns a new ``common``.
+    """Maps ``function(common, shard)`` over devices. If it ``updates``, it returns a new ``common``.
 
-    If not, ``share`` must be given by keyword.
+    If not, ``shard`` must be given by keyword.
     """
     return jax.pmap(
         function,
@@ -112,6 +105,34 @@ def pmap(function: Callable[[Any, Any], Any], devices: Sequence[Any], *, updates
         donate_argnums=(0,) if updates else (),
         devices=devices,
     )
+
+
+def take_rows(columns: T, rows: np.ndarray) -> T:
+    """These rows of each array, on the host."""
+    return jax.tree.map(lambda column: np.asarray(column)[rows], columns)
+
+
+def row_loader(columns: T, layout: Layout) -> Callable[[np.ndarray], T]:
+    """A function from rows ``[local devices, ...]`` to those rows of each array, each shard on its device.
+
+    Where they fit, the arrays are copied to each accelerator once, and a step sends only its rows.
+    """
+    size = sum(column.nbytes for column in jax.tree.leaves(columns))
+    if size > _FRACTION_OF_FREE_MEMORY * min(map(_free_memory, layout.local)):
+        return lambda rows: layout.spread(take_rows(columns, rows))
+    copies, gather = layout.replicate(jax.tree.map(np.asarray, columns)), _gather(layout.local)
+    return lambda rows: gather(copies, shard=layout.spread(rows))
+
+
+def _free_memory(device: Any) -> int:
+    """0 for a CPU, which reads the arrays where they are."""
+    stats = device.memory_stats() or {}
+    return stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0)
+
+
+@lru_cache(maxsize=16)
+def _gather(devices: tuple[Any, ...]) -> Any:
+    return pmap(lambda columns, shard: jax.tree.map(lambda x: x[shard], columns), devices, updates=False)
 
 
 def to_host(tree: T) -> T:
@@ -139,9 +160,7 @@ def join_hosts(coordinator: str | None = None, *, hosts: int | None = None, host
     """
     by_hand = (coordinator, hosts, host) != (None, None, None)
     if by_hand and (not coordinator or hosts is None or host is None or not 0 <= host < hosts):
-        raise InputError(
-            "To join by hand, give the coordinator, the number of hosts N, and a host in 0..N-1."
-        )
+        raise InputError("To join by hand, give the coordinator, the number of hosts N and a host in 0..N-1.")
     loopback = (coordinator or "").startswith(("127.", "localhost:", "[::1]"))
     try:
         jax.distributed.initialize(

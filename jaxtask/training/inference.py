@@ -15,7 +15,7 @@ from jaxtask.data import Episodes, Images
 from jaxtask.methods import Method, Variables
 from jaxtask.models import normalise
 from jaxtask.training.augmentation import centre_crop
-from jaxtask.training.devices import all_local, pmap, prefetch
+from jaxtask.training.devices import Layout, pmap, prefetch, take_rows
 
 _PIXELS_PER_CALL = 2**17  # for each device; accelerators take more
 _ACCELERATOR_FACTOR = 16
@@ -37,15 +37,13 @@ class Model(NamedTuple):
     def embed(self, images: Images, rows: np.ndarray) -> np.ndarray:
         """The embeddings ``[rows, ...]`` that the method compares: maps for RelationNet, else vectors."""
         rows = np.arange(len(images.readable))[rows]  # indices, also from a mask
-        if not images.readable[rows].all():
-            raise InputError(
-                f"The image of row {rows[images.readable[rows].argmin()]} is unreadable. Leave it out."
-            )
+        if len(unreadable := rows[~images.readable[rows]]):
+            raise InputError(f"The image of row {unreadable[0]} is unreadable. Leave it out.")
         if not isinstance(images, Images):
             return self.project(images[rows])
         if images.pixels.ndim == 2:
             return self.project(images.pixels[rows])
-        return self.embed_batches(len(rows), lambda places: jax.tree.map(lambda x: x[rows[places]], images))
+        return self.embed_batches(len(rows), lambda places: take_rows(images, rows[places]))
 
     def embed_batches(self, count: int, read: Callable[[np.ndarray], Images]) -> np.ndarray:
         """Embeds ``count`` images, calling ``read`` with their indices only as they are needed."""
@@ -71,16 +69,18 @@ class Model(NamedTuple):
         """``[rows, classes]`` logits of what ``embed`` returns, for a method that trains on plain batches."""
         if self.method.episodic:
             raise InputError("A method that trains on episodes has no classes of its own: give it episodes.")
-        return self._map(_classify, len(features), 4 * _IMAGES_PER_CALL, features.__getitem__, "Classifying")
+        return self._map(
+            _head_logits, len(features), 4 * _IMAGES_PER_CALL, features.__getitem__, "Classifying"
+        )
 
     def episode_logits(self, images: Images, episodes: Episodes) -> np.ndarray:
         """Logits ``[episodes, way, query, way]``. Each image is embedded once if the method allows."""
         wanted = episodes.support, episodes.query
         if self.method.adapts_backbone:
-            function, table, places = _adapt, images.pixels, wanted
+            function, table, places = _adapted_logits, images.pixels, wanted
         else:
             rows = np.unique(np.concatenate(wanted, axis=-1))
-            function, table = _compare, self.embed(images, rows)
+            function, table = _episode_logits, self.embed(images, rows)
             places = np.searchsorted(rows, wanted[0]), np.searchsorted(rows, wanted[1])
         # Episodes that convolve are large, and slower under vmap than one by one.
         each = _EPISODES_PER_CALL if table.ndim == 2 else 1
@@ -95,55 +95,46 @@ class Model(NamedTuple):
         leaves a prototype unchanged, or by repeating their images.
         """
         shot, adapts = max(map(len, support)), self.method.adapts_backbone
-        filled = np.stack(
-            [
-                np.resize(own, (shot, *own.shape[1:]))
-                if adapts
-                else np.concatenate([own, own.mean(0, keepdims=True).repeat(shot - len(own), 0)])
-                for own in support
-            ]
-        )
-        groups = np.resize(
-            query, (math.ceil(len(query) / _QUERIES_PER_CALL), 1, _QUERIES_PER_CALL, *query.shape[1:])
-        )
+
+        def pad(rows: np.ndarray) -> np.ndarray:
+            if adapts:
+                return np.resize(rows, (shot, *rows.shape[1:]))
+            return np.concatenate([rows, rows.mean(0, keepdims=True).repeat(shot - len(rows), 0)])
+
+        padded, calls = np.stack([pad(rows) for rows in support]), math.ceil(len(query) / _QUERIES_PER_CALL)
+        groups = np.resize(query, (calls, 1, _QUERIES_PER_CALL, *query.shape[1:]))
 
         def take(i: np.ndarray) -> list[np.ndarray]:
-            return [np.broadcast_to(filled, (*i.shape, *filled.shape)), groups[i]]
+            return [np.broadcast_to(padded, (*i.shape, *padded.shape)), groups[i]]
 
-        logits = self._map(_adapt if adapts else _compare, len(groups), 1, take, "Classifying")
+        logits = self._map(_adapted_logits if adapts else _episode_logits, calls, 1, take, "Classifying")
         return logits.reshape(-1, len(support))[: len(query)]
 
-    def _map(
-        self,
-        function: Callable[..., Any],
-        count: int,
-        each: int,
-        take: Callable[[np.ndarray], Any],
-        title: str,
-    ) -> np.ndarray:
-        """Calls have one shape, so they compile once: the last is filled with repeats, which are cut off."""
+    def _map(self, function: Callable, count: int, each: int, take: Callable, title: str) -> np.ndarray:
+        """``function(self, take(indices))`` for ``count`` items, of which a device gets ``each`` in a call.
+
+        Calls have one shape, so they compile once: the last is filled with repeats, which are cut off.
+        """
         if not count:
             raise InputError("There is nothing to predict: no rows or episodes were given.")
-        layout = all_local()
+        layout = Layout(tuple(jax.local_devices()), jax.local_device_count())
         mapped = _compiled(function, self.method, self.size, layout.devices)
-        variables, stride = layout.replicate(self.variables), each * layout.shares
+        variables, stride = layout.replicate(self.variables), each * layout.shards
 
         def load(start: int) -> Any:
-            return layout.spread(take(layout.cut(np.minimum(np.arange(start, start + stride), count - 1))))
+            return layout.spread(take(layout.split(np.minimum(np.arange(start, start + stride), count - 1))))
 
         pending: deque[jax.Array] = deque()
         results = []
-        for share in track(prefetch(load, range(0, count, stride)), title, count, each=stride):
-            # By keyword: JAX misreads in_axes if there are no variables and the share has two arrays.
-            pending.append(mapped(variables, share=share))
+        for shard in track(prefetch(load, range(0, count, stride)), title, count, each=stride):
+            # By keyword: JAX misreads in_axes if there are no variables and the shard has two arrays.
+            pending.append(mapped(variables, shard=shard))
             if len(pending) > 2:
                 results.append(np.asarray(pending.popleft()))
         joined = np.concatenate([*results, *map(np.asarray, pending)])
         joined = joined.reshape(-1, *joined.shape[2:])[:count]
         if not np.isfinite(joined).all():
-            raise FloatingPointError(
-                "The model's outputs are not finite. Train it with a lower learning rate."
-            )
+            raise FloatingPointError("The model's outputs are not finite. Train it at a lower learning rate.")
         return joined
 
 
@@ -159,12 +150,12 @@ def episode_accuracy(logits: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=32)
 def _compiled(function: Callable[..., Any], method: Method, size: int, devices: tuple[Any, ...]) -> Any:
     return pmap(
-        lambda variables, share: function(Model(method, variables, size), share), devices, updates=False
+        lambda variables, shard: function(Model(method, variables, size), shard), devices, updates=False
     )
 
 
-def _embed(model: Model, share: Any) -> jax.Array:
-    images, parts = centre_crop(*share, size=model.size)
+def _embed(model: Model, shard: Any) -> jax.Array:
+    images, parts = centre_crop(*shard, size=model.size)
     return model.method.embed(model.variables, normalise(images), parts)
 
 
@@ -172,17 +163,19 @@ def _project(model: Model, features: jax.Array) -> jax.Array:
     return model.method.embed(model.variables, features, None)
 
 
-def _classify(model: Model, features: jax.Array) -> jax.Array:
+def _head_logits(model: Model, features: jax.Array) -> jax.Array:
     return model.method.predict(model.variables, features, None)
 
 
-def _compare(model: Model, share: Any) -> jax.Array:
+def _episode_logits(model: Model, shard: Any) -> jax.Array:
     def one(support: jax.Array, query: jax.Array) -> jax.Array:
         return model.method.predict(model.variables, query.reshape(-1, *query.shape[2:]), support)
 
-    support, query = share
+    support, query = shard
     return one(support[0], query[0])[None] if len(support) == 1 else jax.vmap(one)(support, query)
 
 
-def _adapt(model: Model, share: Any) -> jax.Array:
-    return _compare(model, [normalise(centre_crop(pixels, None, size=model.size)[0]) for pixels in share])
+def _adapted_logits(model: Model, shard: Any) -> jax.Array:
+    return _episode_logits(
+        model, [normalise(centre_crop(pixels, None, size=model.size)[0]) for pixels in shard]
+    )

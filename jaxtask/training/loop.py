@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The one training loop, and the samplers that give it the rows of each step."""
 
 import os
 import time
@@ -20,12 +20,14 @@ from jaxtask.data import EpisodeSampler
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
 from jaxtask.training.checkpoint import Checkpoint, Line
-from jaxtask.training.devices import Layout, plan, pmap, prefetch, to_host
+from jaxtask.training.devices import plan, prefetch, row_loader, take_rows, to_host
 from jaxtask.training.folder import RunFolder
-from jaxtask.training.monitor import Callback, Monitor, stored
-from jaxtask.training.step import Learner, Share, compiled_start, compiled_step
+from jaxtask.training.monitor import Callback, Monitor
+from jaxtask.training.step import Learner, Shard, compiled_start, compiled_step
 
 Sampler = Callable[[int], np.ndarray]
+
+_IN_FLIGHT = 4  # steps that the host may be ahead of the devices
 
 
 def shuffled_batches(rows: np.ndarray, *, batch: int, seed: int = 0) -> Sampler:
@@ -57,40 +59,6 @@ def episode_batches(sampler: EpisodeSampler, *, batch: int = 1) -> Sampler:
         return np.concatenate([episodes.support, episodes.query], axis=-1)
 
     return sample
-
-
-_SHARE_OF_FREE_MEMORY = 0.25
-
-
-def take(examples: Batch, rows: np.ndarray) -> Batch:
-    """The given rows of the examples, on the host."""
-    return jax.tree.map(lambda column: np.asarray(column)[rows], examples)
-
-
-def feeder(examples: Batch, layout: Layout) -> Callable[[np.ndarray], Batch]:
-    """A function from rows ``[local devices, ...]`` to their examples, each share on its device.
-
-    Where they fit, all examples are copied to each accelerator once, and a step sends only its rows.
-    """
-    size = sum(column.nbytes for column in jax.tree.leaves(examples))
-    if size > _SHARE_OF_FREE_MEMORY * min(map(_free_memory, layout.local)):
-        return lambda rows: layout.spread(take(examples, rows))
-    held, gather = layout.replicate(jax.tree.map(np.asarray, examples)), _gather(layout.local)
-    return lambda rows: gather(held, share=layout.spread(rows))
-
-
-def _free_memory(device: Any) -> int:
-    """0 for a CPU, which reads the examples where they are."""
-    figures = device.memory_stats() or {}
-    return figures.get("bytes_limit", 0) - figures.get("bytes_in_use", 0)
-
-
-@lru_cache(maxsize=16)
-def _gather(devices: tuple[Any, ...]) -> Any:
-    return pmap(lambda held, share: jax.tree.map(lambda column: column[share], held), devices, updates=False)
-
-
-_IN_FLIGHT = 4  # steps that the host may be ahead of the devices
 
 
 class Fitted(NamedTuple):
@@ -159,47 +127,41 @@ def fit(
         if count < 1:
             raise InputError(f"{name} must be at least 1, not {count}.")
     first = np.asarray(sample(0), np.int32)
-    learner = Learner(method, optimiser, augmentation, _checked_size(method, examples, first, size))
+    size = _checked_size(method, examples, first, size)
+    learner = Learner(method, optimiser, augmentation, size)
     layout = plan(len(first), devices)
     store = RunFolder(folder) if folder is not None and layout.leads else None
     if fixed is None:
-        fixed = {
-            "seed": seed,
-            "batch shape": first.shape,
-            "size": learner.size,
-            "recipe": asdict(augmentation),
-        }
+        fixed = {"seed": seed, "batch shape": first.shape, "size": size, "recipe": asdict(augmentation)}
         implied = {"recipe": asdict(Augmentation())}
-    unit = first[0] if method.episodic else first[:1]
-    state = to_host(compiled_start(learner)(np.uint32(seed), take(examples, unit), unit, initial))
+    example = first[0] if method.episodic else first[:1]
+    state = to_host(compiled_start(learner)(np.uint32(seed), take_rows(examples, example), example, initial))
     monitor = Monitor(store, validate, validate_every, callback, log_every, checkpoint_seconds)
 
-    def load(step: int) -> Share:
-        rows = layout.cut(np.asarray(sample(step), np.int32))
-        return Share(feed(rows), *layout.spread((rows, np.full(len(rows), schedule(step), np.float32))))
+    def load(step: int) -> Shard:
+        rows = layout.split(np.asarray(sample(step), np.int32))
+        return Shard(load_rows(rows), *layout.spread((rows, np.full(len(rows), schedule(step), np.float32))))
+
+    def begin() -> Checkpoint | None:
+        if store is None:
+            return None
+        stack.enter_context(store.lock())
+        fresh = state.as_stored()
+        return store.begin(steps, fresh, fixed=fixed, implied=implied or {}, about=about or {}, files=files)
 
     with ExitStack() as stack:
-
-        def begin() -> Checkpoint | None:
-            if store is None:
-                return None
-            stack.enter_context(store.lock())
-            return store.begin(
-                steps, stored(state), fixed=fixed, implied=implied or {}, about=about or {}, files=files
-            )
-
         state = monitor.resume(layout, state, layout.lead(begin, None), steps)
         done, state = int(state.step), layout.replicate(state)
         # On a CPU, convolutions' gradients are many times slower inside a loop.
         update = compiled_step(learner, layout.devices, unroll=layout.devices[0].platform == "cpu")
-        feed = feeder(examples, layout)
-        shares = stack.enter_context(closing(prefetch(load, range(done, steps))))
+        load_rows = row_loader(examples, layout)
+        shards = stack.enter_context(closing(prefetch(load, range(done, steps))))
         losses: deque[jax.Array] = deque()
         for step in track(range(done + 1, steps + 1), "Training", steps, done):
             asked = time.perf_counter()
-            share = next(shares)
+            shard = next(shards)
             monitor.waiting += time.perf_counter() - asked
-            state, loss = update(state, share)
+            state, loss = update(state, shard)
             losses.append(loss)
             if len(losses) > _IN_FLIGHT:
                 losses.popleft().block_until_ready()
@@ -212,6 +174,7 @@ def fit(
 
 
 def _checked_size(method: Method, examples: Batch, rows: np.ndarray, size: int | None) -> int:
+    """The side of the network's input. Examples, rows and a size that do not fit together are refused."""
     shape = examples.images.shape
     features = len(shape) == 2 and examples.images.dtype == np.float32
     if not features and (shape[2:] != (*shape[1:2], 3) or examples.images.dtype != np.uint8):

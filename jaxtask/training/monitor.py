@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import numpy as np
@@ -26,7 +25,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Monitor:
-    """Keeps a run's record. Nothing in it depends on the run's length, so a run can be extended exactly."""
+    """Keeps a run's record. Nothing in it depends on the run's length, so a run can be extended exactly.
+
+    Its arguments are those of ``fit``. ``waiting`` is the time spent waiting for data since the last line.
+    """
 
     store: RunFolder | None
     validate: Callable[[Variables], float] | None
@@ -41,24 +43,21 @@ class Monitor:
     _steps: int = 0
     _leads: bool = True
     _saved: tuple[int, int] = (0, 0)  # the last checkpoint's step and number of lines
-    _lined_at: float = field(default_factory=time.perf_counter)
+    _logged_at: float = field(default_factory=time.perf_counter)
     _saved_at: float = field(default_factory=time.perf_counter)
-    _said_at: float = field(default_factory=time.perf_counter)
+    _printed_at: float = field(default_factory=time.perf_counter)
 
     def resume(self, layout: Layout, fresh: State, saved: Checkpoint | None, steps: int) -> State:
         """The state to go on from, on every host. Lines logged after the checkpoint are dropped."""
         self._steps, self._leads = steps, layout.leads
-        state = layout.lead(lambda: fresh if saved is None else self._adopt(fresh, saved), fresh)
-        self._lined_at = time.perf_counter()
+        state = layout.lead(lambda: fresh if saved is None else self._restore(fresh, saved), fresh)
+        self._logged_at = time.perf_counter()
         return layout.from_leader(state)
 
-    def _adopt(self, fresh: State, saved: Checkpoint) -> State:
+    def _restore(self, fresh: State, saved: Checkpoint) -> State:
         finished = saved.step == self._steps
-        self._best, self._history, self._closing = (
-            saved.best,
-            saved.history,
-            saved.closing if finished else (),
-        )
+        self._best, self._history = saved.best, saved.history
+        self._closing = saved.closing if finished else ()
         self._saved = saved.step, len(saved.history + saved.closing)
         _log.info("Already trained for %d steps." if finished else "Resuming from step %d.", saved.step)
         if self.store:
@@ -79,23 +78,19 @@ class Monitor:
             if self.store:
                 self.store.write_log(self._history)
             state = state._replace(totals=np.zeros(3, np.float32))
-        if (
-            self.store
-            and step < self._steps
-            and time.perf_counter() - self._saved_at >= self.checkpoint_seconds
-        ):
+        due = time.perf_counter() - self._saved_at >= self.checkpoint_seconds
+        if due and self.store and step < self._steps:
             self.save(self._checkpoint(step, state))
         return logging_now
 
     def close(self, step: int, state: State) -> Checkpoint:
         """The finished run. Its last step is logged and validated even if neither was due."""
         last = self._history[-1] if self._history else {"step": 0}
-        if self._closing or not self._leads:
-            pass
-        elif last["step"] < step:
-            self._closing = (self._line(step, state, self.validate is not None),)
-        elif self.validate and "validation" not in last:
-            self._closing = ({"step": step, "validation": self._score(step, to_host(state.variables))},)
+        if self._leads and not self._closing:
+            if last["step"] < step:
+                self._closing = (self._line(step, state, self.validate is not None),)
+            elif self.validate and "validation" not in last:
+                self._closing = ({"step": step, "validation": self._score(step, state)},)
         return self._checkpoint(step, state)
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -107,7 +102,7 @@ class Monitor:
         self._saved, self._saved_at = mark, time.perf_counter()
 
     def _checkpoint(self, step: int, state: State) -> Checkpoint:
-        arrays = to_host(stored(state))
+        arrays = to_host(state.as_stored())
         self._require_finite(step, arrays)
         return Checkpoint(step, arrays, self._best, self._history, self._closing)
 
@@ -115,26 +110,22 @@ class Monitor:
         loss, accuracy, count = totals = to_host(state.totals).tolist()
         self._require_finite(step, totals)
         line = {"step": step, "loss": loss / count, "accuracy": accuracy / count}
-        line |= {"seconds": time.perf_counter() - self._lined_at, "waiting": self.waiting}
+        line |= {"seconds": time.perf_counter() - self._logged_at, "waiting": self.waiting}
         if validating:
-            line["validation"] = self._score(step, to_host(state.variables))
+            line["validation"] = self._score(step, state)
         if self.callback and (extra := self.callback(step, to_host(state.variables))):
             if taken := sorted(_OWN_COLUMNS.intersection(extra)):
-                raise InputError(
-                    f"The log already has a column {taken[0]!r}. Give the callback's another name."
-                )
+                raise InputError(f"The log already has a column {taken[0]!r}. Rename the callback's.")
             line |= {name: float(value) for name, value in extra.items()}
-        self.waiting, self._lined_at = 0, time.perf_counter()
-        if self._lined_at - self._said_at > _SECONDS_BETWEEN_MESSAGES:
-            shown = (
-                f"{name} {line[name]:.3f}" for name in ("loss", "accuracy", "validation") if name in line
-            )
-            _log.info("Step %d: %s", step, ", ".join(shown))
-            self._said_at = self._lined_at
+        self.waiting, self._logged_at = 0, time.perf_counter()
+        if self._logged_at - self._printed_at > _SECONDS_BETWEEN_MESSAGES:
+            names = [name for name in ("loss", "accuracy", "validation") if name in line]
+            _log.info("Step %d: %s", step, ", ".join(f"{name} {line[name]:.3f}" for name in names))
+            self._printed_at = self._logged_at
         return line
 
-    def _score(self, step: int, variables: Variables) -> float:
-        self._require_finite(step, variables)
+    def _score(self, step: int, state: State) -> float:
+        self._require_finite(step, variables := to_host(state.variables))
         score = float(self.validate(variables)) if self.validate else 0.0
         self._require_finite(step, score)
         return score
@@ -146,8 +137,3 @@ class Monitor:
                 f"Training diverged: the loss or the weights were not finite by step {step}.{kept} "
                 "Try a lower learning rate, in a new folder."
             )
-
-
-def stored(state: State) -> dict[str, Any]:
-    """The optimiser's state is stored as a list of arrays, which outlives changes to optax's classes."""
-    return {**state._asdict(), "optimiser": jax.tree.leaves(state.optimiser)}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxtask.methods import Batch, Method, Variables
-from jaxtask.methods.base import for_loss
+from jaxtask.methods.base import loss_and_gradient
 from jaxtask.models import normalise
 from jaxtask.training.augmentation import Augmentation, augment
 from jaxtask.training.devices import AXIS, pmap
@@ -25,8 +25,12 @@ class State(NamedTuple):
     optimiser: Any
     totals: Any
 
+    def as_stored(self) -> dict[str, Any]:
+        """As in a checkpoint, whose optimiser state is a list of arrays, to outlive changes to optax."""
+        return {**self._asdict(), "optimiser": jax.tree.leaves(self.optimiser)}
 
-class Share(NamedTuple):
+
+class Shard(NamedTuple):
     """A device's input: examples as they are stored, their rows, and the factor on the learning rate."""
 
     batch: Batch
@@ -48,52 +52,49 @@ class Learner(NamedTuple):
             return batch
 
         def one(row: jax.Array, image: jax.Array, parts: Any) -> tuple[jax.Array, Any]:
-            return augment(
-                jax.random.fold_in(key, row), image, parts, recipe=self.augmentation, size=self.size
-            )
+            return augment(jax.random.fold_in(key, row), image, parts, self.augmentation, self.size)
 
-        flat = jax.tree.map(
-            lambda x: x.reshape(rows.size, *x.shape[rows.ndim :]), (rows, batch.images, batch.parts)
-        )
+        columns = rows, batch.images, batch.parts
+        flat = jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[rows.ndim :]), columns)
         images, parts = jax.tree.map(lambda x: x.reshape(*rows.shape, *x.shape[1:]), jax.vmap(one)(*flat))
         return batch._replace(images=normalise(images), parts=parts)
 
-    def start(self, seed: jax.Array, batch: Batch, rows: jax.Array, given: Variables | None = None) -> State:
+    def start(
+        self, seed: jax.Array, batch: Batch, rows: jax.Array, initial: Variables | None = None
+    ) -> State:
         """The state before the first step, given any one batch or episode."""
         init_key, key = jax.random.split(jax.random.key(seed))
         variables = self.method.init(init_key, self.prepare(key, batch, rows))
-        variables |= {name: variables[name] | layers for name, layers in (given or {}).items()}
+        variables |= {name: variables[name] | layers for name, layers in (initial or {}).items()}
         optimiser = self.optimiser.init(variables["params"])
         return State(jnp.int32(0), jax.random.key_data(key), variables, optimiser, jnp.zeros(3, jnp.float32))
 
-    def step(self, state: State, share: Share, *, unroll: bool) -> tuple[State, jax.Array]:
+    def step(self, state: State, shard: Shard, *, unroll: bool) -> tuple[State, jax.Array]:
         """The next state and the loss, the same on every device."""
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-        batch, params = self.prepare(key, share.batch, share.rows), state.variables["params"]
+        batch, params = self.prepare(key, shard.batch, shard.rows), state.variables["params"]
 
-        def measure(given: tuple[Batch, jax.Array]) -> tuple[Any, Any, jax.Array]:
-            batch, rows = given
-            own = jax.random.split(jax.random.fold_in(key, rows.ravel()[0]))[1]
-            (loss, outcome), gradient = jax.value_and_grad(
-                lambda params: self.method.loss(for_loss(state.variables, params, own), batch), has_aux=True
-            )(params)
+        def gradient_of(inputs: tuple[Batch, jax.Array]) -> tuple[Any, Any, jax.Array]:
+            batch, rows = inputs
+            dropout = jax.random.split(jax.random.fold_in(key, rows.ravel()[0]))[1]
+            (loss, outcome), gradient = loss_and_gradient(self.method, state.variables, batch, dropout)
             return gradient, outcome.batch_stats, jnp.array([loss, outcome.accuracy, 1], jnp.float32)
 
         # Each episode has its own BatchNorm statistics.
-        given = batch, share.rows
-        measured = _mean_over(measure, given, unroll) if self.method.episodic else measure(given)
-        gradient, statistics, figures = jax.lax.pmean(measured, AXIS)
+        inputs = batch, shard.rows
+        results = _mean_over(gradient_of, inputs, unroll) if self.method.episodic else gradient_of(inputs)
+        gradient, statistics, totals = jax.lax.pmean(results, AXIS)
         updates, optimiser = self.optimiser.update(gradient, state.optimiser, params)
-        params = optax.apply_updates(params, jax.tree.map(lambda update: share.factor * update, updates))
+        params = optax.apply_updates(params, jax.tree.map(lambda update: shard.factor * update, updates))
         variables = {**state.variables, "params": params, "batch_stats": statistics}
-        return State(state.step + 1, state.key, variables, optimiser, state.totals + figures), figures[0]
+        return State(state.step + 1, state.key, variables, optimiser, state.totals + totals), totals[0]
 
 
-def _mean_over(measure: Callable[[Any], Any], episodes: tuple[Batch, jax.Array], unroll: bool) -> Any:
+def _mean_over(gradient_of: Callable[[Any], Any], episodes: tuple[Batch, jax.Array], unroll: bool) -> Any:
     count = len(episodes[1])
     if count > 1 and not unroll:
-        return jax.tree.map(lambda each: each.mean(0), jax.lax.map(measure, episodes))
-    traced_once = jax.jit(measure)
+        return jax.tree.map(lambda each: each.mean(0), jax.lax.map(gradient_of, episodes))
+    traced_once = jax.jit(gradient_of)
     each = [traced_once(jax.tree.map(itemgetter(i), episodes)) for i in range(count)]
     return jax.tree.map(lambda *values: sum(values) / count, *each)
 
@@ -107,6 +108,6 @@ def compiled_start(learner: Learner) -> Callable[..., State]:
 @lru_cache(maxsize=16)
 def compiled_step(
     learner: Learner, devices: tuple[Any, ...], *, unroll: bool
-) -> Callable[[State, Share], tuple[State, jax.Array]]:
+) -> Callable[[State, Shard], tuple[State, jax.Array]]:
     """``learner.step`` over devices. ``unroll`` repeats the program for each episode, in place of a loop."""
     return pmap(partial(learner.step, unroll=unroll), devices, updates=True)

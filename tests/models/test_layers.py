@@ -44,8 +44,8 @@ def small_is_large(monkeypatch):
     """Sends small convolutions the way of large ones, a few images at a time."""
     for name in ("_LEAST_PRODUCTS", "_WINOGRAD_CHANNELS", "_WINOGRAD_TILES"):
         monkeypatch.setattr(convolution, name, 0)
-    monkeypatch.setattr(convolution, "_TILES_A_PART", 12)
-    monkeypatch.setattr(convolution, "_VALUES_A_PART", 1000)
+    monkeypatch.setattr(convolution, "_TILES_PER_CHUNK", 12)
+    monkeypatch.setattr(convolution, "_VALUES_PER_CHUNK", 1000)
     monkeypatch.setattr(convolution, "_by_products", convolution._by_products.__wrapped__)  # not cached
 
 

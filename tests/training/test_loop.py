@@ -13,7 +13,7 @@ from jaxtask import methods
 from jaxtask.training import AUGMENTATIONS, shuffled_batches
 from jaxtask.training.devices import plan
 from jaxtask.training.folder import RunFolder
-from jaxtask.training.step import Learner, Share, compiled_step
+from jaxtask.training.step import Learner, Shard, compiled_step
 from tests.training import toy
 
 METHODS = ["supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline_plus_plus", "apnet"]
@@ -40,8 +40,8 @@ def test_one_device_and_four_agree(name, batch):
 @pytest.mark.parametrize(("name", "batch"), [("supervised", 8), ("apnet", 4)])
 def test_examples_held_on_the_devices_give_the_same_weights(name, batch, monkeypatch):
     sent = toy.train(name, batch, 4, steps=4)
-    monkeypatch.setattr("jaxtask.training.loop._free_memory", lambda device: 10**6)
-    monkeypatch.setattr("jaxtask.training.loop.take", None)
+    monkeypatch.setattr("jaxtask.training.devices._free_memory", lambda device: 10**6)
+    monkeypatch.setattr("jaxtask.training.devices.take_rows", None)
     chex.assert_trees_all_equal(toy.train(name, batch, 4, steps=4).last, sent.last)
 
 
@@ -178,11 +178,11 @@ def test_the_step_lowers_for_gpus_and_tpus(name):
     learner = Learner(toy.method(name), toy.OPTIMISER, AUGMENTATIONS["cub"], 5)
     rows = toy.episodes(8)(0) if learner.method.episodic else np.arange(8)
     rows = rows.reshape(4, 2, *rows.shape[1:]).astype(np.int32)
-    share = Share(jax.tree.map(lambda x: x[rows], toy.examples()), rows, np.ones(4, np.float32))
-    unit = jax.tree.map(lambda x: x[0, 0] if learner.method.episodic else x[0], share[:2])
+    shard = Shard(jax.tree.map(lambda x: x[rows], toy.examples()), rows, np.ones(4, np.float32))
+    unit = jax.tree.map(lambda x: x[0, 0] if learner.method.episodic else x[0], shard[:2])
     state = jax.eval_shape(learner.start, np.uint32(0), *unit)
     step = compiled_step(learner, tuple(jax.devices("cpu")), unroll=False)
-    exported = jax.export.export(jax.jit(step), platforms=["cuda", "tpu"])(state, share)
+    exported = jax.export.export(jax.jit(step), platforms=["cuda", "tpu"])(state, shard)
     assert exported.nr_devices == 4
     assert "all_reduce" in exported.mlir_module()
 

@@ -14,7 +14,7 @@ import numpy as np
 import optax
 
 from jaxtask import methods
-from jaxtask.models.layers import batch_norm
+from jaxtask.models.layers import BatchNorm
 from jaxtask.training import AUGMENTATIONS, AXIS, fit, join_hosts, shuffled_batches
 
 OPTIMISER = optax.sgd(0.05, momentum=0.9)
@@ -27,7 +27,7 @@ class Tiny(nn.Module):
     @nn.compact
     def __call__(self, images, train):
         x = nn.Conv(4, (2, 2), 2, use_bias=False)(images)
-        return nn.tanh(batch_norm(train, dtype=self.dtype, axis_name=self.axis_name, name="norm")(x))
+        return nn.tanh(BatchNorm(train, self.dtype, self.axis_name, name="norm")(x))
 
     @staticmethod
     def pool(maps):
