@@ -1,19 +1,28 @@
 """The measures, as pure JAX functions. Import them from ``jaxtask``."""
 
 from jaxtask._core.errors import InputError
-from jaxtask.metrics.attributes import Marginals, attribute_marginals, class_distances
-from jaxtask.metrics.bounds import BoundTerms, adaptation_bound, transfer_bound
-from jaxtask.metrics.comparison import Comparison, compare_sources
+from jaxtask.metrics.attributes import (
+    Marginals,
+    attribute_marginals,
+    class_distances,
+    sample_tasks,
+    task_closeness,
+)
 from jaxtask.metrics.counts import LabelCounts, soft_conditional_entropy
 from jaxtask.metrics.distance import (
+    BoundTerms,
     Explanation,
+    adaptation_bound,
+    expected_marginal_distance,
     explain_task_distance,
     mean_task_distance,
     task_distance,
     task_distance_matrix,
 )
 from jaxtask.metrics.entropy import (
+    Comparison,
     PairEntropies,
+    compare_sources,
     conditional_entropy,
     conditional_entropy_matrix,
     entropy_table,
@@ -21,13 +30,13 @@ from jaxtask.metrics.entropy import (
     mutual_information,
     nce,
     permutation_baseline,
+    transfer_bound,
 )
 from jaxtask.metrics.heads.head import Head, Probe, fit_head, probe
 from jaxtask.metrics.matching import Matching, match
 from jaxtask.metrics.rivals import emd, fid, task2vec_distance, task_fids
 from jaxtask.metrics.scores import h_score, knn_accuracy, leep, logme, transrate
 from jaxtask.metrics.svm import LinearSVM, linear_svm
-from jaxtask.metrics.tasks import expected_marginal_distance, sample_tasks, task_closeness
 
 __all__ = [
     "BoundTerms",

@@ -1,4 +1,7 @@
-"""Classes described by attributes, and the distance between two such classes (Hu et al., NeurIPS 2023)."""
+"""Classes described by attributes, the tasks that they form, and distances between classes.
+
+The class distance is that of Hu et al., NeurIPS 2023.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,29 +12,14 @@ import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
-from jaxtask._core.errors import InputError
-from jaxtask.metrics._checks import (
-    FOR_A_BATCH,
-    Array,
-    Flag,
-    as_array,
-    as_floats,
-    as_mask,
-    namespace,
-    nan_unless,
-    require,
-    require_distributions,
-    require_indices,
-    require_probabilities,
-    require_shape,
-    require_size,
-    traced,
-)
-from jaxtask.metrics._tiles import tile_size, tiles
-from jaxtask.metrics.contingency import tally
+from jaxtask.metrics import _checks as check
+from jaxtask.metrics._backend import Array, as_result, map_tiles, namespace, tile_size, traced, transforming
+from jaxtask.metrics._checks import Flag, checked, masked, require
+from jaxtask.metrics.contingency import exact_segment_sum
 
 Masks = tuple[ArrayLike | None, ArrayLike | None]
 NOTHING_SHARED = "Two classes have no attribute that is known for both. Fill some in, or leave one class out."
+_USUAL_TASKS = 10_240
 
 
 class Marginals(NamedTuple):
@@ -41,21 +29,21 @@ class Marginals(NamedTuple):
     known: jax.Array
 
 
-class Described(NamedTuple):
+class Attributes(NamedTuple):
     """Checked attributes, 0 where unknown. ``known`` is None where all are known."""
 
     values: Array
     known: Any
 
-    def select(self, classes: Any) -> "Described":
+    def select(self, classes: Any) -> "Attributes":
         return jax.tree.map(lambda x: namespace(x, classes).asarray(x)[classes], self)
 
-    def average(self, tasks: Array) -> "Described":
+    def average(self, tasks: Array) -> "Attributes":
         """One pseudo-class per task: the mean over those of its classes for which an attribute is known."""
         values, known = self.select(tasks)
         if known is None:
-            return Described(values.mean(1), None)
-        return Described(values.sum(1) / _like(known.sum(1).clip(1), self.values), known.any(1))
+            return Attributes(values.mean(1), None)
+        return Attributes(values.sum(1) / _like(known.sum(1).clip(1), self.values), known.any(1))
 
 
 def _like(array: Array, values: Array) -> Any:
@@ -63,42 +51,39 @@ def _like(array: Array, values: Array) -> Any:
     return array[..., None] if values.ndim == 3 else array
 
 
-def describe(name: str, attributes: ArrayLike, where: ArrayLike | None) -> tuple[Described, Flag]:
+def as_attributes(name: str, attributes: ArrayLike, where: ArrayLike | None) -> Attributes:
     """Checks ``[classes, attributes]`` probabilities or ``[classes, attributes, values]`` distributions."""
-    values, known = as_floats(attributes), None
-    require_shape(
-        name, values, classes=None, attributes=None, **({"values": None} if values.ndim == 3 else {})
-    )
-    ok: Flag = True
-    if where is not None:
-        known, ok = as_mask(where, classes=len(values), attributes=values.shape[1])
-        values = namespace(values, known).where(_like(known, values), values, 0)
-        if not traced(known) and known.all():
-            known = None
+    values = check.as_floats(name, attributes, classes=None, attributes=None, values=None, optional="values")
+    known = check.as_mask("where", where, classes=len(values), attributes=values.shape[1])
+    filled = masked(values, known)
     if values.ndim == 3:
-        ok &= require_distributions(name, values, True if known is None else known)
+        check.require_distributions(name, filled, known)
     else:
-        ok &= require_probabilities(name, values)
-    return Described(values, known), ok
+        check.require_probabilities(name, filled)
+    return Attributes(filled, None if filled is values else known)
 
 
-def describe_both(a: ArrayLike, b: ArrayLike, where: Masks | None) -> tuple[Described, Described, Flag]:
+def as_attribute_pair(a: ArrayLike, b: ArrayLike, where: Masks | None) -> tuple[Attributes, Attributes]:
     """Checks two sets of classes that are described by the same attributes."""
-    if where is not None and not (isinstance(where, tuple) and len(where) == 2):
-        raise InputError("where must be a pair: (known attributes of a, known attributes of b).")
-    where_a, where_b = where or (None, None)
-    if {np.ndim(a), np.ndim(b)} == {2, 3}:
-        raise InputError(
-            f"a has shape {list(np.shape(a))} and b {list(np.shape(b))}. Describe both by the same "
-            f"attributes, with a row per class. {FOR_A_BATCH}"
-        )
-    (first, first_ok), (second, second_ok) = describe("a", a, where_a), describe("b", b, where_b)
-    if first.values.shape[1:] != second.values.shape[1:]:
-        raise InputError(
-            f"a has shape {list(first.values.shape)} and b {list(second.values.shape)}. "
-            "Describe both by the same attributes, with a row per class."
-        )
-    return first, second, first_ok & second_ok
+    where = (None, None) if where is None else where
+    require(
+        isinstance(where, tuple) and len(where) == 2,
+        "where must be a pair: (known attributes of a, known attributes of b).",
+    )
+    first, second = (list(check.to_array(x).shape) for x in (a, b))
+    require(
+        first[1:] == second[1:],
+        f"a has shape {first} and b {second}. Describe both by the same attributes, with a row per class."
+        + (f" {check.FOR_A_BATCH}" if len(first) != len(second) else ""),
+    )
+    return as_attributes("a", a, where[0]), as_attributes("b", b, where[1])
+
+
+def as_tasks(name: str, tasks: ArrayLike, classes: Attributes, /, **axes: None) -> Array:
+    """Class indices with the named axes, made safe to index with."""
+    index = check.as_integers(name, tasks, **axes)
+    check.require_indices(name, index, len(classes.values))
+    return index.astype(np.int32).clip(0, len(classes.values) - 1)
 
 
 @jax.custom_jvp
@@ -110,7 +95,7 @@ def _absolute(x: jax.Array) -> jax.Array:
 _absolute.defjvps(lambda tangent, _, x: tangent * jnp.sign(x))
 
 
-def attribute_shares(a: Described, b: Described) -> jax.Array:
+def attribute_shares(a: Attributes, b: Attributes) -> jax.Array:
     """``[A, B, attributes]``: each attribute's part of each class distance. NaN if none is known to both."""
     gap = _absolute(jnp.asarray(a.values)[:, None] - jnp.asarray(b.values)[None])
     if gap.ndim == 4:
@@ -124,30 +109,15 @@ def attribute_shares(a: Described, b: Described) -> jax.Array:
 
 
 @jax.jit
-def distance_table(a: Described, b: Described) -> jax.Array:
+def distance_table(a: Attributes, b: Attributes) -> jax.Array:
     """``[A, B]`` class distances, a few rows at a time."""
-    require_size(
-        "The table of class distances", len(a.values) * len(b.values), "Use fewer classes at a time."
-    )
-
-    @jax.checkpoint
-    def rows(some: Described) -> jax.Array:
-        return attribute_shares(some, b).sum(-1)
-
+    entries = len(a.values) * len(b.values)
+    check.require_size("The table of class distances", entries, "Use fewer classes at a time.")
     most = tile_size(cpu=2**19, accelerator=2**26) // b.values.size
-    if len(a.values) <= most:
-        return rows(a)
-    return lax.map(rows, jax.tree.map(partial(tiles, most=most), a)).reshape(-1, len(b.values))[
-        : len(a.values)
-    ]
+    return map_tiles(jax.checkpoint(lambda tile: attribute_shares(tile, b).sum(-1)), a, most)
 
 
-def require_shared(distances: jax.Array) -> None:
-    """Names the cause of a NaN that checked attributes have led to."""
-    if not traced(distances):
-        require(~np.isnan(np.asarray(distances)), NOTHING_SHARED)
-
-
+@checked
 def class_distances(a: ArrayLike, b: ArrayLike, *, where: Masks | None = None) -> jax.Array:
     """Distances between classes, 0 to 1: the mean over attributes of the total variation distance.
 
@@ -162,13 +132,13 @@ def class_distances(a: ArrayLike, b: ArrayLike, *, where: Masks | None = None) -
     >>> class_distances([[1, 0], [0.5, 0.5]], [[1, 1]]).tolist()
     [[0.5], [0.5]]
     """
-    first, second, ok = describe_both(a, b, where)
-    table = distance_table(first, second)
+    table = distance_table(*as_attribute_pair(a, b, where))
     if where is not None:
-        require_shared(table)
-    return nan_unless(ok, table)
+        check.require_no_nan(table, NOTHING_SHARED)
+    return table
 
 
+@checked
 def attribute_marginals(
     labels: ArrayLike,
     *,
@@ -189,43 +159,126 @@ def attribute_marginals(
     >>> attribute_marginals([[1], [0], [1]], classes=[0, 0, 1], num_classes=2).values.tolist()
     [[0.5], [1.0]]
     """
-    answers, index = as_array(labels), as_array(classes)
+    answers = check.to_array(labels)
     if answers.dtype.kind not in "biu":
-        answers = as_floats(labels)
-    require_shape("labels", answers, rows=None, attributes=None)
-    require_shape("classes", index, rows=len(answers))
-    require_size("The table of marginals", num_classes * answers.shape[1] * num_values, "Use fewer values.")
-    given = answers == answers
-    ok: Flag = True
-    if where is not None:
-        columns = {"attributes": answers.shape[1]} if as_array(where).ndim > 1 else {}
-        mask, ok = as_mask(where, "where", rows=len(answers), **columns)
-        given = given & mask.reshape(len(mask), -1)
-    xp = namespace(answers, index, given)
-    answers, index = xp.where(given, answers, 0), xp.where(given.any(1), index, 0)
-    ok &= require_indices("classes", index, num_classes) & require(
+        answers = check.as_floats("labels", labels, rows=None, attributes=None)
+    check.require_shape("labels", answers, rows=None, attributes=None)
+    rows, width = answers.shape
+    index = check.as_integers("classes", classes, rows=rows)
+    check.require_size("The table of marginals", num_classes * width * num_values, "Use fewer values.")
+    mask = check.as_mask("where", where, rows=rows, attributes=width, optional="attributes")
+    given = masked(answers == answers, mask, False)
+    answers = namespace(answers, given).where(given, answers, 0)
+    index = masked(index, given.any(1))
+    check.require_indices("classes", index, num_classes)
+    require(
         (answers >= 0) & (answers <= np.int32(num_values - 1)) & (num_values == 2 or answers % 1 == 0),
         f"labels must run from 0 to {num_values - 1}. Raise num_values, or mask missing ones with `where`.",
     )
-    return nan_unless(ok, _marginals(answers, index.astype(np.int32), given, num_classes, num_values))
+    return _marginals(answers, index.astype(np.int32), given, num_classes, num_values)
 
 
 @partial(jax.jit, static_argnums=(3, 4))
 def _marginals(
     answers: jax.Array, index: jax.Array, given: jax.Array, classes: int, values: int
 ) -> Marginals:
-    counts = tally(index, classes, given)
+    counts = exact_segment_sum(index, classes, given)
     if values == 2:
-        totals = tally(index, classes, answers)
+        totals = exact_segment_sum(index, classes, answers)
     else:
         cell = (index[:, None], jnp.arange(answers.shape[1])[None], answers.astype(jnp.int32))
         totals = jnp.zeros((*counts.shape, values), jnp.int32).at[cell].add(given.astype(jnp.int32))
     return Marginals(totals / _like(counts.clip(1), totals), counts > 0)
 
 
-def check_tasks(name: str, tasks: ArrayLike, classes: Described) -> tuple[Array, Flag]:
-    """``[tasks, way]`` class indices that are safe to index with."""
-    index = as_array(tasks)
-    require_shape(name, index, tasks=None, way=None)
-    ok = require_indices(name, index, len(classes.values))
-    return index.astype(np.int32).clip(0, len(classes.values) - 1), ok
+@checked
+def task_closeness(attributes: ArrayLike, *, tasks: ArrayLike, where: ArrayLike | None = None) -> jax.Array:
+    """How alike each task's own classes are: 1 minus the mean distance from a class to its nearest one.
+
+    From 0 to 1; higher means harder. It needs neither training tasks nor a model. ``tasks`` is ``[n, way]``.
+
+    >>> task_closeness([[0, 0], [0, 1], [1, 1]], tasks=[[0, 1], [0, 2]]).tolist()
+    [0.5, 0.0]
+    """
+    classes = as_attributes("attributes", attributes, where)
+    index = as_tasks("tasks", tasks, classes, tasks=None, way=None)
+    require(index.shape[1] > 1, "A task of one class has no other to be close to. Use 2 or more ways.")
+    closeness = _closeness(classes, index)
+    check.require_no_nan(closeness, NOTHING_SHARED)
+    return closeness
+
+
+@jax.jit
+def _closeness(classes: Attributes, tasks: jax.Array) -> jax.Array:
+    way = tasks.shape[1]
+
+    def closeness(task: jax.Array) -> jax.Array:
+        own = classes.select(task)
+        distances = attribute_shares(own, own).sum(-1)
+        nearest = jnp.where(jnp.eye(way, dtype=bool), jnp.inf, distances).min(1)
+        return check.nan_unless(~jnp.isnan(distances).any(), 1 - nearest.mean())
+
+    return map_tiles(jax.vmap(closeness), tasks, 2**21 // (way**2 * classes.values[0].size))
+
+
+@checked
+def sample_tasks(
+    key: jax.Array, classes: int | ArrayLike, *, way: int, count: int, weights: ArrayLike | None = None
+) -> jax.Array:
+    """Draws ``count`` independent tasks of ``way`` distinct classes, ``[count, way]``, uniformly by default.
+
+    ``classes`` is a list of class indices, or their number. With ``weights``, one for each, a task's classes
+    are drawn one after another in proportion to the weights of those that are left. ``classes`` may also be
+    ``[tasks, way]``, from which whole tasks are drawn, with a weight for each. Bad traced weights give -1.
+
+    >>> sample_tasks(jax.random.key(0), [2, 4, 6], way=3, count=2).sort().tolist()
+    [[2, 4, 6], [2, 4, 6]]
+    """
+    pool = np.arange(classes) if isinstance(classes, int | np.integer) else classes
+    pool = check.as_integers("classes", pool, classes=None, way=way, optional="way")
+    if not traced(pool):
+        require(np.diff(np.sort(pool)) != 0, "classes repeats a class. Give each once, not one per example.")
+    most = pool.shape[-1]
+    require(1 <= way <= most, f"A {way}-way task cannot be drawn from {most} classes. Use 1 to {most} ways.")
+    require(count >= 1, f"The number of tasks must be 1 or more, not {count}.")
+    check.require_size("The list of tasks", count * way, "Ask for fewer tasks.")
+    if weights is not None or pool.ndim == 2:
+        weights = np.ones(len(pool)) if weights is None else weights
+        weights, needed = (
+            check.as_weights("weights", weights, classes=len(pool)),
+            way if pool.ndim == 1 else 1,
+        )
+        require((weights > 0).sum() >= needed, f"At least {needed} of the weights must be above 0.")
+        return _sample_weighted(key, pool, weights, check.passed(), way, count)
+    usual = way <= 10 and 2**12 < count <= _USUAL_TASKS and jax.config.values["jax_threefry_partitionable"]
+    if not usual or transforming(key, pool):
+        return _sample_uniform(key, pool, way, count)
+    # A longer draw begins with the shorter one, so lists of the usual lengths can share one costly program.
+    return as_result(np.asarray(_sample_uniform(key, pool, way, _USUAL_TASKS))[:count])
+
+
+@partial(jax.jit, static_argnums=(4, 5))
+def _sample_weighted(
+    key: jax.Array, pool: jax.Array, weights: jax.Array, ok: Flag, way: int, count: int
+) -> jax.Array:
+    """The largest of the log-weights plus Gumbel noise are a draw without replacement (Kool et al. 2019)."""
+
+    def draw(key: jax.Array) -> jax.Array:
+        scores = jnp.log(weights) + jax.random.gumbel(key, weights.shape, weights.dtype)
+        return pool[lax.top_k(scores, way)[1] if pool.ndim == 1 else scores.argmax()]
+
+    tasks = lax.map(draw, jax.random.split(key, count), batch_size=max(2**22 // len(pool), 1))
+    return jnp.where(ok, tasks, -1)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _sample_uniform(key: jax.Array, pool: jax.Array, way: int, count: int) -> jax.Array:
+    """Draws each place's rank among the classes left, so that time and memory do not grow with the pool."""
+    place = jnp.arange(way)[None]
+    ranks = jax.random.randint(key, (count, way), 0, len(pool) - place)
+
+    def skip_taken(step: jax.Array, ranks: jax.Array) -> jax.Array:
+        taken = way - 1 - step
+        return ranks + ((place > taken) & (ranks >= ranks[:, taken, None]))
+
+    return pool[lax.fori_loop(1, way, skip_taken, ranks)]

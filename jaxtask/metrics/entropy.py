@@ -8,156 +8,24 @@ All values are in nats. Labels are any values; NaN and None are missing. The sha
 - ``weights``: a weight per row, 0 or more.
 """
 
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from numpy.typing import ArrayLike
 
-from jaxtask._core.errors import InputError
-from jaxtask.metrics._checks import (
-    Array,
-    Flag,
-    as_floats,
-    as_mask,
-    as_result,
-    namespace,
-    nan_unless,
-    require,
-    require_shape,
-    require_size,
-    traced,
-)
-from jaxtask.metrics.contingency import MANY_ROWS, Cells, Formula, apply
-from jaxtask.metrics.labels import ClassCounts, Labels, as_labels, encode, unsigned_max
+from jaxtask.metrics import _checks as check
+from jaxtask.metrics import contingency, counts
+from jaxtask.metrics._backend import Array, as_result, traced
+from jaxtask.metrics._checks import checked, require
+from jaxtask.metrics.contingency import Cells, Formula
+from jaxtask.metrics.counts import Estimator, estimator_named
+from jaxtask.metrics.labels import MISSING, ClassCounts, as_labels, encode, encode_pair, unsigned_max
 
-_SMOOTHING = tuple(2 ** (power / 2) for power in (*range(-20, 33), 80))
-_SMALL_MEAN, _WINDOW = 24, 64
-
-
-def _mean_log_ratio(cells: Cells, numerator: jax.Array, denominator: jax.Array) -> jax.Array:
-    """The mean over rows of log(numerator / denominator). An empty cell adds nothing, nor any gradient."""
-    xp, filled = cells.xp, cells.joint > 1e-12 * cells.total
-    logs = xp.log(xp.where(filled, numerator, 1) / xp.where(filled, denominator, 1))
-    return (cells.joint * logs).sum() / cells.total
-
-
-def plugin(cells: Cells) -> jax.Array:
-    """H(Y|Z) of the counts."""
-    return _at_least_zero(_mean_log_ratio(cells, cells.source, cells.joint))
-
-
-def target_entropy(cells: Cells) -> jax.Array:
-    """H(Y) of the counts."""
-    return _at_least_zero(_mean_log_ratio(cells, cells.total, cells.target))
-
-
-def information(cells: Cells) -> jax.Array:
-    """H(Y) - H(Y|Z) of the counts."""
-    return _at_least_zero(target_entropy(cells) - plugin(cells))
-
-
-def _at_least_zero(x: jax.Array) -> jax.Array:
-    return jnp.where(x < 0, 0, x) if isinstance(x, jax.Array) else np.maximum(x, 0)
-
-
-def whole(cells: Cells) -> Flag:
-    """Whether the counts are whole numbers, as leaving a row out and shuffling rows presume."""
-    return True if jnp.issubdtype(cells.rows.dtype, jnp.integer) else (cells.joint % 1 == 0).all()
-
-
-def heldout_losses(cells: Cells) -> jax.Array:
-    """Per cell, the log-loss on one of its rows of a predictor that has counted all the other rows.
-
-    The predictor pulls each source class toward the target's marginal, with the strength that loses least.
-    """
-    xp, filled = cells.xp, cells.joint > 0
-    classes = (cells.target_classes > 0).sum(dtype=cells.joint.dtype)
-    marginal = (cells.target - 0.5) / (cells.total - 1 + 0.5 * classes)
-    # An empty cell is given odds of 1 at every strength.
-    in_class, in_cell, share = (xp.where(filled, x, 1) for x in (cells.source - 1, cells.joint - 1, marginal))
-
-    def losses(strength: jax.Array) -> jax.Array:
-        return xp.log((in_class + strength) / (in_cell + strength * share))
-
-    def total(strength: jax.Array) -> jax.Array:
-        return (cells.joint * losses(strength)).sum()
-
-    strengths = xp.array(_SMOOTHING, cells.joint.dtype)
-    totals = lax.map(total, strengths) if xp is jnp else np.array([total(s) for s in strengths])
-    return losses(strengths[totals.argmin()])
-
-
-def heldout(cells: Cells) -> jax.Array:
-    """H(Y|Z) as the leave-one-out log-loss."""
-    return nan_unless(whole(cells), _at_least_zero((cells.joint * heldout_losses(cells)).sum() / cells.total))
-
-
-def shuffled(cells: Cells) -> jax.Array:
-    """The mean of the counted H(Y|Z) over every permutation of the target's labels."""
-    # n rows allow at most sqrt(2n) different class sizes, which keeps the grid small for many classes.
-    most = int((2 * cells.joint.size) ** 0.5) + 2 if cells.joint.ndim == 1 else None
-    (a, a_times, a_ok), (b, b_times, b_ok) = (
-        _sizes(x, most) for x in (cells.source_classes, cells.target_classes)
-    )
-    chance = (a_times[:, None] * b_times[None] * _chance_divergence(a[:, None], b[None], cells.total)).sum()
-    return nan_unless(
-        whole(cells) & a_ok & b_ok, _at_least_zero(target_entropy(cells) - chance / cells.total)
-    )
-
-
-def _sizes(classes: Array, most: int | None) -> tuple[Any, Any, Flag]:
-    """Class sizes, how many classes have each, and whether ``most`` had room for them all."""
-    if isinstance(classes, np.ndarray):
-        sizes, times = np.unique(classes, return_counts=True)
-        return sizes, times.astype(sizes.dtype), True
-    if most is None:
-        return classes, jnp.ones_like(classes), True
-    sizes, times = jnp.unique(lax.stop_gradient(classes), return_counts=True, size=most, fill_value=0)
-    return sizes, times, times.sum() == len(classes)
-
-
-def _chance_divergence(a: jax.Array, b: jax.Array, n: jax.Array) -> jax.Array:
-    """E[k log(k / mean)] for the hypergeometric overlap k of classes of a and b among n rows."""
-    xp: Any = jnp if isinstance(a, jax.Array) else np
-    mean = xp.maximum(a * b / n, 1e-30)
-    variance = mean * (1 - a / n) * (n - b) / xp.maximum(n - 1, 1)
-    skew = variance * (1 - 2 * a / n) * (n - 2 * b) / xp.maximum(n - 2, 1)
-    large = xp.maximum(mean, _SMALL_MEAN)
-    by_moments = variance / (2 * large) - skew / (6 * large**2) + variance**2 / (4 * large**3)
-
-    def add_term(_: int, state: tuple) -> tuple:
-        k, chance, chances, total = state
-        total = total + chance * (k * xp.log(xp.maximum(k, 1) / mean) - k + mean)
-        ratio = (a - k) * (b - k) / ((k + 1) * (n - a - b + k + 1))
-        return k + 1, chance * ratio, chances + chance, total
-
-    zeros = xp.zeros_like(mean)
-    first = xp.maximum(a + b - n, 0)
-    state = first, zeros + (mean <= _SMALL_MEAN), zeros, zeros
-    if xp is jnp:
-        state = lax.fori_loop(0, _WINDOW, add_term, state)
-    else:
-        for term in range(_WINDOW * (mean <= _SMALL_MEAN).any()):
-            state = add_term(term, state)
-    *_, chances, total = state
-    return xp.where(mean <= _SMALL_MEAN, total / xp.maximum(chances, 1), by_moments)
-
-
-def estimator_named(name: str) -> Formula:
-    if name not in ("plugin", "heldout"):
-        raise InputError(f'estimator must be "plugin" or "heldout", not {name!r}.')
-    return plugin if name == "plugin" else heldout
-
-
-Estimator = Literal["plugin", "heldout"]
 Where = ArrayLike | tuple[ArrayLike | None, ArrayLike | None] | None
-NO_ROWS = (
-    "No row counts: each is masked, has weight 0 or lacks a label. Check `where`, `weights` and the labels."
-)
-NOT_WHOLE = 'The held-out estimator needs whole-number weights. Use estimator="plugin".'
+_GROUPS, _RESAMPLES = 512, 2000
 
 
 class PairEntropies(NamedTuple):
@@ -203,8 +71,7 @@ def conditional_entropy(
     >>> round(float(conditional_entropy(source=["a", "a", "b", "b"], target=[0, 1, 1, 1])), 4)
     0.3466
     """
-    formula = estimator_named(estimator)
-    return _of_pair(formula, source, target, num_source, num_target, where, weights)
+    return _of_pair(estimator_named(estimator), source, target, (num_source, num_target), where, weights)
 
 
 def nce(
@@ -223,7 +90,7 @@ def nce(
     >>> round(float(nce(source=[0, 0], target=[0, 1])), 4)
     -0.6931
     """
-    return 0 - _of_pair(plugin, source, target, num_source, num_target, where, weights)
+    return 0 - _of_pair(counts.plugin, source, target, (num_source, num_target), where, weights)
 
 
 def mutual_information(
@@ -240,7 +107,7 @@ def mutual_information(
     >>> round(float(mutual_information(source=[5, 5, 7, 7], target=[0, 0, 1, 1])), 4)
     0.6931
     """
-    return _of_pair(information, source, target, num_source, num_target, where, weights)
+    return _of_pair(counts.information, source, target, (num_source, num_target), where, weights)
 
 
 def permutation_baseline(
@@ -259,7 +126,7 @@ def permutation_baseline(
     >>> round(float(permutation_baseline(source=[0, 0, 1, 1], target=[0, 0, 1, 1])), 4)
     0.4621
     """
-    return _of_pair(shuffled, source, target, num_source, num_target, where, None)
+    return _of_pair(counts.shuffled, source, target, (num_source, num_target), where, None)
 
 
 def hardness(
@@ -275,7 +142,31 @@ def hardness(
     0.6931
     """
     target = as_labels("labels", labels, rows=None)
-    return _of_pair(plugin, np.zeros(len(target), np.int8), target, 1, num_classes, where, weights)
+    return _of_pair(counts.plugin, np.zeros(len(target), np.int8), target, (1, num_classes), where, weights)
+
+
+@checked
+def transfer_bound(
+    *,
+    source_log_likelihood: ArrayLike,
+    source: Any,
+    target: Any,
+    num_source: int | None = None,
+    num_target: int | None = None,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> jax.Array:
+    """A lower bound, l_Z - H(Y|Z), on the target's mean log-likelihood with the best head on frozen features.
+
+    ``source_log_likelihood``, l_Z, is the source model's mean log-likelihood over the same rows.
+    Theorem 1 of Tran et al. 2019.
+
+    >>> round(float(transfer_bound(source_log_likelihood=-0.1, source=[0, 0], target=[0, 1])), 4)
+    -0.7931
+    """
+    likelihood = check.as_floats("source_log_likelihood", source_log_likelihood)
+    require(likelihood <= 0, "source_log_likelihood must be 0 or less. If it is a loss, give its negative.")
+    return -_of_pair(counts.plugin, source, target, (num_source, num_target), where, weights) + likelihood
 
 
 def conditional_entropy_matrix(
@@ -296,8 +187,9 @@ def conditional_entropy_matrix(
     >>> (conditional_entropy_matrix(sources=labels, targets=labels) > 0).tolist()
     [[False, False], [True, False]]
     """
-    formula = estimator_named(estimator)
-    return _of_all_pairs(formula, sources, targets, num_source, num_target, where, weights)
+    return _of_all_pairs(
+        estimator_named(estimator), sources, targets, (num_source, num_target), where, weights
+    )
 
 
 def entropy_table(
@@ -309,126 +201,140 @@ def entropy_table(
     where: Where = None,
 ) -> PairEntropies:
     """Computes `conditional_entropy_matrix` and, from the same counts, the figures needed to judge it."""
-    return _of_all_pairs(_everything, sources, targets, num_source, num_target, where, None)
+    return _of_all_pairs(_pair_entropies, sources, targets, (num_source, num_target), where, None)
 
 
-def _everything(cells: Cells) -> PairEntropies:
+def _pair_entropies(cells: Cells) -> PairEntropies:
     return PairEntropies(
-        conditional_entropy=plugin(cells),
-        hardness=target_entropy(cells),
-        mutual_information=information(cells),
+        conditional_entropy=counts.plugin(cells),
+        hardness=counts.target_entropy(cells),
+        mutual_information=counts.information(cells),
         majority_error=(cells.total - cells.target_classes.max()) / cells.total,
         rows=cells.rows,
         source_classes=(cells.source_classes > 0).sum(),
-        heldout=heldout(cells),
-        shuffled=shuffled(cells),
+        heldout=counts.heldout(cells),
+        shuffled=counts.shuffled(cells),
     )
 
 
-def check_rows(
-    rows: int, where: ArrayLike | None, weights: ArrayLike | None
-) -> tuple[Array | None, Array | None, Flag]:
-    """The checked mask, as a column, and the checked weights, 0 where masked."""
-    mask, ok = (None, True) if where is None else as_mask(where, rows=rows)
-    column = None if mask is None else mask[:, None]
-    if weights is None:
-        return column, None, ok
-    amounts = as_floats(weights)
-    require_shape("weights", amounts, rows=rows)
-    if mask is not None:
-        amounts = namespace(mask, amounts).where(mask, amounts, 0)
-    ok &= require((amounts >= 0) & (amounts < np.inf), "weights must be finite and 0 or more.")
-    return column, amounts, ok
-
-
-def check_pair(
-    source: Any, target: Any, num_source: int | None, num_target: int | None, where: Any, weights: Any
-) -> tuple[Labels, Labels, Array | None, Flag]:
-    """Two tasks as columns of codes, the weights, and whether all traced checks passed."""
-    source = as_labels("source", source, rows=None)
-    target = as_labels("target", target, rows=len(source))
-    mask, weights, ok = check_rows(len(source), where, weights)
-    z = encode("source", source[:, None], num_source, mask)
-    y = encode("target", target[:, None], num_target, mask)
-    ok = ok & z.ok & y.ok
-    return z, y, weights, ok if ok is True else jnp.all(ok)
-
-
-def require_scale(weights: Array | None) -> Flag:
-    """Near the ends of float32, small weights count as 0 and sums overflow."""
-    if weights is None:
-        return True
-    largest = weights.max()
-    return require(
-        (largest == 0) | ((largest > 1e-25) & (largest < 1e25)),
-        "The weights are too small or too large to add up. Scale them so that the largest is near 1.",
-    )
-
-
-def _require_usable(formula: Formula, weights: Array | None) -> Flag:
-    whole = weights is None or formula is not heldout or require(weights % 1 == 0, NOT_WHOLE)
-    return whole & require_scale(weights)
-
-
+@checked
 def _of_pair(
-    formula: Formula,
-    source: Any,
-    target: Any,
-    num_source: int | None,
-    num_target: int | None,
-    where: Any,
-    weights: Any,
+    formula: Formula, source: Any, target: Any, num_classes: tuple[Any, Any], where: Any, weights: Any
 ) -> jax.Array:
-    if weights is None and formula is not heldout:
-        num_source = _span(source) if num_source is None else num_source
-        num_target = _span(target) if num_target is None else num_target
-    z, y, weights, ok = check_pair(source, target, num_source, num_target, where, weights)
-    ok &= _require_usable(formula, weights)
-    value = apply(formula, z, y, weights).reshape(())
-    if not traced(value):
-        require(not np.isnan(float(value)), NO_ROWS)
-    return nan_unless(ok, as_result(value))
+    if weights is None and formula is not counts.heldout:
+        num_classes = _class_count(source, num_classes[0]), _class_count(target, num_classes[1])
+    z, y, weights = encode_pair(source, target, num_classes, where, weights)
+    _require_usable(formula, weights)
+    value = contingency.map_pairs(formula, z, y, weights).reshape(())
+    check.require_no_nan(value, counts.NO_ROWS)
+    return as_result(value)
 
 
-def _span(labels: Any) -> int | None:
-    """A class count for many small integers. Their empty classes cost less than numbering them afresh."""
+def _class_count(labels: Any, given: int | None) -> int | None:
+    """The count given, or one for many small integers: their empty classes cost less than renumbering."""
     dtype = getattr(labels, "dtype", None)
-    if not isinstance(dtype, np.dtype) or dtype.kind not in "iu" or labels.size < MANY_ROWS or traced(labels):
-        return None
-    values = np.asarray(labels)
-    high = unsigned_max(values)
-    return high + 1 if high < min(values.size // 8, np.iinfo(dtype).max) else None
+    integers = isinstance(dtype, np.dtype) and dtype.kind in "iu" and not traced(labels)
+    if given is not None or not integers or labels.size < contingency.MANY_ROWS:
+        return given
+    high = unsigned_max(np.asarray(labels))
+    return high + 1 if high < min(labels.size // 8, np.iinfo(labels.dtype).max) else None
 
 
+@checked
 def _of_all_pairs(
-    formula: Formula,
-    sources: Any,
-    targets: Any,
-    num_source: ClassCounts,
-    num_target: ClassCounts,
-    where: Any,
-    weights: Any,
+    formula: Formula, sources: Any, targets: Any, num_classes: tuple[Any, Any], where: Any, weights: Any
 ) -> Any:
-    same = sources is targets and np.array_equal(num_source, num_target)  # type: ignore[arg-type]
+    same = sources is targets and np.array_equal(*num_classes)
     sources = as_labels("sources", sources, rows=None, tasks=None)
-    targets = sources if same else as_labels("targets", targets, rows=len(sources), tasks=None)
-    require_size(
-        "The matrix", 8 * sources.shape[1] * targets.shape[1], "Give the tasks a part at a time, as columns."
-    )
-    per_task = isinstance(where, tuple) and len(where) == 2 and np.ndim(where[0]) + np.ndim(where[1]) > 0
-    mask, weights, ok = check_rows(len(sources), None if per_task else where, weights)
-    ok &= _require_usable(formula, weights)
+    rows = len(sources)
+    targets = sources if same else as_labels("targets", targets, rows=rows, tasks=None)
+    pairs = sources.shape[1] * targets.shape[1]
+    check.require_size("The matrix", 8 * pairs, "Give the tasks a part at a time, as columns.")
+    if isinstance(where, tuple) and len(where) == 2 and np.ndim(where[0]) + np.ndim(where[1]) > 0:
+        same, row_mask = same and where[0] is where[1], None
+        source_mask = check.as_mask("The mask of sources", where[0], rows=rows, tasks=sources.shape[1])
+        target_mask = check.as_mask("The mask of targets", where[1], rows=rows, tasks=targets.shape[1])
+    else:
+        source_mask = target_mask = row_mask = check.as_mask("where", where, rows=rows)
+    weights = None if weights is None else check.as_weights("weights", weights, row_mask, rows=rows)
+    _require_usable(formula, weights)
+    with check.deferred_checks():  # A task with a bad traced label has no rows, so only its pairs are NaN.
+        z = encode("sources", sources, num_classes[0], source_mask)
+        y = z if same else encode("targets", targets, num_classes[1], target_mask)
+    return jax.tree.map(as_result, contingency.map_pairs(formula, z, y, weights))
 
-    def encode_side(name: str, labels: Array, counts: ClassCounts, own: Any) -> Labels:
-        if own is None:
-            return encode(name, labels, counts, mask)
-        own, own_ok = as_mask(own, f"The mask of {name}", rows=len(labels), tasks=labels.shape[1])
-        encoded = encode(name, labels, counts, own)
-        return encoded._replace(ok=encoded.ok & own_ok)
 
-    source_mask, target_mask = where if per_task else (None, None)
-    z = encode_side("sources", sources, num_source, source_mask)
-    y = z if same and source_mask is target_mask else encode_side("targets", targets, num_target, target_mask)
-    if traced(z.ok, y.ok):
-        ok = ok & jnp.reshape(z.ok, (-1, 1)) & jnp.reshape(y.ok, (1, -1))
-    return nan_unless(ok, jax.tree.map(as_result, apply(formula, z, y, weights)))
+def _require_usable(formula: Formula, weights: Array | None) -> None:
+    counts.require_scale(weights)
+    if weights is not None and formula is counts.heldout:
+        require(weights % 1 == 0, counts.NOT_WHOLE)
+
+
+class Comparison(NamedTuple):
+    """The held-out H(Y | first) minus H(Y | second). Below 0, the first source is better.
+
+    Attributes:
+        difference: The estimate, in nats.
+        low: The lower end of its interval, 95% by default. Only an interval that excludes 0 shows an order.
+        high: The upper end.
+        rows: The number of rows that all three tasks label.
+    """
+
+    difference: jax.Array
+    low: jax.Array
+    high: jax.Array
+    rows: jax.Array
+
+
+@checked
+def compare_sources(
+    key: jax.Array,
+    *,
+    first: Any,
+    second: Any,
+    target: Any,
+    where: ArrayLike | None = None,
+    confidence: float = 0.95,
+) -> Comparison:
+    """Compares two sources for one target by a paired bootstrap of each row's held-out log-loss.
+
+    The losses are resampled and not counted anew: a row that was drawn twice would predict itself. Rows are
+    taken to be independent.
+
+    >>> target = [0, 1] * 20
+    >>> found = compare_sources(jax.random.key(0), first=target, second=[0, 0, 1, 1] * 10, target=target)
+    >>> bool(found.high < 0)
+    True
+    """
+    require(0 < confidence < 1, f"confidence must lie between 0 and 1, such as 0.95; not {confidence}.")
+    rows = len(as_labels("target", target, rows=None))
+    mask = check.as_mask("where", where, rows=rows)
+    named = {"first": first, "second": second, "target": target}
+    a, b, y = (encode(name, as_labels(name, x, rows=rows), None, mask) for name, x in named.items())
+    counted = (a.codes >= 0) & (b.codes >= 0) & (y.codes >= 0)
+    require(counted.sum() > 1, "Fewer than two rows have all three labels. Check `where` and the labels.")
+    codes = [check.masked(x.codes, counted, MISSING)[:, 0].astype(np.int32) for x in (a, b, y)]
+    shape = tuple(1 << (size - 1).bit_length() for size in (max(a.sizes + b.sizes), y.sizes[0]))
+    return _compare(key, *codes, confidence, shape)
+
+
+@partial(jax.jit, static_argnums=5)
+def _compare(
+    key: jax.Array, a: jax.Array, b: jax.Array, y: jax.Array, confidence: float, shape: tuple[int, int]
+) -> Comparison:
+    def losses(z: jax.Array) -> jax.Array:
+        if contingency.fits_dense(len(y), shape):
+            table = contingency.count_table(z, y, None, shape)
+            return counts.heldout_losses(contingency.dense_cells(table))[z, y]
+        cells, cell = contingency.sorted_cells(z, y, None)
+        return counts.heldout_losses(cells)[cell]
+
+    counted = y >= 0
+    differences = jnp.where(counted, jnp.subtract(*jax.lax.map(losses, jnp.stack([a, b]))), 0)
+    # Random groups of rows resample as the rows themselves do, at a cost that does not grow with the data.
+    grouping, resampling = jax.random.split(key)
+    group = jax.random.randint(grouping, y.shape, 0, _GROUPS)
+    totals = jax.ops.segment_sum(jnp.stack([differences, counted], 1), group, _GROUPS)
+    drawn = jnp.matmul(jax.random.exponential(resampling, (_RESAMPLES, _GROUPS)), totals, precision="highest")
+    low, high = jnp.quantile(drawn[:, 0] / drawn[:, 1], jnp.array([1 - confidence, 1 + confidence]) / 2)
+    return Comparison(differences.sum() / counted.sum(), low, high, counted.sum())

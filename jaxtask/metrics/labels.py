@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtask._core.errors import InputError
-from jaxtask.metrics._checks import Array, Flag, as_array, namespace, require, require_shape, traced
+from jaxtask.metrics import _checks as check
+from jaxtask.metrics._backend import Array, namespace, traced
+from jaxtask.metrics._checks import masked, require
 
 MISSING = -1
 _CACHED_BYTES = 2**19
@@ -19,25 +20,24 @@ ClassCounts = int | Sequence[int] | None
 class Labels(NamedTuple):
     """``codes[:, task]`` runs from 0 to below ``sizes[task]``, and is -1 where a row does not count.
 
-    ``ok`` is True, or says for each task whether a traced check passed. ``complete`` rules out a -1.
+    ``complete`` rules out a -1.
     """
 
     codes: Array
     sizes: tuple[int, ...]
-    ok: Flag
     complete: bool = False
 
 
-def as_labels(name: str, labels: Any, **axes: int | None) -> Array:
+def as_labels(name: str, labels: Any, **axes: Any) -> Array:
     """``labels`` as an array with the named axes, before JAX can narrow or NumPy can merge any of them."""
     if np.ma.is_masked(labels):
         labels = labels.tolist()  # With None for what is masked.
-    array = as_array(labels)
+    array = check.to_array(labels)
     if isinstance(labels, list | tuple) and not traced(array) and array.dtype.kind in "USf":
         array = np.array(labels, object)  # Else NaN among words becomes "nan", and large integers round.
     elif hasattr(labels, "to_numpy") and array.dtype.kind == "f" and hasattr(labels, "isna"):
         array = labels.to_numpy(object)  # A pandas table of mixed columns rounds its integers likewise.
-    require_shape(name, array, **axes)
+    check.require_shape(name, array, **axes)
     return array
 
 
@@ -48,40 +48,57 @@ def encode(
     where: Array | None = None,
     remedy: str = "Leave the class count out",
 ) -> Labels:
-    """Encodes ``[rows, tasks]`` labels. NaN and None are missing, as is whatever ``where`` leaves out.
+    """Encodes ``[rows]`` or ``[rows, tasks]`` labels. NaN, None and what ``where`` leaves out are missing.
 
     ``num_classes`` promises that labels are 0 to K - 1 already, and ``remedy`` is the advice if they are not.
-    ``where`` broadcasts against the labels.
+    A traced task that breaks the promise has no labels at all.
     """
+    labels = labels.reshape(len(labels), -1)
     if num_classes is not None:
-        return _promised(name, labels, num_classes, where, remedy)
+        return _check_codes(name, labels, num_classes, where, remedy)
     if traced(labels):
         ranks = jax.vmap(_ranks, 1, 1)(jnp.asarray(labels))
-        return Labels(_masked(ranks, where), (len(labels),) * labels.shape[1], True)
+        return Labels(masked(ranks, where, MISSING), (len(labels),) * labels.shape[1])
     codes, sizes = _encode_on_host(np.asarray(labels))
-    return _concrete(codes, sizes, where, np.asarray(labels).dtype.kind in "biu")
+    return _with_mask(Labels(codes, sizes, labels.dtype.kind in "biu" or bool(codes.min() >= 0)), where)
+
+
+def encode_pair(
+    source: Any, target: Any, num_classes: Sequence[int | None], where: Any, weights: Any
+) -> tuple[Labels, Labels, Array | None]:
+    """The codes of two tasks that label the same rows, and the rows' weights, if they have any."""
+    source = as_labels("source", source, rows=None)
+    target = as_labels("target", target, rows=len(source))
+    mask = check.as_mask("where", where, rows=len(source))
+    amounts = None if weights is None else check.as_weights("weights", weights, mask, rows=len(source))
+    return (
+        encode("source", source, num_classes[0], mask),
+        encode("target", target, num_classes[1], mask),
+        amounts,
+    )
 
 
 def as_groups(groups: Any, rows: int) -> Array:
     """Each row's group, as a number below twice ``rows``. A row without one is a group of its own."""
-    codes = encode("groups", as_labels("groups", groups, rows=rows)[:, None]).codes[:, 0].astype(np.int32)
+    if groups is None:
+        return np.arange(rows, dtype=np.int32)
+    codes = encode("groups", as_labels("groups", groups, rows=rows)).codes[:, 0].astype(np.int32)
     return namespace(codes).where(codes < 0, max(rows, 4) + np.arange(rows), codes)
 
 
-def _concrete(codes: np.ndarray, sizes: tuple[int, ...], where: Array | None, whole: bool) -> Labels:
-    """``whole`` says that no code is missing, if that is known."""
-    if where is not None and (traced(where) or not where.all()):
-        return Labels(_masked(codes, where), sizes, True)
-    return Labels(codes, sizes, True, whole or bool(codes.min() >= 0))
-
-
-def private(codes: Array) -> Array:
+def owned(codes: Array) -> Array:
     """Codes that JAX may read after the call returns: a copy, if they are a view of the caller's labels."""
     return codes.copy() if isinstance(codes, np.ndarray) and not codes.flags.writeable else codes
 
 
-def _masked(codes: Array, where: Array | None) -> Array:
-    return codes if where is None else namespace(codes, where).where(where, codes, MISSING)
+def unsigned_max(labels: np.ndarray) -> int:
+    """In one pass: the largest of integer labels, or more than their type allows if one is negative."""
+    return int(labels.view(labels.dtype.str.replace("i", "u")).max())
+
+
+def _with_mask(labels: Labels, where: Array | None) -> Labels:
+    codes = masked(labels.codes, where, MISSING)
+    return labels if codes is labels.codes else Labels(codes, labels.sizes)
 
 
 def _ranks(column: jax.Array) -> jax.Array:
@@ -95,11 +112,6 @@ def _aligned_like(labels: np.ndarray, dtype: type) -> np.ndarray:
     memory = np.empty(labels.size * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
     order: Literal["C", "F"] = "F" if labels.flags.f_contiguous else "C"
     return np.ndarray(labels.shape, dtype, memory.data, -memory.ctypes.data % _ALIGNMENT, order=order)
-
-
-def unsigned_max(labels: np.ndarray) -> int:
-    """In one pass: the largest of integer labels, or more than their type allows if one is negative."""
-    return int(labels.view(labels.dtype.str.replace("i", "u")).max())
 
 
 def _narrow(labels: np.ndarray, dtype: type) -> tuple[np.ndarray, int, int]:
@@ -159,15 +171,16 @@ def _is_missing(value: Any) -> bool:
         return True
 
 
-def _promised(
+def _check_codes(
     name: str, labels: Array, num_classes: int | Sequence[int], where: Array | None, remedy: str
 ) -> Labels:
+    """Labels that are promised to be codes already."""
     counts = np.asarray(num_classes) if not traced(num_classes) else np.array(0)
-    if counts.dtype.kind not in "iu" or counts.shape not in ((), labels.shape[1:]) or (counts < 1).any():
-        raise InputError(
-            f"The number of classes of {name} must be a positive integer, or one for each task, "
-            f"and static under jit; not {num_classes!r}."
-        )
+    require(
+        counts.dtype.kind in "iu" and counts.shape in ((), labels.shape[1:]) and counts.min() >= 1,
+        f"The number of classes of {name} must be a positive integer, or one for each task, "
+        f"and static under jit; not {num_classes!r}.",
+    )
     limits = np.broadcast_to(counts, labels.shape[1:]).clip(max=2**31 - 1)
     sizes = tuple(limits.tolist())
     dtype = np.int32 if max(sizes) >= 128 or (labels.dtype == np.int32 and len(sizes) == 1) else np.int8
@@ -175,12 +188,11 @@ def _promised(
         if labels.dtype.kind in "biu":
             codes, low, high = _narrow(np.asarray(labels), dtype)
             if low >= 0 and high < min(sizes):
-                return _concrete(codes, sizes, where, True)
+                return _with_mask(Labels(codes, sizes, True), where)
         elif not jnp.issubdtype(labels.dtype, jnp.floating):
             labels = _as_numbers(name, labels, remedy)
 
-    xp = namespace(labels, where)
-    counted = labels == labels if where is None else (labels == labels) & where
+    counted = masked(labels == labels, where, False)
     valid = (labels >= np.int32(0)) & (labels < limits[None])
     if jnp.issubdtype(labels.dtype, jnp.floating):
         valid &= namespace(labels).floor(labels) == labels
@@ -193,14 +205,15 @@ def _promised(
             f"to {sizes[task] - 1}. {remedy}, or mask missing labels with `where`."
         )
 
-    ok = ~wrong.any(0) if traced(wrong) else require(~wrong, message)
-    codes = namespace(labels).where(valid, labels, 0).astype(dtype)
-    complete = xp is np and bool(counted.all())
-    return Labels(xp.where(counted & valid, codes, MISSING), sizes, ok, complete)
+    require(~wrong, message)
+    codes = masked(masked(labels, valid).astype(dtype), counted & ~wrong.any(0)[None], MISSING)
+    return Labels(codes, sizes, not traced(counted) and bool(counted.all()))
 
 
 def _as_numbers(name: str, labels: Array, remedy: str) -> np.ndarray:
     values = labels.ravel().tolist()
-    if any(isinstance(x, str | bytes) for x in values):
-        raise InputError(f"{name} holds text, but a class count promises labels 0 to K - 1. {remedy}.")
+    require(
+        not any(isinstance(x, str | bytes) for x in values),
+        f"{name} holds text, but a class count promises labels 0 to K - 1. {remedy}.",
+    )
     return np.array([np.nan if _is_missing(x) else x for x in values], float).reshape(labels.shape)

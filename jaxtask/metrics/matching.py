@@ -17,8 +17,8 @@ import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
-from jaxtask.metrics._checks import as_floats, nan_unless, require_shape
-from jaxtask.metrics._tiles import ceil_divide, varying
+from jaxtask.metrics._backend import ceil_divide, varying
+from jaxtask.metrics._checks import as_floats, nan_unless
 
 SUBSET_WAYS = 6  # The subset programme doubles with each way.
 _FEW_MATCHINGS = 120
@@ -46,9 +46,7 @@ def match(cost: ArrayLike) -> Matching:
     >>> float(found.cost), found.columns.tolist()
     (1.5, [1, 0])
     """
-    cost = as_floats(cost)
-    require_shape("cost", cost, rows=None, columns=None)
-    return _match(cost)
+    return _match(as_floats("cost", cost, rows=None, columns=None))
 
 
 @jax.jit
@@ -215,24 +213,11 @@ def _assign(steps: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
     grid = varying(jnp.zeros(columns.shape, steps.dtype), steps, rows, columns)
     lane, sets = grid[0], grid[: len(word)]
     price = grid
-    if len(rows) == len(
-        columns
-    ):  # No column stays free, so any prices are right; these shorten the searches.
-        price = lax.scan(
-            lambda p, at: (jnp.minimum(p, _take(flat, at[None] + columns)), None), grid + far, starts
-        )[0]
-    start = _Search(
-        grid - 1,
-        price,
-        grid + far,
-        grid,
-        lane,
-        lane,
-        lane,
-        lane - 1,
-        sets,
-        sets,
-        jnp.tile(sets, (ring, 1)),
-        0,
-    )
+    if len(rows) == len(columns):
+        # No column stays free, so any prices are right; each column's least cost shortens the searches.
+        price, _ = lax.scan(
+            lambda least, at: (jnp.minimum(least, _take(flat, at[None] + columns)), None), grid + far, starts
+        )
+    per_column, per_lane = (grid - 1, price, grid + far, grid), (lane, lane, lane, lane - 1)
+    start = _Search(*per_column, *per_lane, found=sets, seen=sets, trails=jnp.tile(sets, (ring, 1)), turn=0)
     return augmented(lax.while_loop(lambda s: (s.placed < len(rows)).any(), advance, start))

@@ -7,11 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtask._core.errors import InputError
-from jaxtask.metrics._checks import Array, Flag, as_array, as_floats, nan_unless, require, require_shape
-from jaxtask.metrics._features import as_features, centre, compress, divide, norm, products, unit_rows
+from jaxtask.metrics._backend import Array
+from jaxtask.metrics._checks import as_features, as_integers, as_weights, checked, require
+from jaxtask.metrics._linalg import centre, compress, divide, norm, products, unit_rows
+
+_TOO_FEW_ROWS = "FID needs 2 or more rows on each side to estimate a covariance."
 
 
+@checked
 def fid(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """Fréchet distance between Gaussians fitted to features ``[n, D]`` and ``[m, D]``; 0 or more.
 
@@ -23,12 +26,13 @@ def fid(a: ArrayLike, b: ArrayLike) -> jax.Array:
     >>> round(float(fid(a, a + [3, 4])), 3)
     25.0
     """
-    first, first_ok = as_features("a", a)
-    second, second_ok = as_features("b", b, width=first.shape[1])
-    _require_covariance(len(first), len(second))
-    return nan_unless(first_ok & second_ok, _fids(first, np.arange(len(first))[None], second)[0])
+    first = as_features("a", a)
+    second = as_features("b", b, width=first.shape[1])
+    require(min(len(first), len(second)) > 1, _TOO_FEW_ROWS)
+    return _fids(first, np.arange(len(first))[None], second)[0]
 
 
+@checked
 def task_fids(features: ArrayLike, *, tasks: ArrayLike, reference: ArrayLike) -> jax.Array:
     """``fid(features[rows], reference)`` for each row of ``tasks``, ``[t, n]``; -1 pads a smaller task.
 
@@ -38,21 +42,13 @@ def task_fids(features: ArrayLike, *, tasks: ArrayLike, reference: ArrayLike) ->
     >>> task_fids(features, tasks=[[0, 1, -1], [1, 2, -1]], reference=features[:2]).round(3).tolist()
     [0.0, 4.0]
     """
-    images, images_ok = as_features("features", features)
-    base, base_ok = as_features("reference", reference, width=images.shape[1])
-    rows = as_array(tasks)
-    require_shape("tasks", rows, tasks=None, rows=None)
-    if not jnp.issubdtype(rows.dtype, jnp.integer):
-        raise InputError(f"tasks must hold row numbers of features, not {rows.dtype}.")
-    _require_covariance(rows.shape[1], len(base))
-    ok = require((rows >= -1) & (rows < len(images)), f"tasks must be rows 0 to {len(images) - 1}, or -1.")
-    ok &= require((rows >= 0).sum(1) > 1, "Each task needs 2 or more rows for its covariance.")
-    return nan_unless(ok & images_ok & base_ok, _fids(images, rows, base))
-
-
-def _require_covariance(*sizes: int) -> None:
-    if min(sizes) < 2:
-        raise InputError("FID needs 2 or more rows on each side to estimate a covariance.")
+    images = as_features("features", features)
+    base = as_features("reference", reference, width=images.shape[1])
+    rows = as_integers("tasks", tasks, tasks=None, rows=None)
+    require((rows >= -1) & (rows < len(images)), f"tasks must be rows 0 to {len(images) - 1}, or -1.")
+    require(min(rows.shape[1], len(base)) > 1, _TOO_FEW_ROWS)
+    require((rows >= 0).sum(1) > 1, "Each task needs 2 or more rows for its covariance.")
+    return _fids(images, rows, base)
 
 
 @jax.jit
@@ -62,11 +58,11 @@ def _fids(features: jax.Array, tasks: jax.Array, reference: jax.Array) -> jax.Ar
     projected, trace = products(shifted, root), jnp.sum(root**2)
 
     def one(rows: jax.Array) -> jax.Array:
-        kept = (rows >= 0)[:, None]
+        counted = (rows >= 0)[:, None]
 
         def moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-            mean = x[rows].mean(0, where=kept, keepdims=True)
-            return mean, jnp.where(kept, x[rows] - mean, 0) / jnp.sqrt(kept.sum() - 1)
+            mean = x[rows].mean(0, where=counted, keepdims=True)
+            return mean, jnp.where(counted, x[rows] - mean, 0) / jnp.sqrt(counted.sum() - 1)
 
         offset, spread = moments(shifted)
         overlap = jnp.linalg.svdvals(moments(projected)[1].T).sum()
@@ -75,6 +71,7 @@ def _fids(features: jax.Array, tasks: jax.Array, reference: jax.Array) -> jax.Ar
     return jax.lax.map(one, tasks)
 
 
+@checked
 def emd(
     a: ArrayLike, b: ArrayLike, *, a_weights: ArrayLike | None = None, b_weights: ArrayLike | None = None
 ) -> jax.Array:
@@ -88,18 +85,18 @@ def emd(
     >>> float(emd([[0.0], [4.0]], [[0.0]], a_weights=[3, 1]))
     1.0
     """
-    first, first_ok = as_features("a", a)
-    second, second_ok = as_features("b", b, width=first.shape[1])
-    supply, supply_ok = _weights("a_weights", a_weights, len(first))
-    demand, demand_ok = _weights("b_weights", b_weights, len(second))
-    return nan_unless(first_ok & second_ok & supply_ok & demand_ok, _emd(first, second, supply, demand))
+    first = as_features("a", a)
+    second = as_features("b", b, width=first.shape[1])
+    supply = _nonzero_weights("a_weights", a_weights, points=len(first))
+    demand = _nonzero_weights("b_weights", b_weights, points=len(second))
+    return _emd(first, second, supply, demand)
 
 
-def _weights(name: str, given: Any, size: int) -> tuple[Array, Flag]:
-    weights = as_floats(np.ones(size) if given is None else given)
-    require_shape(name, weights, points=size)
-    valid = (weights >= 0) & (weights < np.inf) & (weights.sum() > 0)
-    return weights, require(valid, f"{name} must be finite and not negative, and not all zero.")
+def _nonzero_weights(name: str, given: Any, **axis: Any) -> Array:
+    """Weights along one named axis that are not all 0. None gives equal ones."""
+    weights = as_weights(name, np.ones(*axis.values()) if given is None else given, **axis)
+    require(weights.max() > 0, f"{name} must not be all zero.")
+    return weights
 
 
 @jax.jit
@@ -137,6 +134,7 @@ def _transport(*problem: Array) -> tuple[np.ndarray, ...]:
     return tuple(part.astype(x.dtype) for part, x in zip(solution, problem, strict=True))
 
 
+@checked
 def task2vec_distance(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """The symmetric distance of two Task2Vec embeddings ``[filters]``, from 0 (alike) to 1.
 
@@ -146,14 +144,8 @@ def task2vec_distance(a: ArrayLike, b: ArrayLike) -> jax.Array:
     >>> round(float(task2vec_distance([3.0, 1.0], [1.0, 3.0])), 3)
     0.4
     """
-    first, second = as_floats(a), as_floats(b)
-    require_shape("a", first, filters=None)
-    require_shape("b", second, filters=len(first))
-    ok: Flag = True
-    for fisher in (first, second):
-        valid = (fisher >= 0) & (fisher < np.inf) & (fisher.max() > 0)
-        ok &= require(valid, "A Task2Vec embedding must be finite and not negative, and not all zero.")
-    return nan_unless(ok, _task2vec_distance(first, second))
+    first = _nonzero_weights("a", a, filters=None)
+    return _task2vec_distance(first, _nonzero_weights("b", b, filters=len(first)))
 
 
 @jax.jit

@@ -12,52 +12,35 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtask._core.errors import InputError
-from jaxtask.metrics._checks import (
-    Array,
-    Flag,
-    as_floats,
-    namespace,
-    nan_unless,
-    require,
-    require_distributions,
-    require_shape,
-    traced,
-)
-from jaxtask.metrics._features import (
-    as_features,
-    centre,
-    compress,
-    divide,
-    gram,
-    norm,
-    products,
-    rescale,
-    unit_rows,
-)
-from jaxtask.metrics._tiles import ceil_divide, varying
+from jaxtask.metrics._backend import Array, ceil_divide, namespace, traced, varying
+from jaxtask.metrics._checks import as_features, as_floats, checked, require, require_distributions
+from jaxtask.metrics._linalg import centre, compress, divide, gram, norm, products, rescale, unit_rows
 from jaxtask.metrics.labels import as_groups, as_labels, encode
 
-
-def labelled(features: Any, labels: Any, num_classes: int | None) -> tuple[Array, Array, int, Flag]:
-    """Checked features, labels as 0..K-1, K, and whether the values are sound."""
-    x, finite = as_features("features", features)
-    codes, count, ok = _encode(labels, len(x), num_classes)
-    varied = require(codes.min() < codes.max(), "The labels have one class only; a score needs two or more.")
-    return x, codes, count, finite & ok & varied
+_LOGME_STEPS = 1000
+_KNN_BLOCK = 1024
 
 
-def _encode(labels: Any, rows: int, num_classes: int | None) -> tuple[Array, int, Flag]:
-    codes, (count,), ok, _ = encode("labels", as_labels("labels", labels, rows=rows)[:, None], num_classes)
-    given = require(codes >= 0, "Some labels are missing. Leave those rows out.")
-    return codes[:, 0].astype(np.int32), count, given if ok is True else given & jnp.all(ok)
+def _check_inputs(features: Any, labels: Any, num_classes: int | None) -> tuple[Array, Array, int]:
+    """Finite features, labels as 0..K-1, and K."""
+    x = as_features("features", features)
+    codes, count = _encode(labels, len(x), num_classes)
+    require(codes.min() < codes.max(), "The labels have one class only; a score needs two or more.")
+    return x, codes, count
 
 
-def class_sizes(labels: jax.Array, count: int, like: jax.Array) -> jax.Array:
+def _encode(labels: Any, rows: int, num_classes: int | None) -> tuple[Array, int]:
+    codes, (count,), _ = encode("labels", as_labels("labels", labels, rows=rows), num_classes)
+    require(codes >= 0, "Some labels are missing. Leave those rows out.")
+    return codes[:, 0].astype(np.int32), count
+
+
+def _class_sizes(labels: jax.Array, count: int, like: jax.Array) -> jax.Array:
     """The rows of each class, counted in integers and given in the type of ``like``."""
     return jnp.bincount(labels, length=count).astype(like.dtype)
 
 
+@checked
 def h_score(features: ArrayLike, labels: Any, *, num_classes: int | None = None) -> jax.Array:
     """Shrinkage H-score, from 0 to C - 1 for C classes; higher is better.
 
@@ -68,8 +51,7 @@ def h_score(features: ArrayLike, labels: Any, *, num_classes: int | None = None)
     >>> round(float(h_score([[0], [1], [2], [3]], ["cat", "cat", "dog", "dog"])), 3)
     0.8
     """
-    x, codes, count, ok = labelled(features, labels, num_classes)
-    return nan_unless(ok, _h_score(x, codes, count))
+    return _h_score(*_check_inputs(features, labels, num_classes))
 
 
 @partial(jax.jit, static_argnums=2)
@@ -84,17 +66,18 @@ def _h_score(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
     variance = jnp.sum(jnp.sum(x**2, 1) ** 2) - energy / rows
     shrinkage = divide(jnp.clip(variance, 0, distance), distance)
     eps = jnp.finfo(x.dtype).eps
-    kept = jnp.maximum(1 - shrinkage, eps)
-    ridge = jnp.maximum(shrinkage / kept * trace / width, (100 * eps) ** 2 * trace) + (trace == 0)
+    unshrunk = jnp.maximum(1 - shrinkage, eps)
+    ridge = jnp.maximum(shrinkage / unshrunk * trace / width, (100 * eps) ** 2 * trace) + (trace == 0)
     root = jax.lax.cond(
         ridge**2 > (100 * eps) ** 2 * energy,  # Otherwise the scatter's rounding would rival the ridge.
         lambda: jnp.linalg.cholesky(scatter + ridge * identity),
         lambda: jnp.linalg.qr(jnp.concatenate([x, jnp.sqrt(ridge) * identity]), mode="r").T,
     )
     whitened = jax.scipy.linalg.solve_triangular(root, jax.ops.segment_sum(x, labels, count).T, lower=True)
-    return divide(jnp.sum(whitened**2, 0), class_sizes(labels, count, x)).sum()
+    return divide(jnp.sum(whitened**2, 0), _class_sizes(labels, count, x)).sum()
 
 
+@checked
 def transrate(
     features: ArrayLike, labels: Any, *, distortion: float = 1e-4, num_classes: int | None = None
 ) -> jax.Array:
@@ -106,14 +89,14 @@ def transrate(
     >>> round(float(transrate([[1, 0], [-1, 0], [0, 1], [0, -1]], ["cat", "cat", "dog", "dog"])), 2)
     3.91
     """
-    x, codes, count, ok = labelled(features, labels, num_classes)
-    ok &= require(distortion > 0, "distortion must be above 0.")
+    x, codes, count = _check_inputs(features, labels, num_classes)
+    require(distortion > 0, "distortion must be above 0.")
     sizes = [len(x) >> shift for shift in range(len(x).bit_length())] if traced(codes) else np.bincount(codes)
     windows = [int(max(sizes))]
     for size in sorted(set(sizes), reverse=True):
         if 16 <= size <= windows[-1] // 2:
             windows.append(int(size))
-    return nan_unless(ok, _transrate(x, codes, distortion, count, tuple(reversed(windows))))
+    return _transrate(x, codes, distortion, count, tuple(reversed(windows)))
 
 
 @partial(jax.jit, static_argnums=(3, 4))
@@ -140,6 +123,7 @@ def _transrate(
     return rate(x, len(x)) - jax.lax.map(weighted_rate, (jnp.cumsum(sizes) - sizes, sizes)).sum() / len(x)
 
 
+@checked
 def leep(probabilities: ArrayLike, labels: Any, *, num_classes: int | None = None) -> jax.Array:
     """LEEP of a model's probabilities ``[N, Z]`` over its own classes: 0 or less, in nats; higher is better.
 
@@ -149,11 +133,9 @@ def leep(probabilities: ArrayLike, labels: Any, *, num_classes: int | None = Non
     >>> round(float(leep([[0.9, 0.1], [0.2, 0.8]], [0, 1])), 4)
     -0.2911
     """
-    t = as_floats(probabilities)
-    require_shape("probabilities", t, rows=None, classes=None)
-    valid = require_distributions("probabilities", t)
-    codes, count, ok = _encode(labels, len(t), num_classes)
-    return nan_unless(valid & ok, _leep(t, codes, count))
+    t = as_floats("probabilities", probabilities, rows=None, classes=None)
+    require_distributions("probabilities", t)
+    return _leep(t, *_encode(labels, len(t), num_classes))
 
 
 @partial(jax.jit, static_argnums=2)
@@ -162,22 +144,7 @@ def _leep(t: jax.Array, labels: jax.Array, count: int) -> jax.Array:
     return jnp.log(jnp.sum(divide(joint, joint.sum(0, keepdims=True))[labels] * t, 1)).mean()
 
 
-# LogME, from the spectrum of the features.
-#
-# With ``F = U diag(sqrt(s)) V'``, ``z = U'y`` and the ridge ``r = a / b``, let ``h = r / (r + s)``. The
-# penalised error ``|y - Fm|^2 + r |m|^2`` is then ``sum z^2 h`` plus the part of ``|y|^2`` outside the span
-# of F, and at the best ``b`` twice the log evidence is ``sum log h + N (log b - 1 - log 2 pi)``, with ``b = N
-# / error``.
-
-_MOST_STEPS = 1000
-
-
-class _Fit(NamedTuple):
-    evidence: jax.Array
-    ridge: jax.Array
-    error: jax.Array
-
-
+@checked
 def logme(features: ArrayLike, labels: Any, *, num_classes: int | None = None) -> jax.Array:
     """LogME: the log evidence per row of Bayesian linear regression on a 0/1 target, averaged over classes.
 
@@ -190,16 +157,21 @@ def logme(features: ArrayLike, labels: Any, *, num_classes: int | None = None) -
     >>> round(float(logme([[1, 0], [2, 1], [0, 1], [1, 2]], ["cat", "cat", "dog", "dog"])), 2)
     -0.89
     """
-    x, codes, count, ok = labelled(features, labels, num_classes)
-    return nan_unless(ok, _jitted(x, codes, count))
+    return _compiled_logme(*_check_inputs(features, labels, num_classes))
+
+
+class _Evidence(NamedTuple):
+    evidence: jax.Array
+    ridge: jax.Array
+    error: jax.Array
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _logme(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
-    x, sizes = rescale(features), class_sizes(labels, count, features)
+    x, sizes = rescale(features), _class_sizes(labels, count, features)
 
     def by_svd() -> jax.Array:
-        return _fit_by_svd(features, labels, count)[0].evidence
+        return _evidence_by_svd(features, labels, count)[0].evidence
 
     if x.shape[0] <= x.shape[1]:
         return by_svd()
@@ -209,7 +181,7 @@ def _logme(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
     noise = jnp.finfo(x.dtype).eps * s[-1]
     s = jnp.where(s > 2 * noise, s, 0)
     z2 = products(jax.ops.segment_sum(x, labels, count), v.T) ** 2
-    fit = _fit(s, divide(z2, s[None]), sizes, features)
+    fit = _maximise_evidence(s, divide(z2, s[None]), sizes, features)
     sound = (sizes == 0) | (noise * sizes < 0.1 * (fit.ridge + s[0]) * fit.error)
     resolved = (s == 0).sum() <= (x == 0).all(0).sum()
     return jax.lax.cond(sound.all() & resolved, lambda: fit.evidence, by_svd)
@@ -219,8 +191,8 @@ def _logme(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
 def _logme_jvp(count: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """The precisions are at an optimum, so they can be held still. An SVD's gradient fails at low rank."""
     features, labels = primals
-    fit, u, root, vt = _fit_by_svd(features, labels, count)
-    rows, sizes = len(features), class_sizes(labels, count, features)
+    fit, u, root, vt = _evidence_by_svd(features, labels, count)
+    rows, sizes = len(features), _class_sizes(labels, count, features)
     gain = jnp.where(sizes[:, None] > 0, root[None] / (fit.ridge[:, None] + root[None] ** 2), 0)
     weights = gain * jax.ops.segment_sum(u, labels, count)
     residuals = jax.nn.one_hot(labels, count, dtype=u.dtype) - products(u * root[None], weights)
@@ -229,20 +201,25 @@ def _logme_jvp(count: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.
     return fit.evidence, jnp.sum(slope * tangents[0])
 
 
-_jitted = jax.jit(_logme, static_argnums=2)
+_compiled_logme = jax.jit(_logme, static_argnums=2)
 
 
-def _fit_by_svd(
+def _evidence_by_svd(
     features: jax.Array, labels: jax.Array, count: int
-) -> tuple[_Fit, jax.Array, jax.Array, jax.Array]:
+) -> tuple[_Evidence, jax.Array, jax.Array, jax.Array]:
     u, root, vt = jnp.linalg.svd(rescale(features), full_matrices=False)
     root = jnp.where(root > 4 * jnp.finfo(root.dtype).eps * root[0], root, 0)
     z = jax.ops.segment_sum(u, labels, count)
-    return _fit(root**2, z**2, class_sizes(labels, count, features), features), u, root, vt
+    return _maximise_evidence(root**2, z**2, _class_sizes(labels, count, features), features), u, root, vt
 
 
-def _fit(s: jax.Array, z2: jax.Array, sizes: jax.Array, features: jax.Array) -> _Fit:
-    """Iterates every class's ridge at once. ``s`` is the spectrum of the rescaled features."""
+def _maximise_evidence(s: jax.Array, z2: jax.Array, sizes: jax.Array, features: jax.Array) -> _Evidence:
+    """Iterates every class's ridge at once. ``s`` is the spectrum of the rescaled features.
+
+    With ``F = U diag(sqrt(s)) V'``, ``z = U'y`` and the ridge ``r = a / b``, let ``h = r / (r + s)``. The
+    error ``|y - Fm|^2 + r |m|^2`` is then ``sum z^2 h`` plus the part of ``|y|^2`` outside the span of F. At
+    the best ``b = N / error``, twice the log evidence is ``sum log h + N (log b - 1 - log 2 pi)``.
+    """
     rows, eps, s = len(features), jnp.finfo(s.dtype).eps, s[None]
     spare = rows - s.size
     outside = jnp.maximum(sizes - z2.sum(1), 0) * (spare > 0)
@@ -262,18 +239,16 @@ def _fit(s: jax.Array, z2: jax.Array, sizes: jax.Array, features: jax.Array) -> 
 
     def moving(state: tuple[jax.Array, jax.Array, int]) -> jax.Array:
         ridge, before, steps = state
-        return (steps < _MOST_STEPS) & jnp.any(jnp.abs(ridge - before) > 100 * eps * ridge)
+        return (steps < _LOGME_STEPS) & jnp.any(jnp.abs(ridge - before) > 100 * eps * ridge)
 
     start = jnp.full_like(sizes, bounded(jnp.abs(features).max() ** -2))
     ridge = jax.lax.while_loop(moving, step, (start, 0 * start, 0))[0]
     error = jnp.maximum(jnp.sum(z2 / (1 + s / ridge[:, None]), 1) + outside, floor)
     evidence = jnp.log(rows / error / (2 * jnp.pi)) - 1 - jnp.log1p(s / ridge[:, None]).sum(1) / rows
-    return _Fit(evidence.mean(where=sizes > 0) / 2, ridge, error)
+    return _Evidence(evidence.mean(where=sizes > 0) / 2, ridge, error)
 
 
-_BLOCK = 1024
-
-
+@checked
 def knn_accuracy(features: ArrayLike, labels: Any, *, k: int = 1, groups: Any = None) -> jax.Array:
     """Leave-one-out accuracy of the ``k`` nearest neighbours by cosine, from 0 to 1; higher is better.
 
@@ -283,13 +258,12 @@ def knn_accuracy(features: ArrayLike, labels: Any, *, k: int = 1, groups: Any = 
     >>> float(knn_accuracy([[1, 0], [2, 1], [0, 1], [1, 2]], ["cat", "cat", "dog", "dog"]))
     1.0
     """
-    x, codes, _, ok = labelled(features, labels, None)
-    if not 1 <= k < len(x):
-        raise InputError(f"k must be from 1 to {len(x) - 1}, the number of other rows, not {k}.")
-    units = np.arange(len(x), dtype=np.int32) if groups is None else as_groups(groups, len(x))
-    ordered = namespace(units).sort(units)
-    ok &= require(ordered[len(x) - k :] != ordered[:k], f"A group leaves fewer than {k} other rows. Lower k.")
-    return nan_unless(ok, _knn_accuracy(x, codes, units, k))
+    x, codes, _ = _check_inputs(features, labels, None)
+    require(1 <= k < len(x), f"k must be from 1 to {len(x) - 1}, the number of other rows, not {k}.")
+    groups = as_groups(groups, len(x))
+    ordered = namespace(groups).sort(groups)
+    require(ordered[len(x) - k :] != ordered[:k], f"A group leaves fewer than {k} other rows. Lower k.")
+    return _knn_accuracy(x, codes, groups, k)
 
 
 def _order_by_content(features: jax.Array, labels: jax.Array) -> jax.Array:
@@ -321,7 +295,7 @@ def _directions(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 def _knn_accuracy(features: jax.Array, labels: jax.Array, groups: jax.Array, k: int) -> jax.Array:
     """Visits each pair of blocks once, and uses its similarities for the rows of both."""
     features, rows = jax.lax.stop_gradient(features), len(features)
-    order, blocks = _order_by_content(features, labels), ceil_divide(rows, _BLOCK)
+    order, blocks = _order_by_content(features, labels), ceil_divide(rows, _KNN_BLOCK)
     size, labels = ceil_divide(rows, blocks), labels[order]
     ids = jnp.arange(blocks * size).reshape(blocks, size)
     x, bias, groups = (each[order[ids.clip(max=rows - 1)]] for each in (*_directions(features), groups))

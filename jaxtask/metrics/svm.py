@@ -1,4 +1,9 @@
-"""Linear support vector machines for many targets on the same features, fitted together."""
+"""Linear support vector machines for many targets on the same features, fitted together.
+
+The solver is Newton's method for ``|w|^2 / 2 + cost sum max(0, 1 - y w.x)^2``. In it, ``x`` is
+``[width, rows]``, which multiplies fastest, and all else has a row for each target. ``signs`` holds y, and 0
+where a row does not count.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,154 +14,14 @@ import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
-from jaxtask._core.errors import InputError
-from jaxtask.metrics._checks import (
-    Array,
-    Flag,
-    as_array,
-    as_floats,
-    as_mask,
-    namespace,
-    nan_unless,
-    require,
-    require_shape,
-    traced,
-)
-from jaxtask.metrics._features import as_features, divide, products
-from jaxtask.metrics._tiles import tile_size, tiles, varying
+from jaxtask.metrics import _checks as check
+from jaxtask.metrics._backend import Array, map_tiles, tile_size, varying
+from jaxtask.metrics._checks import Flag, checked, require
+from jaxtask.metrics._linalg import divide, products
 from jaxtask.metrics.labels import as_labels, encode
-
-# Newton's method for |w|^2 / 2 + cost sum max(0, 1 - y w.x)^2, on many targets that share their features.
-#
-# ``x`` is ``[width, rows]``, which multiplies fastest. All else has a row for each target. ``signs`` holds y,
-# and 0 where a row does not count.
 
 _SEARCH_STEPS = 30
 _IDLE_STEPS = 12  # After so many steps that gain nothing, only rounding is left.
-
-
-class Point(NamedTuple):
-    """Weights, and the objective there."""
-
-    weights: jax.Array
-    cost: jax.Array
-    slack: jax.Array  # 1 less each row's margin.
-    value: jax.Array
-    gradient: jax.Array
-    curvature: jax.Array  # The Hessian's diagonal.
-    gap: jax.Array  # The most by which the value can exceed the least.
-
-
-def minimise(x: jax.Array, signs: jax.Array, tolerance: jax.Array, max_steps: jax.Array) -> Point:
-    """Steps from 0 until each target is within ``tolerance`` at cost 1. The features should be uncorrelated.
-
-    If large features separate a target, the slacks shrink to rounding and the steps to nothing. So the cost
-    starts low on large features, and rises only to 1 or until the slacks are small enough to `stretch` away.
-    """
-    squares = x * x
-
-    def examine(weights: jax.Array, cost: jax.Array) -> Point:
-        slack = _slack(x, signs, weights)
-        slope = gradient(x, signs, weights, cost)
-        curvature = 1 + 2 * cost * _gather(squares, (slack > 0).astype(x.dtype))
-        # The penalty makes |gradient|^2 / 2 a duality gap. Large features inflate the part of the gradient
-        # that is only the margins' rounding. That part is let off, unless it rivals the slacks themselves.
-        rounding = jnp.finfo(x.dtype).eps ** 2 * _dot(weights * curvature, weights)
-        harmless = rounding < tolerance * cost * _dot(slack.clip(0), slack)
-        beyond = (abs(slope) - jnp.sqrt(curvature * rounding * harmless)).clip(0)
-        value = _objective(weights, slack, cost)
-        return Point(weights, cost, slack, value, slope, curvature, _dot(beyond, beyond) / 2)
-
-    def stretching(at: Point) -> jax.Array:
-        """The share that stretching would add to the value."""
-        return jnp.where(at.cost < 1, 2 * at.slack.max(1, keepdims=True).clip(0), 0)
-
-    def step(state: tuple) -> tuple:
-        at, going, idle, steps = state
-        direction = solve(x, at, jnp.where(going, -at.gradient, 0), accuracy=0.3, most=50)
-        size = _search(at, direction, signs * products(direction, x.T))
-        settled = going & (-_dot(at.gradient, direction) < 0.001 * at.value)
-        rise = jnp.where(settled, jnp.clip(3 * stretching(at) / tolerance, 1, 10), 1)
-        to = examine(at.weights + size * direction, jnp.minimum(at.cost * rise, 1))
-        idle += (to.value >= at.value) & (to.cost == at.cost)
-        far = to.gap > (0.9 * tolerance - stretching(to)) * to.value
-        return to, far & (idle < _IDLE_STEPS), idle, steps + 1
-
-    zeros = varying(jnp.zeros((len(signs), len(x)), x.dtype), x, signs)
-    start = examine(zeros, zeros[:, :1] + jnp.minimum(100 / (len(x) * jnp.median(squares.mean(1))), 1))
-    state = start, start.gap > 0, jnp.zeros_like(start.gap, int), 0
-    return lax.while_loop(lambda s: s[1].any() & (s[3] < max_steps), step, state)[0]
-
-
-def stretch(x: jax.Array, signs: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The weights or, if it is better, their multiple that leaves no slack; and their objective at cost 1."""
-    slack = _slack(x, signs, weights)
-    longer = weights / (1 - slack.max(1, keepdims=True).clip(0, 0.5))
-    before, after = _objective(weights, slack, 1), _objective(longer, _slack(x, signs, longer), 1)
-    return jnp.where(after < before, longer, weights), jnp.minimum(after, before)
-
-
-def gradient(x: jax.Array, signs: jax.Array, weights: jax.Array, cost: jax.Array) -> jax.Array:
-    return weights - 2 * cost * _gather(x, signs * jax.nn.relu(_slack(x, signs, weights)))
-
-
-def solve(x: jax.Array, at: Point, wanted: jax.Array, *, accuracy: float, most: int) -> jax.Array:
-    """The inverse Hessian times ``wanted``, by at most ``most`` steps of conjugate gradients."""
-    active = at.slack > 0
-
-    def hessian(direction: jax.Array) -> jax.Array:
-        return direction + 2 * at.cost * _gather(x, jnp.where(active, products(direction, x.T), 0))
-
-    def step(state: tuple) -> tuple:
-        found, rest, direction, error, steps = state
-        bent = hessian(direction)
-        length = divide(error, _dot(direction, bent))
-        found, rest = found + length * direction, rest - length * bent
-        smaller = _dot(rest, rest / at.curvature)
-        return found, rest, rest / at.curvature + divide(smaller, error) * direction, smaller, steps + 1
-
-    def iterate(_: object, rest: jax.Array) -> jax.Array:
-        error = _dot(rest, rest / at.curvature)
-        start = 0 * rest, rest, rest / at.curvature, error, 0
-        return lax.while_loop(lambda s: (s[3] > accuracy**2 * error).any() & (s[4] < most), step, start)[0]
-
-    return lax.custom_linear_solve(hessian, wanted, iterate, symmetric=True)
-
-
-def _search(at: Point, direction: jax.Array, gain: jax.Array) -> jax.Array:
-    """How far to go along ``direction``, which adds ``gain`` to the margins: Newton's method in a bracket."""
-    first, along, squared = map(partial(_dot, direction), (at.gradient, at.weights, direction))
-
-    def step(state: tuple) -> tuple:
-        size, low, high, _, steps = state
-        counted = jnp.where(at.slack > size * gain, gain, 0)
-        curvature = squared + 2 * at.cost * _dot(counted, gain)
-        slope = along + size * curvature - 2 * at.cost * _dot(counted, at.slack)
-        low, high = jnp.where(slope < 0, size, low), jnp.where(slope < 0, high, size)
-        guess, level = size - divide(slope, curvature), abs(slope) <= 0.1 * abs(first)
-        guess = jnp.where((guess > low) & (guess < high), guess, (low + jnp.minimum(high, 4 * size)) / 2)
-        return jnp.where(level, size, guess), low, high, level, steps + 1
-
-    zero = 0 * first
-    start = zero + 1, zero, zero + jnp.inf, zero > 0, 0
-    return lax.while_loop(lambda s: ~s[3].all() & (s[4] < _SEARCH_STEPS), step, start)[0]
-
-
-def _slack(x: jax.Array, signs: jax.Array, weights: jax.Array) -> jax.Array:
-    return jnp.where(signs == 0, 0, 1 - signs * products(weights, x.T))
-
-
-def _objective(weights: jax.Array, slack: jax.Array, cost: jax.Array | int) -> jax.Array:
-    return _dot(weights, weights) / 2 + cost * _dot(slack.clip(0), slack)
-
-
-def _gather(x: jax.Array, amounts: jax.Array) -> jax.Array:
-    """Each target's sum over rows of features times ``amounts``."""
-    return products(x, amounts).T
-
-
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.sum(a * b, 1, keepdims=True)
 
 
 class LinearSVM(NamedTuple):
@@ -173,6 +38,7 @@ class LinearSVM(NamedTuple):
     converged: jax.Array
 
 
+@checked
 def linear_svm(
     features: ArrayLike,
     labels: ArrayLike,
@@ -201,71 +67,61 @@ def linear_svm(
     >>> [round(w, 3) for w in svm.weights[0].tolist()], svm.converged.tolist()
     ([0.8, -0.8], [True, True])
     """
-    x = as_floats(features)
-    require_shape("features", x, rows=None, width=None)
-    signs, ok = _signs(labels, len(x), num_classes, where)
-    used = namespace(signs).any(signs, 1, keepdims=True)
-    if traced(used) or not used.all():
-        x = namespace(x, used).where(used, x, 0)
-    x, finite = as_features("features", x)
-    ok &= finite & require((cost > 0) & (cost < np.inf), "cost must be a positive number.")
-    ok &= require((tolerance > 0) & (max_steps > 0), "tolerance and max_steps must be above 0.")
-    svm = nan_unless(ok, _fit(x, signs, cost, tolerance, max_steps))
-    return svm if ok is True else svm._replace(converged=svm.converged & ok)
+    x = check.as_floats("features", features, rows=None, width=None)
+    signs = _signs(labels, len(x), num_classes, where)
+    x = check.finite_rows("features", x, signs.any(1))
+    require((cost > 0) & (cost < np.inf), "cost must be a positive number.")
+    require((tolerance > 0) & (max_steps > 0), "tolerance and max_steps must be above 0.")
+    return _fit(x, signs, cost, tolerance, max_steps, check.passed())
 
 
-def _signs(labels: Any, rows: int, num_classes: int | None, where: Any) -> tuple[Array, Flag]:
+def _signs(labels: Any, rows: int, num_classes: int | None, where: Any) -> Array:
     """``[rows, targets]``: 1 for yes, -1 for no, and 0 for what does not count."""
-    if num_classes is None and as_array(labels).ndim == 1:
-        raise InputError(
-            "labels has one axis. Give [rows, targets] of 0 and 1, such as labels[:, None], "
-            "or num_classes to fit each class against the rest."
-        )
     if num_classes is None:
+        require(
+            check.to_array(labels).ndim != 1,
+            "labels has one axis. Give [rows, targets] of 0 and 1, such as labels[:, None], "
+            "or num_classes to fit each class against the rest.",
+        )
         answers = as_labels("labels", labels, rows=rows, targets=None)
+        mask = check.as_mask("where", where, rows=rows, targets=answers.shape[1], optional="targets")
+        codes = encode("labels", answers, 2, mask, "Give 0 or 1").codes
     else:
-        answers = as_labels("labels", labels, rows=rows)[:, None]
-    mask = None
-    ok: Flag = True
-    if where is not None:
-        columns = {"targets": answers.shape[1]} if num_classes is None and as_array(where).ndim > 1 else {}
-        mask, ok = as_mask(where, "where", rows=rows, **columns)
-        mask = mask.reshape(rows, -1)
-    remedy = "Give 0 or 1" if num_classes is None else "Number the classes from 0, raise num_classes"
-    codes, _, valid, _ = encode("labels", answers, 2 if num_classes is None else num_classes, mask, remedy)
+        answers, mask = as_labels("labels", labels, rows=rows), check.as_mask("where", where, rows=rows)
+        codes = encode(
+            "labels", answers, num_classes, mask, "Number the classes from 0, raise num_classes"
+        ).codes
     yes = codes == (1 if num_classes is None else np.arange(num_classes, dtype=np.int32)[None])
-    return (2 * yes.astype(np.int8) - 1) * (codes >= 0), ok if valid is True else ok & jnp.all(valid)
+    return (2 * yes.astype(np.int8) - 1) * (codes >= 0)
 
 
 @jax.jit
-def _fit(features: jax.Array, signs: jax.Array, cost: Any, tolerance: Any, max_steps: Any) -> LinearSVM:
+def _fit(features: Array, signs: Array, cost: Any, tolerance: Any, max_steps: Any, ok: Flag) -> LinearSVM:
     root = jnp.sqrt(cost).astype(features.dtype)  # Scaling the features and weights by it makes the cost 1.
     x = jnp.vstack([root * features.T, root * signs.any(1)])
     weights, converged = _optimum(x, signs.T, tolerance, max_steps)
-    return LinearSVM(root * weights.T[:-1], root * weights.T[-1], converged)
+    return LinearSVM(root * weights.T[:-1], root * weights.T[-1], converged & ok)
 
 
-def _optimum(x: jax.Array, signs: jax.Array, tolerance: Any, max_steps: Any) -> tuple[jax.Array, jax.Array]:
-    """For ``[width, rows]`` features. Solves along their principal axes: the penalty allows any turn."""
+def _optimum(x: jax.Array, signs: Array, tolerance: Any, max_steps: Any) -> tuple[jax.Array, jax.Array]:
+    """For ``[width, rows]`` features. Solves along their principal axes: the penalty allows any rotation."""
     fixed = lax.stop_gradient(x)
     axes = _principal_axes(fixed.T)
-    turned = products(axes, fixed.T)
+    rotated = products(axes, fixed.T)
 
     def fit(signs: jax.Array) -> tuple[jax.Array, jax.Array]:
-        found = minimise(turned, signs, tolerance, max_steps)
-        weights, value = stretch(fixed, signs, products(found.weights, axes.T))
+        found = _minimise(rotated, signs, tolerance, max_steps)
+        weights, value = _stretch(fixed, signs, products(found.weights, axes.T))
         converged = abs(value - found.value) + found.gap <= tolerance * value
         # A Newton step of length 0, whose derivative is that of the optimum.
-        pull = _tangent(-gradient(x, signs, products(found.weights, axes.T), found.cost))
+        pull = _tangent(-_gradient(x, signs, products(found.weights, axes.T), found.cost))
         within = products(pull, axes)
-        moved = products(solve(turned, found, within, accuracy=1e-4, most=1000), axes.T)
+        moved = products(_solve_hessian(rotated, found, within, accuracy=1e-4, most=1000), axes.T)
         if len(axes) < len(x):
             moved += pull - products(within, axes.T)
         return weights + moved, converged[:, 0]
 
-    most = tile_size(cpu=2**23, accelerator=2**26) // max(x.shape)
-    weights, converged = lax.map(fit, tiles(signs, most))
-    return weights.reshape(-1, len(x))[: len(signs)], converged.ravel()[: len(signs)]
+    return map_tiles(fit, signs, tile_size(cpu=2**23, accelerator=2**26) // max(x.shape))
 
 
 def _principal_axes(x: jax.Array) -> jax.Array:
@@ -291,3 +147,127 @@ def _tangent(x: jax.Array) -> jax.Array:
 
 
 _tangent.defjvps(lambda tangent, *_: tangent)
+
+
+class _Point(NamedTuple):
+    """Weights, and the objective there."""
+
+    weights: jax.Array
+    cost: jax.Array
+    slack: jax.Array  # 1 less each row's margin.
+    value: jax.Array
+    gradient: jax.Array
+    curvature: jax.Array  # The Hessian's diagonal.
+    gap: jax.Array  # The most by which the value can exceed the least.
+
+
+def _minimise(x: jax.Array, signs: jax.Array, tolerance: jax.Array, max_steps: jax.Array) -> _Point:
+    """Steps from 0 until each target is within ``tolerance`` at cost 1. The features should be uncorrelated.
+
+    If large features separate a target, the slacks shrink to rounding and the steps to nothing. So the cost
+    starts low on large features, and rises only to 1 or until the slacks are small enough to `_stretch` away.
+    """
+    squares = x * x
+
+    def evaluate(weights: jax.Array, cost: jax.Array) -> _Point:
+        slack = _slack(x, signs, weights)
+        slope = _gradient(x, signs, weights, cost)
+        curvature = 1 + 2 * cost * _sum_rows(squares, (slack > 0).astype(x.dtype))
+        # The penalty makes |gradient|^2 / 2 a duality gap. Large features inflate the part of the gradient
+        # that is only the margins' rounding. That part is let off, unless it rivals the slacks themselves.
+        rounding = jnp.finfo(x.dtype).eps ** 2 * _dot(weights * curvature, weights)
+        harmless = rounding < tolerance * cost * _dot(slack.clip(0), slack)
+        beyond = (abs(slope) - jnp.sqrt(curvature * rounding * harmless)).clip(0)
+        value = _objective(weights, slack, cost)
+        return _Point(weights, cost, slack, value, slope, curvature, _dot(beyond, beyond) / 2)
+
+    def stretching(at: _Point) -> jax.Array:
+        """The share that stretching would add to the value."""
+        return jnp.where(at.cost < 1, 2 * at.slack.max(1, keepdims=True).clip(0), 0)
+
+    def step(state: tuple) -> tuple:
+        at, going, idle, steps = state
+        direction = _solve_hessian(x, at, jnp.where(going, -at.gradient, 0), accuracy=0.3, most=50)
+        size = _line_search(at, direction, signs * products(direction, x.T))
+        settled = going & (-_dot(at.gradient, direction) < 0.001 * at.value)
+        rise = jnp.where(settled, jnp.clip(3 * stretching(at) / tolerance, 1, 10), 1)
+        to = evaluate(at.weights + size * direction, jnp.minimum(at.cost * rise, 1))
+        idle += (to.value >= at.value) & (to.cost == at.cost)
+        far = to.gap > (0.9 * tolerance - stretching(to)) * to.value
+        return to, far & (idle < _IDLE_STEPS), idle, steps + 1
+
+    zeros = varying(jnp.zeros((len(signs), len(x)), x.dtype), x, signs)
+    start = evaluate(zeros, zeros[:, :1] + jnp.minimum(100 / (len(x) * jnp.median(squares.mean(1))), 1))
+    state = start, start.gap > 0, jnp.zeros_like(start.gap, int), 0
+    return lax.while_loop(lambda s: s[1].any() & (s[3] < max_steps), step, state)[0]
+
+
+def _stretch(x: jax.Array, signs: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The weights or, if it is better, their multiple that leaves no slack; and their objective at cost 1."""
+    slack = _slack(x, signs, weights)
+    longer = weights / (1 - slack.max(1, keepdims=True).clip(0, 0.5))
+    before, after = _objective(weights, slack, 1), _objective(longer, _slack(x, signs, longer), 1)
+    return jnp.where(after < before, longer, weights), jnp.minimum(after, before)
+
+
+def _gradient(x: jax.Array, signs: jax.Array, weights: jax.Array, cost: jax.Array) -> jax.Array:
+    return weights - 2 * cost * _sum_rows(x, signs * jax.nn.relu(_slack(x, signs, weights)))
+
+
+def _solve_hessian(x: jax.Array, at: _Point, wanted: jax.Array, *, accuracy: float, most: int) -> jax.Array:
+    """The inverse Hessian times ``wanted``, by at most ``most`` steps of conjugate gradients."""
+    active = at.slack > 0
+
+    def hessian(direction: jax.Array) -> jax.Array:
+        return direction + 2 * at.cost * _sum_rows(x, jnp.where(active, products(direction, x.T), 0))
+
+    def step(state: tuple) -> tuple:
+        found, rest, direction, error, steps = state
+        bent = hessian(direction)
+        length = divide(error, _dot(direction, bent))
+        found, rest = found + length * direction, rest - length * bent
+        smaller = _dot(rest, rest / at.curvature)
+        return found, rest, rest / at.curvature + divide(smaller, error) * direction, smaller, steps + 1
+
+    def iterate(_: object, rest: jax.Array) -> jax.Array:
+        error = _dot(rest, rest / at.curvature)
+        start = 0 * rest, rest, rest / at.curvature, error, 0
+        return lax.while_loop(lambda s: (s[3] > accuracy**2 * error).any() & (s[4] < most), step, start)[0]
+
+    return lax.custom_linear_solve(hessian, wanted, iterate, symmetric=True)
+
+
+def _line_search(at: _Point, direction: jax.Array, gain: jax.Array) -> jax.Array:
+    """How far to go along ``direction``, which adds ``gain`` to the margins: Newton's method in a bracket."""
+    first, along, squared = map(partial(_dot, direction), (at.gradient, at.weights, direction))
+
+    def step(state: tuple) -> tuple:
+        size, low, high, _, steps = state
+        counted = jnp.where(at.slack > size * gain, gain, 0)
+        curvature = squared + 2 * at.cost * _dot(counted, gain)
+        slope = along + size * curvature - 2 * at.cost * _dot(counted, at.slack)
+        low, high = jnp.where(slope < 0, size, low), jnp.where(slope < 0, high, size)
+        guess, level = size - divide(slope, curvature), abs(slope) <= 0.1 * abs(first)
+        guess = jnp.where((guess > low) & (guess < high), guess, (low + jnp.minimum(high, 4 * size)) / 2)
+        return jnp.where(level, size, guess), low, high, level, steps + 1
+
+    zero = 0 * first
+    start = zero + 1, zero, zero + jnp.inf, zero > 0, 0
+    return lax.while_loop(lambda s: ~s[3].all() & (s[4] < _SEARCH_STEPS), step, start)[0]
+
+
+def _slack(x: jax.Array, signs: jax.Array, weights: jax.Array) -> jax.Array:
+    return jnp.where(signs == 0, 0, 1 - signs * products(weights, x.T))
+
+
+def _objective(weights: jax.Array, slack: jax.Array, cost: jax.Array | int) -> jax.Array:
+    return _dot(weights, weights) / 2 + cost * _dot(slack.clip(0), slack)
+
+
+def _sum_rows(x: jax.Array, amounts: jax.Array) -> jax.Array:
+    """Each target's sum over rows of features times ``amounts``."""
+    return products(x, amounts).T
+
+
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.sum(a * b, 1, keepdims=True)

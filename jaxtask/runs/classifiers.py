@@ -20,7 +20,7 @@ from jaxtask.features.extraction import extract, text_notes
 from jaxtask.features.network import embed_images
 from jaxtask.features.precomputed import Precomputed, is_precomputed
 from jaxtask.metrics import Head
-from jaxtask.metrics.heads.calibration import fit_temperature
+from jaxtask.metrics.heads.selection import fit_temperature
 from jaxtask.metrics.heads.head import Scaling, logits_of
 from jaxtask.runs.data import example_rows
 from jaxtask.training import Model

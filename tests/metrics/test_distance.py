@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 import jaxtask
 from jaxtask import class_distances, match, mean_task_distance, task_distance, task_distance_matrix
-from jaxtask.metrics._tiles import spread
+from jaxtask.metrics._backend import map_in_parallel
 
 SMOOTH = np.random.default_rng(0).random((40, 9))
 BINARY = (SMOOTH < 0.4).astype(float)  # Many ties.
@@ -161,7 +161,7 @@ def test_large_jobs_are_spread_over_all_devices_in_order():
         used.update(result.devices())
         return result
 
-    assert spread(double, np.arange(103), 10).tolist() == list(range(0, 206, 2))
+    assert map_in_parallel(double, np.arange(103), 10).tolist() == list(range(0, 206, 2))
     assert used == set(jax.local_devices())
 
 

@@ -15,9 +15,9 @@ from sklearn.utils.estimator_checks import check_estimator
 import jaxtask
 from jaxtask import InputError, fit_head
 from jaxtask._core import sampling
-from jaxtask.metrics.heads import _choice as _devices
+from jaxtask.metrics import _backend
 from jaxtask.metrics.heads import forms
-from jaxtask.metrics.heads.calibration import fit_temperature
+from jaxtask.metrics.heads.selection import fit_temperature
 
 
 def blobs(labels, seed=0, width=20, signal=0.6):
@@ -36,8 +36,8 @@ def test_many_rows_are_divided_among_the_accelerators_and_give_the_hosts_head(fo
     features, put, placed = np.float32(blobs(labels)), jax.device_put, []
     monkeypatch.setattr(forms, "LANDMARKS", 64)
     on_host = fit_head(features, labels, head=form)
-    monkeypatch.setattr(_devices, "_MANY_ROWS", 400)
-    monkeypatch.setattr(_devices, "_accelerators", lambda: jax.devices("cpu"))
+    monkeypatch.setattr(_backend, "_ROWS_TO_SHARD", 400)
+    monkeypatch.setattr(_backend, "_accelerators", lambda: jax.devices("cpu"))
     monkeypatch.setattr(jax, "device_put", lambda *given: placed.append(put(*given)) or placed[-1])
     divided = fit_head(features, labels, head=form)
     assert [shard.data.shape for shard in placed[0][0].addressable_shards] == [(112, 20)] * 4

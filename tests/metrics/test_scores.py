@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from experiments.benchmarks import score_formulas
 from jaxtask import h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.metrics import scores as neighbours
+from jaxtask.metrics import scores
 
 SCORES = (knn_accuracy, logme, h_score, transrate)
 LABELS = np.random.default_rng(0).permutation(np.repeat(np.arange(4), [50, 20, 9, 1]))
@@ -135,7 +135,7 @@ def test_h_score_tells_wide_features_from_noise():
 
 
 def test_neighbours_are_found_across_blocks(monkeypatch):
-    monkeypatch.setattr(neighbours, "_BLOCK", 16)
+    monkeypatch.setattr(scores, "_KNN_BLOCK", 16)
     x, labels = features()[:77], LABELS[:77] > 0
     expected = KNeighborsClassifier(5, metric="cosine").fit(x, labels).predict(None) == labels
     assert knn_accuracy(x, labels, k=5) == pytest.approx(expected.mean())

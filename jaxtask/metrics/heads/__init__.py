@@ -1,1 +1,1 @@
-"""Classifiers on frozen features: the head, the probe, linear SVMs and nearest neighbours."""
+"""The head: the classifier that is fitted to frozen features, and chosen by cross-validation."""

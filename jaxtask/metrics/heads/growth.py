@@ -2,19 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from scipy.special import ndtri
 
-from jaxtask.metrics._checks import namespace, traced
-
-
-def wilson(accuracy: float, rows: float, level: float) -> tuple[float, float]:
-    """Wilson's interval for a proportion, at any level. ``rows`` need not be a whole number."""
-    z = ndtri((1 + level) / 2) ** 2 / rows
-    reach = np.sqrt(z * accuracy * (1 - accuracy) + z**2 / 4)
-    low, high = np.clip((accuracy + z / 2 + np.array([-reach, reach])) / (1 + z), 0, 1).tolist()
-    return low, high
+from jaxtask.metrics._backend import namespace, special
 
 
 class Growth(NamedTuple):
@@ -48,7 +38,7 @@ def with_all_rows(held_out: Any, growth: Growth = GROWTH) -> Any:
     """The accuracy of the head that is fitted to all rows. The heads of the folds saw fewer."""
     xp = namespace(held_out)
     rate = growth.early * learned(held_out) / (1 + held_out.rows / held_out.classes / growth.rows_to_halve)
-    start, ndtr = probit(held_out.accuracy, held_out.rows), _special(held_out).ndtr
+    start, ndtr = probit(held_out.accuracy, held_out.rows), special(held_out).ndtr
     return xp.clip(
         held_out.accuracy + ndtr(start - rate * xp.log(held_out.trained_share)) - ndtr(start), 0, 1
     )
@@ -62,12 +52,12 @@ def learned(held_out: Any) -> Any:
 
 def probit(accuracy: Any, rows: Any) -> Any:
     """The probit of an accuracy, kept finite by staying half a row away from 0 and 1."""
-    return _special(accuracy).ndtri(namespace(accuracy).clip(accuracy, 0.5 / rows, 1 - 0.5 / rows))
+    return special(accuracy).ndtri(namespace(accuracy).clip(accuracy, 0.5 / rows, 1 - 0.5 / rows))
 
 
-def _special(values: Any) -> Any:
-    if traced(values):
-        return jax.scipy.special
-    import scipy.special
-
-    return scipy.special
+def wilson(accuracy: float, rows: float, level: float) -> tuple[float, float]:
+    """Wilson's interval for a proportion, at any level. ``rows`` need not be a whole number."""
+    z = special().ndtri((1 + level) / 2) ** 2 / rows
+    reach = np.sqrt(z * accuracy * (1 - accuracy) + z**2 / 4)
+    low, high = np.clip((accuracy + z / 2 + np.array([-reach, reach])) / (1 + z), 0, 1).tolist()
+    return low, high

@@ -12,26 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtask._core import defaults, sampling
-from jaxtask._core.errors import InputError, suggest
-from jaxtask.metrics._checks import (
-    Array,
-    as_array,
-    as_floats,
-    as_task_mask,
-    namespace,
-    nan_unless,
-    require,
-    require_shape,
-    require_size,
-    traced,
-)
-from jaxtask.metrics.heads._choice import FORMS, PENALTIES, Chosen, HeldOut, choose
-from jaxtask.metrics.heads.forms import Rule, in_pieces, most_landmarks, similarity
+from jaxtask._core.errors import suggest
+from jaxtask.metrics import _checks as check
+from jaxtask.metrics._backend import Array, map_chunks, namespace, traced
+from jaxtask.metrics._checks import checked, require
+from jaxtask.metrics.heads.forms import FORMS, Rule, most_landmarks, similarity
 from jaxtask.metrics.heads.growth import with_all_rows
 from jaxtask.metrics.heads.scaling import Scaling
-from jaxtask.metrics.labels import as_groups, as_labels, encode
+from jaxtask.metrics.heads.selection import PENALTIES, Candidate, HeldOut, choose, softmax
+from jaxtask.metrics.labels import MISSING, as_groups, as_labels, encode
 
-_NOT_FINITE = "features holds NaN or infinity. Check the model that made it."
 _MOST_AXES = 8192
 _ENTRIES_AT_ONCE = 2**23  # rows x classes of the tasks that share a fit
 
@@ -87,50 +77,51 @@ class Head:
 
     def probabilities(self, features: ArrayLike) -> Array:
         """Class probabilities ``[rows, classes]``, calibrated on held-out rows."""
-        logits = self.logits(features)
-        odds = namespace(logits).exp(logits - logits.max(1, keepdims=True))
-        return odds / odds.sum(1, keepdims=True)
+        return softmax(self.logits(features))
 
     def predict(self, features: ArrayLike) -> Array:
         """``[rows]``: the likeliest labels, as they were given."""
         best, classes = self.logits(features).argmax(1), self.classes
-        if traced(best) and classes.dtype == object:
-            raise InputError(
-                "Text labels cannot leave a jitted function. Return the probabilities, or use numbers."
-            )
+        require(
+            classes.dtype != object or not traced(best),
+            "Text labels cannot leave a jitted function. Return the probabilities, or use numbers.",
+        )
         return namespace(best, classes).asarray(classes)[best]
 
 
 def logits_of(heads: Sequence[Head], features: ArrayLike) -> list[Array]:
     """Each head's logits. Heads that were fitted together compare a row with their landmarks only once."""
-    x = as_array(features)
-    x = x if x.dtype == np.float64 else as_floats(x)
-    require_shape("features", x, rows=None, width=len(heads[0].scaling.centre))
+    x, width = check.to_array(features), len(heads[0].scaling.centre)
+    check.require_shape("features", x, rows=None, width=width)
+    x = x if x.dtype == np.float64 else check.as_floats("features", x, False, rows=None, width=width)
+    check.finite_rows("features", x)
     xp = namespace(x, heads)
     heads = jax.tree.map(np.asarray, heads) if xp is np else heads
-    require(namespace(x).isfinite(x), _NOT_FINITE)
 
-    def joined(some: Array) -> Array:
+    def side_by_side(rows: Array) -> Array:
         seen, parts = dict[int, tuple[Array, Array]](), []
         for head in heads:
             rule = head.rule
             if (key := id(rule.landmarks)) not in seen:  # Heads that share landmarks share their scaling.
-                points = head.scaling(some)
+                points = head.scaling(rows)
                 seen[key] = points, similarity(points, rule.landmarks, rule.sharpness)
             parts.append(seen[key][0] @ rule.weights + seen[key][1] @ rule.coefficients + rule.bias[None])
-        return xp.where(xp.isfinite(some).all(1, keepdims=True), xp.concatenate(parts, 1), np.nan)
+        return xp.where(xp.isfinite(rows).all(1, keepdims=True), xp.concatenate(parts, 1), np.nan)
 
     with jax.default_matmul_precision("highest"):
-        return xp.split(in_pieces(joined, x), np.cumsum([len(head.rule.bias) for head in heads])[:-1], 1)
+        return xp.split(
+            map_chunks(side_by_side, x), np.cumsum([len(head.rule.bias) for head in heads])[:-1], 1
+        )
 
 
 def forms_of(head: str) -> tuple[str, ...]:
     """The forms that the option ``head`` chooses among. An unknown name is an error."""
-    if head not in (defaults.HEAD, *FORMS):
-        raise InputError(f"There is no head {head!r}. {suggest(head, (defaults.HEAD, *FORMS))}")
+    names = (defaults.HEAD, *FORMS)
+    require(head in names, lambda: f"There is no head {head!r}. {suggest(head, names)}")
     return FORMS if head == defaults.HEAD else (head,)
 
 
+@checked
 def fit_head(
     features: ArrayLike,
     labels: ArrayLike,
@@ -159,16 +150,16 @@ def fit_head(
     >>> float(head.accuracy), head.predict([[0.3], [0.9]]).tolist()
     (1.0, ['a', 'b'])
     """
-    forms = forms_of(head)
-    x, given, codes, sizes, units, ok = _check_inputs(features, labels, num_classes, where, groups)
-    classes: list[dict[str, Any]] = [{"names": tuple(range(size))} for size in sizes]
+    forms, data = forms_of(head), _check_inputs(features, labels, num_classes, where, groups)
+    classes: Sequence[dict[str, Any]] = [{"names": tuple(range(size))} for size in data.sizes]
     if num_classes is None:
-        columns, classes = zip(*map(_classes, given.T, codes.T), strict=True)  # type: ignore[assignment]
-        codes = namespace(columns).stack(columns, 1)
-    counts = [len(own.get("names") or own.get("labels", ())) for own in classes]
-    whole = where is None and groups is None and jnp.issubdtype(given.dtype, jnp.integer)
-    chosen = nan_unless(ok, _fit_tasks(x, codes, units, counts, forms, whole, False))
-    heads = tuple(Head(*own[:4], **named) for own, named in zip(chosen, classes, strict=True))
+        columns, classes = zip(*map(_sort_classes, data.labels.T, data.codes.T), strict=True)
+        sizes = tuple(len(named.get("names") or named["labels"]) for named in classes)
+        data = data._replace(codes=namespace(columns).stack(columns, 1), sizes=sizes)
+    heads = tuple(
+        Head(best.form, best.scaling, best.rule, held_out, **named)
+        for (best, held_out), named in zip(_fit(data, forms, with_logits=False), classes, strict=True)
+    )
     return heads if np.ndim(labels) > 1 else heads[0]
 
 
@@ -201,6 +192,7 @@ class Probe(NamedTuple):
 _TASK_AXES = Probe(0, 1, 1, 0, 1, 0, 0, 0)  # type: ignore[arg-type]
 
 
+@checked
 def probe(
     features: ArrayLike,
     labels: ArrayLike,
@@ -218,133 +210,132 @@ def probe(
     >>> float(found.accuracy), found.predictions.tolist()
     (1.0, ['a', 'a', 'a', 'b', 'b', 'b'])
     """
-    x, given, codes, sizes, units, ok = _check_inputs(features, labels, num_classes, where, groups)
-    require_size("The probabilities", codes.size * max(sizes), "Give fewer rows or tasks.")
-    whole = where is None and groups is None and jnp.issubdtype(given.dtype, jnp.integer)
-    chosen = _fit_tasks(x, codes, units, [max(sizes)] * len(sizes), ("linear",), whole, True)
-    probes = nan_unless(ok, list(map(_as_probe, chosen, given.T, codes.T)))
+    data = _check_inputs(features, labels, num_classes, where, groups)
+    check.require_size("The probabilities", data.codes.size * max(data.sizes), "Give fewer rows or tasks.")
+    fits = _fit(data._replace(sizes=(max(data.sizes),) * len(data.sizes)), ("linear",), with_logits=True)
+    probes = list(map(_as_probe, fits, data.labels.T, data.codes.T))
     if np.ndim(labels) == 1:
         return probes[0]
     return jax.tree.map(lambda axis, *tasks: namespace(tasks).stack(tasks, axis), _TASK_AXES, *probes)
 
 
-def _as_probe(chosen: Chosen, given: Array, codes: Array) -> Probe:
-    xp, held_out = namespace(chosen), chosen.held_out
-    weights = chosen.scaling.factor[:, None] * chosen.rule.weights
+def _as_probe(fit: tuple[Candidate, HeldOut], labels: Array, codes: Array) -> Probe:
+    xp, (best, held_out) = namespace(fit), fit
+    weights = best.scaling.factor[:, None] * best.rule.weights
     row_of_class = (codes[:, None] == np.arange(weights.shape[1])[None]).argmax(0)
     rows = xp.where(codes < 0, np.arange(len(codes)), xp.asarray(row_of_class)[held_out.predictions])
     return Probe(
         accuracy=with_all_rows(held_out),
-        predictions=xp.asarray(given)[rows],
-        probabilities=chosen.probabilities,
+        predictions=xp.asarray(labels)[rows],
+        probabilities=check.masked(softmax(best.logits), codes >= 0),
         log_loss=held_out.log_loss,
         weights=weights,
-        bias=chosen.rule.bias - (chosen.scaling.centre[:, None] * weights).sum(0),
-        penalty=xp.asarray(PENALTIES["linear"], weights.dtype)[chosen.candidate],
+        bias=best.rule.bias - (best.scaling.centre[:, None] * weights).sum(0),
+        penalty=xp.asarray(PENALTIES["linear"], weights.dtype)[best.variant],
         trained_share=held_out.trained_share,
     )
 
 
-def _check_inputs(features: Any, labels: Any, num_classes: Any, where: Any, groups: Any) -> tuple[Any, ...]:
-    x = as_array(features)
-    x = x if x.dtype == jax.dtypes.canonicalize_dtype(float) else as_floats(features)
-    require_shape("features", x, rows=None, width=None)
-    given = as_labels("labels", labels, rows=len(x), **({"tasks": None} if np.ndim(labels) > 1 else {}))
-    given = given.reshape(len(x), -1)
-    mask, ok = as_task_mask(where, *given.shape)
-    codes, sizes, valid, complete = encode("labels", given, num_classes, mask)
-    if min(x.shape) > _MOST_AXES:
-        raise InputError(
-            f"A head takes at most {_MOST_AXES:,} rows or features, not {x.shape}. Only one of the two may "
-            "be larger: reduce either."
-        )
-    require_size("The scores", len(x) * max(sizes), "Give fewer rows or classes, and num_classes under jit.")
-    if not complete:
-        x = namespace(x, codes).where((codes >= 0).any(1, keepdims=True), x, 0)
-    ok &= require(namespace(x).isfinite(x), _NOT_FINITE)
-    units = np.arange(len(x)) if groups is None else as_groups(groups, len(x))
+class _Data(NamedTuple):
+    """Checked inputs. ``labels`` and ``codes`` are ``[rows, tasks]``; ``plain`` rules out gaps and groups."""
+
+    features: Array
+    labels: Array
+    codes: Array
+    sizes: tuple[int, ...]
+    groups: Array
+    plain: bool
+
+
+def _check_inputs(features: Any, labels: Any, num_classes: int | None, where: Any, groups: Any) -> _Data:
+    x = check.as_floats("features", features, False, rows=None, width=None)
+    require(
+        min(x.shape) <= _MOST_AXES,
+        f"A head takes at most {_MOST_AXES:,} rows or features, not {x.shape}. Only one of the two may "
+        "be larger: reduce either.",
+    )
+    labels = as_labels("labels", labels, rows=len(x), tasks=None, optional="tasks").reshape(len(x), -1)
+    mask = check.as_mask("where", where, rows=len(x), tasks=labels.shape[1], optional="tasks")
+    codes, sizes, _ = encode("labels", labels, num_classes, mask)
+    check.require_size("The scores", len(x) * max(sizes), "Give fewer rows, or num_classes under jit.")
+    plain = where is None and groups is None and jnp.issubdtype(labels.dtype, jnp.integer)
+    x, groups = check.finite_rows("features", x, (codes >= 0).any(1)), as_groups(groups, len(x))
     for column in codes.T:
-        ok &= _require_two(column, column, "classes. Label rows of another class")
-        ok &= _require_two(column, units, "groups, since each is held out whole. Leave out the groups")
-    return x, given, codes, sizes, units, ok & (valid if valid is True else jnp.all(valid))
+        _require_two(column, column, "classes. Label rows of another class")
+        _require_two(column, groups, "groups, since each is held out whole. Leave out the groups")
+    return _Data(x, labels, codes, sizes, groups, plain)
 
 
-def _fit_tasks(
-    x: Array, codes: Array, units: Array, counts: list[int], forms: tuple[str, ...], whole: bool, keep: bool
-) -> list[Chosen]:
-    with jax.default_matmul_precision("highest"):
-        if traced(x, codes, units):
-            return _compiled(x, codes, units, tuple(counts), forms, whole)
-        return _on_host(np.asarray(x), np.asarray(codes, np.int32), units, counts, forms, keep)
+def _require_two(codes: Array, values: Array, what: str) -> None:
+    used = codes >= 0
+    differs = used & (values != namespace(codes, values).asarray(values)[used.argmax()])
+    require(differs.any(), f"The labelled rows have one class or group, or none. A head needs two {what}.")
 
 
-def _classes(given: Array, codes: Array) -> tuple[Array, dict[str, Any]]:
-    """Codes in the order of the labels, and the labels that they stand for."""
-    if traced(given):
+def _sort_classes(labels: Array, codes: Array) -> tuple[Array, dict[str, Any]]:
+    """Codes in the order of the labels, and the field of a `Head` that says which label each stands for."""
+    if traced(labels):
         slots = jnp.where(codes < 0, len(codes), codes)
-        return codes, {"labels": jnp.zeros_like(given).at[slots].set(given, mode="drop")}
+        return codes, {"labels": jnp.zeros_like(labels).at[slots].set(labels, mode="drop")}
     if traced(codes):  # Only the mask is traced, so every label has a class.
-        own, named = _classes(given, encode("labels", given[:, None]).codes[:, 0])
-        return jnp.where(codes < 0, -1, own), named
-    present, rows = np.unique(np.append(codes, -1), return_index=True)
-    found, order = given[rows[1:]].tolist(), list(range(len(rows) - 1))
+        unmasked, named = _sort_classes(labels, encode("labels", labels).codes[:, 0])
+        return check.masked(unmasked, codes >= 0, MISSING), named
+    present, rows = np.unique(codes, return_index=True)
+    label_of = dict(zip(present.tolist(), labels[rows].tolist(), strict=True))
+    order = [code for code in label_of if code >= 0]
     with suppress(TypeError):  # Labels of mixed types have no order.
-        order = sorted(order, key=found.__getitem__)
-    ordered, names = (
-        np.append(-1, np.argsort(order))[np.searchsorted(present, codes)],
-        [found[i] for i in order],
-    )
-    return ordered, {"names": tuple(name.item() if isinstance(name, np.generic) else name for name in names)}
+        order = sorted(order, key=label_of.__getitem__)
+    places = np.full(max(label_of) + 2, MISSING)  # The last is for the code -1.
+    places[order] = range(len(order))
+    names = (x.item() if isinstance(x, np.generic) else x for x in map(label_of.get, order))
+    return places[codes], {"names": tuple(names)}
 
 
-def _require_two(codes: Array, values: Array, what: str) -> Any:
-    xp, used = namespace(codes, values), codes >= 0
-    differs = used & (values != xp.asarray(values)[used.argmax()])
-    return require(
-        differs.any(), f"The labelled rows have one class or group, or none. A head needs two {what}."
-    )
+def _fit(data: _Data, forms: tuple[str, ...], with_logits: bool) -> list[tuple[Candidate, HeldOut]]:
+    x, codes = data.features, data.codes.astype(np.int32)
+    with jax.default_matmul_precision("highest"):
+        if traced(x, codes, data.groups):
+            return _fit_traced(x, codes, data.groups, data.sizes, forms, data.plain)
+        return _fit_on_host(x, codes, data.groups, data.sizes, forms, with_logits)
 
 
-def _on_host(
-    x: Array, codes: Array, units: Array, counts: list[int], forms: tuple[str, ...], keep: bool
-) -> list[Chosen]:
+def _fit_on_host(
+    x: Array, codes: Array, groups: Array, sizes: tuple[int, ...], forms: tuple[str, ...], with_logits: bool
+) -> list[tuple[Candidate, HeldOut]]:
     """Each task is fitted to its own rows alone, so that its companions change nothing."""
-    plans: dict[tuple[bytes, int], tuple[np.ndarray, list[int]]] = {}
+    alike: dict[tuple[bytes, int], list[int]] = {}
     for task, column in enumerate(codes.T):
         # Unless rows are few, the folds depend only on which have a label.
-        folds = sampling.folds(column, units) if sampling.are_few(column, units) else None
-        key = (column >= 0 if folds is None else folds).tobytes(), most_landmarks(counts[task])
-        if key not in plans:
-            plans[key] = sampling.folds(column, units) if folds is None else folds, []
-        plans[key][1].append(task)
-    chosen: dict[int, Chosen] = {}
-    for folds, alike in plans.values():
+        pattern = sampling.folds(column, groups) if sampling.are_few(column, groups) else column >= 0
+        alike.setdefault((pattern.tobytes(), most_landmarks(sizes[task])), []).append(task)
+    fits, at_once = {}, max(_ENTRIES_AT_ONCE // (len(x) * max(sizes)), 1)
+    for tasks in alike.values():
+        folds = sampling.folds(codes[:, tasks[0]], groups)
         used = folds >= 0
-        own, each = x if used.all() else x[used], max(_ENTRIES_AT_ONCE // (len(x) * max(counts)), 1)
-        for tasks in (alike[start : start + each] for start in range(0, len(alike), each)):
-            found = choose(
-                own, codes[used][:, tasks], folds[used], units[used], [counts[task] for task in tasks], forms
-            )
-            chosen |= {task: _in_place(one, used, keep) for task, one in zip(tasks, found, strict=True)}
-    return [chosen[task] for task in range(len(counts))]
+        rows = x if used.all() else x[used]
+        for batch in (tasks[start : start + at_once] for start in range(0, len(tasks), at_once)):
+            counts = [sizes[task] for task in batch]
+            found = choose(rows, codes[used][:, batch], folds[used], groups[used], counts, forms)
+            fits |= {task: _expand(*fit, used, with_logits) for task, fit in zip(batch, found, strict=True)}
+    return [fits[task] for task in range(len(sizes))]
 
 
-def _in_place(chosen: Chosen, used: np.ndarray, keep: bool) -> Chosen:
-    places, held = used.cumsum() - 1, chosen.held_out
-    rows = [np.where(used, values[places], fill) for values, fill in zip(held, (-1, 0, 0), strict=False)]
-    probabilities = chosen.probabilities[places] * used[:, None] if keep else None
-    return chosen._replace(held_out=HeldOut._make([*rows, *held[3:]]), probabilities=probabilities)
+def _expand(best: Candidate, held_out: HeldOut, used: Array, with_logits: bool) -> Any:
+    """A fit to the ``used`` rows, with places for the others. The logits of many tasks would fill memory."""
+    places = used.cumsum() - 1
+    rows = [np.where(used, values[places], fill) for values, fill in zip(held_out, (-1, 0, 0), strict=False)]
+    return best._replace(logits=best.logits[places] if with_logits else None), HeldOut(*rows, *held_out[3:])
 
 
-@partial(jax.jit, static_argnames=("counts", "forms", "whole"))
-def _compiled(
-    x: Array, codes: Array, units: Array, counts: tuple[int, ...], forms: tuple[str, ...], whole: bool
-) -> list[Chosen]:
-    """Tasks share a fit where the labels are ``whole`` and so many that their folds must be the same."""
-    x, codes = jax.lax.stop_gradient(x), codes.astype(np.int32)
-    if whole and len(x) >= sampling.FEW * max(counts) and len({*map(most_landmarks, counts)}) == 1:
-        return choose(x, codes, sampling.folds(codes[:, 0], units), units, counts, forms)
+@partial(jax.jit, static_argnames=("sizes", "forms", "plain"))
+def _fit_traced(
+    x: Array, codes: Array, groups: Array, sizes: tuple[int, ...], forms: tuple[str, ...], plain: bool
+) -> list[tuple[Candidate, HeldOut]]:
+    """Tasks share a fit where the labels are ``plain`` and so many that their folds must be the same."""
+    x = jax.lax.stop_gradient(x)
+    if plain and len(x) >= sampling.FEW * max(sizes) and len({*map(most_landmarks, sizes)}) == 1:
+        return choose(x, codes, sampling.folds(codes[:, 0], groups), groups, sizes, forms)
     return [
-        choose(x, column[:, None], sampling.folds(column, units), units, [count], forms)[0]
-        for column, count in zip(codes.T, counts, strict=True)
+        choose(x, column[:, None], sampling.folds(column, groups), groups, [size], forms)[0]
+        for column, size in zip(codes.T, sizes, strict=True)
     ]

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtask.metrics._checks import namespace
+from jaxtask.metrics._backend import namespace
 
-_WILD = 20  # times as far from the median as most rows reach
+_OUTLIER = 20  # times as far from the median as most rows lie
 _LONGEST = 4
 _ROWS_FOR_MEDIAN = 2000
 
@@ -31,7 +31,7 @@ class Scaling(NamedTuple):
     def beyond(self, features: np.ndarray) -> np.ndarray:
         """Marks rows far outside the training rows' range; none, if points are unit-length or unscaled."""
         points = (features - self.centre[None]) * np.asarray(self.factor, float)[None]
-        return (np.linalg.norm(points, axis=1) > _WILD) & (self.longest == _LONGEST)
+        return (np.linalg.norm(points, axis=1) > _OUTLIER) & (self.longest == _LONGEST)
 
 
 def outlier_rows(features: Any, used: Any) -> Any:
@@ -42,34 +42,36 @@ def outlier_rows(features: Any, used: Any) -> Any:
 def scalings(features: Any, used: Any) -> tuple[Scaling, Scaling, Any]:
     """One scale for all columns, one for each, and how alike the columns' scales are, from 0 to 1."""
     xp = namespace(features, used)
-    median, reach, wild = _extent(features, used)
-    tame = (used & ~wild)[:, None]
-    deviations = xp.where(tame, features - median[None], 0) / reach  # Squares neither overflow nor vanish.
-    count = tame.sum().astype(features.dtype)
+    median, radius, outliers = _extent(features, used)
+    inliers = (used & ~outliers)[:, None]
+    deviations = (
+        xp.where(inliers, features - median[None], 0) / radius
+    )  # Squares neither overflow nor vanish.
+    count = inliers.sum().astype(features.dtype)
     mean = deviations.sum(0) / count
     variance = xp.maximum(xp.einsum("nd,nd->d", deviations, deviations) / count - mean**2, 0)
     varies = variance > 1e-30
     width, total = varies.sum().astype(features.dtype), xp.maximum(variance.sum(), 1e-30)
-    centre, longest = median + reach * mean, xp.asarray(_LONGEST, features.dtype)
+    centre, longest = median + radius * mean, xp.asarray(_LONGEST, features.dtype)
     each = varies / xp.sqrt(xp.where(varies, variance * width, 1))
     return (
-        Scaling(centre, xp.ones_like(centre) / xp.sqrt(total) / reach, longest),
-        Scaling(centre, each / reach, longest),
+        Scaling(centre, xp.ones_like(centre) / xp.sqrt(total) / radius, longest),
+        Scaling(centre, each / radius, longest),
         1 / xp.maximum(width * xp.sum((variance / total) ** 2), 1),
     )
 
 
 def _extent(features: Any, used: Any) -> tuple[Any, Any, Any]:
-    """The median row, the farthest that a tame row's values lie from it, and the wild rows."""
+    """The median row, the farthest that an inlier's values lie from it, and the outliers."""
     xp = namespace(features, used)
 
-    def quantile(values: Any, kept: Any, share: float) -> Any:
-        return xp.sort(xp.where(kept, values, np.inf), axis=0)[((kept.sum() - 1) * share).astype(int)]
+    def quantile(values: Any, counted: Any, share: float) -> Any:
+        return xp.sort(xp.where(counted, values, np.inf), axis=0)[((counted.sum() - 1) * share).astype(int)]
 
-    some = xp.argsort(~used, stable=True)[:_ROWS_FOR_MEDIAN]
-    median = quantile(features[some], used[some, None], 0.5)
+    sample = xp.argsort(~used, stable=True)[:_ROWS_FOR_MEDIAN]
+    median = quantile(features[sample], used[sample, None], 0.5)
     gaps = xp.abs(features - median[None]).max(1)
     usual = quantile(gaps, used & (gaps > 0), 0.75)
-    wild = used & (gaps / _WILD > usual)
-    reach = xp.where(used & ~wild, gaps, 0).max()
-    return median, xp.where(reach > 0, reach, 1), wild
+    outliers = used & (gaps / _OUTLIER > usual)
+    radius = xp.where(used & ~outliers, gaps, 0).max()
+    return median, xp.where(radius > 0, radius, 1), outliers

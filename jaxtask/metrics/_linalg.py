@@ -1,19 +1,9 @@
 """Linear algebra that the measures on features share."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from jaxtask.metrics._checks import Array, Flag, as_floats, namespace, require, require_shape
-
-
-def as_features(name: str, features: Any, *, width: int | None = None) -> tuple[Array, Flag]:
-    """``[rows, width]`` floats, and whether they are finite."""
-    features = as_floats(features)
-    require_shape(name, features, rows=None, width=width)
-    finite = namespace(features).isfinite(features)
-    return features, require(finite, f"{name} holds NaN or infinity. Check the model that made it.")
+from jaxtask.metrics._backend import Array
 
 
 def products(a: Array, b: Array) -> jax.Array:
