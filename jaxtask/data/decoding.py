@@ -16,143 +16,19 @@ from jaxtask.data.dataset import ImageSource
 if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
     from PIL import Image
 
-_SAMPLE = 100
-_BITS, _PLANAR = 258, 284  # TIFF tags
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
-
-
-def open_image(content: bytes | np.ndarray) -> "Image.Image":
-    """Opens an encoded file, or pixels, as a Pillow image. Only a file's header is read."""
-    from PIL import Image
-
-    if isinstance(content, np.ndarray):
-        return Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content)
-    Image.init()
-    if content.startswith(b"\xff\xd8\xff"):  # Image.open would refuse it by its size before shrinking.
-        return Image.OPEN["JPEG"][0](io.BytesIO(content), "")
-    if content[4:8] == b"ftyp" and content[8:11] != b"avi":
-        from pi_heif import HeifImageFile
-
-        return HeifImageFile(io.BytesIO(content))
-    return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
-
-
-def may_be_deep(head: bytes) -> bool:
-    """Whether a file may be 16-bit, by its first bytes: a 16-bit PNG, or any TIFF or PGM."""
-    return (
-        head[24:25] == b"\x10"
-        if head.startswith(b"\x89PNG")
-        else head.startswith((b"II", b"MM", b"P5", b"P2"))
-    )
-
-
-def spread_over(count: int) -> list[int]:
-    """An evenly spaced sample of ``count`` rows, from which the bit depth is judged."""
-    return list(range(0, count, count // _SAMPLE + 1))
-
-
-def deep_values(content: bytes | np.ndarray) -> np.ndarray | None:
-    """The greys or colours of an image of 16 bits, as whole numbers; None for any other image."""
-    with open_image(content) as image:
-        if image.mode.startswith("I"):
-            return np.asarray(image)
-        stored = str(next((_raw_mode(tile) for tile in getattr(image, "tile", ())), ""))
-        if not stored.startswith(("RGB;16", "RGBA;16", "LA;16")):
-            return None
-        high = np.asarray(image)[..., :3].astype(np.uint16) << 8
-        if in_planes(image):
-            return high
-    # Pillow keeps only the high bytes of these. Told another layout, it gives the low ones.
-    other = "RGBA" if stored.startswith("LA") else stored[:-1] + ("L" if stored.endswith("B") else "B")
-    with open_image(content) as image:
-        image.tile = [  # type: ignore[attr-defined]
-            tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
-            for tile in image.tile  # type: ignore[attr-defined]
-        ]
-        return high | np.asarray(image)[..., slice(1, 2) if other == "RGBA" else slice(3)]
-
-
-def in_planes(image: "Image.Image") -> bool:
-    """Whether a TIFF stores several 16-bit channels one after the other."""
-    tags = getattr(image, "tag_v2", {})
-    return tags.get(_PLANAR) == 2 and tuple(tags.get(_BITS, ()))[:2] == (16, 16)
-
-
-def _raw_mode(tile: Any) -> Any:
-    return tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args
-
-
-FULL = 16
-_lock = threading.Lock()
-_log = logging.getLogger(__name__)
-
-
-def bits_of(source: Any) -> int | None:
-    """The bit depth of a source's 16-bit images, as stated or as found in a sample; None if it has none."""
-    while not hasattr(source, "bits") and getattr(source, "whole", None) is not None:
-        source = source.whole
-    with _lock:
-        if not hasattr(source, "bits") and hasattr(source, "deep_sample"):
-            source.bits = _sampled(source)
-    return getattr(source, "bits", None)
-
-
-def with_bits(source: Any, bits: int | None) -> Any:
-    """The image source with its bit depth set to ``bits``, unless that is None."""
-    whole = source
-    while getattr(whole, "whole", None) is not None:
-        whole = whole.whole
-    if bits is None or not hasattr(whole, "deep_sample"):
-        return source
-    source = copy.copy(source)
-    object.__setattr__(source, "bits", bits)
-    return source
-
-
-def depth_key(source: Any) -> str:
-    """A suffix for cache keys that records the bit depth, since that changes the decoded pixels."""
-    return "" if (bits := bits_of(source)) in (None, FULL) else f"/{bits}"
-
-
-def fewest_bits(top: Any) -> int:
-    """The smallest common bit depth that holds the value ``top``."""
-    return next((bits for bits in (8, 10, 12, 14) if top < 2**bits), FULL)
-
-
-def _sampled(source: Any) -> int | None:
-    from PIL.Image import DecompressionBombError
-
-    tops = []
-    for content in source.deep_sample():
-        with suppress(
-            OSError, ValueError, SyntaxError, EOFError, DecompressionBombError
-        ):  # Decoding says why.
-            tops += [] if (values := deep_values(content)) is None else [int(values.max())]
-    if not tops:
-        return None
-    bits = fewest_bits(max(tops))
-    if (usual := fewest_bits(np.quantile(tops, 0.9))) <= bits - 4:
-        message = (
-            "Most of the 16-bit images fit %d bits, but a few need %d, so the others look dark; see --bits."
-        )
-        _log.warning(message, usual, bits)
-    if bits < FULL:
-        _log.info(
-            "The 16-bit images have values up to %d, so they are read as %d-bit; see --bits.", max(tops), bits
-        )
-    return bits
-
-
-if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
-    from PIL import Image
-
 PATHS = "Paths start beside the table. To look elsewhere, give a pattern such as --images 'photos/{COLUMN}'."
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
 _MOST_STORED, _MOST_DECODED = 10**9, 180 * 10**6  # pixels
-
+_BITS, _ORIENTATION, _PLANAR = 258, 274, 284  # TIFF and EXIF tags
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError)  # What Pillow raises for a damaged file.
+_FULL = 16  # bits
+_SAMPLE = 100
 # By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
 _TURNS = np.array(
     [[0, 0, 0], [0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [0, 1, 1], [1, 1, 1], [1, 0, 1]], bool
 )
+_lock = threading.Lock()
+_log = logging.getLogger(__name__)
 
 
 class Decoded(NamedTuple):
@@ -160,6 +36,11 @@ class Decoded(NamedTuple):
 
     pixels: np.ndarray
     geometry: tuple[int, int, int]
+
+    @classmethod
+    def blank(cls, size: int) -> "Decoded":
+        """What stands in for an unreadable image."""
+        return cls(np.zeros((size, size, 3), np.uint8), (0, 0, 0))
 
 
 def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded:
@@ -178,20 +59,20 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
             if width * height > _MOST_STORED or image.width * image.height > _MOST_DECODED:
                 raise InputError(f"{width:,} x {height:,} pixels are past the limit; save it smaller")
             # Pillow misreads such a file if it is uncompressed, and otherwise gives only its high bytes.
-            if in_planes(image) and (image.info.get("compression") == "raw" or depth_key(source)):
+            if _in_planes(image) and (image.info.get("compression") == "raw" or depth_key(source)):
                 raise InputError("its 16-bit colours are stored in planes; save it interleaved, or as PNG")
             image.load()
-            orientation = _orientation(image)
-            rgb = _rgb(_rescaled(image, content, bits_of(source)))
+            stated = image.getexif().get(_ORIENTATION, 1)
+            rgb = as_rgb(_rescaled(image, content, bits_of(source)))
             pixels = np.asarray(framing.apply(rgb) if framing else rgb)
     except FileNotFoundError as error:
         raise InputError(f"The image {source.name(row)} is missing.") from error
     except Image.UnidentifiedImageError as error:
-        raise InputError(
-            f"{source.name(row)} is not an image: it may be empty, or a web page saved by a failed download."
-        ) from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        cause = "it may be empty, or a web page saved by a failed download"
+        raise InputError(f"{source.name(row)} is not an image: {cause}.") from error
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
         raise InputError(f"The image {source.name(row)} cannot be read: {error}.") from error
+    orientation = int(stated) if stated in range(1, 9) else 1
     mirror_x, mirror_y, swap = _TURNS[orientation]
     pixels = pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
     return Decoded(pixels.swapaxes(0, 1) if swap else pixels, (width, height, orientation))
@@ -214,9 +95,34 @@ def unreadable(source: ImageSource | None, cause: str) -> InputError:
     return UnreadableError(cause)
 
 
-def as_rgb(image: "Image.Image") -> np.ndarray:
-    """The RGB pixels of an image of any mode."""
-    return np.asarray(_rgb(image))
+def open_image(content: bytes | np.ndarray) -> "Image.Image":
+    """Opens an encoded file, or pixels, as a Pillow image. Only a file's header is read."""
+    from PIL import Image
+
+    if isinstance(content, np.ndarray):
+        return Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content)
+    Image.init()
+    if content.startswith(b"\xff\xd8\xff"):  # Image.open would refuse it by its size before shrinking.
+        return Image.OPEN["JPEG"][0](io.BytesIO(content), "")
+    if content[4:8] == b"ftyp" and content[8:11] != b"avi":
+        from pi_heif import HeifImageFile
+
+        return HeifImageFile(io.BytesIO(content))
+    return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def as_rgb(image: "Image.Image") -> "Image.Image":
+    """The image as RGB. Pillow's conversion would clip 16-bit values, and ignore transparency."""
+    from PIL import Image
+
+    if image.mode.startswith(("I", "F")):
+        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not ((values >= 0) & (values <= top)).all():
+            raise InputError(f"its values lie outside 0..{top}; save it with 8 or 16 bits")
+        image = Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
@@ -229,14 +135,76 @@ def place_parts(parts: np.ndarray, geometry: np.ndarray) -> np.ndarray:
     return np.where(inside, placed, np.nan).astype(np.float32)
 
 
+def bits_of(source: Any) -> int | None:
+    """The bit depth of a source's 16-bit images, as stated or as found in a sample; None if it has none."""
+    while not hasattr(source, "bits") and getattr(source, "whole", None) is not None:
+        source = source.whole
+    with _lock:
+        if not hasattr(source, "bits") and hasattr(source, "deep_sample"):
+            source.bits = _sampled_bits(source)
+    return getattr(source, "bits", None)
+
+
+def with_bits(source: Any, bits: int | None) -> Any:
+    """The image source with its bit depth set to ``bits``, unless that is None."""
+    whole = source
+    while getattr(whole, "whole", None) is not None:
+        whole = whole.whole
+    if bits is None or not hasattr(whole, "deep_sample"):
+        return source
+    source = copy.copy(source)
+    object.__setattr__(source, "bits", bits)
+    return source
+
+
+def depth_key(source: Any) -> str:
+    """A suffix for cache keys that records the bit depth, since that changes the decoded pixels."""
+    return "" if (bits := bits_of(source)) in (None, _FULL) else f"/{bits}"
+
+
+def may_be_deep(head: bytes) -> bool:
+    """Whether a file may be 16-bit, by its first bytes: a 16-bit PNG, or any TIFF or PGM."""
+    deep_png = head.startswith(b"\x89PNG") and head[24:25] == b"\x10"
+    return deep_png or head.startswith((b"II", b"MM", b"P5", b"P2"))
+
+
+def spread_over(count: int) -> list[int]:
+    """An evenly spaced sample of ``count`` rows, from which the bit depth is judged."""
+    return list(range(0, count, count // _SAMPLE + 1))
+
+
+def _fewest_bits(top: Any) -> int:
+    """The smallest common bit depth that holds the value ``top``."""
+    return next((bits for bits in (8, 10, 12, 14) if top < 2**bits), _FULL)
+
+
+def _sampled_bits(source: Any) -> int | None:
+    from PIL.Image import DecompressionBombError
+
+    tops = []
+    for content in source.deep_sample():
+        with suppress(*_DAMAGE, DecompressionBombError):  # Decoding says why.
+            tops += [] if (values := _deep_values(content)) is None else [int(values.max())]
+    if not tops:
+        return None
+    bits = _fewest_bits(max(tops))
+    if (usual := _fewest_bits(np.quantile(tops, 0.9))) <= bits - 4:
+        message = "Most of the 16-bit images fit %d bits, but a few need %d, so the others look dark"
+        _log.warning(f"{message}; see --bits.", usual, bits)
+    if bits < _FULL:
+        message = "The 16-bit images have values up to %d, so they are read as %d-bit; see --bits."
+        _log.info(message, max(tops), bits)
+    return bits
+
+
 def _rescaled(image: "Image.Image", content: bytes | np.ndarray, bits: int | None) -> "Image.Image":
     """A 16-bit image that uses only ``bits`` bits, scaled to 8 bits. Any other image is unchanged."""
-    if bits is None or bits == FULL or (values := deep_values(content)) is None:
+    if bits is None or bits == _FULL or (values := _deep_values(content)) is None:
         return image
     if values.min() < 0 or values.max() >= 2**bits:
         raise InputError(
             f"it has a value of {values.max():,}, and the images are read as {bits}-bit. If they have "
-            f"another scale, state it, as in --bits {fewest_bits(values.max())}"
+            f"another scale, state it, as in --bits {_fewest_bits(values.max())}"
         )
     rescaled = open_image(np.rint(values * (255 / (2**bits - 1))).astype(np.uint8))
     if image.mode == "RGBA" and image.getchannel("A").getextrema() != (top := (2**bits - 1) >> 8, top):
@@ -244,22 +212,29 @@ def _rescaled(image: "Image.Image", content: bytes | np.ndarray, bits: int | Non
     return rescaled
 
 
-def _orientation(image: "Image.Image") -> int:
-    from PIL import ExifTags
+def _deep_values(content: bytes | np.ndarray) -> np.ndarray | None:
+    """The greys or colours of an image of 16 bits, as whole numbers; None for any other image."""
+    with open_image(content) as image:
+        if image.mode.startswith("I"):
+            return np.asarray(image)
+        args = next((tile.args for tile in getattr(image, "tile", ())), "")
+        stored = str(args[0] if isinstance(args, tuple) and args else args)  # Its layout in the file.
+        if not stored.startswith(("RGB;16", "RGBA;16", "LA;16")):
+            return None
+        high = np.asarray(image)[..., :3].astype(np.uint16) << 8
+        if _in_planes(image):
+            return high
+    # Pillow keeps only the high bytes of these. Told another layout, it gives the low ones.
+    other = "RGBA" if stored.startswith("LA") else stored[:-1] + ("L" if stored.endswith("B") else "B")
+    with open_image(content) as image:
+        image.tile = [  # type: ignore[attr-defined]
+            tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+            for tile in image.tile  # type: ignore[attr-defined]
+        ]
+        return high | np.asarray(image)[..., slice(1, 2) if other == "RGBA" else slice(3)]
 
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    return int(orientation) if orientation is not None and orientation in range(1, 9) else 1
 
-
-def _rgb(image: "Image.Image") -> "Image.Image":
-    """The image as RGB. Pillow's conversion would clip 16-bit values, and ignore transparency."""
-    from PIL import Image
-
-    if image.mode.startswith(("I", "F")):
-        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not ((values >= 0) & (values <= top)).all():
-            raise InputError(f"its values lie outside 0..{top}; save it with 8 or 16 bits")
-        image = Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _in_planes(image: "Image.Image") -> bool:
+    """Whether a TIFF stores several 16-bit channels one after the other."""
+    tags = getattr(image, "tag_v2", {})
+    return tags.get(_PLANAR) == 2 and tuple(tags.get(_BITS, ()))[:2] == (16, 16)

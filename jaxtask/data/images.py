@@ -7,13 +7,13 @@ publishes it.
 """
 
 import errno
+import functools
 import logging
 import operator
 import os
 import shutil
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,18 +68,15 @@ def load_images(dataset: Dataset, *, size: int | Framing, skip_unreadable: bool 
     if not readable.all():
         first = source.name(int(readable.argmin()))
         if not readable.any():
-            raise InputError(
-                f"No image of {dataset.name} can be read. Check that {first} exists and is not damaged."
-            )
+            remedy = f"Check that {first} exists and is not damaged."
+            raise InputError(f"No image of {dataset.name} can be read. {remedy}")
         _warn_once(f"Skipped {(~readable).sum():,} unreadable images, such as {first}.")
-    return Images(
-        pixels=np.memmap(entry / "pixels", np.uint8, "r", shape=(len(source), framing.size, framing.size, 3)),
-        parts=None if dataset.parts is None or framing.short_side else place_parts(dataset.parts, geometry),
-        readable=readable,
-    )
+    pixels = np.memmap(entry / "pixels", np.uint8, "r", shape=(len(source), framing.size, framing.size, 3))
+    parts = None if dataset.parts is None or framing.short_side else place_parts(dataset.parts, geometry)
+    return Images(pixels, parts, readable)
 
 
-@lru_cache
+@functools.lru_cache
 def _warn_once(message: str) -> None:
     """Logs a warning only once, since one command may load the same images many times."""
     _log.warning("%s", message)
@@ -114,14 +111,13 @@ def _sound_rows(folder: Path, size: int) -> int:
         return 0
 
 
-@lru_cache
+@functools.lru_cache
 def _verify(folder: Path, size: int, _state: object) -> int:
     records = np.fromfile(folder / "records", _RECORD)
+    checksums = records["checksum"].tolist()
     with (folder / "pixels").open("rb", buffering=2**20) as pixels:
-        for row, (geometry, checksum) in enumerate(
-            zip(records["geometry"], records["checksum"].tolist(), strict=True)
-        ):
-            if _checksum(pixels.read(3 * size**2), geometry) != checksum:
+        for row, geometry in enumerate(records["geometry"]):
+            if _checksum(pixels.read(3 * size**2), geometry) != checksums[row]:
                 return row
     return len(records)
 
@@ -133,13 +129,7 @@ def _is_current(entry: Path, source: ImageSource, framing: Framing, skip: bool) 
             _warn_once(f"The decoded images in {entry} are damaged, and are decoded again.")
         return False
     unreadable = np.flatnonzero(_geometry(entry)[:, 0] == 0)
-    return not any(_attempt(source, int(row), framing, skip).geometry[0] for row in unreadable)
-
-
-def _attempt(source: ImageSource, row: int, framing: Framing, skip: bool) -> Decoded:
-    return decode_or_skip(source, row, framing, skip) or Decoded(
-        np.zeros((framing.size, framing.size, 3), np.uint8), (0, 0, 0)
-    )
+    return not any(decode_or_skip(source, int(row), framing, skip) for row in unreadable)
 
 
 def _build(entry: Path, source: ImageSource, framing: Framing, skip: bool) -> None:
@@ -175,14 +165,9 @@ def _append(folder: Path, source: ImageSource, framing: Framing, skip: bool, don
     ):
         pixels.truncate(done * 3 * framing.size**2)
         records.truncate(done * _RECORD.itemsize)
-        images = (
-            image
-            for start in range(done, len(source), _BLOCK)
-            for image in pool.map(
-                lambda row: _attempt(source, row, framing, skip),
-                range(start, min(start + _BLOCK, len(source))),
-            )
-        )
+        blocks = (range(len(source))[start : start + _BLOCK] for start in range(done, len(source), _BLOCK))
+        attempt = functools.partial(decode_or_skip, source, size=framing, skip=skip)
+        images = (own or Decoded.blank(framing.size) for rows in blocks for own in pool.map(attempt, rows))
         for image in track(images, "Decoding images", len(source), done):
             content, geometry = image.pixels.tobytes(), np.array(image.geometry, "<i4")
             pixels.write(content)

@@ -63,22 +63,18 @@ def read_images(dataset: Dataset, rows: np.ndarray, framing: Framing, errors: di
             return decode(source, row, framing)
         except InputError as error:
             errors[row] = str(error)
-            return Decoded(np.zeros((framing.size, framing.size, 3), np.uint8), (0, 0, 0))
+            return Decoded.blank(framing.size)
 
     distinct, places = np.unique(rows, return_inverse=True)
     with ThreadPoolExecutor() as pool:
-        pixels, geometry = (
-            np.array(part)[places] for part in zip(*pool.map(attempt, distinct.tolist()), strict=True)
-        )
-    parts = (
-        None if dataset.parts is None or framing.short_side else place_parts(dataset.parts[rows], geometry)
-    )
-    return Images(pixels, parts, geometry[:, 0] > 0)
+        decoded = list(pool.map(attempt, distinct.tolist()))
+    pixels, geometry = (np.array(part)[places] for part in zip(*decoded, strict=True))
+    parts = None if dataset.parts is None or framing.short_side else dataset.parts[rows]
+    return Images(pixels, None if parts is None else place_parts(parts, geometry), geometry[:, 0] > 0)
 
 
 def image_keys(source: ImageSource, rows: np.ndarray) -> list[str]:
     """A digest of each row's image content, whatever its path; empty if it cannot be read."""
-
     depth = depth_key(source)
 
     def key(row: int) -> str:
@@ -110,7 +106,7 @@ def absent(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 def depth_of(dataset: Dataset) -> int | None:
     """The bit depth of the data set's 16-bit images; None if it has none."""
-    return None if dataset.images is None else bits_of(dataset.images)
+    return bits_of(dataset.images)
 
 
 def at_depth(dataset: Dataset, bits: int | None) -> Dataset:

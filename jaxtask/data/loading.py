@@ -15,7 +15,7 @@ from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._readers.class_table import is_att_splits, load_class_table, with_attributes
 from jaxtask.data._readers.folder import TEXT_SUFFIXES, read_image_folder, read_text_folder
 from jaxtask.data._readers.hugging_face import read_metadata, read_shards
-from jaxtask.data._readers.label_table import names_images, read_label_table
+from jaxtask.data._readers.label_table import names_images, read_inputs, read_label_table
 from jaxtask.data._readers.new_rows import NewRows as NewRows
 from jaxtask.data._readers.new_rows import Typed as Typed
 from jaxtask.data._readers.new_rows import as_items, input_suffixes, read_new, read_unlabelled
@@ -74,9 +74,6 @@ def load(
             shared = reading.of_cells() if of_table else replace(reading, columns=())
             attributes = load_class_table(attributes, reading=shared)
         dataset = with_attributes(dataset, attributes, reading)
-    if reading.class_depth and of_table:
-        note = f"{dataset.name} is a table, so it has no use for --class-depth."
-        dataset = replace(dataset, notes=(*dataset.notes, note))
     return replace(dataset, images=with_bits(dataset.images, reading.bits))
 
 
@@ -156,28 +153,40 @@ def from_examples(
 
 
 def _read(source: Any, class_column: str | None, reading: Reading, labelled: bool = True) -> _Read:
-    if isinstance(found := _recognise(source, reading), Table):
-        return read_label_table(found, class_column, reading, labelled), True
-    return found, False
+    if not isinstance(table := _recognise(source, reading), Table):
+        return table, False
+    try:
+        dataset = read_label_table(table, class_column, reading)
+    except InputError:
+        if labelled:
+            raise
+        dataset = read_inputs(table, reading)
+    idle = [f"{table.name} is a table, so it has no use for --class-depth."] if reading.class_depth else []
+    return replace(dataset, notes=(*dataset.notes, *idle)), True
 
 
 def _read_without_labels(source: Any, class_column: str | None, reading: Reading) -> _Read:
     """As ``_read``. What is neither a table nor a folder of classes is a list of images or texts."""
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    suffix = path.suffix.lower() if path else ""
-    if path and (path.is_dir() or (suffix in TEXT_SUFFIXES and not reading.text)):
+    if path is None:
+        is_listed = not isinstance(source, Dataset | pd.DataFrame | Mapping)
+    elif path.is_dir() or (path.suffix.lower() in TEXT_SUFFIXES and not reading.text):
         with suppress(InputError):
             dataset, of_table = _read(source, class_column, reading, labelled=path.is_dir())
-            # Lines of prose can pass for a table, but not for one whose labels repeat.
-            repeats = any(2 * len(names) <= len(dataset.labels) for names in dataset.label_names)
-            if path.is_dir() or dataset.images or dataset.class_task or repeats:
+            if path.is_dir() or not _may_be_prose(dataset):
                 return dataset, of_table
-        is_table = not input_suffixes([path])
+        is_listed = bool(input_suffixes([path]))
     else:
-        is_table = suffix not in SUFFIXES if path else isinstance(source, Dataset | pd.DataFrame | Mapping)
-    if is_table or (path and not path.exists()):
-        return _read(source, class_column, reading, labelled=False)
-    return replace(read_unlabelled(source, reading), name=table_name(path) if path else "the data"), True
+        is_listed = path.suffix.lower() in SUFFIXES
+    if is_listed:
+        return replace(read_unlabelled(source, reading), name=table_name(path) if path else "the data"), True
+    return _read(source, class_column, reading, labelled=False)
+
+
+def _may_be_prose(dataset: Dataset) -> bool:
+    """Lines of prose can pass for a table, but not for one with images, classes or labels that repeat."""
+    repeats = any(2 * len(names) <= len(dataset.labels) for names in dataset.label_names)
+    return not (repeats or dataset.images or dataset.class_task or (dataset.texts and dataset.tasks))
 
 
 def _with_options(dataset: Dataset, reading: Reading, *, used: bool) -> Dataset:

@@ -18,9 +18,9 @@ from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask.data.decoding import as_rgb, may_be_deep, open_image, spread_over
 
-HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
-_USUAL = ".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
-SUFFIXES = HEIF_SUFFIXES.union(_USUAL.split())
+_SUFFIXES = ".avif .bmp .gif .heic .heif .hif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
+SUFFIXES = frozenset(_SUFFIXES.split())
+_lock = threading.Lock()
 
 
 class ImageFiles:
@@ -96,7 +96,7 @@ class ImageArrays:
         return f"image {row}"
 
     def read(self, row: int) -> np.ndarray:
-        return as_rgb(open_image(self.pixels[row]))
+        return np.asarray(as_rgb(open_image(self.pixels[row])))
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(self.pixels.shape).encode())
@@ -115,7 +115,7 @@ class ImageList(ImageArrays):
         for image in images:
             if isinstance(image, Image.Image):
                 upright = ImageOps.exif_transpose(image)
-                self.pixels.append(np.asarray(upright) if image.mode.startswith("I") else as_rgb(upright))
+                self.pixels.append(np.asarray(upright if image.mode.startswith("I") else as_rgb(upright)))
             elif np.ndim(image) in (2, 3):
                 self.pixels.append(ImageArrays(np.asarray(image)[None]).read(0))
             else:
@@ -130,9 +130,6 @@ class ImageList(ImageArrays):
 
     def fingerprint(self) -> str:
         return digest(*self.pixels)
-
-
-_lock = threading.Lock()
 
 
 class ParquetImages:
@@ -156,9 +153,8 @@ class ParquetImages:
     def read(self, row: int) -> bytes:
         path, group = self._groups[place := bisect_right(self._starts, row) - 1]
         with _lock:
-            cell = _row_group(path, group, self.column, path.stat().st_mtime_ns)[
-                row - self._starts[place]
-            ].as_py()
+            cells = _row_group(path, group, self.column, path.stat().st_mtime_ns)
+        cell = cells[row - self._starts[place]].as_py()
         if isinstance(cell, dict):
             return cell["bytes"] or ((path.parent / cell["path"]).read_bytes() if cell.get("path") else b"")
         return cell or b""

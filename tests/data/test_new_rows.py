@@ -84,6 +84,18 @@ def test_texts_and_tables_need_no_labels(inbox):
         load("inbox")
 
 
+@pytest.mark.parametrize(
+    "options", [{"columns": "topic"}, {"tags": "topic"}, {"group": "by"}, {"one_hot": True}]
+)
+def test_options_for_labels_do_not_apply_to_rows_without_them(options, inbox):
+    pool = {"id": [1, 2], "text": TEXTS[:2]}
+    assert load(pool, reading=Reading(**options), labelled=False).texts == tuple(TEXTS[:2])
+    flat = load("mail", reading=Reading(class_depth=1, **options), labelled=False)
+    assert (len(flat.texts), flat.notes) == (2, ())
+    with pytest.raises(InputError, match="no column 'txet'"):
+        load(pool, reading=Reading(text="txet", **options), labelled=False)
+
+
 @pytest.mark.parametrize("name", ["rows.ndjson", "rows.zip", "rows"])
 def test_a_table_of_new_images_may_have_any_name(name, inbox):
     rows = pd.DataFrame({"file": ["inbox/b.png", "inbox/a.png", "inbox/b.png"], "id": ["007", "008", "009"]})

@@ -29,7 +29,7 @@ from jaxtask.data.sources import SUFFIXES, ImageFiles
 from jaxtask.data.splits import disjoint_class_splits
 
 
-def read_label_table(table: Table, class_column: str | None, reading: Reading, labelled: bool) -> Dataset:
+def read_label_table(table: Table, class_column: str | None, reading: Reading) -> Dataset:
     """Gives each column its role, with a task for each that holds labels. Notes explain the others."""
     if reading.tags and not reading.literal and not table.embedded:
         table = labels.one_row_each(table, _row_keys(table, reading), reading.tags)
@@ -63,11 +63,6 @@ def read_label_table(table: Table, class_column: str | None, reading: Reading, l
         elif column in offered:
             declared = column in (chosen, *named) or column.categorical
             tasks += filter(None, [_as_task(column, reading, notes, column is class_source, declared)])
-    if not (tasks or labelled):
-        if len(table.columns) > 1 or dataset.images or dataset.texts:
-            return dataset
-        note = f"Column {table.names[0]!r} is read as the text; see --text."
-        return replace(dataset, texts=joined_texts(table.columns), notes=(*table.notes, note))
     classes = next((task for task in tasks if class_source and task.name == class_source.name), None)
     if not tasks or (chosen and not classes):
         wanted = "column of labels" if not tasks else f"labels in {class_column!r}"
@@ -100,6 +95,16 @@ def read_label_table(table: Table, class_column: str | None, reading: Reading, l
         groups=joined(subjects, files),
         sheet=sheet,
     )
+
+
+def read_inputs(table: Table, reading: Reading) -> Dataset:
+    """Only a table's rows, with their images or texts if it has any. A lone column is taken for text."""
+    text = [table.column(name) for name in reading.text]
+    paths = None if text else path_column(table, reading.images)
+    if len(table.columns) == 1 and not (text or paths or table.embedded):
+        note = f"Column {table.names[0]!r} is read as the text; see --text."
+        table, text = table._replace(notes=(*table.notes, note)), table.columns
+    return _with_inputs(table, paths, text, table.columns, reading)[0]
 
 
 def _row_keys(table: Table, reading: Reading) -> list[Column]:
