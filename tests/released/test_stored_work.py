@@ -9,11 +9,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxtask import InputError
 from jaxtask.data import load, load_episodes
-from jaxtask.report import show
+from jaxtask.report import save, show
 from jaxtask.runs import open_run, train
 from jaxtask.studies.evaluation import evaluate
 from tests.released import cases
@@ -119,6 +120,16 @@ def assert_is_returned_twice(case, answers):
         assert_same(cases.measurements(run, case), answers["measurements"])
 
 
+@pytest.mark.parametrize("release", RUNS)
+def test_a_run_reports_its_figures_without_its_data(unpack, release):
+    stored = unpack(release, "unfinished")["history"]
+    shutil.rmtree("birds")
+    save(open_run(FOLDER), "report")
+    row = pd.read_csv("report/training.csv").iloc[0]
+    assert (row.steps, row.best_step) == (99, stored["best_step"])
+    assert_same([row.loss, row.validation], [stored["log"][name][0] for name in ("loss", "validation")], 1e-5)
+
+
 @each(RUNS, misread=True)
 def test_a_run_on_misread_data_opens_and_predicts(unpack, release, name, case):
     answers = unpack(release, name)
@@ -129,9 +140,9 @@ def test_a_run_on_misread_data_opens_and_predicts(unpack, release, name, case):
 def test_a_run_on_misread_data_is_neither_evaluated_nor_resumed(unpack, release, name, case):
     unpack(release, name)
     before = contents(FOLDER)
-    with pytest.raises(InputError, match="(?i)train again") as evaluating:
+    with pytest.raises(InputError, match=r"(?i)train again") as evaluating:
         evaluate(reopen(release, case))
-    with pytest.raises(InputError, match="(?i)train again") as resuming:
+    with pytest.raises(InputError, match=r"(?i)train again") as resuming:
         train(case.data, case.settings() if case.options.get("freeze") else case.settings(steps=6), FOLDER)
     assert evaluating.match(case.differs) and resuming.match(case.differs)
     assert contents(FOLDER) == before
@@ -156,7 +167,7 @@ def test_a_transfer_gives_its_results_and_gains_a_source(unpack, release, name, 
 def test_a_transfer_on_misread_data_gains_no_source(unpack, release, name, case):
     unpack(release, name)
     before = contents(FOLDER)
-    with pytest.raises(InputError, match="(?i)train again") as refusal:
+    with pytest.raises(InputError, match=r"(?i)train again") as refusal:
         cases.transfer(case, FOLDER, ["odd", "class"])
     assert refusal.match(case.differs)
     assert contents(FOLDER) == before

@@ -1,7 +1,8 @@
 """Makes a release write the fixtures that it lacks: ``python -m tests.released.write COMMIT``.
 
-Add the release's cases to ``cases.py`` first. ``tests/fixtures/COMMIT`` gets an archive of the inputs, and one
-for each case, with the folder that the release wrote and the answers that it gave. Archives that exist are kept.
+Add the release's cases to ``cases.py`` first. ``tests/fixtures/COMMIT`` gets an archive of the inputs, and
+one for each case, with the folder that the release wrote and the answers that it gave. Archives that exist
+are kept.
 
 A network with random weights starts with all but four of each convolution's channels at zero. These get no
 gradient, so its checkpoint compresses to a few kilobytes. Nothing is changed once the release has written it.
