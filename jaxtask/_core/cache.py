@@ -282,7 +282,7 @@ def _write(path: Path, values: dict[str, bytes]) -> None:
                 raise
             _delete(path)
             _insert(path, values)
-    except (OSError, sqlite3.Error):
+    except (OSError, OverflowError, sqlite3.Error):  # SQLite holds no value over a gigabyte.
         _warn_once(root())
     trim(path)
 
