@@ -68,7 +68,7 @@ def float64_features(encoder, pixels):
 def embedding(encoder, pixels, precision="float32"):
     """A function that gives the features of decoded pixels, as extraction does."""
     from jaxtask.data import Images
-    from jaxtask.runs.encoders import open_model
+    from jaxtask.runs.opening import open_model
 
     model = open_model(encoder, precision=precision).model
     return partial(model.embed, Images(pixels, None, np.ones(len(pixels), bool)), np.arange(len(pixels)))
@@ -148,7 +148,7 @@ def jpegs(folder, toy):
     """From files to features, with an empty cache. The peer is our own encoder, given the decoded pixels."""
     from jaxtask.data import load, load_images
     from jaxtask.runs import extract_features
-    from jaxtask.runs.encoders import open_model
+    from jaxtask.runs.opening import open_model
 
     photos = load(write_photos(folder / "photos", *((4, (80, 60)) if toy else (32, (4000, 3000)))))
     encoder = open_model(image_encoder("dinov2", 28 if toy else 224, toy))

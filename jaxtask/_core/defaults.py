@@ -1,10 +1,5 @@
 """Defaults that a setting, a function and a command's help share. It imports nothing, so help is instant."""
 
-
-class Usual(str):
-    """Marks a name as a default and not the user's choice, so that another default may replace it."""
-
-
 # Training
 METHOD = "supervised"
 BACKBONE = "conv4"
@@ -20,6 +15,7 @@ LAYER_DECAY = 0.75
 VALIDATE_EVERY = 250
 VALIDATION_EPISODES = 200
 PRECISION = "float32"
+PRECISIONS = (PRECISION, "bfloat16")
 CHECKPOINT_SECONDS = 30
 INNER_STEPS = 5
 INNER_RATE = 0.01
@@ -39,13 +35,14 @@ VALIDATION_TASKS = 400
 
 # Pretrained models
 PRETRAINED_SIZE = 224
-ENCODER: str = Usual("facebook/dinov2-small")
+ENCODER = "facebook/dinov2-small"
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TFIDF = "tfidf"
 PROBE = "timm/resnet18.a1_in1k"
 CLIP = "openai/clip-vit-base-patch32"
 TASK2VEC_TASKS = 200
 HEAD = "auto"
+HEADS = (HEAD, "linear", "kernel", "prototypes")
 RANK_BY = "accuracy"
 MAX_ROWS = 5000
 SUBSAMPLES = 20

@@ -1,83 +1,113 @@
-"""Fits a head for each task of a data set, and writes the notes on them. Every command fits them here."""
+"""The classifier: the heads that are fitted to a pilot, with their trust checks. All commands fit it here."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from difflib import get_close_matches
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
-from jaxtask._core import defaults
+from jaxtask._core import defaults, sampling
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
-from jaxtask.classify.duplicates import copy_notes
-from jaxtask.classify.trust import Trust, trust_of
+from jaxtask.classify.pilot import Pilot, support_pilot, usual_tasks
+from jaxtask.classify.trust import Answers, Trust, answers_of, trust_of
 from jaxtask.data import Dataset
+from jaxtask.data.inputs import depth_of
+from jaxtask.features import Encoder
 from jaxtask.metrics import Head, fit_head
-from jaxtask.metrics.heads.head import HeldOut
-from jaxtask.metrics.heads.scaling import outlier_rows
-
-_MOST_TYPOS = 20
-_USUAL_ROWS = 5  # of a label that is surely spelled right
+from jaxtask.metrics.heads.head import HeldOut, Rule, Scaling, logits_of
+from jaxtask.metrics.heads.selection import fit_temperature
+from jaxtask.settings.pilots import PredictSettings
 
 
-def usual_tasks(dataset: Dataset) -> tuple[tuple[str, ...], list[str]]:
-    """The default tasks, with any note: the class task, or else every task with at least two labels."""
-    columns = zip(dataset.tasks, dataset.labels.T, strict=True)
-    varied = tuple(task for task, own in columns if len(np.unique(own[own >= 0])) > 1)
-    tasks = (dataset.class_task,) if dataset.class_task else varied or dataset.tasks
-    others = [task for task in varied if task not in tasks]
-    return tasks, [f"Only {tasks[0]!r} is learned. For {listing(others, 3)}, give --task."] if others else []
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """What gives features their labels.
+
+    Attributes:
+        classes: The names of each task's classes.
+        logits: From features to each task's logits.
+        notes: What a user of its predictions should know.
+        heads: Each task's head, unless a network or a few-shot method gives the logits.
+        trust: What it keeps of its labelled rows to check new ones by, if anything.
+        text: If it learned from text, the columns that this came from.
+        bits: The bit depth at which it reads 16-bit images; None if it learned from none.
+    """
+
+    classes: Mapping[str, Sequence[str]]
+    logits: Callable[[np.ndarray], Sequence[Any]]
+    notes: Sequence[str] = ()
+    heads: dict[str, Head] = field(default_factory=dict)
+    trust: Trust | None = None
+    text: tuple[str, ...] | None = None
+    bits: int | None = None
+
+    @classmethod
+    def of_heads(cls, heads: dict[str, Head], trust: Trust | None) -> "Classifier":
+        """A classifier made of fitted heads, with notes on each head's form and accuracy."""
+        notes = []
+        for task, head in heads.items():
+            expected = f", and cross-validation expects {head.accuracy:.1%} accuracy"
+            expected = "" if np.isnan(head.accuracy) else expected
+            notes.append(f"The classifier for {task!r} is the {head.form} head{expected}.")
+        if not np.isnan([head.accuracy for head in heads.values()]).all():
+            notes.append(
+                "Confidence is calibrated on held-out rows, and assumes that new rows are like them."
+            )
+        classes = {task: head.names for task, head in heads.items()}
+        return cls(classes, partial(logits_of, [*heads.values()]), [*notes, *weak_heads(heads)], heads, trust)
 
 
-def fit_tasks(
-    dataset: Dataset, rows: np.ndarray, features: np.ndarray, tasks: Sequence[str], head: str
-) -> dict[str, Head]:
-    """Each task's head, from the ``features`` of these rows. Its classes are the labels' names."""
-    columns = [dataset.task_index(task) for task in tasks]
-    labels = dataset.labels[rows][:, columns]
-    for task, own in zip(tasks, labels.T, strict=True):
+def fit_classifier(pilot: Pilot, head: str, *, with_trust: bool = True) -> Classifier:
+    """Fits a head of this form for each of the pilot's tasks. Only new rows need the ``trust``."""
+    labels = np.stack([pilot.labels(task) for task in pilot.tasks], 1)
+    for task, own in zip(pilot.tasks, labels.T, strict=True):
         if len(np.unique(own[own >= 0])) < 2:
             raise InputError(
-                f"There is nothing to learn: {task!r} needs two different labels in {dataset.name}."
+                f"There is nothing to learn: {task!r} needs two different labels in {pilot.dataset.name}."
             )
-    head = form_for(head, dataset.sampled_at_random(rows))
-    heads = fit_head(features, labels, head=head, where=labels >= 0, groups=dataset.groups_of(rows))
-    return {
+    if head == defaults.HEAD and pilot.at_random.mean() < 0.5:  # Cross-validation misleads on picked rows.
+        head = "kernel"
+    fitted = fit_head(pilot.features, labels, head=head, where=labels >= 0, groups=pilot.groups)
+    heads = {
         task: replace(
-            fitted,
-            names=tuple(dataset.label_names[column][code] for code in fitted.names),
-            held_out=on_random_rows(fitted.held_out, own, dataset.sampled_at_random(rows)),
+            own,
+            names=tuple(pilot.names(task)[[*own.names]]),
+            held_out=_on_random_rows(own.held_out, pilot.labels(task), pilot.at_random),
         )
-        for task, column, own, fitted in zip(tasks, columns, labels.T, heads, strict=True)
+        for task, own in zip(pilot.tasks, fitted, strict=True)
     }
+    if not with_trust:
+        return Classifier.of_heads(heads, None)
+    answers = held_out_answers(pilot, {task: own.held_out for task, own in heads.items()})
+    return Classifier.of_heads(heads, trust_of(pilot.features, answers, pilot.at_random))
 
 
-class Learned(NamedTuple):
-    """Each task's head, the ``trust`` by which new rows are judged, and notes on the training rows."""
-
-    heads: dict[str, Head]
-    trust: Trust
-    notes: list[Note]
-
-
-def learn(
-    dataset: Dataset, rows: np.ndarray, features: np.ndarray, tasks: Sequence[str], head: str
-) -> Learned:
-    """Fits each task's head as ``fit_tasks`` does, and adds what is needed to judge new rows."""
-    heads = fit_tasks(dataset, rows, features, tasks, head)
-    held_out = []
-    for task, own in heads.items():
-        right = _right(own.held_out, dataset.labels[rows, dataset.task_index(task)])
-        held_out.append((own.held_out.confidence * np.isfinite(own.accuracy), right))
-    trust = trust_of(features, held_out, dataset.groups_of(rows), dataset.sampled_at_random(rows))
-    notes = [*copy_notes(dataset, rows), *sheet_notes(dataset, rows), *wild_notes(dataset, rows, features)]
-    return Learned(heads, trust, [*notes, *typo_notes(dataset, rows, tasks)])
+def fit_support(encoder: Encoder, support: Dataset, settings: PredictSettings) -> Classifier:
+    """The classifier that ``train`` would fit to the support."""
+    tasks, chosen = (settings.tasks, []) if settings.tasks else usual_tasks(support)
+    pilot = support_pilot(encoder, support, tasks, settings.keep_copies)
+    return of_support(fit_classifier(pilot, settings.head), encoder, pilot, *chosen, *pilot.feature_notes())
 
 
-def form_for(head: str, at_random: np.ndarray) -> str:
-    """The head to fit. "auto" is "kernel" if most rows were picked, as cross-validation then misleads."""
-    return "kernel" if head == defaults.HEAD and at_random.mean() < 0.5 else head
+def of_support(classifier: Classifier, encoder: Encoder, pilot: Pilot, *notes: str) -> Classifier:
+    """The classifier with all notes on its support, and set to read new rows as that was read."""
+    support = pilot.dataset
+    return replace(
+        classifier,
+        notes=[*support.notes, *notes, *pilot.label_notes(), *classifier.notes],
+        text=support.texts.columns if support.texts else None,
+        bits=depth_of(support) if encoder.reads_inputs else None,
+    )
+
+
+def held_out_answers(pilot: Pilot, held_out: Mapping[str, HeldOut]) -> Answers:
+    """How sure and how right each task's held-out predictions were, from which acceptance is promised."""
+    confidence = [own.confidence * np.isfinite(own.accuracy) for own in held_out.values()]
+    right = [right_rows(own, pilot.labels(task)) for task, own in held_out.items()]
+    return answers_of(np.stack(confidence, 1), np.stack(right, 1), pilot.groups, pilot.at_random)
 
 
 def scored_rows(labels: np.ndarray, at_random: np.ndarray) -> np.ndarray:
@@ -85,60 +115,68 @@ def scored_rows(labels: np.ndarray, at_random: np.ndarray) -> np.ndarray:
     return own if (own := at_random & (labels >= 0)).any() else labels >= 0
 
 
-def on_random_rows(held_out: HeldOut, labels: np.ndarray, at_random: np.ndarray) -> HeldOut:
+def right_rows(held_out: HeldOut, labels: np.ndarray) -> np.ndarray:
+    """Marks the rows whose held-out prediction is their label."""
+    return (np.unique(labels[labels >= 0])[held_out.predictions] == labels) & (held_out.likelihood > 0)
+
+
+def _on_random_rows(held_out: HeldOut, labels: np.ndarray, at_random: np.ndarray) -> HeldOut:
     """The held-out results, summarised over ``scored_rows`` only, since picked rows are harder than most."""
     if at_random.all() or np.isnan(held_out.accuracy):
         return held_out
     scored, least = scored_rows(labels, at_random), 1 / (held_out.rows * held_out.classes)
     return held_out._replace(
-        accuracy=np.float32(_right(held_out, labels)[scored].mean()),
+        accuracy=np.float32(right_rows(held_out, labels)[scored].mean()),
         log_loss=np.float32(-np.log(np.maximum(held_out.likelihood[scored], least)).mean()),
         majority=np.float32(np.bincount(labels[scored]).max() / scored.sum()),
     )
 
 
-def _right(held_out: HeldOut, labels: np.ndarray) -> np.ndarray:
-    return (np.unique(labels[labels >= 0])[held_out.predictions] == labels) & (held_out.likelihood > 0)
+def fit_few_shot(pilot: Pilot, score: Callable[[list[np.ndarray], np.ndarray], np.ndarray]) -> Classifier:
+    """A classifier of the pilot's one task by a few-shot method, calibrated as a head is.
 
-
-def sheet_notes(dataset: Dataset, rows: np.ndarray) -> list[Note]:
-    """A note on how the non-random rows from ``jaxtask pick`` count towards the accuracy."""
-    if (at_random := dataset.sampled_at_random(rows)).all():
-        return []
-    if not at_random.any():
-        text = (
-            "All these rows were picked because they are informative, so the accuracy on them is lower than "
-            "on the whole pool. Label the sheet's random rows too."
+    ``score`` takes each class's examples and some queries, and gives the queries' logits.
+    """
+    (task,), features = pilot.tasks, pilot.features
+    known, codes = pilot.classes(task)
+    if len(known) < 2:
+        raise InputError(
+            f"The support {pilot.dataset.name} has one class. Give a folder for each of two or more."
         )
-        return [Note(text, "warning")]
-    text = (
-        f"{(~at_random).sum():,} rows were picked because they are informative, so they are not a random "
-        "sample. The head learns from all rows, and its accuracy is measured on the other "
-        f"{at_random.sum():,}."
+
+    def logits(support: np.ndarray, query: np.ndarray) -> np.ndarray:
+        return score([features[support & (codes == code)] for code in range(len(known))], query)
+
+    folds = sampling.folds(np.where(np.bincount(codes)[codes] > 1, codes, -1), pilot.groups)
+    scores, tested = np.zeros((len(codes), len(known)), np.float32), np.zeros(len(codes), bool)
+    for held in (folds == fold for fold in range(folds.max() + 1)):
+        if len(np.unique(codes[~held])) == len(known):
+            scores[held], tested[held] = logits(~held, features[held]), True
+    right, slope, accuracy, majority, notes = scores.argmax(1) == codes, 1.0, np.nan, 0.0, []
+    if tested.any():
+        truth = np.eye(len(known), dtype=np.float32)[codes[tested]].T
+        slope = fit_temperature(scores[tested].T[None], truth, truth >= 0, 0 * truth[:, 0]).slope[0]
+        accuracy, majority = right[tested].mean(), truth.mean(1).max()
+        notes.append(
+            f"Cross-validation on the support rows gives an accuracy of {accuracy:.0%}. Confidence is "
+            "calibrated on those rows, and assumes that new ones are like them."
+        )
+    confidence = tested * softmax(slope * scores, axis=1).max(1)
+    answers = answers_of(confidence[:, None], right[:, None], pilot.groups, pilot.at_random)
+    return Classifier(
+        {task: known.tolist()},
+        lambda query: [slope * logits(codes >= 0, query)],
+        [*notes, *weak_notes({task: (accuracy, majority)})],
+        trust=trust_of(features, answers, pilot.at_random),
     )
-    return [Note(text)]
 
 
-def typo_notes(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str]) -> list[Note]:
-    """Warnings on labels that occur once, and are spelled much like a common label."""
-    notes = []
-    for task in tasks:
-        column = dataset.task_index(task)
-        labels, names = dataset.labels[rows, column], np.array(dataset.label_names[column], object)
-        sizes = np.bincount(labels[labels >= 0], minlength=len(names))
-        usual, lone = names[sizes >= _USUAL_ROWS].tolist(), names[sizes == 1][:_MOST_TYPOS]
-        near = {name: get_close_matches(name, usual, 1, 0.75) for name in lone if name[-1:].isalpha()}
-        if typos := [f"{name!r} for {like[0]!r}" for name, like in near.items() if like]:
-            notes.append(Note(f"These labels of {task!r} may be mistyped: {', '.join(typos)}.", "warning"))
-    return notes
-
-
-def accuracy_notes(heads: dict[str, Head]) -> list[Note]:
-    """Warnings on heads that are untested, or no better than the majority class."""
+def weak_heads(heads: Mapping[str, Head]) -> list[Note]:
+    """``weak_notes`` on fitted heads."""
     return weak_notes({task: (float(head.accuracy), head.held_out.majority) for task, head in heads.items()})
 
 
-def weak_notes(accuracies: dict[str, tuple[float, float]]) -> list[Note]:
+def weak_notes(accuracies: Mapping[str, tuple[float, float]]) -> list[Note]:
     """Warnings on untested or weak heads, from each task's accuracy and majority-class accuracy."""
     notes = []
     if untested := [task for task, (own, _) in accuracies.items() if np.isnan(own)]:
@@ -154,18 +192,36 @@ def weak_notes(accuracies: dict[str, tuple[float, float]]) -> list[Note]:
     return [Note(text, "warning") for text in notes]
 
 
-def wild_notes(dataset: Dataset, rows: np.ndarray, features: np.ndarray) -> list[Note]:
-    """A warning that names the rows whose features are extreme outliers."""
-    wild = np.flatnonzero(outlier_rows(features, np.ones(len(rows), bool)))
-    if not len(wild):
-        return []
-    row, values = int(rows[wild[0]]), features[wild[0]]
-    column = np.abs(values - np.median(features[:1000], 0)).argmax()
-    image = "" if dataset.images is None else f" ({dataset.images.name(row)})"
-    text = (
-        f"The feature {values[column]:g} in row {row}{image}, column {column}, is far beyond those of the "
-        "other rows (counting from 0). The head limits its weight, but check for a wrong or missing value."
-    )
-    if len(wild) > 1:
-        text += f" These rows have such values too: {listing(rows[wild[1:]], 5)}."
-    return [Note(text, "warning")]
+def as_variables(classifier: Classifier) -> dict[str, Any]:
+    """Its heads and trust as a tree of arrays. Landmarks that several heads share are stored once."""
+    heads, trust = classifier.heads.values(), classifier.trust
+    distinct = {id(head.rule.landmarks): head.rule.landmarks for head in heads}
+    stored = {
+        str(place): {
+            "choice": head.choice,
+            "scaling": head.scaling._asdict(),
+            "rule": head.rule._asdict() | {"landmarks": np.int32([*distinct].index(id(head.rule.landmarks)))},
+            "held_out": head.held_out._asdict(),
+        }
+        for place, head in enumerate(heads)
+    }
+    variables = {"heads": stored, "landmarks": {str(place): x for place, x in enumerate(distinct.values())}}
+    if trust:
+        own = {"scaling": trust.scaling._asdict(), "points": trust.points, "novelties": trust.novelties}
+        variables["trust"] = own | trust.answers._asdict()
+    return variables
+
+
+def from_variables(variables: dict[str, Any], classes: Mapping[str, tuple[str, ...]]) -> Classifier:
+    """The classifier that ``as_variables`` stored, given each task's class names."""
+    heads, trust = {}, None
+    for place, (task, names) in enumerate(classes.items()):
+        own = variables["heads"][str(place)]
+        rule = Rule(**own["rule"] | {"landmarks": variables["landmarks"][str(own["rule"]["landmarks"])]})
+        heads[task] = Head(
+            own["choice"], Scaling(**own["scaling"]), rule, HeldOut(**own["held_out"]), names=names
+        )
+    if own := variables.get("trust"):
+        answers = Answers(*(own[name] for name in Answers._fields))
+        trust = Trust(Scaling(**own["scaling"]), own["points"], own["novelties"], answers)
+    return Classifier.of_heads(heads, trust)

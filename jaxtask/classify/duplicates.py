@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,17 +10,18 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.digests import digest_bytes
+from jaxtask._core.errors import listing
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
 from jaxtask._core.sampling import FOLDS
 from jaxtask.classify.neighbours import as_points, means_of, near_copies
 from jaxtask.data import Dataset
+from jaxtask.data.episodes import class_sizes
 from jaxtask.data.groups import joined
 from jaxtask.data.inputs import read_images
-from jaxtask.features.encoder import Encoder
+from jaxtask.features import Encoder
 from jaxtask.features.extraction import stream
-from jaxtask.features.opening import open_encoder
-from jaxtask.features.precomputed import is_precomputed
+from jaxtask.features.precomputed import is_precomputed, open_features
 
 # The gap and the chance of each search. Two views that agree are surer than either, and messages that only
 # say the same are nearer than a photograph's copies.
@@ -32,9 +33,14 @@ _ROUNDS = 4
 _MANY = 0.02  # of the rows, above which a note is a warning
 _SIDE, _POOLED = 8, 4
 
+NOT_HELD_TOGETHER = Note(
+    "All the rows of a class are duplicates of one another, so the accuracy holds only for more duplicates. "
+    "Add different examples or, if new data will repeat them too, give --keep-copies.",
+    "warning",
+)
 
-@dataclass(frozen=True)
-class Thumbnails:
+
+class Thumbnails(Encoder):
     """Encodes images as thumbnails, which compression, resizing, exposure or a slight crop hardly change."""
 
     identity = "thumbnails 1"
@@ -63,7 +69,7 @@ def find_duplicates(
         if len(seen) == len(rows) or (features is None and (len(seen) or not is_precomputed(model))):
             rows, thumbnails = seen, found
     if features is None and thumbnails is None and is_precomputed(model) and not dataset.texts:
-        rows, features = _readable(open_encoder(model), dataset, rows)
+        rows, features = _readable(open_features(model), dataset, rows)
     copies = np.full(len(dataset.labels), -1)
     labels = dataset.labels[rows, _finest_task(dataset)] if dataset.tasks else 0 * rows
     copies[rows] = find_copies(labels, features, thumbnails, dataset.texts and dataset.texts.take(rows))
@@ -107,25 +113,14 @@ def equal_rows(count: int, arrays: Sequence[np.ndarray], texts: Sequence[str] | 
     return np.arange(count) if found is None else found
 
 
-def held_together(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str] = ()) -> Dataset:
-    """The data, without its ``copies`` if holding them out together would leave the tasks nothing to test."""
+def can_hold_together(dataset: Dataset, rows: np.ndarray, tasks: Sequence[str] = ()) -> bool:
+    """Whether holding the data's ``copies`` out together leaves the tasks something to test."""
     if dataset.copies is None:
-        return dataset
-    apart, columns = (
-        replace(dataset, copies=None),
-        [*map(dataset.task_index, tasks)] or [_finest_task(dataset)],
-    )
-    groups, before = dataset.groups_of(rows), apart.groups_of(rows)
-    lost = [
-        _testable(own, before) and not _testable(own, groups) for own in dataset.labels[rows][:, columns].T
-    ]
-    if not (any(lost) if len(np.unique(dataset.copies[rows])) < FOLDS else all(lost)):
-        return dataset
-    warning = (
-        "All the rows of a class are duplicates of one another, so the accuracy holds only for more "
-        "duplicates. Add different examples or, if new data will repeat them too, give --keep-copies."
-    )
-    return replace(apart, notes=(*dataset.notes, Note(warning, "warning")))
+        return True
+    labels = dataset.labels[rows][:, [*map(dataset.task_index, tasks)] or [_finest_task(dataset)]]
+    groups, before = dataset.groups_of(rows), replace(dataset, copies=None).groups_of(rows)
+    lost = [is_testable(own, before) and not is_testable(own, groups) for own in labels.T]
+    return not (any(lost) if len(np.unique(dataset.copies[rows])) < FOLDS else all(lost))
 
 
 def before_splitting(dataset: Dataset, split: Callable[[Dataset], Dataset], model: object) -> Dataset:
@@ -136,7 +131,40 @@ def before_splitting(dataset: Dataset, split: Callable[[Dataset], Dataset], mode
     rows = dataset.rows()
     if len(split(dataset).splits.get("train", rows)) == len(dataset.splits.get("train", rows)):
         return dataset
-    return held_together(find_duplicates(dataset, rows, model), rows)
+    searched = find_duplicates(dataset, rows, model)
+    if can_hold_together(searched, rows):
+        return searched
+    return replace(dataset, copies=None, notes=(*dataset.notes, NOT_HELD_TOGETHER))
+
+
+def for_episodes(dataset: Dataset, rows: np.ndarray, model: object, shot: int) -> tuple[Dataset, list[Note]]:
+    """The data with these rows' duplicates marked, except in classes that would have no query; and notes.
+
+    No network's features play a part, so that every run gets the same episodes.
+    """
+    dataset = find_duplicates(dataset, rows, model)
+    if dataset.copies is None:
+        return dataset, []
+    notes, classes = [], np.unique(dataset.classes[rows])
+    alike = classes[class_sizes(dataset, rows)[classes] <= shot]
+    unshared = dataset.copies.max() + 1 + dataset.rows()
+    copies = np.where(np.isin(dataset.classes, alike), unshared, dataset.copies)
+    if count := count_copies(copies[rows]):
+        text = (
+            f"Of the {len(rows):,} rows that episodes are drawn from, {count:,} "
+            f"{'is a duplicate' if count == 1 else 'are duplicates'} of another row, exactly or nearly. "
+            "Duplicates are held together, so that no query repeats a support example. If new data will "
+            "repeat these rows too, train with --keep-copies."
+        )
+        notes.append(Note(text, "warning" if count > _MANY * len(rows) else "info"))
+    if len(alike):
+        text = (
+            f"The rows of {listing(dataset.class_names[label] for label in alike)} are mostly duplicates of "
+            "one another, so their queries repeat the support and the accuracy is too high for new data. "
+            "Add different examples."
+        )
+        notes.append(Note(text, "warning"))
+    return replace(dataset, copies=copies), notes
 
 
 def count_copies(copies: np.ndarray | None) -> int:
@@ -144,16 +172,16 @@ def count_copies(copies: np.ndarray | None) -> int:
     return 0 if copies is None else len(copies) - len(np.unique(copies))
 
 
-def copy_notes(dataset: Dataset, rows: np.ndarray, effect: str = "") -> list[Note]:
-    """A note on how many of these rows are duplicates, including any sentence on the ``effect``."""
-    if dataset.copies is None or not (count := count_copies(dataset.copies[rows])):
+def copy_notes(copies: np.ndarray | None, effect: str = "") -> list[Note]:
+    """A note on how many of some rows are duplicates, including any sentence on the ``effect``."""
+    if copies is None or not (count := count_copies(copies)):
         return []
     text = (
-        f"Of {len(rows):,} rows, {count:,} {'is a duplicate' if count == 1 else 'are duplicates'} of another "
-        f"row, exactly or nearly. Duplicates are held out together.{effect} If new data will repeat these "
-        "rows too, give --keep-copies."
+        f"Of {len(copies):,} rows, {count:,} {'is a duplicate' if count == 1 else 'are duplicates'} of "
+        f"another row, exactly or nearly. Duplicates are held out together.{effect} If new data will "
+        "repeat these rows too, give --keep-copies."
     )
-    return [Note(text, "warning" if count > _MANY * len(rows) else "info")]
+    return [Note(text, "warning" if count > _MANY * len(copies) else "info")]
 
 
 def repeats_training(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
@@ -172,7 +200,7 @@ def shared_notes(shared: np.ndarray, split: str, effect: str = "") -> list[Note]
     return [Note(text, "warning" if shared.mean() > _MANY else "info")] if shared.any() else []
 
 
-def _testable(labels: np.ndarray, groups: np.ndarray | None) -> bool:
+def is_testable(labels: np.ndarray, groups: np.ndarray | None) -> bool:
     """Whether two classes each have rows that can be held out apart."""
     owners = labels if groups is None else np.unique([labels, groups], axis=1)[0]
     return int(np.sum(np.bincount(owners[owners >= 0]) > 1)) > 1

@@ -1,13 +1,11 @@
 """How far predictions can be trusted: novel rows, a shift in the data, and which can go unchecked."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, betaln
 
-from jaxtask._core.errors import InputError
 from jaxtask._core.sampling import scrambled
 from jaxtask.classify.neighbours import squared_distances
 from jaxtask.data.groups import effective_rows
@@ -18,6 +16,10 @@ _BOUND = 0.98  # Each threshold's bound is stricter than the level, since the lo
 _GROWTHS = 1.05 ** np.arange(300)
 _MOST_POINTS = 500
 _MORE_THAN_LUCK = 10  # rows
+_NEIGHBOURS = 2
+_MOST_ENTRIES, _MOST_MEASURED = 2**24, 5000
+_SIGNIFICANCE = 0.005  # of each of three tests
+_SLACK = 1.1  # On confidence, which differs a little between the whole head and those of the folds.
 
 
 class Promise(NamedTuple):
@@ -44,14 +46,6 @@ def refusal(accuracy: float, enough: float) -> str:
     )
 
 
-def require_share(name: str, value: float | None, example: float) -> None:
-    """Refuses a value that is not strictly between 0 and 1, such as a percentage. None passes."""
-    if value is not None and not 0 < value < 1:
-        raise InputError(
-            f"{name} must lie between 0 and 1, such as {example} for {example:.0%}, not {value:g}."
-        )
-
-
 def fewest_rows(accuracy: float) -> int:
     """How many held-out rows must all be right to promise this accuracy.
 
@@ -61,65 +55,80 @@ def fewest_rows(accuracy: float) -> int:
     return int(np.ceil(np.log(1 - _BOUND) / np.log(accuracy)))
 
 
-def acceptance_curve(confidence: np.ndarray, right: np.ndarray, groups: np.ndarray | None) -> pd.DataFrame:
-    """For each ``confidence`` threshold: the ``share`` of rows that reach it, and their ``accuracy``.
+class Answers(NamedTuple):
+    """The held-out predictions of a pilot's rows.
 
-    ``low`` is the accuracy's Clopper-Pearson lower bound, at the effective sample size ``worth``.
+    Attributes:
+        confidence: ``[rows, tasks]``: each prediction's confidence; NaN if it is absent or not random.
+        right: ``[rows, tasks]``: whether that prediction was right.
+        groups: ``[rows]``: a number shared by the rows that were held out together.
     """
-    order = np.argsort(-confidence, kind="stable")
-    counts = 1 + np.flatnonzero(np.diff(confidence[order], append=-1))
-    counts = counts[:: -(len(counts) // _MOST_POINTS + 1)][::-1]
-    accuracy = right[order].cumsum()[counts - 1] / counts
-    worth = counts * (effective_rows(right, groups) / len(right) if len(right) else 1)
-    return pd.DataFrame(
-        {
-            "confidence": confidence[order][counts - 1].astype(float),
-            "share": counts / len(right),
-            "accuracy": accuracy,
-            "low": _bound(accuracy, worth),
-            "worth": worth,
-        }
-    )
+
+    confidence: np.ndarray
+    right: np.ndarray
+    groups: np.ndarray
+
+    def of_task(self, task: int) -> "Answers":
+        """Those of one task, by its index."""
+        return Answers(self.confidence[:, [task]], self.right[:, [task]], self.groups)
+
+    def curve(self) -> pd.DataFrame:
+        """For each ``confidence`` threshold: the ``share`` of rows that reach it, and their ``accuracy``.
+
+        The tasks' confidences multiply, and all of a row's labels must be right. ``low`` is the accuracy's
+        Clopper-Pearson lower bound, at the effective sample size ``worth``.
+        """
+        confidence = self.confidence.astype(float).prod(1)
+        used = np.isfinite(confidence)
+        confidence, right = confidence[used], self.right[used].all(1)
+        order = np.argsort(-confidence, kind="stable")
+        counts = 1 + np.flatnonzero(np.diff(confidence[order], append=-1))
+        counts = counts[:: -(len(counts) // _MOST_POINTS + 1)][::-1]
+        accuracy = right[order].cumsum()[counts - 1] / counts
+        alone = len(np.unique(self.groups[used])) == len(right)
+        worth = counts * (1 if alone else effective_rows(right, self.groups[used]) / len(right))
+        curve = {"confidence": confidence[order][counts - 1], "share": counts / len(right)}
+        return pd.DataFrame(curve | {"accuracy": accuracy, "low": _bound(accuracy, worth), "worth": worth})
+
+    def promise(self, accuracy: float, rows: int | None = None) -> Promise:
+        """The lowest threshold whose lower bound meets ``accuracy``. ``rows`` is how many have labels."""
+        curve = self.curve()
+        if len(met := curve[curve.low >= accuracy]):
+            return Promise(met.confidence.iloc[-1], met.share.iloc[-1])
+        not_luck = (curve.worth >= _MORE_THAN_LUCK) | (curve.share > 0.5)
+        hopeful = curve[(curve.accuracy > accuracy) & not_luck]
+        bounds = _bound(hopeful.accuracy.to_numpy(), np.outer(_GROWTHS, hopeful.worth))
+        growths = _GROWTHS[(bounds >= accuracy).any(1)]
+        enough = np.ceil((rows or len(self.groups)) * growths[0]) if len(growths) else np.nan
+        return Promise(np.inf, 0.0, enough)
 
 
-def promise(curve: pd.DataFrame, accuracy: float, rows: int) -> Promise:
-    """The lowest threshold on a curve of ``rows`` held-out rows whose lower bound meets ``accuracy``."""
-    if len(met := curve[curve.low >= accuracy]):
-        return Promise(met.confidence.iloc[-1], met.share.iloc[-1])
-    hopeful = curve[(curve.accuracy > accuracy) & ((curve.worth >= _MORE_THAN_LUCK) | (curve.share > 0.5))]
-    bounds = _bound(hopeful.accuracy.to_numpy(), np.outer(_GROWTHS, hopeful.worth))
-    growths = _GROWTHS[(bounds >= accuracy).any(1)]
-    return Promise(np.inf, 0.0, np.ceil(rows * growths[0]) if len(growths) else np.nan)
+def answers_of(
+    confidence: np.ndarray, right: np.ndarray, groups: np.ndarray | None, at_random: np.ndarray
+) -> Answers:
+    """The answers that can back a promise: those of random rows. A confidence of 0 means no answer."""
+    confidence = np.where((confidence > 0) & at_random[:, None], confidence, np.float32(np.nan))
+    return Answers(confidence, right, (np.arange(len(right)) if groups is None else groups).astype(np.int32))
 
 
 def _bound(accuracy: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.nan_to_num(betaincinv(accuracy * rows, (1 - accuracy) * rows + 1, 1 - _BOUND))
 
 
-_NEIGHBOURS = 2
-_MOST_ENTRIES, _MOST_MEASURED = 2**24, 5000
-_SIGNIFICANCE = 0.005  # of each of three tests
-_SLACK = 1.1  # On confidence, which differs a little between the whole head and those of the folds.
-
-
 class Trust(NamedTuple):
-    """What a run keeps of its labelled rows, to judge new ones by.
+    """What a run keeps of its labelled rows, to check new ones by.
 
     Attributes:
         scaling: Turns features into the points between which distances are measured.
         points: The labelled rows, or a sample if they are many.
         novelties: ``[rows]``: each row's novelty, ignoring its own group; NaN if unmeasured or not random.
-        confidence: ``[rows, tasks]``: each held-out prediction's confidence; NaN if absent or not random.
-        right: ``[rows, tasks]``: whether that prediction was right.
-        groups: ``[rows]``: a number shared by the rows that were held out together.
+        answers: Their held-out predictions.
     """
 
     scaling: Scaling
     points: np.ndarray
     novelties: np.ndarray
-    confidence: np.ndarray
-    right: np.ndarray
-    groups: np.ndarray
+    answers: Answers
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """Relative distances ``[rows, 2]`` to the two nearest labelled rows. Their mean is the novelty."""
@@ -135,13 +144,6 @@ class Trust(NamedTuple):
         threshold, rank = _conformal(self.novelties, false_alarms)
         return threshold / self._usual, rank / (self.measured + 1)
 
-    def promise(self, accuracy: float) -> Promise:
-        """The threshold for all tasks together: confidences multiply, and every label must be right."""
-        confidence = self.confidence.astype(float).prod(1)
-        used = np.isfinite(confidence)
-        curve = acceptance_curve(confidence[used], self.right[used].all(1), self.groups[used])
-        return promise(curve, accuracy, len(used))
-
     def is_shifted(self, novelty: np.ndarray, confidence: np.ndarray) -> bool:
         """Whether more rows than chance allows are very novel, more novel than usual, or less sure.
 
@@ -152,11 +154,10 @@ class Trust(NamedTuple):
         tests = (
             (novelty, self.novelties, 0.05),
             (novelty, self.novelties, 0.5),
-            (doubt, -self.confidence.prod(1), 0.25),
+            (doubt, -self.answers.confidence.prod(1), 0.25),
         )
-        return any(
-            _chance_of_excess(new, held, share, self.groups) < _SIGNIFICANCE for new, held, share in tests
-        )
+        chances = (_chance_of_excess(new, known, share, self.answers.groups) for new, known, share in tests)
+        return any(chance < _SIGNIFICANCE for chance in chances)
 
     @property
     def _usual(self) -> float:
@@ -164,24 +165,16 @@ class Trust(NamedTuple):
         return float(np.median(apart)) if len(apart) else 1.0
 
 
-def trust_of(
-    features: np.ndarray,
-    held_out: Sequence[tuple[np.ndarray, np.ndarray]],
-    groups: np.ndarray | None,
-    at_random: np.ndarray,
-) -> Trust:
-    """Builds a ``Trust`` from features and each task's held-out confidence (0 if none) and correctness."""
-    features, rows = _flat(features), np.arange(len(features))
-    groups, order = rows if groups is None else groups, np.argsort(scrambled(rows))
-    scaling, kept = scalings(features, rows >= 0)[0], order[: max(_MOST_ENTRIES // features.shape[1], 100)]
-    points, measured = scaling(features[kept]).astype(np.float16), order[at_random[order]][:_MOST_MEASURED]
-    novelties = np.full(len(rows), np.nan, np.float32)
-    novelties[measured] = _nearness(scaling(features[measured]), points, groups[measured], groups[kept]).mean(
-        1
-    )
-    confidence, right = (np.stack(each, 1) for each in zip(*held_out, strict=True))
-    confidence = np.where((confidence > 0) & at_random[:, None], confidence, np.float32(np.nan))
-    return Trust(scaling, points, novelties, confidence, right, groups.astype(np.int32))
+def trust_of(features: np.ndarray, answers: Answers, at_random: np.ndarray) -> Trust:
+    """Measures how novel the labelled rows are to each other, and keeps enough of them to compare with."""
+    features, groups, order = _flat(features), answers.groups, np.argsort(scrambled(np.arange(len(features))))
+    scaling = scalings(features, order >= 0)[0]
+    sample = order[: max(_MOST_ENTRIES // features.shape[1], 100)]
+    points, measured = scaling(features[sample]).astype(np.float16), order[at_random[order]][:_MOST_MEASURED]
+    distances = _nearness(scaling(features[measured]), points, groups[measured], groups[sample])
+    novelties = np.full(len(features), np.nan, np.float32)
+    novelties[measured] = distances.mean(1)
+    return Trust(scaling, points, novelties, answers)
 
 
 def _flat(features: np.ndarray) -> np.ndarray:

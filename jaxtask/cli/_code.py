@@ -18,7 +18,7 @@ def with_code(command: Command) -> Command:
     @wraps(command)
     def run(*, code: list[str] | None, **given: Any) -> None:
         for name in code or ():
-            from jaxtask.runs.parts import as_part
+            from jaxtask.settings.parts import as_part
 
             as_part(name)
         command(**given)

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-from jaxtask._core import defaults
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
 from jaxtask.cli._reading import with_reading
@@ -27,19 +26,16 @@ def embed(
 
     The file has one embedding per row of the data. No labels are needed.
     """
-    from jaxtask.data.unlabelled import load_or_list
-    from jaxtask.runs.encoders import text_columns_of
     from jaxtask.studies import embedding
 
-    model = defaults.ENCODER if model is None else model
-    dataset = load_or_list(data, reading, text_columns_of(model))
     result = embedding.embed(
-        dataset,
+        data,
         model,
         out,
         image_size=image_size,
         precision=precision.value,
         skip_unreadable=skip_unreadable,
         seed=seed,
+        reading=reading,
     )
     show(result, format)

@@ -59,7 +59,7 @@ def estimate(
     from jaxtask.studies import estimate as study
 
     settings = study.EstimateSettings(
-        model=defaults.ENCODER if model is None else model,
+        model=model,
         tasks=task or None,
         split=split,
         image_size=image_size,
@@ -77,6 +77,4 @@ def estimate(
     given = [data, *as_options(reading)]
     if class_column:
         given += ["--class-column", class_column]
-    if not split and dataset.splits.keys() - {"train"}:
-        given += ["--split", "all"]
     show(estimate_report(study.estimate(dataset, settings), top=top, data=given), format, out)

@@ -59,14 +59,11 @@ def pick(
     It picks rows that represent the pool, favouring those that a classifier on your labels so far is unsure
     about. Once you have filled in the sheet, other commands can read it as DATA.
     """
-    from jaxtask.data.unlabelled import load_labelled, load_pool
-    from jaxtask.features.precomputed import is_precomputed
-    from jaxtask.runs.encoders import text_columns_of
     from jaxtask.studies import picking
 
     settings = picking.PickSettings(
         count=count,
-        model=defaults.ENCODER if model is None else model,
+        model=model,
         tasks=task or None,
         random_share=random_share,
         max_rows=max_rows,
@@ -74,7 +71,4 @@ def pick(
         precision=precision.value,
         seed=seed,
     )
-    known = None if labelled is None else load_labelled(labelled, reading)
-    expected = known.texts.columns if known and known.texts else text_columns_of(model or "")
-    rows = pool if is_precomputed(pool) else load_pool(pool, reading, expected, not is_precomputed(model))
-    show(picking.pick(rows, settings, labelled=known), format, out)
+    show(picking.pick(pool, settings, labelled=labelled, reading=reading), format, out)

@@ -76,8 +76,8 @@ def predict(
         raise InputError("--class-column names the classes of --support. Give that too.")
 
     from jaxtask.data import load
-    from jaxtask.data.unlabelled import Typed
-    from jaxtask.runs.encoders import is_run
+    from jaxtask.data.loading import Typed
+    from jaxtask.runs.opening import is_run
     from jaxtask.studies import prediction
 
     if other := next(filter(is_run, images), None):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -295,7 +295,7 @@ class DataSource(NamedTuple):
         return self._replace(path=str(path), attributes=attributes)
 
 
-Data = Dataset | DataSource | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
+Data: TypeAlias = Dataset | DataSource | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
 
 
 def as_source(data: Data) -> Dataset | DataSource:

@@ -8,18 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxtask._core.cache import cached_rows, entry
-from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.framing import Framing
-from jaxtask._core.notes import Note
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import unclear_input
-from jaxtask.data.inputs import input_keys, read_images, unreadable, without_text
-from jaxtask.features.encoder import Encoder
+from jaxtask.data.inputs import read_images, unreadable, without_text
+from jaxtask.features import Encoder
 from jaxtask.features.precomputed import Precomputed
-from jaxtask.features.text import Described
 
-_PIECE = 1024
+_CHUNK = 1024
 _SECONDS_WORTH_A_LINE = 0.5
 _TO_CHECK = Framing(8)
 _log = logging.getLogger(__name__)
@@ -30,20 +27,19 @@ def stream(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields (positions in ``rows``, features) in chunks. An unreadable row raises or enters ``errors``."""
     identity = encoder.identity
-    for start in range(0, len(rows), _PIECE):
-        piece, failed = rows[start : start + _PIECE], dict[int, str]()
-        began = time.monotonic()
+    for start in range(0, len(rows), _CHUNK):
+        chunk, failed, began = rows[start : start + _CHUNK], dict[int, str](), time.monotonic()
         if identity is None:
-            places, features = _encode(encoder, dataset, piece, failed)
+            places, features = _encode(encoder, dataset, chunk, failed)
         else:
-            places, features = _through_cache(encoder, identity, dataset, piece, failed)
-        if len(rows) > _PIECE and time.monotonic() - began > _SECONDS_WORTH_A_LINE:
-            _log.info("Embedded %d of %d rows", start + len(piece), len(rows))
+            places, features = _through_cache(encoder, identity, dataset, chunk, failed)
+        if len(rows) > _CHUNK and time.monotonic() - began > _SECONDS_WORTH_A_LINE:
+            _log.info("Embedded %d of %d rows", start + len(chunk), len(rows))
         if errors is not None:
             errors |= failed
         elif failed:
             cause = f"{failed[min(failed)]} {unclear_input(dataset)}".rstrip()
-            raise unreadable(None if isinstance(encoder, Precomputed) else dataset.images, cause)
+            raise unreadable(dataset.images if encoder.reads_inputs else None, cause)
         if len(places):
             yield start + places, features
 
@@ -64,44 +60,27 @@ def extract(
 
 
 def readable(encoder: Encoder | None, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Marks the rows that can be encoded, without encoding them. None means any image or text encoder."""
-    if dataset.texts and not isinstance(encoder, Precomputed):
+    """Marks the rows that can be encoded, without running a network. None means any that reads inputs."""
+    if encoder and not encoder.reads_inputs:
+        return np.asarray(np.isfinite(encoder.encode(dataset, rows, {}).astype(np.float32)).all(1))
+    if dataset.texts:
         return ~without_text(dataset, rows)
     errors: dict[int, str] = {}
-    for start in range(0, len(rows), _PIECE):
-        if isinstance(encoder, Precomputed):
-            _encode(encoder, dataset, rows[start : start + _PIECE], errors)
-        else:
-            read_images(dataset, rows[start : start + _PIECE], _TO_CHECK, errors)
+    for start in range(0, len(rows), _CHUNK):
+        read_images(dataset, rows[start : start + _CHUNK], _TO_CHECK, errors)
     return ~np.isin(rows, list(errors))
-
-
-def text_notes(encoder: object, dataset: Dataset, rows: np.ndarray) -> list[Note]:
-    """Notes on what an encoder, or a run's encoder, cannot read in these rows' texts."""
-    own = getattr(encoder, "base", encoder)
-    return own.notes(dataset.texts.take(rows)) if dataset.texts and isinstance(own, Described) else []
 
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """Features by row, which a method on a frozen encoder takes in place of ``Images``."""
+    """Features by row, which a few-shot method on a frozen encoder takes in place of ``Images``."""
 
     encoder: Encoder
     dataset: Dataset
     readable: np.ndarray
-    parts = None
-    ndim = 2
-
-    def __len__(self) -> int:
-        return len(self.readable)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return extract(self.encoder, self.dataset, self.dataset.rows()[rows])
-
-    @property
-    def pixels(self) -> "Encoded":
-        """The features themselves, under the name that ``Images`` uses."""
-        return self
 
 
 def _encode(
@@ -119,15 +98,11 @@ def _encode(
 def _through_cache(
     encoder: Encoder, identity: str, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    keys = input_keys(dataset, rows)
-    if getattr(encoder, "uses_parts", False) and dataset.parts is not None:
-        keys = [key + digest(parts) for key, parts in zip(keys, dataset.parts[rows], strict=True)]
-
     def compute(missing: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         places, features = _encode(encoder, dataset, rows[missing], errors)
         if len(places):
             yield np.array(missing)[places], features
 
-    found = cached_rows(entry("features", identity), keys, compute)
+    found = cached_rows(entry("features", identity), encoder.cache_keys(dataset, rows), compute)
     places = np.flatnonzero([row is not None for row in found])
     return places, np.array([found[place] for place in places])

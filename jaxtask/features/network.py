@@ -1,40 +1,55 @@
 """A Flax backbone as an encoder: a published one, an untrained one, or that of a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
-from jaxtask._core.digests import digest
+from jaxtask._core.files import typed
 from jaxtask.data import Dataset
 from jaxtask.data.inputs import read_images
+from jaxtask.features import StoredEncoder, digest_of
 from jaxtask.methods import Method, Variables, supervised
 from jaxtask.models import Framing, Head
-from jaxtask.models.description import AnyBackbone, rounded
+from jaxtask.models.description import AnyBackbone, adapted, describe, rebuild, rounded
 from jaxtask.training import Model
 
 
-@dataclass(frozen=True, eq=False)
-class NetworkEncoder:
-    """An encoder that gives a Flax backbone's pooled features.
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkEncoder(StoredEncoder):
+    """A Flax backbone's pooled features. ``classifier`` is the last layer that it was published with.
 
-    Attributes:
-        backbone: The architecture.
-        variables: Its weights. A fine-tuned run does not keep the ones that it started from.
-        digest: A digest of the weights.
-        framing: How an image is made square.
-        size: The side of the network's input, which is cut from the centre of that square.
-        classifier: The classification head that it was published with, if any.
+    Its settings are the ``network``, the ``framing`` that makes an image square, and the ``size`` of the
+    network's input, which is cut from the centre of that square. Its arrays are the weights.
     """
 
-    backbone: AnyBackbone
-    variables: Variables
-    digest: str
-    framing: Framing
-    size: int
     classifier: Head | None = None
+    known_digest: str | None = None  # A fine-tuned run keeps only this of the weights that it began with.
+    kind = "network"
+
+    @classmethod
+    def of(cls, backbone: Any, variables: Variables, classifier: Head | None, framing: Framing) -> Self:
+        """The encoder of a backbone that sees the whole of a framed image."""
+        settings = {"network": describe(backbone), "framing": framing, "size": framing.size}
+        return cls(settings, variables, classifier=classifier)
+
+    @cached_property
+    def backbone(self) -> AnyBackbone:
+        """The architecture."""
+        return adapted(rebuild(self.settings["network"]), dtype=getattr(jnp, self.precision))
+
+    @property
+    def framing(self) -> Framing:
+        """How an image is made square."""
+        return typed(self.settings["framing"], Framing, "The encoder's framing is damaged", "")
+
+    @cached_property
+    def digest(self) -> str:
+        return self.known_digest or digest_of(self.arrays)
 
     @property
     def identity(self) -> str:
@@ -43,11 +58,27 @@ class NetworkEncoder:
     @cached_property
     def model(self) -> Model:
         """The model whose ``embed`` gives the features."""
-        variables = {name: {"backbone": layers} for name, layers in self.variables.items()}
-        return Model(_embedding(self.backbone), rounded(variables, self.backbone.dtype), self.size)
+        variables = {name: {"backbone": layers} for name, layers in self.arrays.items()}
+        return Model(_embedding(self.backbone), rounded(variables, self.precision), self.settings["size"])
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         return embed_images(self.model, self.framing, dataset, rows, errors)
+
+    def own_probabilities(self, dataset: Dataset, rows: np.ndarray, features: Any) -> np.ndarray | None:
+        return softmax(np.asarray(self.classifier(features)), axis=1) if self.classifier else None
+
+    def cost(self, dataset: Dataset) -> tuple[float, float]:
+        return cost_of(self.model, dataset)
+
+    def with_options(self, image_size: int | None, precision: str) -> Self:
+        sized = self if image_size is None else self.with_framing(Framing(image_size), image_size)
+        return sized if precision == self.precision else replace(sized, precision=precision)
+
+    def with_framing(self, framing: Framing, size: int) -> Self:
+        """A copy that frames images in this way, and takes ``size`` pixels from their centre."""
+        if (framing, size) == (self.framing, self.size):
+            return self
+        return replace(self, settings=self.settings | {"framing": framing, "size": size})
 
 
 @lru_cache(maxsize=16)
@@ -63,6 +94,10 @@ def embed_images(
     return model.embed_batches(len(rows), lambda places: read_images(dataset, rows[places], framing, errors))
 
 
-def digest_of(arrays: dict[str, Any]) -> str:
-    """A digest of a tree of arrays."""
-    return digest(*jax.tree.leaves(arrays))
+def cost_of(model: Model, dataset: Dataset) -> tuple[float, float]:
+    """A network's weights and GFLOPs. They are counted, not timed, so the machine does not matter."""
+    method, variables, size = model
+    parts = dataset.parts[:1] if method.uses_parts and dataset.parts is not None else None
+    program = jax.jit(method.embed).trace(variables, np.zeros((1, size, size, 3), np.float32), parts)
+    flops = (program.lower().cost_analysis() or {}).get("flops", np.nan)
+    return sum(x.size for x in jax.tree.leaves(variables.get("params"))), flops / 1e9

@@ -2,109 +2,110 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxtask import models
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, suggest
+from jaxtask._core.progress import track
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import require_texts
-from jaxtask.features.encoder import Encoder
-from jaxtask.features.function import FunctionEncoder
-from jaxtask.features.network import NetworkEncoder, digest_of
-from jaxtask.features.precomputed import ARRAY, Precomputed, is_precomputed, read_features
+from jaxtask.data.inputs import read_images
+from jaxtask.features import Encoder, StoredEncoder
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.precomputed import ARRAY, Precomputed, is_precomputed, open_features
 from jaxtask.features.pytorch import PyTorchEncoder
-from jaxtask.features.text import Described, SentenceEncoder, TfidfEncoder
+from jaxtask.features.text import SentenceEncoder, TfidfEncoder
 from jaxtask.models import BACKBONES, Framing, Pretrained, hub
-from jaxtask.models.description import adapted
+from jaxtask.models.description import rebuild
 
 Candidate = str | os.PathLike[str] | Encoder | models.Encoder | Pretrained | np.ndarray | Callable[..., Any]
-E = TypeVar("E")
 
-_DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
+_KINDS: dict[str, type[StoredEncoder]] = {
+    kind.kind: kind for kind in (NetworkEncoder, Precomputed, PyTorchEncoder, SentenceEncoder, TfidfEncoder)
+}
+_WHOLE = Framing(defaults.PRETRAINED_SIZE)
+_BATCH = 64
 
 
 def open_encoder(
-    model: Any, dataset: Dataset | None = None, *, image_size: int | None = None, seed: int = 0
+    model: Any,
+    dataset: Dataset | None = None,
+    *,
+    image_size: int | None = None,
+    seed: int = 0,
+    precision: str = defaults.PRECISION,
 ) -> Encoder:
     """The encoder for the images or texts of ``dataset``, from which tfidf also takes its vocabulary.
 
-    Given an ``image_size``, a network or a function sees the whole image at that side.
+    Given an ``image_size``, a network or a function sees the whole image at that side. ``seed`` draws the
+    weights of an untrained network. ``jaxtask.runs.opening.open_model`` also takes the folder of a run.
     """
-    framing = Framing(defaults.PRETRAINED_SIZE if image_size is None else image_size)
-    if isinstance(model, str | os.PathLike):
-        if is_precomputed(model):
-            return read_features(Path(model).expanduser())
-        if model == defaults.TFIDF and dataset:
-            return TfidfEncoder.fit(require_texts(dataset))
-        model = _untrained(str(model), seed) if is_untrained(model) else _published(model, dataset)
-    if isinstance(model, PyTorchEncoder) and image_size is not None and not model.settings["text"]:
-        raise InputError(f"{model.settings['model']} sizes images in its own way. Leave out --image-size.")
-    if isinstance(model, Pretrained):
-        model = models.Encoder(*model, framing)
-    if isinstance(model, models.Encoder):
-        backbone, variables, classifier, own = model
-        model = NetworkEncoder(backbone, variables, digest_of(variables), own, own.size, classifier)
-    if isinstance(model, NetworkEncoder) and image_size is not None:
-        return replace(model, framing=framing, size=image_size)
-    if isinstance(model, Encoder):
-        return model
+    if precision not in defaults.PRECISIONS:
+        raise InputError(f"There is no precision {precision!r}. {suggest(precision, defaults.PRECISIONS)}")
     if is_precomputed(model):
-        return Precomputed(np.asarray(model))
+        return open_features(model)
+    if isinstance(model, str | os.PathLike):
+        model = _named(os.fspath(model), dataset, seed)
+    if isinstance(model, Pretrained):
+        model = models.Encoder(*model, _WHOLE)
+    if isinstance(model, models.Encoder):
+        model = NetworkEncoder.of(*model)
+    if isinstance(model, Encoder):
+        return model.with_options(image_size, precision)
+    if hasattr(model, "encode") and hasattr(model, "identity"):
+        return _OwnEncoder(model)
     if callable(model):
-        return FunctionEncoder(model, framing)
+        return _FunctionEncoder(model).with_options(image_size, precision)
     raise InputError(
         f"A model is a name, a path, a run, an array of features or a function, not {model!r:.60}."
     )
 
 
-def _published(source: hub.Source, dataset: Dataset | None) -> Described | models.Encoder:
-    """Loads a published model: in Flax if it is supported, and otherwise in PyTorch."""
-    config, text = hub.read_config(source), bool(dataset and dataset.texts)
+def _named(name: str, dataset: Dataset | None, seed: int) -> StoredEncoder | models.Encoder | Pretrained:
+    """Loads a published model in Flax if it is supported, and otherwise in PyTorch."""
+    if name == defaults.TFIDF and dataset:
+        return TfidfEncoder.fit(require_texts(dataset))
+    if is_untrained(name):
+        backbone: Any = models.make_backbone(name.removeprefix("untrained:"))
+        initialise, image = jax.jit(partial(backbone.init, train=False)), np.zeros((1, 32, 32, 3), np.float32)
+        return Pretrained(backbone, initialise(jax.random.key(seed), image), None)
+    config, text = hub.read_config(name), bool(dataset and dataset.texts)
     if dataset and "text_config" not in config and "text_config_dict" not in config:
         if "vocab_size" in config and not {"image_size", "vision_config"} & config.keys():
             require_texts(dataset)
         elif text:
             raise InputError(
-                f"{source} reads images, and {dataset.name} holds text. Choose a model of text, such as "
+                f"{name} reads images, and {dataset.name} holds text. Choose a model of text, such as "
                 f"{defaults.TEXT_ENCODER} or {defaults.TFIDF}."
             )
     try:
-        return SentenceEncoder.load(source, config) if text else models.load_encoder(source)
+        return SentenceEncoder.load(name, config) if text else models.load_encoder(name)
     except hub.UnsupportedError as cause:
-        return PyTorchEncoder.load(source, config, text, cause)
+        return PyTorchEncoder.load(name, config, text, cause)
 
 
-def at_precision(encoder: E, precision: str) -> E:
-    """The encoder set to multiply in "float32" or "bfloat16". One that is not in Flax is unchanged."""
-    if precision not in _DTYPES:
-        raise InputError(f"There is no precision {precision!r}. {suggest(precision, _DTYPES)}")
-    if isinstance(encoder, NetworkEncoder):
-        return replace(encoder, backbone=adapted(encoder.backbone, dtype=_DTYPES[precision]))
-    return replace(encoder, precision=precision) if isinstance(encoder, SentenceEncoder) else encoder
+def rebuild_encoder(description: dict[str, Any], precision: str) -> StoredEncoder:
+    """A stored encoder without its arrays, from its ``kind`` and settings."""
+    settings = dict(description)
+    if (kind := settings.pop("kind", None)) not in _KINDS:
+        raise InputError(f"its encoder is of the unknown kind {kind!r}")
+    if "network" in settings:
+        rebuild(settings["network"])
+    return _KINDS[kind](settings, {}).with_options(None, precision)
 
 
-def usual_model(model: Candidate, dataset: Dataset) -> Candidate:
-    """The model to use: the default text model if the data is text and the user named none."""
-    return defaults.TEXT_ENCODER if isinstance(model, defaults.Usual) and dataset.texts else model
-
-
-def rebuilt(description: dict[str, Any], arrays: dict[str, Any]) -> Described:
-    """Rebuilds a stored encoder from its ``kind``, settings and arrays."""
-    settings, kinds = (
-        dict(description),
-        {kind.kind: kind for kind in (PyTorchEncoder, SentenceEncoder, TfidfEncoder)},
-    )
-    if (kind := settings.pop("kind", None)) not in kinds:
-        raise InputError(f"This run's encoder is of the unknown kind {kind!r}. Upgrade jaxtask.")
-    return kinds[kind](settings, arrays)
+def model_or_default(model: Any, dataset: Dataset) -> Any:
+    """The model that was asked for, or else the one for the data's images or texts."""
+    if model is not None:
+        return model
+    return defaults.TEXT_ENCODER if dataset.texts else defaults.ENCODER
 
 
 def is_untrained(model: object) -> bool:
@@ -118,16 +119,52 @@ def name_of(model: Any) -> str:
     """A model's name in reports and runs. That of an object in memory is in angle brackets."""
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
-    if isinstance(model, Precomputed):
-        return model.name
-    return (
-        ARRAY
-        if is_precomputed(model)
-        else f"<{getattr(model, '__name__', type(model).__name__).strip('<>')}>"
-    )
+    if is_precomputed(model):
+        return model.name if isinstance(model, Precomputed) else ARRAY
+    return f"<{getattr(model, '__name__', type(model).__name__).strip('<>')}>"
 
 
-def _untrained(name: str, seed: int) -> Pretrained:
-    backbone: Any = models.make_backbone(name.removeprefix("untrained:"))
-    initialise = jax.jit(partial(backbone.init, train=False))
-    return Pretrained(backbone, initialise(jax.random.key(seed), np.zeros((1, 32, 32, 3), np.float32)), None)
+@dataclass(frozen=True, eq=False)
+class _OwnEncoder(Encoder):
+    """A user's object that has only ``identity`` and ``encode``."""
+
+    given: Any
+
+    @property
+    def identity(self) -> str | None:
+        return self.given.identity
+
+    def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
+        return self.given.encode(dataset, rows, errors)
+
+
+@dataclass(frozen=True, eq=False)
+class _FunctionEncoder(Encoder):
+    """Calls ``function`` on uint8 pixels ``[images, size, size, 3]``, or on a list of texts.
+
+    Nothing shows when it has changed, so its features are not cached.
+    """
+
+    function: Callable[[Any], Any]
+    size: int = _WHOLE.size
+
+    def with_options(self, image_size: int | None, precision: str) -> Self:
+        return replace(self, size=image_size or self.size)
+
+    def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
+        batches = track(np.split(rows, range(_BATCH, len(rows), _BATCH)), "Features", len(rows), each=_BATCH)
+        return np.concatenate([self._encode_batch(dataset, batch, errors) for batch in batches])
+
+    def _encode_batch(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
+        inputs: Any
+        if dataset.texts is None:
+            kind, inputs = "images", read_images(dataset, rows, Framing(self.size), errors).pixels
+        else:
+            kind, inputs = "texts", list(dataset.texts.take(rows))
+        features = np.asarray(self.function(inputs))
+        if features.ndim < 2 or len(features) != len(rows) or features.dtype.kind in "OSU":
+            raise InputError(
+                f"The function gave {features.dtype} {list(features.shape)} for {len(rows)} {kind}. "
+                f"It must return numbers of shape [{kind}, width]."
+            )
+        return features.reshape(len(rows), -1).astype(np.float32)

@@ -3,41 +3,63 @@
 import os
 import zipfile
 import zlib
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from jaxtask._core.digests import digest as digest_arrays
 from jaxtask._core.errors import InputError, MissingError
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import EmptyRows
+from jaxtask.features import StoredEncoder, digest_of
 
 ARRAY = "<array>"
 _LAYOUT = "Give an array with a row per example; in an .npz, as 'features', with optional 'probabilities'."
 
 
-@dataclass(frozen=True, eq=False)
-class Precomputed:
-    """Existing features, ``values [rows, width]``, and optionally the model's own class ``probabilities``."""
+class Precomputed(StoredEncoder):
+    """Existing features. Its arrays are the ``features``, and any ``probabilities`` of the model's own."""
 
-    values: np.ndarray
-    name: str = ARRAY
-    probabilities: np.ndarray | None = None
-    identity = None
+    kind = "features"
 
-    def __post_init__(self) -> None:
-        for array in (self.values, self.probabilities):
-            if array is not None and (array.ndim != 2 or not array.size or array.dtype.kind not in "biuf"):
-                raise InputError(
-                    f"{self.name} holds {array.dtype} {list(array.shape)}, not features. {_LAYOUT}"
-                )
+    @classmethod
+    def of(cls, features: Any, name: str = ARRAY, probabilities: np.ndarray | None = None) -> Self:
+        """The encoder of an array ``[rows, width]``, which messages call ``name``."""
+        given = {"features": features, "probabilities": probabilities}
+        arrays = {key: np.asarray(array) for key, array in given.items() if array is not None}
+        for array in arrays.values():
+            if array.ndim != 2 or not array.size or array.dtype.kind not in "biuf":
+                raise InputError(f"{name} holds {array.dtype} {list(array.shape)}, not features. {_LAYOUT}")
+            if len(array) != len(arrays["features"]):
+                raise InputError(f"{name} has {len(array):,} rows of probabilities. {_LAYOUT}")
+        return cls({"name": name}, arrays)
+
+    @property
+    def name(self) -> str:
+        """The file, or a name in angle brackets."""
+        return self.settings["name"]
+
+    @property
+    def values(self) -> np.ndarray:
+        """The features, ``[rows, width]``."""
+        return self.arrays["features"]
 
     @cached_property
     def digest(self) -> str:
-        """A digest of the features."""
-        return digest_arrays(self.values)
+        return digest_of({"features": self.values})
+
+    @property
+    def identity(self) -> None:
+        return None
+
+    @property
+    def reads_inputs(self) -> bool:
+        return False
+
+    def own_probabilities(self, dataset: Dataset, rows: np.ndarray, features: Any) -> np.ndarray | None:
+        given = self.arrays.get("probabilities")
+        return None if given is None else given[self.places(dataset)[rows]]
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         return self.values[self.places(dataset)[rows]]
@@ -45,8 +67,6 @@ class Precomputed:
     def places(self, dataset: Dataset) -> np.ndarray:
         """Each row's index in ``values``. A sheet of picks may be given the features of its whole pool."""
         rows, count = dataset.rows(), len(self.values)
-        if self.probabilities is not None and len(self.probabilities) != count:
-            raise InputError(f"{self.name} has {len(self.probabilities):,} rows of probabilities. {_LAYOUT}")
         picked = rows if dataset.sheet is None else dataset.sheet.pool_rows
         if count == len(rows):
             if (picked != rows).any() and (np.sort(picked) == rows).all():
@@ -79,8 +99,11 @@ def is_precomputed(model: object) -> bool:
     return isinstance(model, Precomputed) or hasattr(model, "__array__")
 
 
-def read_features(path: Path) -> Precomputed:
-    """Reads an .npy or .npz file of features. An .npy file is memory-mapped, and read only as needed."""
+def open_features(given: Any) -> Precomputed:
+    """The features in an array, or in an .npy or .npz file. An .npy file is read only as needed."""
+    if not isinstance(given, str | os.PathLike):
+        return given if isinstance(given, Precomputed) else Precomputed.of(given)
+    path = Path(given).expanduser()
     if not path.is_file():
         raise MissingError(f"There is no file {path}.")
     try:
@@ -93,4 +116,4 @@ def read_features(path: Path) -> Precomputed:
         values = arrays["features"]
     except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged or holds no array of features. {_LAYOUT}") from error
-    return Precomputed(values, str(path), arrays.get("probabilities"))
+    return Precomputed.of(values, str(path), arrays.get("probabilities"))

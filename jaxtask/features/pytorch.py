@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from jaxtask._core.progress import track
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import require_images, require_texts
 from jaxtask.data.inputs import read_whole
-from jaxtask.features.text import Described, token_notes
+from jaxtask.features import StoredEncoder
+from jaxtask.features.text import token_notes
 from jaxtask.models import hub
 from jaxtask.models.hub.sentences import pooled, prompted, read_recipe
 
@@ -24,7 +25,7 @@ INSTALL = "pip install 'jaxtask[torch]'"
 _BATCH = 16
 
 
-class PyTorchEncoder(Described):
+class PyTorchEncoder(StoredEncoder):
     """A PyTorch encoder. Its settings name the ``model`` and ``revision`` (a commit or a folder's digest)."""
 
     kind = "transformers"
@@ -78,9 +79,17 @@ class PyTorchEncoder(Described):
         network = network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
         return network, processor, not any("pooler" in key for key in found["missing_keys"])
 
-    def notes(self, texts: Sequence[str]) -> list[Note]:
+    def with_options(self, image_size: int | None, precision: str) -> Self:
+        if image_size is not None and not self.settings["text"]:
+            raise InputError(f"{self.settings['model']} sizes images in its own way. Leave out --image-size.")
+        return self
+
+    def input_notes(self, dataset: Dataset, rows: np.ndarray) -> list[Note]:
+        if dataset.texts is None:
+            return []
         tokenizer, limit = self._loaded[1], self.settings["limit"]
-        found = tokenizer(prompted(self.settings, texts), truncation=True, max_length=limit + 1)
+        texts = prompted(self.settings, dataset.texts.take(rows))
+        found = tokenizer(texts, truncation=True, max_length=limit + 1)
         return token_notes(found["input_ids"], limit, [tokenizer.unk_token_id])
 
     def _tokens(self, texts: Sequence[str]) -> Any:

@@ -4,61 +4,33 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain, pairwise
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import require_texts
-from jaxtask.features.network import digest_of
+from jaxtask.features import StoredEncoder, as_array
 from jaxtask.models import hub
 from jaxtask.models.description import describe, rebuild, rounded
 from jaxtask.models.hub.sentences import pooled, prompted, read_bert, read_recipe
 from jaxtask.models.transformer import Bert
 from jaxtask.training.devices import Layout
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Described:
-    """An encoder defined entirely by plain ``settings`` and a tree of ``arrays``, which a run stores."""
-
-    settings: dict[str, Any]
-    arrays: dict[str, Any]
-    kind: ClassVar[str]
-
-    @cached_property
-    def digest(self) -> str:
-        """A digest of the settings and the arrays."""
-        return digest_of({"settings": as_array(json.dumps(self.settings, sort_keys=True)), **self.arrays})
-
-    @property
-    def identity(self) -> str | None:
-        return f"{self.kind} {self.digest}"
-
-    @property
-    def parameters(self) -> float:
-        """How many weights its network has."""
-        return self.settings.get("parameters", np.nan)
-
-    def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
-        raise NotImplementedError
-
-    def notes(self, texts: Sequence[str]) -> list[Note]:
-        """Notes on what the encoder cannot read in these texts."""
-        return []
-
-
-def as_array(text: str | bytes) -> np.ndarray:
-    """Text in a form that a tree of arrays can hold."""
-    return np.frombuffer(text.encode() if isinstance(text, str) else text, np.uint8)
+_SHORTEST_ROW, _TOKENS_PER_CALL = 64, 1024
+_MOST_TERMS = 2048  # of each kind, since the head takes dense features
+_KINDS = {
+    "words": {"analyzer": "word", "ngram_range": [1, 2], "token_pattern": r"\w+"},
+    "characters": {"analyzer": "char_wb", "ngram_range": [2, 5]},
+}
+Places = dict[int, tuple[int, slice]]
 
 
 def token_notes(texts: Sequence[Sequence[int]], limit: int, unknown: Collection[int | None]) -> list[Note]:
@@ -77,16 +49,9 @@ def token_notes(texts: Sequence[Sequence[int]], limit: int, unknown: Collection[
     return notes
 
 
-_SHORTEST_ROW, _TOKENS_PER_CALL = 64, 1024
-
-Places = dict[int, tuple[int, slice]]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SentenceEncoder(Described):
+class SentenceEncoder(StoredEncoder):
     """A text encoder in Flax that gives the same embeddings as sentence-transformers."""
 
-    precision: str = defaults.PRECISION
     kind = "sentences"
 
     @classmethod
@@ -103,9 +68,8 @@ class SentenceEncoder(Described):
             {"network": variables, "dense": dense, "tokenizer": as_array(path.read_bytes())},
         )
 
-    @property
-    def identity(self) -> str:
-        return f"{self.kind} {self.digest} {self.precision}"
+    def with_options(self, image_size: int | None, precision: str) -> Self:
+        return self if precision == self.precision else replace(self, precision=precision)
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -125,8 +89,8 @@ class SentenceEncoder(Described):
 
         return on
 
-    def notes(self, texts: Sequence[str]) -> list[Note]:
-        limit = self.settings["limit"]
+    def input_notes(self, dataset: Dataset, rows: np.ndarray) -> list[Note]:
+        texts, limit = require_texts(dataset).take(rows), self.settings["limit"]
         longer = hub.read_tokenizer(self.arrays["tokenizer"].tobytes(), "The tokenizer", limit + 1)
         found = [each.ids for each in longer.encode_batch(prompted(self.settings, texts))]
         return token_notes(found, limit, [longer.token_to_id(name) for name in ("[UNK]", "<unk>")])
@@ -182,18 +146,14 @@ def packed(lengths: Sequence[int], devices: int = 1) -> Iterator[tuple[tuple[int
         yield (rows, size), places
 
 
-_MOST_TERMS = 2048  # of each kind, since the head takes dense features
-_KINDS = {
-    "words": {"analyzer": "word", "ngram_range": [1, 2], "token_pattern": r"\w+"},
-    "characters": {"analyzer": "char_wb", "ngram_range": [2, 5]},
-}
-
-
-class TfidfEncoder(Described):
+class TfidfEncoder(StoredEncoder):
     """scikit-learn's TF-IDF of each kind of n-gram, side by side, with a fixed vocabulary."""
 
     kind = "tfidf"
-    identity = None  # Counting is quicker than the cache.
+
+    @property
+    def identity(self) -> None:
+        """None, since counting is quicker than the cache."""
 
     @classmethod
     def fit(cls, texts: Sequence[str]) -> "TfidfEncoder":
@@ -217,8 +177,8 @@ class TfidfEncoder(Described):
             vectorisers[-1].idf_ = self.arrays[name]["idf"]
         return vectorisers
 
-    def notes(self, texts: Sequence[str]) -> list[Note]:
-        if not (texts := [text for text in texts if text.strip()]):
+    def input_notes(self, dataset: Dataset, rows: np.ndarray) -> list[Note]:
+        if not (texts := [text for text in require_texts(dataset).take(rows) if text.strip()]):
             return []
         known = np.sum([each.transform(texts).getnnz(1) for each in self._vectorisers], 0)
         unknown = [texts[place][:40] for place in np.flatnonzero(known == 0)]

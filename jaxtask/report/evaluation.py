@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from jaxtask.features.text import Described
+from jaxtask.features.pytorch import PyTorchEncoder
 from jaxtask.report.document import Block, Canvas, Command, Figure, Report, Section, Table
 from jaxtask.report.figures import draw_shares
 
@@ -52,14 +52,14 @@ def training_report(run: "Run") -> Report:
     folder, inputs = shlex.quote(str(run.folder)), "IMAGES" if run.text is None else "TEXTS.csv"
     if not run.takes_images:
         inputs = "FEATURES.npy"
-    if settings.few_shot and not settings.solved:
+    if settings.few_shot and not settings.fits_head:
         inputs += " --support DATA"
     code = "".join(f" --code {part}" for part in settings.code)
     blocks.append(Command(f"To see its accuracy and errors: jaxtask evaluate {folder}{code}"))
     blocks.append(Command(f"To use it: jaxtask predict {folder} {inputs}{code}"))
     trained = "a classifier" if settings.method == "supervised" else settings.method
     title = f"Trained {trained} on {'frozen ' if settings.freeze else ''}{settings.backbone}"
-    if run.takes_images and run.text is None and not isinstance(run.base, Described):
+    if run.takes_images and run.text is None and not isinstance(run.base, PyTorchEncoder):
         title += f" at {settings.image_size} px"
     return Report("training", title, pd.DataFrame([row]), [Section("Training", blocks)], run.notes)
 

@@ -1,12 +1,11 @@
 """Training runs: their settings, making and reopening them, and the features of any model."""
 
 from jaxtask.data.loading import DataSource
-from jaxtask.runs.encoders import Features, extract_features
-from jaxtask.runs.fitting import train
-from jaxtask.runs.opening import open_run
+from jaxtask.runs.opening import Features, extract_features, open_run
 from jaxtask.runs.presets import TRAN_2019, hu_2023
 from jaxtask.runs.run import Run
-from jaxtask.runs.settings import TrainSettings
+from jaxtask.runs.training import train
+from jaxtask.settings.training import TrainSettings
 
 __all__ = [
     "TRAN_2019",

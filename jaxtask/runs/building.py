@@ -1,24 +1,31 @@
-"""From a run's settings to its backbone, method, optimiser and episodes. All are built by their factories."""
+"""Builds a run's backbone, method, optimiser and episodes by their factories, and checks a user's own."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxtask._core.errors import InputError
+from jaxtask._core import defaults
+from jaxtask._core.errors import InputError, listing
+from jaxtask._core.notes import Note
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
-from jaxtask.methods import Method
+from jaxtask.methods import Batch, Method, Variables
+from jaxtask.methods._checking import check_predictions
 from jaxtask.methods.frozen import FrozenBackbone
 from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
 from jaxtask.runs.optimising import make_optimiser
 from jaxtask.runs.options import Arguments, arguments_of, factory_of
-from jaxtask.runs.parts import Factory, Part
-from jaxtask.runs.settings import TrainSettings
+from jaxtask.settings.parts import Factory, Part
+from jaxtask.settings.training import TrainSettings
 from jaxtask.training import AXIS, episode_batches
 from jaxtask.training.loop import Sampler
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 def new_backbone(settings: TrainSettings, **use: Any) -> Any:
@@ -57,7 +64,7 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
         backbone = adapted(network, **use) if network else new_backbone(settings, **use)
     arguments = arguments_of(settings, "method", classes=outputs, attributes=outputs)
     method = _make_method(
-        recipe.build, with_fixed_statistics(backbone) if settings.warm else backbone, arguments
+        recipe.build, with_fixed_statistics(backbone) if settings.starts_from_probe else backbone, arguments
     )
     if not isinstance(method, Method) or method.episodic != recipe.episodic:
         raise InputError(
@@ -74,7 +81,7 @@ def _make_method(build: Factory, backbone: Any, arguments: Arguments) -> Method:
 
 def optimiser_of(settings: TrainSettings) -> optax.GradientTransformation:
     """The run's optimiser, with its weight decay and layer decay."""
-    name, arguments = settings.optimiser, dict(arguments_of(settings, "optimiser"))
+    name, arguments = settings.optimiser or defaults.OPTIMISER, dict(arguments_of(settings, "optimiser"))
     rate, decay = arguments.pop("learning_rate"), arguments.pop("weight_decay", settings.weight_decay)
     return make_optimiser(
         name.factory if isinstance(name, Part) else name, rate, decay, settings.layer_decay, **arguments
@@ -112,3 +119,47 @@ def episodes_of(settings: TrainSettings, episodes: EpisodeSampler, dataset: Data
             "Seed each draw by it, as in numpy.random.default_rng([episodes.seed, start])."
         )
     return sample
+
+
+def shapes_of(examples: Batch, rows: np.ndarray, size: int) -> dict[str, tuple[int, ...]]:
+    """The shape of each array of one episode or batch, as a method sees it. ``rows`` are a step's."""
+    shapes = {name: column.shape[1:] for name, column in examples._asdict().items() if column is not None}
+    if examples.images.ndim > 2:
+        shapes["images"] = (size, size, 3)
+    return {name: (*rows.shape[rows.ndim > 1 :], *shape) for name, shape in shapes.items()}
+
+
+def _generated(shapes: Shapes) -> Batch:
+    rng = np.random.default_rng(0)
+    columns = {name: rng.random(shape, np.float32) for name, shape in shapes.items()}
+    return Batch(**columns | {"labels": np.zeros(shapes["labels"], np.int32)})
+
+
+def leak_notes(settings: TrainSettings, method: Method, shapes: Shapes) -> tuple[Note, ...]:
+    """A warning if a user's episodic method, untrained, fails the part of ``check_method`` about queries."""
+    if not (isinstance(settings.method, Part) and method.episodic):
+        return ()
+    variables = jax.jit(method.init)(jax.random.key(0), episode := _generated(shapes))
+    try:
+        check_predictions(method, variables, episode, settings.shot)
+    except InputError as fault:
+        return (Note(f"The accuracy of {settings.method} may mislead. {fault}", "warning"),)
+    return ()
+
+
+def require_fitting_code(
+    settings: TrainSettings, method: Method, shapes: Shapes, variables: Variables
+) -> None:
+    """Refuses code that has been edited so that it builds other weights than the run's."""
+    built, kept = (
+        {
+            jax.tree_util.keystr(path, simple=True, separator="/"): x.shape
+            for path, x in jax.tree.leaves_with_path(tree)
+        }
+        for tree in (jax.eval_shape(method.init, jax.random.key(0), _generated(shapes)), variables)
+    )
+    if differing := sorted({name for name, _ in built.items() ^ kept.items()}):
+        raise InputError(
+            f"The code of {' and '.join(settings.code)} no longer fits this run's weights, in "
+            f"{listing(differing, 3)}. Restore the code that it was trained with, or train again."
+        )

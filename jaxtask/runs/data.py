@@ -1,6 +1,5 @@
-"""The data as a run sees it: where it is, and its labels, splits and images."""
+"""The data as a run sees it: its labels, splits and images, and their digests."""
 
-import os
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -13,34 +12,24 @@ import pandas as pd
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
 from jaxtask.classify.duplicates import before_splitting, copy_notes
+from jaxtask.classify.pilot import example_rows, labels_of
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load_images
 from jaxtask.data.dataset import MISSING, NO_YES
 from jaxtask.data.groups import members_of
 from jaxtask.data.inputs import input_keys, with_present_images, without_text
 from jaxtask.data.splits import with_split
+from jaxtask.features import Encoder
 from jaxtask.features.extraction import Encoded, readable
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import Precomputed, is_precomputed
-from jaxtask.features.text import Described
 from jaxtask.models import Framing
-from jaxtask.runs.settings import TrainSettings
+from jaxtask.settings.training import TrainSettings
 from jaxtask.training import AUGMENTATIONS
-
-Base = NetworkEncoder | Described | Precomputed
-"""The encoders that a run can keep."""
 
 Copies = tuple[tuple[int, ...], ...]
 """Sets of duplicate rows. A run keeps them, so that it draws the same splits on any machine."""
 
 _pixel_digests: dict[object, str] = {}
-
-
-def followed(path: str, *moves: tuple[str | None, str | os.PathLike[str]]) -> str:
-    """Where a file is now: in its place, or else beside one of the things that moved ``(from, to)``."""
-    if not Path(path).is_absolute():
-        return path
-    places = [os.path.normpath(Path(to, os.path.relpath(path, start))) for start, to in moves if start]
-    return next((place for place in (path, *places) if Path(place).exists()), path)
 
 
 def with_attribute_tasks(dataset: Dataset) -> Dataset:
@@ -60,14 +49,14 @@ def with_attribute_tasks(dataset: Dataset) -> Dataset:
     )
 
 
-def stored_framing(settings: TrainSettings, base: Base | None) -> Framing:
+def stored_framing(settings: TrainSettings, base: Encoder | None) -> Framing:
     """The framing of the stored images, which the augmentation then crops."""
     if isinstance(base, NetworkEncoder):
         return base.framing
-    return Framing(AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.image_size))
+    return Framing(AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.size))
 
 
-def stored_images(dataset: Dataset, settings: TrainSettings, base: Base | None) -> Any:
+def stored_images(dataset: Dataset, settings: TrainSettings, base: Encoder | None) -> Any:
     """The ``Images`` at the stored framing; for a frozen run, ``Encoded`` rows, which keep no pixels."""
     if base and settings.freeze:
         rows = dataset.rows()
@@ -83,11 +72,6 @@ def usable_rows(rows: np.ndarray, labels: np.ndarray, images: Images) -> np.ndar
     return rows[(labels[rows] >= 0).any(1) & images.readable[rows]]
 
 
-def example_rows(dataset: Dataset) -> np.ndarray:
-    """The rows that show what each class looks like: all, or "train" if other rows test the same classes."""
-    return dataset.rows(None if dataset.class_splits or "train" not in dataset.splits else "train")
-
-
 def training_rows(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
     """The rows that a run trains on. ``dataset`` must come from ``with_splits``."""
     if not settings.few_shot:
@@ -97,9 +81,7 @@ def training_rows(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
 
 def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
     """``[rows, tasks]``: the labels that the run learns."""
-    if not settings.tasks:
-        return dataset.classes[:, None]
-    return dataset.labels[:, [dataset.task_index(task) for task in settings.tasks]]
+    return labels_of(dataset, settings.tasks) if settings.tasks else dataset.classes[:, None]
 
 
 def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
@@ -119,7 +101,7 @@ def copies_apart(dataset: Dataset, settings: TrainSettings) -> tuple[Copies, lis
     found = before_splitting(dataset, partial(with_splits, settings=settings), settings.backbone)
     notes = [
         *found.notes[len(dataset.notes) :],
-        *([] if settings.solved else copy_notes(found, found.rows())),
+        *([] if settings.fits_head else copy_notes(found.copies)),
     ]
     return tuple(tuple(rows.tolist()) for rows in members_of(found.copies)), notes
 
@@ -138,12 +120,12 @@ def with_splits(dataset: Dataset, settings: TrainSettings, copies: Copies = ()) 
             dataset, copies=np.array([firsts.get(row, row) for row in range(len(dataset.labels))])
         )
     if settings.few_shot:
-        every_class_is_new = settings.solved and not dataset.class_splits
+        every_class_is_new = settings.fits_head and not dataset.class_splits
         return dataset if every_class_is_new else ensure_class_splits(dataset, val=settings.draw_val)
     if set(settings.tasks) - set(dataset.tasks):
         dataset = with_attribute_tasks(dataset)
     labels, split = task_labels(dataset, settings), settings.split
-    draws = not settings.solved or settings.draw_val or split == "train"
+    draws = not settings.fits_head or settings.draw_val or split == "train"
     if split == "all" or not (draws or split or dataset.splits):
         return replace(dataset, splits={"train": dataset.rows()})
     if split not in (None, "train"):
@@ -179,7 +161,7 @@ def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
 
 
 def input_digests(
-    dataset: Dataset, settings: TrainSettings, base: Base | None, stored: Collection[str] = ()
+    dataset: Dataset, settings: TrainSettings, base: Encoder | None, stored: Collection[str] = ()
 ) -> dict[str, str]:
     """A digest of the decoded "images" or a frozen run's "files". A kind in ``stored`` takes priority."""
     kind, inputs = _inputs(dataset, settings, base, stored)
@@ -192,7 +174,7 @@ def input_digests(
 
 
 def class_digests(
-    dataset: Dataset, settings: TrainSettings, base: Base | None, stored: Collection[str] = ()
+    dataset: Dataset, settings: TrainSettings, base: Encoder | None, stored: Collection[str] = ()
 ) -> dict[int, str]:
     """A digest of the inputs of each class that has rows."""
     inputs = _inputs(dataset, settings, base, stored)[1]
@@ -201,7 +183,7 @@ def class_digests(
 
 
 def _inputs(
-    dataset: Dataset, settings: TrainSettings, base: Base | None, stored: Collection[str]
+    dataset: Dataset, settings: TrainSettings, base: Encoder | None, stored: Collection[str]
 ) -> tuple[str, np.ndarray]:
     if isinstance(base, Precomputed):
         return "images", base.values

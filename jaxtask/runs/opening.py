@@ -1,31 +1,38 @@
-"""From a run folder to its ``Run``."""
+"""From a run folder to its ``Run``, and from any model, a run's folder too, to its features."""
 
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from flax.serialization import msgpack_restore
 
+from jaxtask import legacy
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import Note, as_notes
 from jaxtask.data import Dataset
-from jaxtask.data.loading import Data, DataSource, as_source
-from jaxtask.features import Encoder
+from jaxtask.data.dataset import indices
+from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
+from jaxtask.features import Encoder, StoredEncoder
 from jaxtask.features.extraction import extract
-from jaxtask.features.opening import Candidate, open_encoder
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.opening import Candidate, is_untrained, open_encoder, rebuild_encoder
 from jaxtask.features.precomputed import Precomputed
-from jaxtask.methods import Variables
-from jaxtask.runs.data import Base, followed
-from jaxtask.runs.parts import Factory, as_part, unpacked
-from jaxtask.runs.record import Record
-from jaxtask.runs.run import OF_INPUTS, Run
-from jaxtask.runs.vetting import require_fitting_code
-from jaxtask.training.checkpoint import Line
-from jaxtask.training.folder import RunFolder
+from jaxtask.runs.building import require_fitting_code
+from jaxtask.runs.data import label_digests
+from jaxtask.runs.record import Record, read_record
+from jaxtask.runs.run import OF_INPUTS, Run, with_notes
+from jaxtask.settings.parts import Factory, as_part, unpacked
+from jaxtask.training.checkpoint import Checkpoint
+from jaxtask.training.folder import REMEDY, RunFolder
 
+BACKBONE_FILE = "backbone.msgpack"
 _log = logging.getLogger(__name__)
 
 
@@ -51,39 +58,75 @@ def open_run(
     """
     for part in code if isinstance(code, list | tuple) else [code]:
         as_part(unpacked(part)[0])
-    store = RunFolder(folder)
-    record, checkpoint = Record.read(store), store.restore()
-    if (source := record.data) and not isinstance(data, Dataset | DataSource):
-        path = followed(source.path, (record.folder, store.path)) if data is None else os.fspath(data)
-        table = source.attributes and followed(
-            source.attributes, (source.path, path), (record.folder, store.path)
-        )
-        if table and attributes and not Path(table).exists():
-            table = os.fspath(attributes)
-        data = DataSource(path, table, source.class_column, source.reading)
-    run = as_run(
-        record,
-        store.path,
-        None if data is None else as_source(data),
-        checkpoint.variables,
-        checkpoint.best_step,
-        checkpoint.log,
-        record.base(store.path),
-    )
-    if record.shapes:
-        require_fitting_code(run.settings, run.model.method, record.shapes, run.variables)
+    run = _read_run(RunFolder(folder))
+    run = replace(run, data=_found_data(run, data, attributes))
     if encoder is not None:
         run = _with_encoder(run, open_encoder(encoder, image_size=run.settings.image_size))
-    if checkpoint.step < run.step:
-        note = Note(
-            f"{store.path} is unfinished: it has {checkpoint.step:,} of {run.step:,} steps.", "unfinished"
-        )
-        run = replace(run, step=checkpoint.step, notes=(*run.notes, note))
     if allow_changed_images:
-        note = Note(f"The images may not be those that {store.path} was trained on.", "warning")
-        digests = {name: value for name, value in run.digests.items() if name not in OF_INPUTS}
-        run = replace(run, digests=digests, notes=(*run.notes, note))
+        run = replace(run, digests={name: x for name, x in run.digests.items() if name not in OF_INPUTS})
+        run = with_notes(
+            run, Note(f"The images may not be those that {run.folder} was trained on.", "warning")
+        )
     return run
+
+
+def _read_run(store: RunFolder) -> Run:
+    record, checkpoint = read_record(store), store.restore()
+    own: dict[str, Any] = {"classes": np.array(record.classes), "notes": as_notes(record.notes)}
+    run = Run(**vars(record) | own, folder=store.path, data=None, base=read_base(record, store.path))
+    run = at_checkpoint(run, checkpoint)
+    if run.shapes:
+        require_fitting_code(run.settings, run.model.method, run.shapes, run.variables)
+    if run.step < run.settings.steps:
+        text = f"{store.path} is unfinished: it has {run.step:,} of {run.settings.steps:,} steps."
+        return with_notes(run, Note(text, "unfinished"))
+    return run
+
+
+def at_checkpoint(run: Run, checkpoint: Checkpoint) -> Run:
+    """The run with this checkpoint's best weights and log."""
+    step, log, variables = checkpoint.step, checkpoint.log, checkpoint.variables
+    variables = legacy.upgrade_head(variables, log[-1]) if run.tasks else variables
+    return replace(run, variables=variables, step=step, best_step=checkpoint.best_step, log=pd.DataFrame(log))
+
+
+def read_base(record: Record, folder: Path) -> StoredEncoder | None:
+    """The encoder that the run in ``folder`` is based on, if any. Only a frozen run keeps its arrays."""
+    if record.base_settings is None:
+        return None
+    try:
+        base = rebuild_encoder(record.base_settings, record.settings.precision)
+    except InputError as error:
+        raise InputError(
+            f"{folder / 'run.json'} is damaged, or from a later jaxtask: {error}. {REMEDY}"
+        ) from None
+    if isinstance(base, NetworkEncoder) and not record.settings.freeze:
+        return replace(base, precision=defaults.PRECISION, known_digest=record.digests["weights"])
+    with suppress(FileNotFoundError, KeyError, ValueError, TypeError, AttributeError):
+        base = replace(base, arrays=msgpack_restore((folder / BACKBONE_FILE).read_bytes()))
+        if base.digest == record.digests["weights"]:
+            return base
+    raise InputError(f"{folder / BACKBONE_FILE} is missing or damaged. {REMEDY}")
+
+
+def _found_data(run: Run, data: Data | None, attributes: Any) -> Dataset | DataSource | None:
+    """A path keeps the class table and the options with which the run read its data."""
+    if run.source is None or not isinstance(data, str | os.PathLike | None):
+        return None if data is None else as_source(data)
+    (before, table, class_column), moved = run.source, (run.written_in, run.folder)
+    path = _followed(before, moved) if data is None else os.fspath(data)
+    table = table and _followed(table, (before, path), moved)
+    if table and attributes and not Path(table).exists():
+        table = os.fspath(attributes)
+    return DataSource(path, table, class_column, run.reading)
+
+
+def _followed(path: str, *moves: tuple[str | None, str | os.PathLike[str]]) -> str:
+    """Where a file is now: in its place, or else beside one of the things that moved ``(from, to)``."""
+    if not Path(path).is_absolute():
+        return path
+    places = [os.path.normpath(Path(to, os.path.relpath(path, start))) for start, to in moves if start]
+    return next((place for place in (path, *places) if Path(place).exists()), path)
 
 
 def _with_encoder(run: Run, encoder: Encoder) -> Run:
@@ -103,33 +146,75 @@ def _with_encoder(run: Run, encoder: Encoder) -> Run:
     return replace(run, encoder=encoder)
 
 
-def as_run(
-    record: Record,
-    folder: Path,
-    data: Dataset | DataSource | None,
-    variables: Variables,
-    best_step: int,
-    log: Sequence[Line],
-    base: Base | None,
-) -> Run:
-    """A finished run, from its record and what it learned."""
-    return Run(
-        folder=folder,
-        settings=record.settings,
-        data=data,
-        classes=np.array(record.classes),
-        class_names=record.class_names,
-        attribute_names=record.attribute_names,
-        variables=variables,
-        step=record.settings.steps,
-        best_step=best_step,
-        log=pd.DataFrame(log),
-        notes=as_notes(record.notes),
-        digests=record.digests,
-        class_digests=record.class_digests,
-        base=base,
-        heads=record.heads(variables, log),
-        text=record.text,
-        copies=record.copies,
-        bits=record.bits,
+def is_run(model: object) -> bool:
+    """Whether this is the path of a run."""
+    return isinstance(model, str | os.PathLike) and (Path(model).expanduser() / "run.json").is_file()
+
+
+def text_columns_of(model: Any) -> tuple[str, ...]:
+    """The columns that a run read its text from; none for any other model."""
+    record = read_record(RunFolder(Path(model).expanduser())) if is_run(model) else model
+    return (isinstance(record, Record) and record.text) or ()
+
+
+def open_model(model: Any, dataset: Dataset | None = None, **options: Any) -> Encoder:
+    """As ``open_encoder``, but also for the folder of a run, which keeps its own image size and precision."""
+    return open_run(Path(model).expanduser()) if is_run(model) else open_encoder(model, dataset, **options)
+
+
+def open_for(model: Any, dataset: Dataset, rows: np.ndarray, settings: Any) -> Encoder:
+    """The encoder for these rows and a study's settings. tfidf takes its vocabulary from them alone."""
+    own = dataset.subset(rows) if dataset.texts else dataset
+    return open_model(
+        model, own, image_size=settings.image_size, seed=settings.seed, precision=settings.precision
     )
+
+
+def model_notes(name: str, given: Any, opened: Encoder, dataset: Dataset, split: str | None) -> list[str]:
+    """Why a model's score on this split may mislead."""
+    if is_untrained(given) and "untrained" not in name:
+        return [f"{name} has random weights. For ImageNet's, give a name such as {defaults.PROBE}."]
+    if not isinstance(opened, Run):
+        return []
+    notes: list[str] = [note for note in opened.notes if note.kind == "unfinished"]
+    with suppress(InputError):  # Data without the run's task is not its data.
+        unseen = "novel" if opened.settings.few_shot else "test"
+        if label_digests(dataset, opened.settings)["labels"] == opened.digests["labels"] and split != unseen:
+            text = f"{name} was trained on this data, which flatters it. Give --split {unseen}."
+            notes.append(Note(text, "warning"))
+    return notes
+
+
+class Features(NamedTuple):
+    """``values [rows, width]``, and ``probabilities [rows, classes]`` if the model has classes of its own."""
+
+    values: np.ndarray
+    probabilities: np.ndarray | None
+
+
+def extract_features(
+    dataset: Data,
+    model: Candidate,
+    *,
+    rows: np.ndarray | None = None,
+    image_size: int | None = None,
+    seed: int = 0,
+    precision: str = defaults.PRECISION,
+) -> Features:
+    """Extracts a model's pooled features of ``rows``, by default all. Only those inputs are read.
+
+    ``model`` is a Hugging Face name, a folder of weights, a ``Run`` or its folder, ``untrained:BACKBONE``
+    with random weights from ``seed``, what ``load_encoder`` or ``load_resnet`` returns, or a
+    ``jaxtask.features.Encoder``. It may also be features, as an array or an .npy or .npz file; or a function
+    from uint8 pixels ``[images, size, size, 3]``, or from a list of texts, to features. The
+    vocabulary of "tfidf" comes from all of ``dataset``, so only features of one data set can be compared.
+
+    A run preprocesses images as in its own evaluation. Other networks do so as published, unless
+    ``image_size`` resizes them whole. A function gets them whole, by default at 224 px. With the
+    ``precision`` "bfloat16", a Flax network is faster on devices that support it, and its features change
+    by about 1%. A network's features are cached per input, so a repeated or interrupted call reuses them.
+    """
+    dataset = as_dataset(dataset)
+    encoder = open_model(model, dataset, image_size=image_size, seed=seed, precision=precision)
+    values = extract(encoder, dataset, rows := indices(dataset, rows))
+    return Features(values, encoder.own_probabilities(dataset, rows, values))

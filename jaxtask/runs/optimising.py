@@ -10,14 +10,13 @@ import jax
 import optax
 
 from jaxtask._core.errors import InputError
-from jaxtask.runs.parts import Factory, keywords_of
+from jaxtask.settings.parts import Factory, keywords_of
 
 OPTIMISERS: dict[str, Factory] = {
     "adam": optax.adam,
     "adamw": optax.adam,
     "sgd": partial(optax.sgd, momentum=0.9),
 }
-SCHEDULES = ("constant", "cosine")
 _WARM_UP = 0.1  # of the steps
 
 

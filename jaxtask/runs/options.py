@@ -11,12 +11,13 @@ from typing import Any, get_args
 
 import numpy as np
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask._core.files import typed
 from jaxtask.models import BACKBONES, make_backbone
 from jaxtask.runs.optimising import OPTIMISERS
-from jaxtask.runs.parts import ROLES, Factory, Part, keywords_of, unpacked
-from jaxtask.runs.settings import TrainSettings
+from jaxtask.settings.parts import ROLES, Factory, Part, keywords_of, unpacked
+from jaxtask.settings.training import TrainSettings, with_defaults
 
 Arguments = tuple[tuple[str, Any], ...]
 
@@ -27,13 +28,14 @@ _OFFERED = {
     "optimiser": (),
 }
 _REQUIRED = inspect.Parameter.empty
-_USUAL = vars(TrainSettings())
+USUAL = vars(with_defaults(TrainSettings(backbone=defaults.BACKBONE)))
 
 
 def factory_of(settings: TrainSettings, role: str) -> Factory | None:
     """The function that builds a part; None for uniform episodes and for a pretrained backbone."""
     if isinstance(name := getattr(settings, role), Part):
         return name.factory
+    name = name or USUAL[role]
     if role == "backbone" and not settings.freeze and name in BACKBONES:
         network, sizes = unpacked(make_backbone(name))
         return partial(network, **sizes)
@@ -67,7 +69,7 @@ def open_options(settings: TrainSettings) -> dict[str, Any]:
         f"{role}.{name}": default
         for role in ROLES
         for name, default in _keywords(settings, role).items()
-        if name not in _USUAL and name not in ("parent", "name", "dataset", *_OFFERED["method"])
+        if name not in USUAL and name not in ("parent", "name", "dataset", *_OFFERED["method"])
     }
 
 
@@ -92,7 +94,7 @@ def with_options(settings: TrainSettings) -> TrainSettings:
     settings = replace(settings)  # On a worker, this makes the parts known.
     usual, given = open_options(settings), {}
     for name, value in settings.options.items():
-        if name in _USUAL:
+        if name in USUAL:
             raise InputError(
                 f"{name} is a setting. Give it as --{name.replace('_', '-')}, and not as an option."
             )
@@ -128,7 +130,7 @@ def _check_keywords(part: Part, role: str, keywords: Mapping[str, Any]) -> None:
     if role == "optimiser" and "learning_rate" not in keywords:
         raise InputError(f"{part} must take learning_rate, which --learning-rate and the schedule set.")
     for name, default in keywords.items():
-        if _USUAL.get(name) is not None and default not in (_REQUIRED, None, _USUAL[name]):
+        if USUAL.get(name) is not None and default not in (_REQUIRED, None, USUAL[name]):
             raise InputError(
                 f"{part} has the default {name}={default!r}, but {name} is one of jaxtask's settings, whose "
                 "value it would get instead. Remove that default, or rename the argument."

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from jaxtask._core.errors import InputError, suggest
-from jaxtask.runs.settings import TrainSettings
+from jaxtask.settings.training import TrainSettings
 
 TRAN_2019 = TrainSettings(
     backbone="resnet18v2",

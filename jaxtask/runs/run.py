@@ -1,33 +1,35 @@
-"""A trained run: its settings, its data and its best weights."""
+"""A trained run: its record, its data, its encoder and its classifier."""
 
 import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, MissingError, listing
-from jaxtask._core.notes import Note
+from jaxtask._core.notes import Note, as_notes, reported
+from jaxtask._core.version import VERSION
+from jaxtask.classify.classifier import Classifier, fit_few_shot, fit_support, from_variables, of_support
+from jaxtask.classify.pilot import support_pilot
+from jaxtask.classify.prediction import Prediction, label
 from jaxtask.data import Dataset, Episodes, Images
-from jaxtask.data.inputs import at_depth
+from jaxtask.data.inputs import at_depth, read_images
 from jaxtask.data.loading import Data, DataSource, as_dataset
-from jaxtask.data.unlabelled import Unlabelled
-from jaxtask.features import Encoder
+from jaxtask.features import Encoder, StoredEncoder, digest_of
 from jaxtask.features.extraction import extract
-from jaxtask.features.network import NetworkEncoder, digest_of, embed_images
-from jaxtask.features.precomputed import Precomputed
+from jaxtask.features.network import NetworkEncoder, cost_of, embed_images
 from jaxtask.methods import Variables
 from jaxtask.methods._apnet import log_odds
 from jaxtask.methods.frozen import FITTED_HEAD
 from jaxtask.metrics import Head
-from jaxtask.runs import classifiers
+from jaxtask.models import Framing
 from jaxtask.runs.building import make_method
 from jaxtask.runs.data import (
-    Base,
-    Copies,
     class_digests,
     input_digests,
     label_digests,
@@ -35,69 +37,52 @@ from jaxtask.runs.data import (
     stored_images,
     with_splits,
 )
-from jaxtask.runs.judging import Checks
-from jaxtask.runs.predicting import Prediction, label
-from jaxtask.runs.settings import TrainSettings
-from jaxtask.runs.stored import as_trust
+from jaxtask.runs.record import Record
+from jaxtask.runs.rows import stored_rows
+from jaxtask.settings.pilots import PredictSettings
 from jaxtask.training import Model
 
 OF_INPUTS = {"images", "files"}
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
+@reported
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Run(Record, Encoder):
     """What ``train`` and ``open_run`` return. It is also an encoder, wherever a model is asked for.
+
+    It has all that ``run.json`` records, such as its ``settings`` with the values that were chosen for those
+    left as None, its ``class_names``, an APNet's ``attribute_names``, and the ``digests`` of its data.
 
     Attributes:
         folder: Where it is kept.
-        settings: Its settings, with the values that were chosen for those left as None.
         data: The data, or where to find it; None if it was in memory and has not been given again.
         classes: The labels that it was trained on. Output ``i`` of a head stands for ``classes[i]``.
-        class_names: Their names.
-        attribute_names: The attributes that it predicts, if it is an APNet.
+        notes: What training left out or assumed.
         variables: The weights that did best on validation; without validation, the last.
         step: The number of steps trained so far.
         best_step: The step of ``variables``.
         log: The lines of ``metrics.csv``.
-        notes: What training left out or assumed.
-        digests: Checksums of the labels, splits and images that it was trained on.
-        class_digests: Checksums of each class's images, if it is a few-shot run.
         base: The pretrained encoder that it is based on, or the features that stand in for one.
-        heads: By task, the results of ``jaxtask.fit_head``, if it took no gradient steps. ``classes``,
-            ``class_names`` and ``logits`` are those of the first.
         encoder: The function or other encoder in memory that gave its features, if it has been given.
-        text: If it reads text, the columns that this came from.
-        copies: The sets of rows that were kept together when its splits were drawn.
-        bits: The bit depth at which it reads 16-bit images; None if it was trained on none.
     """
 
     folder: Path
-    settings: TrainSettings
     data: Dataset | DataSource | None
-    classes: np.ndarray
-    class_names: tuple[str, ...]
-    attribute_names: tuple[str, ...]
-    variables: Variables
-    step: int
-    best_step: int
-    log: pd.DataFrame
+    classes: np.ndarray  # type: ignore[assignment]
     notes: tuple[Note, ...]
-    digests: dict[str, str]
-    class_digests: dict[int, str] = field(default_factory=dict)
-    base: Base | None = None
-    heads: dict[str, Head] = field(default_factory=dict)
+    variables: Variables = field(default_factory=dict)
+    step: int = 0
+    best_step: int = 0
+    log: pd.DataFrame = field(default_factory=pd.DataFrame)
+    base: StoredEncoder | None = None
     encoder: Encoder | None = None
-    text: tuple[str, ...] | None = None
-    copies: Copies = ()
-    bits: int | None = None
-
-    def __repr__(self) -> str:
-        return f"<Run {str(self.folder)!r}: {self.settings.method}, {self.step:,} steps>"
 
     @cached_property
     def dataset(self) -> Dataset:
         """Its data, with the splits that it used. Data whose labels or splits have changed is refused."""
+        if dataset := stored_rows(self, self.folder, self.data):
+            return dataset
         if self.data is None:
             raise InputError(
                 f"{self.folder} was trained on data in memory. Give that data when opening it (--data)."
@@ -109,55 +94,92 @@ class Run:
                 f"The data of {self.folder} was not found. If it has moved, name it with --data, and its "
                 f"class table with --attributes. {error}"
             ) from error
-        dataset = with_splits(given, self.settings, self.copies)
-        now = label_digests(dataset, self.settings)
-        if changed := [name for name in now if now[name] != self.digests[name]]:
-            raise InputError(
-                f"The {' and '.join(changed)} of {dataset.name} are not those that {self.folder} was "
-                "trained on. Give the original data; to test on other classes, give them as the target."
-            )
-        return dataset
+        return with_own_splits(self, self.folder, given)
+
+    @property
+    def frozen(self) -> Encoder | None:
+        """The encoder on whose features it was trained, unless it trained its own backbone."""
+        return self.encoder or (self.base if self.settings.freeze else None)
 
     @property
     def model(self) -> Model:
         """The run's method with its weights."""
-        if self.heads and not self.settings.few_shot:
-            return Model(FITTED_HEAD, {"head": next(iter(self.heads.values()))}, self.settings.image_size)
+        if self.tasks and not self.settings.few_shot:
+            return Model(FITTED_HEAD, {"head": next(iter(self.heads.values()))}, self.settings.size)
         backbone = self.base.backbone if isinstance(self.base, NetworkEncoder) else None
         method = make_method(self.settings, len(self.attribute_names or self.classes), backbone)
-        return Model(method, {} if self.heads else self.variables, self.settings.image_size)
+        return Model(method, {} if self.tasks else self.variables, self.settings.size)
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        """What labels the features of its ``frozen`` encoder, or else its own, with its own classes."""
+        if self.tasks:
+            return replace(from_variables(self.variables, self.tasks), text=self.text, bits=self.bits)
+        if (model := self.model).method.episodic:
+            raise InputError(
+                f"{self.folder} has no classes of its own: {self.settings.method} learns them from examples. "
+                "Give a folder with a few images of each class as --support."
+            )
+        return Classifier(
+            {str(self.settings.task or "label"): self.class_names or [*map(str, self.classes)]},
+            lambda features: [model.head(model.project(features) if self.frozen else features)],
+            ["Confidence is the network's own probability, which training on few images leaves too high."],
+            text=self.text,
+            bits=self.bits,
+        )
+
+    @property
+    def heads(self) -> dict[str, Head]:
+        """By task, its results of ``jaxtask.fit_head``, if any. ``classes`` are those of the first."""
+        return self.classifier.heads if self.tasks else {}
 
     @property
     def takes_images(self) -> bool:
         """False if it was trained on features, and has no encoder that gives more of them."""
-        return not isinstance(self.encoder or self.base, Precomputed)
-
-    @property
-    def identity(self) -> str | None:
-        """The key of its cached features; None if its base has the cache, or its code may change."""
-        if self.settings.freeze or self.settings.code:
-            return None
-        return repr((self.settings, digest_of(self.variables), self.base and self.base.identity))
+        return self.frozen is None or self.frozen.reads_inputs
 
     @property
     def uses_parts(self) -> bool:
         """Whether its features depend on part locations."""
         return self.model.method.uses_parts
 
+    @property
+    def identity(self) -> str | None:
+        """The key of its cached features; None if its base has the cache, or its code may change."""
+        if self.frozen or self.settings.code:
+            return None
+        return repr((self.settings, digest_of(self.variables), self.base_settings))
+
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         """The features of these rows, as ``features`` gives them. This makes a run an ``Encoder``."""
-        if not (self.base and self.settings.freeze):
+        if self.frozen is None:
             framing = stored_framing(self.settings, self.base)
             return embed_images(self.model, framing, dataset, rows, errors).reshape(len(rows), -1)
-        if not self.takes_images:
-            _require_own_rows(self, dataset)
-        return self.model.project(np.nan_to_num(extract(self.encoder or self.base, dataset, rows, errors)))
+        self._require_readable(dataset)
+        return self.model.project(np.nan_to_num(extract(self.frozen, dataset, rows, errors)))
 
-    def in_mode(self, *, transductive: bool | None) -> "Run":
+    def cache_keys(self, dataset: Dataset, rows: np.ndarray) -> list[str]:
+        keys = super().cache_keys(dataset, rows)
+        if dataset.parts is None or not self.uses_parts:
+            return keys
+        return [
+            key + digest_of({"parts": parts}) for key, parts in zip(keys, dataset.parts[rows], strict=True)
+        ]
+
+    def input_notes(self, dataset: Dataset, rows: np.ndarray) -> list[Note]:
+        return self.frozen.input_notes(dataset, rows) if self.frozen else []
+
+    def own_probabilities(self, dataset: Dataset, rows: np.ndarray, features: Any) -> np.ndarray | None:
+        return None if self.model.method.episodic else softmax(self.model.head(features), axis=1)
+
+    def cost(self, dataset: Dataset) -> tuple[float, float]:
+        return self.base.cost(dataset) if self.base and self.frozen else cost_of(self.model, dataset)
+
+    def in_mode(self, *, transductive: bool | None) -> Self:
         """The same weights, predicting transductively or not (MAML, RelationNet); None is as trained."""
-        if transductive is None:
+        if transductive in (None, self.settings.transductive):
             return self
-        return replace(self, settings=replace(self.settings, transductive=transductive))
+        return replace(self, settings=replace(self.settings, transductive=bool(transductive)))
 
     def images(self, dataset: Dataset | None = None) -> Images:
         """The images of a data set, at the size that it needs. By default its own, if they are unchanged.
@@ -166,9 +188,8 @@ class Run:
         """
         if dataset is None:
             return own_images(self, self.dataset)
-        if not self.takes_images:
-            _require_own_rows(self, dataset)
-        return stored_images(dataset, self.settings, self.encoder or self.base)  # type: ignore[arg-type]
+        self._require_readable(dataset)
+        return stored_images(dataset, self.settings, self.encoder or self.base)
 
     def features(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
         """``[rows, width]``: each image's embedding, by default of all. APNet's is attribute logits."""
@@ -195,7 +216,7 @@ class Run:
 
     def predict(
         self,
-        images: Unlabelled,
+        images: Any,
         *,
         support: Data | None = None,
         accuracy: float | None = None,
@@ -204,70 +225,68 @@ class Run:
         """The table that ``jaxtask predict`` prints, with a row per image or text.
 
         Args:
-            images: Files, folders of them, a table with a column of paths, a Dataset or uint8 pixels. A run
-                on text takes a list of strings in place of pixels, and one on features takes features.
+            images: Files, folders of them, a table with a column of paths, a Dataset, PIL images or uint8
+                arrays. A run on text takes a list of strings, and one on features takes features.
             support: A few labelled images of each class to choose from, in place of the run's own classes.
             accuracy: Mark as ``accepted`` the rows that are sure enough to reach this accuracy together.
             false_alarms: The share of rows like the labelled ones that may be marked ``unknown``.
         """
-        taught = None if support is None else classifiers.Support(as_dataset(support))
-        result = prediction_of(self, images, taught, Checks(accuracy, false_alarms))
+        settings = PredictSettings(accuracy=accuracy, false_alarms=false_alarms)
+        result = prediction_of(self, images, None if support is None else as_dataset(support), settings)
         for note in result.notes:
             _log.log(logging.INFO if note.kind == "info" else logging.WARNING, "%s", note)
         return result.rows
 
+    def _require_readable(self, dataset: Dataset) -> None:
+        """Refuses other data for a run on a file of features. Tasks made from class attributes may differ."""
+        if self.takes_images:
+            return
+        if self.dataset.name != dataset.name or not np.array_equal(
+            self.dataset.labels[:, 0], dataset.labels[:, 0]
+        ):
+            raise InputError(
+                f"{self.folder} was trained on a file of features, which has none for the rows of "
+                f"{dataset.name}. Train another run on that data and its features."
+            )
 
-def prediction_of(
-    run: Run, images: Unlabelled, support: classifiers.Support | None, checks: Checks
-) -> Prediction:
+
+def prediction_of(run: Run, images: Any, support: Dataset | None, settings: PredictSettings) -> Prediction:
     """``Run.predict`` with its notes. No image's label depends on the other images."""
     run = run.in_mode(transductive=False)
-    model, frozen = run.model, run.encoder or (run.base if run.settings.freeze else None)
-    encoder: Encoder = frozen or run
-    if support and isinstance(frozen, Precomputed):
-        _require_own_rows(run, support.dataset)
+    encoder, trained, usual = run.frozen or run, run.settings, settings.head == defaults.HEAD
+    if support:
+        run._require_readable(support)
     if support is None:
-        classifier = _own_classifier(run)._replace(text=run.text, bits=run.bits)
-    elif (
-        run.settings.few_shot
-        and not run.settings.solved
-        and support.head == defaults.HEAD
-        and not support.tasks
-    ):
-        encoder = frozen or classifiers.AsCompared(model, stored_framing(run.settings, run.base))
-        classifier = classifiers.by_method(encoder, model, support, frozen is not None)
+        classifier = run.classifier
+    elif trained.few_shot and not trained.fits_head and usual and not settings.tasks:
+        model = run.model
+        encoder = run.frozen or _AsCompared(model, stored_framing(trained, run.base))
+        embed = model.project if run.frozen else np.asarray
+        pilot = support_pilot(encoder, support, [str(support.class_task)], settings.keep_copies)
+        fitted = fit_few_shot(
+            pilot, lambda shown, query: model.task_logits([*map(embed, shown)], embed(query))
+        )
+        classifier = of_support(fitted, encoder, pilot, *pilot.duplicate_notes())
     else:
-        own_form = run.settings.solved and support.head == defaults.HEAD
-        classifier = classifiers.from_support(
-            encoder, support._replace(head=run.settings.form) if own_form else support
+        own_form = trained.fits_head and usual
+        classifier = fit_support(
+            encoder, support, replace(settings, head=trained.form) if own_form else settings
         )
     unfinished = [note for note in run.notes if note.kind == "unfinished"]
-    return label(encoder, classifier._replace(notes=[*unfinished, *classifier.notes]), images, checks)
+    return label(encoder, replace(classifier, notes=[*unfinished, *classifier.notes]), images, settings)
 
 
-def _own_classifier(run: Run) -> classifiers.Classifier:
-    if run.heads:
-        return classifiers.of_heads(run.heads, as_trust(run.variables))
-    if (model := run.model).method.episodic:
-        raise InputError(
-            f"{run.folder} has no classes of its own: {run.settings.method} learns them from examples. "
-            "Give a folder with a few images of each class as --support."
-        )
-    return classifiers.Classifier(
-        {str(run.settings.task or "label"): run.class_names or [str(label) for label in run.classes]},
-        lambda features: [model.head(model.project(features) if run.settings.freeze else features)],
-        ["Confidence is the network's own probability, which training on few images leaves too high."],
-    )
+@dataclass(frozen=True, eq=False)
+class _AsCompared(Encoder):
+    """An encoder of what a trained few-shot method compares: vectors, maps, or the pixels themselves."""
 
+    model: Model
+    framing: Framing
 
-def _require_own_rows(run: Run, dataset: Dataset) -> None:
-    """Refuses other data for a run on a file of features. Tasks made from class attributes may differ."""
-    own = run.dataset
-    if own.name != dataset.name or not np.array_equal(own.labels[:, 0], dataset.labels[:, 0]):
-        raise InputError(
-            f"{run.folder} was trained on a file of features, which has none for the rows of "
-            f"{dataset.name}. Train another run on that data and its features."
-        )
+    def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
+        if self.model.method.adapts_backbone:
+            return read_images(dataset, rows, self.framing, errors).pixels
+        return embed_images(self.model, self.framing, dataset, rows, errors)
 
 
 def require_few_shot(run: Run) -> None:
@@ -277,6 +296,27 @@ def require_few_shot(run: Run) -> None:
             f"{run.folder} is a supervised run, which cannot learn new classes. "
             "Train a few-shot method, such as --method protonet."
         )
+
+
+def with_own_splits(record: Record, folder: Path, given: Dataset) -> Dataset:
+    """The data with the splits that the run in ``folder`` drew. Other labels or splits are refused."""
+    remedy = "Give the original data; to test on other classes, give them as the target."
+    if record.begun_by != VERSION:
+        remedy += " If it is the original, this release reads it differently: train again in another folder."
+    try:
+        dataset = with_splits(given, record.settings, record.copies)
+        now = label_digests(dataset, record.settings)
+    except InputError as error:
+        raise InputError(f"{folder} was trained on other data. {error} {remedy}") from error
+    if changed := [name for name in now if now[name] != record.digests[name]]:
+        names = dataset.label_names[dataset.task_index((*record.settings.tasks, dataset.class_task or "")[0])]
+        lost = [name for name in record.class_names if name not in names]
+        detail = f" It now has no class {listing(lost, 3)}." if lost else ""
+        raise InputError(
+            f"The {' and '.join(changed)} of {dataset.name} are not those that {folder} was trained on."
+            f"{detail} {remedy}"
+        )
+    return dataset
 
 
 def own_images(run: Run, dataset: Dataset) -> Images:
@@ -293,7 +333,12 @@ def own_images(run: Run, dataset: Dataset) -> Images:
     if changed or (whole and not now):
         raise InputError(
             f"The {'texts' if dataset.texts else 'images'} of {listing(changed) or dataset.name} have "
-            f"changed since {run.folder} was trained. "
-            "Give the original ones (--data), or test on these knowingly with --allow-changed-images."
+            f"changed since {run.folder} was trained. Give the original ones (--data), train again, or "
+            "test on these knowingly with --allow-changed-images."
         )
     return images
+
+
+def with_notes(run: Run, *notes: str) -> Run:
+    """The run with more notes."""
+    return replace(run, notes=as_notes([*run.notes, *notes]))

@@ -179,7 +179,7 @@ def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, spl
         )
     if target is not None:
         return notes
-    trained = {name: run for name, run in runs.items() if not run.settings.solved}
+    trained = {name: run for name, run in runs.items() if not run.settings.fits_head}
     if seen := [name for name, run in trained.items() if np.isin(episodes.classes, run.classes).any()]:
         text = f"{listing(seen)} trained on classes of these episodes: the accuracy is too high for new ones."
         notes.append(Note(text, "warning"))
@@ -260,7 +260,7 @@ def _measure_distances(
                 "The runs were trained on different classes: evaluate each alone for its distances."
             )
         source = first.dataset
-        if own and first.settings.solved and not source.class_splits:
+        if own and first.settings.fits_head and not source.class_splits:
             raise InputError("The run took no steps, and its data has no base classes to stand for training.")
     except InputError as reason:
         if table is not None or settings.rivals:

@@ -1,21 +1,24 @@
 """A model's features of a data set, as a file that other commands and programs can read."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
-from jaxtask._core.files import atomic, local
+from jaxtask._core.files import local
 from jaxtask._core.notes import Note, as_notes, reported
+from jaxtask._core.outputs import own_file
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Dataset
 from jaxtask.data.inputs import input_columns, without_text
-from jaxtask.features.extraction import stream, text_notes
-from jaxtask.features.opening import Candidate, name_of, usual_model
+from jaxtask.data.loading import load_unlabelled
+from jaxtask.features.extraction import stream
+from jaxtask.features.opening import Candidate, model_or_default, name_of
 from jaxtask.features.text import TfidfEncoder
-from jaxtask.runs.encoders import open_model
+from jaxtask.runs.opening import open_model, text_columns_of
 
 
 @reported
@@ -29,22 +32,26 @@ class Embedding(NamedTuple):
 
 
 def embed(
-    dataset: Dataset,
-    model: Candidate,
+    dataset: Any,
+    model: Candidate | None,
     out: str | os.PathLike[str],
     *,
     image_size: int | None = None,
     skip_unreadable: bool = False,
     seed: int = 0,
     precision: str = defaults.PRECISION,
+    reading: Reading = GUESSING,
 ) -> Embedding:
     """Writes features to ``out`` as float32 ``[rows, width]``. A skipped row keeps its place, as NaN."""
     if (path := local(out).expanduser()).suffix != ".npy":
         raise InputError(f"Features are written as a NumPy array. Give --out a name such as {path.stem}.npy.")
-    model = usual_model(model, dataset)
+    dataset = (
+        dataset if isinstance(dataset, Dataset) else load_unlabelled(dataset, reading, text_columns_of(model))
+    )
+    model = model_or_default(model, dataset)
     encoder = open_model(model, dataset, image_size=image_size, seed=seed, precision=precision)
     rows, errors, values = dataset.rows(), dict[int, str](), None
-    with atomic(path) as scratch:
+    with own_file(path) as scratch:
         for places, features in stream(encoder, dataset, rows, errors if skip_unreadable else None):
             if values is None:
                 values = np.lib.format.open_memmap(scratch, "w+", np.float32, (len(rows), features.shape[1]))
@@ -54,7 +61,7 @@ def embed(
         values[list(errors)] = np.nan
         values.flush()
         width, values = values.shape[1], None
-    notes = [*dataset.notes, *text_notes(encoder, dataset, rows)]
+    notes = [*dataset.notes, *encoder.input_notes(dataset, rows)]
     if empty := int(without_text(dataset, rows).sum()):
         notes.append(f"{empty:,} of {len(rows):,} rows have no text, and get the features of an empty one.")
     if isinstance(encoder, TfidfEncoder):

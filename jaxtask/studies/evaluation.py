@@ -15,12 +15,10 @@ from jaxtask.classify.classifier import scored_rows
 from jaxtask.classify.duplicates import find_duplicates, repeats_training, shared_notes
 from jaxtask.data import Dataset, Episodes
 from jaxtask.data.groups import effective_rows
-from jaxtask.features.precomputed import is_precomputed
 from jaxtask.metrics.heads.growth import wilson
 from jaxtask.metrics.heads.head import logits_of
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.run import Run
-from jaxtask.runs.stored import as_trust
 from jaxtask.settings.few_shot import EvaluationSettings
 from jaxtask.studies._episodes import class_split, draw_episodes
 from jaxtask.studies._intervals import mean_interval, reachable
@@ -116,7 +114,7 @@ def evaluate_once(run: Run, settings: EvaluationSettings, dataset: Dataset, epis
     parts = () if dataset.parts is None else (dataset.parts,)
     tested = dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts), settings.transductive
     model = run.settings, run.step, run.best_step, digest(*jax.tree.leaves(run.variables))
-    base = run.base and (run.base.identity or run.base.digest)
+    base = run.base and (run.base_settings, run.base.digest)
     return cached(
         entry("accuracies", tested, model, base, dataset.class_names), test, above=_SECONDS_WORTH_KEEPING
     )[0]
@@ -153,7 +151,7 @@ def _on_episodes(
         *drawn,
         *(() if target else split_notes(run, split)),
     )
-    met = 0 if run.settings.solved else len(set(names.ravel()).intersection(run.class_names))
+    met = 0 if run.settings.fits_head else len(set(names.ravel()).intersection(run.class_names))
     if met and (target or split == "given"):
         notes += (f"{met} of these classes share a name with a training class, so they may not be new.",)
     called = np.take_along_axis(episodes.classes, logits.argmax(-1).reshape(count, -1), 1)
@@ -184,12 +182,11 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
             f"{picked:,} of the {len(rows):,} {split!r} rows were picked, not drawn at random. Only the "
             "random ones are scored."
         )
-    groups, shared, trust = dataset.groups_of(rows), np.zeros(len(rows), bool), as_trust(run.variables)
+    groups, shared = dataset.groups_of(rows), np.zeros(len(rows), bool)
     if split != "train" and not run.settings.keep_copies:
-        source = run.base if is_precomputed(run.settings.backbone) else None
-        shared = repeats_training(find_duplicates(dataset, np.union1d(train, rows), source), rows)
+        shared = repeats_training(find_duplicates(dataset, np.union1d(train, rows), run.frozen), rows)
     if validated:
-        groups = trust.groups if trust else groups
+        groups = trust.answers.groups if (trust := run.classifier.trust) else groups
         outputs = [head.held_out.predictions for head in run.heads.values()]
     else:
         logits = logits_of([*run.heads.values()], run.features(rows)) if run.heads else [run.logits(rows)]
@@ -237,7 +234,7 @@ def _joined(tables: tuple[pd.DataFrame, ...], tasks: tuple[str, ...]) -> pd.Data
 
 def split_notes(run: Run, split: str) -> tuple[str, ...]:
     """Why accuracy on this split flatters the run, if it does."""
-    if split == "train" or (split == "base" and not run.settings.solved):
+    if split == "train" or (split == "base" and not run.settings.fits_head):
         return (
             Note(
                 f"The run was trained on the {split!r} split, so this accuracy is too high for new data.",

@@ -218,7 +218,7 @@ def _assign_roles(run: Run, table: Dataset | None, named_tasks: Sequence[Sequenc
 
     asked = np.isin(np.array(dataset.class_names, object), names[pool])
     usable = ~asked & ~np.isnan(own).all(axis=1)
-    if not run.settings.solved and len(seen := splits["base"][asked[splits["base"]]]):
+    if not run.settings.fits_head and len(seen := splits["base"][asked[splits["base"]]]):
         notes.append(
             f"The run was trained on {listing(dataset.class_names[i] for i in seen)}. "
             "The forecast treats them as unseen, so it is likely too low."

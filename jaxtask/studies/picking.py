@@ -1,66 +1,32 @@
 """Which rows of an unlabelled pool should be labelled next?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, counted, listing, require_at_least, require_at_most
+from jaxtask._core.errors import InputError, counted, listing
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.reading import GUESSING
-from jaxtask.classify.classifier import usual_tasks
+from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.classify.duplicates import equal_rows
-from jaxtask.classify.herding import doubts, herd
 from jaxtask.classify.neighbours import as_points, squared_distances
-from jaxtask.classify.pilot import open_for
+from jaxtask.classify.picking import doubts, herd
+from jaxtask.classify.pilot import Pilot, embed_readable, labels_of, usual_tasks
 from jaxtask.data import Dataset, ImageFiles, ImageSource
 from jaxtask.data.dataset import RANDOM, REPRESENTATIVE, UNCERTAIN
-from jaxtask.data.inputs import at_depth, depth_of, input_columns, with_text
-from jaxtask.data.unlabelled import load_or_list
+from jaxtask.data.inputs import at_depth, depth_of, input_columns
+from jaxtask.data.loading import load_labelled, load_unlabelled
 from jaxtask.features import Encoder
-from jaxtask.features.extraction import extract, text_notes
-from jaxtask.features.opening import Candidate, name_of, open_encoder, usual_model
-from jaxtask.features.precomputed import is_precomputed
+from jaxtask.features.opening import model_or_default, name_of
+from jaxtask.features.precomputed import is_precomputed, open_features
+from jaxtask.runs.opening import open_for, text_columns_of
+from jaxtask.settings.pilots import PickSettings
 from jaxtask.studies.labels import chosen_tasks
 
 __all__ = ["PickSettings", "Picks", "pick"]
 
-_MOST_PICKS, _MOST_ENTRIES = 5000, 2**28
 _SAME = 1e-5  # the squared distance between two features of one input
-
-
-@dataclass(frozen=True)
-class PickSettings:
-    """Settings for ``pick``.
-
-    Attributes:
-        count: How many rows to pick.
-        model: The encoder, as for ``estimate``. If the pool is features, the labelled rows' features.
-        tasks: The label columns; by default the classes.
-        random_share: The share of picks drawn at random, on which accuracy can be measured without bias.
-        max_rows: Pick from a random sample of this many rows, so that only these need embedding.
-        image_size: Resize the whole image to this side, in place of the encoder's published preprocessing.
-        seed: Seeds the samples.
-        precision: "bfloat16" makes a network faster, as for ``extract_features``.
-    """
-
-    count: int
-    model: Candidate = defaults.ENCODER
-    tasks: Sequence[str] | None = None
-    random_share: float = defaults.RANDOM_SHARE
-    max_rows: int = defaults.POOL_ROWS
-    image_size: int | None = None
-    seed: int = 0
-    precision: str = defaults.PRECISION
-
-    def __post_init__(self) -> None:
-        require_at_least(self, count=1, max_rows=self.count, image_size=1, seed=0)
-        require_at_most(self, count=_MOST_PICKS, max_rows=_MOST_ENTRIES // max(2 * self.count, 4000))
-        if not 0 <= self.random_share <= 1:
-            raise InputError(f"--random-share is from 0 to 1, such as 0.2, not {self.random_share:g}.")
 
 
 @reported
@@ -84,38 +50,25 @@ class Picks(NamedTuple):
     combined: pd.DataFrame | None = None
 
 
-class _Known(NamedTuple):
-    """Labelled rows. ``cover`` marks those that new picks keep away from: all but a sheet's random sample.
-
-    If picks avoided that sample, it would have no labelled neighbours, and its accuracy would be too low.
-    """
-
-    rows: np.ndarray
-    features: np.ndarray
-    labels: pd.DataFrame
-    texts: Sequence[str]
-    cover: np.ndarray
-
-
-def pick(
-    pool: Dataset | pd.DataFrame | np.ndarray | str,
-    settings: PickSettings,
-    *,
-    labelled: Dataset | None = None,
-) -> Picks:
+def pick(pool: Any, settings: PickSettings, *, labelled: Any = None, reading: Reading = GUESSING) -> Picks:
     """Picks rows to label next: those that best cover the pool, favouring where a head is unsure.
 
     ``pool`` is data, or features as an array or a file. If only some of its rows have labels, those
-    count as ``labelled``.
+    count as ``labelled``. ``reading`` is for both, if they are not read yet.
     """
     model = other_model = settings.model
-    if isinstance(pool, pd.DataFrame):
-        pool = load_or_list(pool, GUESSING)
-    if not isinstance(pool, Dataset):
-        model = open_encoder(pool)
-        other_model = _features_of_labelled(other_model) or model
-        pool = Dataset("the pool", (), np.empty((len(model.values), 0), np.int8), ())  # type: ignore[attr-defined]
-    model, notes = usual_model(model, pool), list[str](pool.notes)
+    labelled = None if labelled is None else load_labelled(labelled, reading)
+    if is_precomputed(pool) and not isinstance(pool, pd.DataFrame) and np.ndim(pool) < 3:
+        if not (model is None or is_precomputed(model)):
+            raise InputError(
+                "The pool is features already. Leave out --model, or use it for the features of --labelled."
+            )
+        model = open_features(pool)
+        other_model = model if other_model is None else other_model
+        pool = Dataset("the pool", (), np.empty((len(model.values), 0), np.int8), ())
+    expected = labelled.texts.columns if labelled and labelled.texts else text_columns_of(model)
+    pool = pool if isinstance(pool, Dataset) else load_unlabelled(pool, reading, expected)
+    model, notes = model_or_default(model, pool), list[str](pool.notes)
     own_tasks, waiting = _blank_rows(pool, settings.tasks, labelled, notes)
     rows = np.random.default_rng(settings.seed).permutation(np.flatnonzero(waiting))
     if len(rows) > settings.max_rows:
@@ -127,18 +80,17 @@ def pick(
 
     known = [_known(encoder, pool, np.flatnonzero(~waiting), own_tasks, notes)] if own_tasks else []
     if labelled is not None:
-        tasks = (
-            chosen_tasks(labelled, settings.tasks)
-            if _has(labelled, settings.tasks)
-            else usual_tasks(labelled)[0]
+        named = settings.tasks and (
+            labelled.sheet is None or {*np.atleast_1d(settings.tasks)} <= {*labelled.tasks}
         )
-        reader = open_encoder(other_model) if is_precomputed(model) else encoder
+        tasks = chosen_tasks(labelled, settings.tasks) if named else usual_tasks(labelled)[0]
+        reader = open_features(other_model) if is_precomputed(model) else encoder
         labelled = labelled if is_precomputed(model) else at_depth(labelled, depth_of(pool))
         known.append(_known(reader, labelled, labelled.rows(), tasks, notes))
         notes += [Note(f"In {labelled.name}: {note}", note.kind) for note in as_notes(labelled.notes)]
     if len({features.shape[1], *(each.features.shape[1] for each in known)}) > 1:
         raise InputError("The features of the pool and of the labelled rows differ in width. Use one model.")
-    labels = pd.concat([pd.DataFrame(), *(each.labels for each in known)], ignore_index=True)
+    labels = pd.concat([pd.DataFrame(), *map(_label_names, known)], ignore_index=True)
     places, reasons = _choose(features, pool.texts and pool.texts.take(rows), known, labels, settings, notes)
 
     picked = rows[places]
@@ -160,13 +112,13 @@ def pick(
     return Picks(pool.name, sheet, pool.images, as_notes(notes), combined)
 
 
-def _combined(sheet: pd.DataFrame, labelled: Dataset, known: _Known) -> pd.DataFrame | None:
+def _combined(sheet: pd.DataFrame, labelled: Dataset, known: Pilot) -> pd.DataFrame | None:
     """The picks above the labelled rows, unless those would lose their splits, groups or inputs."""
     if labelled.splits or labelled.class_splits or labelled.groups is not None:
         return None
     if labelled.images is not None and not isinstance(labelled.images, ImageFiles):
         return None
-    earlier = known.labels.assign(**input_columns(labelled, known.rows))
+    earlier = _label_names(known).assign(**input_columns(labelled, known.rows))
     if labelled.sheet is not None:
         places, reasons = (column[known.rows] for column in labelled.sheet)
         earlier = earlier.assign(row=pd.Series(places).where(places >= 0), reason=reasons)
@@ -175,18 +127,6 @@ def _combined(sheet: pd.DataFrame, labelled: Dataset, known: _Known) -> pd.DataF
     if sheet.columns[1] not in earlier:
         return None
     return pd.concat([sheet, earlier], ignore_index=True).astype({"row": "Int64"})
-
-
-def _features_of_labelled(model: Candidate) -> Encoder | None:
-    if not (isinstance(model, defaults.Usual) or is_precomputed(model)):
-        raise InputError(
-            "The pool is features already. Leave out --model, or use it for the features of --labelled."
-        )
-    return open_encoder(model) if is_precomputed(model) else None
-
-
-def _has(dataset: Dataset, tasks: Sequence[str] | None) -> bool:
-    return bool(tasks) and (dataset.sheet is None or {*np.atleast_1d(tasks or ())} <= {*dataset.tasks})
 
 
 def _blank_rows(
@@ -222,39 +162,51 @@ def _read(
     encoder: Encoder, dataset: Dataset, rows: np.ndarray, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows that can be read, and their features."""
-    tried, errors = (rows, {}) if is_precomputed(encoder) else with_text(dataset, rows)
-    features = extract(encoder, dataset, tried, errors)
-    read = ~np.isin(tried, list(errors))
+    rows, features, errors = embed_readable(encoder, dataset, rows)
     if errors:
         notes.append(
             Note(
                 f"Left out {counted(len(errors), 'row')} of {dataset.name}. {errors[min(errors)]}", "warning"
             )
         )
-    notes += text_notes(encoder, dataset, tried)
-    return tried[read], features[read]
+    notes += encoder.input_notes(dataset, rows)
+    return rows, features
 
 
 def _known(
     encoder: Encoder, dataset: Dataset, rows: np.ndarray, tasks: Sequence[str], notes: list[str]
-) -> _Known:
-    columns = [dataset.task_index(task) for task in tasks]
-    rows, features = _read(encoder, dataset, rows[(dataset.labels[rows][:, columns] >= 0).any(1)], notes)
-    labels = {
-        task if len(tasks) > 1 else "label": np.array([*dataset.label_names[column], None], object)[
-            dataset.labels[rows, column]
-        ]
-        for task, column in zip(tasks, columns, strict=True)
-    }
-    cover = np.ones(len(rows), bool) if dataset.sheet is None else dataset.sheet.reasons[rows] != RANDOM
-    texts = dataset.texts.take(rows) if dataset.texts else [""] * len(rows)
-    return _Known(rows, features, pd.DataFrame(labels), texts, cover)
+) -> Pilot:
+    rows, features = _read(encoder, dataset, rows[(labels_of(dataset, tasks)[rows] >= 0).any(1)], notes)
+    return Pilot(dataset, rows, tasks, features)
+
+
+def _label_names(known: Pilot) -> pd.DataFrame:
+    """The rows' labels under the names that the sheet gives their columns."""
+    columns = {task: np.append(known.names(task), [None])[known.labels(task)] for task in known.tasks}
+    return pd.DataFrame(columns if len(columns) > 1 else {"label": columns[known.tasks[0]]})
+
+
+def _to_avoid(known: Pilot) -> np.ndarray:
+    """Marks the labelled rows that new picks keep away from: all but a sheet's random sample.
+
+    If picks avoided that sample, it would have no labelled neighbours, and its accuracy would be too low.
+    """
+    sheet = known.dataset.sheet
+    return np.ones(len(known.rows), bool) if sheet is None else sheet.reasons[known.rows] != RANDOM
+
+
+def _as_pilot(labels: pd.DataFrame, features: np.ndarray) -> Pilot:
+    """One pilot of the labelled rows of both the pool and other data."""
+    coded = [pd.factorize(own) for _, own in labels.items()]
+    codes = np.array([own for own, _ in coded], int).reshape(len(coded), len(labels)).T
+    dataset = Dataset("the labelled rows", tuple(labels), codes, tuple(tuple(names) for _, names in coded))
+    return Pilot(dataset, dataset.rows(), dataset.tasks, features)
 
 
 def _choose(
     features: np.ndarray,
     texts: Sequence[str] | None,
-    known: list[_Known],
+    known: list[Pilot],
     labels: pd.DataFrame,
     settings: PickSettings,
     notes: list[str],
@@ -262,7 +214,8 @@ def _choose(
     """The indices of the picks among rows that are in random order, and the reason for each."""
     joined, first = np.concatenate([*(each.features for each in known), features]), len(labels)
     points = as_points(joined)
-    equal = equal_rows(len(joined), [joined], texts and [*(t for each in known for t in each.texts), *texts])
+    earlier = [each.dataset.texts[row] if each.dataset.texts else "" for each in known for row in each.rows]
+    equal = equal_rows(len(joined), [joined], texts and [*earlier, *texts])
     fresh = np.sort(np.unique(equal, return_index=True)[1])
     fresh = fresh[fresh >= first]
     if first and len(fresh):
@@ -279,13 +232,8 @@ def _choose(
         return fresh - first, np.full(len(fresh), RANDOM)
 
     random, rest = np.split(fresh, [int(np.ceil(settings.random_share * settings.count - 1e-9))])
-    codes = (
-        np.array([pd.factorize(own)[0] for _, own in labels.items()], int)
-        .reshape(len(labels.columns), first)
-        .T
-    )
-    weights, torn = doubts(joined[rest], joined[:first], codes)
-    cover = np.concatenate([np.zeros(0, bool), *(each.cover for each in known)])
+    weights, torn = doubts(joined[rest], _as_pilot(labels, joined[:first]))
+    cover = np.concatenate([np.zeros(0, bool), *map(_to_avoid, known)])
     herded = herd(points[rest], weights, points[:first][cover], settings.count - len(random))
     reasons = np.append(np.where(torn[herded], UNCERTAIN, REPRESENTATIVE), [RANDOM] * len(random))
     turns = np.concatenate([np.arange(len(part)) / len(part) for part in (herded, random)])

@@ -2,35 +2,28 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau, rankdata
 
 from jaxtask._core import defaults
 from jaxtask._core.cache import timed
-from jaxtask._core.errors import InputError, cause_of, require_at_least
+from jaxtask._core.errors import InputError, cause_of
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.sampling import by_turns
-from jaxtask.classify.classifier import accuracy_notes, fit_tasks, scored_rows, sheet_notes, wild_notes
-from jaxtask.classify.duplicates import copy_notes, find_duplicates, held_together
-from jaxtask.classify.pilot import model_notes, open_for, pilot_rows
+from jaxtask.classify.classifier import fit_classifier, right_rows, scored_rows, weak_heads
+from jaxtask.classify.pilot import Pilot, choose_rows, make_pilot
 from jaxtask.data import Dataset
-from jaxtask.features import Encoder
-from jaxtask.features.extraction import text_notes
-from jaxtask.features.network import NetworkEncoder
+from jaxtask.data.loading import Data, as_dataset
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.features.text import Described
 from jaxtask.metrics import Head, h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.metrics.heads.head import forms_of
-from jaxtask.runs.encoders import Features, extract_features
-from jaxtask.runs.run import Run
+from jaxtask.runs.opening import Features, extract_features, model_notes, open_for
+from jaxtask.settings.pilots import SCORES, RankingSettings
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
 
@@ -44,48 +37,8 @@ _OF_PROBABILITIES: dict[str, Callable[..., Any]] = {
     "leep": leep,
     "nce": lambda probabilities, labels: nce(source=probabilities.argmax(1), target=labels),
 }
-SCORES = (*_OF_FEATURES, *_OF_PROBABILITIES)
-_ORDERS = ("accuracy", *SCORES)
 _SURE = 0.9
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class RankingSettings:
-    """Settings for ``rank_models``.
-
-    Attributes:
-        task: The target; by default the classes, or the only task.
-        split: Use only these rows. Data that is not split is divided as ``train`` divides it.
-        by: The score to rank by: the head's "accuracy", or one of ``SCORES``.
-        max_rows: Sample this many labelled rows, class by class, if there are more.
-        image_size: Resize the whole image to this side, in place of a network's published preprocessing.
-            A run keeps its own size.
-        subsamples: How many random halves of the rows to rank again, to test the ranking's stability.
-        skip_unreadable: Leave out images that cannot be read.
-        seed: Seeds the samples, and the weights of untrained backbones.
-        head: The form of the head, as for ``jaxtask.fit_head``.
-        keep_copies: Treat duplicates as independent rows. By default they are held out together.
-        precision: "bfloat16" makes a network faster, as for ``extract_features``.
-    """
-
-    task: str | None = None
-    split: str | None = None
-    by: str = defaults.RANK_BY
-    max_rows: int = defaults.MAX_ROWS
-    image_size: int | None = None
-    subsamples: int = defaults.SUBSAMPLES
-    skip_unreadable: bool = False
-    seed: int = 0
-    head: str = defaults.HEAD
-    keep_copies: bool = False
-    precision: str = defaults.PRECISION
-
-    def __post_init__(self) -> None:
-        if self.by not in _ORDERS:
-            raise InputError(f"There is no score {self.by!r}. Choose from {', '.join(_ORDERS)}.")
-        require_at_least(self, max_rows=8, image_size=1, subsamples=1)
-        forms_of(self.head)
 
 
 @reported
@@ -131,7 +84,7 @@ def score_features(
 
 
 def rank_models(
-    dataset: Dataset,
+    dataset: Data,
     models: Sequence[Candidate] | Mapping[str, Candidate],
     settings: RankingSettings | None = None,
 ) -> Ranking:
@@ -140,30 +93,13 @@ def rank_models(
     ``models`` are what ``extract_features`` takes, in a list or under names of your own. One that fails is
     marked and the rest are ranked; only if all fail is it an error. On text, tfidf is added as a baseline.
     """
-    settings = settings or RankingSettings()
+    dataset, settings = as_dataset(dataset), settings or RankingSettings()
     if isinstance(models, str) or not len(models):
         raise InputError("Give a list of one or more models to rank.")
-    named = models if isinstance(models, Mapping) else _named(models)
-    if dataset.texts and not all(map(is_precomputed, named.values())):
-        named = _with_baseline(named)
-    dataset, target, rows = _target_rows(dataset, [*named.values()], settings)
-    rng, notes = np.random.default_rng(settings.seed), [*dataset.notes, *sheet_notes(dataset, rows)]
-    labels, groups = dataset.labels[rows, dataset.task_index(target)], dataset.groups_of(rows)
-    if groups is not None and settings.by not in ("knn", "accuracy"):
-        others = (
-            f"Only knn and the accuracy hold out whole groups; {settings.by} can favour a model that only "
-            "recognises the group. Consider --rank-by accuracy."
-        )
-        notes.append(Note(others, "warning"))
-    if len(rows) > defaults.MAX_ROWS and settings.by != "knn":
-        notes.append(
-            f"The knn score uses a sample of {defaults.MAX_ROWS:,} rows. With --rank-by knn, it uses all."
-        )
-    halves = [np.sort(by_turns(rng, labels, groups)[: len(rows) // 2]) for _ in range(settings.subsamples)]
-    if any(len(np.unique(labels[half])) < 2 for half in halves):
-        raise InputError(
-            f"{target} has too few rows outside its largest class to test the ranking. Label more of them."
-        )
+    named = _named(models, dataset)
+    labelled, notes = _target(dataset, [*named.values()], settings)
+    dataset, rows, (target,) = labelled.dataset, labelled.rows, labelled.tasks
+    labels, halves = labelled.labels(target), _halves(labelled, settings)
 
     records: list[dict[str, Any]] = []
     trials, seconds = {}, []
@@ -172,32 +108,23 @@ def rank_models(
         try:
             encoder = open_for(model, dataset, rows, settings)
             features = extract_features(dataset, encoder, rows=rows)
-            own = dataset
-            if not settings.keep_copies:
-                own = held_together(find_duplicates(dataset, rows, model, features.values), rows, [target])
-            heads, fitting = timed(partial(fit_tasks, own, rows, features.values, [target], settings.head))
-            scores, times, trials[name] = _measure(
-                features, heads[target], labels, own.groups_of(rows), halves, settings.by
-            )
+            pilot = make_pilot(dataset, rows, [target], encoder, features.values, settings.keep_copies)
+            classifier, fitting = timed(partial(fit_classifier, pilot, settings.head, with_trust=False))
+            head = classifier.heads[target]
+            scores, times, trials[name] = _measure(features, head, labels, pilot.groups, halves, settings.by)
         except Exception as error:
             if (cause := cause_of(error)) is None:
                 raise
             records.append({"model": name, "error": cause})
             continue
+        scores |= zip(("parameters", "gflops"), encoder.cost(dataset), strict=True)
         records.append(
-            {"model": name, "width": features.values.shape[1], **scores, "error": None}
-            | {"head": heads[target].form, **_cost(encoder, dataset.parts)}
+            {"model": name, "width": features.values.shape[1], **scores, "error": None, "head": head.form}
         )
         seconds.append(times | {"accuracy": fitting})
         notes += model_notes(name, model, encoder, dataset, settings.split)
-        found = [
-            *text_notes(encoder, dataset, rows),
-            *as_notes(own.notes[len(dataset.notes) :]),
-            *copy_notes(own, rows),
-            *wild_notes(dataset, rows, features.values),
-            *accuracy_notes(heads),
-        ]
-        notes += [Note(f"{name}: {note}", note.kind) for note in found]
+        own = [*encoder.input_notes(dataset, rows), *pilot.feature_notes(), *weak_heads(classifier.heads)]
+        notes += [Note(f"{name}: {note}", note.kind) for note in own]
     failures = [
         f"{record['model']} was not ranked: {record['error']}" for record in records if record["error"]
     ]
@@ -206,7 +133,7 @@ def rank_models(
 
     subsamples = pd.DataFrame(trials)
     table = _order(pd.DataFrame(records), subsamples, settings.by)
-    scored = labels[scored_rows(labels, dataset.sampled_at_random(rows))]
+    scored = labels[scored_rows(labels, labelled.at_random)]
     table = table.assign(majority_accuracy=np.bincount(scored).max() / len(scored), task=target)
     if table["first"].iloc[0] < _SURE:
         notes.append(
@@ -218,42 +145,64 @@ def rank_models(
     return Ranking(table, long, agreement, target, len(rows), settings.by, as_notes([*notes, *failures]))
 
 
-def _named(models: Sequence[Candidate]) -> dict[str, Candidate]:
-    """Names each model. Models in memory are told apart by their position, from 1."""
-    return {
-        name_of(model) if isinstance(model, str | Path) else f"{name_of(model)} {place}": model
-        for place, model in enumerate(models, 1)
-    }
+def _named(
+    models: Sequence[Candidate] | Mapping[str, Candidate], dataset: Dataset
+) -> Mapping[str, Candidate]:
+    """Names each model, and adds the baseline for text. Those in memory are told apart by their position."""
+    if not isinstance(models, Mapping):
+        models = {
+            name_of(model) if isinstance(model, str | Path) else f"{name_of(model)} {place}": model
+            for place, model in enumerate(models, 1)
+        }
+    has_baseline = defaults.TFIDF in [*models, *map(name_of, models.values())]
+    if dataset.texts and not (has_baseline or all(map(is_precomputed, models.values()))):
+        return {**models, defaults.TFIDF: defaults.TFIDF}
+    return models
 
 
-def _with_baseline(named: Mapping[str, Candidate]) -> Mapping[str, Candidate]:
-    names = [*named, *map(name_of, named.values())]
-    return named if defaults.TFIDF in names else {**named, defaults.TFIDF: defaults.TFIDF}
-
-
-def _target_rows(
-    dataset: Dataset, models: list[Candidate], settings: RankingSettings
-) -> tuple[Dataset, str, np.ndarray]:
+def _target(dataset: Dataset, models: list[Candidate], settings: RankingSettings) -> tuple[Pilot, list[str]]:
+    """The rows that all the models share, as a pilot without features, and notes on them."""
     target = settings.task or dataset.class_task or (dataset.tasks[0] if len(dataset.tasks) == 1 else None)
     if target is None:
         raise InputError(f"{dataset.name} has {len(dataset.tasks)} tasks. Name the target with --task.")
-    dataset, rows = pilot_rows(
-        dataset,
-        [target],
-        models,
-        split=settings.split,
-        most=settings.max_rows,
-        skip_unreadable=settings.skip_unreadable,
-        seed=settings.seed,
-        keep_copies=settings.keep_copies,
-    )
-    sizes = np.unique_counts(dataset.labels[rows, dataset.task_index(target)]).counts
+    dataset, rows = choose_rows(dataset, [target], models, settings.max_rows, settings)
+    pilot, notes = Pilot(dataset, rows, [target], np.zeros(0)), list[str](dataset.notes)
+    sizes = np.unique_counts(pilot.labels(target)).counts
     if (sizes > 1).sum() < 2:
         raise InputError(f"Ranking needs two classes of {target} with two or more rows each.")
     if lone := (sizes == 1).sum():
-        note = f"Classes with only one row: {lone:,}. Such a row cannot be tested, and counts as wrong."
-        dataset = replace(dataset, notes=(*dataset.notes, note))
-    return dataset, target, rows
+        notes.append(
+            f"Classes with only one row: {lone:,}. Such a row cannot be tested, and counts as wrong."
+        )
+    notes += pilot.label_notes()
+    if pilot.groups is not None and settings.by not in ("knn", "accuracy"):
+        text = (
+            f"Only knn and the accuracy hold out whole groups; {settings.by} can favour a model that only "
+            "recognises the group. Consider --rank-by accuracy."
+        )
+        notes.append(Note(text, "warning"))
+    if len(rows) > defaults.MAX_ROWS and settings.by != "knn":
+        notes.append(
+            f"The knn score uses a sample of {defaults.MAX_ROWS:,} rows. With --rank-by knn, it uses all."
+        )
+    return pilot, notes
+
+
+def _halves(pilot: Pilot, settings: RankingSettings) -> list[np.ndarray]:
+    """Random halves of the rows that the deciding score counts. The accuracy counts no picked row."""
+    labels, rng = pilot.labels(pilot.tasks[0]), np.random.default_rng(settings.seed)
+    rows = np.flatnonzero(scored_rows(labels, pilot.at_random) if settings.by == "accuracy" else labels >= 0)
+    groups = None if pilot.groups is None else pilot.groups[rows]
+    halves = [
+        np.sort(rows[by_turns(rng, labels[rows], groups)[: max(len(rows) // 2, 1)]])
+        for _ in range(settings.subsamples)
+    ]
+    if len(rows) == len(labels) and any(len(np.unique(labels[half])) < 2 for half in halves):
+        raise InputError(
+            f"{pilot.tasks[0]} has too few rows outside its largest class to test the ranking. "
+            "Label more of them."
+        )
+    return halves
 
 
 def _measure(
@@ -280,31 +229,12 @@ def _measure(
             partial(score, name, sample if name == "knn" != by else slice(None))
         )
     if by == "accuracy":
-        right = np.unique(labels)[head.held_out.predictions] == labels
+        right = right_rows(head.held_out, labels)
         return scores, seconds, [right[half].mean() for half in halves]
     trials = [score(by, half) for half in halves]
     if not np.isfinite([scores[by], *trials]).all():
         raise InputError(f"Its {by} score is not finite. Choose another score with --rank-by.")
     return scores, seconds, trials
-
-
-def _cost(encoder: Encoder, parts: np.ndarray | None) -> dict[str, float]:
-    """A network's parameters and GFLOPs. They are counted, not timed, so the machine does not matter."""
-    if isinstance(encoder, Run) and encoder.base and encoder.settings.freeze:
-        encoder = encoder.base
-    if not isinstance(encoder, Run | NetworkEncoder):
-        return {
-            "parameters": encoder.parameters if isinstance(encoder, Described) else np.nan,
-            "gflops": np.nan,
-        }
-    method, variables, size = encoder.model
-    some = parts[:1] if method.uses_parts and parts is not None else None
-    program = jax.jit(method.embed).trace(variables, np.zeros((1, size, size, 3), np.float32), some)
-    flops = (program.lower().cost_analysis() or {}).get("flops", np.nan)
-    return {
-        "parameters": sum(x.size for x in jax.tree.leaves(variables.get("params"))),
-        "gflops": flops / 1e9,
-    }
 
 
 def _order(table: pd.DataFrame, subsamples: pd.DataFrame, by: str) -> pd.DataFrame:
@@ -322,7 +252,7 @@ def _order(table: pd.DataFrame, subsamples: pd.DataFrame, by: str) -> pd.DataFra
 
 def _agreement(table: pd.DataFrame, seconds: pd.DataFrame, by: str) -> pd.DataFrame:
     records = []
-    for name in _ORDERS:
+    for name in ("accuracy", *SCORES):
         scored = table.dropna(subset=name)
         if len(scored):
             records.append(

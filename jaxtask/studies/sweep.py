@@ -19,10 +19,9 @@ from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.data.loading import Data, as_dataset, portable
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import with_splits
-from jaxtask.runs.older import with_drawn_test
 from jaxtask.runs.options import as_kind, meanings, open_options, option_names, with_options
-from jaxtask.runs.parts import ROLES, name_of, unpacked
-from jaxtask.runs.settings import UNIFORM, fewest_queries
+from jaxtask.settings.parts import ROLES, name_of, unpacked
+from jaxtask.settings.training import UNIFORM, fewest_queries, with_test_split
 from jaxtask.studies._episodes import class_split, draw_episodes
 from jaxtask.studies._intervals import mean_interval, paired_differences
 from jaxtask.studies._jobs import Place, run_all
@@ -95,7 +94,7 @@ def plan_of(settings: SweepSettings) -> dict[str, tuple[Varied, TrainSettings]]:
             if name in _KINDS or name in options
         }
         values = {name: shown[name] for name in shown if name != "seed"} | {"seed": training.seed}
-        plan[describe(values)] = values, with_drawn_test(training)
+        plan[describe(values)] = values, with_test_split(training)
         if len(training.tasks) > 1:
             raise InputError("A run of a sweep has one task. For several, give --vary task=A,B.")
     if len({training.few_shot for _, training in plan.values()}) > 1:
@@ -258,7 +257,7 @@ def _obstacle(
 ) -> InputError | None:
     """Why a run could not be tested, which is better known before it trains."""
     training = TrainSettings(method, task=task, freeze=freeze, draw_val=draw_val)
-    training = with_drawn_test(training)
+    training = with_test_split(training)
     try:
         dataset = with_splits(dataset, training)
         if test.split == "val" and "val" not in {*dataset.splits, *dataset.class_splits} and not draw_val:

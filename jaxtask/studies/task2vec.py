@@ -19,7 +19,7 @@ from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.models import Backbone, VisionTransformer, normalise
 from jaxtask.models.convolution import Convolution
-from jaxtask.runs.encoders import extract_features, open_model
+from jaxtask.runs.opening import extract_features, open_model
 
 __all__ = ["task2vec_embedder"]
 
@@ -77,7 +77,7 @@ def task2vec_embedder(
         padded = np.resize(chosen, (-(-len(chosen) // _BATCH), _BATCH))
         counted = (np.arange(padded.size) < len(chosen)).reshape(*padded.shape, 1)
         sums = [
-            _squared_gradients(network.backbone, network.variables, pixels[rows[batch]], slopes[batch] * mask)
+            _squared_gradients(network.backbone, network.arrays, pixels[rows[batch]], slopes[batch] * mask)
             for batch, mask in zip(padded, counted, strict=True)
         ]
         return np.sum(sums, axis=0) / len(chosen)

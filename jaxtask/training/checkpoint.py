@@ -1,24 +1,20 @@
 """One checkpoint, and its folder: ``arrays/NAME.msgpack``, and ``progress.json`` with the log and digests."""
 
 import json
-import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize, to_state_dict
-from flax.traverse_util import unflatten_dict
 
+from jaxtask import legacy
 from jaxtask._core.digests import digest_bytes
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import write_whole
 from jaxtask.methods import Variables
 
 Line = dict[str, float]
-
-_BLANK_SECTOR = bytes(512)
-_log = logging.getLogger(__name__)
 
 
 class DamagedError(InputError):
@@ -111,34 +107,7 @@ def _read_tree(path: Path, digest: str) -> dict[str, Any]:
 
 
 def _read_version_1(folder: Path) -> dict[str, Any]:
-    """An Orbax tree. It has no digest, so a blank sector may be damage, or weights that are zero.
-
-    Reading each file first also raises the system's own errors, which TensorStore reports as it does damage.
-    """
-    import tensorstore
-
-    blank = [path for path in folder.rglob("*") if path.is_file() and _BLANK_SECTOR in path.read_bytes()]
-    metadata = _read_json(folder / "_METADATA")
-    leaves: dict[tuple[str, ...], Any] = {}
-    store = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}}
     try:
-        for leaf in metadata["tree_metadata"].values():
-            keys, about = tuple(part["key"] for part in leaf["key_metadata"]), leaf["value_metadata"]
-            if about["skip_deserialize"]:
-                leaves[keys] = None if about["value_type"] == "None" else {}
-                continue
-            spec = {
-                "driver": "zarr3" if metadata["use_zarr3"] else "zarr",
-                "kvstore": {**store, "path": ".".join(keys)},
-                "fill_missing_data_reads": False,
-            }
-            leaves[keys] = tensorstore.open(spec, read=True).result().read().result()
-    except (KeyError, ValueError) as error:
+        return legacy.read_orbax(folder)
+    except (KeyError, ValueError, TypeError) as error:
         raise DamagedError("its arrays cannot be decoded") from error
-    if blank:
-        _log.warning(
-            "Part of %s is all zeros. A healthy run can have that, but this old format has no checksum to "
-            "rule out a faulty copy. If the run's accuracy has changed, restore it from another copy.",
-            blank[0],
-        )
-    return unflatten_dict(leaves)

@@ -17,14 +17,15 @@ import numpy as np
 from filelock import FileLock, Timeout
 from flax.serialization import from_state_dict, to_state_dict
 
-from jaxtask._core.errors import InputError, MissingError
+from jaxtask import legacy
+from jaxtask._core.errors import InputError, MissingError, OccupiedError, listing
 from jaxtask._core.files import NO_ROOM, local, read_record, write_whole
 from jaxtask._core.version import VERSION
 from jaxtask.training.checkpoint import Checkpoint, DamagedError, Line, read_checkpoint, write_checkpoint
 
 REMEDY = "Restore it from a copy, or train again in another folder."
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _KEPT = 2  # so that a reader is not overtaken by a run that goes on, and damage to one loses little
 _PACKAGES = ("jax", "flax", "optax", "numpy")
 _log = logging.getLogger(__name__)
@@ -66,7 +67,9 @@ class RunFolder:
         """The contents of ``run.json``."""
         if not self._record.is_file():
             raise MissingError(f"{self.path} is not a run: it has no run.json. jaxtask train makes one.")
-        return read_record(self._record, Description, newest=_FORMAT_VERSION, remedy=REMEDY)
+        stored = read_record(self._record, Description, newest=_FORMAT_VERSION, remedy=REMEDY)
+        legacy.upgrade_run(stored.format_version, stored.fixed, stored.about)
+        return stored
 
     def begin(
         self,
@@ -79,14 +82,17 @@ class RunFolder:
         files: Mapping[str, bytes] | None = None,
     ) -> Checkpoint | None:
         """Describes the run, and returns its checkpoint if it has one. That must be shaped like ``fresh``."""
-        if not self._record.exists() and (self._checkpoints.exists() or self._log.exists()):
-            raise InputError(f"{self.path} holds files of another program. Choose another folder.")
+        names = [self._checkpoints.name, self._log.name, *(files or ())]
+        if not self._record.exists() and (taken := [name for name in names if (self.path / name).exists()]):
+            raise OccupiedError(
+                f"{self.path} holds files of another program: {listing(taken)}. Choose another folder."
+            )
         before = self.description().fixed if self._record.exists() else {}
         fixed, implied = json.loads(json.dumps([fixed, implied]))
         if self._steps() and (changes := list(differences(before, fixed, implied))):
             raise InputError(
                 f"{self.path} holds a run with other settings or data: {'; '.join(changes)}. "
-                "To train a new run, give --out another folder. To resume this one, change only its length."
+                "To train again, give --out another folder. To resume this one, change only its length."
             )
         checkpoint = self._resume(steps, fresh) if self._steps() else None
         for leftover in self.path.rglob(".partial-*"):

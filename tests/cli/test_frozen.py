@@ -37,7 +37,11 @@ def shop(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("data", "options"),
-    [("shop.csv", ()), ("shop.csv", ("--head", "linear", "--missing", "c8")), ("split.csv", ())],
+    [
+        ("shop.csv", ()),
+        ("shop.csv", ("--head", "linear", "--missing", "c8")),
+        ("split.csv", ("--split", "all")),
+    ],
 )
 def test_the_command_that_ends_an_estimate_keeps_that_very_model(cli, shop, data, options):
     estimated = pd.DataFrame(cli("estimate", data, "--model", "old.npy", *options, *JSON).rows)
@@ -50,6 +54,19 @@ def test_the_command_that_ends_an_estimate_keeps_that_very_model(cli, shop, data
         "cross-validated" in outcome.err
         and "cross-validated" in cli("evaluate", "run", "--out", "report").out
     )
+
+
+def test_an_estimate_and_its_command_leave_the_test_rows_alone(cli, shop):
+    shop[np.arange(126) % 5 > 0].to_csv("train.csv", index=False)
+    np.save("train.npy", features(0)[np.arange(126) % 5 > 0])
+    alone = cli("estimate", "train.csv", "--model", "train.npy", *JSON).rows
+    assert cli("estimate", "split.csv", "--model", "old.npy", *JSON).rows == alone
+    command = shlex.split(cli("estimate", "split.csv", "--model", "old.npy").out.strip().splitlines()[-1])
+    assert cli(*command[1:]).status == 0
+    assert {(row["split"], row["task"]) for row in cli("evaluate", "run", *JSON).rows} == {
+        ("test", "the colour"),
+        ("test", "size"),
+    }
 
 
 def test_a_run_and_a_support_give_the_head_s_answers_for_every_task(cli, shop):

@@ -29,7 +29,7 @@ def embedded(monkeypatch, tmp_path):
     """The size of each piece that is computed, with an empty cache and no rounding of products."""
     sizes, embed = [], Model.embed_batches
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path))
-    monkeypatch.setattr(extraction, "_PIECE", 20)
+    monkeypatch.setattr(extraction, "_CHUNK", 20)
     monkeypatch.setattr(
         Model, "embed_batches", lambda self, count, read: sizes.append(count) or embed(self, count, read)
     )

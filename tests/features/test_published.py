@@ -12,7 +12,6 @@ from PIL import Image
 from jaxtask import InputError
 from jaxtask.data import Dataset, load
 from jaxtask.features import text as sentences
-from jaxtask.features.extraction import text_notes
 from jaxtask.features.opening import open_encoder
 from jaxtask.features.pytorch import PyTorchEncoder
 from jaxtask.features.text import SentenceEncoder, packed
@@ -76,7 +75,7 @@ def test_published_models_match_whatever_shares_the_batch(name, large):
     np.testing.assert_allclose(encoder.encode(data, np.array([2]), {}), together[[2]], atol=1e-5)
     assert (
         isinstance(encoder, SentenceEncoder)
-        and "1 of 7 texts were cut" in text_notes(encoder, data, data.rows())[0]
+        and "1 of 7 texts were cut" in encoder.input_notes(data, data.rows())[0]
     )
     del encoder  # One model at a time.
     np.testing.assert_allclose(together, peer.SentenceTransformer(name).encode(TEXTS), atol=1e-4)
@@ -93,7 +92,7 @@ def test_a_plain_model_gives_the_mean_over_its_tokens(family, kind, tmp_path):
     encoder = open_encoder(folder, data)
     assert isinstance(encoder, kind)
     np.testing.assert_allclose(extract_features(data, encoder).values, theirs.encode(TEXTS), atol=1e-4)
-    assert any(note.kind == "warning" for note in encoder.notes(TEXTS[2:]))
+    assert any(note.kind == "warning" for note in encoder.input_notes(data, data.rows()[2:]))
 
 
 @pytest.mark.parametrize("pooling", ["cls", ("max", "mean_sqrt_len_tokens"), ("weightedmean", "lasttoken")])

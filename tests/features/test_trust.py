@@ -4,13 +4,17 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from jaxtask.classify import trust as module
-from jaxtask.classify.herding import herd
-from jaxtask.classify.trust import LEVEL, acceptance_curve, promise, trust_of
+from jaxtask.classify.picking import herd
+from jaxtask.classify.trust import LEVEL, answers_of, trust_of
+
+
+def answers(confidence, right, groups=None):
+    return answers_of(confidence[:, None], right[:, None], groups, np.ones(len(right), bool))
 
 
 def trust_in(features, groups=None):
     ones = np.ones(len(features), bool)
-    return trust_of(features, [(np.float32(0.9) * ones, ones)], groups, ones)
+    return trust_of(features, answers(np.float32(0.9) * ones, ones, groups), ones)
 
 
 def test_novelty_is_the_distance_to_two_neighbours_outside_the_group():
@@ -52,12 +56,12 @@ def test_the_chance_of_an_excess_is_beta_binomial():
 
 def test_the_bound_is_clopper_and_pearsons_and_ties_stay_together():
     right = np.arange(100) % 10 > 0
-    curve = acceptance_curve(np.repeat([0.6, 0.9], [30, 70]), right, None)
+    curve = answers(np.repeat([0.6, 0.9], [30, 70]), right, None).curve()
     expected = [
         stats.binomtest(k, n, alternative="greater").proportion_ci(0.98).low for k, n in ((63, 70), (90, 100))
     ]
     assert curve.share.tolist() == [0.7, 1] and curve.low.tolist() == pytest.approx(expected)
-    tripled = acceptance_curve(np.full(300, 0.9), right.repeat(3), np.arange(300) // 3)
+    tripled = answers(np.full(300, 0.9), right.repeat(3), np.arange(300) // 3).curve()
     assert tripled.low[0] == pytest.approx(expected[1], abs=0.002)
 
 
@@ -67,22 +71,20 @@ def test_promises_hold_as_often_as_stated(least):
     rng, thresholds = np.random.default_rng(0), []
     for _ in range(200):
         confidence = rng.uniform(least, 1, 5000)
-        thresholds.append(
-            promise(acceptance_curve(confidence, rng.random(5000) < confidence, None), 0.95, 5000).confidence
-        )
+        thresholds.append(answers(confidence, rng.random(5000) < confidence).promise(0.95, 5000).confidence)
     assert np.mean(np.array(thresholds) >= 0.9) >= LEVEL and np.median(thresholds) < 0.95
 
 
 def test_a_small_pilot_says_how_many_rows_would_do_and_they_do():
     def promised(rows):
-        return promise(acceptance_curve(np.ones(rows), np.arange(rows) % 40 > 0, None), 0.95, rows)
+        return answers(np.ones(rows), np.arange(rows) % 40 > 0).promise(0.95, rows)
 
     enough = int(promised(40).enough)
     assert (
         promised(40).share == promised(enough * 3 // 4).share == 0
         and promised(40 * (enough // 40 + 1)).share == 1
     )
-    assert np.isnan(promise(acceptance_curve(np.ones(40), np.arange(40) % 2 > 0, None), 0.95, 40).enough)
+    assert np.isnan(answers(np.ones(40), np.arange(40) % 2 > 0).promise(0.95, 40).enough)
 
 
 def test_herding_is_the_plain_greedy_choice():

@@ -32,7 +32,9 @@ LOGITS = [[3.1421, -2.9758], [-2.4792, 2.305], [2.591, -2.9014], [-1.9217, 2.281
 def test_it_opens_and_gives_the_same_logits():
     run = open_run(FOLDER, DATA)
     assert (run.step, run.best_step, run.class_names) == (50, 50, ("across", "down"))
-    assert run.settings == replace(SETTINGS, task="class", parts=False)
+    assert run.settings == replace(
+        SETTINGS, backbone="conv4", optimiser="adam", learning_rate=1e-3, task="class", parts=False
+    )
     with jax.default_matmul_precision("highest"):
         np.testing.assert_allclose(run.logits(DATA.rows("test")), LOGITS, atol=2e-3)
 

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from jaxtask import InputError
+from jaxtask._core.version import VERSION
 from jaxtask.data import load
 from jaxtask.runs import TrainSettings, train
+from jaxtask.runs.backbone import open_backbone
 from jaxtask.runs.optimising import make_optimiser
-from jaxtask.runs.start import start_of
 from tests.models.tiny_clip import write_clip
 from tests.pretrained import write_photos
 
@@ -41,10 +42,14 @@ def test_only_a_transformer_gets_the_recipe_and_a_run_keeps_its_own(tmp_path):
         (replace(usual, freeze=True), ("adam", 0.001, None, None, None)),
         (TrainSettings(), ("adam", 0.001, None, None, None)),
     ]:
-        assert recipe(start_of(data, given, []).settings) == expected
+        assert recipe(open_backbone(data, given, []).settings) == expected
     with pytest.raises(InputError, match="fine-tuning a transformer"):
-        start_of(data, TrainSettings(layer_decay=0.5), [])
+        open_backbone(data, TrainSettings(layer_decay=0.5), [])
 
     train(data, replace(usual, optimiser="adam"), tmp_path / "run")
+    with pytest.raises(InputError, match="optimiser was 'adam' and is now 'adamw'"):
+        train(data, replace(usual, steps=3), tmp_path / "run")
+    record = tmp_path / "run" / "run.json"  # Adam was the default of the release that is named here.
+    record.write_text(record.read_text().replace(f'"begun_by": "{VERSION}"', '"begun_by": "0.1.0"'))
     resumed = train(data, replace(usual, steps=3), tmp_path / "run")
     assert (resumed.step, recipe(resumed.settings)) == (3, ("adam", 1e-5, None, None, None))

@@ -18,9 +18,10 @@ from jaxtask.cli import main
 from jaxtask.data import EpisodeSampler, digits, load_class_table
 from jaxtask.methods import from_network, protonet
 from jaxtask.models import Conv4
-from jaxtask.runs import TrainSettings, open_run, parts, train
+from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.runs.building import episodes_of, optimiser_of
 from jaxtask.runs.options import with_options
+from jaxtask.settings import parts
 from jaxtask.studies.evaluation import EvaluationSettings
 from jaxtask.studies.forecast import ForecastSettings, forecast
 from jaxtask.studies.sweep import SweepSettings, plan_of, sweep

@@ -11,7 +11,7 @@ from jaxtask._core.errors import InputError
 from jaxtask.data import load
 from jaxtask.models import load_encoder
 from jaxtask.runs import TrainSettings, extract_features, open_run, train
-from jaxtask.runs.start import start_of
+from jaxtask.runs.backbone import open_backbone
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.forecast import ForecastSettings, forecast
 from jaxtask.studies.sweep import SweepSettings, sweep
@@ -72,7 +72,6 @@ def test_a_frozen_classifier_is_the_head_and_outlives_its_model(size, photos, cl
         assert run.step == 0
         np.testing.assert_allclose(run.logits(), logits, atol=0.02)
     result = evaluate(run)
-    assert len(tuple(result)) == 4
     expected = confusion_matrix(labels[test], logits[test].argmax(1))
     np.testing.assert_array_equal(as_matrix(result.confusion), expected)
     np.testing.assert_allclose(
@@ -121,10 +120,10 @@ def test_changed_weights_are_not_mixed_in(freeze, photos, clip, tmp_path):
 def test_a_size_or_rate_that_is_given_holds_even_if_it_is_the_usual_one(photos, clip):
     unset = replace(TrainSettings(), backbone=clip)
     given = replace(unset, image_size=32, learning_rate=1e-3)
-    found = [start_of(load(photos), settings, []).settings for settings in (unset, given)]
+    found = [open_backbone(load(photos), settings, []).settings for settings in (unset, given)]
     assert [(each.image_size, each.learning_rate) for each in found] == [(16, 1e-4), (32, 1e-3)]
     with pytest.raises(InputError, match="Did you mean 'resnet18'"):
-        start_of(load(photos), TrainSettings(backbone="resnet18x"), [])
+        open_backbone(load(photos), TrainSettings(backbone="resnet18x"), [])
 
 
 def test_a_damaged_copy_of_the_backbone_is_found(photos, clip, tmp_path):

@@ -153,7 +153,7 @@ def test_validation_rows_that_serve_as_the_test_are_not_asked_for_again(tmp_path
 
 
 def test_a_bug_in_validation_is_not_made_a_note(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxtask.runs.descent._validation", lambda *_: np.zeros(2) + np.zeros(3))
+    monkeypatch.setattr("jaxtask.runs.network._validation", lambda *_: np.zeros(2) + np.zeros(3))
     with pytest.raises(ValueError, match="broadcast"):
         train(DATA, PLAIN, tmp_path)
 

@@ -1,7 +1,7 @@
 """What accuracy can I reach? Estimates it from a pilot of labelled examples and a frozen encoder."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,73 +9,27 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, listing, require_at_least
+from jaxtask._core.errors import listing
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.progress import track
-from jaxtask.classify.classifier import form_for, sheet_notes, typo_notes, weak_notes, wild_notes
-from jaxtask.classify.duplicates import copy_notes, find_duplicates, held_together
-from jaxtask.classify.pilot import model_notes, open_for, pilot_rows
-from jaxtask.classify.trust import refusal, require_share
+from jaxtask.classify.classifier import held_out_answers, weak_notes
+from jaxtask.classify.pilot import Pilot, choose_rows, make_pilot
+from jaxtask.classify.trust import refusal
 from jaxtask.data import Dataset, ImageSource
 from jaxtask.data.inputs import input_columns
-from jaxtask.features.extraction import extract, text_notes
-from jaxtask.features.opening import Candidate, name_of, usual_model
+from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
+from jaxtask.features.extraction import extract
+from jaxtask.features.opening import model_or_default, name_of
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.metrics.heads.head import forms_of
-from jaxtask.studies.estimate._measuring import measure
-from jaxtask.studies.estimate._tables import copies_table, effect_of_copies, split_notes, tables_of
-from jaxtask.studies.estimate._tasks import Pilot, Task, batches, usable_tasks
+from jaxtask.runs.opening import model_notes, open_for
+from jaxtask.settings.pilots import EstimateSettings
+from jaxtask.studies.estimate._measuring import measure, usable_tasks
+from jaxtask.studies.estimate._tables import copies_table, split_notes, tables_of
 from jaxtask.studies.labels import chosen_tasks
 
 __all__ = ["Estimate", "EstimateSettings", "estimate"]
 
 _CHECKED_PROJECTION = 8  # times the pilot
 _CHECKED_ROWS = 5  # per class
-
-
-@dataclass(frozen=True)
-class EstimateSettings:
-    """Settings for ``estimate``.
-
-    Attributes:
-        model: The encoder, as ``extract_features`` takes it. For text, the default is all-MiniLM-L6-v2.
-        tasks: The label columns to estimate. By default, every one with enough labelled rows.
-        split: Use only these rows. Data that is not split is divided as ``train`` divides it.
-        image_size: Resize the whole image to this side, in place of the encoder's published preprocessing.
-        max_rows: Sample this many rows if there are more. By default 5,000, or all of a features file.
-        at: Also project the accuracy to this many labelled rows.
-        shot: Report few-shot accuracy (class prototypes of this many rows each), in place of the head's.
-        skip_unreadable: Leave out images that cannot be read.
-        seed: Seeds the samples, and the weights of untrained backbones.
-        curve: Also measure the learning curve, which takes about half of the time. ``at`` implies it.
-        head: The form of the head, as for ``jaxtask.fit_head``.
-        accuracy: Also give the share of rows that could be accepted unchecked at this accuracy.
-        keep_copies: Treat duplicates as independent rows. By default they are held out together.
-        precision: "bfloat16" makes a network faster, as for ``extract_features``.
-    """
-
-    model: Candidate = defaults.ENCODER
-    tasks: Sequence[str] | None = None
-    split: str | None = None
-    image_size: int | None = None
-    max_rows: int | None = None
-    at: int | None = None
-    shot: int | None = None
-    skip_unreadable: bool = False
-    seed: int = 0
-    curve: bool = True
-    head: str = defaults.HEAD
-    accuracy: float | None = None
-    keep_copies: bool = False
-    precision: str = defaults.PRECISION
-
-    def __post_init__(self) -> None:
-        require_at_least(self, image_size=1, max_rows=4, at=2, shot=1, seed=0)
-        forms_of(self.head)
-        require_share("--accuracy", self.accuracy, 0.95)
-        if self.shot and (self.at or self.accuracy):
-            flag = "--at projects" if self.at else "--accuracy is for"
-            raise InputError(f"{flag} the head, and --shot replaces it. Give one of them.")
 
 
 @reported
@@ -104,6 +58,9 @@ class Estimate(NamedTuple):
             ``accuracy``, and its lower bound ``low``.
         copies: The rows of each ``set`` of duplicates, with their ``label`` for one ``task``. Sets whose
             labels ``differ`` come first.
+        together: Given an ``accuracy`` and several tasks, one row with the ``accepted_share`` and
+            ``rows_needed`` if all of a row's labels must be right together. Otherwise None.
+        source: Where the data was read from; None if it was given in memory.
     """
 
     name: str
@@ -118,55 +75,42 @@ class Estimate(NamedTuple):
     notes: tuple[Note, ...]
     automation: pd.DataFrame
     copies: pd.DataFrame
+    together: pd.DataFrame | None
+    source: DataSource | None
 
 
-def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Estimate:
+def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimate:
     """Estimates each task's accuracy with a head on a frozen encoder. Full training usually does better."""
-    settings = settings or EstimateSettings()
-    settings = replace(settings, model=usual_model(settings.model, dataset))
-    asked, model, is_split = chosen_tasks(dataset, settings.tasks), settings.model, "train" in dataset.splits
-    given, rows = pilot_rows(
-        dataset,
-        asked,
-        [model],
-        split=settings.split,
-        most=settings.max_rows or (len(dataset.labels) if is_precomputed(model) else defaults.MAX_ROWS),
-        skip_unreadable=settings.skip_unreadable,
-        seed=settings.seed,
-        keep_copies=settings.keep_copies,
-    )
-    usable = partial(
-        usable_tasks, rows=rows, asked=asked, shot=settings.shot, named=settings.tasks is not None
-    )
-    usable(given)  # A pilot that is too small is refused before any work.
-    encoder = open_for(model, given, rows, settings)
-    features = extract(encoder, given, rows)
-    searched = find_duplicates(given, rows, model, features)
-    dataset = given if settings.keep_copies else held_together(searched, rows, asked)
-    tasks, notes = usable(dataset)
+    source, settings = as_source(dataset), settings or EstimateSettings()
+    given = as_dataset(source)
+    model, asked = model_or_default(settings.model, given), chosen_tasks(given, settings.tasks)
+    settings = replace(settings, model=model)
+    most = settings.max_rows or (len(given.labels) if is_precomputed(model) else defaults.MAX_ROWS)
+    dataset, rows = choose_rows(given, asked, [model], most, settings)
+    usable = partial(usable_tasks, shot=settings.shot, named=settings.tasks is not None)
+    usable(Pilot(dataset, rows, asked, np.zeros(0)))  # A pilot that is too small is refused before any work.
+    encoder = open_for(model, dataset, rows, settings)
+    pilot = make_pilot(dataset, rows, asked, encoder, extract(encoder, dataset, rows))
+    pilot, notes = usable(replace(pilot, keep_copies=settings.keep_copies))
 
-    copies = None if searched.copies is None else searched.copies[rows]
-    summary, curves, classes, pairs, disputed, automation = _tables(
-        dataset, rows, features, tasks, settings, copies
+    measured = measure(pilot, settings)
+    found = [tables_of(pilot, task, measured[task], settings) for task in pilot.tasks]
+    summary, curves, classes, pairs, disputed, automation = (
+        pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)
     )
-    if dataset.copies is not None:
-        naive = _tables(
-            given, rows, features, tasks, replace(settings, curve=False, at=None, accuracy=None), None
-        )[0]
-        notes += copy_notes(dataset, rows, effect_of_copies(summary, naive))
-    if is_split and not settings.keep_copies:
-        notes += split_notes(searched, rows, model, settings.split, settings.seed)
-    disputed = disputed.assign(row=rows[disputed.row]).sort_values(
-        "probability", kind="stable", ignore_index=True
-    )
-    notes += [*sheet_notes(dataset, rows), *text_notes(encoder, dataset, rows)]
+    together = None
+    if settings.accuracy and len(pilot.tasks) > 1:
+        answers = held_out_answers(pilot, {task: measured[task].held_out for task in pilot.tasks})
+        _, share, needed = answers.promise(settings.accuracy)
+        together = pd.DataFrame({"accepted_share": [share], "rows_needed": [needed]})
+
+    notes += pilot.feature_notes(_effect_of_copies(pilot, settings, summary) if pilot.holds_copies else "")
+    if "train" in given.splits and not settings.keep_copies:
+        notes += split_notes(pilot, model, settings.split or "train", settings.seed)
+    notes += [*pilot.label_notes(), *encoder.input_notes(dataset, rows)]
     notes += model_notes(name_of(model), model, encoder, dataset, settings.split)
-    if settings.split is None and dataset.splits.keys() - {"train"}:
-        notes.append("This uses the rows of every split. To leave the test rows aside, give --split train.")
-    if not dataset.sampled_at_random(rows).all():
+    if not pilot.at_random.all():
         notes.append(_of_picked_rows(settings))
-    notes += [*wild_notes(dataset, rows, features), *_warnings(summary, classes, settings)]
-    notes += typo_notes(dataset, rows, [task.name for task in tasks])
     return Estimate(
         name=dataset.name,
         model=name_of(model),
@@ -174,35 +118,30 @@ def estimate(dataset: Dataset, settings: EstimateSettings | None = None) -> Esti
         curve=curves,
         classes=classes.sort_values("errors", ascending=False, kind="stable", ignore_index=True),
         pairs=pairs.sort_values("errors", ascending=False, kind="stable", ignore_index=True),
-        disputed=_with_inputs(disputed, dataset),
+        disputed=_with_inputs(disputed.sort_values("probability", kind="stable", ignore_index=True), dataset),
         images=dataset.images,
         settings=settings,
-        notes=as_notes([*dataset.notes, *notes]),
+        notes=as_notes([*dataset.notes, *notes, *_warnings(summary, classes, settings)]),
         automation=automation,
-        copies=_with_inputs(copies_table(copies, rows, tasks), dataset),
+        copies=_with_inputs(copies_table(pilot), dataset),
+        together=together,
+        source=source if isinstance(source, DataSource) else None,
     )
 
 
-def _tables(
-    dataset: Dataset,
-    rows: np.ndarray,
-    features: np.ndarray,
-    tasks: list[Task],
-    settings: EstimateSettings,
-    copies: np.ndarray | None,
-) -> list[pd.DataFrame]:
-    """The tables of ``tables_of``, each concatenated over all tasks."""
-    pilot, fits = (
-        Pilot(dataset.groups_of(rows), dataset.sampled_at_random(rows), copies),
-        batches(tasks, len(rows)),
+def _effect_of_copies(pilot: Pilot, settings: EstimateSettings, summary: pd.DataFrame) -> str:
+    """A sentence on what the estimate would have been without holding duplicates out together."""
+    naive, quick = replace(pilot, keep_copies=True), replace(settings, curve=False, at=None, accuracy=None)
+    apart = np.mean(
+        [tables_of(naive, task, own, quick)[0].accuracy for task, own in measure(naive, quick).items()]
     )
-    curve, head = settings.curve or bool(settings.at), form_for(settings.head, pilot.at_random)
-    found = [
-        tables_of(task, measured, pilot, at=settings.at, shot=settings.shot, wanted=settings.accuracy)
-        for batch in track(fits, "Fitting", len(fits))
-        for task, measured in measure(features, batch, pilot, head, curve, settings.shot, settings.seed)
-    ]
-    return [pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)]
+    what, together = (
+        "the estimate" if len(summary) == 1 else "the mean estimate",
+        f"{summary.accuracy.mean():.1%}",
+    )
+    if f"{apart:.1%}" == together:
+        return f" This leaves {what} unchanged."
+    return f" Otherwise {what} would have been {apart:.1%}, not {together}."
 
 
 def _of_picked_rows(settings: EstimateSettings) -> str:

@@ -1,6 +1,7 @@
 """All the fitting of an estimate. It is cached, so that another projection or report refits nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,20 +9,28 @@ from scipy.special import ndtr, ndtri
 
 from jaxtask._core.cache import cached, entry
 from jaxtask._core.digests import digest
-from jaxtask._core.errors import InputError
-from jaxtask.classify.pilot import shuffled
+from jaxtask._core.errors import InputError, listing
+from jaxtask._core.progress import track
+from jaxtask.classify.classifier import fit_classifier
+from jaxtask.classify.duplicates import is_testable
+from jaxtask.classify.pilot import Pilot, shuffled
 from jaxtask.metrics import fit_head
 from jaxtask.metrics.heads.forms import nearest_mean
 from jaxtask.metrics.heads.growth import GROWTH, Growth, learned, probit, wilson
-from jaxtask.metrics.heads.head import FORMS, HeldOut, logits_of
+from jaxtask.metrics.heads.head import HeldOut, logits_of
+from jaxtask.settings.pilots import EstimateSettings
 from jaxtask.studies._intervals import reachable
-from jaxtask.studies.estimate._tasks import Pilot, Task
 
 LEVEL = 0.9
 
+_MOST_ENTRIES = 2**27  # rows x classes
+_MOST_CLASSES = 5000
+_ENTRIES_AT_ONCE = 2**23
 _PARTS, _PARTS_OF_MANY, _MANY_ROWS = (8, 4, 2), (256, 64, 16), 20_000
 _MOST_TESTED = 4000
 _ROWS_TO_REPEAT = 1000  # A smaller pilot is drawn twice, since its luck matters more.
+_QUERIES = 2**18
+_EPISODES = 30, 2000
 
 
 def smaller_pilots(
@@ -91,10 +100,6 @@ def projected(
     return middle, min(low, middle), max(high, middle)
 
 
-_QUERIES = 2**18
-_EPISODES = 30, 2000
-
-
 class Episodic(NamedTuple):
     """The mean accuracy over classes, its interval, and ``confusion [K, K]``, whose rows sum to 1."""
 
@@ -160,53 +165,88 @@ class Measured(NamedTuple):
     episodic: Episodic | None
 
 
-def measure(
-    features: np.ndarray,
-    tasks: list[Task],
-    pilot: Pilot,
-    head: str,
-    curve: bool,
-    shot: int | None,
-    seed: int,
-) -> Iterator[tuple[Task, Measured]]:
-    """Fits each task's head, curve and episodes. The tasks must have the same number of classes."""
-    labels, groups = np.stack([task.labels for task in tasks], axis=1), pilot.groups
-    tested = pilot.at_random if pilot.at_random.any() else ~pilot.at_random
-    key = digest(features, labels, np.zeros(0) if groups is None else groups)
+def measure(pilot: Pilot, settings: EstimateSettings) -> dict[str, Measured]:
+    """Fits each task. Those of equally many classes are fitted together, as far as memory allows."""
+    counts, batches = {task: len(pilot.classes(task)[0]) for task in pilot.tasks}, []
+    for count in {*counts.values()}:
+        alike = [task for task in counts if counts[task] == count]
+        each = max(_ENTRIES_AT_ONCE // (len(pilot.rows) * count), 1)
+        batches += [alike[start : start + each] for start in range(0, len(alike), each)]
+    return {
+        task: measured
+        for tasks in track(batches, "Fitting", len(batches))
+        for task, measured in zip(tasks, _measure_alike(replace(pilot, tasks=tasks), settings), strict=True)
+    }
 
-    def kept(compute: Callable[[], Any], *settings: object) -> list[np.ndarray]:
-        path = entry("estimates", key, compute.__name__, settings)
-        return cached(path, lambda: [np.asarray(array) for array in compute()])[0]
 
-    def heads() -> Any:
-        fitted = fit_head(features, labels, head=head, where=labels >= 0, groups=groups)
-        return zip(*((each.choice, *each.held_out) for each in fitted), strict=True)
+def _measure_alike(pilot: Pilot, settings: EstimateSettings) -> list[Measured]:
+    features, groups, shot, seed = pilot.features, pilot.groups, settings.shot, settings.seed
+    labels = np.stack([pilot.classes(task)[1] for task in pilot.tasks], 1)
+    key = digest(features, labels, pilot.at_random, np.zeros(0) if groups is None else groups)
 
-    def curves() -> Any:
-        order = shuffled(labels, groups, np.random.default_rng(seed))
-        found = np.zeros((len(tasks), 3, 2))
-        for choice in np.unique(choices):
-            alike = choices == choice
-            found[alike] = smaller_pilots(features, labels[:, alike], order, groups, tested, FORMS[choice])
-        return [found]
+    def through_cache(compute: Callable[[], Any], *options: object) -> Any:
+        return cached(entry("estimates", key, compute.__name__, options), compute)[0]
 
-    def episodes() -> Any:
-        found = (
+    def heads() -> list[tuple[str, HeldOut]]:
+        fitted = fit_classifier(pilot, settings.head, with_trust=False).heads.values()
+        return [(head.form, head.held_out) for head in fitted]
+
+    def curves() -> np.ndarray:
+        order, found = shuffled(labels, groups, np.random.default_rng(seed)), np.zeros((len(forms), 3, 2))
+        tested = pilot.at_random if pilot.at_random.any() else ~pilot.at_random
+        for form in {*forms}:
+            alike = np.array(forms) == form
+            found[alike] = smaller_pilots(features, labels[:, alike], order, groups, tested, form)
+        return found
+
+    def episodes() -> list[Episodic]:
+        return [
             few_shot(features[used], own[used], None if groups is None else groups[used], shot or 0, seed)
             for own, used in zip(labels.T, labels.T >= 0, strict=True)
-        )
-        return zip(*found, strict=True)
+        ]
 
-    choices, *held_out = kept(heads, head)
-    points = kept(curves, head, seed, digest(tested))[0] if curve else np.zeros((len(tasks), 0, 2))
-    episodic = kept(episodes, shot, seed) if shot else None
-    for i, task in enumerate(tasks):
-        yield (
-            task,
-            Measured(
-                FORMS[choices[i]],
-                HeldOut(*(field[i] for field in held_out)),
-                points[i][~np.isnan(points[i, :, 0])],
-                Episodic(*(field[i] for field in episodic)) if episodic else None,
-            ),
+    forms, held_out = zip(*through_cache(heads, settings.head), strict=True)
+    points = (
+        through_cache(curves, settings.head, seed)
+        if settings.curve or settings.at
+        else np.zeros((len(forms), 0, 2))
+    )
+    episodic = through_cache(episodes, shot, seed) if shot else [None] * len(forms)
+    return [*map(Measured, forms, held_out, (own[~np.isnan(own[:, 0])] for own in points), episodic)]
+
+
+def usable_tasks(pilot: Pilot, *, shot: int | None, named: bool) -> tuple[Pilot, list[str]]:
+    """The pilot with the tasks that it can estimate, and notes on the rest. ``named`` ones must be usable."""
+    tasks, obstacles = [], dict[str, list[str]]()
+    for task in pilot.tasks:
+        names, labels = pilot.classes(task)
+        obstacle = _obstacle(names, np.bincount(labels[labels >= 0]), len(labels), shot)
+        if not (obstacle or is_testable(labels, pilot.groups)):
+            obstacle = (
+                "it takes two classes that each occur in two groups or more. Add groups, or leave out --group"
+            )
+        if obstacle is None:
+            tasks.append(task)
+            continue
+        if pilot.holds_copies:
+            obstacle += ". Duplicates count as one group, unless you give --keep-copies"
+        obstacles.setdefault(obstacle, []).append(task)
+    notes = [f"No estimate for {listing(names)}: {obstacle}." for obstacle, names in obstacles.items()]
+    if not tasks or (notes and named):
+        raise InputError(" ".join(notes))
+    return replace(pilot, tasks=tasks), notes
+
+
+def _obstacle(names: np.ndarray, sizes: np.ndarray, rows: int, shot: int | None) -> str | None:
+    if np.sum(sizes > 1) < 2 or np.sum(sizes == 1) > sizes.sum() / 2:
+        return "it takes two classes of two rows or more, with most rows in such classes. Label more rows"
+    if len(sizes) > _MOST_CLASSES or len(sizes) * rows > _MOST_ENTRIES:
+        return f"the limits are {_MOST_CLASSES:,} classes, and {_MOST_ENTRIES:,} rows x classes. " + (
+            "Merge classes"
+            if len(sizes) > _MOST_CLASSES
+            else f"Give --max-rows {_MOST_ENTRIES // len(sizes)}, or merge classes"
         )
+    if shot and len(short := names[sizes <= shot]):
+        remedy = "Lower --shot" if sizes.min() > 1 else "Label more of them, or leave them out with --missing"
+        return f"--shot {shot} takes {shot + 1} rows of each class, which {listing(short)} lack. {remedy}"
+    return None

@@ -11,22 +11,24 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxtask import legacy
 from jaxtask._core import defaults
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import local
 from jaxtask._core.notes import Note
+from jaxtask._core.version import VERSION
 from jaxtask.classify.duplicates import before_splitting, copy_notes
 from jaxtask.data import Dataset
 from jaxtask.data.loading import Data, as_dataset, portable
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs import TrainSettings
+from jaxtask.runs.backbone import open_backbone
 from jaxtask.runs.data import input_digests, stored_images, with_attribute_tasks, with_images, with_test_rows
-from jaxtask.runs.older import as_begun, with_drawn_test
-from jaxtask.runs.start import start_of
+from jaxtask.settings.training import with_test_split
 from jaxtask.studies._jobs import Place, run_all
 from jaxtask.studies.labels import chosen_tasks
-from jaxtask.studies.transfer._sources import SOLVERS, Record, TransferFolder, stored_terms
+from jaxtask.studies.transfer._sources import SOLVERS, Fixed, Record, TransferFolder, first_record
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
 from jaxtask.training.devices import together
 
@@ -87,8 +89,9 @@ def measure_transfer(
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
     place, folder = Place(workers, scheduler), local(out).absolute()
-    if kept := stored_terms(folder):
-        settings = replace(settings, training=as_begun(settings.training, kept["training"]))
+    if kept := first_record(folder):
+        changes = legacy.as_begun(vars(settings.training), kept["fixed"]["training"], kept["begun_by"])
+        settings = replace(settings, training=replace(settings.training, **changes))
 
     dataset = with_attribute_tasks(with_images(as_dataset(data), settings.training))
     sources, targets, notes = _choose(dataset, settings)
@@ -125,7 +128,7 @@ def measure_transfer(
     )
     todo = {
         source: (
-            with_drawn_test(replace(settings.training, task=source, keep_copies=keep_copies)),
+            with_test_split(replace(settings.training, task=source, keep_copies=keep_copies)),
             missing(source, records),
             records.get(source),
         )
@@ -170,9 +173,9 @@ def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], li
 
 def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> tuple[TransferFolder, bool]:
     """The transfer folder, and whether its split ignores duplicates, as earlier releases' splits did."""
-    training, base, *_ = start_of(dataset, training, sorted(folder.glob("networks/*")))
+    training, base, *_ = open_backbone(dataset, training, sorted(folder.glob("networks/*")))
     images, draw = stored_images(dataset, training, base), partial(with_test_rows, labels=dataset.labels)
-    stored = kept["digests"] if (kept := stored_terms(folder)) else {}
+    stored = kept["fixed"]["digests"] if (kept := first_record(folder)) else {}
 
     def divided(dataset: Dataset) -> tuple[Dataset, str]:
         dataset = draw(dataset)
@@ -185,7 +188,7 @@ def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> tuple[Tran
     if not keep_copies:
         found = before_splitting(dataset, draw, base if is_precomputed(training.backbone) else None)
         keep_copies = divided(found)[1] != stored.get("splits") == divided(dataset)[1]
-    found = dataset if keep_copies else replace(found, notes=(*found.notes, *copy_notes(found, found.rows())))
+    found = dataset if keep_copies else replace(found, notes=(*found.notes, *copy_notes(found.copies)))
     dataset, splits = divided(found)
     names = np.frombuffer(json.dumps(dataset.tasks).encode(), np.uint8)
     digests = {
@@ -193,7 +196,8 @@ def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> tuple[Tran
         "splits": splits,
         **input_digests(dataset, training, base, stored),
     } | ({"weights": base.digest} if base else {})
-    return TransferFolder(folder, dataset, {"training": asdict(training), "digests": digests}), keep_copies
+    fixed: Fixed = {"training": asdict(training), "digests": digests}
+    return TransferFolder(folder, dataset, fixed, kept["begun_by"] if kept else VERSION), keep_copies
 
 
 def _classes(dataset: Dataset, task: str) -> int:

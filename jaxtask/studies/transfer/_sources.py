@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from scipy.special import log_softmax
 
+from jaxtask import legacy
 from jaxtask._core.errors import InputError
 from jaxtask._core.files import folder_name, read_record, write_whole
 from jaxtask._core.progress import track
@@ -118,11 +119,11 @@ def _by_liblinear(train: Examples, test: np.ndarray) -> Answers:
 SOLVERS = {"jax": _together, "sklearn": _by_liblinear}
 
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _ROWS_PER_HEAD = 4096
 
 
-class _Fixed(TypedDict):
+class Fixed(TypedDict):
     training: dict[str, Any]
     digests: dict[str, str]
 
@@ -138,7 +139,8 @@ class Record(TypedDict):
     """``results/source-SOURCE.json``."""
 
     format_version: int
-    fixed: _Fixed
+    begun_by: NotRequired[str]
+    fixed: Fixed
     source: str
     dedicated_error: float | None
     log_likelihood: float | None
@@ -155,11 +157,13 @@ class TransferFolder:
         folder: Where it is kept.
         dataset: The data, with "train" and "test" rows that all have readable images.
         fixed: The settings and digests of the data that all its results must share.
+        begun_by: The release that wrote its first result.
     """
 
     folder: Path
     dataset: Dataset
-    fixed: _Fixed
+    fixed: Fixed
+    begun_by: str
 
     def records(self) -> dict[str, Record]:
         """What has been kept, by source. Results of other settings or data are refused."""
@@ -170,10 +174,8 @@ class TransferFolder:
             ):
                 raise InputError(
                     f"{self.folder} holds a transfer run with other settings or data: {'; '.join(changes)}. "
-                    "Only the sources and targets may change. Restore them, or choose another folder."
+                    "Only the sources and targets may change. Restore them, or train again in another folder."
                 )
-            for target in record["targets"].values():
-                target.setdefault("svm", "sklearn")
             records[record["source"]] = record
         return records
 
@@ -200,6 +202,7 @@ class TransferFolder:
         known = labels[test_rows] >= 0
         record: Record = kept or {
             "format_version": _FORMAT_VERSION,
+            "begun_by": self.begun_by,
             "fixed": self.fixed,
             "source": source,
             "dedicated_error": _mean(predicted != labels[test_rows], known & testable),
@@ -222,15 +225,15 @@ class TransferFolder:
         write_whole(path, json.dumps(record, indent=1).encode())
 
 
-def stored_terms(folder: Path) -> _Fixed | None:
-    """The settings and digests stored with the folder's results, if it has any."""
-    return next((record["fixed"] for record in _read_all(folder)), None)
+def first_record(folder: Path) -> Record | None:
+    """One of the folder's results, if it has any. All have the same settings and digests."""
+    return next(_read_all(folder), None)
 
 
 def _read_all(folder: Path) -> Iterator[Record]:
     remedy = "Move it away, and its source will be measured again."
     for path in sorted((folder / "results").glob("source-*.json")):
-        yield read_record(path, Record, newest=_FORMAT_VERSION, remedy=remedy)
+        yield legacy.upgrade_transfer(read_record(path, Record, newest=_FORMAT_VERSION, remedy=remedy))
 
 
 def _score(run: Run, features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,8 +14,6 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-
 from jaxtask._core.errors import InputError
 
 ROLES = ("method", "backbone", "sampler", "optimiser")
@@ -121,9 +119,16 @@ def _imported(name: str) -> Factory:
     return factory
 
 
+def is_module(given: object) -> bool:
+    """Whether this is an instance of a Flax module."""
+    import flax.linen as nn
+
+    return isinstance(given, nn.Module)
+
+
 def unpacked(given: Any) -> tuple[Any, dict[str, Any]]:
     """A Flax module or a ``functools.partial`` is its factory and some options. Anything else has none."""
-    if isinstance(given, nn.Module):
+    if is_module(given):
         own = (each for each in fields(given) if each.name not in ("parent", "name"))
         return type(given), {each.name: x for each in own if (x := getattr(given, each.name)) != each.default}
     return (

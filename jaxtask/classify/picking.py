@@ -1,9 +1,12 @@
 """Which rows teach the most: Uncertainty Herding (Bae, Oliveira and Sutherland, arXiv 2412.20644)."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from jaxtask.classify.classifier import fit_classifier
 from jaxtask.classify.neighbours import squared_distances
-from jaxtask.metrics import fit_head
+from jaxtask.classify.pilot import Pilot
 
 _SHARPNESS = 1.5
 _TARGETS = 4000
@@ -11,15 +14,14 @@ _AT_ONCE = 64
 _MOST_DISCOUNT = 0.9  # of a row's weight, where a head that is always right is sure
 
 
-def doubts(points: np.ndarray, known: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's weight, and whether a head fitted to ``labels [known, tasks]`` is uncertain of it.
+def doubts(points: np.ndarray, known: Pilot) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's weight, and whether a head that is fitted to the ``known`` rows is uncertain of it.
 
     The weight falls as the margin between the two likeliest classes grows, more so for an accurate head.
     """
     weights, torn = [], np.zeros(len(points), bool)
-    tasks = [task for task, own in enumerate(labels.T) if len(np.unique(own[own >= 0])) > 1]
-    own = labels[:, tasks]
-    for head in fit_head(known, own, head="kernel", where=own >= 0) if tasks else ():
+    known = replace(known, tasks=[task for task in known.tasks if len(known.classes(task)[0]) > 1])
+    for head in fit_classifier(known, "kernel", with_trust=False).heads.values() if known.tasks else ():
         second, first = np.partition(head.probabilities(points), -2, 1)[:, -2:].T
         weights.append(1 - _MOST_DISCOUNT * np.nan_to_num(head.accuracy) * (first - second))
         torn |= (first - second < 0.5) & np.isfinite(head.accuracy)

@@ -1,88 +1,87 @@
 """How far a batch's labels can be trusted: its unknown rows, a shift, what to accept, and its score."""
 
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, counted, listing
+from jaxtask._core.errors import counted, listing
 from jaxtask._core.notes import Note
-from jaxtask.classify.trust import LEVEL, Trust, refusal, require_share
-from jaxtask.data.unlabelled import Listed, given_labels
+from jaxtask.classify.classifier import Classifier
+from jaxtask.classify.trust import LEVEL, Answers, Trust, refusal
+from jaxtask.data.loading import NewRows
 from jaxtask.metrics.heads.growth import wilson
-from jaxtask.runs.classifiers import Classifier
+from jaxtask.settings.pilots import PredictSettings
 
-_UNTESTED = (
+UNTESTED = (
     "this run keeps no held-out rows. Train a new one with --freeze, or give labelled rows as --support"
 )
 _SAME = 0.02  # of the usual distance: the points that a run keeps are rounded
 _SIGNIFICANT = 0.98  # The level of an interval that must lie below the promised accuracy to refute it.
 
-Answers = dict[str, tuple[np.ndarray, np.ndarray]]
-"""Each task's labels and their confidence: None and NaN for a row that was not read."""
+
+class Predicted(NamedTuple):
+    """``labels`` and ``confidence`` are ``[rows, tasks]``, and ``distances`` as ``Trust`` gives them.
+
+    A row that was not read has None and NaN.
+    """
+
+    labels: np.ndarray
+    confidence: np.ndarray
+    distances: np.ndarray
 
 
-@dataclass(frozen=True)
-class Checks:
-    """The ``accuracy`` that accepted rows must reach, and the share of ``false_alarms`` among usual rows."""
-
-    accuracy: float | None = None
-    false_alarms: float = defaults.FALSE_ALARMS
-
-    def __post_init__(self) -> None:
-        require_share("--accuracy", self.accuracy, 0.95)
-        require_share("--false-alarms", self.false_alarms, defaults.FALSE_ALARMS)
-
-    def require(self, trust: Trust | None) -> None:
-        """Raises an error if an accuracy is wanted but there are no held-out rows to base it on."""
-        if self.accuracy and trust is None:
-            raise InputError(f"--accuracy cannot be promised: {_UNTESTED}.")
-
-
-def judge(
-    classifier: Classifier, listed: Listed, answers: Answers, distances: np.ndarray, checks: Checks
+def check(
+    classifier: Classifier, new: NewRows, predicted: Predicted, settings: PredictSettings
 ) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
-    """The columns ``novelty``, ``unknown`` and any ``accepted``; a summary of each task; and notes."""
-    confidence, trust = np.stack([own for _, own in answers.values()], 1), classifier.trust
+    """The columns ``novelty``, ``unknown`` and any on acceptance; a summary of each task; and notes."""
+    (labels, confidence, distances), tasks, trust = predicted, list(classifier.classes), classifier.trust
     novelty = distances.mean(1)
     read, unknown, shifted = np.isfinite(confidence[:, 0]), np.zeros(len(novelty), bool), False
-    summary = pd.DataFrame({"task": list(answers), "rows": read.sum(), "expected_accuracy": np.nan})
-    notes: list[str] = [] if trust else [f"No row is checked for being unknown: {_UNTESTED}."]
+    summary = pd.DataFrame({"task": tasks, "rows": read.sum(), "expected_accuracy": np.nan})
+    notes: list[str] = [] if trust else [f"No row is checked for being unknown: {UNTESTED}."]
     if trust and read.any():
-        unknown, said = _unknown(trust, novelty, checks.false_alarms)
+        unknown, note = _unknown(trust, novelty, settings.false_alarms)
         shifted = trust.is_shifted(novelty[read], confidence[read])
-        summary["expected_accuracy"] = np.where(
-            np.isfinite(trust.confidence).any(0), confidence[read].mean(0), np.nan
-        )
-        notes += [said, *_expectation(summary, shifted)]
-    marks = {"novelty": novelty, "unknown": pd.arrays.BooleanArray(unknown, np.isnan(novelty))}
+        tested = np.isfinite(trust.answers.confidence).any(0)
+        summary["expected_accuracy"] = np.where(tested, confidence[read].mean(0), np.nan)
+        notes += [note, *_expectation(summary, shifted)]
+    columns = {"novelty": novelty, "unknown": pd.arrays.BooleanArray(unknown, np.isnan(novelty))}
 
-    scored = {task: _score(listed, task, classifier, answers[task][0]) for task in answers}
-    right = np.stack([own for own, _ in scored.values()], 1)
+    scored = [_score(new, task, classifier, own) for task, own in zip(tasks, labels.T, strict=True)]
+    right = np.stack([own for own, _ in scored], 1)
     summary = summary.assign(shifted=shifted if trust else None).join(pd.DataFrame(map(_accuracy, right.T)))
-    notes += [note for _, said in scored.values() for note in said]
-    if seen := int(((distances[:, 0] < _SAME) & np.isfinite(right).any(1)).sum()):
-        notes.append(
-            Note(
-                f"The model learned from {seen:,} of the scored rows, so the accuracy is optimistic.",
-                "warning",
-            )
+    notes += [*(note for _, said in scored for note in said), *_doubts(new, right, distances)]
+    if trust and settings.accuracy:
+        accept = partial(_accept, accuracy=settings.accuracy, known=~unknown, shifted=shifted)
+        together, note = accept(trust.answers, confidence.prod(1), right.min(1))
+        each = [accept(trust.answers.of_task(t), confidence[:, t], right[:, t]) for t in range(len(tasks))]
+        summary["accepted_accuracy"] = [
+            _accuracy(right[own, t])["accuracy"] for t, (own, _) in enumerate(each)
+        ]
+        if len(tasks) > 1:
+            columns |= {f"{task}_accepted": own for task, (own, _) in zip(tasks, each, strict=True)}
+            notes += [
+                Note(f"For {task!r}: {said}", said.kind) for task, (_, said) in zip(tasks, each, strict=True)
+            ]
+            note = Note(f"For all tasks together: {note}", note.kind)
+        columns["accepted"] = together
+        notes.append(note)
+    return columns, summary, notes
+
+
+def _doubts(new: NewRows, right: np.ndarray, distances: np.ndarray) -> list[Note]:
+    """Why the accuracy on the rows' own labels may mislead."""
+    texts, scored = [], np.isfinite(right).any(1)
+    if seen := int(((distances[:, 0] < _SAME) & scored).sum()):
+        texts.append(f"The model learned from {seen:,} of the scored rows, so the accuracy is optimistic.")
+    if scored.any() and new.table is not None and {"confidence", "novelty"} <= {*new.table}:
+        texts.append(
+            "This table is a prediction itself. Unless someone has checked its labels, the accuracy "
+            "measured against them means nothing."
         )
-    if np.isfinite(right).any() and listed.table is not None and {"confidence", "novelty"} <= {*listed.table}:
-        notes.append(
-            Note(
-                "This table is a prediction itself. Unless someone has checked its labels, the accuracy "
-                "measured against them means nothing.",
-                "warning",
-            )
-        )
-    if trust and checks.accuracy:
-        accepted, said = _accept(trust, checks.accuracy, confidence.prod(1), ~unknown, right.min(1), shifted)
-        marks["accepted"], notes = accepted, [*notes, said] if read.any() else notes
-        summary["accepted_accuracy"] = [_accuracy(own[accepted])["accuracy"] for own in right.T]
-    return marks, summary, notes
+    return [Note(text, "warning") for text in texts]
 
 
 def _unknown(trust: Trust, novelty: np.ndarray, false_alarms: float) -> tuple[np.ndarray, str]:
@@ -107,11 +106,8 @@ def _expectation(summary: pd.DataFrame, shifted: bool) -> list[Note]:
         f"{row.expected_accuracy:.1%}" + (f" for {row.task!r}" if len(summary) > 1 else "")
         for row in known.itertuples()
     )
-    notes = (
-        [Note(f"Judging by the model's confidence, expect an accuracy of {figures} on these rows.")]
-        if figures
-        else []
-    )
+    text = f"Judging by the model's confidence, expect an accuracy of {figures} on these rows."
+    notes = [Note(text)] if figures else []
     if shifted:
         text = (
             "This batch is unlike the training rows: it has more novel or low-confidence rows than chance "
@@ -123,11 +119,11 @@ def _expectation(summary: pd.DataFrame, shifted: bool) -> list[Note]:
 
 
 def _score(
-    listed: Listed, task: str, classifier: Classifier, called: np.ndarray
+    new: NewRows, task: str, classifier: Classifier, called: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
     """Scores rows against their given labels (1 if right, 0 if wrong, NaN without one), with notes."""
     classes = classifier.classes[task]
-    truth, origin = given_labels(listed, task, classes, alone=len(classifier.classes) == 1)
+    truth, origin = new.given_labels(task, classes, alone=len(classifier.classes) == 1)
     scored = pd.notna(truth) & pd.notna(called)
     right = np.where(scored, truth == called, np.nan)
     if not scored.any():
@@ -154,10 +150,16 @@ def _accuracy(right: np.ndarray, level: float = 0.95) -> dict[str, float]:
 
 
 def _accept(
-    trust: Trust, accuracy: float, confidence: np.ndarray, known: np.ndarray, right: np.ndarray, shifted: bool
+    held_out: Answers,
+    confidence: np.ndarray,
+    right: np.ndarray,
+    *,
+    accuracy: float,
+    known: np.ndarray,
+    shifted: bool,
 ) -> tuple[np.ndarray, Note]:
     """Marks the rows that can go unchecked: none if the batch has shifted or its labels refute it."""
-    promise, wanted = trust.promise(accuracy), f"{100 * accuracy:g}%"
+    promise, wanted = held_out.promise(accuracy), f"{100 * accuracy:g}%"
     accepted = (confidence >= promise.confidence) & known
     found = _accuracy(right[accepted], _SIGNIFICANT)
     checked = f" Of the {found['labelled']:,} that came with a label, {found['accuracy']:.1%} are right."

@@ -2,60 +2,26 @@
 
 import math
 import os
-from dataclasses import dataclass, field
-from typing import Any
-
-import flax.linen as nn
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import InputError, require_at_least, require_at_most, suggest
-from jaxtask.features.opening import name_of, open_encoder
-from jaxtask.features.precomputed import is_precomputed
-from jaxtask.methods.table import METHODS, MethodSpec, spec_of
-from jaxtask.metrics.heads.head import forms_of
-from jaxtask.models import BACKBONES
-from jaxtask.runs.optimising import OPTIMISERS, SCHEDULES
-from jaxtask.runs.parts import ROLES, Part, as_part, is_part, unpacked
-from jaxtask.training import AUGMENTATIONS
+from jaxtask._core.errors import InputError, require_at_least, require_at_most
+from jaxtask.settings import require_choice
+from jaxtask.settings.parts import ROLES, Part, as_part, is_module, is_part, unpacked
+
+if TYPE_CHECKING:
+    from jaxtask.methods.table import MethodSpec
 
 UNIFORM = "uniform"
-
 _MOST_IN_A_STEP = 2**17
 _FEWEST_QUERIES = 5
-_CHOICES = {
-    "method": (*METHODS,),
-    "optimiser": (*OPTIMISERS,),
-    "sampler": (None, UNIFORM),
-    "augmentation": (None, *AUGMENTATIONS),
-    "schedule": (None, *SCHEDULES),
-}
-
-
-class Unset:
-    """Marks a default as not the user's choice, so that a pretrained backbone's own may replace it.
-
-    It is a value like any other, and stays marked through ``dataclasses.replace``.
-    """
-
-
-class _UnsetSize(Unset, int): ...
-
-
-class _UnsetRate(Unset, float): ...
-
-
-class _UnsetName(Unset, str): ...
-
-
-_OPTIMISER = _UnsetName(defaults.OPTIMISER)
-_SIZE, _RATE = _UnsetSize(defaults.IMAGE_SIZE), _UnsetRate(defaults.LEARNING_RATE)
+_POSITIVE = "epochs learning_rate decay_epochs inner_rate wide_scale layer_decay test_inner_rate"
 
 
 @dataclass(frozen=True)
 class TrainSettings:
     """How to train. None means a default that depends on the method or the data; a run records its value.
-
-    A stored run that lacks a setting has its default, so a new one's default must do what runs did before.
 
     The ``method``, ``backbone``, ``sampler`` and ``optimiser`` may each be your own factory, as the function
     itself or as "module:function". It gets any setting that it takes by name, and its ``options``.
@@ -64,7 +30,8 @@ class TrainSettings:
         method: "supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++" or "apnet".
         backbone: One of ``jaxtask.models.BACKBONES``, with random weights. Or weights to start from: a
             Hugging Face name, a folder of weights or a run; with ``freeze``, also features in
-            an array or a file, or any other model that ``extract_features`` takes.
+            an array or a file, or any other model that ``extract_features`` takes. By default "conv4", and
+            with ``freeze`` the encoder that ``estimate`` uses.
         image_size: The side of the network's input, in pixels, to which images are stretched. By default 32,
             and for a pretrained backbone its own size and framing.
         steps: The number of updates.
@@ -95,8 +62,8 @@ class TrainSettings:
         beta: The weight of APNet's attribute loss.
         parts: APNet uses part locations; by default, if the data has them.
         freeze: Keep the backbone as it is, and learn from its features, which are computed once.
-        framed: At its own size, a pretrained backbone frames images in its own way. A run records this where
-            ``image_size`` was not given.
+        own_framing: At its own size, a pretrained backbone frames images in its own way. A run records this
+            where ``image_size`` was not given.
         mxnet_stem: A ResNet V2 with random weights has MXNet's stem.
         grid: Conv4 is Hu et al.'s, whose map is averaged to this many cells per side.
         two_logits: APNet has two logits per attribute.
@@ -117,8 +84,8 @@ class TrainSettings:
     """
 
     method: str = defaults.METHOD
-    backbone: str = defaults.BACKBONE
-    image_size: int = _SIZE
+    backbone: str | None = None
+    image_size: int | None = None
     steps: int = defaults.STEPS
     epochs: float | None = None
     task: str | tuple[str, ...] | None = None
@@ -127,8 +94,8 @@ class TrainSettings:
     query: int | None = None
     batch_size: int | None = None
     augmentation: str | None = None
-    optimiser: str = _OPTIMISER
-    learning_rate: float = _RATE
+    optimiser: str | None = None
+    learning_rate: float | None = None
     decay_epochs: float | None = None
     validate_every: int = defaults.VALIDATE_EVERY
     validation_episodes: int = defaults.VALIDATION_EPISODES
@@ -143,7 +110,7 @@ class TrainSettings:
     beta: float = defaults.BETA
     parts: bool | None = None
     freeze: bool = False
-    framed: bool = False
+    own_framing: bool = False
     mxnet_stem: bool = False
     grid: int | None = None
     two_logits: bool = False
@@ -162,30 +129,43 @@ class TrainSettings:
     def __post_init__(self) -> None:
         for role in ROLES:
             self._name_part(role)
+        if isinstance(self.task, list | tuple):
+            tasks = tuple(dict.fromkeys(self.task))
+            vars(self)["task"] = tasks if len(tasks) > 1 else next(iter(tasks), None)
+        self._check_names()
+        self._check_numbers()
+        self._check_freezing()
+
+    def _check_names(self) -> None:
+        from jaxtask.features.precomputed import is_precomputed, open_features
+        from jaxtask.methods.table import METHODS
+        from jaxtask.training import AUGMENTATIONS
+
         if isinstance(self.backbone, str | os.PathLike) and os.fspath(self.backbone):
-            object.__setattr__(self, "backbone", os.fspath(self.backbone))
-        elif isinstance(self.backbone, str) or not self.freeze:
+            vars(self)["backbone"] = os.fspath(self.backbone)
+        elif self.backbone is not None and (isinstance(self.backbone, str) or not self.freeze):
             raise InputError(
                 f"A backbone is given by its name, its path or its factory, not as {self.backbone!r:.60}. "
                 "Features need freeze=True."
             )
         elif is_precomputed(self.backbone):  # Settings are compared, and arrays cannot be.
-            object.__setattr__(self, "backbone", open_encoder(self.backbone))
-        if isinstance(self.task, list | tuple):
-            tasks = tuple(dict.fromkeys(self.task))
-            object.__setattr__(self, "task", tasks if len(tasks) > 1 else next(iter(tasks), None))
-        for name, unset in {"image_size": _SIZE, "learning_rate": _RATE}.items():
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, unset)
-        for name, allowed in _CHOICES.items():
-            if (value := getattr(self, name)) not in allowed and not isinstance(value, Part):
-                own = " Your own is named module:function." if name in ROLES else ""
-                raise InputError(
-                    f"There is no {name} {value!r}. {suggest(str(value), [*filter(None, allowed)])}{own}"
-                )
-        if self.sampler and (self.solved or not self.recipe.episodic):
+            vars(self)["backbone"] = open_features(self.backbone)
+        known = {"method": METHODS, "optimiser": ("adam", "adamw", "sgd"), "sampler": [UNIFORM]}
+        for role, names in known.items():
+            if not isinstance(part := getattr(self, role), Part):
+                require_choice(role, part, names, " Your own is named module:function.")
+        require_choice("augmentation", self.augmentation, AUGMENTATIONS)
+        require_choice("schedule", self.schedule, ("constant", "cosine"))
+        require_choice("head", self.head, defaults.HEADS)
+        if self.sampler and (self.fits_head or not self.recipe.episodic):
             raise InputError(f"{self.method} takes no steps on episodes here. Leave out --sampler.")
-        require_at_least(self, steps=0 if self.solved else 1)
+        if self.task is not None and self.few_shot:
+            raise InputError(
+                f"{self.method} learns the classes, not a task. Name their column as the class column."
+            )
+
+    def _check_numbers(self) -> None:
+        require_at_least(self, steps=0 if self.fits_head else 1)
         require_at_least(self, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
         require_at_least(
             self, grid=1, validate_every=1, validation_episodes=1, seed=0, beta=0, weight_decay=0
@@ -199,27 +179,16 @@ class TrainSettings:
                 f"The limit of a step is {_MOST_IN_A_STEP:,} images, not {images:,}. Lower --batch-size."
             )
         require_at_most(self, validation_episodes=defaults.MOST_EPISODES)
-        for name in (
-            "epochs",
-            "learning_rate",
-            "decay_epochs",
-            "inner_rate",
-            "wide_scale",
-            "layer_decay",
-            "test_inner_rate",
-        ):
+        for name in _POSITIVE.split():
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, not {value}.")
-        if self.task is not None and self.few_shot:
-            raise InputError(
-                f"{self.method} learns the classes, not a task. Name their column as the class column."
-            )
-        self._check_freezing()
 
     def _name_part(self, role: str) -> None:
         """Text stands for a factory from here on. With ``freeze``, a function gives features instead."""
+        from jaxtask.methods.table import METHODS
+
         given = getattr(self, role)
-        if role == "backbone" and self.freeze and not isinstance(given, str | nn.Module):
+        if role == "backbone" and self.freeze and not (isinstance(given, str) or is_module(given)):
             return
         factory, options = unpacked(given)
         if factory is not given:  # Its values replace those of any part before it.
@@ -236,7 +205,7 @@ class TrainSettings:
             raise InputError(
                 f"{self.backbone} gives random weights, which are no use frozen. Leave out --freeze."
             )
-        if forms_of(self.head) != forms_of(defaults.HEAD) and not self.solved:
+        if self.head != defaults.HEAD and not self.fits_head:
             raise InputError("--head needs --freeze, and the method supervised or protonet.")
         if (self.split or len(self.tasks) > 1) and (self.few_shot or not self.freeze):
             raise InputError("--split and several tasks are only for a supervised run with --freeze.")
@@ -250,8 +219,10 @@ class TrainSettings:
             )
 
     @property
-    def recipe(self) -> MethodSpec:
+    def recipe(self) -> "MethodSpec":
         """How its method is built and trained."""
+        from jaxtask.methods.table import METHODS, spec_of
+
         return spec_of(self.method.factory) if isinstance(self.method, Part) else METHODS[self.method]
 
     @property
@@ -260,8 +231,8 @@ class TrainSettings:
         return tuple(part for part in (self.method, self.backbone) if isinstance(part, Part))
 
     @property
-    def solved(self) -> bool:
-        """Whether the run takes no gradient steps."""
+    def fits_head(self) -> bool:
+        """Whether the run fits a head to frozen features, and so takes no gradient steps."""
         return self.freeze and self.recipe.head is not None
 
     @property
@@ -270,20 +241,23 @@ class TrainSettings:
         return (self.head == defaults.HEAD and self.recipe.head) or self.head
 
     @property
-    def warm(self) -> bool:
-        """Whether fine-tuning starts from a head that is solved for on pretrained features."""
-        recipe = self.recipe
-        return bool(self.pretrained and not self.freeze and recipe.head and not recipe.episodic)
-
-    @property
     def pretrained(self) -> bool:
         """Whether the backbone's weights are not random."""
-        name = name_of(self.backbone)
-        return (
-            name not in BACKBONES
-            and not name.startswith("untrained:")
-            and not isinstance(self.backbone, Part)
-        )
+        from jaxtask.models import BACKBONES
+
+        if not isinstance(name := self.backbone, str):
+            return self.freeze
+        return not (name in BACKBONES or name.startswith("untrained:") or isinstance(name, Part))
+
+    @property
+    def starts_from_probe(self) -> bool:
+        """Whether fine-tuning starts from a linear head that is fitted to the pretrained features."""
+        return bool(self.pretrained and not self.freeze and self.recipe.head and not self.recipe.episodic)
+
+    @property
+    def size(self) -> int:
+        """``image_size``, or that of a network that starts with random weights."""
+        return self.image_size or defaults.IMAGE_SIZE
 
     @property
     def precision(self) -> str:
@@ -304,6 +278,28 @@ class TrainSettings:
     def batch(self) -> int:
         """``batch_size``, or the method's own."""
         return self.batch_size or self.recipe.batch
+
+
+def with_defaults(settings: TrainSettings, transformer: bool = False) -> TrainSettings:
+    """Chooses the size and the optimiser's settings. Any optimiser but AdamW turns a transformer's off."""
+    tunes = settings.pretrained and not settings.freeze
+    if settings.layer_decay is not None and not (tunes and transformer):
+        raise InputError("--layer-decay is for fine-tuning a transformer. Leave it out.")
+    optimiser = settings.optimiser or ("adamw" if tunes and transformer else defaults.OPTIMISER)
+    usual: dict[str, Any] = {"optimiser": optimiser, "image_size": defaults.IMAGE_SIZE}
+    usual["learning_rate"] = defaults.FINE_TUNING_RATE if tunes else defaults.LEARNING_RATE
+    if optimiser == "adamw":
+        usual["weight_decay"] = defaults.WEIGHT_DECAY
+    if optimiser == "adamw" and tunes and transformer:
+        usual |= {"learning_rate": defaults.TRANSFORMER_RATE, "layer_decay": defaults.LAYER_DECAY}
+        usual["schedule"] = "constant" if settings.decay_epochs else "cosine"
+    return replace(settings, **{name: x for name, x in usual.items() if getattr(settings, name) is None})
+
+
+def with_test_split(settings: TrainSettings) -> TrainSettings:
+    """Makes a frozen classifier set test rows aside as other runs do, so that they can be compared."""
+    draws = settings.fits_head and not settings.few_shot
+    return replace(settings, split=settings.split or "train") if draws else settings
 
 
 def fewest_queries(training: TrainSettings) -> int:

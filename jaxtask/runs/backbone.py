@@ -1,0 +1,159 @@
+"""From the name of a run's backbone to its weights, and to the settings that follow from them."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxtask._core import defaults
+from jaxtask._core.errors import InputError, MissingError, suggest
+from jaxtask._core.notes import Note
+from jaxtask.data import Dataset
+from jaxtask.features import Encoder, StoredEncoder
+from jaxtask.features.extraction import extract
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.opening import model_or_default, name_of
+from jaxtask.features.precomputed import Precomputed
+from jaxtask.features.pytorch import PyTorchEncoder
+from jaxtask.models import BACKBONES, Conv4, Framing, ResNet, VisionTransformer
+from jaxtask.models.description import adapted
+from jaxtask.runs.building import new_backbone
+from jaxtask.runs.data import stored_framing, training_rows
+from jaxtask.runs.opening import open_model, read_base
+from jaxtask.runs.options import USUAL
+from jaxtask.runs.record import read_record
+from jaxtask.runs.run import Run
+from jaxtask.settings.parts import Part
+from jaxtask.settings.training import TrainSettings, with_defaults
+from jaxtask.training import AUGMENTATIONS
+from jaxtask.training.folder import RunFolder
+
+_OF_STEPS = "steps epochs batch_size optimiser learning_rate decay_epochs schedule weight_decay"
+_log = logging.getLogger(__name__)
+
+
+class Backbone(NamedTuple):
+    """Settings whose backbone, size and rate are final, and the base unless the backbone starts at random.
+
+    ``encoder`` is one that cannot be kept, such as a function. The base then holds its features.
+    """
+
+    settings: TrainSettings
+    base: StoredEncoder | None
+    encoder: Encoder | None
+    notes: list[str]
+
+
+def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path]) -> Backbone:
+    """Opens the settings' backbone. If it is gone, one of the ``earlier`` runs on it stands in."""
+    model = model_or_default(asked.backbone, dataset) if asked.freeze else asked.backbone or defaults.BACKBONE
+    if isinstance(model, Part) or (model in BACKBONES and not asked.freeze):
+        return Backbone(with_defaults(replace(asked, backbone=model)), None, None, [])
+    settings = replace(asked, backbone=(name := name_of(model)))
+    try:
+        encoder = _open(model, dataset, settings)
+    except (FileNotFoundError, ConnectionError):
+        if (kept := _kept(name, earlier)) is None:
+            raise
+        encoder = kept
+    notes = _notes(settings, dataset, chosen=asked.backbone is None)
+    if settings.freeze:
+        settings = replace(settings, augmentation="none", parts=False)
+    size = getattr(encoder, "size", None) or defaults.IMAGE_SIZE
+    own_framing = asked.image_size is None or (asked.own_framing and asked.image_size == size)
+    settings = replace(settings, own_framing=own_framing, image_size=asked.image_size or size)
+    settings = with_defaults(settings, isinstance(getattr(encoder, "backbone", None), VisionTransformer))
+    precision = settings.precision if settings.freeze else defaults.PRECISION
+    encoder = encoder.with_options(None if own_framing else settings.size, precision)
+    if isinstance(encoder, NetworkEncoder):
+        framing = _framing(dataset, settings, encoder.framing)
+        return Backbone(settings, encoder.with_framing(framing, settings.size), None, notes)
+    if not settings.freeze:
+        cause = "runs in PyTorch" if isinstance(encoder, PyTorchEncoder) else "holds features"
+        raise InputError(f"{name} {cause}, and is no network to fine-tune. Add --freeze.")
+    if isinstance(encoder, StoredEncoder) and encoder.reads_inputs:
+        notes += encoder.input_notes(dataset, training_rows(dataset, settings))
+        return Backbone(
+            settings, encoder, None, [*notes, encoder.needs] if isinstance(encoder, PyTorchEncoder) else notes
+        )
+    features = extract(encoder, dataset, dataset.rows(), {} if settings.skip_unreadable else None)
+    return Backbone(
+        settings, Precomputed.of(features, name), encoder if encoder.reads_inputs else None, notes
+    )
+
+
+def _open(model: Any, dataset: Dataset, settings: TrainSettings) -> Encoder:
+    name = name_of(model)
+    if isinstance(model, str) and name.startswith("<"):
+        raise MissingError(f"The backbone {name} was in memory. Give it again.")
+    if (
+        name.replace("-", "").isalnum()
+        and name not in (*BACKBONES, defaults.TFIDF)
+        and not Path(name).exists()
+    ):
+        raise MissingError(
+            f"There is no backbone {name!r}. {suggest(name, BACKBONES)} A pretrained one is a Hugging Face "
+            "name (owner/model), a folder of weights or a run, and your own is module:function."
+        )
+    learned = dataset.subset(training_rows(dataset, settings)) if dataset.texts else dataset
+    encoder = open_model(f"untrained:{name}" if name in BACKBONES else model, learned, seed=settings.seed)
+    return _backbone_of(encoder) if isinstance(encoder, Run) else encoder
+
+
+def _backbone_of(run: Run) -> StoredEncoder:
+    if isinstance(run.base, Precomputed):
+        raise InputError(f"{run.folder} was trained on a file of features. Give that file as the backbone.")
+    if run.base and run.settings.freeze:
+        return run.base
+    use = {"keep_resolution": run.settings.recipe.keep_resolution}
+    backbone = (
+        adapted(run.base.backbone, **use)
+        if isinstance(run.base, NetworkEncoder)
+        else new_backbone(run.settings, **use)
+    )
+    if type(backbone) not in (Conv4, ResNet, VisionTransformer) or "backbone" not in run.variables["params"]:
+        raise InputError(
+            f"Another run cannot keep the network of {run.folder}, which is your own. Write its features "
+            "with jaxtask embed, and give that file as the backbone, with --freeze."
+        )
+    arrays = {name: layers["backbone"] for name, layers in run.variables.items() if "backbone" in layers}
+    framing = stored_framing(run.settings, run.base)
+    return NetworkEncoder.of(backbone, arrays, None, framing).with_framing(framing, run.settings.size)
+
+
+def _kept(name: str, earlier: Iterable[Path]) -> StoredEncoder | None:
+    for store in (store for store in map(RunFolder, earlier) if store.has_checkpoint()):
+        if (record := read_record(store)).settings.backbone == name and (
+            base := read_base(record, store.path)
+        ):
+            _log.info("%s was not found. Going on with the weights in %s.", name, store.path)
+            return base
+    return None
+
+
+def _notes(settings: TrainSettings, dataset: Dataset, *, chosen: bool) -> list[str]:
+    """Which backbone was ``chosen`` for the user, whether it is untrained, and what is left unused."""
+    inputs, notes = "text" if dataset.texts else "images", list[str]()
+    if chosen:
+        notes.append(f"The backbone for {inputs} is {settings.backbone}; see --model.")
+    if not settings.pretrained:
+        text = (
+            f"{settings.backbone} has random weights. For pretrained ones, give a --model such as "
+            f"{defaults.ENCODER if settings.freeze else defaults.PROBE}."
+        )
+        notes.append(Note(text, "warning" if settings.freeze else "info"))
+    names = ["augmentation", *_OF_STEPS.split()] if settings.fits_head else ["augmentation"]
+    given = [name for name in names if getattr(settings, name) not in (USUAL[name], None, "none", 0)]
+    if settings.freeze and given:
+        notes.append(f"With a frozen backbone, {settings.method} has no use for {', '.join(given)}.")
+    return notes
+
+
+def _framing(dataset: Dataset, settings: TrainSettings, own: Framing) -> Framing:
+    """How images are stored, with room for the augmentation. Part locations need the whole image."""
+    size = AUGMENTATIONS[settings.augmentation or "none"].stored_size(settings.size)
+    reads_parts = "parts" in settings.recipe.takes and settings.parts is not False
+    if not settings.own_framing or (reads_parts and dataset.parts is not None):
+        return Framing(size)
+    return own.at_least(size)

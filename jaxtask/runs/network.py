@@ -1,0 +1,201 @@
+"""Training a run by gradient steps."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core import defaults
+from jaxtask._core.digests import digest
+from jaxtask._core.errors import InputError
+from jaxtask._core.sampling import some_of_each
+from jaxtask.classify.duplicates import for_episodes
+from jaxtask.data import Dataset, EpisodeSampler, Images
+from jaxtask.data.episodes import smallest_class
+from jaxtask.features.extraction import Encoded, extract
+from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.precomputed import Precomputed
+from jaxtask.methods import Batch, Variables
+from jaxtask.metrics import probe
+from jaxtask.runs.building import episodes_of, leak_notes, optimiser_of, shapes_of
+from jaxtask.runs.data import task_labels, usable_rows
+from jaxtask.runs.optimising import make_schedule
+from jaxtask.runs.record import as_stored
+from jaxtask.runs.run import Run, with_notes
+from jaxtask.settings.training import fitting_query
+from jaxtask.training import AUGMENTATIONS, fit, shuffled_batches
+from jaxtask.training.devices import to_host
+from jaxtask.training.folder import RunFolder
+from jaxtask.training.inference import episode_accuracy
+
+
+def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, loop: dict[str, Any]) -> Run:
+    """Trains a run on these rows of its data. ``loop`` has further arguments for ``fit``."""
+    resumed = RunFolder(run.folder).has_checkpoint()
+    run = _with_data_defaults(run, dataset, images)
+    run, examples = _examples(run, dataset, images)
+    settings, method = run.settings, run.model.method
+    if method.episodic:
+        query = settings.query or defaults.TRAINING_QUERY
+        sample = episodes_of(settings, _episodes(run, dataset, images, "base", settings.way, query), dataset)
+    else:
+        sample = shuffled_batches(rows, batch=settings.batch, seed=settings.seed)
+    epoch = len(rows) / sample(0).size
+    steps = math.ceil(settings.epochs * epoch) if settings.epochs else settings.steps
+    run = replace(run, settings=replace(settings, steps=steps, epochs=None))
+    if run.frozen:
+        images = Encoded(Precomputed.of(examples.images), dataset, images.readable)
+    try:
+        validate = _validation(run, dataset, images)
+    except InputError as reason:
+        validate, note = None, f"The run keeps its last weights, since it cannot validate. {reason}"
+        run = run if resumed else with_notes(run, note)
+    if settings.code:
+        run = replace(run, shapes=shapes_of(examples, sample(0), settings.size))
+        run = with_notes(run, *leak_notes(settings, method, run.shapes))
+    initial = None
+    if isinstance(run.base, NetworkEncoder) and not (resumed or settings.freeze):
+        initial = _pretrained(run, run.base, dataset, examples.labels, rows)
+    fitted = fit(
+        method,
+        examples,
+        sample,
+        optimiser=optimiser_of(settings),
+        steps=steps,
+        seed=settings.seed,
+        initial=initial,
+        size=settings.size,
+        augmentation=AUGMENTATIONS[settings.augmentation or "none"],
+        schedule=make_schedule(settings.schedule, steps, (settings.decay_epochs or math.inf) * epoch),
+        validate=validate,
+        validate_every=settings.validate_every,
+        folder=run.folder,
+        **as_stored(run),
+        **loop,
+    )
+    return replace(
+        run, variables=fitted.variables, step=steps, best_step=fitted.best_step, log=pd.DataFrame(fitted.log)
+    )
+
+
+def _with_data_defaults(run: Run, dataset: Dataset, images: Images) -> Run:
+    """Chooses the settings that were left as None and depend on the data."""
+    settings = run.settings
+    augmentation, query, parts = settings.augmentation, settings.query, settings.parts
+    if augmentation is None:
+        some = images.pixels[:: max(1, len(images.pixels) // 200)]
+        augmentation = "shift-flip" if np.ptp(some, axis=-1).any() else "shift"
+    if query is None and settings.few_shot:
+        smallest = smallest_class(dataset, "base", images.readable)
+        query = fitting_query(settings, defaults.TRAINING_QUERY, smallest - settings.shot)
+        if query < defaults.TRAINING_QUERY and settings.recipe.episodic:
+            note = f"Training episodes have {query} queries per class: one class has only {smallest} images."
+            run = with_notes(run, note)
+    parts = "parts" in settings.recipe.takes and (dataset.parts is not None if parts is None else parts)
+    chosen = replace(settings, augmentation=augmentation, query=query, parts=parts, batch_size=settings.batch)
+    return replace(run, settings=chosen)
+
+
+def _examples(run: Run, dataset: Dataset, images: Any) -> tuple[Run, Batch]:
+    """What the method learns from, and the run with the names and digests of any parts and attributes."""
+    settings, extra = run.settings, {}
+    if settings.parts:
+        if images.parts is None:
+            raise InputError(f"{dataset.name} has no part locations. Train {settings.method} without parts.")
+        extra["parts"] = images.parts
+    if "attributes" in settings.recipe.takes:
+        if dataset.attributes is None or not dataset.attributes.known[dataset.class_splits["base"]].any():
+            raise InputError(
+                f"{settings.method} needs the attributes of the base classes, and {dataset.name} has none. "
+                "Give a class table (--attributes), or make one with jaxtask annotate."
+            )
+        names, values, _ = dataset.attributes.one_hot()
+        run, extra["attributes"] = (
+            replace(run, attribute_names=names),
+            values.astype(np.float32)[dataset.classes],
+        )
+    labels = np.searchsorted(run.classes, task_labels(dataset, settings)[:, 0]).astype(np.int32)
+    run = replace(run, digests=run.digests | {name: digest(x) for name, x in extra.items()})
+    return run, Batch(_features(dataset, images) if run.frozen else images.pixels, labels, **extra)
+
+
+def _features(dataset: Dataset, encoded: Encoded) -> np.ndarray:
+    """The features of the base and validation classes, and zeros for the other rows."""
+    used = np.concatenate([dataset.class_splits.get(name, ()) for name in ("base", "val")])
+    some = encoded[rows := np.flatnonzero(np.isin(dataset.classes, used) & encoded.readable)]
+    features = np.zeros((len(dataset.labels), some.shape[1]), np.float32)
+    features[rows] = some
+    return features
+
+
+def _pretrained(
+    run: Run, base: NetworkEncoder, dataset: Dataset, labels: np.ndarray, rows: np.ndarray
+) -> Variables:
+    """The backbone's weights, and a linear head that fits them: a random one's gradients would undo them."""
+    initial, classes = to_host(base.model.variables), len(run.classes)
+    if run.settings.starts_from_probe:
+        rows = some_of_each(rows, labels, max(defaults.MAX_ROWS // classes, 2), run.settings.seed)
+        found = probe(
+            extract(base, dataset, rows), labels[rows], num_classes=classes, groups=dataset.groups_of(rows)
+        )
+        initial["params"]["head"] = {"kernel": np.float32(found.weights), "bias": np.float32(found.bias)}
+    return initial
+
+
+def _episodes(run: Run, dataset: Dataset, images: Images, split: str, way: int, query: int) -> EpisodeSampler:
+    shot, seed = run.settings.shot, run.settings.seed
+    return EpisodeSampler(
+        dataset, split=split, way=way, shot=shot, query=query, seed=seed, readable=images.readable
+    )
+
+
+def _validation(run: Run, dataset: Dataset, images: Images) -> Callable[[Variables], float]:
+    """The accuracy of given weights on the "val" split. Raises InputError if that split cannot give one."""
+    settings, labels, untrained = run.settings, task_labels(dataset, run.settings), run.model
+    _require_validation_split(
+        run.data if isinstance(run.data, Dataset) else dataset, dataset, settings.few_shot
+    )
+    rows = usable_rows(
+        dataset.class_rows("val") if settings.few_shot else dataset.splits["val"], labels, images
+    )
+    if not len(rows):
+        raise InputError("No 'val' row has a label and an image.")
+    if settings.few_shot:
+        dataset = (
+            dataset if settings.keep_copies else for_episodes(dataset, rows, run.frozen, settings.shot)[0]
+        )
+        way = int(np.clip(len(np.unique(labels[rows])), 2, settings.way))
+        query = int(
+            np.clip(smallest_class(dataset, "val", images.readable) - settings.shot, 1, defaults.TEST_QUERY)
+        )
+        episodes = _episodes(run, dataset, images, "val", way, query).sample(0, settings.validation_episodes)
+
+    def validate(variables: Variables) -> float:
+        model = untrained._replace(variables=variables)
+        if settings.few_shot:
+            return float(episode_accuracy(model.episode_logits(images, episodes)).mean())
+        return float(
+            np.mean(run.classes[model.head(model.embed(images, rows)).argmax(-1)] == labels[rows, 0])
+        )
+
+    return validate
+
+
+def _require_validation_split(given: Dataset, used: Dataset, few_shot: bool) -> None:
+    before, after = (data.class_splits if few_shot else data.splits for data in (given, used))
+    unit = "classes" if few_shot else "rows"
+    if "val" in after:
+        return
+    if "val" not in before:
+        raise InputError(
+            f"{used.name} has no 'val' {unit}: --draw-val, a val/ folder or a 'split' column gives some."
+        )
+    if np.array_equal(before["val"], after["novel" if few_shot else "test"]):
+        raise InputError(
+            f"The 'val' {unit} of {used.name} are kept for testing. To validate on them, add labelled test "
+            f"{unit}: a test/ folder, or 'test' in the 'split' column."
+        )
+    raise InputError(f"The 'val' {unit} of {used.name} have no label that occurs in training.")
