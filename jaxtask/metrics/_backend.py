@@ -68,7 +68,7 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     if not traced(condition):
         return if_true if condition else if_false
 
-    def pick(*pair: Any) -> jax.Array:
+    def pick(*pair: Any) -> Any:
         shape = max(x.shape for x in pair)
         return jnp.where(condition, *(x if x.size else jnp.zeros(shape, x.dtype) for x in pair))
 

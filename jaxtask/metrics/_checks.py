@@ -15,7 +15,8 @@ from jaxtask._core.errors import InputError
 from jaxtask.metrics._backend import Array, namespace, traced
 
 Flag = bool | np.bool_ | Array
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 MAX_ENTRIES = 2**28
 FOR_A_BATCH = "For a batch of tasks, use jax.vmap, or task_distance_matrix with class indices."
 _VERDICTS = ContextVar[list[jax.Array]]("verdicts")
@@ -126,7 +127,7 @@ def require_indices(name: str, index: Array, classes: int) -> None:
     )
 
 
-def masked(values: Array, where: Array | None, fill: int = 0) -> Array:
+def masked(values: Array, where: Any, fill: int = 0) -> Any:
     """``values``, with ``fill`` wherever the mask of their leading axes is false."""
     if where is None or (not traced(where) and where.all()):
         return values
@@ -191,7 +192,7 @@ def as_features(name: str, value: Any, *, width: int | None = None) -> Array:
     return finite_rows(name, as_floats(name, value, rows=None, width=width))
 
 
-def finite_rows(name: str, features: Array, where: Array | None = None) -> Array:
+def finite_rows(name: str, features: Array, where: Any = None) -> Array:
     """Checks that the rows in use are finite, and sets the others to 0."""
     features = masked(features, where)
     finite = namespace(features).isfinite(features)

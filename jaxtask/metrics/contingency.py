@@ -46,10 +46,60 @@ class Cells(NamedTuple):
 
     @property
     def total(self) -> Any:
+        """All rows, as a float."""
         return self.target_classes.sum()
 
 
 Formula = Callable[[Cells], Any]
+
+
+def map_pairs(formula: Formula, sources: Labels, targets: Labels, weights: Array | None) -> Any:
+    """``formula`` of every source with every target. Each leaf is ``[S, T]``, and may be NumPy's."""
+    first = _group_by_size(sources)
+    second = first if targets is sources else _group_by_size(targets)
+    complete = sources.complete and targets.complete
+    suits_numpy = (
+        weights is None and len(sources.codes) >= MANY_ROWS and not traced(sources.codes, targets.codes)
+    )
+
+    def block(z: Any, y: Any, shape: tuple[int, int]) -> Any:
+        pairs = z.shape[1] * y.shape[1]
+        if suits_numpy and pairs <= (1 if max(shape) <= _FEW_CLASSES else _FEW_PAIRS):
+            return _on_host(formula, z, y, shape, complete)
+        rounded = backend.round_up(shape[0]), backend.round_up(shape[1])
+        if pairs > 1 and max(shape) <= _FEW_CLASSES and weights is None:
+            return _by_bits(formula, z, y, rounded, complete)
+        return _by_segments(formula, owned(z), None if y is z else owned(y), weights, rounded)
+
+    calls = [partial(block, z, y, (z_size, y_size)) for z, z_size, _ in first for y, y_size, _ in second]
+    if len(calls) == 1:
+        return calls[0]()
+    in_place = backend.transforming(sources.codes, targets.codes, weights)
+    blocks = [call() for call in calls] if in_place else backend.in_parallel(calls)
+    rows, columns = (
+        np.argsort(np.concatenate([tasks for *_, tasks in groups])) for groups in (first, second)
+    )
+
+    def assemble(*leaves: jax.Array) -> jax.Array:
+        grid = [list(leaves[start : start + len(second)]) for start in range(0, len(leaves), len(second))]
+        return namespace(leaves).block(grid)[rows][:, columns]
+
+    return jax.tree.map(assemble, *blocks)
+
+
+def _group_by_size(labels: Labels) -> list[tuple[Array, int, np.ndarray]]:
+    """Groups of tasks with like numbers of classes, so that one large task does not slow the small ones."""
+    if len(labels.sizes) == 1 and len(labels.codes) >= MANY_ROWS:
+        return [(labels.codes, labels.sizes[0], np.zeros(1, int))]
+    sizes = np.array(labels.sizes)
+    kinds = np.digitize(sizes, [4, _FEW_CLASSES, 256], right=True)
+    groups = []
+    for tasks in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
+        codes = labels.codes if len(tasks) == len(sizes) else labels.codes[:, tasks]
+        size = int(sizes[tasks].max())
+        narrow = codes.astype(np.int8, copy=False) if size < 128 and not traced(codes) else codes
+        groups.append((narrow, size, tasks))
+    return groups
 
 
 def dense_cells(table: Array) -> Cells:
@@ -105,55 +155,6 @@ def sorted_cells(z: jax.Array, y: jax.Array, weights: Array | None) -> tuple[Cel
 def fits_dense(rows: int, shape: tuple[int, int]) -> bool:
     """Whether the dense table is no more work than sorting the rows."""
     return shape[0] * shape[1] <= min(max(16 * rows, 2**16), 2**26)
-
-
-def map_pairs(formula: Formula, sources: Labels, targets: Labels, weights: Array | None) -> Any:
-    """``formula`` of every source with every target. Each leaf is ``[S, T]``, and may be NumPy's."""
-    first = _group_by_size(sources)
-    second = first if targets is sources else _group_by_size(targets)
-    complete = sources.complete and targets.complete
-    suits_numpy = (
-        weights is None and len(sources.codes) >= MANY_ROWS and not traced(sources.codes, targets.codes)
-    )
-
-    def block(z: Any, y: Any, shape: tuple[int, int]) -> Any:
-        pairs = z.shape[1] * y.shape[1]
-        if suits_numpy and pairs <= (1 if max(shape) <= _FEW_CLASSES else _FEW_PAIRS):
-            return _on_host(formula, z, y, shape, complete)
-        rounded = backend.round_up(shape[0]), backend.round_up(shape[1])
-        if pairs > 1 and max(shape) <= _FEW_CLASSES and weights is None:
-            return _by_bits(formula, z, y, rounded, complete)
-        return _by_segments(formula, owned(z), None if y is z else owned(y), weights, rounded)
-
-    calls = [partial(block, z, y, (z_size, y_size)) for z, z_size, _ in first for y, y_size, _ in second]
-    if len(calls) == 1:
-        return calls[0]()
-    in_place = backend.transforming(sources.codes, targets.codes, weights)
-    blocks = [call() for call in calls] if in_place else backend.in_parallel(calls)
-    rows, columns = (
-        np.argsort(np.concatenate([tasks for *_, tasks in groups])) for groups in (first, second)
-    )
-
-    def assemble(*leaves: jax.Array) -> jax.Array:
-        grid = [list(leaves[start : start + len(second)]) for start in range(0, len(leaves), len(second))]
-        return namespace(leaves).block(grid)[rows][:, columns]
-
-    return jax.tree.map(assemble, *blocks)
-
-
-def _group_by_size(labels: Labels) -> list[tuple[Array, int, np.ndarray]]:
-    """Groups of tasks with like numbers of classes, so that one large task does not slow the small ones."""
-    if len(labels.sizes) == 1 and len(labels.codes) >= MANY_ROWS:
-        return [(labels.codes, labels.sizes[0], np.zeros(1, int))]
-    sizes = np.array(labels.sizes)
-    kinds = np.digitize(sizes, [4, _FEW_CLASSES, 256], right=True)
-    groups = []
-    for tasks in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
-        codes = labels.codes if len(tasks) == len(sizes) else labels.codes[:, tasks]
-        size = int(sizes[tasks].max())
-        narrow = codes.astype(np.int8, copy=False) if size < 128 and not traced(codes) else codes
-        groups.append((narrow, size, tasks))
-    return groups
 
 
 def _on_host(formula: Formula, z: np.ndarray, y: np.ndarray, shape: tuple[int, int], complete: bool) -> Any:
@@ -257,7 +258,10 @@ def _words(sets: jax.Array, step: int) -> jax.Array:
 
 
 def _intersections(a: jax.Array, b: jax.Array, *, width: int) -> list[jax.Array]:
-    """For sets ``[words, A]`` and ``[words, B]``, counts the bits that each pair shares and each set has."""
+    """For sets ``[words, A]`` and ``[words, B]``, counts the bits that each pair shares and each set has.
+
+    Each step adds to ``width`` partial sums side by side.
+    """
     terms = backend.tile_size(cpu=_TERMS, accelerator=len(a) // width)
 
     def count(common: Callable, *words: jax.Array) -> jax.Array:

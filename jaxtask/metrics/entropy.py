@@ -28,30 +28,6 @@ Where = ArrayLike | tuple[ArrayLike | None, ArrayLike | None] | None
 _GROUPS, _RESAMPLES = 512, 2000
 
 
-class PairEntropies(NamedTuple):
-    """The result of ``entropy_table``: ``[S, T]`` arrays over the rows that both tasks label; NaN if none.
-
-    Attributes:
-        conditional_entropy: H(Y|Z), counted.
-        hardness: H(Y).
-        mutual_information: H(Y) - H(Y|Z).
-        majority_error: The error of always answering the target's commonest class.
-        rows: The number of rows.
-        source_classes: The number of source classes among them.
-        heldout: H(Y|Z) by the held-out estimator.
-        shuffled: The `permutation_baseline`.
-    """
-
-    conditional_entropy: jax.Array
-    hardness: jax.Array
-    mutual_information: jax.Array
-    majority_error: jax.Array
-    rows: jax.Array
-    source_classes: jax.Array
-    heldout: jax.Array
-    shuffled: jax.Array
-
-
 def conditional_entropy(
     *,
     source: Any,
@@ -192,6 +168,30 @@ def conditional_entropy_matrix(
     )
 
 
+class PairEntropies(NamedTuple):
+    """The result of ``entropy_table``: ``[S, T]`` arrays over the rows that both tasks label; NaN if none.
+
+    Attributes:
+        conditional_entropy: H(Y|Z), counted.
+        hardness: H(Y).
+        mutual_information: H(Y) - H(Y|Z).
+        majority_error: The error of always answering the target's commonest class.
+        rows: The number of rows.
+        source_classes: The number of source classes among them.
+        heldout: H(Y|Z) by the held-out estimator.
+        shuffled: The `permutation_baseline`.
+    """
+
+    conditional_entropy: jax.Array
+    hardness: jax.Array
+    mutual_information: jax.Array
+    majority_error: jax.Array
+    rows: jax.Array
+    source_classes: jax.Array
+    heldout: jax.Array
+    shuffled: jax.Array
+
+
 def entropy_table(
     *,
     sources: Any,
@@ -202,72 +202,6 @@ def entropy_table(
 ) -> PairEntropies:
     """Computes `conditional_entropy_matrix` and, from the same counts, the figures needed to judge it."""
     return _of_all_pairs(_pair_entropies, sources, targets, (num_source, num_target), where, None)
-
-
-def _pair_entropies(cells: Cells) -> PairEntropies:
-    return PairEntropies(
-        conditional_entropy=counts.plugin(cells),
-        hardness=counts.target_entropy(cells),
-        mutual_information=counts.information(cells),
-        majority_error=(cells.total - cells.target_classes.max()) / cells.total,
-        rows=cells.rows,
-        source_classes=(cells.source_classes > 0).sum(),
-        heldout=counts.heldout(cells),
-        shuffled=counts.shuffled(cells),
-    )
-
-
-@checked
-def _of_pair(
-    formula: Formula, source: Any, target: Any, num_classes: tuple[Any, Any], where: Any, weights: Any
-) -> jax.Array:
-    if weights is None and formula is not counts.heldout:
-        num_classes = _class_count(source, num_classes[0]), _class_count(target, num_classes[1])
-    z, y, weights = encode_pair(source, target, num_classes, where, weights)
-    _require_usable(formula, weights)
-    value = contingency.map_pairs(formula, z, y, weights).reshape(())
-    check.require_no_nan(value, counts.NO_ROWS)
-    return as_result(value)
-
-
-def _class_count(labels: Any, given: int | None) -> int | None:
-    """The count given, or one for many small integers: their empty classes cost less than renumbering."""
-    dtype = getattr(labels, "dtype", None)
-    integers = isinstance(dtype, np.dtype) and dtype.kind in "iu" and not traced(labels)
-    if given is not None or not integers or labels.size < contingency.MANY_ROWS:
-        return given
-    high = unsigned_max(np.asarray(labels))
-    return high + 1 if high < min(labels.size // 8, np.iinfo(labels.dtype).max) else None
-
-
-@checked
-def _of_all_pairs(
-    formula: Formula, sources: Any, targets: Any, num_classes: tuple[Any, Any], where: Any, weights: Any
-) -> Any:
-    same = sources is targets and np.array_equal(*num_classes)
-    sources = as_labels("sources", sources, rows=None, tasks=None)
-    rows = len(sources)
-    targets = sources if same else as_labels("targets", targets, rows=rows, tasks=None)
-    pairs = sources.shape[1] * targets.shape[1]
-    check.require_size("The matrix", 8 * pairs, "Give the tasks a part at a time, as columns.")
-    if isinstance(where, tuple) and len(where) == 2 and np.ndim(where[0]) + np.ndim(where[1]) > 0:
-        same, row_mask = same and where[0] is where[1], None
-        source_mask = check.as_mask("The mask of sources", where[0], rows=rows, tasks=sources.shape[1])
-        target_mask = check.as_mask("The mask of targets", where[1], rows=rows, tasks=targets.shape[1])
-    else:
-        source_mask = target_mask = row_mask = check.as_mask("where", where, rows=rows)
-    weights = None if weights is None else check.as_weights("weights", weights, row_mask, rows=rows)
-    _require_usable(formula, weights)
-    with check.deferred_checks():  # A task with a bad traced label has no rows, so only its pairs are NaN.
-        z = encode("sources", sources, num_classes[0], source_mask)
-        y = z if same else encode("targets", targets, num_classes[1], target_mask)
-    return jax.tree.map(as_result, contingency.map_pairs(formula, z, y, weights))
-
-
-def _require_usable(formula: Formula, weights: Array | None) -> None:
-    counts.require_scale(weights)
-    if weights is not None and formula is counts.heldout:
-        require(weights % 1 == 0, counts.NOT_WHOLE)
 
 
 class Comparison(NamedTuple):
@@ -338,3 +272,69 @@ def _compare(
     drawn = jnp.matmul(jax.random.exponential(resampling, (_RESAMPLES, _GROUPS)), totals, precision="highest")
     low, high = jnp.quantile(drawn[:, 0] / drawn[:, 1], jnp.array([1 - confidence, 1 + confidence]) / 2)
     return Comparison(differences.sum() / counted.sum(), low, high, counted.sum())
+
+
+def _pair_entropies(cells: Cells) -> PairEntropies:
+    return PairEntropies(
+        conditional_entropy=counts.plugin(cells),
+        hardness=counts.target_entropy(cells),
+        mutual_information=counts.information(cells),
+        majority_error=(cells.total - cells.target_classes.max()) / cells.total,
+        rows=cells.rows,
+        source_classes=(cells.source_classes > 0).sum(),
+        heldout=counts.heldout(cells),
+        shuffled=counts.shuffled(cells),
+    )
+
+
+@checked
+def _of_pair(
+    formula: Formula, source: Any, target: Any, num_classes: tuple[Any, Any], where: Any, weights: Any
+) -> jax.Array:
+    if weights is None and formula is not counts.heldout:
+        num_classes = _class_count(source, num_classes[0]), _class_count(target, num_classes[1])
+    z, y, weights = encode_pair(source, target, num_classes, where, weights)
+    _require_usable(formula, weights)
+    value = contingency.map_pairs(formula, z, y, weights).reshape(())
+    check.require_no_nan(value, counts.NO_ROWS)
+    return as_result(value)
+
+
+def _class_count(labels: Any, given: int | None) -> int | None:
+    """The count given, or one for many small integers: their empty classes cost less than renumbering."""
+    dtype = getattr(labels, "dtype", None)
+    integers = isinstance(dtype, np.dtype) and dtype.kind in "iu" and not traced(labels)
+    if given is not None or not integers or labels.size < contingency.MANY_ROWS:
+        return given
+    high = unsigned_max(np.asarray(labels))
+    return high + 1 if high < min(labels.size // 8, np.iinfo(labels.dtype).max) else None
+
+
+@checked
+def _of_all_pairs(
+    formula: Formula, sources: Any, targets: Any, num_classes: tuple[Any, Any], where: Any, weights: Any
+) -> Any:
+    same = sources is targets and np.array_equal(*num_classes)
+    sources = as_labels("sources", sources, rows=None, tasks=None)
+    rows = len(sources)
+    targets = sources if same else as_labels("targets", targets, rows=rows, tasks=None)
+    pairs = sources.shape[1] * targets.shape[1]
+    check.require_size("The matrix", 8 * pairs, "Give the tasks a part at a time, as columns.")
+    if isinstance(where, tuple) and len(where) == 2 and np.ndim(where[0]) + np.ndim(where[1]) > 0:
+        same, row_mask = same and where[0] is where[1], None
+        source_mask = check.as_mask("The mask of sources", where[0], rows=rows, tasks=sources.shape[1])
+        target_mask = check.as_mask("The mask of targets", where[1], rows=rows, tasks=targets.shape[1])
+    else:
+        source_mask = target_mask = row_mask = check.as_mask("where", where, rows=rows)
+    weights = None if weights is None else check.as_weights("weights", weights, row_mask, rows=rows)
+    _require_usable(formula, weights)
+    with check.deferred_checks():  # A task with a bad traced label has no rows, so only its pairs are NaN.
+        z = encode("sources", sources, num_classes[0], source_mask)
+        y = z if same else encode("targets", targets, num_classes[1], target_mask)
+    return jax.tree.map(as_result, contingency.map_pairs(formula, z, y, weights))
+
+
+def _require_usable(formula: Formula, weights: Array | None) -> None:
+    counts.require_scale(weights)
+    if weights is not None and formula is counts.heldout:
+        require(weights % 1 == 0, counts.NOT_WHOLE)

@@ -71,11 +71,8 @@ def encode_pair(
     target = as_labels("target", target, rows=len(source))
     mask = check.as_mask("where", where, rows=len(source))
     amounts = None if weights is None else check.as_weights("weights", weights, mask, rows=len(source))
-    return (
-        encode("source", source, num_classes[0], mask),
-        encode("target", target, num_classes[1], mask),
-        amounts,
-    )
+    z, y = encode("source", source, num_classes[0], mask), encode("target", target, num_classes[1], mask)
+    return z, y, amounts
 
 
 def as_groups(groups: Any, rows: int) -> Array:

@@ -436,3 +436,15 @@ def test_long_sides_of_different_widths_keep_their_rows_together(tasks, missing)
         ]
 
     assert [last(y), jax.jit(last)(y)] == pytest.approx([expected] * 2, abs=1e-5)
+
+
+def test_a_failed_traced_check_spoils_its_own_call_alone():
+    def both(labels):
+        return hardness(labels, num_classes=2), hardness(labels, num_classes=3)
+
+    with jax.checking_leaks():
+        bad, good = jax.jit(both)(np.arange(3))
+    assert np.isnan(bad) and good == close(np.log(3))
+    with pytest.raises(ValueError, match="label 2"):
+        both(np.arange(3))
+    assert hardness([0, 1]) == close(LOG2)

@@ -1,7 +1,7 @@
 """The three forms of the head, each fitted to all rows and without each fold.
 
-``one_hot [rows, columns]`` has the classes of several tasks side by side. A row whose fold is -1 does
-not count.
+``one_hot [rows, columns]`` has the classes of several tasks side by side. A row whose fold is -1 does not
+count.
 """
 
 from collections.abc import Sequence

@@ -93,7 +93,7 @@ def logits_of(heads: Sequence[Head], features: ArrayLike) -> list[Array]:
     """Each head's logits. Heads that were fitted together compare a row with their landmarks only once."""
     x, width = check.to_array(features), len(heads[0].scaling.centre)
     check.require_shape("features", x, rows=None, width=width)
-    x = x if x.dtype == np.float64 else check.as_floats("features", x, False, rows=None, width=width)
+    x = x if x.dtype == np.float64 else check.as_floats("features", x, copy=False, rows=None, width=width)
     check.finite_rows("features", x)
     xp = namespace(x, heads)
     heads = jax.tree.map(np.asarray, heads) if xp is np else heads
@@ -248,7 +248,7 @@ class _Data(NamedTuple):
 
 
 def _check_inputs(features: Any, labels: Any, num_classes: int | None, where: Any, groups: Any) -> _Data:
-    x = check.as_floats("features", features, False, rows=None, width=None)
+    x = check.as_floats("features", features, copy=False, rows=None, width=None)
     require(
         min(x.shape) <= _MOST_AXES,
         f"A head takes at most {_MOST_AXES:,} rows or features, not {x.shape}. Only one of the two may "
@@ -308,7 +308,7 @@ def _fit_on_host(
         # Unless rows are few, the folds depend only on which have a label.
         pattern = sampling.folds(column, groups) if sampling.are_few(column, groups) else column >= 0
         alike.setdefault((pattern.tobytes(), most_landmarks(sizes[task])), []).append(task)
-    fits, at_once = {}, max(_ENTRIES_AT_ONCE // (len(x) * max(sizes)), 1)
+    fits, at_once = dict[int, Any](), max(_ENTRIES_AT_ONCE // (len(x) * max(sizes)), 1)
     for tasks in alike.values():
         folds = sampling.folds(codes[:, tasks[0]], groups)
         used = folds >= 0
@@ -324,7 +324,8 @@ def _expand(best: Candidate, held_out: HeldOut, used: Array, with_logits: bool) 
     """A fit to the ``used`` rows, with places for the others. The logits of many tasks would fill memory."""
     places = used.cumsum() - 1
     rows = [np.where(used, values[places], fill) for values, fill in zip(held_out, (-1, 0, 0), strict=False)]
-    return best._replace(logits=best.logits[places] if with_logits else None), HeldOut(*rows, *held_out[3:])
+    logits = best.logits[places] if with_logits else None
+    return best._replace(logits=logits), HeldOut._make([*rows, *held_out[3:]])
 
 
 @partial(jax.jit, static_argnames=("sizes", "forms", "plain"))

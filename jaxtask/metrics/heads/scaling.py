@@ -44,9 +44,8 @@ def scalings(features: Any, used: Any) -> tuple[Scaling, Scaling, Any]:
     xp = namespace(features, used)
     median, radius, outliers = _extent(features, used)
     inliers = (used & ~outliers)[:, None]
-    deviations = (
-        xp.where(inliers, features - median[None], 0) / radius
-    )  # Squares neither overflow nor vanish.
+    # Over the radius, their squares neither overflow nor vanish.
+    deviations = xp.where(inliers, features - median[None], 0) / radius
     count = inliers.sum().astype(features.dtype)
     mean = deviations.sum(0) / count
     variance = xp.maximum(xp.einsum("nd,nd->d", deviations, deviations) / count - mean**2, 0)

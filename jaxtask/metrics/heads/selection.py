@@ -154,7 +154,7 @@ def _trials(features: Any, used: Any, among: Sequence[str], tasks: int) -> Itera
 def _run(trial: _Trial, features: Any, tasks: list[_Task], folds: Any) -> Iterator[Candidate]:
     """Each task's best candidate of one form and scaling."""
     xp, form, classes = namespace(features), trial.form, [task.one_hot.shape[1] for task in tasks]
-    points = backend.map_chunks(trial.scaling, features)
+    points = backend.map_chunks(trial.scaling.__call__, features)
     one_hot = xp.concatenate([task.one_hot for task in tasks], 1)
     landmarks, most = points[:0].copy(), forms.most_landmarks(max(classes))
     if form == "linear":
