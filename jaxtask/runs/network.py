@@ -138,9 +138,10 @@ def _pretrained(
     initial, classes = to_host(base.model.variables), len(run.classes)
     if run.settings.starts_from_probe:
         rows = some_of_each(rows, labels, max(defaults.MAX_ROWS // classes, 2), run.settings.seed)
-        found = probe(
-            extract(base, dataset, rows), labels[rows], num_classes=classes, groups=dataset.groups_of(rows)
-        )
+        groups = dataset.groups_of(rows)
+        if groups is not None and len(set(groups)) == 1:  # A single group cannot be held out.
+            groups = None
+        found = probe(extract(base, dataset, rows), labels[rows], num_classes=classes, groups=groups)
         initial["params"]["head"] = {"kernel": np.float32(found.weights), "bias": np.float32(found.bias)}
     return initial
 
