@@ -50,7 +50,7 @@ def read_delimited(text: bytes, origin: str, reading: Reading) -> Table:
     skip = sample[header.start - 1][0] if header.start else 0
 
     # An empty cell in quotes is how pandas tells a row of one column from no row.
-    quoted = io.BytesIO(text) if delimiter == _ONE_COLUMN and b'""' in text else []
+    quoted = io.BytesIO(text if delimiter == _ONE_COLUMN and b'""' in text else b"")
     blanks = [number for number, line in enumerate(quoted, 1) if line.strip() == b'""']
     everything = list(range(len(header.names or rows[header.start])))
     some = [i for i in everything if not header.names or not i or is_needed(header.names[i], reading)]
