@@ -1,7 +1,5 @@
 """The options for reading a table, which every command that reads one has."""
 
-import csv
-import io
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -76,25 +74,6 @@ def _reading(given: Mapping[str, Any]) -> Reading:
     }
     fields["missing"] = given["missing"] and options.names(given["missing"])
     return Reading(images=fields.pop("pattern"), **fields)
-
-
-def as_options(reading: Reading) -> list[str]:
-    """The words that give this reading again.
-
-    >>> as_options(Reading(header=False, columns=("a", "b, c"), tags=("x", "y")))
-    ['--tags', 'x', '--tags', 'y', '--no-header', '--columns', 'a,"b, c"']
-    """
-    words = []
-    for flag in reading.flags():
-        value = getattr(reading, flag.removeprefix("--").removeprefix("no-").replace("-", "_"))
-        if flag in ("--tags", "--text"):
-            words += [word for column in value for word in (flag, column)]
-        elif isinstance(value, tuple):
-            csv.writer(text := io.StringIO(), lineterminator="").writerow(value)
-            words += [flag, text.getvalue()]
-        else:
-            words += [flag] if isinstance(value, bool) else [flag, str(value)]
-    return words
 
 
 def require_table(reading: Reading, table: object, names: str) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 from jaxtask._core import defaults
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.cli import options
-from jaxtask.cli._reading import as_options, with_reading
+from jaxtask.cli._reading import with_reading
 from jaxtask.cli.options import Format, option
 from jaxtask.cli.output import show
 
@@ -54,8 +54,7 @@ def estimate(
     It cross-validates a classifier (the head) on a frozen encoder's embeddings. This is the model that
     jaxtask train --freeze saves. Full training usually does better.
     """
-    from jaxtask.data import load
-    from jaxtask.report.estimate import estimate_report
+    from jaxtask.data.loading import DataSource
     from jaxtask.studies import estimate as study
 
     settings = study.EstimateSettings(
@@ -73,8 +72,4 @@ def estimate(
         accuracy=accuracy,
         keep_copies=keep_copies,
     )
-    dataset = load(data, class_column=class_column, reading=reading)
-    given = [data, *as_options(reading)]
-    if class_column:
-        given += ["--class-column", class_column]
-    show(estimate_report(study.estimate(dataset, settings), top=top, data=given), format, out)
+    show(study.estimate(DataSource(data, None, class_column, reading), settings), format, out, top=top)

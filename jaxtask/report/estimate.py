@@ -1,8 +1,10 @@
 """The report of ``estimate``."""
 
+import csv
+import io
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, count, takewhile
 from pathlib import Path
 from typing import Any
@@ -35,13 +37,12 @@ _SAVED = {
     "copies": "Sets of duplicate rows.",
 }
 _HEADINGS = {"taken_for": "predicted", "low": "guaranteed accuracy", "differ": "labels differ"}
+_FOR_TRAINING = "split", "image_size", "precision", "head", "seed", "skip_unreadable", "keep_copies"
 _INTERVAL = {"{low:.1f}\N{NON-BREAKING HYPHEN}{high:.1f}": "90% interval"}
 
 
-def estimate_report(
-    result: Estimate, *, top: int = defaults.TOP_LABELS, data: Sequence[str] = ("DATA",)
-) -> Report:
-    """The accuracy to expect, what holds it back, and the command that keeps the model of ``data``."""
+def estimate_report(result: Estimate, *, top: int = defaults.TOP_LABELS) -> Report:
+    """The accuracy to expect, what holds it back, and the command that keeps the model."""
     details, asked = min(top, _DETAILS), bool(result.settings.accuracy)
     tables = [Table(result.tasks, "estimate", caption="The estimate for each task.", level=90)]
     tables += [
@@ -55,7 +56,7 @@ def estimate_report(
         Section("Where are the errors?", _errors(result, details)),
         Section("Which labels may be wrong?", [*_disputes(result, details)]),
         Section("Which rows are duplicates?", [*_copies(result, 2 * details)], result.copies.differ.any()),
-        Section("How do I keep this model?", _keeping(result, data)),
+        Section("How do I keep this model?", _keeping(result)),
         Section("All results", tables, terminal=False),
     ]
     return Report("estimate", f"Estimate for {result.name}", result.tasks, sections, result.notes)
@@ -171,10 +172,16 @@ def _automation(result: Estimate, top: int) -> Iterator[Block]:
             f"without review. This holds with {LEVEL:.0%} confidence for new rows like these. To mark them, "
             f"run jaxtask predict --accuracy {wanted:g}."
         )
-    if wanted and len(tasks) > 1:
+    if result.together is not None:
+        yield (
+            "If all of a row's labels must be right together, "
+            f"{result.together.accepted_share.iloc[0]:.0%} of rows could be accepted. jaxtask predict marks "
+            "those as accepted, and each task's own as TASK_accepted."
+        )
+        rows = pd.concat([tasks, result.together.assign(task="all together")], ignore_index=True)
         columns = {"task": "task", "{accepted_share:.1%}": "accepted", "{rows_needed:,.0f}": "rows needed"}
         needed = "Where none is accepted, rows needed is how many labelled rows it would take to accept some."
-        yield Table(tasks, None, columns, head=top, tail=3, caption=needed)
+        yield Table(rows, None, columns, head=top, tail=4, caption=needed)
 
     def draw(axes: Axes, task: Any) -> None:
         curve = result.automation[result.automation.task == task.task]
@@ -308,36 +315,48 @@ def _copies(result: Estimate, top: int) -> Iterator[Block]:
         yield Gallery(result.images, shown.row.tolist(), titles, caption)
 
 
-def _keeping(result: Estimate, data: Sequence[str]) -> list[Block]:
-    settings = result.settings
-    if not isinstance(settings.model, str | os.PathLike):
-        given = [
-            f"task={result.tasks.task.tolist()!r}",
-            f"split={settings.split or 'all'!r}",
-            f"head={settings.head!r}",
+def _keeping(result: Estimate) -> list[Block]:
+    """The command that trains the estimate's model or, if the data or the model has no name, the call."""
+    settings, source = result.settings, result.source
+    named = isinstance(settings.model, str | os.PathLike)
+    folders = chain(["run"], (f"run-{number}" for number in count(2)))
+    options: dict[str, Any] = {"freeze": True, "task": result.tasks.task.tolist()}
+    options |= _changed(settings, _FOR_TRAINING)
+    options["out"] = next(name for name in folders if not Path(name).exists())
+    if source is None or not named:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in options.items())
+        call = f"jaxtask.train(data, model={repr(result.model) if named else 'model'}, {keywords})"
+        return [
+            f"To save it, call train with the same {'data' if named else 'data and model'}:",
+            Command(call),
         ]
-        given += [f"image_size={settings.image_size}", f"skip_unreadable={settings.skip_unreadable}"]
-        given += ["keep_copies=True"] if settings.keep_copies else []
-        given += ["bfloat16=True"] if settings.precision == "bfloat16" else []
-        call = f'train(data, TrainSettings(backbone=model, freeze=True, {", ".join(given)}), "run")'
-        return ["To save it, call train from jaxtask.runs with the same data and model:", Command(call)]
-    words = ["jaxtask", "train", *data, "--model", result.model, "--freeze"]
-    words += [word for task in result.tasks.task for word in ("--task", task)]
-    for name in ("split", "image_size", "precision", "head", "seed"):
-        if (value := getattr(settings, name)) != getattr(type(settings), name):
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    words += [
-        f"--{name.replace('_', '-')}"
-        for name in ("skip_unreadable", "keep_copies")
-        if getattr(settings, name)
-    ]
-    fits = "a head" if settings.shot else "the same head"
+    finding = {"attributes": source.attributes, "class_column": source.class_column, "model": result.model}
+    options = _changed(source.reading, vars(source.reading)) | finding | options
+    words = [word for name, value in options.items() if value is not None for word in _words(name, value)]
     return [
-        f"This fits {fits} to all the labelled rows, and saves it for jaxtask predict:",
-        Command(shlex.join([*words, "--out", _unused_folder()])),
+        f"This fits {'a head' if settings.shot else 'the same head'} to all the labelled rows, and saves it "
+        "for jaxtask predict:",
+        Command(shlex.join(["jaxtask", "train", source.path, *words])),
     ]
 
 
-def _unused_folder() -> str:
-    names = chain(["run"], (f"run-{number}" for number in count(2)))
-    return next(name for name in names if not Path(name).exists())
+def _changed(settings: object, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these fields of a dataclass that differ from their defaults."""
+    given, usual = vars(settings), vars(type(settings)())
+    return {name: given[name] for name in names if given[name] != usual[name]}
+
+
+def _words(name: str, value: Any) -> list[str]:
+    """An option as it is typed.
+
+    >>> _words("header", False), _words("columns", ("a", "b, c")), _words("tags", ("x", "y"))
+    (['--no-header'], ['--columns', 'a,"b, c"'], ['--tags', 'x', '--tags', 'y'])
+    """
+    flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
+    if isinstance(value, bool):
+        return [flag]
+    if name in ("columns", "missing"):
+        csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
+        return [flag, line.getvalue()]
+    values = value if isinstance(value, list | tuple) else [value]
+    return [word for each in values for word in (flag, str(each))]

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -85,7 +86,12 @@ def test_a_run_refuses_another_function_than_its_own(photos, tmp_path):
 def test_the_call_that_ends_an_estimate_in_memory_keeps_its_model(photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = estimate(photos, EstimateSettings(colour, image_size=8, head="linear"))
-    run = eval(str(show(result).sections[-2].blocks[-1]), globals() | {"data": photos, "model": colour})
+
+    def by_keywords(data, model, out, **settings):
+        return train(data, TrainSettings(backbone=model, **settings), out)
+
+    names = {"jaxtask": SimpleNamespace(train=by_keywords), "data": photos, "model": colour}
+    run = eval(str(show(result).sections[-2].blocks[-1]), names)
     assert run.heads["class"].accuracy == result.tasks.accuracy[0]
 
 
