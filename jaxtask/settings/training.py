@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -278,6 +279,31 @@ class TrainSettings:
     def batch(self) -> int:
         """``batch_size``, or the method's own."""
         return self.batch_size or self.recipe.batch
+
+
+@dataclass(frozen=True)
+class TransferSettings:
+    """Settings for ``measure_transfer``.
+
+    Attributes:
+        training: How each source's network is trained; ``jaxtask.runs.TRAN_2019`` follows the paper.
+        sources: The tasks to train on; by default all.
+        targets: The tasks to transfer to; by default all with at most 20 classes, as each class costs an SVM.
+        svm: "jax" fits all targets at once. "sklearn" is the paper's ``LinearSVC``; its stored results are
+            reused by either.
+    """
+
+    training: TrainSettings = field(default_factory=TrainSettings)
+    sources: Sequence[str] | None = None
+    targets: Sequence[str] | None = None
+    svm: str = "jax"
+
+    def __post_init__(self) -> None:
+        require_choice("SVM", self.svm, ("jax", "sklearn"))
+        if self.training.few_shot or self.training.task is not None or self.training.split:
+            raise InputError(
+                "Transfer trains supervised networks on its sources: leave method, task and split unset."
+            )
 
 
 def with_defaults(settings: TrainSettings, transformer: bool = False) -> TrainSettings:

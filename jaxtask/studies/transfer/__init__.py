@@ -25,7 +25,7 @@ from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs import TrainSettings
 from jaxtask.runs.backbone import open_backbone
 from jaxtask.runs.data import input_digests, stored_images, with_attribute_tasks, with_images, with_test_rows
-from jaxtask.settings.training import with_test_split
+from jaxtask.settings.training import TransferSettings, with_test_split
 from jaxtask.studies._jobs import Place, run_all
 from jaxtask.studies.labels import chosen_tasks
 from jaxtask.studies.transfer._sources import SOLVERS, Fixed, Record, TransferFolder, first_record
@@ -33,32 +33,6 @@ from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_label
 from jaxtask.training.devices import together
 
 __all__ = ["Transfer", "TransferSettings", "measure_transfer"]
-
-
-@dataclass(frozen=True)
-class TransferSettings:
-    """Settings for ``measure_transfer``.
-
-    Attributes:
-        training: How each source's network is trained; ``jaxtask.runs.TRAN_2019`` follows the paper.
-        sources: The tasks to train on; by default all.
-        targets: The tasks to transfer to; by default all with at most 20 classes, as each class costs an SVM.
-        svm: "jax" fits all targets at once. "sklearn" is the paper's ``LinearSVC``; its stored results are
-            reused by either.
-    """
-
-    training: TrainSettings = field(default_factory=TrainSettings)
-    sources: Sequence[str] | None = None
-    targets: Sequence[str] | None = None
-    svm: str = defaults.SVM
-
-    def __post_init__(self) -> None:
-        if self.svm not in SOLVERS:
-            raise InputError(f"There is no SVM {self.svm!r}. Choose from {listing(SOLVERS)}.")
-        if self.training.few_shot or self.training.task is not None or self.training.split:
-            raise InputError(
-                "Transfer trains supervised networks on its sources: leave method, task and split unset."
-            )
 
 
 def measure_transfer(
