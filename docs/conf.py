@@ -3,11 +3,10 @@
 import pkgutil
 from importlib import import_module
 
-import typer
+import click
 
 import jaxtask
-from jaxtask.cli import app
-from jaxtask.cli._help import JOBS
+from jaxtask.cli import JOBS, app
 
 project, release = "jaxtask", jaxtask.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
@@ -29,11 +28,11 @@ _LEFT_OUT = (
 
 
 def commands():
-    known = typer.main.get_command(app).commands
+    known = app.commands
     for job, names in JOBS.items():
         yield f"## {job}"
         for name in names:
-            context = typer.Context(known[name], info_name=f"jaxtask {name}", terminal_width=88)
+            context = click.Context(known[name], info_name=f"jaxtask {name}", terminal_width=88)
             yield f"### {name}\n\n```text\n{known[name].get_help(context)}\n```"
 
 
@@ -47,7 +46,7 @@ def functions():
         names = [*getattr(loaded, "__all__", ()), *(["HeadClassifier"] if loaded is jaxtask else [])]
         if names:
             yield f"## {module}"
-        for name in sorted(names, key=lambda name: name[0].isupper()):  # Functions come first.
+        for name in sorted(names, key=lambda name: name[0].isupper()):  # Functions, the front door first.
             if isinstance(thing := getattr(loaded, name), type):
                 members = [key for key, value in vars(thing).items() if key[0] != "_" and _is_method(value)]
                 listed = f"\n   :members: {', '.join(members)}" if members else ""

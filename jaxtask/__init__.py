@@ -1,7 +1,9 @@
 """Task hardness, transferability and few-shot difficulty, before you train.
 
-The names here are those of ``jaxtask.metrics``, and ``HeadClassifier``. They load on first use, so that
-commands start at once.
+``estimate``, ``rank``, ``pick``, ``train``, ``predict``, ``embed``, ``evaluate``, ``sweep``, ``transfer`` and
+``forecast`` are the commands of those names, with their options as keywords. Each result prints as its
+report. ``load`` reads data, and ``open_run`` a run. The other names are ``HeadClassifier`` and those of
+``jaxtask.metrics``. All load on first use, so that commands start at once.
 """
 
 from importlib import import_module
@@ -13,19 +15,26 @@ from ._core.version import VERSION as _VERSION
 __version__ = _VERSION
 
 if TYPE_CHECKING:
+    from ._commands import *  # noqa: F403
     from .classify.estimator import HeadClassifier as HeadClassifier
     from .metrics import *  # noqa: F403
+    from .runs import open_run as open_run
 else:
+    _FRONT_DOOR = "load estimate rank pick train predict embed evaluate sweep transfer forecast"
+    _MODULES = dict.fromkeys(_FRONT_DOOR.split(), "._commands")
+    _MODULES |= {"open_run": ".runs", "HeadClassifier": ".classify.estimator"}
 
     def __getattr__(name):
-        if name == "HeadClassifier":
-            return import_module(".classify.estimator", __name__).HeadClassifier
+        if name in _MODULES:
+            return getattr(import_module(_MODULES[name], __name__), name)
         if name == "metrics":
             return import_module(".metrics", __name__)
         # `from jaxtask import cli` asks here first, and must not load JAX.
         if name.isidentifier() and not find_spec(f"{__name__}.{name}"):
             metrics = __getattr__("metrics")
-            if name == "__all__" or name in metrics.__all__:
+            if name == "__all__":
+                return [*_FRONT_DOOR.split(), "open_run", *metrics.__all__]
+            if name in metrics.__all__:
                 return globals().setdefault(name, getattr(metrics, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

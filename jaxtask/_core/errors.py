@@ -8,6 +8,14 @@ class InputError(ValueError):
     """Something given cannot be used: data, a setting or a stored file. The message has cause and remedy."""
 
 
+class OptionError(InputError):
+    """A value is not among an option's choices, or a needed option is absent. A command exits with 2."""
+
+
+class KeywordError(OptionError, TypeError):
+    """A function of the front door has no such keyword."""
+
+
 class MissingError(InputError, FileNotFoundError):
     """A file that was named is not there."""
 

@@ -11,20 +11,21 @@ class Reading:
     """Options for reading data. Each field is also an option of every command that reads data.
 
     Attributes:
-        literal: Every cell is a label exactly as written, and every row under the header is data.
-        missing: The words that stand for a missing label, in place of the default ones; may be empty.
-        blank: The label of an empty cell, which is otherwise missing.
-        tags: Columns that list several tags in a cell. Each tag becomes a yes/no task.
-        one_hot: Also make a class task from yes/no columns of which exactly one is yes in each row.
-        header: Whether the first row names the columns; by default this is guessed.
-        encoding: The encoding of a text file; by default UTF-8, -16, -32 or Windows-1252 is detected.
-        columns: The only columns to read as tasks, even if they look like ids or measurements.
-        images: A pattern for each row's image path, with column names in braces: ``images/{id}.jpg``.
-        group: A column, such as a subject's id. Rows that share its value are held out together.
-        text: The columns that hold each row's text. Several are joined by line breaks.
-        class_depth: In a folder of classes, which folder on a file's path names its class: 1 for the
-            outermost, 2 for the next, -1 for the innermost. The folders of splits do not count.
-        bits: How many bits 16-bit image files use; by default the fewest that hold a sample of them.
+        literal: Read every cell of a table exactly as written, and every row under the header as data.
+        missing: The words that mean a missing label, or '' for none. Default: N/A and the like.
+        blank: The label to give an empty cell. Default: it counts as missing.
+        tags: A column of lists of tags. Each tag becomes a yes/no task.
+        one_hot: Read each row's class from one-hot columns: yes/no columns of which exactly one is yes.
+        header: Whether a table's first row holds the column names. Default: detected.
+        encoding: A table's text encoding, such as cp1251. Default: detected.
+        columns: Use only these columns as tasks, even if they look like ids or measurements. Default:
+            detected.
+        images: The path of each row's image, with column names in braces, as in ``images/{id}.jpg``.
+        group: Keep rows with the same value in this column, such as a patient, in the same fold.
+        text: The column that holds the text. Several are joined by line breaks. Default: detected.
+        class_depth: Which level of nested folders names the class: 1 is the outermost, -1 the innermost. The
+            folders of splits do not count.
+        bits: The number of bits that 16-bit images really use, such as 12. Default: detected.
     """
 
     literal: bool = False
@@ -62,6 +63,14 @@ class Reading:
         given = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
         negated = [f"no_{name}" if getattr(self, name) is False else name for name in given]
         return [f"--{name.replace('_', '-')}" for name in negated]
+
+    def refuse(self, tables: str) -> None:
+        """For a command on a run that was given none of its ``tables``, and so has nothing to read."""
+        if self.flags():
+            raise InputError(
+                f"{', '.join(self.flags())} would apply to {tables}, which is not given. A run's own data is "
+                "read with the options of its training."
+            )
 
     def of_cells(self) -> "Reading":
         """Only the options for reading cells, which also apply to a class table."""

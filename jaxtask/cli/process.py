@@ -1,4 +1,4 @@
-"""Settings of the whole process, which a command may make and a library may not."""
+"""What a command may do to its process and a library may not: change its settings, and print."""
 
 import atexit
 import ctypes
@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxtask._core import cache
-from jaxtask.cli.output import LogHandler
+from jaxtask.report.text import visible
 
 INTERRUPTED = 130
+_CLOSED_PIPE = 128 + getattr(signal, "SIGPIPE", 13)
 _TRIM_ABOVE, _MAPPED_BLOCKS, _ARENAS = -1, -4, -8  # mallopt's numbers for its settings
 
 
@@ -93,7 +94,7 @@ def messages() -> Iterator[None]:
     """Shows the library's log on standard error, and lets any name be printed in any locale."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logger, handler = logging.getLogger("jaxtask"), LogHandler()
+    logger, handler = logging.getLogger("jaxtask"), _LogHandler()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -104,3 +105,25 @@ def messages() -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
+
+
+def answer(text: str) -> None:
+    """Prints to standard output, and stops quietly if its reader has gone, as ``head`` does."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_CLOSED_PIPE)
+
+
+def say(message: str) -> None:
+    """Prints to standard error, where all but the answer goes."""
+    print(*map(visible, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+class _LogHandler(logging.Handler):
+    """Says the library's messages, through a progress bar if one is showing."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())

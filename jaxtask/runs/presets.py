@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jaxtask._core.errors import InputError, suggest
+from jaxtask._core.errors import OptionError, suggest
 from jaxtask.settings.training import TrainSettings
 
 TRAN_2019 = TrainSettings(
@@ -29,7 +29,7 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
     """
     recipes = {"cub": "hu", "sun": "hu", "miniimagenet": "mild"}
     if data not in recipes:
-        raise InputError(f"Hu et al. have no settings for {data!r}. {suggest(data, recipes)}")
+        raise OptionError(f"Hu et al. have no settings for {data!r}. {suggest(data, recipes)}")
     settings = TrainSettings(
         method=method,
         backbone=backbone,

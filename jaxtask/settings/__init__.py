@@ -1,14 +1,17 @@
 """Every setting, declared once with its limits and its help. Importing these loads no heavy library."""
 
 from collections.abc import Collection
+from typing import Literal
 
-from jaxtask._core.errors import InputError, suggest
+from jaxtask._core.errors import InputError, OptionError, suggest
+
+Precision = Literal["float32", "bfloat16"]
 
 
 def require_choice(name: str, value: object, choices: Collection[str], advice: str = "") -> None:
     """Refuses a value that is not among the choices. None passes."""
     if value is not None and value not in choices:
-        raise InputError(f"There is no {name} {value!r}. {suggest(str(value), choices)}{advice}")
+        raise OptionError(f"There is no {name} {value!r}. {suggest(str(value), choices)}{advice}")
 
 
 def require_share(name: str, value: float | None, example: float) -> None:

@@ -17,13 +17,14 @@ class EvaluationSettings:
     """What to test on. The defaults follow Chen et al. (2019). All but ``split`` are for few-shot runs.
 
     Attributes:
-        split: By default the "test" rows, or the "novel" classes; of a target without those, all classes.
+        split: The split to test on. Default: the test rows, or the novel classes for a few-shot run; all
+            classes of other data that has no novel ones.
         episodes: The number of test episodes.
-        way: Classes per episode; by default the run's.
-        shot: Support examples per class; by default the run's.
-        query: Queries per class. By default 15, or fewer for a small class: at least 5, or 1 if frozen.
-        seed: Runs tested with the same seed on the same data get the same episodes.
-        transductive: Whether MAML and RelationNet normalise queries together; by default as trained.
+        way: The number of classes in a test episode. Default: the run's own.
+        shot: The number of support images per class in a test episode. Default: the run's own.
+        query: The number of query images per class. Default: 15, or fewer for small classes.
+        seed: The random seed. Runs that are tested with one seed on the same data get the same episodes.
+        transductive: Whether MAML and RelationNet normalise queries together. Default: the run's own.
     """
 
     split: str | None = None
@@ -46,16 +47,16 @@ class RivalSettings:
     """Settings for ``measure_rivals``. The defaults are our choice; Hu et al.'s probe is a ResNet-101.
 
     Attributes:
-        probe: A pretrained ResNet, or its name or folder.
-        image_size: The side at which it sees images.
-        task2vec_tasks: Task2Vec is slow, so it measures only this many of the first episodes; 0 for none.
-        task2vec_samples: The most images of a task to take gradients on; by default all.
+        probe: The pretrained ResNet for ``rivals``, by its name or folder.
+        image_size: The image size for ``rivals``, in pixels.
+        task2vec_tasks: The number of episodes that Task2Vec measures, which is slow; 0 for none.
+        task2vec_samples: The number of images per episode that Task2Vec takes gradients on. Default: all.
         task2vec_references: How many training tasks Task2Vec compares each episode with.
     """
 
     probe: "str | os.PathLike[str] | Pretrained" = defaults.PROBE
     image_size: int = defaults.PRETRAINED_SIZE
-    task2vec_tasks: int = defaults.TASK2VEC_TASKS
+    task2vec_tasks: int = 200
     task2vec_samples: int | None = None
     task2vec_references: int = 10
 
@@ -108,16 +109,19 @@ class DistanceSettings:
     """Which tasks to score. The defaults are Hu et al.'s sizes.
 
     Attributes:
-        named_tasks: Tasks to score, each a list of class names. Sampled tasks then only set percentiles.
-        train_classes: The training classes. By default the "base" split, or else all classes not named.
-        split: The class split that tasks are sampled from.
-        way: Classes per task. By default 5, or all if there are fewer.
-        tasks: How many different tasks to sample; all of them if there are no more.
-        train_tasks: How many training tasks to average over; all of them if there are no more.
-        method: "exact" or "marginal".
-        continuous: Use the attributes as they are before the papers' threshold and selection.
+        named_tasks: Score the task made of these classes. Default: sampled tasks. In Python, a list of such
+            lists.
+        train_classes: The training classes. Default: the base split, or else those not in ``classes``, or
+            else a random half.
+        split: The split whose classes the tasks are sampled from.
+        way: The number of classes in a sampled task. Default: 5, or all if there are fewer.
+        tasks: The number of different tasks to sample, or all if there are no more.
+        train_tasks: The number of training tasks to average each distance over, or all if there are no more.
+        method: The form of the distance: exact matches two tasks' classes one to one, and marginal compares
+            their mean attributes.
+        continuous: Use continuous attribute values, without the papers' thresholding.
         explain: How many of the farthest sampled tasks to break down by class and attribute.
-        seed: Seeds the sampling.
+        seed: The random seed.
     """
 
     named_tasks: Sequence[Sequence[str]] = ()
@@ -144,14 +148,15 @@ class ForecastSettings:
     """Which tasks to forecast.
 
     Attributes:
-        named_tasks: Tasks, each a list of class names. Without them, tasks are sampled.
-        tasks: How many different tasks to sample; all of them if there are no more.
-        way: Classes in a sampled task; by default the run's, or as many as there are.
-        shot: Support images of each class; by default the run's.
-        query: Queries of each class in the episode that the interval is for: 15, or as many as fit.
-        validation_tasks: Tasks of validation classes on which the model is run, three episodes each.
+        named_tasks: Forecast the task made of these classes. Default: sampled tasks. In Python, a list of
+            such lists.
+        tasks: The number of different tasks to sample, or all if there are no more.
+        way: The number of classes in a test episode. Default: the run's own.
+        shot: The number of support images per class in a test episode. Default: the run's own.
+        query: The number of query images per class. Default: 15, or fewer for small classes.
+        validation_tasks: The number of validation tasks to fit the forecast on, with three episodes each.
         terms: What the odds of a mistake may depend on: "map", "attributes", "closeness" or "tad".
-        seed: Seeds the sampling.
+        seed: The random seed.
     """
 
     named_tasks: Sequence[Sequence[str]] = ()
@@ -159,7 +164,7 @@ class ForecastSettings:
     way: int | None = None
     shot: int | None = None
     query: int | None = None
-    validation_tasks: int = defaults.VALIDATION_TASKS
+    validation_tasks: int = 400
     terms: Sequence[str] = ("map",)
     seed: int = 0
 
@@ -198,11 +203,11 @@ class AnnotationSettings:
     """Settings for ``annotate``.
 
     Attributes:
-        model: A CLIP's Hugging Face name or folder.
+        model: The CLIP model, as a Hugging Face name or a folder.
         attributes: Prompts, or words that complete "a photo of something that is ..." and "... is not ...".
-        per_class: At most this many images of each class, drawn by ``seed``; by default all.
-        seed: Seeds that draw.
-        skip_unreadable: Leave out images that are missing or damaged, in place of stopping.
+        per_class: Use at most N images per class, drawn at random. Default: all.
+        seed: The random seed.
+        skip_unreadable: Skip unreadable images instead of stopping.
     """
 
     model: str | os.PathLike[str] = defaults.CLIP

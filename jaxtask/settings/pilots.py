@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least, require_at_most
-from jaxtask.settings import require_choice, require_share
+from jaxtask.settings import Precision, require_choice, require_share
 
 if TYPE_CHECKING:
     from jaxtask.features.opening import Candidate
@@ -20,21 +20,26 @@ class EstimateSettings:
     """Settings for ``estimate``.
 
     Attributes:
-        model: The encoder, as ``extract_features`` takes it. By default DINOv2-small, or MiniLM for text.
-        tasks: The label columns to estimate. By default, every one with enough labelled rows.
-        split: The rows to use, or "all". By default, all that the data does not set aside as "val" or "test".
-            Data that lacks a split of this name is divided as ``train`` divides it.
-        image_size: Resize the whole image to this side, in place of the encoder's published preprocessing.
-        max_rows: Sample this many rows if there are more. By default 5,000, or all of a features file.
-        at: Also project the accuracy to this many labelled rows.
-        shot: Report few-shot accuracy (class prototypes of this many rows each), in place of the head's.
-        skip_unreadable: Leave out images that cannot be read.
-        seed: Seeds the samples, and the weights of untrained backbones.
+        model: The encoder: a Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file
+            of embeddings, tfidf or untrained:BACKBONE. Default: facebook/dinov2-small, or
+            sentence-transformers/all-MiniLM-L6-v2 for text. In Python, also an array or a function, as for
+            ``extract_features``.
+        tasks: A label column to estimate. Default: all with enough labels.
+        split: Use only the train, val or test rows, the rows of the base or novel classes, or all. Data that
+            lacks the split is divided as for training. Default: all rows that the data does not set aside.
+        image_size: Resize the whole image to this many pixels a side. Default: the model's own size and crop.
+        max_rows: Use a sample of at most N rows. Default: 5000, or all for a file of embeddings.
+        at: Also project the accuracy to N labelled rows.
+        shot: Estimate few-shot accuracy instead, with K examples per class.
+        skip_unreadable: Skip unreadable images instead of stopping.
+        seed: The random seed, for samples and for untrained backbones.
         curve: Also measure the learning curve, which takes about half of the time. ``at`` implies it.
-        head: The form of the head, as for ``jaxtask.fit_head``.
-        accuracy: Also give the share of rows that could be accepted unchecked at this accuracy.
-        keep_copies: Treat duplicates as independent rows. By default they are held out together.
-        precision: "bfloat16" makes a network faster, as for ``extract_features``.
+        head: The classifier to fit on frozen embeddings: linear, kernel, prototypes, or auto to choose by
+            cross-validation.
+        accuracy: Also report the share of predictions that need no review to reach this accuracy, such as
+            0.95.
+        keep_copies: Treat duplicates as independent rows, instead of keeping them in the same fold.
+        precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs.
     """
 
     model: "Candidate | None" = None
@@ -50,7 +55,7 @@ class EstimateSettings:
     head: str = defaults.HEAD
     accuracy: float | None = None
     keep_copies: bool = False
-    precision: str = defaults.PRECISION
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         require_at_least(self, image_size=1, max_rows=4, at=2, shot=1, seed=0)
@@ -67,31 +72,32 @@ class RankingSettings:
 
     Attributes:
         task: The target; by default the classes, or the only task.
-        split: The rows to use, or "all". By default, all that the data does not set aside as "val" or "test".
-            Data that lacks a split of this name is divided as ``train`` divides it.
-        by: The score to rank by: the head's "accuracy", or one of ``SCORES``.
-        max_rows: Sample this many labelled rows, class by class, if there are more.
-        image_size: Resize the whole image to this side, in place of a network's published preprocessing.
-            A run keeps its own size.
-        subsamples: How many random halves of the rows to rank again, to test the ranking's stability.
-        skip_unreadable: Leave out images that cannot be read.
-        seed: Seeds the samples, and the weights of untrained backbones.
-        head: The form of the head, as for ``jaxtask.fit_head``.
-        keep_copies: Treat duplicates as independent rows. By default they are held out together.
-        precision: "bfloat16" makes a network faster, as for ``extract_features``.
+        split: Use only the train, val or test rows, the rows of the base or novel classes, or all. Data that
+            lacks the split is divided as for training. Default: all rows that the data does not set aside.
+        by: The score to rank by: accuracy, knn, logme, h_score, transrate, leep or nce.
+        max_rows: Use a sample of at most N labelled rows, drawn class by class.
+        image_size: Resize the whole image to this many pixels a side. A run keeps its own size. Default: the
+            model's own size and crop.
+        subsamples: Check the ranking's stability on N random halves of the rows.
+        skip_unreadable: Skip unreadable images instead of stopping.
+        seed: The random seed, for samples and for untrained backbones.
+        head: The classifier to fit on frozen embeddings: linear, kernel, prototypes, or auto to choose by
+            cross-validation.
+        keep_copies: Treat duplicates as independent rows, instead of keeping them in the same fold.
+        precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs.
     """
 
     task: str | None = None
     split: str | None = None
-    by: str = defaults.RANK_BY
+    by: str = "accuracy"
     max_rows: int = defaults.MAX_ROWS
     image_size: int | None = None
-    subsamples: int = defaults.SUBSAMPLES
+    subsamples: int = 20
     skip_unreadable: bool = False
     seed: int = 0
     head: str = defaults.HEAD
     keep_copies: bool = False
-    precision: str = defaults.PRECISION
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         require_choice("score", self.by, ("accuracy", *SCORES))
@@ -104,24 +110,27 @@ class PickSettings:
     """Settings for ``pick``.
 
     Attributes:
-        count: How many rows to pick.
-        model: The encoder, as for ``estimate``. If the pool is features, the labelled rows' features.
-        tasks: The label columns; by default the classes.
-        random_share: The share of picks drawn at random, on which accuracy can be measured without bias.
-        max_rows: Pick from a random sample of this many rows, so that only these need embedding.
-        image_size: Resize the whole image to this side, in place of the encoder's published preprocessing.
-        seed: Seeds the samples.
-        precision: "bfloat16" makes a network faster, as for ``extract_features``.
+        count: The number of rows to pick.
+        model: The encoder: a Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file
+            of embeddings, tfidf or untrained:BACKBONE. Default: facebook/dinov2-small, or
+            sentence-transformers/all-MiniLM-L6-v2 for text. In Python, if the pool is features, the labelled
+            rows' features.
+        tasks: A label column to pick for. Default: the class column, or the folder names.
+        random_share: The share of rows to pick at random, so that accuracy can be measured fairly.
+        max_rows: Pick from a random sample of at most N rows, so that only these need embedding.
+        image_size: Resize the whole image to this many pixels a side. Default: the model's own size and crop.
+        seed: The random seed.
+        precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs.
     """
 
     count: int
     model: "Candidate | None" = None
     tasks: Sequence[str] | None = None
-    random_share: float = defaults.RANDOM_SHARE
-    max_rows: int = defaults.POOL_ROWS
+    random_share: float = 0.2
+    max_rows: int = 20_000
     image_size: int | None = None
     seed: int = 0
-    precision: str = defaults.PRECISION
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         require_at_least(self, count=1, max_rows=self.count, image_size=1, seed=0)
@@ -135,13 +144,15 @@ class PredictSettings:
     """Settings for ``predict``.
 
     Attributes:
-        image_size: Stretch images to this side, in place of the encoder's published preprocessing.
-        tasks: The support's columns to learn; by default its classes.
-        head: The form of the head that is fitted to the support, as for ``jaxtask.fit_head``.
-        accuracy: Mark as ``accepted`` the rows that can go unchecked at this accuracy.
-        false_alarms: The share of ordinary rows that may be wrongly marked ``unknown``.
-        keep_copies: Treat the support's duplicates as independent. By default they are held out together.
-        precision: "bfloat16" makes a network faster, as for ``extract_features``. A run keeps its own.
+        image_size: Resize the whole image to this many pixels a side. Default: the model's own size and crop.
+        tasks: A label column of ``support`` to learn. Default: the class column, or the folder names.
+        head: The classifier to fit on frozen embeddings: linear, kernel, prototypes, or auto to choose by
+            cross-validation.
+        accuracy: Mark the predictions that need no review to reach this accuracy, such as 0.95.
+        false_alarms: The share of ordinary rows that may be wrongly marked as an unknown class.
+        keep_copies: Treat duplicates as independent rows, instead of keeping them in the same fold.
+        precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs. A run keeps its
+            own.
     """
 
     image_size: int | None = None
@@ -150,7 +161,7 @@ class PredictSettings:
     accuracy: float | None = None
     false_alarms: float = defaults.FALSE_ALARMS
     keep_copies: bool = False
-    precision: str = defaults.PRECISION
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         require_choice("head", self.head, defaults.HEADS)

@@ -28,41 +28,44 @@ class TrainSettings:
     itself or as "module:function". It gets any setting that it takes by name, and its ``options``.
 
     Attributes:
-        method: "supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline++" or "apnet".
-        backbone: One of ``jaxtask.models.BACKBONES``, with random weights. Or weights to start from: a
-            Hugging Face name, a folder of weights or a run; with ``freeze``, also features in
-            an array or a file, or any other model that ``extract_features`` takes. By default "conv4", and
-            with ``freeze`` the encoder that ``estimate`` uses.
-        image_size: The side of the network's input, in pixels, to which images are stretched. By default 32,
-            and for a pretrained backbone its own size and framing.
-        steps: The number of updates.
-        epochs: If given, it sets ``steps``: passes over the training images.
-        task: The column that a supervised run learns; by default the classes. A frozen one takes several.
-        way: Classes in an episode.
-        shot: Support images of each class.
-        query: Query images of each class in training: 16, or as many down to 5 as the smallest class allows.
-        batch_size: Images or episodes in an update, over all devices: 64 images for supervised runs, 16 for
-            Baseline++, 4 episodes for MAML, and otherwise 1.
-        augmentation: A name in ``jaxtask.training.AUGMENTATIONS``. By default "shift-flip" for colour images,
-            and "shift" for grey ones, which are often characters.
-        optimiser: "adam", "adamw", or "sgd" with momentum 0.9. By default Adam; but a pretrained transformer
-            is fine-tuned with AdamW, which gives it its own default rate, schedule and decays.
-        learning_rate: The peak rate: by default 0.001, or 0.00001 on pretrained weights, or 0.0001 for
-            a transformer with AdamW.
-        decay_epochs: If given, the rate is divided by 10 each time this many epochs have passed.
-        validate_every: Steps between validations, where the data has a "val" split.
-        validation_episodes: Episodes in a validation; they are the same each time.
+        method: The training method: supervised, a few-shot method (protonet, matchingnet, relationnet, maml,
+            baseline++ or apnet), or your own as module:function.
+        backbone: The backbone. To train from scratch: conv4, resnet18, resnet34, resnet50 or resnet101 (add
+            v2 for pre-activation), or your own as module:function. To start from pretrained weights: a
+            Hugging Face name, a folder of weights or a run. With ``freeze``, also tfidf or a file of
+            embeddings. Default: conv4, or with ``freeze`` the encoder that estimate uses. In Python, a frozen
+            run also takes an array, or any other model that ``extract_features`` takes.
+        image_size: The input's width and height, in pixels. Default: 32, or a pretrained model's own.
+        steps: The total number of training steps.
+        epochs: Train for this many epochs instead of ``steps``.
+        task: The label column to learn; several need ``freeze``. Default: the class column, or the folder
+            names.
+        way: The number of classes in an episode.
+        shot: The number of support images per class.
+        query: The number of query images per class. Default: 16, or as few as 5 for small classes.
+        batch_size: The number of images or episodes per step, over all devices. Default: 64 images (16 for
+            baseline++), or 1 episode (4 for maml).
+        augmentation: The data augmentation: none, shift, shift-flip, crop-flip, mild, standard or hu.
+            Default: shift-flip for colour images, shift for grey ones.
+        optimiser: The optimiser: adam, adamw, sgd (with momentum 0.9), or your own as module:function.
+            Default: adam, or adamw to fine-tune a transformer.
+        learning_rate: The peak learning rate. Default: 0.001 from scratch, 0.00001 to fine-tune, or 0.0001 to
+            fine-tune a transformer with adamw.
+        decay_epochs: Divide the learning rate by 10 every N epochs.
+        validate_every: The number of steps between validations, if the data has a val split.
+        validation_episodes: The number of episodes per validation. They are the same each time.
         bfloat16: The backbone multiplies in bfloat16. Weights stay float32.
-        seed: Seeds the weights, the batches and the augmentation, but not the splits.
-        skip_unreadable: Leave out images that cannot be read, where the default is to stop.
-        transductive: MAML and RelationNet normalise queries together, as published.
-        scaled: ProtoNet divides its logits by the root of the number of features, to learn sooner.
-        first_order: MAML ignores second derivatives.
-        inner_steps: MAML's steps on the support set.
-        inner_rate: The learning rate of those steps.
+        seed: The random seed, for the weights, the batches and the augmentation, but not the splits.
+        skip_unreadable: Skip unreadable images instead of stopping.
+        transductive: Whether MAML and RelationNet normalise an episode's queries together, as published.
+            Default: transductive.
+        scaled: Whether ProtoNet scales its distances to learn faster; its paper does not. Default: scaled.
+        first_order: Use first-order MAML, without second derivatives.
+        inner_steps: The number of MAML's steps on the support set.
+        inner_rate: MAML's learning rate on the support set.
         beta: The weight of APNet's attribute loss.
-        parts: APNet uses part locations; by default, if the data has them.
-        freeze: Keep the backbone as it is, and learn from its features, which are computed once.
+        parts: Whether APNet uses part locations. Default: yes, if the data has them.
+        freeze: Freeze the backbone, and learn only from its embeddings, which are computed once.
         own_framing: At its own size, a pretrained backbone frames images in its own way. A run records this
             where ``image_size`` was not given.
         mxnet_stem: A ResNet V2 with random weights has MXNet's stem.
@@ -70,28 +73,30 @@ class TrainSettings:
         two_logits: APNet has two logits per attribute.
         wide_scale: The scale of Baseline++'s cosines above 200 classes.
         test_inner_rate: MAML's inner rate outside training; by default the same.
-        draw_val: If the data has no "val" rows or classes, set some of the training ones aside.
-        head: The form of a frozen run's head, as for ``jaxtask.fit_head``.
-        split: The rows that a frozen supervised run fits, or "all". By default, all that the data does not
-            set aside. "train" also draws test rows if there are none.
-        schedule: "constant", or "cosine": a warm-up over a tenth of the steps, and then a decay to zero.
-        weight_decay: Shrinks the kernels. By default 0.05 with AdamW, and otherwise none.
-        layer_decay: Each block of a transformer learns this many times as fast as the one above it.
-        keep_copies: Treat duplicates as independent rows. By default they stay on one side of each fold and
-            of each split that is drawn.
-        sampler: Your own way to choose the episodes of training; by default all tasks are equally likely.
+        draw_val: Set aside a validation split if the data has none.
+        head: The classifier to fit on frozen embeddings: linear, kernel, prototypes, or auto to choose by
+            cross-validation.
+        split: With ``freeze``, the split to fit on, or 'all'. 'train' also sets test rows aside if there are
+            none. Default: all rows that the data does not set aside.
+        schedule: The learning rate schedule: constant, or cosine with a warm-up over a tenth of the steps.
+            Default: constant, or cosine to fine-tune a transformer.
+        weight_decay: The weight decay, which shrinks the kernels. Default: 0.05 with adamw, otherwise none.
+        layer_decay: When fine-tuning a transformer, each block's learning rate is this factor times that of
+            the block above. Default: 0.75.
+        keep_copies: Treat duplicates as independent rows, instead of keeping them in the same fold or split.
+        sampler: How to draw training episodes: uniform, or your own module:function. Default: uniform.
         options: Plain values for the other arguments of the parts' factories, such as ``{"width": 16}``. If
             two parts take one name, write "backbone.width". A run records them in that form.
     """
 
-    method: str = defaults.METHOD
+    method: str = "supervised"
     backbone: str | None = None
     image_size: int | None = None
-    steps: int = defaults.STEPS
+    steps: int = 1000
     epochs: float | None = None
     task: str | tuple[str, ...] | None = None
     way: int = defaults.WAY
-    shot: int = defaults.SHOT
+    shot: int = 1
     query: int | None = None
     batch_size: int | None = None
     augmentation: str | None = None
@@ -99,7 +104,7 @@ class TrainSettings:
     learning_rate: float | None = None
     decay_epochs: float | None = None
     validate_every: int = defaults.VALIDATE_EVERY
-    validation_episodes: int = defaults.VALIDATION_EPISODES
+    validation_episodes: int = 200
     bfloat16: bool = False
     seed: int = 0
     skip_unreadable: bool = False
@@ -287,8 +292,8 @@ class TransferSettings:
 
     Attributes:
         training: How each source's network is trained; ``jaxtask.runs.TRAN_2019`` follows the paper.
-        sources: The tasks to train on; by default all.
-        targets: The tasks to transfer to; by default all with at most 20 classes, as each class costs an SVM.
+        sources: A task to train on. Default: all.
+        targets: A task to transfer to. Default: all with at most 20 classes, as each class costs an SVM.
         svm: "jax" fits all targets at once. "sklearn" is the paper's ``LinearSVC``; its stored results are
             reused by either.
     """
@@ -313,11 +318,11 @@ def with_defaults(settings: TrainSettings, transformer: bool = False) -> TrainSe
         raise InputError("--layer-decay is for fine-tuning a transformer. Leave it out.")
     optimiser = settings.optimiser or ("adamw" if tunes and transformer else defaults.OPTIMISER)
     usual: dict[str, Any] = {"optimiser": optimiser, "image_size": defaults.IMAGE_SIZE}
-    usual["learning_rate"] = defaults.FINE_TUNING_RATE if tunes else defaults.LEARNING_RATE
+    usual["learning_rate"] = 1e-5 if tunes else 1e-3
     if optimiser == "adamw":
-        usual["weight_decay"] = defaults.WEIGHT_DECAY
+        usual["weight_decay"] = 0.05
     if optimiser == "adamw" and tunes and transformer:
-        usual |= {"learning_rate": defaults.TRANSFORMER_RATE, "layer_decay": defaults.LAYER_DECAY}
+        usual |= {"learning_rate": 1e-4, "layer_decay": 0.75}
         usual["schedule"] = "constant" if settings.decay_epochs else "cosine"
     return replace(settings, **{name: x for name, x in usual.items() if getattr(settings, name) is None})
 

@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 import jax
 import numpy as np
@@ -17,20 +17,12 @@ from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Dataset
 from jaxtask.data.dataset import NO_YES
 from jaxtask.metrics.distance import MAX_PAIRS
-from jaxtask.settings.few_shot import DistanceSettings, ForecastSettings
 
 Form = Literal["exact", "marginal"]
-Settings = TypeVar("Settings", DistanceSettings, ForecastSettings)
 
-_FIELDS = {"classes": "named_tasks", "count": "tasks", "tad": "method"}
 _MOST_VALUES = 32
 _WORK_AT_ONCE = 4 * 10**9  # Pairs of tasks times the way cubed: seconds of a CPU.
 _MARGINAL_WAY = 5  # A marginal pair costs about as much as an exact one of this way.
-
-
-def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
-    """The settings with some fields replaced, each named as in the class or as the command's option."""
-    return replace(settings, **{_FIELDS.get(name, name): value for name, value in options.items()})
 
 
 def with_marginals(dataset: Dataset) -> Dataset:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -88,14 +88,13 @@ def load_classes(
     return replace(table, notes=(note if class_column else f"{note} {hint}", *table.notes))
 
 
-def measure_distance(dataset: Data, settings: DistanceSettings | None = None, **options: Any) -> Distance:
+def measure_distance(dataset: Data, settings: DistanceSettings | None = None) -> Distance:
     """Scores tasks by their mean distance to training tasks, and by how alike their own classes are.
 
     The data is read by ``load_classes``. Without class attributes, it gets them from its other tasks: each
-    class's shares of their labels. ``options`` replace fields of the settings, and may be spelled as the
-    command's are: ``classes``, ``count`` and ``tad``.
+    class's shares of their labels.
     """
-    settings = _tasks.with_options(settings or DistanceSettings(), options)
+    settings = settings or DistanceSettings()
     dataset = _tasks.with_marginals(load_classes(dataset))
     fine = _tasks.class_attributes(dataset, continuous=True)
     attributes = _tasks.class_attributes(dataset, continuous=settings.continuous)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -71,7 +71,6 @@ def forecast(
     data: Data | None = None,
     allow_changed_images: bool = False,
     reading: Reading = GUESSING,
-    **options: Any,
 ) -> Forecast:
     """Forecasts a few-shot run's accuracy on tasks of its novel classes, or of the classes of a ``table``.
 
@@ -86,14 +85,10 @@ def forecast(
         attributes: A class table for the run's own classes. Its split is ignored.
         data: As for ``open_run``, if ``run`` is a folder. So is ``allow_changed_images``.
         reading: How to read the two tables.
-        options: Replace fields of the settings. ``classes`` and ``count`` are spelled as in the command.
     """
-    settings = _tasks.with_options(settings or ForecastSettings(), options)
-    if reading.flags() and table is None and attributes is None:
-        raise InputError(
-            f"{', '.join(reading.flags())} would apply to --table or --attributes, which is not given. "
-            "A run's own data is read with the options of its training."
-        )
+    settings = settings or ForecastSettings()
+    if table is None and attributes is None:
+        reading.refuse("--table or --attributes")
     if not isinstance(run, Run):
         moved = attributes if isinstance(attributes, str | os.PathLike) else None
         run = open_run(run, data, attributes=moved, allow_changed_images=allow_changed_images)

@@ -65,14 +65,14 @@ def test_all_missing_images_are_counted_not_just_those_that_a_sample_met(cli, ca
 def test_a_command_that_cannot_skip_does_not_advise_it(cli):
     assert (
         cli(
-            "train", "photos", "--backbone", *MODEL[1:], "--freeze", "--method", "protonet", "--out", "run"
+            "train", "photos", "--model", *MODEL[1:], "--freeze", "--method", "protonet", "--out", "run"
         ).status
         == 0
     )
     shutil.copytree("photos", "target")
     for file in Path("target/red").iterdir():
         file.write_bytes(b"")
-    said = cli("evaluate", "run", "--target", "target", "--episodes", "2").err
+    said = cli("evaluate", "run", "--test-data", "target", "--episodes", "2").err
     assert "Replace it" in said and "--skip-unreadable" not in said
 
 
@@ -93,7 +93,7 @@ def test_mistyped_labels_are_named_and_stop_nothing(cli):
 
 
 def test_a_second_run_is_not_taken_for_images(cli):
-    assert cli("train", "photos", "--backbone", *MODEL[1:], "--freeze", "--out", "run").status == 0
+    assert cli("train", "photos", "--model", *MODEL[1:], "--freeze", "--out", "run").status == 0
     assert "run is a run" in cli("predict", "run", "run", "images").err
 
 

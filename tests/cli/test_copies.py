@@ -81,7 +81,7 @@ def test_splits_that_share_copies_are_named_and_left_as_they_are(cli, thrice):
     thrice[:70].assign(split=["train"] * 50 + ["test"] * 20).to_csv("split.csv", index=False)
     for options in ((), ("--split", "train")):
         assert "10 of 20 'test' rows repeat" in cli("estimate", "split.csv", "--model", "tfidf", *options).err
-    assert cli("train", "split.csv", "--backbone", "tfidf", "--freeze", "--out", "run").status == 0
+    assert cli("train", "split.csv", "--model", "tfidf", "--freeze", "--out", "run").status == 0
     outcome, called = cli("evaluate", "run", *JSON), open_run("run").predict(thrice[50:60])
     assert outcome.rows[0]["rows"] == 20 and "10 of 20 'test' rows repeat" in outcome.err
     assert f"has {np.mean(called.label == called.topic):.1%}" in outcome.err

@@ -40,7 +40,7 @@ def test_one_run_gives_one_row_or_a_row_for_each_task(cli, runs, cub):
 
 def test_several_runs_with_rivals_and_their_saved_episodes(cli, runs, tmp_path):
     write_probe(tmp_path)
-    rivals, out = ("--probe", tmp_path, "--probe-size", 16, "--task2vec-tasks", 0), tmp_path / "out"
+    rivals, out = ("--model", tmp_path, "--image-size", 16, "--task2vec-tasks", 0), tmp_path / "out"
     shown = cli("evaluate", *runs, *FEW, "--seed", 3, *rivals, "--out", out)
     assert shown.status == 0, shown.err
     assert all(words in shown.out for words in ("Which is better?", "Tasks share classes", "EMD", "<b>$x$"))
@@ -61,8 +61,8 @@ def test_another_data_set_with_class_tables(cli, runs, cub, tmp_path):
         pd.DataFrame({"class": names, "wet": np.linspace(0, 1, len(names))}).to_csv(
             tmp_path / name, index=False
         )
-    tables = ("--attributes", tmp_path / "ours.csv", "--target-attributes", tmp_path / "theirs.csv")
-    shown = cli("evaluate", *runs, *FEW, "--target", target, *tables)
+    tables = ("--attributes", tmp_path / "ours.csv", "--test-attributes", tmp_path / "theirs.csv")
+    shown = cli("evaluate", *runs, *FEW, "--test-data", target, *tables)
     assert "2 runs on miniImageNet" in shown.out and "Are far tasks harder?" in shown.out
     assert "'wet'" in shown.err
 
@@ -72,10 +72,10 @@ def test_another_data_set_with_class_tables(cli, runs, cub, tmp_path):
     [
         (("--episodes-from", "episodes.npz", "--way", 3), "Leave out --way"),
         (("--episodes-from", "episodes.npz"), "not a file of episodes"),
-        (("--target-attributes", "table.csv"), "of --test-data. Give that too"),
+        (("--test-attributes", "table.csv"), "of --test-data. Give that too"),
         (("--out", "."), "holds episodes.npz, which jaxtask did not write"),
         (("--task2vec-samples", 0), "at least 1"),
-        (("--probe", "features.npy"), "must be a pretrained ResNet"),
+        (("--model", "features.npy"), "must be a pretrained ResNet"),
         (("--way", 8), "need 8 classes"),
     ],
 )

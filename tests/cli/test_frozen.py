@@ -71,7 +71,7 @@ def test_an_estimate_and_its_command_leave_the_test_rows_alone(cli, shop):
 
 def test_a_run_and_a_support_give_the_head_s_answers_for_every_task(cli, shop):
     tasks = ("--task", "the colour", "--task", "size")
-    cli("train", "shop.csv", "--backbone", "old.npy", "--freeze", *tasks, "--out", "run")
+    cli("train", "shop.csv", "--model", "old.npy", "--freeze", *tasks, "--out", "run")
     for given in ("run", "new.npy"), ("old.npy", "new.npy", "--support", "shop.csv", *tasks):
         rows = pd.DataFrame(cli("predict", *given, *JSON).rows)
         assert list(rows) == [
@@ -91,7 +91,7 @@ def test_a_run_and_a_support_give_the_head_s_answers_for_every_task(cli, shop):
 
 
 def test_rows_that_the_data_sets_aside_are_tested_and_not_fitted(cli, shop):
-    cli("train", "split.csv", "--backbone", "old.npy", "--freeze", "--task", "the colour", "--out", "run")
+    cli("train", "split.csv", "--model", "old.npy", "--freeze", "--task", "the colour", "--out", "run")
     (row,), test = cli("evaluate", "run", *JSON).rows, np.arange(126) % 5 == 0
     called = fit_head(features(0)[~test], COLOURS[~test]).predict(features(0)[test])
     assert (row["split"], row["accuracy"]) == ("test", np.mean(called == COLOURS[test]))
@@ -104,7 +104,7 @@ def test_a_useless_head_and_a_wild_row_are_warned_of_by_every_command(cli, shop)
     for command in (
         ("estimate", "shop.csv", "--model", "useless.npy"),
         ("rank", "shop.csv", "--model", "useless.npy"),
-        ("train", "shop.csv", "--backbone", "useless.npy", "--freeze", "--out", "run"),
+        ("train", "shop.csv", "--model", "useless.npy", "--freeze", "--out", "run"),
         ("predict", "useless.npy", "useless.npy", "--support", "shop.csv"),
     ):
         said = cli(*command, "--task", "the colour").err
@@ -112,7 +112,7 @@ def test_a_useless_head_and_a_wild_row_are_warned_of_by_every_command(cli, shop)
 
 
 def test_a_wild_new_row_is_warned_of(cli, shop):
-    cli("train", "shop.csv", "--backbone", "old.npy", "--freeze", "--head", "linear", "--out", "run")
+    cli("train", "shop.csv", "--model", "old.npy", "--freeze", "--head", "linear", "--out", "run")
     np.save("wild.npy", np.where(np.eye(126, 10, -125), -99999, features(1)))
     assert "Do not trust the labels of '125':" in cli("predict", "run", "wild.npy").err
     assert "Do not trust" not in cli("predict", "run", "new.npy").err
@@ -149,7 +149,7 @@ def test_embed_writes_a_row_for_each_row_and_predict_keeps_a_table_s_columns(cli
     listed = cli("embed", "photos/green", "--model", model, "--out", "green.npy", *JSON).rows
     assert [row["file"] for row in listed] == list(map(str, files[19:9:-1]))
 
-    cli("train", "photos.csv", "--backbone", model, "--freeze", "--skip-unreadable", "--out", "run")
+    cli("train", "photos.csv", "--model", model, "--freeze", "--skip-unreadable", "--out", "run")
     rows = pd.read_csv(io.StringIO(cli("predict", "run", "photos.csv", "--format", "csv").out), dtype=str)
     assert list(rows) == ["file", "label", "confidence", "error", "novelty", "unknown", "id", "label_given"]
     assert rows.id.tolist() == ids and rows.label_given.tolist() == table.label.tolist()

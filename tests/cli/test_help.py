@@ -3,13 +3,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-import typer
 
 import jaxtask
-from jaxtask.cli import app
-from jaxtask.cli._help import JOBS
+from jaxtask.cli import JOBS, app
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = app.commands
 
 
 def test_every_command_has_one_job(cli):
@@ -18,7 +16,7 @@ def test_every_command_has_one_job(cli):
 
 
 @pytest.mark.parametrize(
-    ("command", "current", "released"),
+    ("command", "current", "earlier"),
     [
         ("train", "--model", "--backbone"),
         ("evaluate", "--model", "--probe"),
@@ -28,10 +26,39 @@ def test_every_command_has_one_job(cli):
         ("rank", "--rank-by", "--by"),
     ],
 )
-def test_a_released_spelling_is_a_hidden_alias(cli, command, current, released):
-    assert [current, released] in [each.opts for each in COMMANDS[command].params]
+def test_an_option_has_one_spelling(cli, command, current, earlier):
     shown = re.findall(r"--[\w-]+", cli(command, "--help").out)
-    assert current in shown and released not in shown
+    assert current in shown and earlier not in shown
+    refused = cli(command, "data", earlier, "1")
+    assert refused.status == 2 and "No such option" in refused.err
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "estimate data --head foo",
+        "estimate data --precision float8",
+        "estimate data --seed -1",
+        "rank data --model tfidf --rank-by foo",
+        "rank data",
+        "predict run new --head foo",
+        "train data --out run --method foo",
+        "train data --out run --schedule foo",
+        "train data --out run --paper foo",
+        "transfer data --out run --svm foo",
+        "transfer data --out run --paper",
+        "distance data --tad foo",
+    ],
+)
+def test_a_value_that_is_no_choice_is_a_usage_error(cli, given):
+    assert cli(*given.split()).status == 2
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_option_has_help_in_the_words_of_the_command_line(cli, name):
+    shown = cli(name, "--help").out
+    assert all(each.help for each in COMMANDS[name].params if each.opts[0].startswith("-"))
+    assert "``" not in shown and "Python" not in shown
 
 
 def test_each_command_is_summed_up_on_one_line(cli):
@@ -47,8 +74,8 @@ def test_defaults_are_stated_in_one_way(cli, name):
     assert all(option.count("Default:") <= 1 for option in re.split(r"\n  -", cli(name, "--help").out))
 
 
-@pytest.mark.parametrize("given", ["--paper data", "data --paper", "data --paper tran", "--paper=tran data"])
-def test_transfer_takes_the_paper_with_or_without_its_name(cli, given, monkeypatch, tmp_path):
+@pytest.mark.parametrize("given", ["data --paper tran", "--paper=tran data"])
+def test_transfer_takes_the_papers_settings(cli, given, monkeypatch, tmp_path):
     def stop(source, settings, *_, **__):
         found.append((source.path, settings.training.backbone, settings.svm))
         raise KeyboardInterrupt

@@ -7,7 +7,6 @@ from dataclasses import fields
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 
 from jaxtask.cli import app
 from jaxtask.data import Reading
@@ -67,7 +66,7 @@ def test_transferability_says_when_a_ranking_holds(cli, labels, tmp_path):
 
 def test_distance_of_a_folder(cli, tmp_path):
     folder = layouts.write_cub(tmp_path, classes=32)
-    shown = cli("distance", folder, "--tasks", 20, "--out", tmp_path / "out")
+    shown = cli("distance", folder, "--count", 20, "--out", tmp_path / "out")
     assert fits(shown.out) and "What makes task 1 far?" in shown.out and "closest pair" in shown.out
     assert pd.read_csv(tmp_path / "out" / "distance.csv").classes.nunique() == 20
 
@@ -77,7 +76,7 @@ def test_distance_of_named_classes_in_a_class_table(cli, tmp_path):
     path.write_text('class,wings,fur\nfish,0,0\n"bat, fruit",1,1\nfox,0,1\ncrow,1,0\n')
     for method, known in ("exact", 0.5), ("marginal", 0):
         (task,) = cli(
-            "distance", path, "--classes", 'fish, "bat, fruit"', "--method", method, "--format", "json"
+            "distance", path, "--classes", 'fish, "bat, fruit"', "--tad", method, "--format", "json"
         ).rows
         assert (task["distance"], task["closeness"]) == (known, 0)
     assert "percentile" in cli("distance", path, "--classes", "fox", "--out", tmp_path / "out").out
@@ -119,7 +118,7 @@ def imported_by(*arguments, environment=None, stdout=subprocess.PIPE):
 
 def test_help_imports_nothing_heavy(cli):
     done, modules = imported_by("--help")
-    assert "transferability" in done.stdout and "typer" in modules
+    assert "transferability" in done.stdout and "click" in modules
     assert not modules & {"jax", "numpy", "pandas"}
     assert cli("--version").out.startswith("jaxtask 0.")
 
@@ -150,7 +149,7 @@ def test_every_command_that_reads_a_table_has_every_option_for_it():
     flags = {f"--{field.name.replace('_', '-')}" for field in fields(Reading)} | {"--no-header"}
     known = {
         name: {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
-        for name, command in typer.main.get_command(app).commands.items()
+        for name, command in app.commands.items()
     }
     assert [name for name in known if not flags <= known[name]] == ["demo", "cache"]
 

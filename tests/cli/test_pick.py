@@ -44,7 +44,7 @@ def test_picks_cover_the_pool_and_go_on_from_a_filled_sheet(cli):
 
     sides = features @ features[0] > 0
     both.assign(label=sides[both.row]).to_csv("sheet.csv", index=False)
-    assert cli("train", "sheet.csv", "--backbone", "pool.npy", "--freeze", "--out", "run").status == 0
+    assert cli("train", "sheet.csv", "--model", "pool.npy", "--freeze", "--out", "run").status == 0
     called = np.array([row["label"] == "yes" for row in cli("predict", "run", "pool.npy", *JSON).rows])
     assert np.mean(called == sides) > 0.85
 

@@ -72,7 +72,7 @@ def test_an_encoder_or_a_frozen_protonet_labels_by_prototypes(shot, cli, root, t
     cli(
         "train",
         support,
-        "--backbone",
+        "--model",
         root / "clip",
         "--freeze",
         "--method",

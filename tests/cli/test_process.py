@@ -38,23 +38,25 @@ def test_a_url_is_never_taken_for_a_folder(cli, labels, tmp_path, url):
 
 
 def test_a_bug_keeps_its_traceback_and_a_full_device_gets_a_remedy(cli, labels, monkeypatch):
-    monkeypatch.setattr("jaxtask.data.load", lambda *_, **__: np.zeros(2) + np.zeros(3))
+    monkeypatch.setattr("jaxtask.data.loading.load", lambda *_, **__: np.zeros(2) + np.zeros(3))
     with pytest.raises(ValueError, match="broadcast"):
         cli("hardness", labels)
-    monkeypatch.setattr("jaxtask.data.load", lambda *_, **__: jnp.zeros((2**25, 2**25)).block_until_ready())
+    monkeypatch.setattr(
+        "jaxtask.data.loading.load", lambda *_, **__: jnp.zeros((2**25, 2**25)).block_until_ready()
+    )
     shown = cli("hardness", labels)
     assert shown.status == 1 and "Out of memory" in shown.err and "--batch-size" in shown.err
 
 
 def test_ctrl_c_ends_a_command_even_where_python_would_swallow_it(labels):
     program = """
-import os, signal, sys, jaxtask.cli, jaxtask.data
+import os, signal, sys, jaxtask.cli, jaxtask.data.loading
 class Interrupted:
     def __del__(self):
         os.kill(os.getpid(), signal.SIGINT)
         for _ in range(10**6): pass
-load = jaxtask.data.load
-jaxtask.data.load = lambda *given, **named: (Interrupted().__class__, load(*given, **named))[1]
+load = jaxtask.data.loading.load
+jaxtask.data.loading.load = lambda *given, **named: (Interrupted().__class__, load(*given, **named))[1]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(jaxtask.cli.main())
 """

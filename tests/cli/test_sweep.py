@@ -9,7 +9,7 @@ def test_sweep_takes_the_options_of_train_and_writes_a_report(cli, folder):  # n
         "sweep",
         folder / "data",
         *FLAGS,
-        "--bfloat16",
+        "--precision=bfloat16",
         "--steps",
         2,
         "--episodes",

@@ -55,7 +55,7 @@ def test_a_run_reads_the_columns_that_it_learned_from(cli):
     frame = messages().rename(columns={"text": "body"}).assign(subject="Re: a question")
     frame.to_csv("both.csv", index=False)
     frame.drop(columns="subject").to_csv("bodies.csv", index=False)
-    given = "--text subject --text body --freeze --backbone tfidf --out run"
+    given = "--text subject --text body --freeze --model tfidf --out run"
     assert cli("train", "both.csv", *given.split()).status == 0
     first = cli("predict", "run", "both.csv", "--format", "json").rows[0]
     assert (first["text"], first["body"]) == (f"Re: a question\n{frame.body[0]}", frame.body[0])
@@ -78,7 +78,7 @@ def test_text_files_serve_as_data_and_as_new_rows(cli, tmp_path):
 
 
 def test_embed_has_a_row_for_each_and_a_run_lends_its_vocabulary(cli):
-    assert cli("train", "known.csv", "--freeze", "--backbone", "tfidf", "--out", "run").status == 0
+    assert cli("train", "known.csv", "--freeze", "--model", "tfidf", "--out", "run").status == 0
     done = cli("embed", "new.csv", "--model", "run", "--out", "new.npy", "--format", "json")
     assert [row["text"] for row in done.rows] == NEW and "1 of 4 rows have no text" in done.err
     np.testing.assert_allclose(np.load("new.npy"), reference(messages().text, NEW), atol=1e-6)

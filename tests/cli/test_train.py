@@ -7,7 +7,7 @@ from PIL import Image
 FLAGS = (
     "--method",
     "protonet",
-    "--backbone",
+    "--model",
     "conv4",
     "--image-size",
     16,
@@ -34,7 +34,7 @@ def folder(tmp_path):
 
 def test_train_extend_move_and_evaluate(cli, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    train = ("train", "data", *FLAGS, "--bfloat16", "--out", "run")
+    train = ("train", "data", *FLAGS, "--precision=bfloat16", "--out", "run")
     assert "jaxtask evaluate" in cli(*train, "--steps", 2).out
     extended = cli(*train, "--steps", 4, "--format", "json")
     assert extended.rows[0]["steps"] == 4
@@ -53,7 +53,7 @@ def test_train_extend_move_and_evaluate(cli, folder, monkeypatch):
     assert "--data" in cli(*evaluate).err
     assert cli(*evaluate, "--data", moved, "--out", folder / "report").rows[0]["accuracy"] == row["accuracy"]
     assert "<c>" not in (folder / "report" / "evaluation.html").read_text()
-    again = cli("train", moved, *FLAGS, "--bfloat16", "--out", ".", "--steps", 4)
+    again = cli("train", moved, *FLAGS, "--precision=bfloat16", "--out", ".", "--steps", 4)
     assert "Already trained" in again.err
     assert cli(*evaluate).rows[0]["accuracy"] == row["accuracy"]
 
@@ -69,7 +69,7 @@ def test_a_class_table_is_found_again_when_folders_move(cli, folder, monkeypatch
         "--attributes",
         project / "traits.csv",
         *FLAGS,
-        "--bfloat16",
+        "--precision=bfloat16",
         "--steps",
         2,
     )

@@ -116,10 +116,10 @@ def test_labels_in_a_table_are_scored_as_they_were_meant(cli):
         topic=[" Card", "CARD", "N/A", None, *["loan"] * 3, "card", *["trip"] * 3, "pets"]
     )
     new.to_csv("new.csv", index=False)
-    assert cli("train", "known.csv", "--backbone", "tfidf", "--freeze", "--out", "run").status == 0
+    assert cli("train", "known.csv", "--model", "tfidf", "--freeze", "--out", "run").status == 0
     said = cli("predict", "run", "new.csv").err
     assert "'topic', the accuracy is 80.0% on 10 rows" in said and "no class 'pets'" in said
-    advice = cli("evaluate", "run", "--target", "new.csv").err
+    advice = cli("evaluate", "run", "--test-data", "new.csv").err
     assert "jaxtask predict" in advice
     for given in (
         new,

@@ -169,7 +169,7 @@ def test_the_commands_find_a_module_in_the_current_folder(tmp_path, monkeypatch,
     photos = str(write_photos(Path("photos"), noise=5))
     Path("classes.csv").write_text("class,split,bright\nblue,base,0\ngreen,base,1\nred,base,1\n")
     given = (
-        "--method my_idea:nearest --backbone my_idea:tiny --option scale=0.5 --way 2 --steps 2 --image-size 6"
+        "--method my_idea:nearest --model my_idea:tiny --option scale=0.5 --way 2 --steps 2 --image-size 6"
     )
     assert main(["train", photos, *given.split(), "--attributes", "classes.csv", "--out", "run"]) == 0
     assert "--code my_idea:nearest --code my_idea:tiny" in capsys.readouterr().out

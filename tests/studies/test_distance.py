@@ -117,6 +117,6 @@ def test_any_data_and_the_command_s_options_give_the_same(dataset, tmp_path, for
     table.to_csv(tmp_path / "classes.csv", index=False)
     data = {"path": tmp_path / "classes.csv", "table": table, "dict": table.to_dict("list")}[form]
     settings = DistanceSettings(named_tasks=[["e", "f"]], tasks=4, method="marginal")
-    found = measure_distance(data, classes=[["e", "f"]], count=4, tad="marginal")
+    found = measure_distance(data, DistanceSettings([["e", "f"]], tasks=4, method="marginal"))
     pd.testing.assert_frame_equal(found.tasks, measure_distance(dataset, settings).tasks)
     assert len(found.sampled) == 4 and found.description.startswith("Marginal")

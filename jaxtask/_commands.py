@@ -1,0 +1,518 @@
+"""The front door: a function for each command, which turns its keywords into the call of a study.
+
+A function imports its study only when it is called, so that ``--help`` is instant. Its docstring is its
+command's help, where any sentences from "In Python" on are left out.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from jaxtask._core.errors import InputError, OptionError
+from jaxtask._core.notes import reported
+from jaxtask._core.reading import GUESSING, Reading
+from jaxtask._keywords import File, command, keywords_of, names, only, with_keywords
+from jaxtask.settings import Precision, few_shot, pilots
+from jaxtask.settings.training import TrainSettings, TransferSettings
+
+if TYPE_CHECKING:
+    from jaxtask.data import Dataset
+    from jaxtask.data.loading import Data, DataSource
+    from jaxtask.runs import Run
+    from jaxtask.studies import difficulty, embedding, evaluation, picking, prediction
+    from jaxtask.studies.estimate import Estimate
+    from jaxtask.studies.forecast import Forecast
+    from jaxtask.studies.ranking import Ranking
+    from jaxtask.studies.sweep import Sweep
+    from jaxtask.studies.transfer import Transfer
+
+__all__ = [
+    "embed",
+    "estimate",
+    "evaluate",
+    "forecast",
+    "load",
+    "pick",
+    "predict",
+    "rank",
+    "sweep",
+    "train",
+    "transfer",
+]
+
+
+def data_source(
+    data: Any, attributes: Any, class_column: str | None, reading: Reading
+) -> "Dataset | DataSource":
+    """Files stay a ``DataSource``, which runs remember and reports name. Data in memory is read."""
+    from jaxtask.data import loading
+
+    if isinstance(data, str | os.PathLike) and isinstance(attributes, str | os.PathLike | None):
+        table = None if attributes is None else os.fspath(attributes)
+        return loading.DataSource(os.fspath(data), table, class_column, reading)
+    if attributes is None and class_column is None and reading == GUESSING:
+        return loading.as_source(data)
+    return loading.load(data, attributes=attributes, class_column=class_column, reading=reading)
+
+
+def _examples(
+    data: Any, labels: Any, attributes: Any, class_column: str | None, reading: Reading
+) -> "tuple[Dataset | DataSource, Any]":
+    """The data; and if that is features with their labels, the features, which then are the model."""
+    import numpy as np
+
+    from jaxtask.data.loading import from_examples
+
+    if labels is None:
+        return data_source(data, attributes, class_column, reading), None
+    dataset = from_examples(data, labels, class_column=class_column, reading=reading)
+    features = np.asarray(data) if dataset.images is None and dataset.texts is None else None
+    return data_source(dataset, attributes, None, GUESSING), features
+
+
+def _as_model(features: Any, model: Any) -> Any:
+    if features is not None and model is not None:
+        raise InputError("The inputs are features already, so no model can embed them. Leave out model.")
+    return model if features is None else features
+
+
+@with_keywords
+def load(
+    data: Any,
+    *,
+    attributes: File | None = None,
+    class_column: str | None = None,
+    labelled: bool = True,
+    reading: Reading = GUESSING,
+    **_: Any,
+) -> "Dataset":
+    """Read a data set. No image is opened, and its ``notes`` say what was left out or assumed.
+
+    Args:
+        labelled: Whether the data must have labels. If not, it may also be any images or texts.
+    """
+    from jaxtask.data import load
+
+    return load(data, attributes=attributes, class_column=class_column, reading=reading, labelled=labelled)
+
+
+@command(keywords_of(pilots.EstimateSettings, without="curve", task="tasks"))
+def estimate(
+    data: Any,
+    labels: Any = None,
+    *,
+    class_column: str | None = None,
+    reading: Reading = GUESSING,
+    **options: Any,
+) -> "Estimate":
+    """Estimate the accuracy you can reach, from a few labels.
+
+    It cross-validates a classifier (the head) on a frozen encoder's embeddings. This is the model that
+    jaxtask train --freeze saves. Full training usually does better.
+    """
+    from jaxtask.studies import estimate as study
+
+    settings = pilots.EstimateSettings(**options)
+    source, features = _examples(data, labels, None, class_column, reading)
+    return study.estimate(source, replace(settings, model=_as_model(features, settings.model)))
+
+
+@reported
+class Rankings(list["Ranking"]):
+    """A ranking for each of several tasks."""
+
+
+@command(keywords_of(pilots.RankingSettings, without="task", rank_by="by"))
+def rank(
+    data: Any,
+    labels: Any = None,
+    *,
+    model: Sequence[str] = (),
+    models: Any = (),
+    task: Sequence[str] = (),
+    class_column: str | None = None,
+    reading: Reading = GUESSING,
+    **options: Any,
+) -> "Ranking | Rankings":
+    """Rank pretrained models by how well they suit your task.
+
+    Args:
+        model: A candidate: a Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file
+            of embeddings, tfidf or untrained:BACKBONE.
+        models: The candidates, as a list, or as a dict under names of your own.
+        task: A label column to rank the models for. Default: the class column, or the folder names. In
+            Python, several give a list of rankings.
+    """
+    from jaxtask.data.loading import as_dataset
+    from jaxtask.features.opening import name_of
+    from jaxtask.studies.labels import chosen_tasks
+    from jaxtask.studies.ranking import rank_models
+
+    settings = pilots.RankingSettings(**options)
+    source, features = _examples(data, labels, None, class_column, reading)
+    others = [*_listed(features), *_listed(model)]
+    if isinstance(models, Mapping):
+        candidates: Any = {**{name_of(each): each for each in others}, **models}
+    else:
+        candidates = [*others, *_listed(models)]
+    if not candidates:
+        raise OptionError("There is no model to rank. Give --model for each one.")
+    dataset = as_dataset(source)
+    targets: list[str | None] = [*chosen_tasks(dataset, task)] if task else [None]
+    rankings = Rankings(rank_models(dataset, candidates, replace(settings, task=each)) for each in targets)
+    return rankings if len(rankings) > 1 else rankings[0]
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+@command(keywords_of(pilots.PickSettings, task="tasks"))
+def pick(pool: Any, *, labelled: Any = None, reading: Reading = GUESSING, **options: Any) -> "picking.Picks":
+    """Choose which rows to label next.
+
+    It picks rows that represent the pool, favouring those that a classifier on your labels so far is unsure
+    about. With --out it writes a sheet to fill in, which other commands can then read as their data.
+
+    Args:
+        pool: The rows to pick from: a folder of images or texts, a table whose labels may be blank, or a
+            file of embeddings.
+        labelled: The rows that are already labelled, such as an earlier sheet that you filled in.
+    """
+    from jaxtask.studies import picking
+
+    return picking.pick(pool, pilots.PickSettings(**options), labelled=labelled, reading=reading)
+
+
+@command(keywords_of(pilots.PredictSettings, task="tasks"))
+def predict(
+    run: Any,
+    inputs: Any,
+    *,
+    support: "Data | None" = None,
+    class_column: str | None = None,
+    new_images: str | None = None,
+    reading: Reading = GUESSING,
+    **options: Any,
+) -> "prediction.Prediction":
+    """Predict the labels of new images or texts.
+
+    It also marks rows that seem to belong to no known class, and warns if the new rows as a whole differ
+    from the labelled ones. If the new rows have labels, it reports the accuracy on them.
+
+    Args:
+        run: A folder written by jaxtask train. With ``support``, it may be a pretrained model instead. In
+            Python, also a ``Run``.
+        inputs: What to label: image or .txt files, folders of them, or a table of paths or texts. In
+            Python, also texts, PIL images or arrays, alone or in a list.
+        support: Labelled examples to fit a classifier to first: a table, or one folder per class.
+        new_images: Like ``images``, but only for the table of new rows. ``images`` then applies only to
+            ``support``.
+    """
+    from jaxtask.data.loading import as_dataset
+    from jaxtask.studies import prediction
+
+    if class_column and support is None:
+        raise InputError("--class-column names the classes of --support. Give that too.")
+    examples = None if support is None else as_dataset(data_source(support, None, class_column, reading))
+    of_inputs = replace(reading, columns=(), tags=(), images=new_images or reading.images)
+    if examples and examples.texts and examples.texts.columns:  # New rows may have their text elsewhere.
+        of_inputs = replace(of_inputs, text=())
+    return prediction.predict(run, inputs, support=examples, reading=of_inputs, **options)
+
+
+_ENCODING = "model image_size precision skip_unreadable seed"
+
+
+@command(only(keywords_of(pilots.EstimateSettings), _ENCODING))
+def embed(data: Any, *, out: File, reading: Reading = GUESSING, **options: Any) -> "embedding.Embedding":
+    """Save a model's embeddings of your data to a file.
+
+    The file has one embedding per row of the data. No labels are needed.
+
+    Args:
+        out: The .npy file to write.
+    """
+    from jaxtask.studies import embedding
+
+    return embedding.embed(data, options.pop("model", None), out, reading=reading, **options)
+
+
+def _training(
+    *, paper: str | None = None, precision: Precision = "float32", option: Sequence[str] = (), **given: Any
+) -> TrainSettings:
+    """The defaults or a paper's settings, but for the fields that are ``given``.
+
+    Args:
+        paper: Start from a paper's settings: tran (Tran et al.), or cub, sun or miniimagenet (Hu et al.).
+        precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs.
+        option: An argument for the function that builds a method, backbone, sampler or optimiser, such as
+            width=16. In Python, also a dict.
+    """
+    from jaxtask.runs import TRAN_2019, hu_2023
+
+    if paper in (None, "tran"):
+        settings = TRAN_2019 if paper else TrainSettings()
+    else:
+        shape = {name: given[name] for name in ("shot", "backbone") if name in given}
+        settings = hu_2023(given.get("method", TrainSettings.method), **shape, data=str(paper))
+    if "steps" in given and "epochs" in given:
+        raise InputError("Give --steps or --epochs, not both.")
+    if "steps" in given:
+        given["epochs"] = None
+    options = dict(_assignments(option, "--option takes a name and its value, as in width=16"))
+    return replace(settings, **{"bfloat16": precision == "bfloat16", **given}, options=options)
+
+
+def _assignments(given: Sequence[str] | Mapping[str, Any], usage: str) -> list[tuple[str, Any]]:
+    """The names and values of a dict, or of texts of the form NAME=VALUE."""
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    elif wrong := [text for text in given if "=" not in text]:
+        raise InputError(f"{usage}, not {wrong[0]!r}.")
+    else:
+        pairs = [(name, value.strip()) for name, _, value in (text.partition("=") for text in given)]
+    return [(name.strip(" -").replace("-", "_"), value) for name, value in pairs]
+
+
+_FOR_PRESETS = "own_framing mxnet_stem grid two_logits wide_scale test_inner_rate"
+_TRAINING = keywords_of(TrainSettings, f"bfloat16 options {_FOR_PRESETS}", model="backbone")
+_TRAINING |= keywords_of(_training)
+
+
+@command(_TRAINING)
+def train(
+    data: Any,
+    labels: Any = None,
+    *,
+    out: File,
+    attributes: File | None = None,
+    class_column: str | None = None,
+    distributed: bool = False,
+    coordinator: str | None = None,
+    hosts: int | None = None,
+    host: int | None = None,
+    reading: Reading = GUESSING,
+    **options: Any,
+) -> "Run":
+    """Train a classifier or a few-shot method.
+
+    Run the same command again to resume, or with more --steps to train for longer.
+
+    Args:
+        out: The folder to save the run in.
+        distributed: Train across the hosts of a TPU pod, or of a Slurm or MPI job.
+        coordinator: The address of host 0, to connect several hosts by hand.
+        hosts: With ``coordinator``, the number of hosts.
+        host: With ``coordinator``, this host's number, from 0.
+    """
+    from jaxtask import runs
+    from jaxtask.training import join_hosts
+
+    source, features = _examples(data, labels, attributes, class_column, reading)
+    if features is not None:
+        options = {"freeze": True, **options, "backbone": _as_model(features, options.get("backbone"))}
+    settings = _training(**options)
+    if not settings.few_shot and options.keys() & {"way", "shot", "query"}:
+        logging.getLogger(__name__).warning(
+            "--way, --shot and --query do nothing without a few-shot --method."
+        )
+    if distributed or (coordinator, hosts, host) != (None, None, None):
+        join_hosts(coordinator, hosts=hosts, host=host)
+    return runs.train(source, settings, out)
+
+
+_RIVALS = keywords_of(few_shot.RivalSettings, "task2vec_references", model="probe")
+
+
+@command(keywords_of(few_shot.EvaluationSettings) | _RIVALS)
+def evaluate(
+    runs: Any,
+    *,
+    data: "Data | None" = None,
+    test_data: "Data | None" = None,
+    attributes: File | None = None,
+    test_attributes: File | None = None,
+    episodes_from: File | None = None,
+    rivals: bool = False,
+    per_task: bool = False,
+    allow_changed_images: bool = False,
+    reading: Reading = GUESSING,
+    **options: Any,
+) -> "evaluation.Evaluation | difficulty.Difficulty":
+    """Measure a run's accuracy on data that it has not seen.
+
+    Several few-shot runs are tested on the same episodes and compared in pairs. If the classes have
+    attributes, it also shows how accuracy varies with a task's distance from the training tasks.
+
+    Args:
+        runs: Folders written by jaxtask train. In Python, one or a list, and each may be a ``Run``.
+        data: Where the training data is now, if it has moved since training.
+        test_data: Test few-shot runs on another data set.
+        attributes: A class table of attributes for the runs' data, to measure task distance (TAD).
+        test_attributes: A class table of attributes for ``test_data``.
+        episodes_from: Reuse the episodes in the episodes.npz that an earlier ``out`` wrote.
+        rivals: Also measure the image-based distances FID, EMD and Task2Vec. This is slow.
+        per_task: Print a row for each episode. In Python, these are always the result's ``tasks``.
+    """
+    drawing = [name for name in ("split", "episodes", "way", "shot", "query") if name in options]
+    if episodes_from and drawing:
+        raise InputError(f"--episodes-from fixes the episodes. Leave out --{', --'.join(drawing)}.")
+    if test_attributes is not None and test_data is None:
+        raise InputError("--test-attributes describes the classes of --test-data. Give that too.")
+    if test_data is None and attributes is None:
+        reading.refuse("--test-data or --attributes")
+    probing = {each.field: options.pop(each.field) for each in _RIVALS.values() if each.field in options}
+    probe = few_shot.RivalSettings(**probing) if rivals or probing else None
+    settings = few_shot.DifficultySettings(**options, rivals=probe)
+
+    from jaxtask.data import load, load_class_table, load_episodes
+    from jaxtask.runs import Run, open_run
+    from jaxtask.studies import difficulty, evaluation
+
+    moved = attributes if isinstance(attributes, str | os.PathLike) else None
+    opened = [
+        run
+        if isinstance(run, Run)
+        else open_run(run, data, attributes=moved, allow_changed_images=allow_changed_images)
+        for run in _listed(runs)
+    ]
+    target = None if test_data is None else load(test_data, attributes=test_attributes, reading=reading)
+    if len(opened) == 1 and not (opened[0].settings.few_shot or episodes_from or probe or per_task):
+        return evaluation.evaluate(opened[0], settings, target=target)
+    shared = reading if target is None else reading.of_cells()
+    table = None if attributes is None else load_class_table(attributes, reading=shared)
+    episodes = None if episodes_from is None else load_episodes(episodes_from, target or opened[0].dataset)
+    return difficulty.measure_difficulty(opened, settings, target=target, attributes=table, episodes=episodes)
+
+
+_TESTING = keywords_of(few_shot.EvaluationSettings, test_way="way", test_shot="shot")
+_TESTING = {
+    name: each._replace(field=name)
+    for name, each in only(_TESTING, "split episodes test_way test_shot").items()
+}
+
+
+@command(_TRAINING | _TESTING)
+def sweep(
+    data: "Data",
+    *,
+    vary: Sequence[str] | Mapping[str, Any],
+    out: File,
+    attributes: File | None = None,
+    class_column: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    reading: Reading = GUESSING,
+    **options: Any,
+) -> "Sweep":
+    """Compare training settings, over several seeds.
+
+    It trains and tests a run for every combination of the values in --vary. Run the same command again to
+    resume, or to add values.
+
+    Args:
+        vary: A training option (or a name that ``option`` takes) and the values to try, as in seed=0,1,2.
+            In Python, also a dict of lists.
+        out: The folder for the runs and the report.
+    """
+    usage = "--vary takes a name and its values, as in seed=0,1,2"
+    values: dict[str, list[Any]] = {}
+    for name, given in _assignments(vary, usage):
+        if not (listed := names(given) if isinstance(given, str) else list(given)):
+            raise InputError(f"{usage}, but {name} has none.")
+        values.setdefault(_TRAINING[name].field if name in _TRAINING else name, []).extend(listed)
+    testing = {name.removeprefix("test_"): options.pop(name) for name in _TESTING if name in options}
+
+    from jaxtask.studies import sweep as study
+
+    def shared(varied: Mapping[str, Any]) -> TrainSettings:
+        """A paper's settings depend on the method, the shot and the backbone."""
+        known = {each.name for each in fields(TrainSettings)}
+        return _training(
+            **options | {name: x for name, x in varied.items() if name in known and x is not None}
+        )
+
+    settings = study.SweepSettings(shared, values, few_shot.EvaluationSettings(**testing))
+    source = data_source(data, attributes, class_column, reading)
+    return study.sweep(source, settings, out, workers=workers, scheduler=scheduler)
+
+
+_NETWORK = f"{_ENCODING} freeze steps epochs batch_size augmentation optimiser learning_rate decay_epochs"
+_TRANSFER = keywords_of(TransferSettings, "training svm", source="sources", target="targets")
+
+
+@command(_TRANSFER | only(_TRAINING, f"{_NETWORK} keep_copies"))
+def transfer(
+    data: "Data",
+    *,
+    out: File,
+    paper: Literal["tran"] | None = None,
+    svm: Literal["jax", "sklearn"] | None = None,
+    attributes: File | None = None,
+    class_column: str | None = None,
+    job: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    reading: Reading = GUESSING,
+    **options: Any,
+) -> "Transfer":
+    """Train networks to check the predicted transferability.
+
+    It trains a network on each source task, and fits an SVM on its embeddings for each target task. Run the
+    same command again to resume, or to add sources and targets.
+
+    Args:
+        out: The folder for the networks, the results and the report.
+        paper: Start from Tran et al.'s network, schedule and SVM.
+        svm: The SVM solver: jax fits all targets at once, and sklearn uses LinearSVC. Default: jax, or
+            sklearn with ``paper``.
+        job: Divide the sources among N jobs, and run only job I, as in 2/8. Default: 1/1.
+    """
+    if not (share := re.fullmatch(r"(\d+)/(\d+)", "1/1" if job is None else str(job))):
+        raise InputError(f"--job takes the form I/N, as in 2/8, not {job!r}.")
+    from jaxtask.studies.transfer import measure_transfer
+
+    tasks = options.pop("sources", None), options.pop("targets", None)
+    settings = TransferSettings(
+        _training(paper=paper, **options), *tasks, svm or ("sklearn" if paper else "jax")
+    )
+    source, part = data_source(data, attributes, class_column, reading), (int(share[1]), int(share[2]))
+    return measure_transfer(source, settings, out, job=part, workers=workers, scheduler=scheduler)
+
+
+@command(keywords_of(few_shot.ForecastSettings, "terms", classes="named_tasks", count="tasks"))
+def forecast(
+    run: "Run | File",
+    *,
+    table: File | None = None,
+    data: "Data | None" = None,
+    attributes: File | None = None,
+    allow_changed_images: bool = False,
+    reading: Reading = GUESSING,
+    **options: Any,
+) -> "Forecast":
+    """Forecast a few-shot run's accuracy on unseen classes.
+
+    It needs only the new classes' attributes, and none of their images.
+
+    Args:
+        run: A folder written by jaxtask train. In Python, also a ``Run``.
+        table: A class table of the new classes. Default: the data's novel classes.
+        data: Where the training data is now, if it has moved since training.
+        attributes: A class table of attributes for the run's own classes.
+    """
+    from jaxtask.studies import forecast as study
+
+    return study.forecast(
+        run,
+        few_shot.ForecastSettings(**options),
+        table=table,
+        attributes=attributes,
+        data=data,
+        allow_changed_images=allow_changed_images,
+        reading=reading,
+    )
