@@ -126,7 +126,7 @@ def test_options_that_would_do_nothing_are_refused(cli, shop):
         (("embed", "shop.csv", "--out", "features.csv"), "features.npy"),
     ]:
         outcome = cli(*command)
-        assert outcome.status == 1 and remedy in outcome.err
+        assert outcome.status == (2 if "ridge" in command else 1) and remedy in outcome.err
 
 
 def test_embed_writes_a_row_for_each_row_and_predict_keeps_a_table_s_columns(cli, tmp_path, monkeypatch):

@@ -100,7 +100,7 @@ def test_a_class_table_is_found_again_when_folders_move(cli, folder, monkeypatch
 )
 def test_mistakes_get_one_message(cli, folder, flags, message):
     outcome = cli("train", folder / "data", "--out", folder / "run", *flags)
-    assert (outcome.status, outcome.out) == (1, "")
+    assert (outcome.status, outcome.out) == (2 if flags[1] in ("protnet", "hu") else 1, "")
     assert message in outcome.err
 
 
