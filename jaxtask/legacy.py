@@ -55,6 +55,14 @@ def upgrade_transfer(record: Any) -> Any:
     return record | {"format_version": 2}
 
 
+def split_ignoring_duplicates(digests: dict[str, str], ignoring: str, holding: str) -> bool:
+    """Whether a transfer was begun before duplicates were held together, given the digests of both splits.
+
+    Its record cannot tell, since later releases added sources to such a folder under their own settings.
+    """
+    return digests.get("splits") == ignoring != holding
+
+
 def _upgrade_settings(settings: Fields) -> str:
     """Renames in place, and returns the release that wrote them."""
     settings["own_framing"] = settings.pop("framed", False)

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
-from jaxtask._core.digests import digest_bytes
+from jaxtask._core.cache import cached, entry
+from jaxtask._core.digests import digest, digest_bytes
 from jaxtask._core.errors import listing
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
@@ -62,6 +63,7 @@ def find_duplicates(
     """The data with ``copies`` set: the duplicates among these rows, by their inputs and any ``features``.
 
     With a file of features, the images are opened only if they are few; otherwise the features are compared.
+    The result is cached, so that the runs of a sweep share one search.
     """
     thumbnails = None
     if dataset.images is not None and (len(rows) <= defaults.MAX_ROWS or not is_precomputed(model)):
@@ -72,7 +74,9 @@ def find_duplicates(
         rows, features = _readable(open_features(model), dataset, rows)
     copies = np.full(len(dataset.labels), -1)
     labels = dataset.labels[rows, _finest_task(dataset)] if dataset.tasks else 0 * rows
-    copies[rows] = find_copies(labels, features, thumbnails, dataset.texts and dataset.texts.take(rows))
+    inputs, texts = (labels, features, thumbnails), dataset.texts and dataset.texts.take(rows)
+    key = [each is not None and digest(each) for each in inputs], texts and tuple(texts)
+    copies[rows] = cached(entry("duplicates", key), partial(find_copies, *inputs, texts))[0]
     return replace(dataset, copies=joined(copies))
 
 

@@ -3,11 +3,8 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -17,7 +14,6 @@ from jaxtask._core.errors import InputError, require_at_least
 from jaxtask._core.notes import Note, reported
 from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Episodes
-from jaxtask.methods import Method, Variables
 from jaxtask.runs.run import Run, require_few_shot
 from jaxtask.settings.few_shot import EvaluationSettings
 from jaxtask.studies._episodes import draw_episodes
@@ -98,7 +94,15 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
     readable = np.flatnonzero(images.readable)
     features = run.model.embed(images, readable)
     prototypes = np.stack([features[run.dataset.classes[readable] == label].mean(0) for label in base])
-    accuracy_of = partial(_mixed_accuracy, run, readable, features, prototypes)
+
+    def accuracy_of(episodes: Episodes, shares: np.ndarray, weight: float) -> np.ndarray:
+        support, query = (np.searchsorted(readable, rows) for rows in (episodes.support, episodes.query))
+
+        def take(i: np.ndarray) -> list[np.ndarray]:
+            mixture = np.expand_dims(np.tensordot(shares[i], prototypes, 1), i.ndim + 1)
+            return [(1 - weight) * features[support[i]] + weight * mixture, features[query[i]]]
+
+        return episode_accuracy(run.model.map_episodes(episodes, features.ndim == 2, take))
 
     def mixtures(episodes: Episodes) -> dict[str, np.ndarray]:
         matched = matched_classes(attributes, episodes.classes, train, settings)[..., base]
@@ -146,32 +150,3 @@ def matched_classes(
     shares = np.stack(found)
     np.put_along_axis(shares, np.argsort(-shares, kind="stable")[..., settings.base_classes :], 0, axis=-1)
     return shares / shares.sum(-1, keepdims=True)
-
-
-def _mixed_accuracy(
-    run: Run,
-    rows: np.ndarray,
-    features: np.ndarray,
-    prototypes: np.ndarray,
-    episodes: Episodes,
-    shares: np.ndarray,
-    weight: float,
-) -> np.ndarray:
-    """Each episode's accuracy, from the ``features`` of ``rows`` and the ``shares`` of the prototypes."""
-    method, variables = run.model.method, jax.device_put(run.variables)
-    support, query = np.searchsorted(rows, episodes.support), np.searchsorted(rows, episodes.query)
-    count, each, logits = len(support), 50 if features.ndim == 2 else 1, []
-    for start in track(starts := range(0, count, each), f"Mixing at {weight:g}", len(starts)):
-        i = np.minimum(np.arange(start, start + each), count - 1)  # One shape compiles once.
-        own, others = features[support[i]], np.tensordot(shares[i], prototypes, 1)[:, :, None]
-        mixed = (1 - weight) * own + weight * others
-        logits.append(np.asarray(_predict(method, variables, mixed, features[query[i]])))
-    return episode_accuracy(np.concatenate(logits)[:count].reshape(*query.shape, -1))
-
-
-@partial(jax.jit, static_argnums=0)
-def _predict(method: Method, variables: Variables, support: jax.Array, query: jax.Array) -> jax.Array:
-    def one(support: jax.Array, query: jax.Array) -> jax.Array:
-        return method.predict(variables, jnp.concatenate(query), support)
-
-    return jax.vmap(one)(support, query)

@@ -21,10 +21,10 @@ from jaxtask.data.dataset import NO_YES
 from jaxtask.data.loading import Data, TableSource, as_dataset
 from jaxtask.runs.run import Run, own_images
 from jaxtask.settings.few_shot import DifficultySettings
-from jaxtask.studies._episodes import draw_episodes
+from jaxtask.studies._episodes import draw_episodes, split_of
 from jaxtask.studies._intervals import mean_interval, paired_differences, student
 from jaxtask.studies._tasks import Form, class_attributes, tad, training_tasks
-from jaxtask.studies.evaluation import evaluate_once
+from jaxtask.studies.evaluation import Evaluation, evaluate
 from jaxtask.studies.rivals import TIMES, measure_rivals
 
 __all__ = ["Difficulty", "DifficultySettings", "measure_difficulty"]
@@ -110,13 +110,31 @@ def measure_difficulty(
     dataset = target or first.dataset
     for run in runs if target is None else ():
         own_images(run, dataset)
-    episodes, drawn = draw_episodes(first, settings, dataset) if episodes is None else (episodes, [])
-    measured = _measure_distances(named, settings, dataset, episodes, attributes, own=target is None)
+    episodes, drawn = draw_episodes(first, settings, target) if episodes is None else (episodes, [])
+    measured = _measure_distances(named, settings, target, episodes, attributes)
 
-    summary, accuracies, confusion = _evaluate(named, settings, dataset, episodes)
+    results: dict[str, Evaluation] = {}
+    for name, run in named.items():
+        if len(runs) > 1:
+            _log.info("Testing %s", name)
+        results[name] = evaluate(run, settings, target=target, episodes=episodes)
+    accuracies = pd.DataFrame({name: result.details.accuracy for name, result in results.items()})
+    summary = pd.concat([result.summary for result in results.values()], ignore_index=True)
+    summary = summary.assign(run=[*named], data=dataset.name, split=split_of(dataset, episodes))
+    if len(runs) > 1:
+        leads = accuracies.sub(accuracies.iloc[:, 0], axis=0)
+        paired = pd.DataFrame(mean_interval("difference", leads[name]) for name in named)
+        summary = pd.concat([summary.loc[:, :"high"], paired, summary.loc[:, "transductive":]], axis=1)
+    confusion = pd.concat({name: result.confusion for name, result in results.items()}, names=["run"])
+
+    notes = [*(note for result in results.values() for note in result.notes), *drawn, *measured.notes]
+    if len({(run.settings.way, run.settings.shot) for run in runs}) > 1:
+        _, way, shot = episodes.support.shape
+        notes.append(
+            f"The runs were trained for different ways or shots. All are tested at {way}-way {shot}-shot."
+        )
     distances = pd.DataFrame(measured.distances, index=accuracies.index)
     usable = distances.loc[:, (distances.count() >= _FEWEST_TASKS) & (distances.nunique() > 1)]
-    notes = [*_notes(named, target, episodes, summary.split[0]), *drawn, *measured.notes]
     if left := [name for name in distances if name not in usable]:
         notes.append(f"There are too few different tasks to set accuracy against {listing(left)}.")
     return Difficulty(
@@ -131,7 +149,7 @@ def measure_difficulty(
         classes=np.array(dataset.class_names, object)[episodes.classes],
         settings=settings,
         notes=as_notes(notes),
-        confusion=confusion,
+        confusion=confusion.reset_index("run").reset_index(drop=True),
         log=first.log,
     )
 
@@ -151,43 +169,6 @@ def _named(runs: Sequence[Run]) -> dict[str, Run]:
     raise InputError("A run is given twice. Give each once.")
 
 
-def _evaluate(
-    runs: dict[str, Run], settings: DifficultySettings, dataset: Dataset, episodes: Episodes
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    inside = (name for name, held in dataset.class_splits.items() if np.isin(episodes.classes, held).all())
-    split, rows, columns, confusions = next(inside, "all"), [], {}, []
-    for name, run in runs.items():
-        if len(runs) > 1:
-            _log.info("Testing %s", name)
-        row, columns[name], confused = evaluate_once(run, settings, dataset, episodes)
-        rows.append(row | {"run": name, "data": dataset.name, "split": split})
-        confusions.append(pd.DataFrame({"run": name, **confused}))
-    summary, accuracies = pd.DataFrame(rows), pd.DataFrame(columns)
-    if len(runs) > 1:
-        first = accuracies.iloc[:, 0]
-        paired = pd.DataFrame(mean_interval("difference", accuracies[name] - first) for name in runs)
-        summary = pd.concat([summary.loc[:, :"high"], paired, summary.loc[:, "high":].iloc[:, 1:]], axis=1)
-    return summary, accuracies, pd.concat(confusions, ignore_index=True)
-
-
-def _notes(runs: dict[str, Run], target: Dataset | None, episodes: Episodes, split: str) -> list[str]:
-    notes = [*(note for run in runs.values() for note in run.notes), *(target.notes if target else ())]
-    if len({(run.settings.way, run.settings.shot) for run in runs.values()}) > 1:
-        _, way, shot = episodes.support.shape
-        notes.append(
-            f"The runs were trained for different ways or shots. All are tested at {way}-way {shot}-shot."
-        )
-    if target is not None:
-        return notes
-    trained = {name: run for name, run in runs.items() if not run.settings.fits_head}
-    if seen := [name for name, run in trained.items() if np.isin(episodes.classes, run.classes).any()]:
-        text = f"{listing(seen)} trained on classes of these episodes: the accuracy is too high for new ones."
-        notes.append(Note(text, "warning"))
-    elif split == "val" and any("validation" in run.log for run in runs.values()):
-        notes.append("The weights were chosen on the 'val' split, so accuracy is a little high for new data.")
-    return notes
-
-
 def farthest(distance: pd.Series, share: float) -> pd.Index:
     """The farthest ``share`` of measured tasks, rounded up. Ties go to earlier tasks, in random order."""
     return distance.nlargest(math.ceil(round(share * distance.count(), 6))).index
@@ -203,9 +184,14 @@ def effects(accuracies: pd.DataFrame, distances: pd.DataFrame, share: float) -> 
         # The farthest tasks are among all, so the change is a multiple of their gap to the rest.
         error = len(rest) / len(accuracy) * math.hypot(far.sem(), rest.sem())
         change = student("change", far.mean() - accuracy.mean(), error, min(len(far), len(rest)) - 1)
-        counts = {"tasks": len(accuracy), "farthest_tasks": len(far)}
-        means = {"accuracy": accuracy.mean(), "farthest_accuracy": far.mean()}
-        rows.append({"distance": name, "run": run, **change, **_line(distance, accuracy), **counts, **means})
+        line = stats.linregress(distance, accuracy)
+        rows.append(
+            {"distance": name, "run": run, **change}
+            | student("slope", line.slope, line.stderr, len(distance) - 2)
+            | {"intercept": line.intercept, "r": line.rvalue if accuracy.nunique() > 1 else np.nan}
+            | {"tasks": len(accuracy), "farthest_tasks": len(far)}
+            | {"accuracy": accuracy.mean(), "farthest_accuracy": far.mean()}
+        )
     return pd.DataFrame(rows)
 
 
@@ -221,12 +207,6 @@ def binned_means(accuracies: pd.DataFrame, distances: pd.DataFrame) -> pd.DataFr
             mean = mean_interval("accuracy", accuracy)
             rows.append({"distance": name, "run": run, **place, "tasks": len(members), **mean})
     return pd.DataFrame(rows)
-
-
-def _line(distance: pd.Series, accuracy: pd.Series) -> dict[str, float]:
-    line = stats.linregress(distance, accuracy)
-    slope = student("slope", line.slope, line.stderr, len(distance) - 2)
-    return {**slope, "intercept": line.intercept, "r": line.rvalue if accuracy.nunique() > 1 else np.nan}
 
 
 class _Measured(NamedTuple):
@@ -247,10 +227,9 @@ def _same_data(run: Run, other: Run) -> bool:
 def _measure_distances(
     runs: dict[str, Run],
     settings: DifficultySettings,
-    dataset: Dataset,
+    target: Dataset | None,
     episodes: Episodes,
     table: TableSource | Dataset | None,
-    own: bool,
 ) -> _Measured:
     """Measures every distance it can. A failure is an error if that distance was asked for, else a note."""
     found, first, (count, way) = _Measured({}, [], []), next(iter(runs.values())), episodes.classes.shape
@@ -260,7 +239,7 @@ def _measure_distances(
                 "The runs were trained on different classes: evaluate each alone for its distances."
             )
         source = first.dataset
-        if own and first.settings.fits_head and not source.class_splits:
+        if target is None and first.settings.fits_head and not source.class_splits:
             raise InputError("The run took no steps, and its data has no base classes to stand for training.")
     except InputError as reason:
         if table is not None or settings.rivals:
@@ -270,10 +249,7 @@ def _measure_distances(
         described = load(source, attributes=table)
         found.notes.extend(described.notes[len(source.notes) :])
         source = replace(source, attributes=described.attributes)
-    dataset = source if own else dataset
-    tested = {dataset.class_names[label] for label in np.unique(episodes.classes)}
-    if not own and (both := sorted(tested & {source.class_names[label] for label in first.classes})):
-        found.notes.append(f"Classes of these episodes have the names of training classes: {listing(both)}.")
+    dataset = target or source
 
     def add(name: str, attributes: Attributes, form: Form, feature_seconds: float = 0) -> None:
         """The rows of ``attributes`` are the classes of the source, and then those of the episodes' data."""
@@ -286,7 +262,7 @@ def _measure_distances(
         attributes = _shared_attributes(source, dataset, episodes.classes)
         add("tad", attributes, "exact")
         add("marginal_tad", attributes, "marginal")
-        if not own or source.attributes is None:
+        if target or source.attributes is None:
             found.notes.append(f"TAD uses {len(attributes.names):,} attributes: {listing(attributes.names)}.")
     except InputError as reason:
         if table is not None:

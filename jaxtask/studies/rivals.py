@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtask import metrics
-from jaxtask._core.cache import cached, entry
+from jaxtask._core.cache import cached, entry, timed
 from jaxtask._core.digests import digest
 from jaxtask._core.notes import reported
 from jaxtask._core.progress import track
@@ -70,12 +70,9 @@ def measure_rivals(
     seen = [(side.images and side.images.fingerprint(), digest(side.classes)) for side in sides]
     key = (repr(probe.backbone), probe.digest, settings.image_size, seen)
 
-    @cache
-    def features() -> list[np.ndarray]:
-        return [extract_features(side, probe, image_size=settings.image_size).values for side in sides]
-
-    feature_seconds = cached(entry("rivals", key, "features"), lambda: len(features()))[1]
-    novel, base = features()
+    extract = partial(extract_features, model=probe, image_size=settings.image_size)
+    (novel, base), seconds = timed(lambda: [extract(side).values for side in sides])
+    feature_seconds = cached(entry("rivals", key, "seconds"), lambda: seconds)[0]  # Later calls reuse them.
     by_class = pd.DataFrame(base).groupby(training.classes)
     means, sizes = by_class.mean().to_numpy(), by_class.size().to_numpy()
 

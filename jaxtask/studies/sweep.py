@@ -16,7 +16,7 @@ from jaxtask._core.errors import InputError, cause_of, suggest
 from jaxtask._core.files import folder_name, local
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
-from jaxtask.data.loading import Data, as_dataset, portable
+from jaxtask.data.loading import Data, as_dataset, as_source, portable
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import with_splits
 from jaxtask.runs.options import as_kind, meanings, open_options, option_names, with_options
@@ -25,10 +25,14 @@ from jaxtask.settings.training import UNIFORM, fewest_queries, with_test_split
 from jaxtask.studies._episodes import class_split, draw_episodes
 from jaxtask.studies._intervals import mean_interval, paired_differences
 from jaxtask.studies._jobs import Place, run_all
-from jaxtask.studies.evaluation import EvaluationSettings, evaluate, evaluate_once, split_notes
+from jaxtask.studies.evaluation import EvaluationSettings, evaluate
+
+__all__ = ["Sweep", "SweepSettings", "sweep"]
 
 _MOST_SETTINGS = 200
 _MOST_RUNS = 10_000
+_TIE = 1e-6
+_DIFFERENCES = "setting against seeds difference difference_low difference_high wins losses"
 _KINDS = get_type_hints(TrainSettings) | {"precision": Literal["float32", "bfloat16"]}
 del _KINDS["options"]
 
@@ -50,103 +54,6 @@ class SweepSettings:
     training: TrainSettings | Callable[[Varied], TrainSettings] = field(default_factory=TrainSettings)
     vary: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
-
-
-def describe(values: Varied) -> str:
-    """What a setting or a run is called.
-
-    >>> describe({"method": "maml", "inner_rate": 0.1})
-    'method=maml, inner_rate=0.1'
-    """
-    return ", ".join(f"{name}={value}" for name, value in values.items())
-
-
-def plan_of(settings: SweepSettings) -> dict[str, tuple[Varied, TrainSettings]]:
-    """Each run's varied values and seed, and its settings. Each setting gets a seed before any has two."""
-    vary = sorted(settings.vary.items(), key=lambda item: item[0] != "seed")
-    choices = {name: _choices(name, given) for name, given in vary}
-    runs = math.prod(map(len, choices.values()))
-    if runs > _MOST_RUNS or runs > _MOST_SETTINGS * len(choices.get("seed", [0])):
-        raise InputError(
-            f"A sweep has at most {_MOST_SETTINGS} settings and {_MOST_RUNS:,} runs, and this has "
-            f"{runs:,} runs. Vary less, or divide it."
-        )
-    combinations = [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
-    drafts = [_draft(settings, values) for values in combinations]
-    taken = {key for training in drafts for key in open_options(training)}
-    for name in (name for name in choices if name not in _KINDS and not meanings(name, taken)):
-        raise InputError(
-            f"There is no setting {name!r} to vary. {suggest(name, [*_KINDS, *option_names(taken)])}"
-        )
-    plan = {}
-    for values, training in zip(combinations, drafts, strict=True):
-        # An option of one method says nothing to the others, which train once.
-        own = open_options(training)
-        options = {
-            name: x
-            for name, x in training.options.items()
-            if meanings(name, own) or not meanings(name, taken)
-        }
-        training = with_options(replace(training, options=options))
-        shown = {
-            name: _shown(training, name, value)
-            for name, value in values.items()
-            if name in _KINDS or name in options
-        }
-        values = {name: shown[name] for name in shown if name != "seed"} | {"seed": training.seed}
-        plan[describe(values)] = values, with_test_split(training)
-        if len(training.tasks) > 1:
-            raise InputError("A run of a sweep has one task. For several, give --vary task=A,B.")
-    if len({training.few_shot for _, training in plan.values()}) > 1:
-        raise InputError(
-            "Supervised runs are tested on rows and few-shot runs on episodes. Sweep them apart."
-        )
-    return plan
-
-
-def _choices(name: str, given: Sequence[Any]) -> list[Any]:
-    if isinstance(given, str) or not len(given):
-        raise InputError(f"Give a list of one or more values of {name}, not {given!r}.")
-    if name not in _KINDS:
-        return list(given)
-    if name not in ROLES:
-        return list(dict.fromkeys(as_kind(name, value, _KINDS[name]) for value in given))
-    parts = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in given]
-    parts = list(dict.fromkeys(parts))
-    if len(names := [name_of(unpacked(each)[0]) for each in parts if callable(each)]) > len(set(names)):
-        raise InputError(
-            f"Two of these values of {name} have one name. Give one factory, and vary its options."
-        )
-    return parts
-
-
-def _draft(settings: SweepSettings, values: Varied) -> TrainSettings:
-    """What is varied and is no setting is an option of a part."""
-    if "steps" in values and "epochs" in values:
-        raise InputError("Vary steps or epochs, not both.")
-    shared = settings.training(values) if callable(settings.training) else settings.training
-    changed: Varied = {name: x for name, x in values.items() if name in _KINDS} | (
-        {"epochs": None} if "steps" in values else {}
-    )
-    if "precision" in changed:
-        changed["bfloat16"] = changed.pop("precision") == "bfloat16"
-    options = shared.options | {name: x for name, x in values.items() if name not in _KINDS}
-    return replace(shared, **changed, options=options)
-
-
-def _shown(training: TrainSettings, name: str, value: Any) -> Any:
-    """A varied value as the run has it: a part by its name, and an option in its own type."""
-    if name in ROLES:
-        return str(getattr(training, name) or UNIFORM)
-    return value if name in _KINDS else training.options[meanings(name, open_options(training))[0]]
-
-
-__all__ = ["Sweep", "SweepSettings", "sweep"]
-
-_TIE = 1e-6
-_DIFFERENCES = "setting against seeds difference difference_low difference_high wins losses"
-
-_FIGURES = ("accuracy", "validation", "seconds")
 
 
 @reported
@@ -196,37 +103,32 @@ def sweep(
         scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
     """
     place, folder, plan = Place(workers, scheduler), local(out).absolute(), plan_of(settings)
-    dataset, test = as_dataset(data), settings.evaluation
-    obstacle = cache(partial(_obstacle, dataset, test))
-    errors: dict[str, Exception] = {
-        name: error
-        for name, (_, s) in plan.items()
-        if (error := obstacle(s.method, s.task, s.way, s.shot, s.freeze, s.draw_val))
+    dataset, test = as_dataset(data := as_source(data)), settings.evaluation
+    errors = _obstacles(dataset, test, {name: training for name, (_, training) in plan.items()})
+    folders = {
+        name: folder / "runs" / folder_name(describe(dict(sorted(values.items()))), 80)
+        for name, (values, _) in plan.items()
     }
-    jobs = {
-        name: (s, _run_folder(folder, values)) for name, (values, s) in plan.items() if name not in errors
-    }
-    widest = [max((getattr(s, size) for s, _ in jobs.values()), default=0) for size in ("way", "shot")]
-    done, failed = run_all(
-        partial(_train_and_test, portable(data), test, widest, checkpoint_seconds), jobs, place
-    )
+    jobs = {name: (training, folders[name]) for name, (_, training) in plan.items() if name not in errors}
+    way, shot = (max((getattr(s, size) for s, _ in jobs.values()), default=None) for size in ("way", "shot"))
+    widest = replace(test, way=test.way or way, shot=test.shot or shot)
+    work = partial(_train_and_test, portable(data), test, widest, checkpoint_seconds)
+    done, failed = run_all(work, jobs, place)
     errors |= failed
     if not done:
         raise next(iter(errors.values()))
 
-    varied = tuple(name for name in settings.vary if name != "seed")
     rows = [
         values
-        | (done[name].figures if name in done else dict.fromkeys(_FIGURES, math.nan))
-        | {
-            "folder": str(_run_folder(folder, values)),
-            "error": cause_of(errors[name]) if name in errors else None,
-        }
+        | dict.fromkeys(("accuracy", "validation", "seconds"), math.nan)
+        | (done[name].figures if name in done else {})
+        | {"folder": str(folders[name]), "error": cause_of(errors[name]) if name in errors else None}
         for name, (values, _) in plan.items()
     ]
+    varied = tuple(name for name in settings.vary if name != "seed")
     summary, differences = _pool(rows, varied)
-    tests = list(dict.fromkeys(found.test for found in done.values()))
-    notes: list[str] = [note for found in done.values() for note in found.notes]
+    tests = dict.fromkeys(found.test for found in done.values())
+    notes = [note for found in done.values() for note in found.notes]
     notes += [Note(f"{name} failed: {cause_of(error)}", "warning") for name, error in errors.items()]
     if len(tests) > 1 and "task" not in varied:
         notes.append(
@@ -241,89 +143,165 @@ def sweep(
     return Sweep(dataset.name, summary, differences, pd.DataFrame(rows), varied, description, as_notes(notes))
 
 
-def _run_folder(folder: Path, values: Varied) -> Path:
-    return folder / "runs" / folder_name(describe(dict(sorted(values.items()))), 80)
+def describe(values: Varied) -> str:
+    """What a setting or a run is called.
+
+    >>> describe({"method": "maml", "inner_rate": 0.1})
+    'method=maml, inner_rate=0.1'
+    """
+    return ", ".join(f"{name}={value}" for name, value in values.items())
 
 
-def _obstacle(
-    dataset: Dataset,
-    test: EvaluationSettings,
-    method: str,
-    task: str | None,
-    way: int,
-    shot: int,
-    freeze: bool,
-    draw_val: bool,
-) -> InputError | None:
-    """Why a run could not be tested, which is better known before it trains."""
-    training = TrainSettings(method, task=task, freeze=freeze, draw_val=draw_val)
-    training = with_test_split(training)
-    try:
-        dataset = with_splits(dataset, training)
-        if test.split == "val" and "val" not in {*dataset.splits, *dataset.class_splits} and not draw_val:
-            raise InputError(f"{dataset.name} has no split 'val'. Give --draw-val to set one aside.")
-        if training.few_shot:
-            way, shot, query = test.way or way, test.shot or shot, test.query or fewest_queries(training)
-            EpisodeSampler(dataset, split=class_split(dataset, test), way=way, shot=shot, query=query)
-        else:
-            replace(dataset, class_splits={}).rows(test.split)
-    except InputError as error:
-        return error
-    return None
+def plan_of(settings: SweepSettings) -> dict[str, tuple[Varied, TrainSettings]]:
+    """Each run's varied values and seed, and its settings. Each setting gets a seed before any has two."""
+    grid = _grid(settings.vary)
+    drafts = [_with_values(settings, values) for values in grid]
+    taken = {key for training in drafts for key in open_options(training)}
+    for name in (name for name in settings.vary if name not in _KINDS and not meanings(name, taken)):
+        raise InputError(
+            f"There is no setting {name!r} to vary. {suggest(name, [*_KINDS, *option_names(taken)])}"
+        )
+    if any(len(training.tasks) > 1 for training in drafts):
+        raise InputError("A run of a sweep has one task. For several, give --vary task=A,B.")
+    if len({training.few_shot for training in drafts}) > 1:
+        raise InputError(
+            "Supervised runs are tested on rows and few-shot runs on episodes. Sweep them apart."
+        )
+    plan = {}
+    for values, training in zip(grid, drafts, strict=True):
+        # An option of one method says nothing to the others, which train once.
+        own = open_options(training)
+        idle = {name for name in training.options if meanings(name, taken) and not meanings(name, own)}
+        options = {name: x for name, x in training.options.items() if name not in idle}
+        training = with_options(replace(training, options=options))
+        # A part is shown by its name, and an option in its own type.
+        shown = {name: training.options[key] for name in options for key in meanings(name, own)}
+        shown |= {role: str(getattr(training, role) or UNIFORM) for role in ROLES}
+        values = {name: shown.get(name, x) for name, x in values.items() if name not in ("seed", *idle)}
+        values["seed"] = training.seed
+        plan[describe(values)] = values, with_test_split(training)
+    return plan
+
+
+def _grid(vary: Mapping[str, Sequence[Any]]) -> list[Varied]:
+    """Every combination of the values, with those of settings in their own types."""
+    if "steps" in vary and "epochs" in vary:
+        raise InputError("Vary steps or epochs, not both.")
+    choices = {}
+    for name, given in sorted(vary.items(), key=lambda item: item[0] != "seed"):
+        if isinstance(given, str) or not len(given):
+            raise InputError(f"Give a list of one or more values of {name}, not {given!r}.")
+        factories = {each for each in given if callable(each)}
+        if len({name_of(unpacked(each)[0]) for each in factories}) < len(factories):
+            raise InputError(
+                f"Two of these values of {name} have one name. Give one factory, and vary its options."
+            )
+        plain = name in _KINDS and name not in ROLES
+        choices[name] = [as_kind(name, value, _KINDS[name]) for value in given] if plain else given
+    runs = math.prod(map(len, choices.values()))
+    if runs > _MOST_RUNS or runs > _MOST_SETTINGS * len(choices.get("seed", [0])):
+        raise InputError(
+            f"A sweep has at most {_MOST_SETTINGS} settings and {_MOST_RUNS:,} runs, and this has "
+            f"{runs:,} runs. Vary less, or divide it."
+        )
+    return [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
+
+
+def _with_values(settings: SweepSettings, values: Varied) -> TrainSettings:
+    """The shared settings with one combination. What is varied and is no setting is an option of a part."""
+    shared = settings.training(values) if callable(settings.training) else settings.training
+    changed = {name: x for name, x in values.items() if name in _KINDS}
+    if "steps" in changed:
+        changed["epochs"] = None
+    if "precision" in changed:
+        changed["bfloat16"] = changed.pop("precision") == "bfloat16"
+    options = shared.options | {name: x for name, x in values.items() if name not in _KINDS}
+    return replace(shared, **changed, options=options)
+
+
+def _obstacles(
+    dataset: Dataset, test: EvaluationSettings, plan: Mapping[str, TrainSettings]
+) -> dict[str, Exception]:
+    """Why some runs could not be tested, which is better known before they train."""
+
+    @cache
+    def obstacle(training: TrainSettings) -> InputError | None:
+        try:
+            own = with_splits(dataset, with_test_split(training))
+            if (
+                test.split == "val"
+                and "val" not in {*own.splits, *own.class_splits}
+                and not training.draw_val
+            ):
+                raise InputError(f"{dataset.name} has no split 'val'. Give --draw-val to set one aside.")
+            if training.few_shot:
+                way, shot = test.way or training.way, test.shot or training.shot
+                query = test.query or fewest_queries(training)
+                EpisodeSampler(own, split=class_split(own, test), way=way, shot=shot, query=query)
+            else:
+                replace(own, class_splits={}).rows(test.split)
+        except InputError as error:
+            return error
+        return None
+
+    shapes = {
+        name: TrainSettings(
+            s.method, task=s.task, way=s.way, shot=s.shot, freeze=s.freeze, draw_val=s.draw_val
+        )
+        for name, s in plan.items()
+    }
+    return {name: error for name, shape in shapes.items() if (error := obstacle(shape))}
 
 
 class _Tested(NamedTuple):
     figures: dict[str, float]
     test: str
-    notes: tuple[Note, ...]
+    notes: list[str]
 
 
 def _train_and_test(
     data: Data,
     test: EvaluationSettings,
-    widest: list[int],
+    widest: EvaluationSettings,
     checkpoint_seconds: float,
     training: TrainSettings,
     folder: Path,
 ) -> _Tested:
+    """A few-shot run meets the first classes and support images of the ``widest`` episodes."""
     run = train(data, training, folder, checkpoint_seconds=checkpoint_seconds)
     if training.few_shot:
-        largest = replace(test, way=test.way or widest[0], shot=test.shot or widest[1])
-        drawn, on_duplicates = draw_episodes(run, largest)
+        (classes, support, query), notes = draw_episodes(run, widest)
         way, shot = test.way or training.way, test.shot or training.shot
-        episodes = Episodes(drawn.classes[:, :way], drawn.support[:, :way, :shot], drawn.query[:, :way])
-        row, split = evaluate_once(run, test, run.dataset, episodes)[0], class_split(run.dataset, test)
-        met = f"{test.episodes:,} {way}-way {shot}-shot episodes of {split or 'all'} classes"
-        notes = as_notes([*run.notes, *on_duplicates, *split_notes(run, str(split))])
+        result = evaluate(
+            run, test, episodes=Episodes(classes[:, :way], support[:, :way, :shot], query[:, :way])
+        )
+        split = class_split(run.dataset, test) or "all"
+        met = f"{test.episodes:,} {way}-way {shot}-shot episodes of {split} classes"
     else:
-        result = evaluate(run, test)
-        row, notes = result.summary.iloc[0], result.notes
-        met = f"{row['rows']:,} {row['split']} rows of {row['task']}"
-    validation = run.log["validation"].max() if "validation" in run.log else math.nan
-    return _Tested(
-        dict(zip(_FIGURES, (row["accuracy"], validation, run.log["seconds"].sum()), strict=True)), met, notes
-    )
+        result, notes = evaluate(run, test), []
+        met = "{rows:,} {split} rows of {task}".format_map(result.summary.iloc[0])
+    figures = {"accuracy": result.summary.accuracy[0], "seconds": run.log["seconds"].sum()}
+    if "validation" in run.log:
+        figures["validation"] = run.log["validation"].max()
+    return _Tested(figures, met, [*result.notes, *notes])
 
 
 def _pool(rows: list[dict[str, Any]], varied: tuple[str, ...]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    settings: dict[str, Varied] = {}
-    by_seed: dict[str, dict[int, float]] = {}
+    """The tables ``summary`` and ``differences`` of a ``Sweep``, from the rows of its ``runs``."""
+    settings, by_seed = {}, dict[str, dict[int, float]]()
     for row in rows:
         values = {name: row[name] for name in varied if name in row}
-        settings[describe(values)] = values
+        settings[describe(values)] = dict.fromkeys(varied) | values
         by_seed.setdefault(describe(values), {})[row["seed"]] = row["accuracy"]
     accuracies = pd.DataFrame(by_seed)
     summary = pd.DataFrame(
-        {**dict.fromkeys(varied), **settings[name], "seeds": own.count(), **mean_interval("accuracy", own)}
+        {**settings[name], "seeds": own.count(), **mean_interval("accuracy", own)}
         for name, own in accuracies.items()
     ).rename(columns={"accuracy_low": "low", "accuracy_high": "high"})
     pairs = paired_differences(accuracies.dropna(axis=1, how="all")).rename(columns={"run": "setting"})
     seeds = [len(accuracies[[pair.setting, pair.against]].dropna()) for pair in pairs.itertuples()]
     pairs = pairs.assign(seeds=seeds).reindex(columns=_DIFFERENCES.split())
-    for table, ends, least in (
-        (summary, ["low", "high"], 0),
-        (pairs, ["difference_low", "difference_high"], -1),
-    ):
-        tied = table[ends[1]] - table[ends[0]] < _TIE
-        table[ends] = table[ends].clip(least, 1).mask(tied)
-    return (summary.sort_values("accuracy", ascending=False, kind="stable", ignore_index=True), pairs)
+    for table, prefix, least in (summary, "", 0), (pairs, "difference_", -1):
+        low, high = ends = [f"{prefix}low", f"{prefix}high"]
+        table[ends] = table[ends].clip(least, 1).mask(table[high] - table[low] < _TIE)
+    return summary.sort_values("accuracy", ascending=False, kind="stable", ignore_index=True), pairs

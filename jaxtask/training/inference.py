@@ -77,16 +77,19 @@ class Model(NamedTuple):
         """Logits ``[episodes, way, query, way]``. Each image is embedded once if the method allows."""
         wanted = episodes.support, episodes.query
         if self.method.adapts_backbone:
-            function, table, places = _adapted_logits, images.pixels, wanted
+            table, places = images.pixels, wanted
         else:
             rows = np.unique(np.concatenate(wanted, axis=-1))
-            function, table = _episode_logits, self.embed(images, rows)
+            table = self.embed(images, rows)
             places = np.searchsorted(rows, wanted[0]), np.searchsorted(rows, wanted[1])
+        return self.map_episodes(episodes, table.ndim == 2, lambda i: [table[place[i]] for place in places])
+
+    def map_episodes(self, episodes: Episodes, vectors: bool, take: Callable) -> np.ndarray:
+        """As ``episode_logits``, where ``take(indices)`` gives those episodes' embedded support and query."""
+        function = _adapted_logits if self.method.adapts_backbone else _episode_logits
         # Episodes that convolve are large, and slower under vmap than one by one.
-        each = _EPISODES_PER_CALL if table.ndim == 2 else 1
-        count, way, query = episodes.query.shape
-        logits = self._map(function, count, each, lambda i: [table[place[i]] for place in places], "Episodes")
-        return logits.reshape(count, way, query, way)
+        each, (count, way, query) = _EPISODES_PER_CALL if vectors else 1, episodes.query.shape
+        return self._map(function, count, each, take, "Episodes").reshape(count, way, query, way)
 
     def task_logits(self, support: Sequence[np.ndarray], query: np.ndarray) -> np.ndarray:
         """One task's logits ``[queries, way]``, from embeddings, or pixels if the backbone is adapted.

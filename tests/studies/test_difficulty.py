@@ -12,11 +12,12 @@ from scipy.stats import wasserstein_distance_nd
 from jaxtask import task2vec_distance
 from jaxtask.data import EpisodeSampler, load
 from jaxtask.runs import TrainSettings, extract_features, train
-from jaxtask.studies import evaluation, rivals
+from jaxtask.studies import _episodes, rivals
 from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
 from jaxtask.studies.evaluation import evaluate
 from jaxtask.studies.rivals import RivalSettings
 from jaxtask.studies.task2vec import task2vec_embedder
+from jaxtask.training import Model
 from tests.data import layouts
 from tests.few_shot import write_birds, write_probe
 
@@ -90,13 +91,13 @@ def test_attributes_of_two_data_sets_are_matched_by_name_and_value(run, cub, sce
     assert "TAD uses 2 attributes: 'wet', 'colour'." in result.notes
 
 
-def test_a_distance_that_cannot_be_had_is_a_note_unless_it_was_asked_for(run, cub, scenes):
+def test_a_distance_that_cannot_be_had_is_a_note_unless_it_was_asked_for(run, cub, scenes, tmp_path):
     result = measure_difficulty([run], FEW, target=scenes)
     assert result.summary["data"][0] == "SUN" and result.effects.empty
     assert "no attribute of the same name" in result.notes[-1]
     with pytest.raises(ValueError, match="no attribute of the same name"):
         measure_difficulty([run], FEW, target=scenes, attributes=cub)
-    lost = measure_difficulty([replace(run, data=None)], FEW, target=scenes)
+    lost = measure_difficulty([replace(run, data=None, folder=tmp_path / "run")], FEW, target=scenes)
     assert lost.accuracies.equals(result.accuracies) and "No distance" in lost.notes[-1]
 
 
@@ -125,9 +126,9 @@ def test_runs_that_cannot_be_compared_are_refused(run, root):
 
 def test_a_slow_evaluation_is_kept_for_the_same_episodes_only(run, monkeypatch, tmp_path):
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path))
-    monkeypatch.setattr(evaluation, "_SECONDS_WORTH_KEEPING", 0)
+    monkeypatch.setattr(_episodes, "_SECONDS_WORTH_KEEPING", 0)
     first = measure_difficulty([run], FEW)
-    monkeypatch.setattr(evaluation, "evaluate", None)
+    monkeypatch.setattr(Model, "episode_logits", None)
     pd.testing.assert_frame_equal(measure_difficulty([run], FEW).summary, first.summary)
     with pytest.raises(TypeError):
         measure_difficulty([run], replace(FEW, seed=1))

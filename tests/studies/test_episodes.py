@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from jaxtask.classify import duplicates
 from jaxtask.data import EpisodeSampler, load
 from jaxtask.runs import TrainSettings, train
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
@@ -53,6 +54,23 @@ def test_a_sweep_meets_the_same_episodes_and_says_so(run, repeated, tmp_path):
     result = sweep(repeated, SweepSettings(TOY, {"seed": [0]}, TEST), tmp_path)
     assert result.summary.accuracy[0] == pytest.approx(evaluate(run, TEST).summary.accuracy[0])
     assert any("160 are duplicates" in note for note in result.notes)
+
+
+def test_a_sweep_searches_for_duplicates_once(repeated, tmp_path, monkeypatch):
+    def search(*given, find=duplicates.find_copies):
+        searches.append(given)
+        return find(*given)
+
+    searches = []
+    monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(duplicates, "find_copies", search)
+    result = sweep(repeated, SweepSettings(TOY, {"seed": [0, 1, 2]}, TEST), tmp_path / "sweep")
+    assert result.summary.seeds[0] == 3 and len(searches) == 1
+
+
+def test_a_run_and_other_data_can_be_given_as_paths(run, repeated):
+    found = evaluate(run.folder, TEST, target=repeated).details
+    assert found.equals(evaluate(run, TEST, target=load(repeated)).details)
 
 
 @pytest.mark.parametrize(("distinct", "times", "warned"), [(10, 1, False), (1, 10, True)])

@@ -14,7 +14,6 @@ from sklearn.svm import LinearSVC
 from jaxtask.data import digits, load
 from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.studies.transfer import TransferSettings, _sources, measure_transfer
-from jaxtask.studies.transfer import _sources as _svm
 
 TRAINING = TrainSettings(image_size=16, steps=40, batch_size=32, augmentation="none")
 TARGETS = ("even", "prime", "is zero", "loops", "patchy", "constant", "untested")
@@ -120,8 +119,8 @@ def test_finished_sources_need_no_network(dataset, swept, tmp_path):
 def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
     dataset, swept, tmp_path, monkeypatch, caplog
 ):
-    def interrupted(*given):
-        yield next(_svm.fit_svms(*given))
+    def interrupted(*given, fit=_sources.fit_svms):
+        yield next(fit(*given))
         raise KeyboardInterrupt
 
     shutil.copytree(swept[0] / "networks", tmp_path / "networks")
@@ -135,9 +134,7 @@ def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
         measure_transfer(dataset, SETTINGS, tmp_path, job=(2, 2)).pairs, swept[1].pairs
     )
     with jax.log_compiles():
-        _sources.TransferFolder(tmp_path, dataset, {}).complete(
-            dataset, "jax", replace(TRAINING, task="patchy"), [], None
-        )
+        _sources.measure_source(dataset, dataset, tmp_path, "jax", replace(TRAINING, task="patchy"), [], {})
     assert "Compiling" not in caplog.text
 
 
@@ -147,7 +144,7 @@ def test_other_settings_data_and_formats_are_refused(dataset, swept, tmp_path):
     with pytest.raises(ValueError, match="the labels differ"):
         measure_transfer(replace(dataset, labels=dataset.labels[::-1]), SETTINGS, swept[0])
     (tmp_path / "results").mkdir()
-    for text, message in ('{"format_version": 2}', "format version 2"), ("{", "damaged"):
+    for text, message in ('{"format_version": 3}', "format version 3"), ("{", "damaged"):
         (tmp_path / "results" / "source-even.json").write_text(text)
         with pytest.raises(ValueError, match=message):
             measure_transfer(dataset, SETTINGS, tmp_path)
@@ -184,7 +181,7 @@ def test_targets_that_cannot_be_scored_are_refused_before_training(dataset, tmp_
 @pytest.mark.parametrize("labels_per_call", [10**6, 900])
 def test_both_solvers_give_the_same_errors(monkeypatch, labels_per_call):
     monkeypatch.setattr(
-        _svm, "_LABELS_PER_CALL", labels_per_call
+        _sources, "_LABELS_PER_CALL", labels_per_call
     )  # Three columns: a target straddles two calls.
     rng = np.random.default_rng(0)
     features = rng.normal(size=(600, 6)).astype("f")
@@ -193,8 +190,11 @@ def test_both_solvers_give_the_same_errors(monkeypatch, labels_per_call):
         [3 + 4 * (noisy[:, 0] > 0), 2 * noisy[:, 1:5].argmax(1), np.zeros(600), noisy[:, 5] > 1], 1
     )
     labels = np.where(rng.random(labels.shape) < 0.2, -1, labels).astype(int)
-    train, test = (_svm.Examples(features[rows], labels[rows]) for rows in np.split(np.arange(600), 2))
-    ours, theirs = (pd.DataFrame(_svm.fit_svms(train, test, solver)) for solver in ("jax", "sklearn"))
+    train, test = (_sources.Examples(features[rows], labels[rows]) for rows in np.split(np.arange(600), 2))
+    ours, theirs = (
+        pd.DataFrame(_sources.fit_svms(train, test, solver), columns=["test_error", "status"])
+        for solver in ("jax", "sklearn")
+    )
     assert ours.status.tolist() == theirs.status.tolist() == ["ok", "ok", "one class", "ok"]
     np.testing.assert_allclose(ours.test_error, theirs.test_error, atol=0.005)
 
@@ -213,8 +213,8 @@ def test_asking_for_scikit_learn_fits_again_and_its_results_then_serve(dataset, 
 
 def test_an_unconverged_svm_is_marked_and_still_scored():
     rng = np.random.default_rng(0)
-    examples = _svm.Examples(100 + rng.random((20, 30)), rng.integers(0, 2, (20, 1)))
-    (outcome,) = _svm.fit_svms(examples, examples, "sklearn")
+    examples = _sources.Examples(100 + rng.random((20, 30)), rng.integers(0, 2, (20, 1)))
+    (outcome,) = _sources.fit_svms(examples, examples, "sklearn")
     with pytest.warns(ConvergenceWarning):
         same = LinearSVC(random_state=0).fit(examples.features, examples.labels[:, 0])
     assert outcome == (

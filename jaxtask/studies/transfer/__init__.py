@@ -2,9 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import jax
 import numpy as np
 
 from jaxtask import legacy
-from jaxtask._core import defaults
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import local
@@ -20,19 +18,29 @@ from jaxtask._core.notes import Note
 from jaxtask._core.version import VERSION
 from jaxtask.classify.duplicates import before_splitting, copy_notes
 from jaxtask.data import Dataset
-from jaxtask.data.loading import Data, as_dataset, portable
+from jaxtask.data.loading import Data, as_dataset, as_source, portable
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.runs import TrainSettings
 from jaxtask.runs.backbone import open_backbone
 from jaxtask.runs.data import input_digests, stored_images, with_attribute_tasks, with_images, with_test_rows
-from jaxtask.settings.training import TransferSettings, with_test_split
+from jaxtask.settings.training import TrainSettings, TransferSettings, with_test_split
 from jaxtask.studies._jobs import Place, run_all
 from jaxtask.studies.labels import chosen_tasks
-from jaxtask.studies.transfer._sources import SOLVERS, Fixed, Record, TransferFolder, first_record
+from jaxtask.studies.transfer._sources import (
+    FORMAT_VERSION,
+    Fixed,
+    SourceResults,
+    measure_source,
+    read_results,
+)
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
 from jaxtask.training.devices import together
+from jaxtask.training.folder import differences
 
 __all__ = ["Transfer", "TransferSettings", "measure_transfer"]
+
+_SAME_FEATURES = (
+    "A frozen backbone gives every source the same features, so a target's error is the same for all."
+)
 
 
 def measure_transfer(
@@ -62,52 +70,37 @@ def measure_transfer(
     index, jobs = job or (jax.process_index() + 1, jax.process_count())
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
-    place, folder = Place(workers, scheduler), local(out).absolute()
-    if kept := first_record(folder):
-        changes = legacy.as_begun(vars(settings.training), kept["fixed"]["training"], kept["begun_by"])
-        settings = replace(settings, training=replace(settings.training, **changes))
-
-    dataset = with_attribute_tasks(with_images(as_dataset(data), settings.training))
-    sources, targets, notes = _choose(dataset, settings)
-    store, keep_copies = _open(dataset, settings.training, folder)
-    if not any(len(known_labels(store.dataset, target, "test")) for target in targets):
+    place, folder, training = Place(workers, scheduler), local(out).absolute(), settings.training
+    begun_by, stored = VERSION, dict[str, str]()
+    if first := next(iter(read_results(folder).values()), None):
+        begun_by, stored = first["begun_by"], first["fixed"]["digests"]
+        training = replace(training, **legacy.as_begun(vars(training), first["fixed"]["training"], begun_by))
+    dataset = with_attribute_tasks(with_images(as_dataset(data := as_source(data)), training))
+    sources, targets = chosen_tasks(dataset, settings.sources), chosen_tasks(dataset, settings.targets)
+    if len(dataset.tasks) < 2:
         raise InputError(
-            f"No test row of {dataset.name} has a label for {listing(targets)}, so no transfer could be "
-            "scored. Label some, or move labelled rows into the test split."
+            f"Transfer needs two tasks or more, and {dataset.name} has only {listing(dataset.tasks)}. "
+            "Give a class table (--attributes), or a table with a column of image paths and more labels."
         )
+    dataset, fixed, keep_copies = _with_splits(dataset, training, folder, stored)
+    sources, targets, notes = _usable(dataset, settings, sources, targets)
 
-    def missing(source: str, records: Mapping[str, Record]) -> list[str]:
-        own = records[source]["targets"] if source in records else {}
+    def missing(source: str, kept: dict[str, SourceResults]) -> list[str]:
+        own = kept[source]["targets"] if source in kept else {}
         done = [target for target, found in own.items() if found["svm"] in (settings.svm, "sklearn")]
         return [target for target in targets if target != source and target not in done]
 
-    if settings.training.freeze:
-        same = (
-            "A frozen backbone gives every source the same features, so a target's error is the same for all."
-        )
-        notes.append(Note(same, "warning"))
-    records = store.records()
-    constant = [source for source in sources if _classes(store.dataset, source) < 2]
-    if constant:
-        notes.append(f"Left out the sources {listing(constant)}: they have one class or none in training.")
-    if not (sources := [source for source in sources if source not in constant]):
-        raise InputError(
-            f"There is nothing to learn: {listing(constant)} have fewer than two classes in training."
-        )
-    mine = [
-        source for source in sources[index - 1 :: jobs] if source not in records or missing(source, records)
-    ]
-    work = partial(
-        replace(store, dataset=replace(store.dataset, images=None)).complete, portable(data), settings.svm
-    )
+    kept = _matching_results(folder, fixed)
     todo = {
         source: (
-            with_test_split(replace(settings.training, task=source, keep_copies=keep_copies)),
-            missing(source, records),
-            records.get(source),
+            with_test_split(replace(training, task=source, keep_copies=keep_copies)),
+            missing(source, kept),
+            kept.get(source, {"format_version": FORMAT_VERSION, "begun_by": begun_by, "fixed": fixed}),
         )
-        for source in mine
+        for source in sources[index - 1 :: jobs]
+        if source not in kept or missing(source, kept)
     }
+    work = partial(measure_source, portable(data), replace(dataset, images=None), folder, settings.svm)
     with nullcontext() if job else together():
         _, failed = run_all(work, todo, place)
     for source, error in failed.items():
@@ -115,64 +108,79 @@ def measure_transfer(
             raise error
         notes.append(f"Left out the source {source!r}. {error}")
 
-    records = store.records()
-    finished = {name: records[name] for name in sources if name in records and not missing(name, records)}
+    kept = _matching_results(folder, fixed)
+    finished = {source: kept[source] for source in sources if source in kept and not missing(source, kept)}
     if failed and not finished:
         raise next(iter(failed.values()))
-    unfinished = tuple(source for source in sources if source not in finished and source not in failed)
-    if unfinished:
-        notes.append(
-            Note(
-                f"Other jobs have yet to finish {listing(unfinished)}. "
-                "Then run it again for the whole result.",
-                "unfinished",
-            )
-        )
-    return summarise(store, finished, targets, unfinished, [*store.dataset.notes, *notes])
+    if unfinished := tuple(source for source in sources if source not in finished and source not in failed):
+        text = f"Other jobs have yet to finish {listing(unfinished)}. Then run it again for the whole result."
+        notes.append(Note(text, "unfinished"))
+    return summarise(dataset, finished, targets, unfinished, [*dataset.notes, *notes])
 
 
-def _choose(dataset: Dataset, settings: TransferSettings) -> tuple[list[str], list[str], list[str]]:
-    sources, targets = chosen_tasks(dataset, settings.sources), chosen_tasks(dataset, settings.targets)
-    if len(dataset.tasks) < 2:
-        raise InputError(
-            f"Transfer needs two tasks or more, and {dataset.name} has only {listing(dataset.tasks)}. "
-            "Give a class table (--attributes), or a table with a column of image paths and more labels."
-        )
-    large = [task for task in targets if len(dataset.label_names[dataset.task_index(task)]) > MANY_CLASSES]
-    if settings.targets is not None or not large or large == targets:
-        return sources, targets, []
-    note = f"Tasks of over {MANY_CLASSES} classes are targets only if named: {listing(large)}."
-    return sources, [task for task in targets if task not in large], [note]
+def _with_splits(
+    dataset: Dataset, training: TrainSettings, folder: Path, stored: dict[str, str]
+) -> tuple[Dataset, Fixed, bool]:
+    """The data with readable "train" and "test" rows, its digests, and whether those rows ignore duplicates.
 
-
-def _open(dataset: Dataset, training: TrainSettings, folder: Path) -> tuple[TransferFolder, bool]:
-    """The transfer folder, and whether its split ignores duplicates, as earlier releases' splits did."""
+    They are the rows that ``train`` draws. They are needed even where no network is trained, or kept.
+    """
     training, base, *_ = open_backbone(dataset, training, sorted(folder.glob("networks/*")))
-    images, draw = stored_images(dataset, training, base), partial(with_test_rows, labels=dataset.labels)
-    stored = kept["fixed"]["digests"] if (kept := first_record(folder)) else {}
+    readable = stored_images(dataset, training, base).readable
+    draw = partial(with_test_rows, labels=dataset.labels)
 
     def divided(dataset: Dataset) -> tuple[Dataset, str]:
         dataset = draw(dataset)
-        splits = {name: rows[images.readable[rows]] for name, rows in dataset.splits.items()}
+        splits = {name: rows[readable[rows]] for name, rows in dataset.splits.items()}
         return replace(dataset, splits=splits), digest(
             *(splits[name].astype("<i8") for name in sorted(splits))
         )
 
-    keep_copies, found = training.keep_copies, dataset
+    (chosen, splits), keep_copies = divided(dataset), training.keep_copies
     if not keep_copies:
         found = before_splitting(dataset, draw, base if is_precomputed(training.backbone) else None)
-        keep_copies = divided(found)[1] != stored.get("splits") == divided(dataset)[1]
-    found = dataset if keep_copies else replace(found, notes=(*found.notes, *copy_notes(found.copies)))
-    dataset, splits = divided(found)
+        apart = divided(replace(found, notes=(*found.notes, *copy_notes(found.copies))))
+        keep_copies = legacy.split_ignoring_duplicates(stored, splits, apart[1])
+        chosen, splits = (chosen, splits) if keep_copies else apart
     names = np.frombuffer(json.dumps(dataset.tasks).encode(), np.uint8)
-    digests = {
-        "labels": digest(names, dataset.labels.astype("<i4")),
-        "splits": splits,
-        **input_digests(dataset, training, base, stored),
-    } | ({"weights": base.digest} if base else {})
-    fixed: Fixed = {"training": asdict(training), "digests": digests}
-    return TransferFolder(folder, dataset, fixed, kept["begun_by"] if kept else VERSION), keep_copies
+    digests = {"labels": digest(names, dataset.labels.astype("<i4")), "splits": splits}
+    digests |= input_digests(dataset, training, base, stored) | ({"weights": base.digest} if base else {})
+    return chosen, {"training": asdict(training), "digests": digests}, keep_copies
 
 
-def _classes(dataset: Dataset, task: str) -> int:
-    return len(np.unique(known_labels(dataset, task, "train")))
+def _usable(
+    dataset: Dataset, settings: TransferSettings, sources: list[str], targets: list[str]
+) -> tuple[list[str], list[str], list[str]]:
+    """The sources that can be learned, the targets to fit, and notes on the rest."""
+    notes: list[str] = []
+    large = [task for task in targets if len(dataset.label_names[dataset.task_index(task)]) > MANY_CLASSES]
+    if settings.targets is None and 0 < len(large) < len(targets):
+        notes.append(f"Tasks of over {MANY_CLASSES} classes are targets only if named: {listing(large)}.")
+        targets = [task for task in targets if task not in large]
+    if not any(len(known_labels(dataset, target, "test")) for target in targets):
+        raise InputError(
+            f"No test row of {dataset.name} has a label for {listing(targets)}, so no transfer could be "
+            "scored. Label some, or move labelled rows into the test split."
+        )
+    if settings.training.freeze:
+        notes.append(Note(_SAME_FEATURES, "warning"))
+    constant = [source for source in sources if len(np.unique(known_labels(dataset, source, "train"))) < 2]
+    if constant == sources:
+        raise InputError(
+            f"There is nothing to learn: {listing(constant)} have fewer than two classes in training."
+        )
+    if constant:
+        notes.append(f"Left out the sources {listing(constant)}: they have one class or none in training.")
+    return [source for source in sources if source not in constant], targets, notes
+
+
+def _matching_results(folder: Path, fixed: Fixed) -> dict[str, SourceResults]:
+    """What the folder keeps, by source. Results of other settings or data are refused."""
+    kept = read_results(folder)
+    for results in kept.values():
+        if changes := list(differences(results["fixed"], fixed, {"training": asdict(TrainSettings())})):
+            raise InputError(
+                f"{folder} holds a transfer run with other settings or data: {'; '.join(changes)}. "
+                "Only the sources and targets may change. Restore them, or train again in another folder."
+            )
+    return kept

@@ -1,11 +1,14 @@
-"""One source of a transfer: its network, its SVMs, and the file that keeps their results."""
+"""One source of a transfer: its network, its SVMs, and the file that keeps their results.
+
+A transfer's folder holds ``networks/SOURCE``, a training run, and ``results/source-SOURCE.json``. Sources
+share no file, so jobs need no coordination and folders can be merged by copying.
+"""
 
 import json
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -14,19 +17,45 @@ import numpy as np
 from scipy.special import log_softmax
 
 from jaxtask import legacy
-from jaxtask._core.errors import InputError
 from jaxtask._core.files import folder_name, read_record, write_whole
 from jaxtask._core.progress import track
 from jaxtask.data import Dataset
 from jaxtask.data.loading import Data
 from jaxtask.metrics import linear_svm
 from jaxtask.runs import Run, TrainSettings, train
-from jaxtask.training.folder import differences
 
+FORMAT_VERSION = 2
+_ROWS_PER_HEAD = 4096
+_LABELS_PER_CALL = 2**25
 # A fit by liblinear holds the features once in float64 and once more as its (index, value) pairs.
 _BYTES_PER_VALUE = 24
 _MEMORY_BUDGET = 8 * 2**30
-_LABELS_PER_CALL = 2**25
+
+
+class Fixed(TypedDict):
+    """The settings and the digests of the data, which all the results in a folder must share."""
+
+    training: dict[str, Any]
+    digests: dict[str, str]
+
+
+class _Target(TypedDict):
+    test_error: float | None
+    status: str
+    svm: NotRequired[str]
+    source_log_likelihood: float | None
+
+
+class SourceResults(TypedDict):
+    """``results/source-SOURCE.json``."""
+
+    format_version: int
+    begun_by: NotRequired[str]
+    fixed: Fixed
+    source: str
+    dedicated_error: float | None
+    log_likelihood: float | None
+    targets: dict[str, _Target]
 
 
 class Examples(NamedTuple):
@@ -36,30 +65,89 @@ class Examples(NamedTuple):
     labels: np.ndarray
 
 
-class Outcome(NamedTuple):
-    """How one target fared. ``status`` is "ok", "not converged", or why there is no error to give."""
-
-    test_error: float
-    status: str
-
-
 Answers = Generator[tuple[np.ndarray, bool], None, None]
 """For each target, the labels that its SVM gives the test rows, and whether it converged."""
 
 
-def fit_svms(train: Examples, test: Examples, solver: str) -> Iterator[Outcome]:
-    """Yields, in order, the outcome of ``LinearSVC``'s default objective on each target's rows."""
+def read_results(folder: Path) -> dict[str, SourceResults]:
+    """What the folder keeps, by source."""
+    remedy = "Move it away, and its source will be measured again."
+    paths = sorted(folder.glob("results/source-*.json"))
+    stored = (read_record(path, SourceResults, newest=FORMAT_VERSION, remedy=remedy) for path in paths)
+    return {results["source"]: legacy.upgrade_transfer(results) for results in stored}
+
+
+def measure_source(
+    data: Data,
+    dataset: Dataset,
+    folder: Path,
+    solver: str,
+    settings: TrainSettings,
+    targets: Sequence[str],
+    kept: dict[str, Any],
+) -> None:
+    """Trains or reopens the network of ``settings.task``, and adds each target to what is ``kept`` of it.
+
+    ``dataset`` has the labels of ``data``, and the "train" and "test" rows of the transfer.
+    """
+    source, splits = str(settings.task), (dataset.splits["train"], dataset.splits["test"])
+    run = train(data, settings, folder / "networks" / folder_name(source), devices=jax.local_devices())
+    columns = [dataset.task_index(target) for target in targets]
+    training, testing = (Examples(run.features(rows), dataset.labels[rows][:, columns]) for rows in splits)
+    learned, truth = (dataset.labels[rows, dataset.task_index(source)] for rows in splits)
+    likelihood, predicted = (
+        _score(run, training.features, learned)[0],
+        _score(run, testing.features, truth)[1],
+    )
+    results = {
+        "source": source,
+        # A network has no error of its own if all test classes are new, as CelebA's identities are.
+        "dedicated_error": _mean(predicted != truth, (truth >= 0) & np.isin(truth, run.classes).any()),
+        "log_likelihood": _mean(likelihood, ~np.isnan(likelihood)),
+        "targets": {},
+    } | kept
+    path = folder / "results" / f"source-{folder_name(source)}.json"
+    write_whole(path, json.dumps(results, indent=1).encode())
+    for column, (error, status) in enumerate(
+        track(fit_svms(training, testing, solver), "SVMs", len(targets))
+    ):
+        shared = _mean(likelihood, ~np.isnan(likelihood) & (training.labels[:, column] >= 0))
+        results["targets"][targets[column]] = _Target(
+            test_error=error, status=status, svm=solver, source_log_likelihood=shared
+        )
+        write_whole(path, json.dumps(results, indent=1).encode())
+
+
+def _score(run: Run, features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per row, the log-probability of its label (NaN if the head lacks it), and the predicted label."""
+    outputs = np.searchsorted(run.classes, labels).clip(max=len(run.classes) - 1)
+    likelihood, predicted = np.empty(len(labels)), np.empty_like(labels)
+    for start in range(0, len(labels), _ROWS_PER_HEAD):
+        part = slice(start, start + _ROWS_PER_HEAD)
+        logs = log_softmax(run.model.head(features[part]), axis=1)
+        likelihood[part] = logs[np.arange(len(logs)), outputs[part]]
+        predicted[part] = run.classes[logs.argmax(axis=1)]
+    return np.where(run.classes[outputs] == labels, likelihood, np.nan), predicted
+
+
+def _mean(values: np.ndarray, where: np.ndarray) -> float | None:
+    return float(values[where].mean()) if where.any() else None
+
+
+def fit_svms(train: Examples, test: Examples, solver: str) -> Iterator[tuple[float | None, str]]:
+    """Each target's test error under ``LinearSVC``'s default objective, and its status, in order.
+
+    The status is "ok", "not converged", or why there is no error to give.
+    """
     obstacles = [_obstacle(*labels) for labels in zip(train.labels.T, test.labels.T, strict=True)]
     usable = train._replace(labels=train.labels[:, [obstacle is None for obstacle in obstacles]])
-    with closing(SOLVERS[solver](usable, test.features)) as answers:
+    with closing((_by_jax if solver == "jax" else _by_liblinear)(usable, test.features)) as answers:
         for obstacle, truth in zip(obstacles, test.labels.T, strict=True):
             if obstacle:
-                yield Outcome(np.nan, obstacle)
+                yield None, obstacle
             else:
                 called, converged = next(answers)
-                yield Outcome(
-                    float(np.mean((called != truth)[truth >= 0])), "ok" if converged else "not converged"
-                )
+                yield _mean(called != truth, truth >= 0), "ok" if converged else "not converged"
 
 
 def _obstacle(train: np.ndarray, test: np.ndarray) -> str | None:
@@ -68,8 +156,8 @@ def _obstacle(train: np.ndarray, test: np.ndarray) -> str | None:
     return None if (test >= 0).any() else "no test labels"
 
 
-def _together(train: Examples, test: np.ndarray) -> Answers:
-    """A column for each target of two classes, and otherwise for each class against the rest."""
+def _by_jax(train: Examples, test: np.ndarray) -> Answers:
+    """Fits many columns at once: one for a target of two classes, or else each class against the rest."""
     classes = [np.unique(labels[labels >= 0]) for labels in train.labels.T]
     columns = [(target, label) for target, own in enumerate(classes) for label in own[len(own) == 2 :]]
 
@@ -78,21 +166,15 @@ def _together(train: Examples, test: np.ndarray) -> Answers:
         for start in range(0, len(columns), each):
             targets, yes = np.transpose(columns[start : start + each])
             labels = train.labels[:, targets]
-            weights, bias, converged = map(
-                np.asarray, linear_svm(train.features, labels == yes, where=labels >= 0)
-            )
-            yield from zip((test @ weights + bias).T, converged, strict=True)
+            svm = jax.device_get(linear_svm(train.features, labels == yes, where=labels >= 0))
+            yield from zip((test @ svm.weights + svm.bias).T, svm.converged, strict=True)
 
     fitted = fit()
     for own in classes:
-        best, called = np.full(len(test), 0 if len(own) == 2 else -np.inf), np.full(len(test), own[0])
-        converged = True
+        best, called, converged = 0 if len(own) == 2 else -np.inf, own[0], True
         for label, (score, done) in zip(own[len(own) == 2 :], fitted, strict=False):
-            best, called, converged = (
-                np.maximum(score, best),
-                np.where(score > best, label, called),
-                converged and done,
-            )
+            called, converged = np.where(score > best, label, called), converged and done
+            best = np.maximum(score, best)
         yield called, converged
 
 
@@ -114,139 +196,3 @@ def _by_liblinear(train: Examples, test: np.ndarray) -> Answers:
             yield from pool.map(fit, train.labels.T)
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-SOLVERS = {"jax": _together, "sklearn": _by_liblinear}
-
-
-_FORMAT_VERSION = 2
-_ROWS_PER_HEAD = 4096
-
-
-class Fixed(TypedDict):
-    training: dict[str, Any]
-    digests: dict[str, str]
-
-
-class _Target(TypedDict):
-    test_error: float | None
-    status: str
-    svm: NotRequired[str]
-    source_log_likelihood: float | None
-
-
-class Record(TypedDict):
-    """``results/source-SOURCE.json``."""
-
-    format_version: int
-    begun_by: NotRequired[str]
-    fixed: Fixed
-    source: str
-    dedicated_error: float | None
-    log_likelihood: float | None
-    targets: dict[str, _Target]
-
-
-@dataclass(frozen=True, eq=False)
-class TransferFolder:
-    """A folder that holds ``networks/SOURCE``, a training run, and ``results/SOURCE.json``.
-
-    Sources share no file, so jobs need no coordination and folders can be merged by copying.
-
-    Attributes:
-        folder: Where it is kept.
-        dataset: The data, with "train" and "test" rows that all have readable images.
-        fixed: The settings and digests of the data that all its results must share.
-        begun_by: The release that wrote its first result.
-    """
-
-    folder: Path
-    dataset: Dataset
-    fixed: Fixed
-    begun_by: str
-
-    def records(self) -> dict[str, Record]:
-        """What has been kept, by source. Results of other settings or data are refused."""
-        records = {}
-        for record in _read_all(self.folder):
-            if changes := list(
-                differences(record["fixed"], self.fixed, {"training": asdict(TrainSettings())})
-            ):
-                raise InputError(
-                    f"{self.folder} holds a transfer run with other settings or data: {'; '.join(changes)}. "
-                    "Only the sources and targets may change. Restore them, or train again in another folder."
-                )
-            records[record["source"]] = record
-        return records
-
-    def network(self, source: str) -> Path:
-        """The run folder of a source."""
-        return self.folder / "networks" / folder_name(source)
-
-    def complete(
-        self, data: Data, solver: str, settings: TrainSettings, targets: Sequence[str], kept: Record | None
-    ) -> None:
-        """Trains or reopens the network of ``settings.task``, and keeps each target's result as it comes."""
-        source, dataset = str(settings.task), self.dataset
-        run = train(data, settings, self.network(source), devices=jax.local_devices())
-        columns = [dataset.task_index(target) for target in targets]
-        train_rows, test_rows = dataset.splits["train"], dataset.splits["test"]
-        training = Examples(run.features(train_rows), dataset.labels[train_rows][:, columns])
-        testing = Examples(run.features(test_rows), dataset.labels[test_rows][:, columns])
-        labels = dataset.labels[:, dataset.task_index(source)]
-        likelihood, _ = _score(run, training.features, labels[train_rows])
-        _, predicted = _score(run, testing.features, labels[test_rows])
-
-        # A network has no error of its own if all test classes are new, as CelebA's identities are.
-        testable = np.isin(labels[test_rows], run.classes).any()
-        known = labels[test_rows] >= 0
-        record: Record = kept or {
-            "format_version": _FORMAT_VERSION,
-            "begun_by": self.begun_by,
-            "fixed": self.fixed,
-            "source": source,
-            "dedicated_error": _mean(predicted != labels[test_rows], known & testable),
-            "log_likelihood": _mean(likelihood, ~np.isnan(likelihood)),
-            "targets": {},
-        }
-        self._keep(record)
-        for column, outcome in enumerate(track(fit_svms(training, testing, solver), "SVMs", len(targets))):
-            shared = ~np.isnan(likelihood) & (training.labels[:, column] >= 0)
-            record["targets"][targets[column]] = {
-                "test_error": None if np.isnan(outcome.test_error) else outcome.test_error,
-                "status": outcome.status,
-                "svm": solver,
-                "source_log_likelihood": _mean(likelihood, shared),
-            }
-            self._keep(record)
-
-    def _keep(self, record: Record) -> None:
-        path = self.folder / "results" / f"source-{self.network(record['source']).name}.json"
-        write_whole(path, json.dumps(record, indent=1).encode())
-
-
-def first_record(folder: Path) -> Record | None:
-    """One of the folder's results, if it has any. All have the same settings and digests."""
-    return next(_read_all(folder), None)
-
-
-def _read_all(folder: Path) -> Iterator[Record]:
-    remedy = "Move it away, and its source will be measured again."
-    for path in sorted((folder / "results").glob("source-*.json")):
-        yield legacy.upgrade_transfer(read_record(path, Record, newest=_FORMAT_VERSION, remedy=remedy))
-
-
-def _score(run: Run, features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per row, the log-probability of its label (NaN if the head lacks it), and the predicted label."""
-    outputs = np.searchsorted(run.classes, labels).clip(max=len(run.classes) - 1)
-    likelihood, predicted = np.empty(len(labels)), np.empty_like(labels)
-    for start in range(0, len(labels), _ROWS_PER_HEAD):
-        part = slice(start, start + _ROWS_PER_HEAD)
-        logs = log_softmax(run.model.head(features[part]), axis=1)
-        likelihood[part] = logs[np.arange(len(logs)), outputs[part]]
-        predicted[part] = run.classes[logs.argmax(axis=1)]
-    return np.where(run.classes[outputs] == labels, likelihood, np.nan), predicted
-
-
-def _mean(values: np.ndarray, where: np.ndarray) -> float | None:
-    return float(values[where].mean()) if where.any() else None

@@ -1,22 +1,153 @@
-"""From the sources' records to the tables that set prediction against outcome."""
+"""From the sources' results to the tables that set prediction against outcome."""
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import pearsonr
 
 from jaxtask._core.errors import listing
+from jaxtask._core.files import folder_name
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask.data import Dataset
 from jaxtask.studies.labels import pair_entropies
-from jaxtask.studies.transfer._sources import Record, TransferFolder
+from jaxtask.studies.transfer._sources import SourceResults
 
-FEWEST_SOURCES = 4  # Three have too few orders for p < 0.05.
+MANY_CLASSES = 20
+_FEWEST_SOURCES = 4  # Three have too few orders for p < 0.05.
 _SHUFFLES = 5040
+_PAIRS = (
+    "source target conditional_entropy hardness mutual_information test_error majority_error gain bound "
+    "rows train_rows test_rows status svm"
+)
+
+
+@reported
+class Transfer(NamedTuple):
+    """The result of ``measure_transfer``: predictions from the training labels, and test errors.
+
+    Attributes:
+        name: The name of the data set.
+        pairs: Per source and target: the entropies, the SVM's ``test_error``, the ``majority_error`` of
+            always giving the commonest training label, their difference ``gain``, Theorem 1's ``bound`` on
+            the training log-likelihood, a ``status``, and the solver of the ``svm``.
+        sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets,
+            Pearson's ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test
+            error (``hardness_r``), and of mutual information against gain (``information_r``).
+        hardness: One row: ``r`` and ``p`` of hardness against dedicated error, over the ``compared`` sources.
+        unfinished: The sources that other jobs have yet to finish.
+        notes: What was left out or assumed.
+    """
+
+    name: str
+    pairs: pd.DataFrame
+    sources: pd.DataFrame
+    hardness: pd.DataFrame
+    unfinished: tuple[str, ...]
+    notes: tuple[Note, ...]
+
+    @property
+    def choices(self) -> pd.DataFrame:
+        """Each target's ``predicted`` source (lowest H(Y|Z)), its ``best``, and the best ``single`` source.
+
+        ``lost``, ``single_lost`` and ``random_lost`` are each choice's error minus the best source's.
+        """
+        return choices(self.pairs)
+
+    @property
+    def within(self) -> pd.DataFrame:
+        """One row with ``r`` and ``p`` of H(Y|Z) and error within a target, and the means of ``choices``."""
+        return within_targets(self.pairs)
+
+
+def summarise(
+    dataset: Dataset,
+    finished: Mapping[str, SourceResults],
+    targets: Sequence[str],
+    unfinished: tuple[str, ...],
+    notes: list[str],
+) -> Transfer:
+    """The result of the ``finished`` sources."""
+    if not finished:
+        return Transfer(
+            dataset.name, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), unfinished, as_notes(notes)
+        )
+    tasks = list(dict.fromkeys([*targets, *finished]))
+    baselines = pd.DataFrame([_baseline(dataset, task) for task in tasks], tasks)
+    entropies = pair_entropies(dataset, dataset.splits["train"], list(finished), tasks)
+    entropies = entropies.drop(columns="majority_error").join(baselines, on="target")
+    own = entropies[entropies.source == entropies.target].set_index("source")
+    pairs = entropies[(entropies.source != entropies.target) & entropies.target.isin(targets)]
+    outcomes = [finished[pair.source]["targets"][pair.target] for pair in pairs.itertuples()]
+    measured = pd.DataFrame(outcomes, pairs.index, ["test_error", "source_log_likelihood", "status", "svm"])
+    pairs = pairs.join(measured.astype({"test_error": float, "source_log_likelihood": float}))
+    pairs["gain"] = pairs.majority_error - pairs.test_error
+    pairs["bound"] = pairs.source_log_likelihood - pairs.conditional_entropy
+    pairs = pairs[_PAIRS.split()].reset_index(drop=True)
+
+    lines = []
+    for source, results in finished.items():
+        some = pairs[pairs.source == source].dropna(subset=["conditional_entropy", "test_error"])
+        lines.append(
+            {"source": source, "targets": len(some)}
+            | _correlation(some.conditional_entropy, some.test_error)
+            | _correlation(some.hardness, some.test_error, "hardness_")
+            | _correlation(some.mutual_information, some.gain, "information_")
+            | {"mean_gain": some.gain.mean(), "classes": own.source_classes[source]}
+            | {"hardness": own.hardness[source], "dedicated_error": results["dedicated_error"]}
+            | {"majority_error": own.majority_error[source], "log_likelihood": results["log_likelihood"]}
+            | {"network": folder_name(source)}
+        )
+    sources = pd.DataFrame(lines).astype({"dedicated_error": float})
+    # One task of very many classes would make any such correlation look perfect.
+    sources["compared"] = (sources.classes <= MANY_CLASSES) & sources.dedicated_error.notna()
+    some = sources[sources.compared]
+    hardness = pd.DataFrame([_correlation(some.hardness, some.dedicated_error) | {"sources": len(some)}])
+    notes = [*notes, *_warnings(pairs, sources)]
+    return Transfer(dataset.name, pairs, sources, hardness, unfinished, as_notes(notes))
+
+
+def known_labels(dataset: Dataset, task: str, split: str) -> np.ndarray:
+    """The labels that a task has in a split."""
+    labels = dataset.labels[dataset.splits[split], dataset.task_index(task)]
+    return labels[labels >= 0]
+
+
+def _baseline(dataset: Dataset, task: str) -> dict[str, float]:
+    """The test error of always giving the task's commonest training label."""
+    train, test = known_labels(dataset, task, "train"), known_labels(dataset, task, "test")
+    error = np.mean(test != np.bincount(train).argmax()) if len(train) and len(test) else np.nan
+    return {"majority_error": error, "train_rows": len(train), "test_rows": len(test)}
+
+
+def _correlation(x: pd.Series, y: pd.Series, prefix: str = "") -> dict[str, Any]:
+    """Pearson's r and p; NaN for fewer than three points, or if either side differs only by rounding."""
+    both = x.notna() & y.notna()
+    flat = both.sum() < 3 or min(np.ptp(x[both]), np.ptp(y[both])) < 1e-5
+    r, p = (np.nan, np.nan) if flat else pearsonr(x[both], y[both])
+    return {f"{prefix}r": float(r), f"{prefix}p": float(p)}
+
+
+def _warnings(pairs: pd.DataFrame, sources: pd.DataFrame) -> list[str]:
+    notes = []
+    for status, some in pairs[pairs.status != "ok"].groupby("status"):
+        if status == "not converged":
+            notes.append(f"{len(some):,} of {len(pairs):,} SVMs did not converge. Their errors are included.")
+        else:
+            notes.append(f"The targets {listing(some.target.unique())} have no test error: {status}.")
+    if len(weak := sources.source[sources.dedicated_error >= sources.majority_error]):
+        notes.append(
+            f"The networks of {listing(weak)} do no better on their own task than its majority class."
+        )
+    if len(unseen := sources.source[sources.dedicated_error.isna()]):
+        notes.append(
+            f"{listing(unseen)} have no dedicated error (on their own task): no test row has a class seen in "
+            "training."
+        )
+    return notes
 
 
 def _compared(pairs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -66,7 +197,7 @@ def within_targets(pairs: pd.DataFrame) -> pd.DataFrame:
     """
     x, y = (table.fillna(0).to_numpy(float) for table in residuals(pairs))
     row = {"sources": len(x), "targets": x.shape[1], "r": np.nan, "p": np.nan}
-    if len(x) >= FEWEST_SOURCES and x.shape[1] > 2 and min(np.abs(x).max(), np.abs(y).max()) > 1e-5:
+    if len(x) >= _FEWEST_SOURCES and x.shape[1] > 2 and min(np.abs(x).max(), np.abs(y).max()) > 1e-5:
         row["r"] = np.sum(x * y) / np.sqrt(np.sum(x * x) * np.sum(y * y))
         row["p"] = max(_share_as_large(x @ y.T), _share_as_large(x.T @ y))
     return pd.DataFrame([row | choices(pairs).filter(like="lost").mean().to_dict()])
@@ -81,146 +212,3 @@ def _share_as_large(products: np.ndarray) -> float:
         orders = np.vstack([own, np.random.default_rng(0).permuted(np.tile(own, (_SHUFFLES - 1, 1)), axis=1)])
     traces = products[orders, own].sum(1)
     return float(np.mean(traces >= traces[0] - 1e-12))
-
-
-MANY_CLASSES = 20
-
-
-@reported
-class Transfer(NamedTuple):
-    """The result of ``measure_transfer``: predictions from the training labels, and test errors.
-
-    Attributes:
-        name: The name of the data set.
-        pairs: Per source and target: the entropies, the SVM's ``test_error``, the ``majority_error`` of
-            always giving the commonest training label, their difference ``gain``, Theorem 1's ``bound`` on
-            the training log-likelihood, a ``status``, and the solver of the ``svm``.
-        sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets,
-            Pearson's ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test
-            error (``hardness_r``), and of mutual information against gain (``information_r``).
-        hardness: One row: ``r`` and ``p`` of hardness against dedicated error, over the ``compared`` sources.
-        unfinished: The sources that other jobs have yet to finish.
-        notes: What was left out or assumed.
-    """
-
-    name: str
-    pairs: pd.DataFrame
-    sources: pd.DataFrame
-    hardness: pd.DataFrame
-    unfinished: tuple[str, ...]
-    notes: tuple[Note, ...]
-
-    @property
-    def choices(self) -> pd.DataFrame:
-        """Each target's ``predicted`` source (lowest H(Y|Z)), its ``best``, and the best ``single`` source.
-
-        ``lost``, ``single_lost`` and ``random_lost`` are each choice's error minus the best source's.
-        """
-        return choices(self.pairs)
-
-    @property
-    def within(self) -> pd.DataFrame:
-        """One row with ``r`` and ``p`` of H(Y|Z) and error within a target, and the means of ``choices``."""
-        return within_targets(self.pairs)
-
-
-def known_labels(dataset: Dataset, task: str, split: str) -> np.ndarray:
-    """The labels that a task has in a split."""
-    labels = dataset.labels[dataset.splits[split], dataset.task_index(task)]
-    return labels[labels >= 0]
-
-
-def _baselines(dataset: Dataset, tasks: Sequence[str]) -> pd.DataFrame:
-    """Per task, the test error of always giving its commonest training label."""
-    lines = []
-    for task in tasks:
-        train, test = known_labels(dataset, task, "train"), known_labels(dataset, task, "test")
-        error = np.mean(test != np.bincount(train).argmax()) if len(train) and len(test) else np.nan
-        lines.append((error, len(train), len(test)))
-    return pd.DataFrame(lines, index=tasks, columns=["majority_error", "train_rows", "test_rows"])
-
-
-def _correlation(x: pd.Series, y: pd.Series) -> tuple[float, float]:
-    """Pearson's r and p; NaN for fewer than three points, or if either side differs only by rounding."""
-    both = x.notna() & y.notna()
-    if both.sum() < 3 or min(np.ptp(x[both]), np.ptp(y[both])) < 1e-5:
-        return np.nan, np.nan
-    result = pearsonr(x[both], y[both])
-    return float(result.statistic), float(result.pvalue)
-
-
-def summarise(
-    store: TransferFolder,
-    records: Mapping[str, Record],
-    targets: Sequence[str],
-    unfinished: tuple[str, ...],
-    notes: list[str],
-) -> Transfer:
-    """The result of the finished sources' ``records``."""
-    if not records:
-        return Transfer(
-            store.dataset.name, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), unfinished, as_notes(notes)
-        )
-    dataset, tasks = store.dataset, list(dict.fromkeys([*targets, *records]))
-    entropies = pair_entropies(dataset, dataset.splits["train"], list(records), tasks).drop(
-        columns="majority_error"
-    )
-    entropies = entropies.join(_baselines(dataset, tasks), on="target")
-    own = entropies[entropies.source == entropies.target].set_index("source")
-    pairs = entropies[(entropies.source != entropies.target) & entropies.target.isin(targets)]
-    outcomes = [
-        records[source]["targets"][target] for source, target in zip(pairs.source, pairs.target, strict=True)
-    ]
-    measured = pd.DataFrame(outcomes, pairs.index, ["test_error", "source_log_likelihood", "status", "svm"])
-    pairs = pairs.join(measured.astype({"test_error": float, "source_log_likelihood": float}))
-    pairs = pairs.assign(
-        gain=pairs.majority_error - pairs.test_error,
-        bound=pairs.source_log_likelihood - pairs.conditional_entropy,
-    )
-    columns = (
-        "source target conditional_entropy hardness mutual_information test_error majority_error gain bound"
-    )
-    pairs = pairs[[*columns.split(), "rows", "train_rows", "test_rows", "status", "svm"]].reset_index(
-        drop=True
-    )
-
-    lines = []
-    for source, record in records.items():
-        some = pairs[pairs.source == source].dropna(subset=["conditional_entropy", "test_error"])
-        line = {"source": source, "targets": len(some)}
-        line["r"], line["p"] = _correlation(some.conditional_entropy, some.test_error)
-        line["hardness_r"], line["hardness_p"] = _correlation(some.hardness, some.test_error)
-        line["information_r"], line["information_p"] = _correlation(some.mutual_information, some.gain)
-        line |= {"mean_gain": some.gain.mean(), "classes": own.source_classes[source]}
-        line |= {"hardness": own.hardness[source], "dedicated_error": record["dedicated_error"]}
-        line |= {"majority_error": own.majority_error[source], "log_likelihood": record["log_likelihood"]}
-        lines.append(line | {"network": store.network(source).name})
-    sources = pd.DataFrame(lines).astype({"dedicated_error": float})
-
-    # One task of very many classes would make any such correlation look perfect.
-    sources["compared"] = (sources.classes <= MANY_CLASSES) & sources.dedicated_error.notna()
-    comparable = sources[sources.compared]
-    r, p = _correlation(comparable.hardness, comparable.dedicated_error)
-    hardness = pd.DataFrame({"r": [r], "p": [p], "sources": [len(comparable)]})
-    return Transfer(
-        dataset.name, pairs, sources, hardness, unfinished, as_notes([*notes, *_warnings(pairs, sources)])
-    )
-
-
-def _warnings(pairs: pd.DataFrame, sources: pd.DataFrame) -> list[str]:
-    notes = []
-    for status, some in pairs[pairs.status != "ok"].groupby("status"):
-        if status == "not converged":
-            notes.append(f"{len(some):,} of {len(pairs):,} SVMs did not converge. Their errors are included.")
-        else:
-            notes.append(f"The targets {listing(some.target.unique())} have no test error: {status}.")
-    if len(weak := sources.source[sources.dedicated_error >= sources.majority_error]):
-        notes.append(
-            f"The networks of {listing(weak)} do no better on their own task than its majority class."
-        )
-    if len(unseen := sources.source[sources.dedicated_error.isna()]):
-        notes.append(
-            f"{listing(unseen)} have no dedicated error (on their own task): no test row has a class seen in "
-            "training."
-        )
-    return notes
