@@ -15,7 +15,19 @@ from ._core.version import VERSION as _VERSION
 __version__ = _VERSION
 
 if TYPE_CHECKING:
-    from ._commands import *  # noqa: F403
+    from ._commands import (  # noqa: F401
+        embed,
+        estimate,
+        evaluate,
+        forecast,
+        load,
+        pick,
+        predict,
+        rank,
+        sweep,
+        train,
+        transfer,
+    )
     from .classify.estimator import HeadClassifier as HeadClassifier
     from .metrics import *  # noqa: F403
     from .runs import open_run as open_run

@@ -7,20 +7,20 @@ command's help, where any sentences from "In Python" on are left out.
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from jaxtask._core.errors import InputError, OptionError
 from jaxtask._core.notes import reported
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask._keywords import File, command, keywords_of, names, only, with_keywords
+from jaxtask._keywords import DETECTED, File, Loading, command, keywords_of, names, only, with_keywords
 from jaxtask.settings import Precision, few_shot, pilots
 from jaxtask.settings.training import TrainSettings, TransferSettings
 
 if TYPE_CHECKING:
     from jaxtask.data import Dataset
-    from jaxtask.data.loading import Data, DataSource
+    from jaxtask.data.loading import Data
     from jaxtask.runs import Run
     from jaxtask.studies import difficulty, embedding, evaluation, picking, prediction
     from jaxtask.studies.estimate import Estimate
@@ -29,66 +29,9 @@ if TYPE_CHECKING:
     from jaxtask.studies.sweep import Sweep
     from jaxtask.studies.transfer import Transfer
 
-__all__ = [
-    "embed",
-    "estimate",
-    "evaluate",
-    "forecast",
-    "load",
-    "pick",
-    "predict",
-    "rank",
-    "sweep",
-    "train",
-    "transfer",
-]
-
-
-def data_source(
-    data: Any, attributes: Any, class_column: str | None, reading: Reading
-) -> "Dataset | DataSource":
-    """Files stay a ``DataSource``, which runs remember and reports name. Data in memory is read."""
-    from jaxtask.data import loading
-
-    if isinstance(data, str | os.PathLike) and isinstance(attributes, str | os.PathLike | None):
-        table = None if attributes is None else os.fspath(attributes)
-        return loading.DataSource(os.fspath(data), table, class_column, reading)
-    if attributes is None and class_column is None and reading == GUESSING:
-        return loading.as_source(data)
-    return loading.load(data, attributes=attributes, class_column=class_column, reading=reading)
-
-
-def _examples(
-    data: Any, labels: Any, attributes: Any, class_column: str | None, reading: Reading
-) -> "tuple[Dataset | DataSource, Any]":
-    """The data; and if that is features with their labels, the features, which then are the model."""
-    import numpy as np
-
-    from jaxtask.data.loading import from_examples
-
-    if labels is None:
-        return data_source(data, attributes, class_column, reading), None
-    dataset = from_examples(data, labels, class_column=class_column, reading=reading)
-    features = np.asarray(data) if dataset.images is None and dataset.texts is None else None
-    return data_source(dataset, attributes, None, GUESSING), features
-
-
-def _as_model(features: Any, model: Any) -> Any:
-    if features is not None and model is not None:
-        raise InputError("The inputs are features already, so no model can embed them. Leave out model.")
-    return model if features is None else features
-
 
 @with_keywords
-def load(
-    data: Any,
-    *,
-    attributes: File | None = None,
-    class_column: str | None = None,
-    labelled: bool = True,
-    reading: Reading = GUESSING,
-    **_: Any,
-) -> "Dataset":
+def load(data: Any, *, labelled: bool = True, loading: Loading = DETECTED) -> "Dataset":
     """Read a data set. No image is opened, and its ``notes`` say what was left out or assumed.
 
     Args:
@@ -96,18 +39,11 @@ def load(
     """
     from jaxtask.data import load
 
-    return load(data, attributes=attributes, class_column=class_column, reading=reading, labelled=labelled)
+    return load(data, **loading._asdict(), labelled=labelled)
 
 
-@command(keywords_of(pilots.EstimateSettings, without="curve", task="tasks"))
-def estimate(
-    data: Any,
-    labels: Any = None,
-    *,
-    class_column: str | None = None,
-    reading: Reading = GUESSING,
-    **options: Any,
-) -> "Estimate":
+@command(keywords_of(pilots.EstimateSettings, without="curve", task="tasks"), without="attributes")
+def estimate(data: Any, labels: Any = None, *, loading: Loading = DETECTED, **options: Any) -> "Estimate":
     """Estimate the accuracy you can reach, from a few labels.
 
     It cross-validates a classifier (the head) on a frozen encoder's embeddings. This is the model that
@@ -116,8 +52,8 @@ def estimate(
     from jaxtask.studies import estimate as study
 
     settings = pilots.EstimateSettings(**options)
-    source, features = _examples(data, labels, None, class_column, reading)
-    return study.estimate(source, replace(settings, model=_as_model(features, settings.model)))
+    source, features = loading.examples(data, labels, settings.model)
+    return study.estimate(source, settings if features is None else replace(settings, model=features))
 
 
 @reported
@@ -125,7 +61,7 @@ class Rankings(list["Ranking"]):
     """A ranking for each of several tasks."""
 
 
-@command(keywords_of(pilots.RankingSettings, without="task", rank_by="by"))
+@command(keywords_of(pilots.RankingSettings, without="task", rank_by="by"), without="attributes")
 def rank(
     data: Any,
     labels: Any = None,
@@ -133,8 +69,7 @@ def rank(
     model: Sequence[str] = (),
     models: Any = (),
     task: Sequence[str] = (),
-    class_column: str | None = None,
-    reading: Reading = GUESSING,
+    loading: Loading = DETECTED,
     **options: Any,
 ) -> "Ranking | Rankings":
     """Rank pretrained models by how well they suit your task.
@@ -152,7 +87,7 @@ def rank(
     from jaxtask.studies.ranking import rank_models
 
     settings = pilots.RankingSettings(**options)
-    source, features = _examples(data, labels, None, class_column, reading)
+    source, features = loading.examples(data, labels)
     others = [*_listed(features), *_listed(model)]
     if isinstance(models, Mapping):
         candidates: Any = {**{name_of(each): each for each in others}, **models}
@@ -187,15 +122,14 @@ def pick(pool: Any, *, labelled: Any = None, reading: Reading = GUESSING, **opti
     return picking.pick(pool, pilots.PickSettings(**options), labelled=labelled, reading=reading)
 
 
-@command(keywords_of(pilots.PredictSettings, task="tasks"))
+@command(keywords_of(pilots.PredictSettings, task="tasks"), without="attributes")
 def predict(
     run: Any,
     inputs: Any,
     *,
     support: "Data | None" = None,
-    class_column: str | None = None,
     new_images: str | None = None,
-    reading: Reading = GUESSING,
+    loading: Loading = DETECTED,
     **options: Any,
 ) -> "prediction.Prediction":
     """Predict the labels of new images or texts.
@@ -215,10 +149,10 @@ def predict(
     from jaxtask.data.loading import as_dataset
     from jaxtask.studies import prediction
 
-    if class_column and support is None:
+    if loading.class_column and support is None:
         raise InputError("--class-column names the classes of --support. Give that too.")
-    examples = None if support is None else as_dataset(data_source(support, None, class_column, reading))
-    of_inputs = replace(reading, columns=(), tags=(), images=new_images or reading.images)
+    examples = None if support is None else as_dataset(loading.source(support))
+    of_inputs = replace(loading.reading, columns=(), tags=(), images=new_images or loading.reading.images)
     if examples and examples.texts and examples.texts.columns:  # New rows may have their text elsewhere.
         of_inputs = replace(of_inputs, text=())
     return prediction.predict(run, inputs, support=examples, reading=of_inputs, **options)
@@ -289,13 +223,11 @@ def train(
     labels: Any = None,
     *,
     out: File,
-    attributes: File | None = None,
-    class_column: str | None = None,
     distributed: bool = False,
     coordinator: str | None = None,
     hosts: int | None = None,
     host: int | None = None,
-    reading: Reading = GUESSING,
+    loading: Loading = DETECTED,
     **options: Any,
 ) -> "Run":
     """Train a classifier or a few-shot method.
@@ -312,9 +244,9 @@ def train(
     from jaxtask import runs
     from jaxtask.training import join_hosts
 
-    source, features = _examples(data, labels, attributes, class_column, reading)
+    source, features = loading.examples(data, labels, options.get("backbone"))
     if features is not None:
-        options = {"freeze": True, **options, "backbone": _as_model(features, options.get("backbone"))}
+        options = {"freeze": True, **options, "backbone": features}
     settings = _training(**options)
     if not settings.few_shot and options.keys() & {"way", "shot", "query"}:
         logging.getLogger(__name__).warning(
@@ -402,11 +334,9 @@ def sweep(
     *,
     vary: Sequence[str] | Mapping[str, Any],
     out: File,
-    attributes: File | None = None,
-    class_column: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    reading: Reading = GUESSING,
+    loading: Loading = DETECTED,
     **options: Any,
 ) -> "Sweep":
     """Compare training settings, over several seeds.
@@ -422,7 +352,8 @@ def sweep(
     usage = "--vary takes a name and its values, as in seed=0,1,2"
     values: dict[str, list[Any]] = {}
     for name, given in _assignments(vary, usage):
-        if not (listed := names(given) if isinstance(given, str) else list(given)):
+        several = given if isinstance(given, Iterable) else [given]
+        if not (listed := names(given) if isinstance(given, str) else list(several)):
             raise InputError(f"{usage}, but {name} has none.")
         values.setdefault(_TRAINING[name].field if name in _TRAINING else name, []).extend(listed)
     testing = {name.removeprefix("test_"): options.pop(name) for name in _TESTING if name in options}
@@ -437,8 +368,7 @@ def sweep(
         )
 
     settings = study.SweepSettings(shared, values, few_shot.EvaluationSettings(**testing))
-    source = data_source(data, attributes, class_column, reading)
-    return study.sweep(source, settings, out, workers=workers, scheduler=scheduler)
+    return study.sweep(loading.source(data), settings, out, workers=workers, scheduler=scheduler)
 
 
 _NETWORK = f"{_ENCODING} freeze steps epochs batch_size augmentation optimiser learning_rate decay_epochs"
@@ -452,12 +382,10 @@ def transfer(
     out: File,
     paper: Literal["tran"] | None = None,
     svm: Literal["jax", "sklearn"] | None = None,
-    attributes: File | None = None,
-    class_column: str | None = None,
     job: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    reading: Reading = GUESSING,
+    loading: Loading = DETECTED,
     **options: Any,
 ) -> "Transfer":
     """Train networks to check the predicted transferability.
@@ -480,7 +408,7 @@ def transfer(
     settings = TransferSettings(
         _training(paper=paper, **options), *tasks, svm or ("sklearn" if paper else "jax")
     )
-    source, part = data_source(data, attributes, class_column, reading), (int(share[1]), int(share[2]))
+    source, part = loading.source(data), (int(share[1]), int(share[2]))
     return measure_transfer(source, settings, out, job=part, workers=workers, scheduler=scheduler)
 
 

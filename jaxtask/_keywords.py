@@ -9,14 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from types import UnionType
-from typing import Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 from jaxtask import report
-from jaxtask._core.errors import KeywordError, suggest
+from jaxtask._core.errors import InputError, KeywordError, suggest
 from jaxtask._core.files import local
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.settings import require_choice
 from jaxtask.settings.parts import as_part
+
+if TYPE_CHECKING:
+    from jaxtask.data import Dataset
+    from jaxtask.data.loading import DataSource
 
 File = str | os.PathLike[str]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,8 +32,6 @@ _HELP = {
     "data": "A table (such as a CSV file), a data set's folder, or tfds:NAME for TensorFlow Datasets. In "
     "Python, also a DataFrame, a dict of columns or a Dataset.",
     "labels": "A label for each row, or a table of them. ``data`` is then features, texts or images.",
-    "attributes": "A class table, with one row per class and one column per attribute.",
-    "class_column": "The column that holds each row's class. Default: detected.",
     "split": "Use only the train, val or test rows, or the rows of the base or novel classes. Default: all.",
     "allow_changed_images": "Warn instead of stopping if the images have changed since training.",
     "workers": "Train in N local Dask workers, each with its own GPU if there are GPUs.",
@@ -86,7 +88,47 @@ def keywords_of(source: Callable[..., Any], /, without: str = "", **spellings: s
     }
 
 
-READING = keywords_of(Reading)
+class Loading(NamedTuple):
+    """The keywords that say how to load a command's data.
+
+    Attributes:
+        attributes: A class table, with one row per class and one column per attribute.
+        class_column: The column that holds each row's class. Default: detected.
+        reading: How to read a table.
+    """
+
+    attributes: Any = None
+    class_column: str | None = None
+    reading: Reading = GUESSING
+
+    def source(self, data: Any) -> "Dataset | DataSource":
+        """Files stay a ``DataSource``, which runs remember and reports name. Data in memory is read."""
+        from jaxtask.data.loading import DataSource, as_source, load
+
+        if isinstance(data, str | os.PathLike) and isinstance(self.attributes, str | os.PathLike | None):
+            table = None if self.attributes is None else os.fspath(self.attributes)
+            return DataSource(os.fspath(data), table, self.class_column, self.reading)
+        if self.attributes is None and self == DETECTED:
+            return as_source(data)
+        return load(data, **self._asdict())
+
+    def examples(self, data: Any, labels: Any, model: Any = None) -> "tuple[Dataset | DataSource, Any]":
+        """The data; and if that is features with their labels, the features, which replace a model."""
+        import numpy as np
+
+        from jaxtask.data.loading import from_examples
+
+        if labels is None:
+            return self.source(data), None
+        dataset = from_examples(data, labels, class_column=self.class_column, reading=self.reading)
+        features = np.asarray(data) if dataset.images is None and dataset.texts is None else None
+        if features is not None and model is not None:
+            raise InputError("The inputs are features already, so no model can embed them. Leave out model.")
+        return Loading(self.attributes).source(dataset), features
+
+
+DETECTED = Loading()
+READING, _LOADING = keywords_of(Reading), keywords_of(Loading, without="reading")
 
 
 def only(keywords: Keywords, listed: str) -> Keywords:
@@ -111,7 +153,7 @@ def command(settings: Keywords | None = None, without: str = "") -> Callable[[F]
                 as_part(part)
             return function(**options, out=folder) if takes_out and folder else function(**options)
 
-        answer = with_keywords(prepared, (settings or {}) | keywords_of(_common, without))
+        answer = with_keywords(prepared, (settings or {}) | keywords_of(_common), without)
         COMMANDS[function.__name__] = answer
 
         @wraps(answer)
@@ -131,19 +173,20 @@ def report_folder(name: str, result: Any, out: File | None) -> File | None:
     return None if name in ("train", "embed") or (name == "transfer" and result.unfinished) else out
 
 
-def with_keywords(function: F, fields: Keywords | None = None) -> F:
+def with_keywords(function: F, fields: Keywords | None = None, without: str = "") -> F:
     """The function with ``fields`` in its signature and its docstring. Its ``keywords`` list them all.
 
-    It gets those that are given in its ``**options``, each under its field's name. If it has the parameter
-    ``reading``, it takes the fields of ``Reading`` too. None stands for a keyword's default.
+    It gets those that are given in its ``**options``, each under its field's name. A parameter
+    ``reading`` or ``loading`` is replaced by its fields. None stands for a keyword's default.
     """
     own = keywords_of(function)
-    reads = own.pop("reading", None) is not None
-    added = (fields or {}) | (READING if reads else {})
+    loads = own.pop("loading", None) is not None
+    reads = loads or own.pop("reading", None) is not None
+    added = (fields or {}) | (_LOADING if loads else {}) | (READING if reads else {})
     keywords = own | {
         name: each._replace(parameter=each.parameter.replace(name=name, kind=inspect.Parameter.KEYWORD_ONLY))
         for name, each in added.items()
-        if name not in own
+        if name not in (*own, *without.split())
     }
     keywords = {name: each._replace(help=each.help or _HELP.get(name, "")) for name, each in keywords.items()}
     signature = inspect.signature(function).replace(parameters=[x.parameter for x in keywords.values()])
@@ -160,6 +203,8 @@ def with_keywords(function: F, fields: Keywords | None = None) -> F:
         options = {keywords[name].field: value for name, value in given.items()}
         if reads:
             options["reading"] = replace(reading, **{x: options.pop(x) for x in READING if x in options})
+        if loads:
+            options["loading"] = Loading(**{x: options.pop(x) for x in Loading._fields if x in options})
         return function(**options)
 
     entries = [

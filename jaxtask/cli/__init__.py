@@ -1,4 +1,7 @@
-"""The command line, derived from the front door: a function is a command, and its keywords are options."""
+"""The command line, derived from the front door: a function is a command, and its keywords are options.
+
+Importing ``_commands`` and ``commands`` fills the table ``COMMANDS``.
+"""
 
 import inspect
 import os
@@ -10,7 +13,7 @@ from typing import Any
 
 import click
 
-from jaxtask import report
+from jaxtask import _commands, report  # noqa: F401
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, OptionError, UnreadableError, cause_of
 from jaxtask._core.notes import as_notes
@@ -25,8 +28,7 @@ from jaxtask._keywords import (
     names,
     report_folder,
 )
-from jaxtask.cli import commands as commands  # It adds to COMMANDS.
-from jaxtask.cli import process
+from jaxtask.cli import commands, process  # noqa: F401
 from jaxtask.cli.process import answer, say
 
 __all__ = ["main"]
@@ -59,7 +61,9 @@ _METAVARS = {
     "ADDRESS": "scheduler coordinator",
     "COLUMN": "class_column tags group text",
     "DATA": "data test_data support labelled",
+    "FACTOR": "layer_decay beta",
     "FILE": "episodes_from prompts",
+    "I": "host",
     "I/N": "job",
     "K": "shot test_shot",
     "MODULE:FUNCTION": "code",
@@ -119,7 +123,7 @@ def _run(name: str, /, **parsed: Any) -> None:
         raise InputError(f"{error.args[0]} Replace it, or remove it from the data.") from error
 
 
-def _paths(inputs: Sequence[str]) -> list[str]:
+def _paths(inputs: Sequence[str]) -> list[Any]:
     """What is typed after a run is paths, and never the texts themselves."""
     from jaxtask.data.loading import Typed
     from jaxtask.runs.opening import is_run
@@ -171,7 +175,7 @@ def _parameter(command: str, name: str, keywords: Keywords) -> click.Parameter:
     kind: Any = _TYPES.get(name) or next((kind for kind in (int, float) if kind in keyword.types), str)
     metavar = _row_of(name, _METAVARS) or ("NAME" if kind is str else "N")
     if keyword.choices:
-        kind, metavar = click.Choice(keyword.choices), None
+        kind, metavar = click.Choice(keyword.choices), f"[{'|'.join(keyword.choices)}]"
     if name == "out":
         kind, metavar = click.Path(file_okay=command == "embed"), "FILE.npy" if command == "embed" else "DIR"
     extra: dict[str, Any] = {"default": default} if name == "out" and not required else {}

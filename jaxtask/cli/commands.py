@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxtask._commands import data_source
 from jaxtask._core import cache as store
-from jaxtask._core.reading import GUESSING, Reading
-from jaxtask._keywords import File, command, keywords_of
+from jaxtask._keywords import DETECTED, File, Loading, command, keywords_of
 from jaxtask.cli.process import answer, say
 from jaxtask.settings.few_shot import AnnotationSettings, DistanceSettings
 
@@ -42,21 +40,14 @@ def demo(*, out: File = "jaxtask-demo", steps: int = 250, seed: int = 0, format:
 
 
 @command(without="code")
-def hardness(
-    data: str,
-    *,
-    split: str | None = None,
-    attributes: File | None = None,
-    class_column: str | None = None,
-    reading: Reading = GUESSING,
-) -> Any:
+def hardness(data: str, *, split: str | None = None, loading: Loading = DETECTED) -> Any:
     """Measure how hard each task is, from its labels alone.
 
     Hardness is the entropy of a task's labels. It needs no images and no training.
     """
     from jaxtask.studies.labels import measure_hardness
 
-    return measure_hardness(data_source(data, attributes, class_column, reading), split=split)
+    return measure_hardness(loading.source(data), split=split)
 
 
 @command(without="code")
@@ -67,10 +58,8 @@ def transferability(
     target: Sequence[str] | None = None,
     rank_by: Literal["explained", "entropy"] = "explained",
     split: str | None = None,
-    attributes: File | None = None,
-    class_column: str | None = None,
     seed: int = 0,
-    reading: Reading = GUESSING,
+    loading: Loading = DETECTED,
 ) -> Any:
     """Predict which tasks transfer to which, from labels alone.
 
@@ -82,21 +71,13 @@ def transferability(
     """
     from jaxtask.studies.labels import measure_transferability
 
-    dataset = data_source(data, attributes, class_column, reading)
     return measure_transferability(
-        dataset, sources=source, targets=target, split=split, rank_by=rank_by, seed=seed
+        loading.source(data), sources=source, targets=target, split=split, rank_by=rank_by, seed=seed
     )
 
 
 @command(keywords_of(DistanceSettings, "explain", classes="named_tasks", count="tasks", tad="method"), "code")
-def distance(
-    data: str,
-    *,
-    attributes: File | None = None,
-    class_column: str | None = None,
-    reading: Reading = GUESSING,
-    **options: Any,
-) -> Any:
+def distance(data: str, *, loading: Loading = DETECTED, **options: Any) -> Any:
     """Find the few-shot tasks least like the training tasks.
 
     It measures the Task Attribute Distance (TAD), and shows which classes and attributes contribute most.
@@ -104,10 +85,10 @@ def distance(
     """
     from jaxtask.studies.distance import measure_distance
 
-    return measure_distance(data_source(data, attributes, class_column, reading), DistanceSettings(**options))
+    return measure_distance(loading.source(data), DistanceSettings(**options))
 
 
-@command(keywords_of(AnnotationSettings, without="attributes"), without="code")
+@command(keywords_of(AnnotationSettings, without="attributes"), without="code attributes")
 def annotate(
     data: str,
     *,
@@ -115,8 +96,7 @@ def annotate(
     prompts: File | None = None,
     colours: bool = False,
     truth: File | None = None,
-    class_column: str | None = None,
-    reading: Reading = GUESSING,
+    loading: Loading = DETECTED,
     **options: Any,
 ) -> Any:
     """Label each class with attributes, using CLIP.
@@ -131,7 +111,7 @@ def annotate(
     """
     from jaxtask.studies.annotation import annotate
 
-    source = data_source(data, None, class_column, reading)
+    source = loading.source(data)
     return annotate(source, attribute=attribute, prompts=prompts, colours=colours, truth=truth, **options)
 
 
