@@ -99,7 +99,7 @@ def measure_source(
         _score(run, training.features, learned)[0],
         _score(run, testing.features, truth)[1],
     )
-    results = {
+    results: dict[str, Any] = {
         "source": source,
         # A network has no error of its own if all test classes are new, as CelebA's identities are.
         "dedicated_error": _mean(predicted != truth, (truth >= 0) & np.isin(truth, run.classes).any()),
