@@ -1,5 +1,6 @@
 """The site's settings, and the reference pages, which come from the command line and the docstrings."""
 
+import inspect
 import pkgutil
 from importlib import import_module
 
@@ -52,7 +53,15 @@ def functions():
                 listed = f"\n   :members: {', '.join(members)}" if members else ""
                 yield f"```{{eval-rst}}\n.. autoclass:: {module}.{name}{listed}\n```"
             elif hasattr(thing, "__code__"):
-                yield f"```{{eval-rst}}\n.. autofunction:: {module}.{name}\n```"
+                yield f"```{{eval-rst}}\n.. autofunction:: {module}.{name}{_keywords(thing)}\n```"
+
+
+def _keywords(function):
+    """The signature of a function of the front door, which autodoc cannot find in its source."""
+    if not hasattr(function, "keywords"):
+        return ""
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
 
 
 def _is_method(value):

@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import cache, wraps
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
@@ -207,13 +207,15 @@ def with_keywords(function: F, fields: Keywords | None = None, without: str = ""
             options["loading"] = Loading(**{x: options.pop(x) for x in Loading._fields if x in options})
         return function(**options)
 
-    entries = [
-        textwrap.fill(f"{name}: {each.help}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
-        for name, each in keywords.items()
-    ]
+    entries = [_entry(name, each.help) for name, each in keywords.items()]
     call.__doc__ = "\n".join([described(function)[0], "", "Args:", *entries])
     vars(call).update(__signature__=signature, keywords=keywords)
     return cast(F, call)
+
+
+@cache  # Commands share most of their keywords.
+def _entry(name: str, help: str) -> str:
+    return textwrap.fill(f"{name}: {help}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
 
 
 def _require_known(function: str, given: Mapping[str, Any], keywords: Keywords) -> None:

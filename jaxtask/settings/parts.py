@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
 from importlib import import_module
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +51,8 @@ def factories_of(parts: Sequence[Part]) -> list[Factory]:
 
 def _vouched_for(name: str) -> Factory | None:
     """The factory that the user has named in this process, or has installed as an entry point."""
+    from importlib.metadata import entry_points  # Slow to import, and --help has no use for it.
+
     module, _, function = name.partition(":")
     if name in _given:
         return _given[name]
