@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from jaxtask._core import defaults
+from jaxtask._core.code import code_digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
@@ -63,8 +64,12 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
     else:
         backbone = adapted(network, **use) if network else new_backbone(settings, **use)
     arguments = arguments_of(settings, "method", classes=outputs, attributes=outputs)
+    versions = tuple(code_digest(part.factory) for part in settings.code)
     method = _make_method(
-        recipe.build, with_fixed_statistics(backbone) if settings.starts_from_probe else backbone, arguments
+        recipe.build,
+        with_fixed_statistics(backbone) if settings.starts_from_probe else backbone,
+        arguments,
+        versions,
     )
     if not isinstance(method, Method) or method.episodic != recipe.episodic:
         raise InputError(
@@ -75,7 +80,8 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
 
 
 @lru_cache(maxsize=32)
-def _make_method(build: Factory, backbone: Any, arguments: Arguments) -> Method:
+def _make_method(build: Factory, backbone: Any, arguments: Arguments, _versions: object) -> Method:
+    """``_versions`` keeps a method from outliving an edit, in a notebook, to what its factory names."""
     return build(backbone, **dict(arguments))
 
 
@@ -83,9 +89,11 @@ def optimiser_of(settings: TrainSettings) -> optax.GradientTransformation:
     """The run's optimiser, with its weight decay and layer decay."""
     name, arguments = settings.optimiser or defaults.OPTIMISER, dict(arguments_of(settings, "optimiser"))
     rate, decay = arguments.pop("learning_rate"), arguments.pop("weight_decay", settings.weight_decay)
-    return make_optimiser(
-        name.factory if isinstance(name, Part) else name, rate, decay, settings.layer_decay, **arguments
-    )
+    if isinstance(name, Part):
+        return make_optimiser(
+            name.factory, rate, decay, settings.layer_decay, code_digest(name.factory), **arguments
+        )
+    return make_optimiser(name, rate, decay, settings.layer_decay, **arguments)
 
 
 def episodes_of(settings: TrainSettings, episodes: EpisodeSampler, dataset: Dataset) -> Sampler:

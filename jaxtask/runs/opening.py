@@ -26,9 +26,9 @@ from jaxtask.features.opening import Candidate, is_untrained, open_encoder, rebu
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.runs.building import require_fitting_code
 from jaxtask.runs.data import label_digests
-from jaxtask.runs.record import Record, read_record
+from jaxtask.runs.record import Record, edited_parts, read_record
 from jaxtask.runs.run import OF_INPUTS, Run, with_notes
-from jaxtask.settings.parts import Factory, as_part, unpacked
+from jaxtask.settings.parts import CHANGED_CODE_ALLOWED, Factory, as_part, unpacked
 from jaxtask.training.checkpoint import Checkpoint
 from jaxtask.training.folder import REMEDY, RunFolder
 
@@ -44,6 +44,7 @@ def open_run(
     allow_changed_images: bool = False,
     encoder: Candidate | None = None,
     code: str | Factory | Sequence[str | Factory] = (),
+    allow_changed_code: bool = False,
 ) -> Run:
     """Reopens a run, finished or not. Its data is read only when it is needed.
 
@@ -55,11 +56,20 @@ def open_run(
         encoder: The function that it was trained on, which it could not keep, so that it can read images.
         code: Its method and backbone, if they are your own and this process has not named them yet: the
             functions, or "module:function". Nothing is imported that only the run's files name.
+        allow_changed_code: Use that code even if it has been edited since training, with a warning.
     """
     for part in code if isinstance(code, list | tuple) else [code]:
         as_part(unpacked(part)[0])
     run = _read_run(RunFolder(folder))
     run = replace(run, data=_found_data(run, data, attributes))
+    if edited := edited_parts(run, run.settings.code):
+        fact = f"The code of {' and '.join(edited)} has changed since {run.folder} was trained"
+        if not (allow_changed_code or CHANGED_CODE_ALLOWED.get()):
+            raise InputError(
+                f"{fact}, so its weights would be scored by code that did not train them. Train again, "
+                "restore the code, or open it knowingly with --allow-changed-code."
+            )
+        run = with_notes(run, Note(f"{fact}.", "warning"))
     if encoder is not None:
         run = _with_encoder(run, open_encoder(encoder, image_size=run.settings.image_size))
     if allow_changed_images:

@@ -26,6 +26,7 @@ def make_optimiser(
     learning_rate: float,
     weight_decay: float | None = None,
     layer_decay: float | None = None,
+    _version: str | None = None,  # of a user's code, which may be edited
     **options: Any,
 ) -> optax.GradientTransformation:
     """By name or by its factory. Equal settings give the same object, so that runs share their compiled step.

@@ -1,9 +1,10 @@
 """What ``run.json`` says of a run of ``train``."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from jaxtask._core.code import has_changed
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import typed
 from jaxtask._core.reading import GUESSING, Reading
@@ -41,6 +42,7 @@ class Record:
         copies: The sets of rows that were kept together when its splits were drawn.
         bits: The bit depth at which it reads 16-bit images; None if it was trained on none.
         shapes: If it has the user's own code, the shape of each array of a batch or an episode.
+        code_digests: A checksum of the code of each of the user's own parts, by its name.
     """
 
     settings: TrainSettings
@@ -61,6 +63,7 @@ class Record:
     copies: Copies = ()
     bits: int | None = None
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    code_digests: dict[str, str] = field(default_factory=dict)
 
 
 def read_record(store: RunFolder) -> Record:
@@ -97,6 +100,12 @@ def _fault(record: Record) -> str | None:
     if (record.base_settings is None) == ("weights" in record.digests):
         return "its backbone is described only in part"
     return None
+
+
+def edited_parts(record: Record, parts: Iterable[Part]) -> list[Part]:
+    """Those of the parts whose code is no longer what the run was trained with."""
+    known = record.code_digests
+    return [part for part in parts if part in known and has_changed(known[part], part.factory)]
 
 
 def as_stored(record: Record) -> dict[str, Any]:

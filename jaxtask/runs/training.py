@@ -11,6 +11,7 @@ from flax.serialization import msgpack_serialize
 
 from jaxtask import legacy
 from jaxtask._core import defaults
+from jaxtask._core.code import code_digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import as_notes
 from jaxtask.classify.classifier import as_variables, fit_classifier, weak_heads
@@ -36,7 +37,7 @@ from jaxtask.runs.data import (
 from jaxtask.runs.network import fit_network
 from jaxtask.runs.opening import BACKBONE_FILE, at_checkpoint
 from jaxtask.runs.options import with_options, with_stored_options
-from jaxtask.runs.record import Record, as_stored, read_record
+from jaxtask.runs.record import Record, as_stored, edited_parts, read_record
 from jaxtask.runs.run import Run, with_notes
 from jaxtask.settings.training import TrainSettings
 from jaxtask.training.checkpoint import Checkpoint
@@ -69,6 +70,11 @@ def train(
     """
     store, source, settings = RunFolder(out), as_source(data), with_options(settings)
     if stored := read_record(store) if store.has_checkpoint() else None:
+        if edited := edited_parts(stored, settings.own_parts):
+            raise InputError(
+                f"The code of {' and '.join(edited)} has changed since {store.path} was begun. Restore it to "
+                "resume, or give --out another folder to train again."
+            )
         changes = legacy.as_begun(vars(settings), vars(stored.settings), stored.begun_by)
         settings = with_stored_options(replace(settings, **changes), stored.settings)
     run, dataset, images, rows = _prepare(source, settings, store, stored)
@@ -130,6 +136,7 @@ def _prepare(
         encoder=encoder,
         text=dataset.texts.columns if dataset.texts else None,
         copies=copies,
+        code_digests={str(part): code_digest(part.factory) for part in settings.own_parts},
         bits=None if is_precomputed(settings.backbone) else depth_of(dataset),
     )
     if isinstance(source, DataSource):

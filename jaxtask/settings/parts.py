@@ -7,6 +7,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import fields
 from functools import partial
 from importlib import import_module
@@ -17,6 +18,8 @@ from jaxtask._core.errors import InputError
 
 ROLES = ("method", "backbone", "sampler", "optimiser")
 ENTRY_POINTS = "jaxtask.parts"
+CHANGED_CODE_ALLOWED = ContextVar("allow_changed_code", default=False)
+"""Whether the command at work may open runs whose code has been edited."""
 
 Factory = Callable[..., Any]
 

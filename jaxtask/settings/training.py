@@ -232,6 +232,11 @@ class TrainSettings:
         return spec_of(self.method.factory) if isinstance(self.method, Part) else METHODS[self.method]
 
     @property
+    def own_parts(self) -> tuple[Part, ...]:
+        """All the parts that are the user's own code."""
+        return tuple(part for role in ROLES if isinstance(part := getattr(self, role), Part))
+
+    @property
     def code(self) -> tuple[Part, ...]:
         """The user's own parts without which its run cannot be opened."""
         return tuple(part for part in (self.method, self.backbone) if isinstance(part, Part))

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from jaxtask import InputError
 from jaxtask.cli import main
 from jaxtask.data import EpisodeSampler, digits, load_class_table
-from jaxtask.methods import from_network, protonet
+from jaxtask.methods import protonet
 from jaxtask.models import Conv4
 from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.runs.building import episodes_of, optimiser_of
@@ -85,21 +85,18 @@ class Flat(toy.Tiny):
         return images
 
 
-def test_a_new_argument_leaves_a_run_as_it_is_but_other_weights_are_refused(
+def test_edited_code_neither_resumes_nor_opens_a_run_unless_that_is_allowed(
     run, tmp_path, monkeypatch, new_process
 ):
-    def nearest(backbone, *, shot, scale=1.0, extra=1):
-        return from_network(own.Nearest(backbone, scale), shot=shot)
-
-    monkeypatch.setattr(own, "nearest", nearest)
-    longer = replace(OWN, method="tests.runs.own:nearest", steps=5)
-    assert (
-        train(DATA, longer, shutil.copytree(run.folder, tmp_path / "run")).settings.options
-        == run.settings.options
-    )
+    monkeypatch.setattr(own.Nearest, "score", lambda self, query, support, train: query @ support.mean(1).T)
+    with pytest.raises(InputError, match=r"tests\.runs\.own:nearest has changed.*train again"):
+        train(DATA, replace(OWN, steps=5), shutil.copytree(run.folder, tmp_path / "run"))
+    with pytest.raises(InputError, match=r"own:nearest has changed.*--allow-changed-code"):
+        open_run(run.folder)
+    assert open_run(run.folder, allow_changed_code=True).notes[-1].kind == "warning"
     monkeypatch.setattr(own, "tiny", lambda: Flat())
     with pytest.raises(InputError, match=r"no longer fits.*batch_stats/backbone"):
-        open_run(run.folder, code="tests.runs.own:tiny")
+        open_run(run.folder, code="tests.runs.own:tiny", allow_changed_code=True)
 
 
 def test_a_method_that_hides_its_use_of_the_other_queries_gets_a_warning(run, tmp_path):
