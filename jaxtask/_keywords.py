@@ -6,6 +6,7 @@ import os
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import replace
 from functools import cache, wraps
 from types import UnionType
@@ -16,7 +17,7 @@ from jaxtask._core.errors import InputError, KeywordError, suggest
 from jaxtask._core.files import local
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.settings import require_choice
-from jaxtask.settings.parts import as_part
+from jaxtask.settings.parts import CHANGED_CODE_ALLOWED, as_part
 
 if TYPE_CHECKING:
     from jaxtask.data import Dataset
@@ -39,6 +40,7 @@ _HELP = {
     "seed": "The random seed.",
     "out": "Write CSV tables, figures and an HTML report to this folder.",
     "code": "Import the custom method or backbone that a run needs, named as module:function.",
+    "allow_changed_code": "Warn instead of stopping if that code has been edited since training.",
 }
 COMMA_LISTS = ("missing", "columns", "train_classes", "classes")
 _SECTION = re.compile(r"\n\n(?:Args|Attributes):\n")
@@ -136,7 +138,7 @@ def only(keywords: Keywords, listed: str) -> Keywords:
     return {name: keywords[name] for name in listed.split()}
 
 
-def _common(*, out: File | None = None, code: Sequence[str] = ()) -> None:
+def _common(*, out: File | None = None, code: Sequence[str] = (), allow_changed_code: bool = False) -> None:
     """The keywords that ``command`` itself acts on."""
 
 
@@ -151,9 +153,12 @@ def command(settings: Keywords | None = None, without: str = "") -> Callable[[F]
             folder = None if out is None else local(out)  # A URL is refused before any work.
             for part in [code] if callable(code) else code:
                 as_part(part)
-            return function(**options, out=folder) if takes_out and folder else function(**options)
+            context = copy_context()
+            context.run(CHANGED_CODE_ALLOWED.set, options.pop("allow_changed_code", False))
+            return context.run(function, **options | ({"out": folder} if takes_out and folder else {}))
 
-        answer = with_keywords(prepared, (settings or {}) | keywords_of(_common), without)
+        common = keywords_of(_common, "allow_changed_code" if "code" in without.split() else "")
+        answer = with_keywords(prepared, (settings or {}) | common, without)
         COMMANDS[function.__name__] = answer
 
         @wraps(answer)

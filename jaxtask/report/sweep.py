@@ -22,8 +22,7 @@ def sweep_report(result: Sweep) -> Report:
         columns={name: name for name in (*result.varied, "seeds", "accuracy")}
         | {"{low:.1%} to {high:.1%}": "95% interval"},
         head=_MOST_ROWS,
-        caption="Means and intervals are over training seeds, and ignore sampling error in the shared test "
-        "data.",
+        caption="The mean is over training seeds. Its interval covers both the seeds and the test sample.",
     )
     saved = {"sweep": summary, "sweep-runs": result.runs, "sweep-differences": pairs}
     sections = [
@@ -45,7 +44,7 @@ def _lead(pairs: pd.DataFrame) -> list[Block]:
     pairs = pairs[pairs.setting == pairs.setting[0]]
     clear = pairs.difference_low > 0
     if pairs.difference_low.isna().all():
-        luck = "To tell whether that is luck, train with at least two seeds whose results differ."
+        luck = "To tell whether that is luck, train with at least two seeds."
     elif not clear.any():
         luck = "That may be luck: it is not clearly ahead of any other setting."
     else:
@@ -54,9 +53,8 @@ def _lead(pairs: pd.DataFrame) -> list[Block]:
         pairs.assign(lead=points(pairs, "difference"), clear=clear),
         columns={"against": "against", "seeds": "seeds", "lead": "lead (95% interval)", "clear": "clear"},
         head=_MOST_ROWS,
-        caption="Its lead over each other setting, in percentage points, paired by seed. A lead is clear if "
-        "its interval excludes 0. The intervals are not corrected for multiple comparisons, and the best of "
-        "many settings tends to look better than it is: choose with --split val, then test that choice once.",
+        caption="Its lead over each other setting, in percentage points, paired by seed and by test example. "
+        "A lead is clear if its interval excludes 0. The intervals allow for the number of comparisons.",
     )
     return [f"{pairs.setting.iloc[0]} has the highest mean. {luck}", table]
 

@@ -39,6 +39,7 @@ from jaxtask.runs.opening import BACKBONE_FILE, at_checkpoint
 from jaxtask.runs.options import with_options, with_stored_options
 from jaxtask.runs.record import Record, as_stored, edited_parts, read_record
 from jaxtask.runs.run import Run, with_notes
+from jaxtask.settings.parts import CHANGED_CODE_ALLOWED
 from jaxtask.settings.training import TrainSettings
 from jaxtask.training.checkpoint import Checkpoint
 from jaxtask.training.devices import plan, to_host
@@ -70,10 +71,10 @@ def train(
     """
     store, source, settings = RunFolder(out), as_source(data), with_options(settings)
     if stored := read_record(store) if store.has_checkpoint() else None:
-        if edited := edited_parts(stored, settings.own_parts):
+        if (edited := edited_parts(stored, settings.own_parts)) and not CHANGED_CODE_ALLOWED.get():
             raise InputError(
-                f"The code of {' and '.join(edited)} has changed since {store.path} was begun. Restore it to "
-                "resume, or give --out another folder to train again."
+                f"The code of {' and '.join(edited)} has changed since {store.path} was begun. Give --out "
+                "another folder to train again. To resume, restore the code or give --allow-changed-code."
             )
         changes = legacy.as_begun(vars(settings), vars(stored.settings), stored.begun_by)
         settings = with_stored_options(replace(settings, **changes), stored.settings)

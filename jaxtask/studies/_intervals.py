@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
@@ -29,6 +30,27 @@ def paired_differences(accuracies: pd.DataFrame) -> pd.DataFrame:
         shares = {"wins": (first > second).mean(), "losses": (first < second).mean()}
         rows.append({"run": run, "against": against, **mean_interval("difference", first - second), **shares})
     return pd.DataFrame(rows)
+
+
+def influence(units: pd.DataFrame) -> pd.Series:
+    """How far each of an evaluation's ``units`` moves its accuracy. These sum to 0."""
+    right, predictions = (units.set_index("unit")[name] for name in ("right", "predictions"))
+    return (right - predictions * right.sum() / predictions.sum()) / predictions.sum()
+
+
+def reach_over_seeds_and_test(
+    by_seed: pd.Series, by_unit: pd.Series, predictions: float, level: float
+) -> float:
+    """Half the width of the interval of a mean over seeds that were all tested on the same units.
+
+    The Student's intervals over seeds and over units add as squares, which keeps the level whichever varies
+    more (Banerjee 1961). ``by_unit`` is the mean ``influence``. It gains one prediction that falls each way,
+    or a few lucky rows would look certain. One seed gives NaN.
+    """
+    units = len(by_unit)
+    of_test = (by_unit**2).sum() * units / max(units - 1, 1) + 2 / predictions**2
+    quantiles = stdtrit([by_seed.count() - 1, units - 1], (1 + level) / 2)
+    return float(np.hypot(*quantiles * [by_seed.sem(), of_test**0.5]))
 
 
 def reachable(

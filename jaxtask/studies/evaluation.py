@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
+from jaxtask._core.sampling import first_of_group
 from jaxtask.classify.classifier import scored_rows
 from jaxtask.classify.duplicates import find_duplicates, repeats_training, shared_notes
 from jaxtask.data import Dataset, Episodes
@@ -45,6 +46,8 @@ class Evaluation(NamedTuple):
         confusion: For each ``label`` and what was ``predicted`` for it: the ``count`` of rows or queries, and
             their ``share`` of the label's.
         log: The run's training log.
+        units: For each independent ``unit`` of the test, how many ``predictions`` it has and how many are
+            ``right``. A unit is an episode, or else a row or group, which is named by its first row.
     """
 
     summary: pd.DataFrame
@@ -53,6 +56,7 @@ class Evaluation(NamedTuple):
     notes: tuple[Note, ...]
     confusion: pd.DataFrame
     log: pd.DataFrame
+    units: pd.DataFrame
 
 
 def evaluate(
@@ -100,6 +104,7 @@ def _on_episodes(
         as_notes([*run.notes, *dataset.notes, *drawn, *_familiar_classes(run, episodes, target)]),
         _confusion(dataset.class_names, truth, called),
         run.log,
+        pd.DataFrame({"unit": range(count), "predictions": way * query, "right": (called == truth).sum(1)}),
     )
 
 
@@ -141,7 +146,8 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
         logits = logits_of([*run.heads.values()], run.features(rows)) if run.heads else [run.logits(rows)]
         outputs = [each.argmax(1) for each in logits]
 
-    lines, details, confusions = [], {}, {}
+    first_rows = rows if groups is None else rows[first_of_group(groups)]
+    lines, details, confusions, units = [], {}, {}, {}
     for task, column, output in zip(tasks, labels.T, outputs, strict=True):
         classes, counts = np.unique_counts(column[train][column[train] >= 0])
         own = scored_rows(column[rows], dataset.sampled_at_random(rows))
@@ -168,8 +174,16 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
         )
         details[task] = by_label.reset_index(names="label").sort_values("accuracy", kind="stable")
         confusions[task] = _confusion(names, truth, called)
+        by_unit = pd.Series(correct).groupby(first_rows[own]).agg(predictions="size", right="sum")
+        units[task] = by_unit.reset_index(names="unit")
     return Evaluation(
-        pd.DataFrame(lines), _by_task(details), None, as_notes(notes), _by_task(confusions), run.log
+        pd.DataFrame(lines),
+        _by_task(details),
+        None,
+        as_notes(notes),
+        _by_task(confusions),
+        run.log,
+        _by_task(units),
     )
 
 

@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_type_hints
 
+import numpy as np
 import pandas as pd
 
 from jaxtask._core import defaults
@@ -20,18 +21,20 @@ from jaxtask.data.loading import Data, as_dataset, as_source, portable
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import with_splits
 from jaxtask.runs.options import as_kind, meanings, open_options, option_names, with_options
+from jaxtask.runs.record import edited_parts, read_record
 from jaxtask.settings.parts import ROLES, name_of, unpacked
 from jaxtask.settings.training import UNIFORM, fewest_queries, with_test_split
 from jaxtask.studies._episodes import class_split, draw_episodes
-from jaxtask.studies._intervals import mean_interval, paired_differences
+from jaxtask.studies._intervals import influence, paired_differences, reach_over_seeds_and_test
 from jaxtask.studies._jobs import Place, run_all
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
+from jaxtask.training.folder import RunFolder
 
 __all__ = ["Sweep", "SweepSettings", "sweep"]
 
 _MOST_SETTINGS = 200
 _MOST_RUNS = 10_000
-_TIE = 1e-6
+_LEVEL = 0.95
 _DIFFERENCES = "setting against seeds difference difference_low difference_high wins losses"
 _KINDS = get_type_hints(TrainSettings) | {"precision": Literal["float32", "bfloat16"]}
 del _KINDS["options"]
@@ -58,14 +61,14 @@ class SweepSettings:
 
 @reported
 class Sweep(NamedTuple):
-    """Accuracies are from 0 to 1. Intervals are Student's 95% over seeds, so one seed or a tie gives none.
+    """Accuracies are from 0 to 1. The 95% intervals cover both the seeds and the test sample.
 
     Attributes:
         name: The data set's.
         summary: A row for each setting, best first: its varied values, the ``seeds`` that finished, and their
             mean ``accuracy``, ``low`` to ``high``.
         differences: For every two settings, the ``difference`` of the better, seed by seed, and the shares of
-            seeds that it ``wins`` and ``losses``.
+            seeds that it ``wins`` and ``losses``. The intervals of all the pairs hold together.
         runs: A row for each run: its varied values and ``seed``, ``accuracy``, best ``validation`` accuracy,
             ``seconds`` of training, ``folder``, and the ``error`` if it failed.
         varied: The names of what was varied, but for the seed.
@@ -126,7 +129,7 @@ def sweep(
         for name, (values, _) in plan.items()
     ]
     varied = tuple(name for name in settings.vary if name != "seed")
-    summary, differences = _pool(rows, varied)
+    summary, differences = _pool(rows, [done[name].units if name in done else None for name in plan], varied)
     tests = dict.fromkeys(found.test for found in done.values())
     notes = [note for found in done.values() for note in found.notes]
     notes += [Note(f"{name} failed: {cause_of(error)}", "warning") for name, error in errors.items()]
@@ -137,8 +140,6 @@ def sweep(
         )
     if summary.seeds.max() < 2:
         notes.append("One seed gives no interval. Add --vary seed=0,1,2.")
-    elif (summary.low.isna() & (summary.seeds > 1)).any():
-        notes.append("Seeds that tie give no interval: the test is small, or training has nothing random.")
     description = f"Tested on {'; '.join(tests)}."
     return Sweep(dataset.name, summary, differences, pd.DataFrame(rows), varied, description, as_notes(notes))
 
@@ -257,6 +258,7 @@ class _Tested(NamedTuple):
     figures: dict[str, float]
     test: str
     notes: list[str]
+    units: pd.DataFrame
 
 
 def _train_and_test(
@@ -268,6 +270,7 @@ def _train_and_test(
     folder: Path,
 ) -> _Tested:
     """A few-shot run meets the first classes and support images of the ``widest`` episodes."""
+    replaced = _set_aside_if_edited(training, folder)
     run = train(data, training, folder, checkpoint_seconds=checkpoint_seconds)
     if training.few_shot:
         (classes, support, query), notes = draw_episodes(run, widest)
@@ -283,25 +286,60 @@ def _train_and_test(
     figures = {"accuracy": result.summary.accuracy[0], "seconds": run.log["seconds"].sum()}
     if "validation" in run.log:
         figures["validation"] = run.log["validation"].max()
-    return _Tested(figures, met, [*result.notes, *notes])
+    return _Tested(figures, met, [*result.notes, *notes, *replaced], result.units)
 
 
-def _pool(rows: list[dict[str, Any]], varied: tuple[str, ...]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The tables ``summary`` and ``differences`` of a ``Sweep``, from the rows of its ``runs``."""
-    settings, by_seed = {}, dict[str, dict[int, float]]()
-    for row in rows:
-        values = {name: row[name] for name in varied if name in row}
-        settings[describe(values)] = dict.fromkeys(varied) | values
-        by_seed.setdefault(describe(values), {})[row["seed"]] = row["accuracy"]
+def _set_aside_if_edited(training: TrainSettings, folder: Path) -> list[str]:
+    """Moves a run whose code has been edited to ``replaced/NAME/NUMBER``, and says so."""
+    if not (store := RunFolder(folder)).has_checkpoint():
+        return []
+    parts = with_options(training).own_parts  # On a worker, this makes them known to read_record.
+    if not (edited := edited_parts(read_record(store), parts)):
+        return []
+    (earlier := folder.parents[1] / "replaced" / folder.name).mkdir(parents=True, exist_ok=True)
+    with store.lock():
+        folder.rename(next(path for n in itertools.count(1) if not (path := earlier / str(n)).exists()))
+    names = " and ".join(edited)
+    return [f"The code of {names} has changed, so it trained again. The old runs are in {earlier.parent}."]
+
+
+def _pool(
+    rows: list[dict[str, Any]], units: list[pd.DataFrame | None], varied: tuple[str, ...]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The tables ``summary`` and ``differences`` of a ``Sweep``, from its ``runs`` and their test units."""
+    settings, by_seed, tested = {}, dict[str, dict[int, float]](), dict[str, list[pd.DataFrame]]()
+    for row, own in zip(rows, units, strict=True):
+        name = describe(values := {name: row[name] for name in varied if name in row})
+        settings[name] = dict.fromkeys(varied) | values
+        by_seed.setdefault(name, {})[row["seed"]] = row["accuracy"]
+        if own is not None:
+            tested.setdefault(name, []).append(own)
     accuracies = pd.DataFrame(by_seed)
-    summary = pd.DataFrame(
-        {**settings[name], "seeds": own.count(), **mean_interval("accuracy", own)}
-        for name, own in accuracies.items()
-    ).rename(columns={"accuracy_low": "low", "accuracy_high": "high"})
-    pairs = paired_differences(accuracies.dropna(axis=1, how="all")).rename(columns={"run": "setting"})
-    seeds = [len(accuracies[[pair.setting, pair.against]].dropna()) for pair in pairs.itertuples()]
-    pairs = pairs.assign(seeds=seeds).reindex(columns=_DIFFERENCES.split())
-    for table, prefix, least in (summary, "", 0), (pairs, "difference_", -1):
-        low, high = ends = [f"{prefix}low", f"{prefix}high"]
-        table[ends] = table[ends].clip(least, 1).mask(table[high] - table[low] < _TIE)
-    return summary.sort_values("accuracy", ascending=False, kind="stable", ignore_index=True), pairs
+    by_unit = {name: pd.concat(map(influence, own), axis=1).mean(axis=1) for name, own in tested.items()}
+    sizes = {name: own[0].predictions.sum() for name, own in tested.items()}
+
+    summary = []
+    for name, own in accuracies.items():
+        reach = (
+            reach_over_seeds_and_test(own, by_unit[name], sizes[name], _LEVEL) if name in tested else math.nan
+        )
+        low, high = np.clip([own.mean() - reach, own.mean() + reach], 0, 1)
+        summary.append(
+            settings[name] | {"seeds": own.count(), "accuracy": own.mean(), "low": low, "high": high}
+        )
+    pairs = paired_differences(accuracies[[*tested]]).rename(columns={"run": "setting"})
+    pairs, level, found = (
+        pairs.reindex(columns=_DIFFERENCES.split()),
+        1 - (1 - _LEVEL) / max(len(pairs), 1),
+        [],
+    )
+    for first, second, lead in zip(pairs.setting, pairs.against, pairs.difference, strict=True):
+        leads, moves = (
+            accuracies[first] - accuracies[second],
+            by_unit[first].sub(by_unit[second], fill_value=0),
+        )
+        reach = reach_over_seeds_and_test(leads, moves, min(sizes[first], sizes[second]), level)
+        found.append((leads.count(), *np.clip([lead - reach, lead + reach], -1, 1)))
+    pairs[["seeds", "difference_low", "difference_high"]] = np.reshape(found, (-1, 3))
+    ranked = pd.DataFrame(summary).sort_values("accuracy", ascending=False, kind="stable", ignore_index=True)
+    return ranked, pairs.astype({"seeds": int})

@@ -1,9 +1,12 @@
 from dataclasses import replace
 
+import chex
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+import jaxtask
 from jaxtask import InputError
 from jaxtask.report.sweep import sweep_report
 from jaxtask.report.terminal import to_text
@@ -12,6 +15,7 @@ from jaxtask.runs.data import with_splits
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.sweep import SweepSettings, _pool, sweep
 from tests.released.stored import DATA
+from tests.runs import own
 from tests.runs.test_train import FEW, PLAIN, tiny_backbone  # noqa: F401
 
 SEEDS = {"seed": [0, 1, 2]}
@@ -25,22 +29,26 @@ def swept(tmp_path_factory):
     return folder, sweep(DATA, SweepSettings(PLAIN, {"steps": ["2", 12], **SEEDS}), folder)
 
 
-def test_means_intervals_and_differences_are_over_seeds(swept):
-    result, accuracy = swept[1], {}
+def test_intervals_join_those_over_seeds_and_over_test_rows(swept):
+    result, right, rows = swept[1], {}, DATA.rows("test")
     for row in result.runs.itertuples():
         run = open_run(row.folder, DATA)
         assert (run.step, run.settings.seed) == (row.steps, row.seed)
-        accuracy.setdefault(row.steps, []).append(evaluate(run).summary.accuracy.item())
+        right.setdefault(row.steps, []).append(1.0 * (run.logits(rows).argmax(1) == DATA.classes[rows]))
+
+    def interval(values):
+        of_seeds = stats.t.ppf(0.975, 2) * stats.sem(values.mean(1))
+        of_rows = stats.t.ppf(0.975, len(rows) - 1) * np.hypot(stats.sem(values.mean(0)), 2**0.5 / len(rows))
+        return values.mean() + np.hypot(of_seeds, of_rows) * np.array([0, -1, 1])
+
     assert list(result.summary) == ["steps", "seeds", "accuracy", "low", "high"]
     for row in result.summary.itertuples():
-        interval = np.clip(stats.ttest_1samp(accuracy[row.steps], 0).confidence_interval(), 0, 1)
-        assert (row.seeds, row.accuracy, row.low, row.high) == pytest.approx(
-            (3, np.mean(accuracy[row.steps]), *interval)
-        )
+        expected = interval(np.array(right[row.steps])).clip(0, 1)
+        assert (row.seeds, row.accuracy, row.low, row.high) == pytest.approx((3, *expected))
     (best, other), pair = result.summary.steps, result.differences.iloc[0]
     assert (pair.setting, pair.seeds) == (f"steps={best}", 3) and pair.difference > 0
-    paired = stats.ttest_rel(accuracy[best], accuracy[other]).confidence_interval()
-    assert (pair.difference_low, pair.difference_high) == pytest.approx(paired)
+    expected = interval(np.subtract(right[best], right[other])).clip(-1, 1)
+    assert (pair.difference, pair.difference_low, pair.difference_high) == pytest.approx(expected)
     assert f"steps={best} has the highest mean" in to_text(sweep_report(result))
 
 
@@ -120,11 +128,44 @@ def test_validation_rows_are_drawn_on_request_and_leave_the_test_rows_alone(tmp_
     assert len(classes["val"]) == 2 and classes["novel"].tolist() == plain["novel"].tolist()
 
 
-def test_seeds_that_tie_give_no_interval_and_no_clear_lead():
-    accuracies = {1: [0.3, 0.3], 2: [0.4, 0.4], 3: [0.0, 0.9]}
-    rows = [
-        {"steps": k, "seed": s, "accuracy": a} for k, own in accuracies.items() for s, a in enumerate(own)
-    ]
-    summary, pairs = _pool(rows, ("steps",))
-    assert summary.steps.tolist() == [3, 2, 1] and summary.low.isna().tolist() == [False, True, True]
-    assert pairs.difference_low.fillna(9).tolist() == [-1, -1, 9]
+def has_a_clear_lead(rng, *, settings=2, seeds=3, units=100, each=1, of_seeds=0.0, lead=0.0):
+    """Each setting suits other test units. Without ``of_seeds``, its seeds predict alike, as if frozen."""
+    rows, tested = [], []
+    for setting in range(settings):
+        ease = rng.normal(0.7 + lead * (setting == 0), 1, (units, 1)) + rng.logistic(size=(units, each))
+        for seed in range(seeds):
+            right = (ease + of_seeds * rng.normal() > 0).sum(1)
+            rows.append({"steps": setting, "seed": seed, "accuracy": right.mean() / each})
+            tested.append(pd.DataFrame({"unit": range(units), "predictions": each, "right": right}))
+    return (_pool(rows, tested, ("steps",))[1].difference_low > 0).any()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [{"units": 15}, {"each": 75, "of_seeds": 0.01}, {"seeds": 2, "of_seeds": 1}, {"settings": 4, "seeds": 2}],
+)
+def test_equal_settings_are_called_different_in_at_most_one_sweep_of_twenty(case):
+    rng = np.random.default_rng(0)
+    found = sum(has_a_clear_lead(rng, **case) for _ in range(100))
+    assert stats.binomtest(found, 100, 0.05, alternative="greater").pvalue > 0.05
+
+
+def test_a_real_lead_is_found_even_if_the_seeds_tie():
+    assert has_a_clear_lead(np.random.default_rng(0), units=600, each=75, lead=0.3)
+
+
+def test_an_edited_method_is_trained_again_and_its_old_run_is_kept(tmp_path, monkeypatch):
+    settings = SweepSettings(
+        replace(EPISODIC, method=own.nearest), {"method": ["protonet", own.nearest]}, TEST
+    )
+    before = sweep(DATA, settings, tmp_path / "sweep")
+    weights = open_run(before.runs.folder[1]).variables
+    monkeypatch.setattr(own.Nearest, "score", lambda self, query, support, train: query @ support.mean(1).T)
+    again, fresh = (sweep(DATA, settings, tmp_path / name) for name in ("sweep", "fresh"))
+    chex.assert_trees_all_equal(*(open_run(each.runs.folder[1]).variables for each in (again, fresh)))
+    assert again.runs.accuracy.equals(fresh.runs.accuracy) and again.runs.seconds[0] == before.runs.seconds[0]
+    (old,) = (tmp_path / "sweep" / "replaced").glob("*/*")
+    chex.assert_trees_all_equal(open_run(old, allow_changed_code=True).variables, weights)
+    with pytest.raises(InputError, match="--allow-changed-code"):
+        jaxtask.evaluate(old, data=DATA, episodes=10)
+    assert len(jaxtask.evaluate(old, data=DATA, episodes=10, allow_changed_code=True).summary) == 1
