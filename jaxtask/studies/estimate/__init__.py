@@ -94,7 +94,7 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
     pilot, notes = usable(replace(pilot, keep_copies=settings.keep_copies))
 
     measured = measure(pilot, settings)
-    found = [tables_of(pilot, task, measured[task], settings) for task in pilot.tasks]
+    found = [tables_of(pilot, task, own, settings) for task, own in measured.items()]
     summary, curves, classes, pairs, disputed, automation = (
         pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)
     )
