@@ -31,6 +31,11 @@ def write_own_files(folder: Path, owner: str, files: Mapping[str, bytes]) -> Non
         write_whole(folder / name, content)
 
 
+def own_names(folder: Path) -> set[str]:
+    """The names of the files that jaxtask has written into this folder."""
+    return {name for digests in _read_record(folder).values() for name in digests}
+
+
 def _claim(folder: Path, owner: str, new: _Digests) -> None:
     # The old files go before the record changes, so that a kill at any point leaves none unaccounted for.
     for name in _replaceable(folder, owner, new):
@@ -58,7 +63,7 @@ def _read_record(folder: Path) -> dict[str, _Digests]:
     try:
         record = json.loads((folder / _RECORD).read_bytes())
         return record["reports"] if record["version"] == _VERSION else {}
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
         return {}
 
 

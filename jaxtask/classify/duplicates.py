@@ -18,7 +18,7 @@ from jaxtask._core.sampling import FOLDS
 from jaxtask.classify.neighbours import as_points, means_of, near_copies
 from jaxtask.data import Dataset
 from jaxtask.data.episodes import class_sizes
-from jaxtask.data.groups import joined
+from jaxtask.data.groups import is_testable, joined
 from jaxtask.data.inputs import read_images
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import stream
@@ -202,12 +202,6 @@ def shared_notes(shared: np.ndarray, split: str, effect: str = "") -> list[Note]
         f"row, exactly or nearly, which inflates any accuracy on {split!r}.{effect}"
     )
     return [Note(text, "warning" if shared.mean() > _MANY else "info")] if shared.any() else []
-
-
-def is_testable(labels: np.ndarray, groups: np.ndarray | None) -> bool:
-    """Whether two classes each have rows that can be held out apart."""
-    owners = labels if groups is None else np.unique([labels, groups], axis=1)[0]
-    return int(np.sum(np.bincount(owners[owners >= 0]) > 1)) > 1
 
 
 def _text_keys(texts: Sequence[str]) -> np.ndarray:

@@ -179,7 +179,8 @@ class Dataset:
     def task_index(self, task: str) -> int:
         """The column of a task, by name."""
         if task not in self.tasks:
-            raise InputError(f"{self.name} has no task {task!r}. {suggest(task, self.tasks)}")
+            why = " ".join(note for note in self.notes if repr(task) in note)
+            raise InputError(f"{self.name} has no task {task!r}. {suggest(task, self.tasks)} {why}".rstrip())
         return self.tasks.index(task)
 
     def class_index(self, name: str) -> int:

@@ -1,6 +1,5 @@
 """Seeded few-shot episodes, as row indices."""
 
-import logging
 import os
 import zipfile
 import zlib
@@ -19,7 +18,6 @@ from jaxtask.data.groups import joined
 _FORMAT_VERSION = 1
 _MOST_ROWS = 2**28
 _ATTEMPTS = 200
-_log = logging.getLogger(__name__)
 
 
 class Episodes(NamedTuple):
@@ -266,5 +264,5 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
     if (rows >= len(dataset.labels)).any() or (dataset.classes[rows] != classes).any():
         raise InputError(f"The episodes in {path} were not drawn from {dataset.name}. Sample them again.")
     if any(map(partial(_straddled, dataset.groups), episodes.support, episodes.query)):
-        _log.warning("The episodes in %s have a group in both support and queries, inflating accuracy.", path)
+        raise InputError(f"Episodes in {path} have a group in both support and queries. Sample them again.")
     return episodes

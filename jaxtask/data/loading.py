@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +15,7 @@ from jaxtask._core.errors import InputError, MissingError, listing, suggest
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data._readers.class_table import is_att_splits, load_class_table, with_attributes
 from jaxtask.data._readers.folder import TEXT_SUFFIXES, read_image_folder, read_text_folder
+from jaxtask.data._readers.folder import walk as walk
 from jaxtask.data._readers.hugging_face import read_metadata, read_shards
 from jaxtask.data._readers.label_table import names_images, read_inputs, read_label_table
 from jaxtask.data._readers.new_rows import NewRows as NewRows
@@ -39,6 +41,7 @@ def load(
     class_column: str | None = None,
     reading: Reading = GUESSING,
     labelled: bool = True,
+    tasks: Sequence[str] = (),
 ) -> Dataset:
     """Reads a data set. No image is opened, and ``notes`` says what was left out or assumed.
 
@@ -53,6 +56,7 @@ def load(
         labelled: Whether the source must have labels. If not, it may also be an image or a .txt file, a
             flat folder, a list of paths, a PIL image, an array of one image (H x W, or H x W x 1, 3 or 4) or
             of several, or a list of PIL images or arrays. A table may then lack images and texts too.
+        tasks: Columns that are tasks even if they look like a subject's id.
 
     >>> data = load({"id": [7, 8, 9], "class": ["fox", "crow", "fox"], "flies": ["no", "Yes", None]})
     >>> data.tasks, data.labels.tolist()
@@ -60,7 +64,8 @@ def load(
     """
     if class_column and reading.columns:
         reading = replace(reading, columns=(*reading.columns, class_column))
-    dataset, of_table = (_read if labelled else _read_without_labels)(source, class_column, reading)
+    read = partial(_read, tasks=tasks) if labelled else _read_without_labels
+    dataset, of_table = read(source, class_column, reading)
     if not of_table:
         dataset = _with_options(dataset, reading, used=attributes is not None)
     if class_column not in (None, dataset.class_task):
@@ -152,11 +157,13 @@ def from_examples(
     return replace(dataset, images=data.images, texts=data.texts, notes=dataset.notes + data.notes)
 
 
-def _read(source: Any, class_column: str | None, reading: Reading, labelled: bool = True) -> _Read:
+def _read(
+    source: Any, class_column: str | None, reading: Reading, labelled: bool = True, tasks: Sequence[str] = ()
+) -> _Read:
     if not isinstance(table := _recognise(source, reading), Table):
         return table, False
     try:
-        dataset = read_label_table(table, class_column, reading)
+        dataset = read_label_table(table, class_column, reading, tasks)
     except InputError:
         if labelled:
             raise
@@ -279,12 +286,11 @@ class DataSource(NamedTuple):
     attributes: str | None = None
     class_column: str | None = None
     reading: Reading = GUESSING
+    tasks: tuple[str, ...] = ()
 
     def load(self) -> Dataset:
         """Reads the data."""
-        return load(
-            self.path, attributes=self.attributes, class_column=self.class_column, reading=self.reading
-        )
+        return load(self.path, **dict(zip(self._fields[1:], self[1:], strict=True)))
 
     def absolute(self) -> "DataSource":
         """This source with absolute paths, so that it loads from any working directory."""
@@ -298,16 +304,18 @@ class DataSource(NamedTuple):
 Data: TypeAlias = Dataset | DataSource | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
 
 
-def as_source(data: Data) -> Dataset | DataSource:
-    """A path becomes a ``DataSource``, and a table in memory is read."""
-    if isinstance(data, str | os.PathLike):
-        return DataSource(os.fspath(data))
-    return data if isinstance(data, DataSource | Dataset) else load(data)
+def as_source(data: Data, *asked: str | Sequence[str] | None) -> Dataset | DataSource:
+    """A path becomes a ``DataSource``, and a table in memory is read, with the tasks that were ``asked``."""
+    tasks = tuple(task for own in asked for task in ([own] if isinstance(own, str) else own or ()))
+    data = DataSource(os.fspath(data)) if isinstance(data, str | os.PathLike) else data
+    if isinstance(data, DataSource):
+        return data._replace(tasks=(*data.tasks, *tasks))
+    return data if isinstance(data, Dataset) else load(data, tasks=tasks)
 
 
-def as_dataset(data: Data) -> Dataset:
+def as_dataset(data: Data, *asked: str | Sequence[str] | None) -> Dataset:
     """Reads the data, unless it is in memory."""
-    source = as_source(data)
+    source = as_source(data, *asked)
     return source if isinstance(source, Dataset) else source.load()
 
 

@@ -130,7 +130,8 @@ def _complete(
                 rng, strata[splits[train]], None if groups is None else groups[splits[train]], share
             )
             if not drawn.any():
-                raise InputError(f"There are too few {unit} to set some aside as {name!r}. Add more data.")
+                what = unit if groups is None else f"groups of {unit} (see --group)"
+                raise InputError(f"There are too few {what} to set some aside as {name!r}. Add more data.")
             splits[name], splits[train] = splits[train][drawn], splits[train][~drawn]
             changes.insert(0, f"{drawn.sum():,} {unit} were drawn as {name!r} (seed {seed})")
     note = f"The data set lacks a full split of its {unit}: {'; '.join(changes)}."

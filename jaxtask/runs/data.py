@@ -1,6 +1,6 @@
 """The data as a run sees it: its labels, splits and images, and their digests."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -152,11 +152,14 @@ def with_test_rows(dataset: Dataset, labels: np.ndarray, draw: bool = True) -> D
     )
 
 
-def label_digests(dataset: Dataset, settings: TrainSettings) -> dict[str, str]:
-    """Digests that change when the labels, the splits or the groups do."""
+def label_digests(
+    dataset: Dataset, settings: TrainSettings, stored: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Digests of the labels, and the splits and groups. New groups may leave ``stored`` test rows valid."""
     splits = dataset.class_splits if settings.few_shot else dataset.splits
     members = [np.asarray(splits.get(name, ()), "<i8") for name in ("train", "base", "val", "test", "novel")]
-    members += [] if dataset.groups is None else [dataset.groups.astype("<i8")]
+    still_apart = stored and {"test", "novel"} & splits.keys() and digest(*members) == stored["splits"]
+    members += [] if dataset.groups is None or still_apart else [dataset.groups.astype("<i8")]
     return {"labels": digest(*task_labels(dataset, settings).astype("<i8").T), "splits": digest(*members)}
 
 

@@ -15,7 +15,7 @@ from jaxtask._core.errors import InputError
 from jaxtask.data import Attributes, Dataset, ImageFiles
 from jaxtask.data.dataset import Sheet, Texts
 from jaxtask.data.inputs import at_depth
-from jaxtask.data.loading import DataSource
+from jaxtask.data.loading import DataSource, walk
 from jaxtask.data.sources import SUFFIXES
 from jaxtask.features import as_array
 from jaxtask.runs.record import Record
@@ -32,10 +32,9 @@ def source_digest(source: Dataset | DataSource) -> str | None:
     total = hashlib.sha256()
     for given in (Path(name).expanduser() for name in (source.path, source.attributes) if name):
         files = [] if given.is_dir() else [given]
-        for folder, folders, names in os.walk(given, followlinks=True):
-            folders.sort()
-            total.update(ascii((os.path.relpath(folder, given), names := sorted(names))).encode())
-            files += [Path(folder, name) for name in names if name[name.rfind(".") :].lower() not in SUFFIXES]
+        for folder, names in () if files else walk(given):
+            total.update(ascii((folder, names)).encode() if names else b"")
+            files += [Path(given, *folder, n) for n in names if n[n.rfind(".") :].lower() not in SUFFIXES]
         for path in filter(Path.is_file, files):
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())

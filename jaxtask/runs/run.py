@@ -88,7 +88,7 @@ class Run(Record, Encoder):
                 f"{self.folder} was trained on data in memory. Give that data when opening it (--data)."
             )
         try:
-            given = at_depth(as_dataset(self.data), self.bits)
+            given = at_depth(as_dataset(self.data, self.settings.task), self.bits)
         except FileNotFoundError as error:
             raise MissingError(
                 f"The data of {self.folder} was not found. If it has moved, name it with --data, and its "
@@ -305,7 +305,7 @@ def with_own_splits(record: Record, folder: Path, given: Dataset) -> Dataset:
         remedy += " If it is the original, this release reads it differently: train again in another folder."
     try:
         dataset = with_splits(given, record.settings, record.copies)
-        now = label_digests(dataset, record.settings)
+        now = label_digests(dataset, record.settings, record.digests)
     except InputError as error:
         raise InputError(f"{folder} was trained on other data. {error} {remedy}") from error
     if changed := [name for name in now if now[name] != record.digests[name]]:

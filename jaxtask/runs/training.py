@@ -69,7 +69,7 @@ def train(
         out: The run folder.
         callback: As for ``jaxtask.training.fit``, and so are ``checkpoint_seconds`` and ``devices``.
     """
-    store, source, settings = RunFolder(out), as_source(data), with_options(settings)
+    store, source, settings = RunFolder(out), as_source(data, settings.task), with_options(settings)
     if stored := read_record(store) if store.has_checkpoint() else None:
         if (edited := edited_parts(stored, settings.own_parts)) and not CHANGED_CODE_ALLOWED.get():
             raise InputError(
@@ -121,7 +121,8 @@ def _prepare(
         notes.append(f"{skipped:,} of {len(images.readable):,} rows {fault} and are left out.")
 
     known = stored.digests if stored else {}
-    digests = label_digests(dataset, settings) | input_digests(dataset, settings, base, known)
+    digests = label_digests(dataset, settings, {} if settings.few_shot else known)
+    digests |= input_digests(dataset, settings, base, known)
     run = Run(
         folder=store.path,
         written_in=str(store.path),

@@ -128,7 +128,7 @@ def measure_transferability(
     """
     if rank_by not in ("explained", "entropy"):
         raise InputError(f'rank_by must be "explained" or "entropy", not {rank_by!r}.')
-    dataset = as_dataset(dataset)
+    dataset = as_dataset(dataset, sources, targets)
     rows = dataset.rows(split)
     source_names, notes = _labelled(dataset, rows, chosen_tasks(dataset, sources))
     target_names, more = _labelled(dataset, rows, chosen_tasks(dataset, targets))

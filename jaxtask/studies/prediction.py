@@ -44,7 +44,7 @@ def predict(
         raise InputError(
             "--task, --head and --keep-copies say what to fit to --support. Without it, leave them out."
         )
-    support = None if support is None else as_dataset(support)
+    support = None if support is None else as_dataset(support, settings.tasks)
     learned = support.subset(example_rows(support)) if support and support.texts else support
     encoder = open_model(model, learned, image_size=settings.image_size, precision=settings.precision)
     run = encoder if isinstance(encoder, Run) else None

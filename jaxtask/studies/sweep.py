@@ -106,7 +106,8 @@ def sweep(
         scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
     """
     place, folder, plan = Place(workers, scheduler), local(out).absolute(), plan_of(settings)
-    dataset, test = as_dataset(data := as_source(data)), settings.evaluation
+    data, test = as_source(data), settings.evaluation
+    dataset = as_dataset(data, *(training.task for _, training in plan.values()))
     errors = _obstacles(dataset, test, {name: training for name, (_, training) in plan.items()})
     folders = {
         name: folder / "runs" / folder_name(describe(dict(sorted(values.items()))), 80)

@@ -192,3 +192,9 @@ def test_cocos_images_lie_beside_its_annotations_and_unlisted_images_are_named(t
         tmp_path / "val2017/metadata.csv", index=False
     )
     assert "1 image that no file of metadata lists: 'val2017/d.jpg'" in str(load(tmp_path).notes)
+
+
+def test_a_row_that_marks_its_tag_as_absent_gives_no_tag():
+    table = {"ImageID": [*"aabb"], "LabelName": ["cat", "dog"] * 2, "Confidence": [1.0, 0.0, 0.0, 1.0]}
+    dataset = load(table, reading=Reading(tags=["LabelName"]))
+    assert (dataset.tasks, dataset.labels.tolist()) == (("cat", "dog"), [[1, 0], [0, 1]])

@@ -1,7 +1,9 @@
 import pytest
 
+from jaxtask._core.outputs import write_own_files
 from jaxtask.data import Reading, load
 from jaxtask.data._readers.folder import read_image_folder
+from jaxtask.data.loading import load_new
 
 
 def read(root, *paths, **options):
@@ -145,10 +147,10 @@ def test_folders_within_a_class_belong_to_it_but_a_cover_picture_makes_no_class(
     assert "bird/cover.png" in dataset.notes[0] and "'cup/from phone'" in dataset.notes[1]
 
 
-def test_two_spellings_stay_apart_with_a_warning(tmp_path):
+def test_two_spellings_are_one_class_as_in_a_table(tmp_path):
     dataset = read(tmp_path, "train/tea_cup/1.jpg", "test/Tea cup/1.jpg", "train/a/1.jpg", "test/A/1.jpg")
-    (warning,) = (note for note in dataset.notes if note.kind == "warning")
-    assert len(dataset.class_names) == 4 and "'Tea cup' and 'tea_cup'" in warning
+    assert dataset.class_names == ("A", "a", "tea_cup") and "'Tea cup' is read as" in dataset.notes[0]
+    assert read(tmp_path / "genes", "AaBb/1.jpg", "aabb/1.jpg").class_names == ("AaBb", "aabb")
 
 
 @pytest.mark.parametrize("name", ["_unlabeled", "Unlabelled images", "to_sort", "unsorted/may"])
@@ -179,10 +181,78 @@ def test_numbered_parts_of_a_split_are_that_split(tmp_path):
         read(tmp_path / "b", "train/train/cat.1.jpg", "test1/test1/1.jpg")
 
 
-def test_a_nested_copy_and_padded_numbers_are_pointed_out(tmp_path):
+def test_a_nested_copy_is_pointed_out_and_padded_numbers_are_one_class(tmp_path):
     assert "'again/cup', 'cup'" in read(tmp_path / "a", *paths(".", "again")).notes[0]
-    assert "'00001' and '1'" in str(read(tmp_path / "b", "Train/00001/a.png", "Test/1/a.png").notes)
+    assert read(tmp_path / "b", "Train/00001/a.png", "Test/1/a.png").class_names == ("00001",)
     assert read(tmp_path / "c", "cup/images/1.jpg", "pot/images/1.jpg", class_depth=-1).class_names == (
         "cup",
         "pot",
     )
+
+
+def pictures(*layouts):
+    return [own.format(c=c, n=f"{c}{n}", i=n) for own in layouts for c in ("cup", "pot") for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("originals", "derived"),
+    [
+        ("images/{c}/{i}.jpg", "masks/{c}/{i}.png"),
+        ("images/{c}/{i}.jpg", "Labels/{c}/m{i}.png"),
+        ("JPEGImages/{c}/{n}.jpg", "SegmentationClass/{n}.png"),
+        ("train/images/{c}/{i}.jpg", "train/masks/{c}/{i}.png"),
+        ("{c}/images/{i}.jpg", "{c}/lung masks/{i}.png"),
+        ("photos/{c}/{i}.jpg", "masks/{c}/{i}_mask.png"),
+        ("{c}/{n}.jpg", "masks/{n}.png"),
+        ("{c}/{i}.jpg", "{c}/thumbs/small{i}.jpg"),
+        ("{c}/{i}.jpg", "thumbnails/{i}.jpg"),
+        ("{c}/{c} ({i}).png", "{c}/{c} ({i})_mask.png"),
+        ("train/{c}/{i}.png", "ground_truth/{c}/{i}_mask.png"),
+    ],
+)
+def test_masks_and_thumbnails_change_nothing(tmp_path, originals, derived):
+    clean, mixed = read(tmp_path, *pictures(originals)), read(tmp_path, *pictures(derived))
+    assert mixed.class_names == clean.class_names and len(mixed.class_names) == 2
+    assert mixed.images.relative_paths == clean.images.relative_paths and "masks" in mixed.notes[0]
+    assert len(load_new(tmp_path, Reading(), None).names) == 6
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["mask", "no_mask"],
+        ["masks", "gloves", "gowns"],
+        ["labels", "photos", "receipts"],
+        ["Ford GT", "GT", "Fiat"],
+        ["thumbs_up", "thumbs_down", "fist"],
+        ["mask_images", "normal_images"],
+        ["segmented", "band"],
+    ],
+)
+@pytest.mark.parametrize(
+    "layout", ["{c}/{i}.jpg", "{s}/{c}/{i}.jpg", "{c}/{s}/{i}.jpg", "images/{c}/{i}.jpg"]
+)
+def test_a_class_may_be_called_masks(tmp_path, classes, layout):
+    files = {layout.format(s=s, c=c, i=i) for s in ("train", "test") for c in classes for i in range(3)}
+    dataset = read(tmp_path, *files)
+    assert len(dataset.class_names) == len(classes) and len(dataset.labels) == len(files)
+
+
+def test_files_of_one_stem_are_both_read(tmp_path):
+    assert len(read(tmp_path, "a/1.jpg", "a/1.png", "a/2_mask.png", "b/2.png").labels) == 4
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "txt"])
+def test_reports_and_runs_inside_the_data_are_no_part_of_it(tmp_path, suffix):
+    read(tmp_path, "cup/1.jpg", "pot/1.jpg")
+    for path in list(tmp_path.glob("*/1.jpg")):
+        path.rename(path.with_suffix(f".{suffix}")).write_text("words")
+    clean = load(tmp_path)
+    for folder in ("", "cup", "report", "out/run"):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        write_own_files(tmp_path / folder, "estimate", {"curve.png": b"", "estimate.html": b""})
+    (tmp_path / "out/run/checkpoints").mkdir()
+    for name in ("run.json", "checkpoints/state.msgpack"):
+        (tmp_path / "out/run" / name).touch()
+    mixed = load(tmp_path)
+    assert (mixed.class_names, len(mixed.labels), mixed.notes) == (("cup", "pot"), 2, clean.notes)

@@ -8,7 +8,15 @@ import pytest
 from PIL import Image
 
 import jaxtask
-from jaxtask.data import Dataset, EpisodeSampler, Reading, ensure_row_splits, load
+from jaxtask.data import (
+    Dataset,
+    EpisodeSampler,
+    Reading,
+    ensure_row_splits,
+    load,
+    load_episodes,
+    save_episodes,
+)
 from jaxtask.data.groups import effective_rows
 from jaxtask.runs import DataSource, TrainSettings, open_run, train
 from jaxtask.studies.estimate import EstimateSettings, estimate
@@ -23,13 +31,13 @@ def of_subjects(rng, tasks):
     return {"patient": SUBJECTS} | {f"t{i}": rng.integers(0, 2, 100)[SUBJECTS] for i in range(tasks)}
 
 
-def test_a_repeating_id_is_noted_and_with_it_unrelated_tasks_are_not_supported():
+def test_a_repeating_id_is_a_group_and_with_it_unrelated_tasks_are_not_supported():
     rng = np.random.default_rng(0)
     table = of_subjects(rng, 12)
-    naive = measure_transferability(load(table, reading=Reading(columns=list(table)[1:])))
+    naive = measure_transferability(load(table, reading=Reading(columns=list(table)[1:], group="")))
     assert naive.pairs.supported.sum() > 30 and any("--group" in note for note in load(table).notes)
     table["echo"] = table["t0"] ^ (rng.random(100) < 0.2)[SUBJECTS]
-    data = load(table, reading=Reading(group="patient"))
+    data = load(table)
     pairs = measure_transferability(data).pairs
     assert sorted(pairs.source[pairs.supported]) == ["echo", "t0"]
     grouped, alone = (
@@ -78,7 +86,7 @@ def subjects(tmp_path_factory):
     pd.DataFrame({"patient": own, "label": own % 2}).to_csv(folder / "labels.csv", index=False)
     np.save(folder / "who.npy", rng.normal(size=(60, 64))[own] + 0.05 * rng.normal(size=(480, 64)))
     np.save(folder / "what.npy", rng.normal(size=(480, 64)) + 0.5 * (own[:, None] % 2 - 0.5))
-    return folder, DataSource(str(folder / "labels.csv"), reading=Reading(group="patient"))
+    return folder, DataSource(str(folder / "labels.csv"))
 
 
 def test_features_of_the_subject_alone_score_chance(subjects):
@@ -94,13 +102,13 @@ def test_features_of_the_subject_alone_score_chance(subjects):
         assert shot or found.high - found.low > 0.18  # That of 60 subjects, and not of 480 rows.
 
 
-def test_a_run_keeps_its_groups_apart_and_its_options(subjects, tmp_path):
+def test_a_run_keeps_its_groups_apart(subjects, tmp_path):
     folder, source = subjects
     settings = TrainSettings(backbone=folder / "who.npy", freeze=True, split="train")
     train(source, settings, tmp_path)
     run = open_run(tmp_path)
     trained, tested = (set(run.dataset.groups[run.dataset.splits[name]]) for name in ("train", "test"))
-    assert run.data.reading.group == "patient" and len(tested) == 12 and not trained & tested
+    assert len(tested) == 12 and not trained & tested
     (found,) = evaluate(run).summary.itertuples()
     rows = run.dataset.splits["train"]
     apart, mixed = (
@@ -109,7 +117,7 @@ def test_a_run_keeps_its_groups_apart_and_its_options(subjects, tmp_path):
     )
     assert found.high - found.low > 0.4 and run.log.accuracy[0] == apart < mixed - 0.2
     with pytest.raises(jaxtask.InputError, match="the splits differ"):
-        train(source.path, settings, tmp_path)
+        train(source._replace(reading=Reading(group="")), settings, tmp_path)
 
 
 @pytest.fixture
@@ -162,3 +170,93 @@ def test_an_interval_over_groups_holds():
         right = rng.random(400) < rng.beta(1.4, 0.6, 40)[groups]
         held.append(abs(right.mean() - 0.7) < 1.96 * (0.21 / effective_rows(right, groups)) ** 0.5)
     assert 0.92 < np.mean(held) < 0.98
+
+
+ROW = np.arange(240)
+PATIENT, LABEL = ROW // 8, ROW // 8 % 3
+
+
+@pytest.mark.parametrize(
+    ("columns", "groups", "tasks"),
+    [
+        ({"patient_id": PATIENT}, PATIENT, []),
+        ({"PatientID": pd.Categorical(PATIENT)}, PATIENT, []),
+        ({"lesion_id": np.maximum(ROW, 20)}, np.maximum(ROW, 20), []),
+        ({"who": [f"P{n:03}" for n in PATIENT]}, PATIENT, []),
+        ({"mouse_id": PATIENT % 6}, PATIENT % 6, []),
+        ({"lesion_id": ROW // 2, "patient_id": PATIENT, "site_id": ROW // 80}, PATIENT, []),
+        ({"session": ROW // 4, "speaker": ROW // 40}, ROW // 40, []),
+        ({"rater_id": ROW % 37, "patient_no": PATIENT}, PATIENT, []),
+        ({"camera_id": ROW % 4}, None, []),
+        ({"product_id": LABEL + 7}, None, []),
+        ({"class_id": LABEL, "category_id": PATIENT}, None, ["class_id", "category_id"]),
+        ({"subject": np.array(["law", "art", "maths"])[ROW % 3]}, None, ["subject"]),
+        ({"colour_name": np.array(["red", "tan", "blue"])[ROW % 3]}, None, ["colour_name"]),
+        ({"idx": ROW % 200, "split": np.where(ROW < 200, "train", "test")}, None, []),
+    ],
+)
+def test_ids_that_repeat_are_groups_and_no_tasks(columns, groups, tasks):
+    data = load({"label": LABEL} | columns)
+    assert data.tasks == ("label", *tasks)
+    if groups is None:
+        assert data.groups is None
+    else:
+        assert np.array_equal(*(np.equal.outer(own, own) for own in (data.groups, groups)))
+        assert any("--group ''" in note for note in data.notes)
+
+
+def test_options_overrule_an_id():
+    table = {"label": LABEL, "patient_id": PATIENT, "day": ROW // 4}
+    assert load(table, reading=Reading(columns=["label"])).groups.max() == 29
+    named, plain = (load(table, reading=Reading(group=group)) for group in ("day", ""))
+    assert (named.tasks, named.groups.max()) == (("label",), 59)
+    for data in (
+        plain,
+        load(table, class_column="patient_id"),
+        load(table, reading=Reading(columns=["patient_id"])),
+        load({"patient_id": PATIENT}),
+    ):
+        assert "patient_id" in data.tasks and data.groups is None
+    alone = load({"patient_id": PATIENT, "finding_id": LABEL})
+    assert (alone.tasks, alone.groups.max()) == (("finding_id",), 29)
+    assert load({"person_id": PATIENT, "label": [f"n{n}" for n in PATIENT]}).groups is None
+
+
+def test_an_id_that_is_asked_for_is_a_task(subjects, tmp_path):
+    folder, source = subjects
+    assert (
+        estimate(source.path, EstimateSettings(folder / "who.npy", tasks=["patient"])).tasks.accuracy[0]
+        > 0.95
+    )
+    assert len(measure_transferability(source.path, sources=["patient"]).pairs) == 1
+    train(source.path, TrainSettings(backbone=folder / "who.npy", freeze=True, task="patient"), tmp_path)
+    (tmp_path / "rows.npz").unlink()
+    assert evaluate(open_run(tmp_path)).summary.accuracy[0] > 0.95
+
+
+def test_patients_who_are_the_classes_are_refused():
+    table, features = {"label": LABEL, "patient_id": LABEL}, np.random.default_rng(0).normal(size=(240, 4))
+    with pytest.raises(jaxtask.InputError, match=r"two groups.*--group"):
+        estimate(table, EstimateSettings(features))
+    with pytest.raises(jaxtask.InputError, match=r"too few groups.*--group"):
+        ensure_row_splits(load(table))
+
+
+@pytest.mark.parametrize("split", [{}, {"split": np.where(PATIENT < 24, "train", "test")}])
+def test_a_run_that_knew_no_groups_is_evaluated_only_if_its_test_rows_are_apart(split, tmp_path):
+    table, features = {"label": LABEL, "patient_id": PATIENT} | split, np.eye(3)[LABEL] + ROW[:, None] / 999
+    settings = TrainSettings(backbone=features, freeze=True, keep_copies=True)
+    train(load(table, reading=Reading(group="")), settings, tmp_path)
+    if split:
+        assert evaluate(open_run(tmp_path, table)).summary.rows[0] == 48
+    else:
+        with pytest.raises(jaxtask.InputError, match="splits"):
+            evaluate(open_run(tmp_path, table))
+
+
+def test_saved_episodes_that_divide_a_group_are_refused(tmp_path):
+    data = load({"label": LABEL, "patient_id": PATIENT})
+    sampler = EpisodeSampler(replace(data, groups=None), split=None, way=3, shot=5, query=15)
+    save_episodes(tmp_path / "episodes.npz", sampler.sample(0, 3))
+    with pytest.raises(jaxtask.InputError, match="a group in both"):
+        load_episodes(tmp_path / "episodes.npz", data)

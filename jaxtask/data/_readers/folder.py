@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, counted, listing
 from jaxtask._core.notes import Note
+from jaxtask._core.outputs import own_names
 from jaxtask._core.reading import Reading
 from jaxtask.data._tables import as_utf8
-from jaxtask.data._tables.cells import name_key, require_within
+from jaxtask.data._tables.cells import name_key, require_within, word_keys
 from jaxtask.data.dataset import MISSING, Dataset, Texts, nonempty, of_classes, require_images
 from jaxtask.data.sources import SUFFIXES, ImageFiles
 from jaxtask.data.splits import CLASS_SPLITS, SPLIT_WORDS, disjoint_class_splits, distinct_splits
@@ -28,6 +29,11 @@ _UNSORTED = re.compile(
     r"(?i)(.*[\W_])?(images?|imgs?|photos|pictures|jpe?gs?|pngs?|files|data|all|un(known|labell?ed|sorted)"
     r"|test|train|val(id(ation)?)?)\d*"
 )
+_NO_CLASS = r"annotations?|thumbnails?|segmentations?|ground ?truths?|trimaps?"
+_DERIVED = rf"{_NO_CLASS}|masks?|labels?|gt|segs?|segmented|thumbs?|previews?|overlays?|depths?"
+_LIKE_MASKS = re.compile(rf"((?!no|with)\w+ )?({_DERIVED})( \w+)?")
+_MARK = re.compile(rf"(?i)([ _.-]({_DERIVED})(_\d+)?)?\.\w+$")
+_ORIGINALS = re.compile(r"((train|val|test)\w*|jpeg|raw|original)? ?(images?|imgs?)( (tr|val|test)\w*)?")
 _UNLABELLED = re.compile(
     r"un(labell?ed|sorted|classified|categori[sz]ed)( \w+)?|to ?(label|sort)|no ?labels?|unsup"
 )
@@ -43,7 +49,7 @@ def read_image_folder(path: Path, class_depth: int | None = None, wanted: Set[st
     for folder, files in walk(root):
         for file in files:
             if (suffix := os.path.splitext(file)[1].lower()) in wanted:  # noqa: PTH122 (several times as fast)
-                found.setdefault(folder, []).append("/".join((*folder, file)))
+                found.setdefault(folder, []).append(file)
             elif folder and not _BESIDE.fullmatch(suffix):
                 unread.append("/".join((*folder, file)))
     if unread:
@@ -52,6 +58,7 @@ def read_image_folder(path: Path, class_depth: int | None = None, wanted: Set[st
         )
         usual = ".txt" if kind == "text" else ".jpg or .png"
         notes.append(Note(f"{passed} Save any {kind}s among them as {usual}.", "warning"))
+    found = {f: ["/".join((*f, file)) for file in own] for f, own in _without_derived(found, notes).items()}
     class_of, split_of, remarks = _layout({folder: len(own) for folder, own in found.items()}, class_depth)
     if not (names := sorted(set(filter(None, class_of.values())))):
         expected = (
@@ -111,21 +118,54 @@ def read_texts(files: Sequence[str], encoding: str | None) -> tuple[Texts, list[
     return Texts(values, files=files), notes
 
 
-def files_in(path: Path) -> list[Path]:
-    """All the files under a folder, at any depth, except hidden ones; or else the file itself."""
+def files_in(path: Path, notes: list[str]) -> list[Path]:
+    """The files that ``walk`` finds under a folder, except masks and the like; or else the file itself."""
     if not path.is_dir():
         return [path]
-    return [path.joinpath(*folder, name) for folder, names in walk(path) for name in names]
+    found = _without_derived({folder: names for folder, names in walk(path) if names}, notes)
+    return [path.joinpath(*folder, name) for folder, names in found.items() for name in names]
 
 
 def walk(path: Path, folder: Folder = (), above: tuple[Path, ...] = ()) -> Iterator[tuple[Folder, list[str]]]:
-    """Yields each folder and its sorted files, except hidden ones. Link cycles are cut."""
+    """Yields each folder and its sorted files, except hidden ones and jaxtask's own. Link cycles are cut."""
     if (real := path.resolve()) in above:
         return
     entries = sorted((e.name, e.is_dir()) for e in os.scandir(path) if not e.name.startswith(_HIDDEN))
-    yield folder, [name for name, is_dir in entries if not is_dir]
+    if folder and ("run.json", False) in entries and ("checkpoints", True) in entries:
+        return
+    written = own_names(path)
+    yield folder, [name for name, is_dir in entries if not is_dir and name not in written]
     for name in (name for name, is_dir in entries if is_dir):
         yield from walk(path / name, (*folder, name), (*above, real))
+
+
+def _without_derived(found: dict[Folder, list[str]], notes: list[str]) -> dict[Folder, list[str]]:
+    """Each folder's files, less the masks, thumbnails and the like of other files.
+
+    A folder ``masks`` may be a class, unless it lies beside ``images`` or has a file for each one beside it.
+    """
+    suspects, plain, gone = defaultdict(list), defaultdict(list), set[Folder]()
+    for folder, files in found.items():
+        if at := next((i for i, name in enumerate(folder, 1) if _LIKE_MASKS.fullmatch(name_key(name))), 0):
+            suspects[folder[:at]].append(folder)
+        for end in range(0 if at else len(folder) + 1):
+            plain[folder[:end]].append(folder)
+        if re.search(_DERIVED, " ".join(files).lower()):
+            stems = {file.rpartition(".")[0] for file in files if "." in file}
+            gone |= {(*folder, f) for f in files if f.rpartition(".")[0] != _MARK.sub("", f) in stems}
+    for place, own in suspects.items():
+        beside = plain[place[:-1]]
+        kinds = {tuple(p for p in f[len(place) - 1 :] if p.lower() not in SPLIT_WORDS) for f in beside}
+        ours, theirs = (Counter(_MARK.sub("", n) for f in side for n in found[f]) for side in (own, beside))
+        paired = ours == theirs if len(kinds) > 1 else kinds == {()} and ours.total() <= theirs.total()
+        originals = any(_ORIGINALS.fullmatch(name_key(kind[0])) for kind in kinds if kind)
+        if beside and (paired or originals or re.fullmatch(_NO_CLASS, name_key(place[-1]))):
+            gone |= {(*folder, file) for folder in own for file in found[folder]}
+    if not gone:
+        return found
+    names = listing(map("/".join, sorted(gone)), 3)
+    notes.append(f"Left out {counted(len(gone), 'file')} named as masks, thumbnails or the like: {names}.")
+    return {f: kept for f, own in found.items() if (kept := [n for n in own if (*f, n) not in gone])}
 
 
 def _layout(sizes: Mapping[Folder, int], class_depth: int | None) -> tuple[Named, Named, list[str]]:
@@ -155,8 +195,9 @@ def _layout(sizes: Mapping[Folder, int], class_depth: int | None) -> tuple[Named
         notes.append(f"The {count:,} files in {places} have no label, and are no class.")
     if others := sorted(set(splits.values()) - set(SPLIT_WORDS.values())):
         notes.append(f"{listing(others)} is not train, val or test, and is a split of its own.")
+    notes += _one_spelling(names, splits)
     classes = {folder: names.get(folder, "") for folder in sizes if folder in names or folder in waiting}
-    return classes, splits, [*notes, *_spelling_notes(sorted(set(names.values())))]
+    return classes, splits, notes
 
 
 def _undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
@@ -244,9 +285,12 @@ def _nesting_notes(names: Named, paths: dict[Folder, Folder]) -> Iterator[str]:
         )
 
 
-def _spelling_notes(names: list[str]) -> Iterator[Note]:
+def _one_spelling(names: Named, splits: Named) -> Iterator[str]:
+    """Gives each class one spelling, as in a table: that of "train" if it has one. Yields notes."""
     first: dict[str, str] = {}
-    for name in (n for n in names if n.isdecimal() or sum(map(str.isalpha, n.rpartition("/")[2])) > 2):
-        if (other := first.setdefault(re.sub(r"^0+|[\s_-]", "", name.casefold()), name)) != name:
-            remedy = "If they are one, rename a folder."
-            yield Note(f"{other!r} and {name!r} are two classes. {remedy}", "warning")
+    for folder, name in sorted(names.items(), key=lambda item: splits.get(item[0]) != "train"):
+        if name.isdecimal() or sum(map(str.isalpha, name.rpartition("/")[2])) > 2:
+            key = name.lstrip("0") if splits and name.isdecimal() else "/".join(word_keys(name.split("/")))
+            names[folder] = first.setdefault(key, name)
+            if names[folder] != name:
+                yield f"{name!r} is read as the class {names[folder]!r}. If it is another, rename its folder."

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.reading import Reading
+from jaxtask._core.sampling import FOLDS, MIXED, strata_of
 from jaxtask.data._tables import labels, roles
 from jaxtask.data._tables.cells import Column, Notes, Table, as_matrix, name_key, plain_numbers, yes_or_no
 from jaxtask.data.dataset import (
@@ -24,12 +25,16 @@ from jaxtask.data.dataset import (
     nonempty,
     without_labels,
 )
-from jaxtask.data.groups import joined
+from jaxtask.data.groups import is_testable, joined
 from jaxtask.data.sources import SUFFIXES, ImageFiles
 from jaxtask.data.splits import disjoint_class_splits
 
+_HELD = "an id that repeats, so its rows are held out together; --group '' reads it as any other column"
 
-def read_label_table(table: Table, class_column: str | None, reading: Reading) -> Dataset:
+
+def read_label_table(
+    table: Table, class_column: str | None, reading: Reading, wanted: Sequence[str] = ()
+) -> Dataset:
     """Gives each column its role, with a task for each that holds labels. Notes explain the others."""
     if reading.tags and not reading.literal and not table.embedded:
         table = labels.one_row_each(table, _row_keys(table, reading), reading.tags)
@@ -48,8 +53,12 @@ def read_label_table(table: Table, class_column: str | None, reading: Reading) -
     dataset, prose = _with_inputs(table, paths, text, others, reading)
     sheet, of_sheet = _read_sheet([column for column in others if column is not group], notes)
 
+    ids = [c for c in others if c not in (group, paths, *prose, *of_sheet) and c.name not in wanted]
+    ids = [column for column in ids if reading.group != "" and roles.is_repeating_id(column)]
+    ids.sort(key=lambda column: (not roles.names_subjects(column), -len(column.values)))
+
     tasks: list[Column] = []
-    for column in (column for column in table.columns if column not in (*prose, *of_sheet)):
+    for column in (column for column in table.columns if column not in (*prose, *of_sheet, *ids)):
         in_pattern = paths and "{" + column.name in paths.name and len(column.values) == len(paths.values)
         if column.name in reading.tags:
             taken = [c.name for c in (*table.columns, *tasks) if c is not column]
@@ -63,6 +72,9 @@ def read_label_table(table: Table, class_column: str | None, reading: Reading) -
         elif column in offered:
             declared = column in (chosen, *named) or column.categorical
             tasks += filter(None, [_as_task(column, reading, notes, column is class_source, declared)])
+    if not tasks and (possible := [c for c in ids if c in offered and not roles.is_id(c)]):
+        ids.remove(possible[-1])
+        tasks += filter(None, [_as_task(possible[-1], reading, notes, False, True)])
     classes = next((task for task in tasks if class_source and task.name == class_source.name), None)
     if not tasks or (chosen and not classes):
         wanted = "column of labels" if not tasks else f"labels in {class_column!r}"
@@ -78,7 +90,16 @@ def read_label_table(table: Table, class_column: str | None, reading: Reading) -
     class_splits = disjoint_class_splits(classes.codes, splits) if classes else {}
     if classes and splits.keys() & {"base", "novel"}:
         splits, class_splits = {}, _class_splits(table, classes, splits)
-    subjects = labels.one_spelling(labels.without_gaps(group, reading, notes), notes).codes if group else None
+    subjects, finest = None, classes or max(tasks, key=lambda task: len(task.values))
+    for column in [group, *ids] if group else ids:
+        codes = labels.one_spelling(labels.without_gaps(column, reading, notes), notes).codes
+        if group or roles.is_counter(column, split):
+            holds = column is group
+        else:
+            holds = _can_hold(joined(subjects, codes), finest.codes, column, is_first=subjects is None)
+        subjects = joined(subjects, codes) if holds else subjects
+        if column is not group:
+            notes.add(column, _HELD if holds else "an id, not a task; see --columns and --group")
     files = joined(_same_files(paths)) if paths else None
     if paths and files is not None:
         hint = "" if reading.tags else "; if each has one of its tags, see --tags"
@@ -107,6 +128,18 @@ def read_inputs(table: Table, reading: Reading) -> Dataset:
     return _with_inputs(table, paths, text, table.columns, reading)[0]
 
 
+def _can_hold(groups: np.ndarray | None, labels: np.ndarray, column: Column, *, is_first: bool) -> bool:
+    """Whether to hold out the groups that an id makes, together with any earlier ids."""
+    if groups is None:
+        return False
+    sizes, is_subject = np.bincount(groups), roles.names_subjects(column)
+    if not is_testable(labels, groups):  # Many are there to be recognised. A few must lead to a refusal.
+        return is_first and is_subject and len(sizes) < FOLDS
+    if is_first:  # A few cameras or sites, which each see several classes, are no subjects.
+        return is_subject or len(sizes) >= FOLDS or MIXED not in strata_of(labels, groups)
+    return 2 * sizes.max() <= len(groups) and (is_subject or len(sizes) >= FOLDS)  # Crossed ids join all.
+
+
 def _row_keys(table: Table, reading: Reading) -> list[Column]:
     """The columns that identify a row's example: its image, its text or its id."""
     columns = [c for c in table.columns if c.name not in (*reading.tags, reading.group)]
@@ -128,7 +161,7 @@ def _as_task(column: Column, reading: Reading, notes: Notes, is_class: bool, dec
     """The column's labels, or None if it has none. What the user has ``declared`` to be labels always is."""
     if not column.categorical and not roles.is_measurement(column) and labels.may_be_tags(column):
         notes.add(column, "if its cells are lists, --tags makes a task of each tag")
-    if not (is_class or reading.group) and roles.is_repeating_id(column):
+    if not is_class and reading.group is None and roles.is_repeating_id(column):
         notes.add(column, "looks like an id that repeats; if its rows share a subject, name it with --group")
     if not declared and (kind := _other_kind(column, is_class)):
         notes.add(column, f"{kind}, not a task; --columns makes it one")

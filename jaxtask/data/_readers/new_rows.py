@@ -129,7 +129,7 @@ def read_unlabelled(given: Any, reading: Reading) -> Dataset:
 
 def input_suffixes(paths: Iterable[Path]) -> set[str]:
     """The suffixes of any images and .txt files among these files, or in these folders."""
-    return {file.suffix.lower() for path in paths for file in files_in(path)} & (SUFFIXES | TEXT_SUFFIXES)
+    return {file.suffix.lower() for path in paths for file in files_in(path, [])} & (SUFFIXES | TEXT_SUFFIXES)
 
 
 def as_items(given: Any) -> list[Any] | np.ndarray:
@@ -169,7 +169,7 @@ def _in_files(places: list[str], reading: Reading, text: Sequence[str] | None) -
                 f"{place:.200} does not exist. {_GIVE_IMAGES if text is None else _GIVE_TEXTS}"
             )
         if path.is_dir():
-            files = files_in(path)
+            files = files_in(path, notes)
             found = [str(file) for file in files if file.suffix.lower() in wanted]
             others += [file.name for file in files if file.suffix.lower() not in wanted]
             names += found

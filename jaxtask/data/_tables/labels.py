@@ -15,6 +15,7 @@ from jaxtask._core.reading import Reading
 from jaxtask._core.sampling import first_of_group
 from jaxtask.data._tables.cells import (
     GAP_WORDS,
+    YES,
     Column,
     Notes,
     Table,
@@ -29,6 +30,7 @@ from jaxtask.data._tables.roles import split_column_of
 from jaxtask.data.dataset import MISSING, NO_YES
 
 _SAMPLE = 1000
+_VERDICT = re.compile(r"(?i)confidence|present|value|answer")  # Whether a row's one tag applies.
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s][^,]*)""")
 
 
@@ -132,9 +134,13 @@ def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> T
     split = split_column_of(table.columns) or key  # An image that is in two splits stays two rows.
     leaders = first_of_group(np.unique([key.codes, split.codes], axis=1, return_inverse=True)[1].ravel())
     columns, firsts, mixed = [], np.unique(leaders), []
-    for column in table.columns:
+    marks = [c for c in table.columns if _VERDICT.fullmatch(c.name) and (c.codes != c.codes[leaders]).any()]
+    mark = next((column for column in marks if yes_or_no(column.values)), None)
+    present = mark is None or mark.per_row([value.casefold() in YES for value in mark.values], True, bool)
+    for column in (column for column in table.columns if column is not mark):
         if column.name in tags:
-            cells = pd.Series(column.cells()).groupby(leaders).agg(lambda own: sorted(set(own) - {""}))
+            cells = pd.Series(np.where(present, np.array(column.cells(), object), ""))
+            cells = cells.groupby(leaders).agg(lambda own: sorted(set(own) - {""}))
             lists = [json.dumps(own, ensure_ascii=False) if own else "" for own in cells]
             columns.append(replace(Column.from_rows(column.name, lists), literal=column.literal))
         elif (column.codes == column.codes[leaders]).all():

@@ -25,6 +25,7 @@ _ID = re.compile(
     r"(.* )?(id|ids|idx|index|uid|uuid|key|name|file|filename|path|filepath|url|no|nr|number|#)"
     r"|row|image|img|sample|item|example|record|unnamed \d+"
 )
+_KEY = re.compile(r"\bu{0,2}id$")
 _MEASURE = re.compile(
     r"\b(age|height|weight|length|width|depth|mass|area|price|cost|income|salary|amount|score|count|duration"
     r"|time|timestamp|temperature|distance|speed|mm|cm|kg)\b"
@@ -36,7 +37,12 @@ _DATE = re.compile(
 _SPLIT_COLUMNS = ("set", "subset", "partition", "usage")
 _SPLITS = SPLIT_WORDS | {"base": "base", "novel": "novel"}
 _PATHS = re.compile(r"\b(file|path|image|img|photo|picture|phase|fold)")
-_SUBJECTS = re.compile(r"\b(subject|patient|participant|person|speaker|user|writer|session|video)$")
+_SUBJECTS = re.compile(
+    r"\b(subject|patient|participant|person|speaker|user|writer|session|video)"
+    r"( ?(u{0,2}id|idx|no|nr|num|number|code|name|#))?$"
+)
+_OF_LABELS = re.compile(r"\b(label|class|category|intent|topic|tag|species|type|diagnosis|annotator)\b")
+_COUNTER = re.compile(r"id|idx|index|row( \w+)?|no|nr|#|unnamed \d+")
 _TEXT = re.compile(r"(.* )?(text|message|body|sentence|utterance|tweet)s?")
 _MAYBE_TEXT = re.compile(
     r"(.* )?(content|query|question|review|comment|description|document|post|title|subject|headline|abstract"
@@ -57,7 +63,7 @@ def class_column_of(columns: Sequence[Column]) -> Column | None:
 
 
 def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
-    """Whether to read a column: ``columns`` is unset, an option names it, or it may be a split or input."""
+    """Whether to read a column: no ``columns``, an option names it, or it may be a split, group or input."""
     return (
         not reading.columns
         or name in (*reading.columns, *reading.tags, *reading.text, reading.group, "")
@@ -65,7 +71,7 @@ def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
         or "{" + name in (reading.images or "")
         or name_key(name) in ("split", "row", "reason", *_SPLIT_COLUMNS)
         or name_key(name).startswith("is ")
-        or _PATHS.search(name_key(name)) is not None
+        or any(pattern.search(name_key(name)) for pattern in (_PATHS, _SUBJECTS, _KEY))
     )
 
 
@@ -92,13 +98,27 @@ def is_id(column: Column) -> bool:
     return filled >= _MANY_VALUES and 10 * distinct > 9 * filled
 
 
+def names_subjects(column: Column) -> bool:
+    """Whether a column is named like "patient". A message or a lesson has a subject too, but in words."""
+    key, sample = name_key(column.name), column.values[:_SAMPLE]
+    in_words = key.startswith("subject") and not any(re.search(r"\d|^.{1,2}$", value) for value in sample)
+    return bool(_SUBJECTS.search(key)) and not in_words and all(value.count(" ") < 3 for value in sample)
+
+
 def is_repeating_id(column: Column) -> bool:
-    """Whether a column seems to name subjects, such as patients, that have several rows."""
-    sample = column.values[:_SAMPLE]
-    numbered = len(sample) > _MANY_VALUES and all(re.fullmatch(r"[^\W\d]{1,12}-?\d+", v) for v in sample)
-    phrases = any(value.count(" ") > 2 for value in sample)  # A message has a subject too.
-    named = is_named_id(column) or (_SUBJECTS.search(name_key(column.name)) and not phrases)
-    return bool(named or numbered) and 2 < len(column.values) < column.filled
+    """Whether a column seems to name things, such as patients, that have several rows, and not labels."""
+    key, sample = name_key(column.name), column.values[:_SAMPLE]
+    if not 1 < len(column.values) < column.filled or yes_or_no(sample) or _OF_LABELS.search(key):
+        return False
+    coded = is_named_id(column) or all(re.fullmatch(r"[^\W\d]{1,12}-?\d+", value) for value in sample)
+    return names_subjects(column) or (coded and len(sample) > (2 if _KEY.search(key) else _MANY_VALUES))
+
+
+def is_counter(column: Column, split: Column | None) -> bool:
+    """Whether a column numbers the rows of each split afresh."""
+    if not (split and _COUNTER.fullmatch(name_key(column.name))):
+        return False
+    return np.unique([column.codes, split.codes], axis=1).shape[1] == len(column.codes)
 
 
 def is_remarks(column: Column) -> bool:

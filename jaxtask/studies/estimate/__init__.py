@@ -81,8 +81,8 @@ class Estimate(NamedTuple):
 
 def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimate:
     """Estimates each task's accuracy with a head on a frozen encoder. Full training usually does better."""
-    source, settings = as_source(dataset), settings or EstimateSettings()
-    given = as_dataset(source)
+    settings = settings or EstimateSettings()
+    given = as_dataset(source := as_source(dataset, settings.tasks))
     model, asked = model_or_default(settings.model, given), chosen_tasks(given, settings.tasks)
     settings = replace(settings, model=model)
     most = settings.max_rows or (len(given.labels) if is_precomputed(model) else defaults.MAX_ROWS)

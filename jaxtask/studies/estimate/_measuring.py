@@ -12,8 +12,8 @@ from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.progress import track
 from jaxtask.classify.classifier import fit_classifier
-from jaxtask.classify.duplicates import is_testable
 from jaxtask.classify.pilot import Pilot, shuffled
+from jaxtask.data.groups import is_testable
 from jaxtask.metrics import fit_head
 from jaxtask.metrics.heads.forms import nearest_mean
 from jaxtask.metrics.heads.growth import GROWTH, Growth, learned, probit, wilson
@@ -222,9 +222,7 @@ def usable_tasks(pilot: Pilot, *, shot: int | None, named: bool) -> tuple[Pilot,
         names, labels = pilot.classes(task)
         obstacle = _obstacle(names, np.bincount(labels[labels >= 0]), len(labels), shot)
         if not (obstacle or is_testable(labels, pilot.groups)):
-            obstacle = (
-                "it takes two classes that each occur in two groups or more. Add groups, or leave out --group"
-            )
+            obstacle = "it takes two classes that each occur in two groups or more. Add some, or see --group"
         if obstacle is None:
             tasks.append(task)
             continue

@@ -75,7 +75,8 @@ def measure_transfer(
     if first := next(iter(read_results(folder).values()), None):
         begun_by, stored = first["begun_by"], first["fixed"]["digests"]
         training = replace(training, **legacy.as_begun(vars(training), first["fixed"]["training"], begun_by))
-    dataset = with_attribute_tasks(with_images(as_dataset(data := as_source(data)), training))
+    data = as_source(data, settings.sources, settings.targets)
+    dataset = with_attribute_tasks(with_images(as_dataset(data), training))
     sources, targets = chosen_tasks(dataset, settings.sources), chosen_tasks(dataset, settings.targets)
     if len(dataset.tasks) < 2:
         raise InputError(
