@@ -52,7 +52,7 @@ def estimate(data: Any, labels: Any = None, *, loading: Loading = DETECTED, **op
     from jaxtask.studies import estimate as study
 
     settings = pilots.EstimateSettings(**options)
-    source, features = loading.examples(data, labels, settings.model)
+    source, features = loading.examples(data, labels, settings.model, settings.tasks)
     return study.estimate(source, settings if features is None else replace(settings, model=features))
 
 
@@ -87,7 +87,7 @@ def rank(
     from jaxtask.studies.ranking import rank_models
 
     settings = pilots.RankingSettings(**options)
-    source, features = loading.examples(data, labels)
+    source, features = loading.examples(data, labels, task=task)
     others = [*_listed(features), *_listed(model)]
     if isinstance(models, Mapping):
         candidates: Any = {**{name_of(each): each for each in others}, **models}
@@ -151,7 +151,7 @@ def predict(
 
     if loading.class_column and support is None:
         raise InputError("--class-column names the classes of --support. Give that too.")
-    examples = None if support is None else as_dataset(loading.source(support))
+    examples = None if support is None else as_dataset(loading.source(support, options.get("tasks")))
     of_inputs = replace(loading.reading, columns=(), tags=(), images=new_images or loading.reading.images)
     if examples and examples.texts and examples.texts.columns:  # New rows may have their text elsewhere.
         of_inputs = replace(of_inputs, text=())
@@ -244,7 +244,7 @@ def train(
     from jaxtask import runs
     from jaxtask.training import join_hosts
 
-    source, features = loading.examples(data, labels, options.get("backbone"))
+    source, features = loading.examples(data, labels, options.get("backbone"), options.get("task"))
     if features is not None:
         options = {"freeze": True, **options, "backbone": features}
     settings = _training(**options)

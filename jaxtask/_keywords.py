@@ -103,25 +103,27 @@ class Loading(NamedTuple):
     class_column: str | None = None
     reading: Reading = GUESSING
 
-    def source(self, data: Any) -> "Dataset | DataSource":
+    def source(self, data: Any, task: Any = None) -> "Dataset | DataSource":
         """Files stay a ``DataSource``, which runs remember and reports name. Data in memory is read."""
         from jaxtask.data.loading import DataSource, as_source, load
 
         if isinstance(data, str | os.PathLike) and isinstance(self.attributes, str | os.PathLike | None):
             table = None if self.attributes is None else os.fspath(self.attributes)
-            return DataSource(os.fspath(data), table, self.class_column, self.reading)
+            return as_source(DataSource(os.fspath(data), table, self.class_column, self.reading), task)
         if self.attributes is None and self == DETECTED:
-            return as_source(data)
-        return load(data, **self._asdict())
+            return as_source(data, task)
+        return load(data, **self._asdict(), tasks=[task] if isinstance(task, str) else task or ())
 
-    def examples(self, data: Any, labels: Any, model: Any = None) -> "tuple[Dataset | DataSource, Any]":
+    def examples(
+        self, data: Any, labels: Any, model: Any = None, task: Any = None
+    ) -> "tuple[Dataset | DataSource, Any]":
         """The data; and if that is features with their labels, the features, which replace a model."""
         import numpy as np
 
         from jaxtask.data.loading import from_examples
 
         if labels is None:
-            return self.source(data), None
+            return self.source(data, task), None
         dataset = from_examples(data, labels, class_column=self.class_column, reading=self.reading)
         features = np.asarray(data) if dataset.images is None and dataset.texts is None else None
         if features is not None and model is not None:

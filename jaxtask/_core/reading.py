@@ -21,7 +21,8 @@ class Reading:
         columns: Use only these columns as tasks, even if they look like ids or measurements. Default:
             detected.
         images: The path of each row's image, with column names in braces, as in ``images/{id}.jpg``.
-        group: Keep rows with the same value in this column, such as a patient, in the same fold.
+        group: Keep rows with the same value in this column, such as a patient, in the same fold; '' for
+            none. Default: an id that repeats, such as patient_id.
         text: The column that holds the text. Several are joined by line breaks. Default: detected.
         class_depth: Which level of nested folders names the class: 1 is the outermost, -1 the innermost. The
             folders of splits do not count.

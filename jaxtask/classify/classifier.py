@@ -181,8 +181,8 @@ def weak_notes(accuracies: Mapping[str, tuple[float, float]]) -> list[Note]:
     notes = []
     if untested := [task for task, (own, _) in accuracies.items() if np.isnan(own)]:
         notes.append(
-            f"With one example per class of {listing(untested)}, nothing can be held out: the accuracy is "
-            "unknown, and confidence only ranks the rows."
+            f"With one example per class of {listing(untested)}, or one group, nothing can be held out: the "
+            "accuracy is unknown, and confidence only ranks the rows."
         )
     if weak := [task for task, (own, majority) in accuracies.items() if own <= majority + 1e-6]:
         notes.append(

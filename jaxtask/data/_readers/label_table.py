@@ -29,8 +29,6 @@ from jaxtask.data.groups import is_testable, joined
 from jaxtask.data.sources import SUFFIXES, ImageFiles
 from jaxtask.data.splits import disjoint_class_splits
 
-_HELD = "an id that repeats, so its rows are held out together; --group '' reads it as any other column"
-
 
 def read_label_table(
     table: Table, class_column: str | None, reading: Reading, wanted: Sequence[str] = ()
@@ -93,13 +91,14 @@ def read_label_table(
     subjects, finest = None, classes or max(tasks, key=lambda task: len(task.values))
     for column in [group, *ids] if group else ids:
         codes = labels.one_spelling(labels.without_gaps(column, reading, notes), notes).codes
-        if group or roles.is_counter(column, split):
-            holds = column is group
+        merged = None if group or roles.is_counter(column, split) else joined(subjects, codes)
+        if column is group:
+            subjects = codes
+        elif merged is not None and _can_hold(merged, finest.codes, column, is_first=subjects is None):
+            subjects = merged
+            notes.add(column, "an id that repeats, so its rows are held out together; --group '' undoes that")
         else:
-            holds = _can_hold(joined(subjects, codes), finest.codes, column, is_first=subjects is None)
-        subjects = joined(subjects, codes) if holds else subjects
-        if column is not group:
-            notes.add(column, _HELD if holds else "an id, not a task; see --columns and --group")
+            notes.add(column, "an id, not a task; --columns makes it one, and --group a group")
     files = joined(_same_files(paths)) if paths else None
     if paths and files is not None:
         hint = "" if reading.tags else "; if each has one of its tags, see --tags"
@@ -128,10 +127,8 @@ def read_inputs(table: Table, reading: Reading) -> Dataset:
     return _with_inputs(table, paths, text, table.columns, reading)[0]
 
 
-def _can_hold(groups: np.ndarray | None, labels: np.ndarray, column: Column, *, is_first: bool) -> bool:
+def _can_hold(groups: np.ndarray, labels: np.ndarray, column: Column, *, is_first: bool) -> bool:
     """Whether to hold out the groups that an id makes, together with any earlier ids."""
-    if groups is None:
-        return False
     sizes, is_subject = np.bincount(groups), roles.names_subjects(column)
     if not is_testable(labels, groups):  # Many are there to be recognised. A few must lead to a refusal.
         return is_first and is_subject and len(sizes) < FOLDS
