@@ -112,7 +112,7 @@ class Loading(NamedTuple):
             return as_source(DataSource(os.fspath(data), table, self.class_column, self.reading), task)
         if self.attributes is None and self == DETECTED:
             return as_source(data, task)
-        return load(data, **self._asdict(), tasks=[task] if isinstance(task, str) else task or ())
+        return load(data, **self._asdict(), tasks=task)
 
     def examples(
         self, data: Any, labels: Any, model: Any = None, task: Any = None
@@ -124,7 +124,9 @@ class Loading(NamedTuple):
 
         if labels is None:
             return self.source(data, task), None
-        dataset = from_examples(data, labels, class_column=self.class_column, reading=self.reading)
+        dataset = from_examples(
+            data, labels, class_column=self.class_column, reading=self.reading, tasks=task
+        )
         features = np.asarray(data) if dataset.images is None and dataset.texts is None else None
         if features is not None and model is not None:
             raise InputError("The inputs are features already, so no model can embed them. Leave out model.")

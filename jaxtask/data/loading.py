@@ -41,7 +41,7 @@ def load(
     class_column: str | None = None,
     reading: Reading = GUESSING,
     labelled: bool = True,
-    tasks: Sequence[str] = (),
+    tasks: str | Sequence[str] | None = None,
 ) -> Dataset:
     """Reads a data set. No image is opened, and ``notes`` says what was left out or assumed.
 
@@ -64,7 +64,7 @@ def load(
     """
     if class_column and reading.columns:
         reading = replace(reading, columns=(*reading.columns, class_column))
-    read = partial(_read, tasks=tasks) if labelled else _read_without_labels
+    read = partial(_read, tasks=_names(tasks)) if labelled else _read_without_labels
     dataset, of_table = read(source, class_column, reading)
     if not of_table:
         dataset = _with_options(dataset, reading, used=attributes is not None)
@@ -122,17 +122,14 @@ def load_new(given: Any, reading: Reading, text: Sequence[str] | None) -> NewRow
     return new._replace(dataset=replace(new.dataset, images=images), bits=reading.bits)
 
 
-def from_examples(
-    inputs: Any, labels: Any, *, class_column: str | None = None, reading: Reading = GUESSING
-) -> Dataset:
+def from_examples(inputs: Any, labels: Any, **options: Any) -> Dataset:
     """A data set of inputs and their labels, which are paired by position.
 
     Args:
         inputs: Texts, paths of images, PIL images or arrays. Or features, as a matrix or a DataFrame, which
             the data set does not hold.
         labels: A label for each input, which makes the task "class"; or a dict or DataFrame of columns.
-        class_column: As for ``load``.
-        reading: As for ``load``.
+        options: ``class_column``, ``reading`` and ``tasks``, as for ``load``.
 
     >>> from_examples(["my card is lost", "can I get a loan"], ["card", "loan"]).class_names
     ('card', 'loan')
@@ -140,7 +137,7 @@ def from_examples(
     if any(isinstance(given, str | os.PathLike) for given in (inputs, labels)):
         raise InputError("Give the inputs and the labels as lists or arrays, or else a path without labels.")
     table = labels if isinstance(labels, pd.DataFrame | Mapping) else {"class": labels}
-    dataset = replace(load(table, class_column=class_column, reading=reading), images=None, texts=None)
+    dataset = replace(load(table, **options), images=None, texts=None)
     items = np.asarray(inputs) if getattr(inputs, "ndim", 0) == 2 else as_items(inputs)
     if len(items) != len(dataset.labels):
         raise InputError(
@@ -150,7 +147,8 @@ def from_examples(
     if np.ndim(items[0]) == 1:
         return dataset
     strings = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
-    new = load_new(items, Reading(bits=reading.bits), () if strings and not names_images(strings) else None)
+    reading = Reading(bits=options.get("reading", GUESSING).bits)
+    new = load_new(items, reading, () if strings and not names_images(strings) else None)
     if len(new.names) != len(items):
         raise InputError("Each input must be one image or text, not a folder or a table.")
     data = new.dataset
@@ -290,7 +288,8 @@ class DataSource(NamedTuple):
 
     def load(self) -> Dataset:
         """Reads the data."""
-        return load(self.path, **dict(zip(self._fields[1:], self[1:], strict=True)))
+        options = self._asdict()
+        return load(options.pop("path"), **options)
 
     def absolute(self) -> "DataSource":
         """This source with absolute paths, so that it loads from any working directory."""
@@ -306,11 +305,15 @@ Data: TypeAlias = Dataset | DataSource | str | os.PathLike[str] | pd.DataFrame |
 
 def as_source(data: Data, *asked: str | Sequence[str] | None) -> Dataset | DataSource:
     """A path becomes a ``DataSource``, and a table in memory is read, with the tasks that were ``asked``."""
-    tasks = tuple(task for own in asked for task in ([own] if isinstance(own, str) else own or ()))
+    tasks = _names(*asked)
     data = DataSource(os.fspath(data)) if isinstance(data, str | os.PathLike) else data
     if isinstance(data, DataSource):
         return data._replace(tasks=(*data.tasks, *tasks))
     return data if isinstance(data, Dataset) else load(data, tasks=tasks)
+
+
+def _names(*asked: str | Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(task for own in asked for task in ([own] if isinstance(own, str) else own or ()))
 
 
 def as_dataset(data: Data, *asked: str | Sequence[str] | None) -> Dataset:

@@ -65,7 +65,7 @@ def load_classes(
 ) -> Dataset:
     """Loads data as ``jaxtask.data.load`` does, but reads a table of one row per class as a class table."""
     if isinstance(source, DataSource):
-        source, attributes, class_column, reading = source
+        source, attributes, class_column, reading = source[:4]
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if attributes is not None or isinstance(source, Dataset) or (path and not path.is_file()):
         return load(source, attributes=attributes, class_column=class_column, reading=reading)

@@ -93,7 +93,8 @@ def rank_models(
     ``models`` are what ``extract_features`` takes, in a list or under names of your own. One that fails is
     marked and the rest are ranked; only if all fail is it an error. On text, tfidf is added as a baseline.
     """
-    dataset, settings = as_dataset(dataset, settings and settings.task), settings or RankingSettings()
+    settings = settings or RankingSettings()
+    dataset = as_dataset(dataset, settings.task)
     if isinstance(models, str) or not len(models):
         raise InputError("Give a list of one or more models to rank.")
     named = _named(models, dataset)
