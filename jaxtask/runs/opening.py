@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -161,10 +161,29 @@ def is_run(model: object) -> bool:
     return isinstance(model, str | os.PathLike) and (Path(model).expanduser() / "run.json").is_file()
 
 
+def _record_of(model: Any) -> Record | None:
+    if is_run(model):
+        return read_record(RunFolder(Path(model).expanduser()))
+    return model if isinstance(model, Record) else None
+
+
 def text_columns_of(model: Any) -> tuple[str, ...]:
     """The columns that a run read its text from; none for any other model."""
-    record = read_record(RunFolder(Path(model).expanduser())) if is_run(model) else model
-    return (isinstance(record, Record) and record.text) or ()
+    return getattr(_record_of(model), "text", None) or ()
+
+
+def unseen_split(models: Iterable[Any], dataset: Dataset) -> str | None:
+    """If one of the models is a network that was trained on this data, the split that it has not seen."""
+    for model in models:
+        with suppress(InputError):  # Data without the run's task is not its data.
+            run = _record_of(model)
+            if (
+                run
+                and not run.tasks
+                and label_digests(dataset, run.settings)["labels"] == run.digests["labels"]
+            ):
+                return "novel" if run.settings.few_shot else "test"
+    return None
 
 
 def open_model(model: Any, dataset: Dataset | None = None, **options: Any) -> Encoder:
@@ -187,11 +206,12 @@ def model_notes(name: str, given: Any, opened: Encoder, dataset: Dataset, split:
     if not isinstance(opened, Run):
         return []
     notes: list[str] = [note for note in opened.notes if note.kind == "unfinished"]
-    with suppress(InputError):  # Data without the run's task is not its data.
-        unseen = "novel" if opened.settings.few_shot else "test"
-        if label_digests(dataset, opened.settings)["labels"] == opened.digests["labels"] and split != unseen:
-            text = f"{name} was trained on this data, which flatters it. Give --split {unseen}."
-            notes.append(Note(text, "warning"))
+    if (unseen := unseen_split([opened], dataset)) and unseen == split:
+        notes.append(f"{name} was trained on this data, so only the {unseen!r} split is used.")
+    elif unseen:
+        notes.append(
+            Note(f"{name} was trained on this data, which flatters it. Give --split {unseen}.", "warning")
+        )
     return notes
 
 

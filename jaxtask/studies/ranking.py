@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from jaxtask.data.loading import Data, as_dataset
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.metrics import Head, h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.runs.opening import Features, extract_features, model_notes, open_for
+from jaxtask.runs.opening import Features, extract_features, model_notes, open_for, unseen_split
 from jaxtask.settings.pilots import SCORES, RankingSettings
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
@@ -98,6 +99,7 @@ def rank_models(
     if isinstance(models, str) or not len(models):
         raise InputError("Give a list of one or more models to rank.")
     named = _named(models, dataset)
+    settings = replace(settings, split=settings.split or unseen_split(named.values(), dataset))
     labelled, notes = _target(dataset, [*named.values()], settings)
     dataset, rows, (target,) = labelled.dataset, labelled.rows, labelled.tasks
     labels, halves = labelled.labels(target), _halves(labelled, settings)

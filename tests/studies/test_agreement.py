@@ -9,6 +9,7 @@ from PIL import Image
 
 from jaxtask import InputError
 from jaxtask.data import load
+from jaxtask.data.loading import from_examples
 from jaxtask.runs import TrainSettings, train
 from jaxtask.studies.embedding import embed
 from jaxtask.studies.estimate import EstimateSettings, estimate
@@ -120,3 +121,12 @@ def test_no_file_of_the_user_s_is_overwritten(tmp_path):
     assert (tmp_path / "f.npy").read_text() == (tmp_path / "backbone.msgpack").read_text() == "mine"
     for rows in (60, 30):  # Its own file it does replace.
         assert len(np.load(embed(messages(rows), "tfidf", tmp_path / "own.npy").path)) == rows
+
+
+def test_a_network_is_not_scored_on_the_rows_that_it_has_memorised(tmp_path):
+    rng = np.random.default_rng(0)
+    data = from_examples(rng.integers(256, size=(150, 16, 16, 3), dtype=np.uint8), np.arange(150) % 3)
+    run = train(data, TrainSettings(image_size=16, batch_size=16, steps=100, augmentation="none"), tmp_path)
+    assert estimate(data, EstimateSettings(model=run, split="train", curve=False)).tasks.accuracy[0] > 0.8
+    found = estimate(data, EstimateSettings(model=tmp_path, curve=False)).tasks.iloc[0]
+    assert found.rows == rank_models(data, [run]).rows == 30 and found.low < 1 / 3 < found.high

@@ -20,7 +20,7 @@ from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
 from jaxtask.features.extraction import extract
 from jaxtask.features.opening import model_or_default, name_of
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.runs.opening import model_notes, open_for
+from jaxtask.runs.opening import model_notes, open_for, unseen_split
 from jaxtask.settings.pilots import EstimateSettings
 from jaxtask.studies.estimate._measuring import measure, usable_tasks
 from jaxtask.studies.estimate._tables import copies_table, split_notes, tables_of
@@ -84,7 +84,7 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
     settings = settings or EstimateSettings()
     given = as_dataset(source := as_source(dataset, settings.tasks))
     model, asked = model_or_default(settings.model, given), chosen_tasks(given, settings.tasks)
-    settings = replace(settings, model=model)
+    settings = replace(settings, model=model, split=settings.split or unseen_split([model], given))
     most = settings.max_rows or (len(given.labels) if is_precomputed(model) else defaults.MAX_ROWS)
     dataset, rows = choose_rows(given, asked, [model], most, settings)
     usable = partial(usable_tasks, shot=settings.shot, named=settings.tasks is not None)
