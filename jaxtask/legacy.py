@@ -66,6 +66,7 @@ def split_ignoring_duplicates(digests: dict[str, str], ignoring: str, holding: s
 def _upgrade_settings(settings: Fields) -> str:
     """Renames in place, and returns the release that wrote them."""
     settings["own_framing"] = settings.pop("framed", False)
+    settings["recompute_statistics"] = False
     return _THIRD if "head" in settings else _FIRST
 
 
@@ -73,7 +74,7 @@ def as_begun(asked: Fields, stored: Fields, begun_by: str) -> Fields:
     """The settings to change so that a repeated command resumes, though its defaults have changed since."""
     if begun_by not in (_FIRST, _THIRD):
         return {}
-    changes: Fields = {}
+    changes: Fields = {"recompute_statistics": False}
     if asked["freeze"] and asked["backbone"] is None and stored.get("backbone") == "conv4":
         changes["backbone"] = "conv4"
     if asked["optimiser"] is None and stored.get("optimiser") == "adam":

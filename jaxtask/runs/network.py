@@ -70,6 +70,7 @@ def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, loop:
         size=settings.size,
         augmentation=AUGMENTATIONS[settings.augmentation or "none"],
         schedule=make_schedule(settings.schedule, steps, (settings.decay_epochs or math.inf) * epoch),
+        recompute_statistics=settings.recompute_statistics,
         validate=validate,
         validate_every=settings.validate_every,
         folder=run.folder,

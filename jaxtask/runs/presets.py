@@ -15,6 +15,7 @@ TRAN_2019 = TrainSettings(
     augmentation="shift-flip",
     validate_every=2500,
     mxnet_stem=True,
+    recompute_statistics=False,
 )
 """Tran et al.'s network and schedule. The optimiser, image size, batch and augmentation are our choice."""
 
@@ -42,6 +43,7 @@ def hu_2023(method: str, *, shot: int = 1, backbone: str = "conv4", data: str = 
         beta=1.0 if (data, shot) == ("cub", 5) else 0.6,
         two_logits=True,
         wide_scale=10,
+        recompute_statistics=False,
         test_inner_rate=0.1 if (data, backbone) == ("sun", "conv4") else None,
     )
     if data != "miniimagenet":  # That has the standard Conv4 of Chen et al.'s testbed.

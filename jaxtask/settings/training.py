@@ -87,6 +87,8 @@ class TrainSettings:
         sampler: How to draw training episodes: uniform, or your own module:function. Default: uniform.
         options: Plain values for the other arguments of the parts' factories, such as ``{"width": 16}``. If
             two parts take one name, write "backbone.width". A run records them in that form.
+        recompute_statistics: Whether BatchNorm's statistics are recomputed before weights are validated or
+            kept. Default: yes, but the papers' presets keep the running averages.
     """
 
     method: str = "supervised"
@@ -131,6 +133,7 @@ class TrainSettings:
     keep_copies: bool = False
     sampler: str | None = None
     options: dict[str, Any] = field(default_factory=dict, hash=False)
+    recompute_statistics: bool = True
 
     def __post_init__(self) -> None:
         for role in ROLES:

@@ -31,6 +31,7 @@ class Checkpoint(NamedTuple):
         history: The log's lines at their regular steps.
         closing: What was logged only because the run ended. It is dropped if the run is extended, since
             an uninterrupted run would not have had it.
+        running: The running statistics that training goes on from, if ``state`` holds recomputed ones.
     """
 
     step: int
@@ -38,6 +39,7 @@ class Checkpoint(NamedTuple):
     best: Variables | None = None
     history: tuple[Line, ...] = ()
     closing: tuple[Line, ...] = ()
+    running: Any = None
 
     @property
     def log(self) -> tuple[Line, ...]:
@@ -63,8 +65,8 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """Writes each file whole. The same arrays give the same bytes, so a folder may be written again."""
     log = {"history": checkpoint.history, "closing": checkpoint.closing}
     digests = {}
-    for name, tree in {"state": checkpoint.state, "best": checkpoint.best}.items():
-        if tree is not None:
+    for name in ("state", "best", "running"):
+        if (tree := getattr(checkpoint, name)) is not None:
             content = msgpack_serialize(to_state_dict(tree))
             write_whole(folder / "arrays" / f"{name}.msgpack", content)
             digests[name] = digest_bytes(content)
@@ -86,7 +88,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     except FileNotFoundError as error:
         raise DamagedError(f"{Path(error.filename).name} is missing") from error
     log = tuple(progress["history"]), tuple(progress["closing"])
-    return Checkpoint(int(folder.name), trees["state"], trees.get("best"), *log)
+    return Checkpoint(int(folder.name), trees["state"], trees.get("best"), *log, trees.get("running"))
 
 
 def _digest(progress: dict[str, Any]) -> str:

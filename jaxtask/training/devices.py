@@ -44,6 +44,11 @@ class Layout(NamedTuple):
         """Whether this process is the one that reads and writes the run folder."""
         return self.devices[0] in self.local
 
+    @property
+    def shared(self) -> bool:
+        """Whether other processes take part."""
+        return len(self.local) < len(self.devices)
+
     def split(self, rows: np.ndarray) -> np.ndarray:
         """The shard of each local device, along a new first axis."""
         shards = rows.reshape(self.shards, -1, *rows.shape[1:])
@@ -62,9 +67,13 @@ class Layout(NamedTuple):
 
     def from_leader(self, tree: T) -> T:
         """The leader's arrays, on every host. The others give arrays of the same shapes."""
-        if len(self.local) == len(self.devices):
+        if not self.shared:
             return tree
         return to_host(multihost_utils.broadcast_one_to_all(tree, is_source=self.leads))
+
+    def anywhere(self, holds: bool) -> bool:
+        """Whether this holds on any host. Every host must ask."""
+        return bool(multihost_utils.process_allgather(np.int32(holds)).any()) if self.shared else holds
 
     def lead(self, work: Callable[[], T], otherwise: T) -> T:
         """Runs ``work`` on the leader alone. If it fails, every host stops and none is left waiting."""

@@ -119,7 +119,8 @@ class RunFolder:
                 shutil.rmtree(aside := self._checkpoints / f"{step}.damaged", ignore_errors=True)
                 (self._checkpoints / str(step)).rename(aside)
         best = saved.best and from_state_dict(fresh["variables"], saved.best)
-        return saved._replace(state=from_state_dict(fresh, saved.state), best=best)
+        running = saved.running and from_state_dict(fresh["variables"]["batch_stats"], saved.running)
+        return saved._replace(state=from_state_dict(fresh, saved.state), best=best, running=running)
 
     def write_log(self, lines: tuple[Line, ...]) -> None:
         """Replaces ``metrics.csv``."""

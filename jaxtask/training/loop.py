@@ -23,7 +23,8 @@ from jaxtask.training.checkpoint import Checkpoint, Line
 from jaxtask.training.devices import plan, prefetch, row_loader, take_rows, to_host
 from jaxtask.training.folder import RunFolder
 from jaxtask.training.monitor import Callback, Monitor
-from jaxtask.training.step import Learner, Shard, compiled_start, compiled_step
+from jaxtask.training.statistics import recent_steps, recomputed
+from jaxtask.training.step import Learner, Shard, State, compiled_start, compiled_step
 
 Sampler = Callable[[int], np.ndarray]
 
@@ -82,6 +83,7 @@ def fit(
     size: int | None = None,
     augmentation: Augmentation = AUGMENTATIONS["none"],
     schedule: Callable[[int], float] = lambda step: 1.0,
+    recompute_statistics: bool = True,
     validate: Callable[[Variables], float] | None = None,
     validate_every: int = defaults.VALIDATE_EVERY,
     callback: Callback | None = None,
@@ -108,6 +110,8 @@ def fit(
         size: The side of the images that the network takes; by default that of ``examples``.
         augmentation: How training images are changed.
         schedule: A factor on each step's update. Unlike an optax schedule, it is not compiled in.
+        recompute_statistics: Whenever weights are validated, kept or handed out, BatchNorm's statistics are
+            averaged anew over the latest steps' batches, for which ``sample`` is called again.
         validate: Scores weights, higher being better. The best are returned; without it, the last.
         validate_every: Steps between validations. The last step is validated too.
         callback: Called with the step and the weights at each line of the log; its result joins the line.
@@ -136,11 +140,20 @@ def fit(
         implied = {"recipe": asdict(Augmentation())}
     example = first[0] if method.episodic else first[:1]
     state = to_host(compiled_start(learner)(np.uint32(seed), take_rows(examples, example), example, initial))
-    monitor = Monitor(store, validate, validate_every, callback, log_every, checkpoint_seconds)
 
     def load(step: int) -> Shard:
         rows = layout.split(np.asarray(sample(step), np.int32))
         return Shard(load_rows(rows), *layout.spread((rows, np.full(len(rows), schedule(step), np.float32))))
+
+    def settle(state: State) -> State:
+        """The compiled step serves, on copies of the state: compiling a forward pass would cost more."""
+
+        def after(old: Any, step: int) -> Any:
+            copy = layout.replicate(state.with_statistics(old)._replace(step=np.int32(step)))
+            return to_host(update(copy, load(step))[0].variables["batch_stats"])
+
+        recent = recent_steps(int(state.step), first.size)
+        return state.with_statistics(recomputed(after, state.variables["batch_stats"], recent))
 
     def begin() -> Checkpoint | None:
         if store is None:
@@ -149,8 +162,12 @@ def fit(
         fresh = state.as_stored()
         return store.begin(steps, fresh, fixed=fixed, implied=implied or {}, about=about or {}, files=files)
 
+    recompute = settle if recompute_statistics else None
+    monitor = Monitor(
+        layout, store, recompute, validate, validate_every, callback, log_every, checkpoint_seconds
+    )
     with ExitStack() as stack:
-        state = monitor.resume(layout, state, layout.lead(begin, None), steps)
+        state = monitor.resume(state, layout.lead(begin, None), steps)
         done, state = int(state.step), layout.replicate(state)
         # On a CPU, convolutions' gradients are many times slower inside a loop.
         update = compiled_step(learner, layout.devices, unroll=layout.devices[0].platform == "cpu")

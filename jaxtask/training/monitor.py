@@ -19,6 +19,7 @@ from jaxtask.training.step import State
 Callback = Callable[[int, Variables], Mapping[str, float] | None]
 
 _SECONDS_BETWEEN_MESSAGES = 10
+_SLOW_SECONDS = 3  # Statistics that take longer to recompute space the checkpoints out in proportion.
 _OWN_COLUMNS = {"step", "loss", "accuracy", "validation", "seconds", "waiting"}
 _log = logging.getLogger(__name__)
 
@@ -28,9 +29,12 @@ class Monitor:
     """Keeps a run's record. Nothing in it depends on the run's length, so a run can be extended exactly.
 
     Its arguments are those of ``fit``. ``waiting`` is the time spent waiting for data since the last line.
+    ``recompute`` gives a state its BatchNorm statistics anew, and all hosts must call it together.
     """
 
+    layout: Layout
     store: RunFolder | None
+    recompute: Callable[[State], State] | None
     validate: Callable[[Variables], float] | None
     validate_every: int
     callback: Callback | None
@@ -41,18 +45,23 @@ class Monitor:
     _history: tuple[Line, ...] = ()
     _closing: tuple[Line, ...] = ()
     _steps: int = 0
-    _leads: bool = True
+    _settled: State = field(init=False)  # the latest state whose weights are ready for use, on the host
+    _spacing: float = 1
     _saved: tuple[int, int] = (0, 0)  # the last checkpoint's step and number of lines
     _logged_at: float = field(default_factory=time.perf_counter)
     _saved_at: float = field(default_factory=time.perf_counter)
     _printed_at: float = field(default_factory=time.perf_counter)
 
-    def resume(self, layout: Layout, fresh: State, saved: Checkpoint | None, steps: int) -> State:
+    def resume(self, fresh: State, saved: Checkpoint | None, steps: int) -> State:
         """The state to go on from, on every host. Lines logged after the checkpoint are dropped."""
-        self._steps, self._leads = steps, layout.leads
+        self._steps, layout = steps, self.layout
         state = layout.lead(lambda: fresh if saved is None else self._restore(fresh, saved), fresh)
+        if layout.anywhere(saved is not None and saved.running is None):  # A run goes on as it began.
+            self.recompute = None
+        running = (saved and saved.running) or state.variables["batch_stats"]
+        self._settled, running = layout.from_leader((state, running))
         self._logged_at = time.perf_counter()
-        return layout.from_leader(state)
+        return self._settled.with_statistics(running)
 
     def _restore(self, fresh: State, saved: Checkpoint) -> State:
         finished = saved.step == self._steps
@@ -69,28 +78,33 @@ class Monitor:
         """Does what is due after a step. Returns whether it logged a line, which spends ``state.totals``."""
         validating = self.validate is not None and step % self.validate_every == 0
         logging_now = validating or step % self.log_every == 0
+        due = time.perf_counter() - self._saved_at >= self.checkpoint_seconds * self._spacing
+        # Hosts confer only at the lines of the log.
+        saving = due and bool(self.store) and step < self._steps and (logging_now or not self.layout.shared)
+        if (logging_now or saving) and self.layout.anywhere(validating or saving or bool(self.callback)):
+            self._settle(step, state)
         if logging_now:
             line = self._line(step, state, validating)
             scores = [earlier["validation"] for earlier in self._history if "validation" in earlier]
             if validating and line["validation"] > max(scores, default=-math.inf):
-                self._best = to_host(state.variables)
+                self._best = self._settled.variables
             self._history += (line,)
             if self.store:
                 self.store.write_log(self._history)
             state = state._replace(totals=np.zeros(3, np.float32))
-        due = time.perf_counter() - self._saved_at >= self.checkpoint_seconds
-        if due and self.store and step < self._steps:
+        if saving:
             self.save(self._checkpoint(step, state))
         return logging_now
 
     def close(self, step: int, state: State) -> Checkpoint:
         """The finished run. Its last step is logged and validated even if neither was due."""
         last = self._history[-1] if self._history else {"step": 0}
-        if self._leads and not self._closing:
+        self._settle(step, state)
+        if self.layout.leads and not self._closing:
             if last["step"] < step:
                 self._closing = (self._line(step, state, self.validate is not None),)
             elif self.validate and "validation" not in last:
-                self._closing = ({"step": step, "validation": self._score(step, state)},)
+                self._closing = ({"step": step, "validation": self._score(step)},)
         return self._checkpoint(step, state)
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -101,10 +115,17 @@ class Monitor:
             self.store.write_log(checkpoint.log)
         self._saved, self._saved_at = mark, time.perf_counter()
 
+    def _settle(self, step: int, state: State) -> None:
+        if self._settled.step != step:
+            state, began = to_host(state), time.perf_counter()
+            self._settled = self.recompute(state) if self.recompute else state
+            self._spacing = max(1, (time.perf_counter() - began) / _SLOW_SECONDS)
+
     def _checkpoint(self, step: int, state: State) -> Checkpoint:
-        arrays = to_host(state.as_stored())
-        self._require_finite(step, arrays)
-        return Checkpoint(step, arrays, self._best, self._history, self._closing)
+        arrays = self._settled._replace(totals=to_host(state.totals)).as_stored()
+        running = to_host(state.variables["batch_stats"]) if self.recompute else None
+        self._require_finite(step, (arrays, running))
+        return Checkpoint(step, arrays, self._best, self._history, self._closing, running)
 
     def _line(self, step: int, state: State, validating: bool) -> Line:
         loss, accuracy, count = totals = to_host(state.totals).tolist()
@@ -112,8 +133,8 @@ class Monitor:
         line = {"step": step, "loss": loss / count, "accuracy": accuracy / count}
         line |= {"seconds": time.perf_counter() - self._logged_at, "waiting": self.waiting}
         if validating:
-            line["validation"] = self._score(step, state)
-        if self.callback and (extra := self.callback(step, to_host(state.variables))):
+            line["validation"] = self._score(step)
+        if self.callback and (extra := self.callback(step, to_host(self._settled.variables))):
             if taken := sorted(_OWN_COLUMNS.intersection(extra)):
                 raise InputError(f"The log already has a column {taken[0]!r}. Rename the callback's.")
             line |= {name: float(value) for name, value in extra.items()}
@@ -124,8 +145,8 @@ class Monitor:
             self._printed_at = self._logged_at
         return line
 
-    def _score(self, step: int, state: State) -> float:
-        self._require_finite(step, variables := to_host(state.variables))
+    def _score(self, step: int) -> float:
+        self._require_finite(step, variables := to_host(self._settled.variables))
         score = float(self.validate(variables)) if self.validate else 0.0
         self._require_finite(step, score)
         return score

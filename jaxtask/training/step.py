@@ -29,6 +29,10 @@ class State(NamedTuple):
         """As in a checkpoint, whose optimiser state is a list of arrays, to outlive changes to optax."""
         return {**self._asdict(), "optimiser": jax.tree.leaves(self.optimiser)}
 
+    def with_statistics(self, statistics: Any) -> "State":
+        """The state with other ``batch_stats``."""
+        return self._replace(variables={**self.variables, "batch_stats": statistics})
+
 
 class Shard(NamedTuple):
     """A device's input: examples as they are stored, their rows, and the factor on the learning rate."""

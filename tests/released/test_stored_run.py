@@ -33,7 +33,13 @@ def test_it_opens_and_gives_the_same_logits():
     run = open_run(FOLDER, DATA)
     assert (run.step, run.best_step, run.class_names) == (50, 50, ("across", "down"))
     assert run.settings == replace(
-        SETTINGS, backbone="conv4", optimiser="adam", learning_rate=1e-3, task="class", parts=False
+        SETTINGS,
+        backbone="conv4",
+        optimiser="adam",
+        learning_rate=1e-3,
+        task="class",
+        parts=False,
+        recompute_statistics=False,
     )
     with jax.default_matmul_precision("highest"):
         np.testing.assert_allclose(run.logits(DATA.rows("test")), LOGITS, atol=2e-3)

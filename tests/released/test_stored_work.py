@@ -101,6 +101,7 @@ def assert_resumes_twice(run, case, answers):
     resumed = train(case.data, case.settings(steps=case.next_steps), FOLDER)
     assert resumed.log.step.iloc[-1] == open_run(FOLDER).step == case.next_steps
     assert_same(resumed.log.loss.iloc[-1], answers["next_loss"])
+    assert not resumed.settings.recompute_statistics
 
     shutil.rmtree("models")
     resumed = train(case.data, case.settings(steps=case.next_steps + 1), FOLDER)

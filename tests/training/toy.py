@@ -115,7 +115,8 @@ def _disk_full_then_killed_in_checkpoint(folder):
 def _host(folder, port, host):
     jax.config.update("jax_num_cpu_devices", 2)
     join_hosts(f"127.0.0.1:{port}", hosts=2, host=int(host))
-    train(devices=4, folder=f"{folder}/run{host}", steps=5)
+    alone = {"checkpoint_seconds": 0} if host == "0" else {"callback": lambda *_: None}
+    train(devices=4, folder=f"{folder}/run{host}", steps=5, **alone)
     fitted = {
         "plain": train(devices=4, folder=f"{folder}/run{host}"),
         "episode": train("protonet", 1, devices=4),
