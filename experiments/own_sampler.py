@@ -43,7 +43,7 @@ if __name__ == "__main__":
     logging.getLogger("jaxtask").setLevel(logging.INFO)
 
     settings = SweepSettings(
-        TrainSettings(method="protonet", steps=arguments.steps),
+        TrainSettings(method="protonet", steps=arguments.steps, recompute_statistics=False),
         vary={"sampler": ["uniform", near_by_tad], "seed": [0, 1, 2]},
     )
     result = sweep(arguments.data, settings, arguments.out)

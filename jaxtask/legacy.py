@@ -17,6 +17,7 @@ _DETAILS = {
     "wide_scale": 2.0,
     "test_inner_rate": None,
 }
+_TRAINING = {"recompute_statistics": False}
 _RECIPES = {("cub", "hu"), ("sun", "hu"), ("standard", "mild")}
 _BLANK_SECTOR = bytes(512)
 _log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ def split_ignoring_duplicates(digests: dict[str, str], ignoring: str, holding: s
 def _upgrade_settings(settings: Fields) -> str:
     """Renames in place, and returns the release that wrote them."""
     settings["own_framing"] = settings.pop("framed", False)
-    settings["recompute_statistics"] = False
+    settings |= _TRAINING
     return _THIRD if "head" in settings else _FIRST
 
 
@@ -74,7 +75,7 @@ def as_begun(asked: Fields, stored: Fields, begun_by: str) -> Fields:
     """The settings to change so that a repeated command resumes, though its defaults have changed since."""
     if begun_by not in (_FIRST, _THIRD):
         return {}
-    changes: Fields = {"recompute_statistics": False}
+    changes: Fields = dict(_TRAINING)
     if asked["freeze"] and asked["backbone"] is None and stored.get("backbone") == "conv4":
         changes["backbone"] = "conv4"
     if asked["optimiser"] is None and stored.get("optimiser") == "adam":
@@ -96,6 +97,11 @@ def as_begun(asked: Fields, stored: Fields, begun_by: str) -> Fields:
                 "split": asked["split"] or stored.get("split"),
             }
     return changes
+
+
+def to_compare_with(begun_by: str | None) -> Fields:
+    """The settings that a new run needs for a fair comparison with one that this release began."""
+    return _TRAINING if begun_by in (_FIRST, _THIRD) else {}
 
 
 def upgrade_head(variables: Fields, line: dict[str, float]) -> Fields:

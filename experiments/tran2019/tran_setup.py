@@ -44,7 +44,9 @@ def sweep(dataset, arguments, sources, targets, *, folder="", small_epochs=2):
     from jaxtask.studies.transfer import TransferSettings, measure_transfer
 
     paper, out = arguments.preset == "paper", arguments.out / folder
-    small = TrainSettings(epochs=small_epochs, mxnet_stem=arguments.backbone is not None)
+    small = TrainSettings(
+        epochs=small_epochs, mxnet_stem=arguments.backbone is not None, recompute_statistics=False
+    )
     training = resized(TRAN_2019 if paper else small, arguments)
     result = measure_transfer(
         dataset if paper else smaller(dataset),

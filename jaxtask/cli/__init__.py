@@ -48,7 +48,7 @@ _TOP = {
 }
 _GROUPS = {
     "Optimisation": "batch_size augmentation optimiser learning_rate decay_epochs schedule weight_decay "
-    "layer_decay validate_every draw_val",
+    "layer_decay recompute_statistics validate_every draw_val",
     "Few-shot learning": "way shot query episodes episodes_from test_way test_shot sampler "
     "validation_episodes transductive scaled first_order inner_steps inner_rate beta parts",
     "Several devices": "distributed coordinator hosts host job workers scheduler",

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ from jaxtask.training.checkpoint import Checkpoint, Line
 from jaxtask.training.devices import plan, prefetch, row_loader, take_rows, to_host
 from jaxtask.training.folder import RunFolder
 from jaxtask.training.monitor import Callback, Monitor
-from jaxtask.training.statistics import recent_steps, recomputed
+from jaxtask.training.statistics import recomputed
 from jaxtask.training.step import Learner, Shard, State, compiled_start, compiled_step
 
 Sampler = Callable[[int], np.ndarray]
@@ -145,15 +145,9 @@ def fit(
         rows = layout.split(np.asarray(sample(step), np.int32))
         return Shard(load_rows(rows), *layout.spread((rows, np.full(len(rows), schedule(step), np.float32))))
 
-    def settle(state: State) -> State:
-        """The compiled step serves, on copies of the state: compiling a forward pass would cost more."""
-
-        def after(old: Any, step: int) -> Any:
-            copy = layout.replicate(state.with_statistics(old)._replace(step=np.int32(step)))
-            return to_host(update(copy, load(step))[0].variables["batch_stats"])
-
-        recent = recent_steps(int(state.step), first.size)
-        return state.with_statistics(recomputed(after, state.variables["batch_stats"], recent))
+    def repeat(state: State) -> State:
+        """A step on a copy. It serves as a forward pass, which would take seconds to compile."""
+        return update(layout.replicate(state), load(int(state.step)))[0]
 
     def begin() -> Checkpoint | None:
         if store is None:
@@ -162,7 +156,7 @@ def fit(
         fresh = state.as_stored()
         return store.begin(steps, fresh, fixed=fixed, implied=implied or {}, about=about or {}, files=files)
 
-    recompute = settle if recompute_statistics else None
+    recompute = partial(recomputed, repeat, first.size) if recompute_statistics else None
     monitor = Monitor(
         layout, store, recompute, validate, validate_every, callback, log_every, checkpoint_seconds
     )
