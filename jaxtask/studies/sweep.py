@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, Literal, NamedTuple, get_type_hints
 import numpy as np
 import pandas as pd
 
+from jaxtask import legacy
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, cause_of, suggest
 from jaxtask._core.files import folder_name, local
@@ -106,6 +108,11 @@ def sweep(
         scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
     """
     place, folder, plan = Place(workers, scheduler), local(out).absolute(), plan_of(settings)
+    for record in folder.glob("runs/*/run.json"):
+        with suppress(InputError):  # A damaged run fails by itself.
+            alike = legacy.to_compare_with(RunFolder(record.parent).description().about.get("begun_by"))
+            if alike and alike.keys().isdisjoint(settings.vary):
+                plan = {name: (values, replace(own, **alike)) for name, (values, own) in plan.items()}
     data, test = as_source(data), settings.evaluation
     dataset = as_dataset(data, *(training.task for _, training in plan.values()))
     errors = _obstacles(dataset, test, {name: training for name, (_, training) in plan.items()})

@@ -23,8 +23,7 @@ from jaxtask.training.checkpoint import Checkpoint, Line
 from jaxtask.training.devices import plan, prefetch, row_loader, take_rows, to_host
 from jaxtask.training.folder import RunFolder
 from jaxtask.training.monitor import Callback, Monitor
-from jaxtask.training.statistics import recomputed
-from jaxtask.training.step import Learner, Shard, State, compiled_start, compiled_step
+from jaxtask.training.step import Learner, Shard, State, compiled_start, compiled_step, recomputed
 
 Sampler = Callable[[int], np.ndarray]
 

@@ -1,4 +1,4 @@
-"""One update of the weights, for any method."""
+"""One update of the weights, for any method, and the statistics that go with them."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxtask.methods import Batch, Method, Variables
@@ -14,6 +15,9 @@ from jaxtask.methods.base import loss_and_gradient
 from jaxtask.models import normalise
 from jaxtask.training.augmentation import Augmentation, augment
 from jaxtask.training.devices import AXIS, pmap
+
+_IMAGES, _MOST_BATCHES = 512, 16  # over which statistics are recomputed
+_HUGE, _ROUNDING = 2.0**60, 1e-6
 
 
 class State(NamedTuple):
@@ -101,6 +105,33 @@ def _mean_over(gradient_of: Callable[[Any], Any], episodes: tuple[Batch, jax.Arr
     traced_once = jax.jit(gradient_of)
     each = [traced_once(jax.tree.map(itemgetter(i), episodes)) for i in range(count)]
     return jax.tree.map(lambda *values: sum(values) / count, *each)
+
+
+def recomputed(repeat: Callable[[State], State], images: int, state: State) -> State:
+    """The state with BatchNorm's statistics averaged over its latest batches, of so many ``images`` each.
+
+    ``repeat`` takes a step, and so makes them ``momentum * old + (1 - momentum) * own``. From a huge value
+    that shows any momentum, and from zero the rest. What is fixed, or no such average, is never altered.
+    """
+    running = state.variables["batch_stats"]
+    steps = range(state.step)[-min(-(-_IMAGES // images), _MOST_BATCHES) :]
+
+    def after(step: int, chosen: Any, value: float) -> Any:
+        start = jax.tree.map(lambda at, old: np.where(at, value, old).astype(old.dtype), chosen, running)
+        stepped = repeat(state.with_statistics(start)._replace(step=np.int32(step)))
+        return jax.device_get(stepped.variables["batch_stats"])
+
+    def mean(average: np.ndarray, momentum: np.ndarray, old: np.ndarray, *new: np.ndarray) -> np.ndarray:
+        return np.divide(np.mean(new, 0), 1 - momentum, out=np.array(old), where=average)
+
+    moved = running and after(steps[0], jax.tree.map(lambda _: False, running), 0)
+    moves = jax.tree.map(lambda new, old: not np.allclose(new, old, _ROUNDING, 0), moved, running)
+    if not any(jax.tree.leaves(moves)):
+        return state
+    momenta = jax.tree.map(lambda new: new / _HUGE, after(steps[0], moves, _HUGE))
+    averages = jax.tree.map(lambda momentum: (momentum > _ROUNDING) & (momentum < 1 - _ROUNDING), momenta)
+    from_zero = [after(step, averages, 0) for step in steps]
+    return state.with_statistics(jax.tree.map(mean, averages, momenta, running, *from_zero))
 
 
 @lru_cache(maxsize=16)

@@ -13,12 +13,14 @@ import pandas as pd
 import pytest
 
 from jaxtask import InputError
+from jaxtask._core.files import folder_name
 from jaxtask.data import load, load_episodes
 from jaxtask.report import save, show
 from jaxtask.runs import open_run, train
 from jaxtask.studies.evaluation import evaluate
+from jaxtask.studies.sweep import SweepSettings, sweep
 from tests.released import cases
-from tests.released.cases import BIRDS, FIRST, FIXTURES, OWN_PARTS, PLACE, RUNS, SECOND, TRANSFERS
+from tests.released.cases import BIRDS, FIRST, FIXTURES, OWN_PARTS, PLACE, RUNS, SECOND, THIRD, TRANSFERS
 
 FOLDER = Path("stored")
 
@@ -147,6 +149,18 @@ def test_a_run_on_misread_data_is_neither_evaluated_nor_resumed(unpack, release,
         train(case.data, case.settings() if case.options.get("freeze") else case.settings(steps=6), FOLDER)
     assert evaluating.match(case.differs) and resuming.match(case.differs)
     assert contents(FOLDER) == before
+
+
+def test_a_sweep_that_an_earlier_release_began_trains_its_new_runs_alike(unpack):
+    unpack(THIRD, "supervised")
+    shutil.move(FOLDER, Path("sweep", "runs", folder_name("seed=0", 80)))
+    case = RUNS[THIRD]["supervised"]
+    swept = sweep(case.data, SweepSettings(case.settings(), {"seed": [0, 1]}), "sweep")
+    runs = [open_run(folder) for folder in swept.runs.folder]
+    assert [(run.begun_by == "0.3.0", run.settings.recompute_statistics) for run in runs] == [
+        (True, False),
+        (False, False),
+    ]
 
 
 @each(TRANSFERS)
