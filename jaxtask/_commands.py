@@ -375,7 +375,7 @@ _NETWORK = f"{_ENCODING} freeze steps epochs batch_size augmentation optimiser l
 _TRANSFER = keywords_of(TransferSettings, "training svm", source="sources", target="targets")
 
 
-@command(_TRANSFER | only(_TRAINING, f"{_NETWORK} keep_copies"))
+@command(_TRANSFER | only(_TRAINING, f"{_NETWORK} keep_copies recompute_statistics"))
 def transfer(
     data: "Data",
     *,
