@@ -134,3 +134,10 @@ def test_a_short_run_is_as_accurate_as_with_the_statistics_of_all_its_data(tmp_p
 
 def test_the_papers_keep_their_running_averages():
     assert not TRAN_2019.recompute_statistics and not hu_2023("protonet").recompute_statistics
+
+
+def test_fine_tuning_keeps_the_statistics_that_it_holds_fixed(tmp_path):
+    data, settings = digits(), TrainSettings(image_size=16, batch_size=16, steps=2, augmentation="none")
+    base = train(data, settings, tmp_path / "base")
+    tuned = train(data, replace(settings, backbone=str(base.folder)), tmp_path / "tuned")
+    chex.assert_trees_all_close(tuned.variables["batch_stats"], base.variables["batch_stats"], rtol=1e-6)
