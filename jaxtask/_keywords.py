@@ -121,9 +121,11 @@ class Loading(NamedTuple):
         import numpy as np
 
         from jaxtask.data.loading import from_examples
+        from jaxtask.metrics._checks import require_aligned
 
         if labels is None:
             return self.source(data, task), None
+        require_aligned("index", data=data, labels=labels)
         dataset = from_examples(
             data, labels, class_column=self.class_column, reading=self.reading, tasks=task
         )

@@ -73,7 +73,7 @@ KINDS = {
     "accuracies": Kind(3, "Slow evaluations of few-shot runs", "images"),
     "rivals": Kind(2, "FID, EMD and Task2Vec of episodes", "features"),
     "duplicates": Kind(1, "Sets of duplicate rows"),
-    "estimates": Kind(3, "Held-out predictions and learning curves of estimates"),
+    "estimates": Kind(4, "Held-out predictions and learning curves of estimates"),
     "compiled": Kind(1, "Compiled programs"),  # JAX names them by the program and its own version.
 }
 

@@ -60,6 +60,12 @@ def are_few(labels: Any, groups: Any) -> Any:
     return count_distinct(groups, labels >= 0) < FEW * count_distinct(labels, labels >= 0)
 
 
+def is_testable(labels: Any, groups: Any) -> bool:
+    """Whether two classes each have rows that can be held out apart."""
+    owners = labels if groups is None else np.unique([labels, groups], axis=1)[0]
+    return int(np.sum(np.bincount(owners[owners >= 0]) > 1)) > 1
+
+
 def folds(labels: Any, groups: Any = None) -> Any:
     """Each row's fold for cross-validation, or -1 if it has no label.
 

@@ -70,7 +70,8 @@ def fit_classifier(pilot: Pilot, head: str, *, with_trust: bool = True) -> Class
             )
     if head == defaults.HEAD and pilot.at_random.mean() < 0.5:  # Cross-validation misleads on picked rows.
         head = "kernel"
-    fitted = fit_head(pilot.features, labels, head=head, where=labels >= 0, groups=pilot.groups)
+    groups = np.arange(len(labels)) if pilot.groups is None else pilot.groups
+    fitted = fit_head(pilot.features, labels, head=head, where=labels >= 0, groups=groups)
     heads = {
         task: replace(
             own,

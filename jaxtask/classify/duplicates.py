@@ -14,7 +14,7 @@ from jaxtask._core.digests import digest, digest_bytes
 from jaxtask._core.errors import listing
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
-from jaxtask._core.sampling import FOLDS
+from jaxtask._core.sampling import FOLDS, is_testable
 from jaxtask.classify.neighbours import as_points, means_of, near_copies
 from jaxtask.data import Dataset
 from jaxtask.data.episodes import class_sizes

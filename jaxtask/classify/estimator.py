@@ -10,6 +10,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxtask._core import defaults
 from jaxtask.metrics import fit_head
+from jaxtask.metrics._checks import as_weights, require, require_aligned
+from jaxtask.metrics.labels import as_groups, equal_rows, if_testable
+
+_MOST_REPEATS, _FEW_ROWS = 4, 1000  # Weights make at most so many rows of each, or else so many in all.
 
 
 class HeadClassifier(ClassifierMixin, BaseEstimator):
@@ -22,12 +26,18 @@ class HeadClassifier(ClassifierMixin, BaseEstimator):
     def __init__(self, head: str = defaults.HEAD):
         self.head = head
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Fits the head. Rows that share a value of ``groups`` are held out together in cross-validation."""
-        features, labels = validate_data(self, X, y)
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fits the head. A row counts ``sample_weight`` times, and ``groups`` are as in ``fit_head``."""
+        require_aligned("index", X=X, y=y, sample_weight=sample_weight, groups=groups)
+        x, labels = validate_data(self, X, y)
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
-        self.head_ = fit_head(features, codes, head=self.head, groups=groups)
+        units = if_testable(equal_rows(x), codes) if groups is None else as_groups(groups, len(x))
+        rows = np.arange(len(x)) if sample_weight is None else _repeated(sample_weight, codes)
+        if groups is None and len(np.unique(units[rows])) < 0.75 * len(rows):
+            rows = rows[np.lexsort((codes[rows], *x[rows].T))]  # Weights and repeats then get the same folds.
+        count = len(self.classes_)
+        self.head_ = fit_head(x[rows], codes[rows], head=self.head, num_classes=count, groups=units[rows])
         return self
 
     def predict_proba(self, X: ArrayLike) -> Any:
@@ -39,3 +49,14 @@ class HeadClassifier(ClassifierMixin, BaseEstimator):
         """The likeliest labels."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
+
+
+def _repeated(sample_weight: Any, codes: np.ndarray) -> np.ndarray:
+    """Each row as often as its weight says. Fractions, and weights too large, are scaled and rounded."""
+    weights = as_weights("sample_weight", sample_weight, rows=len(codes)).astype(float)
+    require(weights.any(), "Every sample_weight is zero.")
+    most, order = max(_MOST_REPEATS * len(weights), _FEW_ROWS), np.lexsort((weights, codes))
+    if (weights % 1).any() or weights.sum() > most:
+        weights = weights * min(1 / weights[weights > 0].min(), most / weights.sum())
+    counts = np.diff(weights[order].cumsum().round(), prepend=0)  # A row's remainder passes to the next.
+    return np.sort(order.repeat(counts.astype(int)))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce, wraps
+from itertools import combinations
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -78,6 +79,17 @@ def require_shape(name: str, array: Array, optional: str | None = None, **axes: 
     ):
         wanted = ", ".join(axis if size is None else f"{axis}={size}" for axis, size in axes.items())
         raise InputError(f"{name} has shape {list(array.shape)}; give a non-empty array of shape [{wanted}].")
+
+
+def require_aligned(axis: str, /, **named: Any) -> None:
+    """Refuses pandas objects with the same "index" or "columns" in different orders. Others are skipped."""
+    labels = {name: getattr(x, axis) for name, x in named.items() if hasattr(x, "iloc") and hasattr(x, axis)}
+    for (first, a), (second, b) in combinations(labels.items(), 2):
+        require(
+            len(a) != len(b) or a.equals(b) or not b.isin(a).all(),
+            f"{first} and {second} have the same {axis} in different orders, but are paired by position. "
+            f"Align them with .reindex({axis}=...), or pass .to_numpy() if their positions are right.",
+        )
 
 
 def require_size(what: str, entries: int, remedy: str) -> None:

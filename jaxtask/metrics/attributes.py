@@ -53,6 +53,8 @@ def _like(array: Array, values: Array) -> Any:
 
 def as_attributes(name: str, attributes: ArrayLike, where: ArrayLike | None) -> Attributes:
     """Checks ``[classes, attributes]`` probabilities or ``[classes, attributes, values]`` distributions."""
+    for axis in "index", "columns":
+        check.require_aligned(axis, **{name: attributes}, where=where)
     values = check.as_floats(name, attributes, classes=None, attributes=None, values=None, optional="values")
     known = check.as_mask("where", where, classes=len(values), attributes=values.shape[1])
     filled = masked(values, known)
@@ -63,7 +65,9 @@ def as_attributes(name: str, attributes: ArrayLike, where: ArrayLike | None) -> 
     return Attributes(filled, None if filled is values else known)
 
 
-def as_attribute_pair(a: ArrayLike, b: ArrayLike, where: Masks | None) -> tuple[Attributes, Attributes]:
+def as_attribute_pair(
+    a: ArrayLike, b: ArrayLike, where: Masks | None, num_values: int | None
+) -> tuple[Attributes, Attributes]:
     """Checks two sets of classes that are described by the same attributes."""
     where = (None, None) if where is None else where
     require(
@@ -76,7 +80,15 @@ def as_attribute_pair(a: ArrayLike, b: ArrayLike, where: Masks | None) -> tuple[
         f"a has shape {first} and b {second}. Describe both by the same attributes, with a row per class."
         + (f" {check.FOR_A_BATCH}" if len(first) != len(second) else ""),
     )
-    return as_attributes("a", a, where[0]), as_attributes("b", b, where[1])
+    check.require_aligned("columns", a=a, b=b)
+    pair = as_attributes("a", a, where[0]), as_attributes("b", b, where[1])
+    if len(first) == 3 and num_values != first[2]:  # Two batches of tasks have the shape of distributions.
+        require(
+            num_values is None and not traced(pair) and any((x.values % 1).any() for x in pair),
+            f"a has shape {first}. {check.FOR_A_BATCH} If the last axis holds the values of each attribute, "
+            f"give num_values={first[2]}.",
+        )
+    return pair
 
 
 def as_tasks(name: str, tasks: ArrayLike, classes: Attributes, /, **axes: None) -> Array:
@@ -118,13 +130,16 @@ def distance_table(a: Attributes, b: Attributes) -> jax.Array:
 
 
 @checked
-def class_distances(a: ArrayLike, b: ArrayLike, *, where: Masks | None = None) -> jax.Array:
+def class_distances(
+    a: ArrayLike, b: ArrayLike, *, where: Masks | None = None, num_values: int | None = None
+) -> jax.Array:
     """Distances between classes, 0 to 1: the mean over attributes of the total variation distance.
 
     Args:
         a: ``[A, L]`` probabilities of yes/no attributes, or ``[A, L, V]`` distributions over V values.
         b: ``[B, L]`` or ``[B, L, V]``.
         where: Masks ``([A, L], [B, L])`` of the known values. Two classes are compared on what both have.
+        num_values: V. One-hot or traced distributions need it, since they could also be a batch of tasks.
 
     Returns:
         ``[A, B]``. For yes/no attributes, the mean of ``|p - q|``.
@@ -132,7 +147,7 @@ def class_distances(a: ArrayLike, b: ArrayLike, *, where: Masks | None = None) -
     >>> class_distances([[1, 0], [0.5, 0.5]], [[1, 1]]).tolist()
     [[0.5], [0.5]]
     """
-    table = distance_table(*as_attribute_pair(a, b, where))
+    table = distance_table(*as_attribute_pair(a, b, where, num_values))
     if where is not None:
         check.require_no_nan(table, NOTHING_SHARED)
     return table
@@ -159,6 +174,8 @@ def attribute_marginals(
     >>> attribute_marginals([[1], [0], [1]], classes=[0, 0, 1], num_classes=2).values.tolist()
     [[0.5], [1.0]]
     """
+    check.require_aligned("index", labels=labels, classes=classes, where=where)
+    check.require_aligned("columns", labels=labels, where=where)
     answers = check.to_array(labels)
     if answers.dtype.kind not in "biu":
         answers = check.as_floats("labels", labels, rows=None, attributes=None)
@@ -234,6 +251,7 @@ def sample_tasks(
     >>> sample_tasks(jax.random.key(0), [2, 4, 6], way=3, count=2).sort().tolist()
     [[2, 4, 6], [2, 4, 6]]
     """
+    check.require_aligned("index", classes=classes, weights=weights)
     pool = np.arange(classes) if isinstance(classes, int | np.integer) else classes
     pool = check.as_integers("classes", pool, classes=None, way=way, optional="way")
     if not traced(pool):

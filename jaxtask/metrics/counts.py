@@ -239,6 +239,7 @@ def soft_conditional_entropy(
     >>> round(float(soft_conditional_entropy(source=[[0.5, 0.5], [0.5, 0.5]], target=[[1, 0], [0, 1]])), 4)
     0.6931
     """
+    check.require_aligned("index", source=source, target=target, where=where, weights=weights)
     z = check.as_floats("source", source, rows=None, classes=None)
     y = check.as_floats("target", target, rows=len(z), classes=None)
     check.require_size("The table of counts", z.shape[1] * y.shape[1], "Use conditional_entropy instead.")

@@ -33,22 +33,26 @@ MAX_PAIRS = 10**11
 
 @checked
 def task_distance(
-    a: ArrayLike, b: ArrayLike, method: Method = "exact", *, where: Masks | None = None
+    a: ArrayLike,
+    b: ArrayLike,
+    method: Method = "exact",
+    *,
+    where: Masks | None = None,
+    num_values: int | None = None,
 ) -> jax.Array:
     """The distance between two tasks, from the attributes of their classes: 0 to 1.
 
     "exact" is the mean class distance over the cheapest one-to-one matching, which
     ``match(class_distances(a, b))`` gives; every class of the smaller task is matched. "marginal" is the
     class distance between the tasks' mean attributes, and is at most the exact one for tasks of equal size.
-    ``a``, ``b`` and ``where`` are as in `class_distances`, so a third axis holds an attribute's values. For a
-    batch of tasks, use ``jax.vmap`` or `task_distance_matrix`. Two batches have the same shape as such
-    tasks, so under ``jit``, which hides the values, they give NaN instead of an error.
+    The other arguments are those of `class_distances`, so a third axis holds an attribute's values. For a
+    batch of tasks, use ``jax.vmap`` or `task_distance_matrix`.
 
     >>> a, b = [[0, 0], [1, 1]], [[0, 1], [1, 0]]
     >>> float(task_distance(a, b)), float(task_distance(a, b, method="marginal"))
     (0.5, 0.0)
     """
-    distance = _one_pair(*as_attribute_pair(a, b, where), _is_exact(method))
+    distance = _one_pair(*as_attribute_pair(a, b, where, num_values), _is_exact(method))
     check.require_no_nan(distance, NOTHING_SHARED)
     return distance
 
@@ -225,6 +229,7 @@ def adaptation_bound(
     2.72
     """
     named = {"train_errors": train_errors, "train_sizes": train_sizes, "distances": distances}
+    check.require_aligned("index", **named)
     tasks = max(check.to_array(x).size for x in named.values())
     errors, m, far = (check.as_floats(*each, tasks=tasks, optional="tasks") for each in named.items())
     d, chance = check.as_floats("vc_dimension", vc_dimension), check.as_floats("delta", delta)

@@ -117,6 +117,7 @@ def hardness(
     >>> round(float(hardness(["cat", "dog", "dog", "cat"])), 4)
     0.6931
     """
+    check.require_aligned("index", labels=labels, where=where, weights=weights)
     target = as_labels("labels", labels, rows=None)
     return _of_pair(counts.plugin, np.zeros(len(target), np.int8), target, (1, num_classes), where, weights)
 
@@ -244,6 +245,7 @@ def compare_sources(
     rows = len(as_labels("target", target, rows=None))
     mask = check.as_mask("where", where, rows=rows)
     named = {"first": first, "second": second, "target": target}
+    check.require_aligned("index", **named, where=where)
     a, b, y = (encode(name, as_labels(name, x, rows=rows), None, mask) for name, x in named.items())
     counted = (a.codes >= 0) & (b.codes >= 0) & (y.codes >= 0)
     require(counted.sum() > 1, "Fewer than two rows have all three labels. Check `where` and the labels.")
@@ -314,6 +316,11 @@ def _class_count(labels: Any, given: int | None) -> int | None:
 def _of_all_pairs(
     formula: Formula, sources: Any, targets: Any, num_classes: tuple[Any, Any], where: Any, weights: Any
 ) -> Any:
+    masks = where if isinstance(where, tuple) and len(where) == 2 else (where, None)
+    named = {"sources": sources, "targets": targets, "where": masks[0], "where[1]": masks[1]}
+    check.require_aligned("index", **named, weights=weights)
+    check.require_aligned("columns", sources=sources, where=masks[0])
+    check.require_aligned("columns", targets=targets, where=masks[1])
     same = sources is targets and np.array_equal(*num_classes)
     sources = as_labels("sources", sources, rows=None, tasks=None)
     rows = len(sources)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtask._core.sampling import is_testable
 from jaxtask.metrics import _checks as check
 from jaxtask.metrics._backend import Array, namespace, traced
 from jaxtask.metrics._checks import masked, require
@@ -14,6 +15,7 @@ from jaxtask.metrics._checks import masked, require
 MISSING = -1
 _CACHED_BYTES = 2**19
 _ALIGNMENT = 64  # bytes
+_ROWS_FOR_LEVELS = 2000
 ClassCounts = int | Sequence[int] | None
 
 
@@ -67,6 +69,7 @@ def encode_pair(
     source: Any, target: Any, num_classes: Sequence[int | None], where: Any, weights: Any
 ) -> tuple[Labels, Labels, Array | None]:
     """The codes of two tasks that label the same rows, and the rows' weights, if they have any."""
+    check.require_aligned("index", source=source, target=target, where=where, weights=weights)
     source = as_labels("source", source, rows=None)
     target = as_labels("target", target, rows=len(source))
     mask = check.as_mask("where", where, rows=len(source))
@@ -81,6 +84,25 @@ def as_groups(groups: Any, rows: int) -> Array:
         return np.arange(rows, dtype=np.int32)
     codes = encode("groups", as_labels("groups", groups, rows=rows)).codes[:, 0].astype(np.int32)
     return namespace(codes).where(codes < 0, max(rows, 4) + np.arange(rows), codes)
+
+
+def equal_rows(features: np.ndarray) -> np.ndarray:
+    """For each row, the first that equals it; or itself, if the features have so few values that rows recur.
+
+    Those of three yes/no answers, say, are no copies of each other, and new rows will repeat them too.
+    """
+    seen: dict[int, int] = {}
+    firsts = np.array([seen.setdefault(hash((x + 0).tobytes()), row) for row, x in enumerate(features)])
+    if len(seen) == len(features):
+        return firsts
+    levels = 1 + (np.diff(np.sort(features[[*seen.values()][:_ROWS_FOR_LEVELS]], 0), axis=0) > 0).sum(0)
+    return firsts if np.log(levels).sum() > np.log(len(features)) + 1e-9 else np.arange(len(features))
+
+
+def if_testable(copies: Array, codes: Array) -> Array:
+    """The groups of `equal_rows`, unless holding them out together would leave the task nothing to test."""
+    rows = np.arange(len(codes))
+    return rows if (copies == rows).all() or not is_testable(codes, copies) else copies
 
 
 def owned(codes: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtask.metrics._backend import Array
-from jaxtask.metrics._checks import as_features, as_integers, as_weights, checked, require
+from jaxtask.metrics._checks import as_features, as_integers, as_weights, checked, require, require_aligned
 from jaxtask.metrics._linalg import centre, compress, divide, norm, products, unit_rows
 
 _TOO_FEW_ROWS = "FID needs 2 or more rows on each side to estimate a covariance."
@@ -26,6 +26,7 @@ def fid(a: ArrayLike, b: ArrayLike) -> jax.Array:
     >>> round(float(fid(a, a + [3, 4])), 3)
     25.0
     """
+    require_aligned("columns", a=a, b=b)
     first = as_features("a", a)
     second = as_features("b", b, width=first.shape[1])
     require(min(len(first), len(second)) > 1, _TOO_FEW_ROWS)
@@ -42,6 +43,7 @@ def task_fids(features: ArrayLike, *, tasks: ArrayLike, reference: ArrayLike) ->
     >>> task_fids(features, tasks=[[0, 1, -1], [1, 2, -1]], reference=features[:2]).round(3).tolist()
     [0.0, 4.0]
     """
+    require_aligned("columns", features=features, reference=reference)
     images = as_features("features", features)
     base = as_features("reference", reference, width=images.shape[1])
     rows = as_integers("tasks", tasks, tasks=None, rows=None)
@@ -85,6 +87,9 @@ def emd(
     >>> float(emd([[0.0], [4.0]], [[0.0]], a_weights=[3, 1]))
     1.0
     """
+    require_aligned("columns", a=a, b=b)
+    require_aligned("index", a=a, a_weights=a_weights)
+    require_aligned("index", b=b, b_weights=b_weights)
     first = as_features("a", a)
     second = as_features("b", b, width=first.shape[1])
     supply = _nonzero_weights("a_weights", a_weights, points=len(first))
@@ -144,6 +149,7 @@ def task2vec_distance(a: ArrayLike, b: ArrayLike) -> jax.Array:
     >>> round(float(task2vec_distance([3.0, 1.0], [1.0, 3.0])), 3)
     0.4
     """
+    require_aligned("index", a=a, b=b)
     first = _nonzero_weights("a", a, filters=None)
     return _task2vec_distance(first, _nonzero_weights("b", b, filters=len(first)))
 

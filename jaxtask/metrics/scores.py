@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtask.metrics import _checks as check
 from jaxtask.metrics._backend import Array, ceil_divide, namespace, traced, varying
-from jaxtask.metrics._checks import as_features, as_floats, checked, require, require_distributions
+from jaxtask.metrics._checks import as_features, as_floats, checked, require, require_aligned
 from jaxtask.metrics._linalg import centre, compress, divide, gram, norm, products, rescale, unit_rows
-from jaxtask.metrics.labels import as_groups, as_labels, encode
+from jaxtask.metrics.labels import as_groups, as_labels, encode, equal_rows, if_testable
 
 _LOGME_STEPS = 1000
 _KNN_BLOCK = 1024
@@ -23,6 +24,7 @@ _KNN_BLOCK = 1024
 
 def _check_inputs(features: Any, labels: Any, num_classes: int | None) -> tuple[Array, Array, int]:
     """Finite features, labels as 0..K-1, and K."""
+    require_aligned("index", features=features, labels=labels)
     x = as_features("features", features)
     codes, count = _encode(labels, len(x), num_classes)
     require(codes.min() < codes.max(), "The labels have one class only; a score needs two or more.")
@@ -57,17 +59,19 @@ def h_score(features: ArrayLike, labels: Any, *, num_classes: int | None = None)
 @partial(jax.jit, static_argnums=2)
 def _h_score(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
     rows, width = features.shape
-    x = compress(rescale(centre(features)).T).T
+    x = compress(centre(_along_an_axis(rescale(centre(features)))).T).T
     scatter, identity = gram(x), jnp.eye(x.shape[1], dtype=x.dtype)
     trace, energy = jnp.trace(scatter), jnp.sum(scatter**2)
     distance = (
         jnp.sum((scatter - trace / width * identity) ** 2) + (width - len(scatter)) * (trace / width) ** 2
     )
-    variance = jnp.sum(jnp.sum(x**2, 1) ** 2) - energy / rows
+    # This is sum |x|^4 - energy / rows, without the largest column's fourth power in either term.
+    pairs = (jnp.outer(scatter.diagonal(), scatter.diagonal()) - scatter**2) * (1 - identity)
+    variance = rows * jnp.sum(x**2, 1).var() + pairs.sum() / rows
     shrinkage = divide(jnp.clip(variance, 0, distance), distance)
     eps = jnp.finfo(x.dtype).eps
     unshrunk = jnp.maximum(1 - shrinkage, eps)
-    ridge = jnp.maximum(shrinkage / unshrunk * trace / width, (100 * eps) ** 2 * trace) + (trace == 0)
+    ridge = jnp.maximum(shrinkage / unshrunk * trace / width, (100 * eps**2) ** 2 * trace) + (trace == 0)
     root = jax.lax.cond(
         ridge**2 > (100 * eps) ** 2 * energy,  # Otherwise the scatter's rounding would rival the ridge.
         lambda: jnp.linalg.cholesky(scatter + ridge * identity),
@@ -75,6 +79,14 @@ def _h_score(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
     )
     whitened = jax.scipy.linalg.solve_triangular(root, jax.ops.segment_sum(x, labels, count).T, lower=True)
     return divide(jnp.sum(whitened**2, 0), _class_sizes(labels, count, x)).sum()
+
+
+def _along_an_axis(x: jax.Array) -> jax.Array:
+    """``x`` reflected so that its first row, and so any direction that dwarfs the rest, is one column."""
+    first = jax.lax.stop_gradient(x[:1])
+    axis = jnp.abs(first).argmax()
+    mirror = unit_rows(first.at[0, axis].add(jnp.sign(first[0, axis]) * norm(first[0])))
+    return x - 2 * products(x, mirror) * mirror
 
 
 @checked
@@ -133,8 +145,9 @@ def leep(probabilities: ArrayLike, labels: Any, *, num_classes: int | None = Non
     >>> round(float(leep([[0.9, 0.1], [0.2, 0.8]], [0, 1])), 4)
     -0.2911
     """
+    require_aligned("index", probabilities=probabilities, labels=labels)
     t = as_floats("probabilities", probabilities, rows=None, classes=None)
-    require_distributions("probabilities", t)
+    check.require_distributions("probabilities", t)
     return _leep(t, *_encode(labels, len(t), num_classes))
 
 
@@ -252,14 +265,18 @@ def _maximise_evidence(s: jax.Array, z2: jax.Array, sizes: jax.Array, features: 
 def knn_accuracy(features: ArrayLike, labels: Any, *, k: int = 1, groups: Any = None) -> jax.Array:
     """Leave-one-out accuracy of the ``k`` nearest neighbours by cosine, from 0 to 1; higher is better.
 
-    Rows that share a value of ``groups`` are not each other's neighbours. A tied vote goes to the class of
-    the nearest among the tied, and the order of the rows breaks no tie. The gradient is zero.
+    Rows that share a value of ``groups`` are not each other's neighbours; by default, equal rows are not, as
+    in `fit_head`. A tied vote goes to the class of the nearest among the tied, and the order of the rows
+    breaks no tie. The gradient is zero.
 
     >>> float(knn_accuracy([[1, 0], [2, 1], [0, 1], [1, 2]], ["cat", "cat", "dog", "dog"]))
     1.0
     """
+    require_aligned("index", features=features, labels=labels, groups=groups)
     x, codes, _ = _check_inputs(features, labels, None)
     require(1 <= k < len(x), f"k must be from 1 to {len(x) - 1}, the number of other rows, not {k}.")
+    if groups is None and not traced(x, codes):
+        groups = if_testable(equal_rows(np.asarray(x)), codes)
     groups = as_groups(groups, len(x))
     ordered = namespace(groups).sort(groups)
     require(ordered[len(x) - k :] != ordered[:k], f"A group leaves fewer than {k} other rows. Lower k.")

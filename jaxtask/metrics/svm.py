@@ -67,6 +67,8 @@ def linear_svm(
     >>> [round(w, 3) for w in svm.weights[0].tolist()], svm.converged.tolist()
     ([0.8, -0.8], [True, True])
     """
+    check.require_aligned("index", features=features, labels=labels, where=where)
+    check.require_aligned("columns", labels=labels, where=where)
     x = check.as_floats("features", features, rows=None, width=None)
     signs = _signs(labels, len(x), num_classes, where)
     x = check.finite_rows("features", x, signs.any(1))

@@ -140,8 +140,8 @@ def _pretrained(
     if run.settings.starts_from_probe:
         rows = some_of_each(rows, labels, max(defaults.MAX_ROWS // classes, 2), run.settings.seed)
         groups = dataset.groups_of(rows)
-        if groups is not None and len(set(groups)) == 1:  # A single group cannot be held out.
-            groups = None
+        if groups is None or len(set(groups)) == 1:  # A single group cannot be held out.
+            groups = np.arange(len(rows))
         found = probe(extract(base, dataset, rows), labels[rows], num_classes=classes, groups=groups)
         initial["params"]["head"] = {"kernel": np.float32(found.weights), "bias": np.float32(found.bias)}
     return initial

@@ -187,7 +187,8 @@ def _percentile(values: pd.Series, among: pd.Series) -> np.ndarray:
 
 def _between(attributes: Attributes, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     values, known = attributes.values, attributes.known
-    return np.asarray(metrics.class_distances(values[a], values[b], where=(known[a], known[b])))
+    where, count = (known[a], known[b]), values.shape[2] if values.ndim == 3 else None
+    return np.asarray(metrics.class_distances(values[a], values[b], where=where, num_values=count))
 
 
 def _closest_pairs(attributes: Attributes, tasks: np.ndarray) -> np.ndarray:

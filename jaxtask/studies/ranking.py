@@ -220,10 +220,12 @@ def _measure(
     if by in _OF_PROBABILITIES and features.probabilities is None:
         raise InputError(f"It has no classifier, which {by} needs. Choose another score with --rank-by.")
 
+    units = np.arange(len(labels)) if groups is None else groups
+
     def score(name: str, rows: np.ndarray | slice) -> float:
         values, probabilities = features
         own = Features(values[rows], None if probabilities is None else probabilities[rows])
-        return score_features(name, own, labels[rows], None if groups is None else groups[rows])
+        return score_features(name, own, labels[rows], units[rows])
 
     scores, seconds = {"accuracy": float(head.accuracy)}, {}
     sample = np.sort(by_turns(np.random.default_rng(0), labels, groups)[: defaults.MAX_ROWS])

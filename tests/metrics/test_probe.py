@@ -69,7 +69,7 @@ def test_words_are_in_the_order_of_their_first_appearance():
 def test_groups_are_held_out_whole():
     rng, groups = np.random.default_rng(0), np.arange(400) // 4
     labels, features = rng.integers(0, 2, 100)[groups], rng.normal(size=(100, 120))[groups]
-    assert probe(features, labels).accuracy > 0.95  # The features give the subject away.
+    assert probe(features, labels, groups=np.arange(400)).accuracy > 0.95  # The features tell the subject.
     assert probe(features, labels, groups=[f"subject {group}" for group in groups]).accuracy < 0.65
 
 

@@ -4,7 +4,7 @@
 count.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ FORMS = ("linear", "kernel", "prototypes")
 LANDMARKS = 2048
 _MANY_CLASSES = 30
 _ROUNDING = 2e-6  # of a matrix's trace: no smaller penalty survives float32
+_RESOLUTION = 2**-14  # of the scores' unit: finer differences may be rounding errors
 
 
 class Rule(NamedTuple):
@@ -69,26 +70,29 @@ def linear(points: Any, one_hot: Any, folds: Any, penalties: Sequence[float]) ->
     if len(points) > points.shape[1]:
         scores, weights, bias = _primal_ridge(points.copy(), one_hot, folds, penalties)
     else:
-        scores, duals, bias = _dual_ridge(points @ points.T, one_hot, folds, penalties)
+        scores, duals, bias = _dual_ridge(lambda x: x @ x.T, points, one_hot, folds, penalties)
         weights = points.T[None] @ duals
-    return Fits(scores, weights, weights[:, :0], bias)
+    return Fits(_resolved(scores, 1, points), weights, weights[:, :0], bias)
 
 
 def kernel(points: Any, one_hot: Any, folds: Any, penalties: Sequence[float], landmarks: Any) -> Fits:
     """Kernel ridge regression: exact if all rows are landmarks, and otherwise by Nyström's method."""
     xp, sharpness = namespace(points), sharpness_for(points.shape[1])
-    gram = similarity(landmarks, landmarks, sharpness)
+
+    def gram_of(rows: Any) -> Any:
+        return similarity(rows, rows, sharpness)
+
     if len(landmarks) == len(points):
-        scores, coefficients, bias = _dual_ridge(gram, one_hot, folds, penalties)
+        scores, coefficients, bias = _dual_ridge(gram_of, points, one_hot, folds, penalties)
     else:
-        root = inverse_root(gram, _ROUNDING * len(gram))
+        root = inverse_root(gram_of(landmarks), _ROUNDING * len(landmarks))
         whitened = backend.map_chunks(
             lambda x: _times_upper(similarity(x, landmarks, sharpness), root), points
         )
         scores, weights, bias = _primal_ridge(whitened, one_hot, folds, penalties)
         coefficients = root[None] @ weights
     weights = xp.zeros((len(bias), points.shape[1], one_hot.shape[1]), bias.dtype)
-    return Fits(scores, weights, coefficients, bias)
+    return Fits(_resolved(scores, 1, points), weights, coefficients, bias)
 
 
 def prototypes(points: Any, one_hot: Any, folds: Any, classes: Sequence[int]) -> Fits:
@@ -99,8 +103,8 @@ def prototypes(points: Any, one_hot: Any, folds: Any, classes: Sequence[int]) ->
     sums, sizes = points.T @ one_hot, one_hot.sum(0)
     of_task = np.eye(len(classes), dtype=points.dtype).repeat(classes, 1)
     between = of_task @ ((sums**2).sum(0) / xp.maximum(sizes, 1))
-    within = xp.einsum("nd,nd->n", points, points) @ used - between
-    spread = (within / xp.maximum(of_task @ xp.maximum(sizes - 1, 0), 1))[None] @ of_task
+    total = xp.einsum("nd,nd->n", points, points) @ used
+    spread = ((total - between) / xp.maximum(of_task @ xp.maximum(sizes - 1, 0), 1))[None] @ of_task
 
     def held_out(fold: Any, rows: Any, inside: Any) -> Any:
         own, labels = points[rows], one_hot[rows] * inside
@@ -108,7 +112,7 @@ def prototypes(points: Any, one_hot: Any, folds: Any, classes: Sequence[int]) ->
         return (own @ weights + bias)[None]
 
     weights, bias = nearest_mean(sums, sizes, spread)
-    scores = join_folds(held_out, folds, (1, len(sizes)))
+    scores = _resolved(join_folds(held_out, folds, (1, len(sizes))), total[0] / used.sum(), points)
     return Fits(scores, weights[None], weights[None, :0], bias - centre @ weights)
 
 
@@ -154,9 +158,16 @@ def _primal_ridge(points: Any, one_hot: Any, folds: Any, penalties: Sequence[flo
     return scores, weights, -(centre[None] @ weights)[:, 0]
 
 
-def _dual_ridge(gram: Any, one_hot: Any, folds: Any, penalties: Sequence[float]) -> tuple[Any, Any, Any]:
-    """Ridge regression from the rows' products K. Fold residuals are G_FF^-1 (GY)_F, G = (K + penalty)^-1."""
-    xp, used = namespace(gram), (folds >= 0)[:, None].astype(gram.dtype)
+def _dual_ridge(
+    gram_of: Callable[[Any], Any], points: Any, one_hot: Any, folds: Any, penalties: Sequence[float]
+) -> tuple[Any, Any, Any]:
+    """Ridge regression from the rows' products K. Fold residuals are G_FF^-1 (GY)_F, G = (K + penalty)^-1.
+
+    Rows are scrambled, since G's rounding errors are alike for adjacent rows, and would tell sorted labels.
+    """
+    xp, order = namespace(points), sample_rows(folds, len(folds))
+    gram, one_hot, folds = gram_of(points[order]), one_hot[order], folds[order]
+    used = (folds >= 0)[:, None].astype(gram.dtype)
     gram *= used
     gram *= used.T
     targets = _centred(one_hot, used)
@@ -177,7 +188,17 @@ def _dual_ridge(gram: Any, one_hot: Any, folds: Any, penalties: Sequence[float])
 
         return join_folds(held_out, folds, (1, one_hot.shape[1]))[0], duals, bias[0]
 
-    return map_values(fit, _ridges(penalties, gram))
+    (scores, duals, bias), places = map_values(fit, _ridges(penalties, gram)), xp.argsort(order)
+    return scores[:, places], duals[:, places], bias
+
+
+def _resolved(scores: Any, unit: Any, points: Any) -> Any:
+    """Held-out scores without their last digits, and 0 if no point differs from the centre.
+
+    They come from subtracting a fold's labels, of which rounding leaves a trace that would decide every tie.
+    """
+    xp, step = namespace(scores), _RESOLUTION * unit + 1e-30
+    return xp.round(scores / step) * (step * points.any()).astype(scores.dtype)
 
 
 def _ridges(penalties: Sequence[float], gram: Any) -> Any:

@@ -20,7 +20,7 @@ from jaxtask.metrics.heads.forms import FORMS, Rule, most_landmarks, similarity
 from jaxtask.metrics.heads.growth import with_all_rows
 from jaxtask.metrics.heads.scaling import Scaling
 from jaxtask.metrics.heads.selection import PENALTIES, Candidate, HeldOut, choose, softmax
-from jaxtask.metrics.labels import MISSING, as_groups, as_labels, encode
+from jaxtask.metrics.labels import MISSING, as_groups, as_labels, encode, equal_rows, if_testable
 
 _MOST_AXES = 8192
 _ENTRIES_AT_ONCE = 2**23  # rows x classes of the tasks that share a fit
@@ -38,6 +38,7 @@ class Head:
         held_out: Each training row's cross-validated prediction, and their summary.
         labels: The label of each class, if the labels were traced.
         names: The label of each class, if the labels were not traced.
+        columns: The names of the features, if they came as a DataFrame.
     """
 
     choice: Any
@@ -46,6 +47,7 @@ class Head:
     held_out: HeldOut
     labels: Any = None
     names: tuple[Any, ...] = field(default=(), metadata={"static": True})
+    columns: tuple[Any, ...] = field(default=(), metadata={"static": True})
 
     def __repr__(self) -> str:
         if traced(self) or getattr(self.choice, "ndim", None) != 0:
@@ -91,6 +93,9 @@ class Head:
 
 def logits_of(heads: Sequence[Head], features: ArrayLike) -> list[Array]:
     """Each head's logits. Heads that were fitted together compare a row with their landmarks only once."""
+    if heads[0].columns and hasattr(features, "iloc") and hasattr(features, "columns"):
+        fitted = features.iloc[:0, :0].reindex(columns=list(heads[0].columns))
+        check.require_aligned("columns", **{"The head's training rows": fitted}, features=features)
     x, width = check.to_array(features), len(heads[0].scaling.centre)
     check.require_shape("features", x, rows=None, width=width)
     x = x if x.dtype == np.float64 else check.as_floats("features", x, copy=False, rows=None, width=width)
@@ -144,7 +149,8 @@ def fit_head(
         head: "linear", "kernel" or "prototypes" fixes the form. It is static under ``jit``.
         num_classes: Promises labels from 0 to K - 1. Give it under ``jit``.
         where: ``[n]`` or ``[n, T]`` mask of the labels that count.
-        groups: ``[n]``: rows of one value, such as a subject's, are held out together.
+        groups: ``[n]``: rows of one value, such as a subject's, are held out together. By default equal rows
+            are, unless the inputs are traced. ``np.arange(n)`` makes all rows independent.
 
     >>> head = fit_head([[0.0], [0.1], [0.2], [1.0], [1.1], [1.2]], ["a", "a", "a", "b", "b", "b"])
     >>> float(head.accuracy), head.predict([[0.3], [0.9]]).tolist()
@@ -156,8 +162,9 @@ def fit_head(
         columns, classes = zip(*map(_sort_classes, data.labels.T, data.codes.T), strict=True)
         sizes = tuple(len(named.get("names") or named["labels"]) for named in classes)
         data = data._replace(codes=namespace(columns).stack(columns, 1), sizes=sizes)
+    names = tuple(getattr(features, "columns", ())) if hasattr(features, "iloc") else ()
     heads = tuple(
-        Head(best.form, best.scaling, best.rule, held_out, **named)
+        Head(best.form, best.scaling, best.rule, held_out, columns=names, **named)
         for (best, held_out), named in zip(_fit(data, forms, with_logits=False), classes, strict=True)
     )
     return heads if np.ndim(labels) > 1 else heads[0]
@@ -237,17 +244,19 @@ def _as_probe(fit: tuple[Candidate, HeldOut], labels: Array, codes: Array) -> Pr
 
 
 class _Data(NamedTuple):
-    """Checked inputs. ``labels`` and ``codes`` are ``[rows, tasks]``; ``plain`` rules out gaps and groups."""
+    """Checked inputs, with each task's labels, codes and groups. ``plain`` means no gaps or given groups."""
 
     features: Array
     labels: Array
     codes: Array
     sizes: tuple[int, ...]
-    groups: Array
+    groups: list[Array]
     plain: bool
 
 
 def _check_inputs(features: Any, labels: Any, num_classes: int | None, where: Any, groups: Any) -> _Data:
+    check.require_aligned("index", features=features, labels=labels, where=where, groups=groups)
+    check.require_aligned("columns", labels=labels, where=where)
     x = check.as_floats("features", features, copy=False, rows=None, width=None)
     require(
         min(x.shape) <= _MOST_AXES,
@@ -259,11 +268,13 @@ def _check_inputs(features: Any, labels: Any, num_classes: int | None, where: An
     codes, sizes, _ = encode("labels", labels, num_classes, mask)
     check.require_size("The scores", len(x) * max(sizes), "Give fewer rows, or num_classes under jit.")
     plain = where is None and groups is None and jnp.issubdtype(labels.dtype, jnp.integer)
-    x, groups = check.finite_rows("features", x, (codes >= 0).any(1)), as_groups(groups, len(x))
-    for column in codes.T:
+    x, each = check.finite_rows("features", x, (codes >= 0).any(1)), [as_groups(groups, len(x))] * len(sizes)
+    if groups is None and not traced(x, codes):
+        each = list(map(partial(if_testable, equal_rows(np.asarray(x))), codes.T))
+    for column, own in zip(codes.T, each, strict=True):
         _require_two(column, column, "classes. Label rows of another class")
-        _require_two(column, groups, "groups, since each is held out whole. Leave out the groups")
-    return _Data(x, labels, codes, sizes, groups, plain)
+        _require_two(column, own, "groups, since each is held out whole. Leave out the groups")
+    return _Data(x, labels, codes, sizes, each, plain)
 
 
 def _require_two(codes: Array, values: Array, what: str) -> None:
@@ -292,25 +303,24 @@ def _sort_classes(labels: Array, codes: Array) -> tuple[Array, dict[str, Any]]:
 
 
 def _fit(data: _Data, forms: tuple[str, ...], with_logits: bool) -> list[tuple[Candidate, HeldOut]]:
-    x, codes = data.features, data.codes.astype(np.int32)
+    data = data._replace(codes=data.codes.astype(np.int32))
     with jax.default_matmul_precision("highest"):
-        if traced(x, codes, data.groups):
-            return _fit_traced(x, codes, data.groups, data.sizes, forms, data.plain)
-        return _fit_on_host(x, codes, data.groups, data.sizes, forms, with_logits)
+        if traced(data.features, data.codes, data.groups):
+            return _fit_traced(data.features, data.codes, data.groups[0], data.sizes, forms, data.plain)
+        return _fit_on_host(data, forms, with_logits)
 
 
-def _fit_on_host(
-    x: Array, codes: Array, groups: Array, sizes: tuple[int, ...], forms: tuple[str, ...], with_logits: bool
-) -> list[tuple[Candidate, HeldOut]]:
+def _fit_on_host(data: _Data, forms: tuple[str, ...], with_logits: bool) -> list[tuple[Candidate, HeldOut]]:
     """Each task is fitted to its own rows alone, so that its companions change nothing."""
-    alike: dict[tuple[bytes, int], list[int]] = {}
-    for task, column in enumerate(codes.T):
+    x, _, codes, sizes, each, _ = data
+    alike: dict[tuple[bytes, bytes, int], list[int]] = {}
+    for task, (column, groups) in enumerate(zip(codes.T, each, strict=True)):
         # Unless rows are few, the folds depend only on which have a label.
         pattern = sampling.folds(column, groups) if sampling.are_few(column, groups) else column >= 0
-        alike.setdefault((pattern.tobytes(), most_landmarks(sizes[task])), []).append(task)
+        alike.setdefault((pattern.tobytes(), groups.tobytes(), most_landmarks(sizes[task])), []).append(task)
     fits, at_once = dict[int, Any](), max(_ENTRIES_AT_ONCE // (len(x) * max(sizes)), 1)
     for tasks in alike.values():
-        folds = sampling.folds(codes[:, tasks[0]], groups)
+        folds = sampling.folds(codes[:, tasks[0]], groups := each[tasks[0]])
         used = folds >= 0
         rows = x if used.all() else x[used]
         for batch in (tasks[start : start + at_once] for start in range(0, len(tasks), at_once)):

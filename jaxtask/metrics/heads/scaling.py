@@ -9,6 +9,7 @@ from jaxtask.metrics._backend import namespace
 _OUTLIER = 20  # times as far from the median as most rows lie
 _LONGEST = 4
 _ROWS_FOR_MEDIAN = 2000
+_SPREAD_OF_SIZE, _MIXED_UNITS = 0.3, 10
 
 
 class Scaling(NamedTuple):
@@ -60,6 +61,25 @@ def scalings(features: Any, used: Any) -> tuple[Scaling, Scaling, Any]:
     )
 
 
+def in_own_units(by_column: Scaling) -> tuple[Scaling, Any]:
+    """``by_column`` for rows too few to show each column's spread, and whether the columns' units differ.
+
+    A spread is at least a share of the column's mean. Units differ if a few columns dwarf the typical one.
+    """
+    xp, varies = namespace(by_column), by_column.factor > 0
+    width = xp.maximum(varies.sum(), 1).astype(by_column.factor.dtype)
+    shrunk = varies / xp.hypot(1, _SPREAD_OF_SIZE * xp.sqrt(width) * by_column.factor * by_column.centre)
+    factor = by_column.factor * shrunk / xp.sqrt(xp.sum(shrunk**2) / width + 1e-30)
+    sizes = varies / xp.where(varies, factor / factor.min(where=varies, initial=np.inf), 1)
+    typical = xp.exp(xp.log(xp.where(varies, sizes, 1)).sum() / width)
+    return by_column._replace(factor=factor), _MIXED_UNITS * typical * effective_width(sizes**2) < 1
+
+
+def effective_width(variances: Any) -> Any:
+    """How many columns of equal variance would share the total as evenly as these do."""
+    return 1 / (((variances / (variances.sum() + 1e-30)) ** 2).sum() + 1e-30)
+
+
 def _extent(features: Any, used: Any) -> tuple[Any, Any, Any]:
     """The median row, the farthest that an inlier's values lie from it, and the outliers."""
     xp = namespace(features, used)
@@ -71,6 +91,6 @@ def _extent(features: Any, used: Any) -> tuple[Any, Any, Any]:
     median = quantile(features[sample], used[sample, None], 0.5)
     gaps = xp.abs(features - median[None]).max(1)
     usual = quantile(gaps, used & (gaps > 0), 0.75)
-    outliers = used & (gaps / _OUTLIER > usual)
+    outliers = used & (gaps / _OUTLIER > usual) & (used.sum() > 2)
     radius = xp.where(used & ~outliers, gaps, 0).max()
     return median, xp.where(radius > 0, radius, 1), outliers

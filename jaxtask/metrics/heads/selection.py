@@ -11,7 +11,7 @@ from jaxtask.metrics import _backend as backend
 from jaxtask.metrics._backend import namespace
 from jaxtask.metrics.heads import forms
 from jaxtask.metrics.heads.forms import Fits, Rule
-from jaxtask.metrics.heads.scaling import Scaling, scalings
+from jaxtask.metrics.heads.scaling import Scaling, effective_width, in_own_units, scalings
 
 PENALTIES = {"linear": (0.03, 0.3, 3, 30), "kernel": (0.01, 0.1, 1)}
 # The Brier score by which each candidate must beat the default. Choosing freely would find the luckiest.
@@ -21,7 +21,7 @@ _MOST_GROUP_SIZE = 10  # Margins grow with the rows per group, which may all rep
 _ALIKE_COLUMNS = 0.5  # Above this, standardising changes too little to try the costlier forms again.
 _ENTRIES_TO_CHOOSE_ON, _ROWS_TO_CHOOSE_ON = 2**18, (1000, 10_000)
 _NEWTON_STEPS = 12
-_LEAST_SLOPE, _UNTESTED_SLOPE = 0.01, 10
+_LEAST_SLOPE, _UNTESTED_SLOPE, _MOST_UNTESTED_SLOPE = 0.01, 1.7, 10
 
 
 class HeldOut(NamedTuple):
@@ -104,7 +104,7 @@ def choose(
 ) -> list[tuple[Candidate, HeldOut]]:
     """The best head for each task of ``codes [rows, tasks]``. They share folds, and so each factorisation."""
     tasks = [_task(codes[:, i], count, folds, groups, features.dtype) for i, count in enumerate(classes)]
-    trials = list(_trials(features, folds >= 0, among, len(tasks)))
+    trials = list(_trials(features, folds >= 0, among, tasks))
     kernels = [trial for trial in trials if trial.form == "kernel"]
     if len(kernels) > 1 and len(features) > 2 * forms.LANDMARKS:
         # The kernel is costly, so a sample of the rows chooses its scaling.
@@ -138,17 +138,22 @@ def _task(codes: Any, classes: int, folds: Any, groups: Any, dtype: Any) -> _Tas
     )
 
 
-def _trials(features: Any, used: Any, among: Sequence[str], tasks: int) -> Iterator[_Trial]:
+def _trials(features: Any, used: Any, among: Sequence[str], tasks: list[_Task]) -> Iterator[_Trial]:
     """Each form with each scaling that may be worth trying."""
     overall, by_column, alike = scalings(features, used)
+    given = Scaling(0 * overall.centre, overall.factor, 0 * overall.longest)
+    if backend.may_hold(untested := sum(task.tested.sum() for task in tasks) == 0):
+        own, mixed = in_own_units(by_column)  # No held-out row can choose the scaling.
+        both = own, own._replace(longest=given.longest)
+        overall, given = backend.select(untested & mixed, both, (overall, given))
     for form in among:
         plain, standard = overall, by_column
         if form == "prototypes":  # They compare the directions of the features as given, as episodes do.
-            plain = Scaling(0 * overall.centre, overall.factor, 0 * overall.longest)
+            plain = given
             standard = by_column._replace(longest=plain.longest)
-        yield _Trial(form, plain, 0, [True] * tasks)
+        yield _Trial(form, plain, 0, [True] * len(tasks))
         if backend.may_hold(wanted := (alike < _ALIKE_COLUMNS) | (form == "linear")):
-            yield _Trial(form, standard, _STANDARDISING_MARGIN, [wanted] * tasks)
+            yield _Trial(form, standard, _STANDARDISING_MARGIN, [wanted] * len(tasks))
 
 
 def _run(trial: _Trial, features: Any, tasks: list[_Task], folds: Any) -> Iterator[Candidate]:
@@ -205,9 +210,9 @@ def _best_of(fits: Fits, landmarks: Any, task: _Task, trial: _Trial, margin: Any
     best = xp.argmin(losses)
     scores, weights, coefficients, bias = (part[best] for part in fits)
     loss, slope = losses[best], found.slope[best]
-    if trial.form == "prototypes":  # With one row per class nothing is tested. They then win, and only rank.
+    if trial.form == "prototypes":  # With one row per class nothing is tested. They then win.
         loss = xp.where(task.tested.any(), loss, margin - 1)
-        slope = xp.where(task.tested.any(), slope, _UNTESTED_SLOPE / (xp.sum(weights**2, 0).mean() + 1e-12))
+        slope = xp.where(task.tested.any(), slope, _untested_slope(weights, task))
     offsets = xp.where(task.one_hot.any(0), found.weight[best] * task.prior, -np.inf)
     sharpness = xp.asarray(forms.sharpness_for(len(weights)), dtype)
     rule = Rule(slope * weights, landmarks, sharpness, slope * coefficients, slope * bias + offsets)
@@ -215,6 +220,14 @@ def _best_of(fits: Fits, landmarks: Any, task: _Task, trial: _Trial, margin: Any
     return Candidate(
         xp.asarray(forms.FORMS.index(trial.form), np.int32), trial.scaling, rule, best, loss, logits
     )
+
+
+def _untested_slope(means: Any, task: _Task) -> Any:
+    """The slope that is usually calibrated for so many classes, whose centred ``means`` span such a width."""
+    xp, classes = namespace(means), task.one_hot.any(0).sum().astype(means.dtype)
+    variances = xp.sum(means**2, 1) / classes
+    slope = _UNTESTED_SLOPE * xp.log(classes) ** 0.5 * effective_width(variances) ** 0.25
+    return xp.minimum(slope, _MOST_UNTESTED_SLOPE) / (variances.sum() + 1e-12)
 
 
 def _better(first: Candidate | None, second: Candidate) -> Candidate:

@@ -11,6 +11,7 @@ from jaxtask._core.cache import cached, entry
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.progress import track
+from jaxtask._core.sampling import is_testable
 from jaxtask.classify.classifier import fit_classifier
 from jaxtask.classify.pilot import Pilot, shuffled
 from jaxtask.data.groups import is_testable
