@@ -404,3 +404,14 @@ def test_a_batch_of_tasks_is_pointed_to_vmap():
         jaxtask.task_distance(batch, batch)
     with pytest.raises(ValueError, match="vmap, or task_distance_matrix"):
         jax.jit(jaxtask.task_distance)(batch, batch[0])
+
+
+@pytest.mark.parametrize("function", [task_distance, class_distances])
+def test_a_batch_is_never_taken_for_distributions(function):
+    first, second = np.eye(6)[np.random.default_rng(0).integers(0, 6, (2, 4, 3))]
+    for call, a in (function, first), (jax.jit(function), first), (jax.jit(function), first / 2):
+        with pytest.raises(ValueError, match=r"vmap.*num_values=6"):
+            call(a, second)
+    differ = (first.argmax(2)[:, None] != second.argmax(2)[None]).mean(2)
+    expected = differ if function is class_distances else differ[linear_sum_assignment(differ)].mean()
+    assert_close(jax.jit(partial(function, num_values=6))(first, second), expected)

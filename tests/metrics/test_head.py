@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-from sklearn.datasets import load_wine, make_circles
+from sklearn.datasets import load_digits, load_wine, make_circles
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge, RidgeClassifierCV
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.neighbors import NearestCentroid
+from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KernelCenterer, StandardScaler, normalize
 from sklearn.utils.estimator_checks import check_estimator
@@ -184,6 +184,32 @@ def test_raw_wine_does_as_well_as_standardised_ridge():
     assert np.mean(gaps) > -0.005
 
 
+def one_shot(features, labels, classes):
+    """The accuracy and confidence of heads on one row per class, and the accuracy of a standardised peer."""
+    rng, found, asked = np.random.default_rng(0), [], labels < classes
+    for _ in range(40):
+        rows = [rng.choice(np.flatnonzero(labels == label)) for label in range(classes)]
+        chances = fit_head(features[rows], labels[rows]).probabilities(features[asked])
+        peer = make_pipeline(StandardScaler(), KNeighborsClassifier(1)).fit(features[rows], labels[rows])
+        accuracy = np.mean(chances.argmax(1) == labels[asked])
+        found.append([accuracy, chances.max(1).mean(), peer.score(features[asked], labels[asked])])
+    return np.mean(found, 0)
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.parametrize("classes", [2, 3])
+def test_with_one_row_per_class_mixed_units_cost_nothing(classes):
+    features, labels = load_wine(return_X_y=True)
+    accuracy, confidence, standardised = one_shot(features, labels, classes)
+    assert accuracy > standardised
+    assert confidence == pytest.approx(accuracy, abs=0.06)
+
+
+def test_with_one_row_per_class_confidence_is_near_the_accuracy():
+    accuracy, confidence, _ = one_shot(*load_digits(return_X_y=True), 10)
+    assert confidence == pytest.approx(accuracy, abs=0.06)
+
+
 @pytest.mark.parametrize("kind", ["rows", "subjects", "raters"])
 def test_noise_gives_chance(kind):
     rng, rows, found = np.random.default_rng(0), np.arange(80), []
@@ -280,3 +306,13 @@ def test_new_rows_are_checked_and_features_that_say_nothing_give_the_majority():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_the_classifier_passes_scikit_learn_s_checks():
     check_estimator(jaxtask.HeadClassifier())
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 7000, 1e9])
+def test_weights_shift_the_probabilities_as_they_shift_the_classes(scale):
+    labels = np.arange(90) % 3
+    fit = jaxtask.HeadClassifier().fit
+    chances = fit(np.zeros((90, 1)), labels, scale * np.array([1, 3, 0])[labels]).predict_proba([[0]])
+    np.testing.assert_allclose(chances[0], [0.25, 0.75, 0], atol=0.02)
+    noise, weights = np.random.default_rng(0).normal(size=(90, 50)), scale * (1 + np.arange(90) % 5)
+    assert fit(noise, labels, weights).head_.accuracy < 0.5  # A row's repeats are held out with it.

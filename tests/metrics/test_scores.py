@@ -58,12 +58,20 @@ def test_gradients_match_finite_differences_beside_dead_features(score):
     assert np.sum(slope * step) == pytest.approx(expected, rel=0.01)
 
 
-@pytest.mark.parametrize(("score", "scale"), [(logme, 300), (logme, 10_000), (h_score, 300)])
+@pytest.mark.parametrize(("score", "scale"), [(logme, 300), (logme, 10_000), (h_score, 300), (h_score, 1e5)])
 def test_features_whose_gram_matrix_defeats_float32(score, scale):
     """One direction, which says nothing of the labels, dwarfs the rest."""
     direction = np.random.default_rng(1).normal(size=12)
     x = (features() + scale * np.resize([-1, 1], 80)[:, None] * direction).astype(np.float32)
     assert score(x, LABELS) == formula(score, x, LABELS)
+
+
+@pytest.mark.parametrize("width", [12, 100])
+@pytest.mark.parametrize("scale", [1e4, 1e5, 1e6])
+def test_h_score_with_one_large_column(width, scale):
+    x = features(width)
+    x[:, 3] += scale * np.resize([-1, 1], 80)
+    assert h_score(x, LABELS) == formula(h_score, x, LABELS)
 
 
 @each(SCORES)

@@ -97,8 +97,8 @@ def logits_of(heads: Sequence[Head], features: ArrayLike) -> list[Array]:
         fitted = features.iloc[:0, :0].reindex(columns=list(heads[0].columns))
         check.require_aligned("columns", **{"The head's training rows": fitted}, features=features)
     x, width = check.to_array(features), len(heads[0].scaling.centre)
-    check.require_shape("features", x, rows=None, width=width)
-    x = x if x.dtype == np.float64 else check.as_floats("features", x, copy=False, rows=None, width=width)
+    rounded = check.as_floats("features", x, copy=False, rows=None, width=width)  # As the training rows were.
+    x = rounded.astype(np.float64, copy=False) if x.dtype == np.float64 else rounded
     check.finite_rows("features", x)
     xp = namespace(x, heads)
     heads = jax.tree.map(np.asarray, heads) if xp is np else heads

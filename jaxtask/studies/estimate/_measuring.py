@@ -85,12 +85,12 @@ def projected(
     """The accuracy and its interval for a head fitted to ``rows`` rows. ``curve`` is (rows, accuracy).
 
     Growth is partly the usual one of a task with so few rows per class, and partly the slope of its own
-    curve, which is noisy and flattens.
+    curve, which is noisy and flattens. A rise from below chance does not count.
     """
     accuracy, *ends = reachable(held_out, worth, LEVEL, growth)
     pilot, halved = float(held_out.rows), growth.rows_to_halve * float(held_out.classes)
-    measured = probit(np.append(curve[:, 1], accuracy), pilot)
-    now, folds = measured[-1], np.log(rows / pilot)
+    measured = probit(np.append(curve[:, 1], accuracy).clip(1 / float(held_out.classes)), pilot)
+    now, folds = probit(accuracy, pilot), np.log(rows / pilot)
     slope = np.polyfit(np.log([*curve[:, 0], pilot]), measured, 1)[0] if len(curve) else 0
     gain = learned(held_out) * growth.later * (folds - np.log((rows + halved) / (pilot + halved)))
     gain += growth.trust_in_slope * max(slope, 0) * 2 * (1 - np.exp(-folds / 2))
