@@ -59,7 +59,7 @@ def h_score(features: ArrayLike, labels: Any, *, num_classes: int | None = None)
 @partial(jax.jit, static_argnums=2)
 def _h_score(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
     rows, width = features.shape
-    x = compress(centre(_along_an_axis(rescale(centre(features)))).T).T
+    x = compress(_along_an_axis(rescale(centre(features))).T).T
     scatter, identity = gram(x), jnp.eye(x.shape[1], dtype=x.dtype)
     trace, energy = jnp.trace(scatter), jnp.sum(scatter**2)
     distance = (
@@ -82,11 +82,12 @@ def _h_score(features: jax.Array, labels: jax.Array, count: int) -> jax.Array:
 
 
 def _along_an_axis(x: jax.Array) -> jax.Array:
-    """``x`` reflected so that its first row, and so any direction that dwarfs the rest, is one column."""
+    """Centred ``x``. If its first row's direction dwarfs the rest, a reflection makes that one column."""
     first = jax.lax.stop_gradient(x[:1])
     axis = jnp.abs(first).argmax()
     mirror = unit_rows(first.at[0, axis].add(jnp.sign(first[0, axis]) * norm(first[0])))
-    return x - 2 * products(x, mirror) * mirror
+    dwarfs = jnp.sum(products(x, unit_rows(first)) ** 2) > 0.9 * jnp.sum(x**2)
+    return jax.lax.cond(dwarfs, lambda: centre(x - 2 * products(x, mirror) * mirror), lambda: x)
 
 
 @checked
