@@ -62,7 +62,8 @@ def are_few(labels: Any, groups: Any) -> Any:
 
 def is_testable(labels: Any, groups: Any) -> bool:
     """Whether two classes each have rows that can be held out apart."""
-    owners = labels if groups is None else np.unique([labels, groups], axis=1)[0]
+    pairs = None if groups is None else groups * (labels.max(initial=0) + np.int64(2)) + labels
+    owners = labels if pairs is None else labels[np.unique(pairs, return_index=True)[1]]
     return int(np.sum(np.bincount(owners[owners >= 0]) > 1)) > 1
 
 

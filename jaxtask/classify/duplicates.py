@@ -18,7 +18,7 @@ from jaxtask._core.sampling import FOLDS, is_testable
 from jaxtask.classify.neighbours import as_points, means_of, near_copies
 from jaxtask.data import Dataset
 from jaxtask.data.episodes import class_sizes
-from jaxtask.data.groups import is_testable, joined
+from jaxtask.data.groups import joined
 from jaxtask.data.inputs import read_images
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import stream

@@ -23,13 +23,6 @@ def joined(*keys: np.ndarray | None) -> np.ndarray | None:
     return csgraph.connected_components(links, directed=False)[1]
 
 
-def is_testable(labels: np.ndarray, groups: np.ndarray | None) -> bool:
-    """Whether two classes each have rows that can be held out apart."""
-    pairs = None if groups is None else groups * (labels.max(initial=0) + np.int64(2)) + labels
-    owners = labels if pairs is None else labels[np.unique(pairs, return_index=True)[1]]
-    return int(np.sum(np.bincount(owners[owners >= 0]) > 1)) > 1
-
-
 def members_of(groups: np.ndarray | None) -> list[np.ndarray]:
     """The rows of each group that has several.
 

@@ -14,7 +14,6 @@ from jaxtask._core.progress import track
 from jaxtask._core.sampling import is_testable
 from jaxtask.classify.classifier import fit_classifier
 from jaxtask.classify.pilot import Pilot, shuffled
-from jaxtask.data.groups import is_testable
 from jaxtask.metrics import fit_head
 from jaxtask.metrics.heads.forms import nearest_mean
 from jaxtask.metrics.heads.growth import GROWTH, Growth, learned, probit, wilson
