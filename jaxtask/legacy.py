@@ -19,6 +19,7 @@ _DETAILS = {
 }
 _TRAINING = {"recompute_statistics": False}
 _RECIPES = {("cub", "hu"), ("sun", "hu"), ("standard", "mild")}
+_DEFAULT_BACKBONES = ("conv4", "sentence-transformers/all-MiniLM-L6-v2")
 _BLANK_SECTOR = bytes(512)
 _log = logging.getLogger(__name__)
 
@@ -76,8 +77,8 @@ def as_begun(asked: Fields, stored: Fields, begun_by: str) -> Fields:
     if begun_by not in (_FIRST, _THIRD):
         return {}
     changes: Fields = dict(_TRAINING)
-    if asked["freeze"] and asked["backbone"] is None and stored.get("backbone") == "conv4":
-        changes["backbone"] = "conv4"
+    if asked["freeze"] and asked["backbone"] is None and stored.get("backbone") in _DEFAULT_BACKBONES:
+        changes["backbone"] = stored["backbone"]
     if asked["optimiser"] is None and stored.get("optimiser") == "adam":
         changes["optimiser"] = "adam"
     if asked["two_logits"] and (stored.get("augmentation"), asked["augmentation"]) in _RECIPES:

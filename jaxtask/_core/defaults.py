@@ -26,6 +26,7 @@ TRAIN_TASKS = 10_000
 PRETRAINED_SIZE = 224
 ENCODER = "facebook/dinov2-small"
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TFIDF = "tfidf"
 PROBE = "timm/resnet18.a1_in1k"
 CLIP = "openai/clip-vit-base-patch32"

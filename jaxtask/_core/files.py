@@ -5,15 +5,17 @@ import hashlib
 import json
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxtask._core.errors import InputError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_OPEN_FILES = Path("/proc/self/fd")
 
 T = TypeVar("T")
 
@@ -67,16 +69,41 @@ def typed(value: Any, kind: type[T], problem: str, remedy: str) -> T:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a scratch file, with the same suffix, that replaces ``path`` once the block has succeeded."""
+    """Yields a scratch file that replaces ``path`` once the block has succeeded.
+
+    On Linux it has no name until then, so a kill leaves nothing. Elsewhere the next write removes it.
+    """
     local(path).parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    for leftover in path.parent.glob(f".partial-{'[0-9a-f]' * 32}*"):
+        with suppress(OSError):  # Its writer is still at work.
+            with leftover.open("rb+") as file:
+                _lock(file.fileno())
+            leftover.unlink()
+    named, number = path.with_name(f".partial-{uuid.uuid4().hex}"), None
+    with suppress(AttributeError, OSError):
+        number = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o666) if _OPEN_FILES.is_dir() else None
+    scratch = named if number is None else _OPEN_FILES / str(number)
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
+        with open(named if number is None else number, "wb") as held:  # noqa: PTH123
+            with suppress(OSError):  # Some file systems have no locks.
+                _lock(held.fileno())
+            yield scratch
+            os.fsync(held.fileno())
+            if number is not None:
+                os.link(scratch, named, src_dir_fd=number)  # Only with that argument is a link followed.
+            if sys.platform == "win32":
+                held.close()
+            named.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        named.unlink(missing_ok=True)
+
+
+def _lock(file: int) -> None:
+    """Marks an open file as in use, or fails if it is. Windows protects any open file by itself."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from jaxtask._core.errors import OccupiedError
-from jaxtask._core.files import atomic, write_whole
+from jaxtask._core.files import NO_ROOM, atomic, write_whole
 
 _RECORD = ".jaxtask-reports.json"
 _VERSION = 1
@@ -19,9 +19,15 @@ _Digests = Mapping[str, str | None]  # The SHA-256 of each file, by its name.
 def own_file(path: Path) -> Iterator[Path]:
     """Like ``atomic``, but raises ``OccupiedError`` before the block if ``path`` is a file of the user's."""
     _replaceable(path.parent, path.name, {path.name: None})
-    with atomic(path) as scratch:
-        yield scratch
-        _claim(path.parent, path.name, {path.name: _digest(scratch)})
+    try:
+        with atomic(path) as scratch:
+            yield scratch
+            _claim(path.parent, path.name, {path.name: _digest(scratch)})
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        remedy = "Free some space, or give --out a place on another disk."
+        raise OSError(f"There is no room in {path.parent.absolute()} ({error.strerror}). {remedy}") from error
 
 
 def write_own_files(folder: Path, owner: str, files: Mapping[str, bytes]) -> None:

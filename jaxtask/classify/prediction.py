@@ -113,7 +113,8 @@ def _new_features(known: Precomputed, given: Any) -> Precomputed:
     """Reads new features from an array or a file, and checks that they are as wide as the ``known``."""
     (given,) = given if isinstance(given, list) and len(given) == 1 else (given,)
     if isinstance(given, str | os.PathLike) and is_precomputed(given):
-        given = open_features(given).values
+        known.require_comparable(opened := open_features(given))
+        given = opened.values
     if np.shape(given)[1:] != known.values.shape[1:]:
         remedy = "Give them as one .npy file or array, from the same model."
         if np.ndim(given) == 2:

@@ -141,6 +141,7 @@ class Dataset:
         copies: A number for each row, shared by exact or near duplicates. Like a group, they are held out
             together, but the data's own splits stay as they are.
         sheet: For a sheet from ``jaxtask pick``, each row's index in the pool and why it was picked.
+        ids: By name, a table's columns of ids that have another value in each row.
     """
 
     name: str
@@ -159,6 +160,7 @@ class Dataset:
     texts: Texts | None = None
     copies: np.ndarray | None = None
     sheet: Sheet | None = None
+    ids: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))
@@ -259,6 +261,7 @@ class Dataset:
             groups=None if self.groups is None else self.groups[chosen],
             copies=None if self.copies is None else self.copies[chosen],
             sheet=self.sheet and Sheet._make(column[chosen] for column in self.sheet),
+            ids={name: own[chosen] for name, own in self.ids.items()},
         )
 
 

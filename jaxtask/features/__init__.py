@@ -28,6 +28,11 @@ class Encoder:
         """A cache key that changes whenever an input's features would. With None, they are not cached."""
         return None
 
+    @property
+    def origin(self) -> str | None:
+        """Equal for encoders whose features are comparable, whatever their precision; None if unknown."""
+        return self.identity
+
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         """Features ``[rows, width]``. An unreadable row gets any values, and a message in ``errors``."""
         raise NotImplementedError
@@ -75,6 +80,10 @@ class StoredEncoder(Encoder):
     @property
     def identity(self) -> str | None:
         return f"{self.kind} {self.digest} {self.precision}"
+
+    @property
+    def origin(self) -> str | None:
+        return self.digest
 
     @property
     def size(self) -> int | None:

@@ -55,6 +55,10 @@ class NetworkEncoder(StoredEncoder):
     def identity(self) -> str:
         return repr((self.backbone, self.digest, self.framing, self.size))
 
+    @property
+    def origin(self) -> str:
+        return f"{self.digest} {tuple(self.framing)} {self.size}"
+
     @cached_property
     def model(self) -> Model:
         """The model whose ``embed`` gives the features."""

@@ -21,7 +21,7 @@ from jaxtask.features import Encoder, StoredEncoder
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import ARRAY, Precomputed, is_precomputed, open_features
 from jaxtask.features.pytorch import PyTorchEncoder
-from jaxtask.features.text import SentenceEncoder, TfidfEncoder
+from jaxtask.features.text import SentenceEncoder, TfidfEncoder, is_english
 from jaxtask.models import BACKBONES, Framing, Pretrained, hub
 from jaxtask.models.description import rebuild
 
@@ -105,7 +105,9 @@ def model_or_default(model: Any, dataset: Dataset) -> Any:
     """The model that was asked for, or else the one for the data's images or texts."""
     if model is not None:
         return model
-    return defaults.TEXT_ENCODER if dataset.texts else defaults.ENCODER
+    if not dataset.texts:
+        return defaults.ENCODER
+    return defaults.TEXT_ENCODER if is_english(dataset.texts) else defaults.MULTILINGUAL_ENCODER
 
 
 def is_untrained(model: object) -> bool:

@@ -64,7 +64,8 @@ class PyTorchEncoder(StoredEncoder):
 
         if Path(name).is_absolute() and not (Path(name).is_dir() and _digest_of(Path(name)) == revision):
             raise MissingError(f"The model {name} has moved or changed. Put it back, or train the run again.")
-        options = {"revision": revision, "trust_remote_code": False}
+        offline = Path(name).is_absolute() or hub.is_offline(name)
+        options = {"revision": revision, "trust_remote_code": False, "local_files_only": offline}
         reader = transformers.AutoTokenizer if self.settings["text"] else transformers.AutoImageProcessor
         with _running(name):
             network, found = transformers.AutoModel.from_pretrained(

@@ -12,6 +12,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
 from jaxtask._core.progress import track
@@ -30,7 +31,28 @@ _KINDS = {
     "words": {"analyzer": "word", "ngram_range": [1, 2], "token_pattern": r"\w+"},
     "characters": {"analyzer": "char_wb", "ngram_range": [2, 5]},
 }
+_ENGLISH = "the of and to is it my you that for with was not this how what can on are have be from at but i"
+_FOREIGN = (
+    "de la le les des du une est pas je pour dans que el los las del una por para mi se en un il di che non "
+    "sono um uma com meu der die das und ist nicht ich ein eine mit von zu den het een van niet ik och att "
+    "det og ikke er jeg yang dan tidak saya ini ang ng sa na nie ja ei ya wa kwa bir ve hai ka ki nahi"
+)
+_WORDS = dict.fromkeys(_ENGLISH.split(), -1) | dict.fromkeys(_FOREIGN.split(), 1)
 Places = dict[int, tuple[int, slice]]
+
+
+def is_english(texts: Sequence[str]) -> bool:
+    """Whether under a fifth of the texts show another language, by its letters or its commonest words.
+
+    >>> is_english(["Where is the café?"]), is_english(["Wo ist meine Karte?"]), is_english(["卡丢了"])
+    (True, False, False)
+    """
+    drawn = np.random.default_rng(0).permutation(len(texts))[:5000]
+    sample, foreign = [texts[row] for row in drawn if texts[row].strip()], 0
+    for text in sample:
+        words = re.findall(r"[^\W\d_]+", re.sub(r"(http|www\.|@)[!-~]+", "", text[:500].lower()))
+        foreign += sum(_WORDS.get(word, not word.isascii()) for word in words) > len(words) / 10
+    return foreign <= len(sample) / 5
 
 
 def token_notes(texts: Sequence[Sequence[int]], limit: int, unknown: Collection[int | None]) -> list[Note]:
@@ -43,7 +65,7 @@ def token_notes(texts: Sequence[Sequence[int]], limit: int, unknown: Collection[
     if (share := sum(token in unknown for token in tokens) / max(len(tokens), 1)) > 0.1:
         text = (
             f"The model does not know {share:.0%} of these texts' tokens. Try tfidf, or a multilingual model "
-            "such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+            f"such as {defaults.MULTILINGUAL_ENCODER}."
         )
         notes.append(Note(text, "warning"))
     return notes

@@ -24,7 +24,7 @@ _MOST_IMAGES = 24
 def embedding_report(result: "Embedding") -> Report:
     """Its rows say which input each row of the file belongs to."""
     title = f"Wrote {counted(len(result.rows), 'embedding')} of size {result.width:,} to {result.path}"
-    use = "To use the file, give it as --model with the same data. --format csv lists each row's input."
+    use = f"To use it, give it as --model. Keep {result.path}.rows.json beside it, which identifies its rows."
     return Report("embedding", title, result.rows, [Section("", [use])], result.notes)
 
 

@@ -56,7 +56,10 @@ def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path
     except (FileNotFoundError, ConnectionError):
         if (kept := _kept(name, earlier)) is None:
             raise
+        _log.info("%s was not found. Going on with the weights that the run keeps.", name)
         encoder = kept
+    if isinstance(encoder, StoredEncoder) and "prefix" in encoder.settings and (kept := _kept(name, earlier)):
+        encoder = encoder if "prefix" in kept.settings else kept  # A run goes on as it began.
     notes = _notes(settings, dataset, chosen=asked.backbone is None)
     if settings.freeze:
         settings = replace(settings, augmentation="none", parts=False)
@@ -78,9 +81,8 @@ def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path
             settings, encoder, None, [*notes, encoder.needs] if isinstance(encoder, PyTorchEncoder) else notes
         )
     features = extract(encoder, dataset, dataset.rows(), {} if settings.skip_unreadable else None)
-    return Backbone(
-        settings, Precomputed.of(features, name), encoder if encoder.reads_inputs else None, notes
-    )
+    base = Precomputed.of(features, name, encoder.origin)
+    return Backbone(settings, base, encoder if encoder.reads_inputs else None, notes)
 
 
 def _open(model: Any, dataset: Dataset, settings: TrainSettings) -> Encoder:
@@ -127,7 +129,6 @@ def _kept(name: str, earlier: Iterable[Path]) -> StoredEncoder | None:
         if (record := read_record(store)).settings.backbone == name and (
             base := read_base(record, store.path)
         ):
-            _log.info("%s was not found. Going on with the weights in %s.", name, store.path)
             return base
     return None
 

@@ -150,6 +150,12 @@ class Run(Record, Encoder):
             return None
         return repr((self.settings, digest_of(self.variables), self.base_settings))
 
+    @property
+    def origin(self) -> str | None:
+        if self.frozen and self.tasks and not self.settings.few_shot:  # It passes the features on unchanged.
+            return self.frozen.origin
+        return digest_of(self.variables)
+
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         """The features of these rows, as ``features`` gives them. This makes a run an ``Encoder``."""
         if self.frozen is None:

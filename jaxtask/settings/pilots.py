@@ -22,8 +22,8 @@ class EstimateSettings:
     Attributes:
         model: The encoder: a Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file
             of embeddings, tfidf or untrained:BACKBONE. Default: facebook/dinov2-small, or
-            sentence-transformers/all-MiniLM-L6-v2 for text. In Python, also an array or a function, as for
-            ``extract_features``.
+            sentence-transformers/all-MiniLM-L6-v2 for English text, or a multilingual model for other text.
+            In Python, also an array or a function, as for ``extract_features``.
         tasks: A label column to estimate. Default: all with enough labels.
         split: Use only the train, val or test rows, the rows of the base or novel classes, or all. Data that
             lacks the split is divided as for training. Default: all rows that the data does not set aside.
@@ -113,8 +113,8 @@ class PickSettings:
         count: The number of rows to pick.
         model: The encoder: a Hugging Face name[@revision], a folder of weights, a run, an .npy or .npz file
             of embeddings, tfidf or untrained:BACKBONE. Default: facebook/dinov2-small, or
-            sentence-transformers/all-MiniLM-L6-v2 for text. In Python, if the pool is features, the labelled
-            rows' features.
+            sentence-transformers/all-MiniLM-L6-v2 for English text, or a multilingual model for other text.
+            In Python, if the pool is features, the labelled rows' features.
         tasks: A label column to pick for. Default: the class column, or the folder names.
         random_share: The share of rows to pick at random, so that accuracy can be measured fairly.
         max_rows: Pick from a random sample of at most N rows, so that only these need embedding.

@@ -1,6 +1,9 @@
 """A model's features of a data set, as a file that other commands and programs can read."""
 
+import json
 import os
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +20,7 @@ from jaxtask.data.inputs import input_columns, without_text
 from jaxtask.data.loading import load_unlabelled
 from jaxtask.features.extraction import stream
 from jaxtask.features.opening import Candidate, model_or_default, name_of
+from jaxtask.features.origins import SUFFIX, Origins
 from jaxtask.features.text import TfidfEncoder
 from jaxtask.runs.opening import open_model, text_columns_of
 
@@ -42,7 +46,10 @@ def embed(
     precision: str = defaults.PRECISION,
     reading: Reading = GUESSING,
 ) -> Embedding:
-    """Writes features to ``out`` as float32 ``[rows, width]``. A skipped row keeps its place, as NaN."""
+    """Writes features to ``out`` as float32 ``[rows, width]``. A skipped row keeps its place, as NaN.
+
+    A record of the rows and the encoder goes beside it, by which other commands find each row's features.
+    """
     if (path := local(out).expanduser()).suffix != ".npy":
         raise InputError(f"Features are written as a NumPy array. Give --out a name such as {path.stem}.npy.")
     dataset = (
@@ -50,17 +57,13 @@ def embed(
     )
     model = model_or_default(model, dataset)
     encoder = open_model(model, dataset, image_size=image_size, seed=seed, precision=precision)
-    rows, errors, values = dataset.rows(), dict[int, str](), None
-    with own_file(path) as scratch:
-        for places, features in stream(encoder, dataset, rows, errors if skip_unreadable else None):
-            if values is None:
-                values = np.lib.format.open_memmap(scratch, "w+", np.float32, (len(rows), features.shape[1]))
-            values[places] = features
-        if values is None:
+    rows, errors = dataset.rows(), dict[int, str]()
+    with own_file(path) as scratch, own_file(Path(f"{path}{SUFFIX}")) as beside:
+        chunks = stream(encoder, dataset, rows, errors if skip_unreadable else None)
+        if not (width := _write(scratch, len(rows), chunks)):
             raise InputError(f"{name_of(model)} can read nothing in {dataset.name}. {errors[min(errors)]}")
-        values[list(errors)] = np.nan
-        values.flush()
-        width, values = values.shape[1], None
+        record = Origins.of(dataset, np.load(scratch, mmap_mode="r"), encoder.origin)
+        beside.write_text(json.dumps(vars(record)))
     notes = [*dataset.notes, *encoder.input_notes(dataset, rows)]
     if empty := int(without_text(dataset, rows).sum()):
         notes.append(f"{empty:,} of {len(rows):,} rows have no text, and get the features of an empty one.")
@@ -75,3 +78,22 @@ def embed(
     inputs = input_columns(dataset, rows) or dict.fromkeys(["file"])
     table = pd.DataFrame({"row": rows, **inputs, "error": map(errors.get, rows)})
     return Embedding(str(path), width, table, as_notes(notes))
+
+
+def _write(path: Path, count: int, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
+    """Writes an .npy file with NaN for the rows that no chunk has, and returns its width.
+
+    It is not mapped into memory, where a full disk is a bus error.
+    """
+    width = done = 0
+    with path.open("wb") as file:
+        for places, features in chunks:
+            if not width:
+                width = features.shape[1]
+                header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
+                np.lib.format.write_array_header_1_0(file, header)
+            block = np.full((places[-1] + 1 - done, width), np.nan, "<f4")
+            block[places - done], done = features, places[-1] + 1
+            file.write(block.data)
+        file.write(np.full((count - done) * width, np.nan, "<f4").data)
+    return width

@@ -19,7 +19,8 @@ from jaxtask.data.inputs import at_depth, depth_of, input_columns
 from jaxtask.data.loading import load_labelled, load_unlabelled
 from jaxtask.features import Encoder
 from jaxtask.features.opening import model_or_default, name_of
-from jaxtask.features.precomputed import is_precomputed, open_features
+from jaxtask.features.origins import KEY_COLUMN, row_keys
+from jaxtask.features.precomputed import Precomputed, is_precomputed, open_features
 from jaxtask.runs.opening import open_for, text_columns_of
 from jaxtask.settings.pilots import PickSettings
 from jaxtask.studies.labels import chosen_tasks
@@ -85,6 +86,8 @@ def pick(pool: Any, settings: PickSettings, *, labelled: Any = None, reading: Re
         )
         tasks = chosen_tasks(labelled, settings.tasks) if named else usual_tasks(labelled)[0]
         reader = open_features(other_model) if is_precomputed(model) else encoder
+        if isinstance(encoder, Precomputed) and isinstance(reader, Precomputed):
+            encoder.require_comparable(reader)
         labelled = labelled if is_precomputed(model) else at_depth(labelled, depth_of(pool))
         known.append(_known(reader, labelled, labelled.rows(), tasks, notes))
         notes += [Note(f"In {labelled.name}: {note}", note.kind) for note in as_notes(labelled.notes)]
@@ -98,6 +101,8 @@ def pick(pool: Any, settings: PickSettings, *, labelled: Any = None, reading: Re
     sheet = pd.DataFrame(
         {"row": picked, **inputs, **dict.fromkeys([*labels] or ["label"]), "reason": reasons}
     )
+    if not (pool.texts or isinstance(pool.images, ImageFiles)):  # The sheet itself cannot show its inputs.
+        sheet = sheet.assign(**_keys(encoder, pool, picked))
     if pool.images is not None and not isinstance(pool.images, ImageFiles):
         notes.append(
             "These images have no files of their own. To use the filled sheet, save the pool's features "
@@ -110,6 +115,13 @@ def pick(pool: Any, settings: PickSettings, *, labelled: Any = None, reading: Re
         if combined is None:
             notes.append(f"To use all the labels, add the picks to {labelled.name}, with their 'reason'.")
     return Picks(pool.name, sheet, pool.images, as_notes(notes), combined)
+
+
+def _keys(encoder: Encoder, pool: Dataset, picked: np.ndarray) -> dict[str, Any]:
+    """A column by which the picks are found among the features of a pool that has changed, if possible."""
+    if isinstance(encoder, Precomputed) and encoder.record and KEY_COLUMN in encoder.record.ids:
+        return {KEY_COLUMN: np.array(encoder.record.ids[KEY_COLUMN])[encoder.places(pool, picked)]}
+    return {KEY_COLUMN: row_keys(pool.subset(picked))} if pool.images else {}
 
 
 def _combined(sheet: pd.DataFrame, labelled: Dataset, known: Pilot) -> pd.DataFrame | None:
@@ -126,6 +138,8 @@ def _combined(sheet: pd.DataFrame, labelled: Dataset, known: Pilot) -> pd.DataFr
             earlier["file"] = places.astype(str)
     if sheet.columns[1] not in earlier:
         return None
+    if KEY_COLUMN in sheet and KEY_COLUMN in labelled.ids:
+        earlier[KEY_COLUMN] = labelled.ids[KEY_COLUMN][known.rows]
     return pd.concat([sheet, earlier], ignore_index=True).astype({"row": "Int64"})
 
 

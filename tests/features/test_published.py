@@ -1,6 +1,7 @@
 """Models of text against sentence-transformers, and other models against transformers."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -10,13 +11,16 @@ import pytest
 from PIL import Image
 
 from jaxtask import InputError
+from jaxtask._core import defaults
 from jaxtask.data import Dataset, load
 from jaxtask.features import text as sentences
 from jaxtask.features.opening import open_encoder
 from jaxtask.features.pytorch import PyTorchEncoder
 from jaxtask.features.text import SentenceEncoder, packed
 from jaxtask.runs import TrainSettings, extract_features, open_run, train
+from jaxtask.studies.embedding import embed
 from jaxtask.studies.estimate import estimate
+from jaxtask.studies.picking import PickSettings, pick
 from tests.messages import FILLERS, TOPICS, messages
 from tests.pretrained import write_photos
 
@@ -239,3 +243,42 @@ def test_a_model_of_the_other_kind_is_refused(photos, convnext, tmp_path):
         extract_features(as_data(TEXTS), convnext)
     with pytest.raises(InputError, match="has no text"):
         extract_features(photos, write_text_model(tmp_path / "bert"))
+
+
+def test_e5_gets_its_prefix_once_and_a_run_keeps_what_it_began_with(tmp_path, monkeypatch):
+    plain = write_text_model(tmp_path / "e5-small" / "plain")
+    e5, texts = shutil.copytree(plain, tmp_path / "e5-small-v2"), ["card pin", "query: loan", "passage: card"]
+    expected = peer.SentenceTransformer(plain, device="cpu").encode(["query: card pin", *texts[1:], texts[0]])
+    np.testing.assert_allclose(extract_features(as_data(texts), e5).values, expected[:3], atol=1e-4)
+    np.testing.assert_allclose(extract_features(as_data(texts[:1]), plain).values, expected[3:], atol=1e-4)
+    settings = TrainSettings(backbone=e5, freeze=True)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("jaxtask.models.hub.sentences._E5", re.compile("never"))
+        train(messages(), settings, tmp_path / "old")
+    for name, row in (("old", 3), ("new", 0), ("new", 0)):
+        for run in (train(messages(), settings, tmp_path / name), open_run(tmp_path / name)):
+            np.testing.assert_allclose(
+                extract_features(as_data(texts), run).values[0], expected[row], atol=1e-4
+            )
+
+
+def test_every_study_reads_other_languages_with_the_multilingual_model(tmp_path, monkeypatch):
+    english, other = write_text_model(tmp_path / "english"), write_text_model(tmp_path / "other", "Roberta")
+    monkeypatch.setattr(defaults, "TEXT_ENCODER", english)
+    monkeypatch.setattr(defaults, "MULTILINGUAL_ENCODER", other)
+    table, frozen = (
+        messages().assign(text=lambda rows: rows.text + " где моя карта"),
+        TrainSettings(freeze=True),
+    )
+    assert (estimate(messages()).model, estimate(table).model) == (english, other)
+    assert train(table, frozen, tmp_path / "new").settings.backbone == other
+    assert other in pick(table[["text"]], PickSettings(count=2)).notes[-1]
+    embedded = np.load(embed(table, None, tmp_path / "f.npy").path)
+    np.testing.assert_array_equal(embedded, extract_features(table, other).values)
+
+    train(table, TrainSettings(freeze=True, backbone=english), old := tmp_path / "old")
+    record = json.loads((old / "run.json").read_text())
+    record["about"]["begun_by"] = "0.3.0"
+    (old / "run.json").write_text(json.dumps(record))
+    monkeypatch.setattr("jaxtask.legacy._DEFAULT_BACKBONES", [english])
+    assert train(table, frozen, old).settings.backbone == english

@@ -1,6 +1,6 @@
 import json
 import re
-from functools import partial
+from functools import cache, partial
 
 import huggingface_hub
 import jax
@@ -185,6 +185,31 @@ def test_a_downloaded_model_opens_offline_though_it_lacks_optional_files(monkeyp
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert load_encoder("someone/net").framing[:2] == (16, None)
     assert "has no preprocessor_config.json" in caplog.text
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_copy_from_another_program_opens_without_a_connection(recorded, monkeypatch, tmp_path):
+    """With a record of the files that the model lacks, the Hub is not asked. Otherwise it is asked once."""
+
+    def silent(self, repo_id, timeout=None, **_):
+        waits.append(timeout)
+        raise TimeoutError
+
+    commit, repository, waits = "a" * 40, tmp_path / "models--someone--net", []
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    (write_clip(repository / "snapshots" / commit) / "preprocessor_config.json").unlink()
+    if recorded:
+        (repository / ".no_exist" / commit).mkdir(parents=True)
+        for name in ("preprocessor_config.json", "processor_config.json"):
+            (repository / ".no_exist" / commit / name).touch()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", silent)
+    monkeypatch.setattr("huggingface_hub.model_info", partial(silent, None))
+    monkeypatch.setattr(hub, "is_offline", cache(hub.is_offline.__wrapped__))
+    for _ in range(2):
+        assert load_encoder("someone/net").framing[:2] == (16, None)
+    assert waits == ([] if recorded else [5])
 
 
 def test_a_download_needs_the_hub_once_and_an_unfinished_one_is_not_taken_for_whole(

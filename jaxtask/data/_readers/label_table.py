@@ -209,6 +209,7 @@ def _read_sheet(columns: Sequence[Column], notes: Notes) -> tuple[Sheet | None, 
         numbers = [int(n) if n.isdecimal() and len(n) < 10 else -1 for n in plain_numbers(row.values)]
         places = row.per_row(numbers, -1)
         own = [row, file, reason] if file and file.cells() == row.cells() else [row, reason]
+    own += filter(None, [named.get("pool key")])
     for column in own:
         notes.add(column, "written by jaxtask pick, not a task")
     return Sheet(places, reason.per_row(reasons, "", object)), own
@@ -234,10 +235,12 @@ def _with_inputs(
         notes.append(f"The text is read from the column {names}. To choose another, give --text.")
     elif not (paths or has_inputs):
         notes += _pattern_notes(table)
+    named = [c for c in others if c is not paths and roles.is_named_id(c) and len(c.values) == table.rows]
+    ids = {column.name: np.array(column.cells(), object) for column in named}
     if text:
-        return without_labels(table.name, table.rows, notes, texts=joined_texts(text)), text
+        return without_labels(table.name, table.rows, notes, texts=joined_texts(text), ids=ids), text
     images = image_files(table, paths) if paths and (reading.images or not table.embedded) else table.embedded
-    return without_labels(table.name, table.rows, notes, images=images), found
+    return without_labels(table.name, table.rows, notes, images=images, ids=ids), found
 
 
 def likely_text(columns: Sequence[Column]) -> list[Column]:

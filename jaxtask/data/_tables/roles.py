@@ -69,7 +69,7 @@ def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
         or name in (*reading.columns, *reading.tags, *reading.text, reading.group, "")
         or (text and names_text(name))
         or "{" + name in (reading.images or "")
-        or name_key(name) in ("split", "row", "reason", *_SPLIT_COLUMNS)
+        or name_key(name) in ("split", "row", "reason", "pool key", *_SPLIT_COLUMNS)
         or name_key(name).startswith("is ")
         or any(pattern.search(name_key(name)) for pattern in (_PATHS, _SUBJECTS, _KEY))
     )

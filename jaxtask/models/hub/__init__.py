@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,7 @@ _TORCH_LEAVES = {
     "mean": "running_mean",
     "var": "running_var",
 }
+_PATIENCE = 5  # seconds
 _BUFFERS = ("num_batches_tracked", "position_ids")
 _log = logging.getLogger(__name__)
 
@@ -82,17 +83,19 @@ def find_file(source: Source, name: str) -> Path | None:
 
 def _download(source: str, name: str) -> Path:
     """The model's folder in Hugging Face's cache, which then holds ``name`` if the model has that file."""
-    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download, try_to_load_from_cache
 
     repository, _, revision = source.partition("@")
     snapshot = partial(snapshot_download, repository, revision=revision or None, allow_patterns=name)
+    cached = partial(try_to_load_from_cache, repository, revision=revision or None)
     try:
+        if isinstance(config := cached("config.json"), str) and cached(name) is not None:
+            return Path(config).parent  # It has the file, or a record that the model has none.
         with suppress(errors.CachedRepoTreeNotFoundError, errors.LocalEntryNotFoundError):
-            get_cached_repo_tree(
-                repository, revision=revision or None
-            )  # Only this list shows what is absent.
+            get_cached_repo_tree(repository, revision=revision or None)  # This list shows what is absent.
+            config = None  # Any file that it lists is worth waiting for.
             return Path(snapshot(local_files_only=True))
-        folder = Path(snapshot())
+        folder = Path(snapshot(local_files_only=True) if config and is_offline(repository) else snapshot())
     except errors.RevisionNotFoundError as error:
         raise MissingError(
             f"{repository} has no revision {revision!r}. Give a branch, tag or commit."
@@ -111,6 +114,18 @@ def _download(source: str, name: str) -> Path:
     if not (folder / name).is_file():  # Offline, in a copy that another program has made.
         _log.warning("The cached copy of %s has no %s, so it is taken to have none.", repository, name)
     return folder
+
+
+@cache
+def is_offline(repository: str) -> bool:
+    """Whether the Hub fails to answer promptly. Its library would wait without limit, for each file anew."""
+    from huggingface_hub import model_info
+
+    try:
+        model_info(repository, timeout=_PATIENCE)
+    except Exception:  # The errors of its HTTP library differ between versions.
+        return True
+    return False
 
 
 def require_file(source: Source, *names: str) -> Path:

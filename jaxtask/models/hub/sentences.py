@@ -1,6 +1,7 @@
 """Published text models: the steps that sentence-transformers takes, and the weights of BERT and its kin."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ _DEFAULT_CONFIG = Tower(768, 3072, 12, 12, "gelu", 1e-12)._asdict() | {
     "max_position_embeddings": 512,
     "type_vocab_size": 2,
 }
+_E5 = re.compile(r"(?<![a-z0-9])e5[-_](small|base|large)(?!.*instruct)[^/\\]*(.snapshots.\w+)?.?$", re.I)
+_PREFIXED = ("query:", "passage:")
 _REMEDY = "Give its features as .npy."
 _ROBERTAS = ("roberta", "xlm-roberta", "camembert")
 _AS_CLIP = {r"^(bert|roberta)\.": "", r"\.gamma$": ".weight", r"\.beta$": ".bias", **hub.LAYER_NAMES}
@@ -45,6 +48,8 @@ def read_recipe(source: hub.Source, config: Mapping[str, Any]) -> tuple[dict[str
         "pooling": ["mean"],
         "steps": [],
     }
+    if not recipe["prompt"] and any(_E5.search(str(name)) for name in (source, config.get("_name_or_path"))):
+        recipe["prefix"] = "query: "  # They were trained with it, but their files do not say so.
     weights = {}
     for kind, folder in _modules(source):
         module = hub.read_config(source, f"{folder}/config.json") if kind in ("Pooling", "Dense") else {}
@@ -86,7 +91,8 @@ def _pooling(stated: Mapping[str, Any]) -> list[str]:
 
 def prompted(recipe: Mapping[str, Any], texts: Sequence[str]) -> list[str]:
     """The texts as the tokenizer gets them: after the model's prompt, and in lower case if it asks."""
-    whole = [recipe["prompt"] + text for text in texts]
+    prefix = recipe.get("prefix", "")
+    whole = [recipe["prompt"] + ("" if text.startswith(_PREFIXED) else prefix) + text for text in texts]
     return [text.lower() for text in whole] if recipe["lower_case"] else whole
 
 
