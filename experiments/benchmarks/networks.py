@@ -62,7 +62,7 @@ def float64_features(encoder, pixels):
         embed = jax.jit(
             lambda variables, x: network.pool(network.apply(variables, normalise(x).astype(float), False))
         )
-        return np.asarray(embed(encoder.variables, pixels))
+        return np.asarray(embed(encoder.arrays, pixels))
 
 
 def embedding(encoder, pixels, precision="float32"):

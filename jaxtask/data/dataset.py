@@ -142,6 +142,7 @@ class Dataset:
             together, but the data's own splits stay as they are.
         sheet: For a sheet from ``jaxtask pick``, each row's index in the pool and why it was picked.
         ids: By name, a table's columns of ids that have another value in each row.
+        subjects: By name, its columns of ids that rows share, such as a patient's. A sheet repeats them.
     """
 
     name: str
@@ -161,6 +162,7 @@ class Dataset:
     copies: np.ndarray | None = None
     sheet: Sheet | None = None
     ids: Mapping[str, np.ndarray] = field(default_factory=dict)
+    subjects: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))
@@ -262,6 +264,7 @@ class Dataset:
             copies=None if self.copies is None else self.copies[chosen],
             sheet=self.sheet and Sheet._make(column[chosen] for column in self.sheet),
             ids={name: own[chosen] for name, own in self.ids.items()},
+            subjects={name: own[chosen] for name, own in self.subjects.items()},
         )
 
 

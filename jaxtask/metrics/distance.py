@@ -1,5 +1,6 @@
 """Task Attribute Distance (TAD) between tasks, which are sets of classes (Hu et al., NeurIPS 2023)."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -237,7 +238,7 @@ def adaptation_bound(
     require((far >= 0) & (far <= 1), "distances must be from 0 to 1, as task_distance gives them.")
     require((m >= 1) & (d >= 1), "train_sizes and vc_dimension must be 1 or more.")
     require((chance > 0) & (chance < 1), "delta must lie between 0 and 1, such as 0.05.")
-    growth = jnp.where(d <= 2 * m, d * jnp.log(2 * np.e * m / d), 2 * m * np.log(2))
+    growth = jnp.where(d <= 2 * m, d * jnp.log(2 * math.e * m / d), 2 * m * np.log(2))
     vc_term = jnp.sqrt(4 / m * (growth + jnp.log(4 / chance)))
     return BoundTerms(jnp.mean(errors), vc_term.mean(), jnp.mean(far))
 

@@ -101,6 +101,8 @@ def pick(pool: Any, settings: PickSettings, *, labelled: Any = None, reading: Re
     sheet = pd.DataFrame(
         {"row": picked, **inputs, **dict.fromkeys([*labels] or ["label"]), "reason": reasons}
     )
+    subjects = {name: own[picked] for name, own in pool.subjects.items() if name not in sheet}
+    sheet = sheet.assign(**subjects)
     if not (pool.texts or isinstance(pool.images, ImageFiles)):  # The sheet itself cannot show its inputs.
         sheet = sheet.assign(**_keys(encoder, pool, picked))
     if pool.images is not None and not isinstance(pool.images, ImageFiles):
@@ -126,7 +128,7 @@ def _keys(encoder: Encoder, pool: Dataset, picked: np.ndarray) -> dict[str, Any]
 
 def _combined(sheet: pd.DataFrame, labelled: Dataset, known: Pilot) -> pd.DataFrame | None:
     """The picks above the labelled rows, unless those would lose their splits, groups or inputs."""
-    if labelled.splits or labelled.class_splits or labelled.groups is not None:
+    if labelled.splits or labelled.class_splits or (labelled.groups is not None and not labelled.subjects):
         return None
     if labelled.images is not None and not isinstance(labelled.images, ImageFiles):
         return None
@@ -138,8 +140,8 @@ def _combined(sheet: pd.DataFrame, labelled: Dataset, known: Pilot) -> pd.DataFr
             earlier["file"] = places.astype(str)
     if sheet.columns[1] not in earlier:
         return None
-    if KEY_COLUMN in sheet and KEY_COLUMN in labelled.ids:
-        earlier[KEY_COLUMN] = labelled.ids[KEY_COLUMN][known.rows]
+    ids = {name: own for name, own in labelled.ids.items() if name in sheet} | {**labelled.subjects}
+    earlier = earlier.assign(**{name: own[known.rows] for name, own in ids.items() if name not in earlier})
     return pd.concat([sheet, earlier], ignore_index=True).astype({"row": "Int64"})
 
 

@@ -145,6 +145,7 @@ def test_a_run_of_the_earlier_preset_resumes_with_its_own_network(tmp_path):
     record = json.loads((tmp_path / "run.json").read_text())
     for name in "mxnet_stem", "grid", "two_logits", "wide_scale", "test_inner_rate":
         del record["fixed"]["settings"][name]
+    record["about"]["begun_by"] = "0.1.0"
     (tmp_path / "run.json").write_text(json.dumps(record))
     for steps in 2, 3:
         run = train(digits(), replace(preset, steps=steps), tmp_path)
@@ -165,5 +166,10 @@ def test_a_run_goes_on_with_the_augmentation_that_its_preset_had(data, augmentat
         hu_2023("protonet", data=data), image_size=16, way=2, query=2, steps=1, validation_episodes=1
     )
     train(digits(), replace(preset, augmentation=augmentation, grid=grid), tmp_path)
+    with pytest.raises(ValueError, match=f"augmentation was '{augmentation}'"):
+        train(digits(), replace(preset, steps=2), tmp_path)
+    record = json.loads((tmp_path / "run.json").read_text())
+    record["about"]["begun_by"] = "0.1.0"
+    (tmp_path / "run.json").write_text(json.dumps(record))
     run = train(digits(), replace(preset, steps=2), tmp_path)
     assert (run.step, run.settings.augmentation, run.settings.grid) == (2, augmentation, grid)

@@ -1,12 +1,14 @@
 """Every study gives the same answer to the same question, whichever way its data comes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
+import jaxtask
 from jaxtask import InputError
 from jaxtask.data import load
 from jaxtask.data.loading import from_examples
@@ -130,3 +132,20 @@ def test_a_network_is_not_scored_on_the_rows_that_it_has_memorised(tmp_path):
     assert estimate(data, EstimateSettings(model=run, split="train", curve=False)).tasks.accuracy[0] > 0.8
     found = estimate(data, EstimateSettings(model=tmp_path, curve=False)).tasks.iloc[0]
     assert found.rows == rank_models(data, [run]).rows == 30 and found.low < 1 / 3 < found.high
+
+
+def test_a_sheet_keeps_the_patients_of_its_pool_apart(tmp_path):
+    """Each patient has words of their own and a label that means nothing."""
+    rng, patients = np.random.default_rng(0), np.arange(400) // 10
+    texts = [f"name{patient}x town{patient}y {rng.integers(10**6)}" for patient in patients]
+    pool, labelled = pd.DataFrame({"text": texts, "patient_id": patients}), None
+    truth = np.array(["ill", "well"])[rng.permutation(40) % 2][patients]
+    for _ in range(2):
+        picks = jaxtask.pick(pool, count=100, model="tfidf", labelled=labelled, random_share=1)
+        sheet = picks.rows if labelled is None else picks.combined
+        assert (sheet.patient_id.astype(int) == patients[sheet.row.astype(int)]).all()
+        sheet.assign(label=truth[sheet.row.astype(int)]).to_csv(
+            labelled := tmp_path / "sheet.csv", index=False
+        )
+    asked = partial(jaxtask.estimate, labelled, model="tfidf", task="label", keep_copies=True)
+    assert asked().tasks.accuracy[0] < 0.7 < 0.9 < asked(group="").tasks.accuracy[0]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import optimize, special
 
+import jaxtask
 from jaxtask.data import load_class_table
 from jaxtask.settings.few_shot import TERMS
 from jaxtask.studies import _choices
@@ -142,7 +143,7 @@ def test_a_table_is_joined_by_attribute_name(data, run):
 def test_tables_in_memory_and_the_command_s_options_give_the_same(data, run):
     table = pd.DataFrame(data.attributes.values, columns=ATTRIBUTES).assign(**{"class": data.class_names})
     options = {"classes": NAMED.named_tasks, "count": 30, "validation_tasks": 30}
-    found = forecast(run_on(described(data, None)), attributes=table, table=table[60:], **options)
+    found = jaxtask.forecast(run_on(described(data, None)), attributes=table, table=table[60:], **options)
     pd.testing.assert_frame_equal(found.tasks, forecast(run, NAMED).tasks, atol=1e-6)
 
 

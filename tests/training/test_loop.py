@@ -134,8 +134,8 @@ def test_foreign_files_and_newer_formats_are_left_alone(tmp_path):
     (tmp_path / "checkpoints").mkdir()
     with pytest.raises(ValueError, match="another program"):
         toy.train(folder=tmp_path)
-    (tmp_path / "run.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(ValueError, match="format version 3"):
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(ValueError, match="format version 4"):
         toy.train(folder=tmp_path)
 
 

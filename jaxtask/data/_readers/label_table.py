@@ -236,11 +236,17 @@ def _with_inputs(
     elif not (paths or has_inputs):
         notes += _pattern_notes(table)
     named = [c for c in others if c is not paths and roles.is_named_id(c) and len(c.values) == table.rows]
-    ids = {column.name: np.array(column.cells(), object) for column in named}
+    shared = [
+        c for c in others if (roles.is_repeating_id(c) if reading.group is None else c.name == reading.group)
+    ]
+    ids = {
+        kind: {column.name: np.array(column.cells(), object) for column in columns}
+        for kind, columns in {"ids": named, "subjects": shared}.items()
+    }
     if text:
-        return without_labels(table.name, table.rows, notes, texts=joined_texts(text), ids=ids), text
+        return without_labels(table.name, table.rows, notes, texts=joined_texts(text), **ids), text
     images = image_files(table, paths) if paths and (reading.images or not table.embedded) else table.embedded
-    return without_labels(table.name, table.rows, notes, images=images, ids=ids), found
+    return without_labels(table.name, table.rows, notes, images=images, **ids), found
 
 
 def likely_text(columns: Sequence[Column]) -> list[Column]:
