@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ._core.version import VERSION as _VERSION
+from ._core import VERSION as _VERSION
 
 __version__ = _VERSION
 

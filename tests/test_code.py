@@ -7,7 +7,7 @@ from types import ModuleType
 import cloudpickle
 import pytest
 
-from jaxtask._core.code import code_digest, has_changed
+from jaxtask._core.digests import code_digest, has_changed
 
 IDEA = """
 from types import SimpleNamespace
@@ -105,7 +105,7 @@ def test_no_other_edit_counts(digest_after, edit):
 
 def test_another_process_a_notebook_and_a_worker_agree(digest_after, tmp_path):
     expected, notebook = digest_after(), ModuleType("__main__")
-    program = "import idea; from jaxtask._core.code import code_digest; print(code_digest(idea.mine))"
+    program = "import idea; from jaxtask._core.digests import code_digest; print(code_digest(idea.mine))"
     path = {"PYTHONPATH": ":".join(sys.path), "PYTHONHASHSEED": "1"}
     assert subprocess.check_output([sys.executable, "-c", program], env=path, text=True).strip() == expected
     for cell in IDEA.split("\n\n", 1):

@@ -1,1 +1,3 @@
-"""What every package shares: errors, notes, wording, files, digests, the cache, progress and defaults."""
+"""What every package shares, and the version."""
+
+VERSION = "0.4.0"

@@ -17,7 +17,7 @@ from jaxtask.data import Dataset
 from jaxtask.data.inputs import depth_of
 from jaxtask.features import Encoder
 from jaxtask.metrics import Head, fit_head
-from jaxtask.metrics.heads.head import HeldOut, Rule, Scaling, logits_of
+from jaxtask.metrics.heads import HeldOut, Rule, Scaling, logits_of
 from jaxtask.metrics.heads.selection import fit_temperature
 from jaxtask.settings.pilots import PredictSettings
 

@@ -14,11 +14,10 @@ from jaxtask._core.digests import digest, digest_bytes
 from jaxtask._core.errors import listing
 from jaxtask._core.framing import Framing
 from jaxtask._core.notes import Note
-from jaxtask._core.sampling import FOLDS, is_testable
+from jaxtask._core.sampling import FOLDS, is_testable, joined
 from jaxtask.classify.neighbours import as_points, means_of, near_copies
 from jaxtask.data import Dataset
 from jaxtask.data.episodes import class_sizes
-from jaxtask.data.groups import joined
 from jaxtask.data.inputs import read_images
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import stream

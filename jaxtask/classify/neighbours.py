@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxtask.metrics.heads.scaling import scalings
+from jaxtask.metrics.heads.forms import scalings
 
 _ENTRIES_AT_ONCE = 2**23
 _ALL_PAIRS_UP_TO, _CELL, _CELLS_PER_ROW = 10_000, 1000, 3

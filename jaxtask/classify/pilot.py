@@ -24,7 +24,7 @@ from jaxtask.data.splits import with_split
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import extract, readable
 from jaxtask.features.precomputed import is_precomputed, open_features
-from jaxtask.metrics.heads.scaling import outlier_rows
+from jaxtask.metrics.heads.forms import outlier_rows
 from jaxtask.settings.pilots import EstimateSettings, RankingSettings
 
 _MOST_TYPOS = 20

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, betaln
 
-from jaxtask._core.sampling import scrambled
+from jaxtask._core.sampling import effective_rows, scrambled
 from jaxtask.classify.neighbours import squared_distances
-from jaxtask.data.groups import effective_rows
-from jaxtask.metrics.heads.scaling import Scaling, scalings
+from jaxtask.metrics.heads.forms import Scaling, scalings
 
 LEVEL = 0.9
 _BOUND = 0.98  # Each threshold's bound is stricter than the level, since the lowest of many is taken.

@@ -14,10 +14,9 @@ from typing import Any
 import click
 
 from jaxtask import _commands, report  # noqa: F401
-from jaxtask._core import defaults
+from jaxtask._core import VERSION, defaults
 from jaxtask._core.errors import InputError, OptionError, UnreadableError, cause_of
 from jaxtask._core.notes import as_notes
-from jaxtask._core.version import VERSION
 from jaxtask._keywords import (
     COMMA_LISTS,
     COMMANDS,

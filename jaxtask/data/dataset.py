@@ -10,7 +10,7 @@ import numpy as np
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, listing, suggest
 from jaxtask._core.notes import Note, as_notes
-from jaxtask.data.groups import joined
+from jaxtask._core.sampling import joined
 
 MISSING = -1
 NO_YES = ("no", "yes")

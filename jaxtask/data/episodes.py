@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, listing, require_at_least
 from jaxtask._core.files import atomic, local, require_version
+from jaxtask._core.sampling import joined
 from jaxtask.data.dataset import Dataset
-from jaxtask.data.groups import joined
 
 _FORMAT_VERSION = 1
 _MOST_ROWS = 2**28

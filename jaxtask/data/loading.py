@@ -13,6 +13,7 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError, MissingError, listing, suggest
 from jaxtask._core.reading import GUESSING, Reading
+from jaxtask._core.sampling import joined
 from jaxtask.data._readers.class_table import is_att_splits, load_class_table, with_attributes
 from jaxtask.data._readers.folder import TEXT_SUFFIXES, read_image_folder, read_text_folder
 from jaxtask.data._readers.folder import walk as walk
@@ -28,7 +29,6 @@ from jaxtask.data._tables import TABLE_SUFFIXES, TableSource, read_table, table_
 from jaxtask.data._tables.cells import Table, name_key
 from jaxtask.data.dataset import Dataset
 from jaxtask.data.decoding import with_bits
-from jaxtask.data.groups import joined
 from jaxtask.data.sources import SUFFIXES
 
 _Read = tuple[Dataset, bool]  # The data, and whether it is from a table, whose reader applies the options.

@@ -32,7 +32,7 @@ from jaxtask.metrics.entropy import (
     permutation_baseline,
     transfer_bound,
 )
-from jaxtask.metrics.heads.head import Head, Probe, fit_head, probe
+from jaxtask.metrics.heads import Head, Probe, fit_head, probe
 from jaxtask.metrics.matching import Matching, match
 from jaxtask.metrics.rivals import emd, fid, task2vec_distance, task_fids
 from jaxtask.metrics.scores import h_score, knn_accuracy, leep, logme, transrate

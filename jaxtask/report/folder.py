@@ -11,10 +11,9 @@ from typing import Any
 
 import jinja2
 
-from jaxtask._core.files import local
+from jaxtask._core import VERSION
+from jaxtask._core.files import local, write_own_files
 from jaxtask._core.notes import as_notes
-from jaxtask._core.outputs import write_own_files
-from jaxtask._core.version import VERSION
 from jaxtask.report.document import Command, Figure, Gallery, Report, Table
 from jaxtask.report.figures import pictures_of
 from jaxtask.report.text import cells, numeric_columns, to_csv, visible

@@ -11,13 +11,13 @@ import numpy as np
 import optax
 
 from jaxtask._core import defaults
-from jaxtask._core.code import code_digest
+from jaxtask._core.digests import code_digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.methods._checking import check_predictions
-from jaxtask.methods.frozen import FrozenBackbone
+from jaxtask.methods._supervised import FrozenBackbone
 from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
 from jaxtask.runs.optimising import make_optimiser
 from jaxtask.runs.options import Arguments, arguments_of, factory_of

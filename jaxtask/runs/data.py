@@ -11,11 +11,11 @@ import pandas as pd
 
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
+from jaxtask._core.sampling import members_of
 from jaxtask.classify.duplicates import before_splitting, copy_notes
 from jaxtask.classify.pilot import example_rows, labels_of
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load_images
 from jaxtask.data.dataset import MISSING, NO_YES
-from jaxtask.data.groups import members_of
 from jaxtask.data.inputs import input_keys, with_present_images, without_text
 from jaxtask.data.splits import with_split
 from jaxtask.features import Encoder

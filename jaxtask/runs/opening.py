@@ -29,8 +29,7 @@ from jaxtask.runs.data import label_digests
 from jaxtask.runs.record import Record, edited_parts, read_record
 from jaxtask.runs.run import OF_INPUTS, Run, with_notes
 from jaxtask.settings.parts import CHANGED_CODE_ALLOWED, Factory, as_part, unpacked
-from jaxtask.training.checkpoint import Checkpoint
-from jaxtask.training.folder import REMEDY, RunFolder
+from jaxtask.training.folder import REMEDY, Checkpoint, RunFolder
 
 BACKBONE_FILE = "backbone.msgpack"
 _log = logging.getLogger(__name__)

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from jaxtask._core import defaults
+from jaxtask._core import VERSION, defaults
 from jaxtask._core.errors import InputError, MissingError, listing
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.version import VERSION
 from jaxtask.classify.classifier import Classifier, fit_few_shot, fit_support, from_variables, of_support
 from jaxtask.classify.pilot import support_pilot
 from jaxtask.classify.prediction import Prediction, label
@@ -25,7 +24,7 @@ from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder, cost_of, embed_images
 from jaxtask.methods import Variables
 from jaxtask.methods._apnet import log_odds
-from jaxtask.methods.frozen import FITTED_HEAD
+from jaxtask.methods._supervised import FITTED_HEAD
 from jaxtask.metrics import Head
 from jaxtask.models import Framing
 from jaxtask.runs.building import make_method
@@ -37,8 +36,7 @@ from jaxtask.runs.data import (
     stored_images,
     with_splits,
 )
-from jaxtask.runs.record import Record
-from jaxtask.runs.rows import stored_rows
+from jaxtask.runs.record import Record, stored_rows
 from jaxtask.settings.pilots import PredictSettings
 from jaxtask.training import Model
 

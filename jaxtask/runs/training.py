@@ -11,7 +11,7 @@ from flax.serialization import msgpack_serialize
 
 from jaxtask import legacy
 from jaxtask._core import defaults
-from jaxtask._core.code import code_digest
+from jaxtask._core.digests import code_digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import as_notes
 from jaxtask.classify.classifier import as_variables, fit_classifier, weak_heads
@@ -21,7 +21,6 @@ from jaxtask.data.inputs import at_depth, depth_of
 from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
 from jaxtask.features.extraction import extract
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.runs import rows as rows_of_runs
 from jaxtask.runs.backbone import open_backbone
 from jaxtask.runs.data import (
     class_digests,
@@ -37,13 +36,21 @@ from jaxtask.runs.data import (
 from jaxtask.runs.network import fit_network
 from jaxtask.runs.opening import BACKBONE_FILE, at_checkpoint
 from jaxtask.runs.options import with_options, with_stored_options
-from jaxtask.runs.record import Record, as_stored, edited_parts, read_record
+from jaxtask.runs.record import (
+    ROWS_FILE,
+    Record,
+    as_stored,
+    edited_parts,
+    read_record,
+    rows_file,
+    source_digest,
+    stored_rows,
+)
 from jaxtask.runs.run import Run, with_notes
 from jaxtask.settings.parts import CHANGED_CODE_ALLOWED
 from jaxtask.settings.training import TrainSettings
-from jaxtask.training.checkpoint import Checkpoint
 from jaxtask.training.devices import plan, to_host
-from jaxtask.training.folder import RunFolder
+from jaxtask.training.folder import Checkpoint, RunFolder
 from jaxtask.training.monitor import Callback
 
 
@@ -79,7 +86,7 @@ def train(
         changes = legacy.as_begun(vars(settings), vars(stored.settings), stored.begun_by)
         settings = with_stored_options(replace(settings, **changes), stored.settings)
     run, dataset, images, rows = _prepare(source, settings, store, stored)
-    files = {rows_of_runs.FILE: rows_of_runs.rows_file(dataset, source)}
+    files = {ROWS_FILE: rows_file(dataset, source)}
     if run.base and run.settings.freeze:
         files[BACKBONE_FILE] = msgpack_serialize(to_host(run.base.arrays))
     if run.settings.fits_head:
@@ -97,7 +104,7 @@ def _prepare(
     source: Dataset | DataSource, settings: TrainSettings, store: RunFolder, stored: Record | None
 ) -> tuple[Run, Dataset, Any, np.ndarray]:
     """The run before it has learned, its data with splits, that data's images, and the rows to learn from."""
-    kept = rows_of_runs.stored_rows(stored, store.path, source) if stored else None
+    kept = stored_rows(stored, store.path, source) if stored else None
     given, unlearned = kept or at_depth(as_dataset(source), stored.bits if stored else None), list[str]()
     if not (settings.few_shot or settings.tasks):
         tasks, unlearned = usual_tasks(given) if settings.fits_head else (given.class_task, [])
@@ -142,7 +149,7 @@ def _prepare(
         bits=None if is_precomputed(settings.backbone) else depth_of(dataset),
     )
     if isinstance(source, DataSource):
-        digest = stored.source_digest if stored and kept else rows_of_runs.source_digest(source)
+        digest = stored.source_digest if stored and kept else source_digest(source)
         run = replace(run, source=source.absolute()[:3], reading=source.reading, source_digest=digest)
     if stored:
         run = replace(run, begun_by=stored.begun_by, bits=stored.bits, notes=as_notes(stored.notes))

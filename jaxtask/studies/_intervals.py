@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from jaxtask.metrics.heads import HeldOut
 from jaxtask.metrics.heads.growth import GROWTH, Growth, wilson, with_all_rows
-from jaxtask.metrics.heads.head import HeldOut
 
 
 def student(name: str, value: float, error: float, freedom: int) -> dict[str, float]:

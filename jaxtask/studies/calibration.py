@@ -16,9 +16,9 @@ from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Episodes
 from jaxtask.runs.run import Run, require_few_shot
 from jaxtask.settings.few_shot import EvaluationSettings
-from jaxtask.studies._episodes import draw_episodes
 from jaxtask.studies._intervals import mean_interval
 from jaxtask.studies._tasks import class_attributes, training_tasks
+from jaxtask.studies.evaluation import draw_episodes
 from jaxtask.training.inference import episode_accuracy
 
 __all__ = ["Calibration", "CalibrationSettings", "calibrate"]

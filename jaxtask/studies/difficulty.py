@@ -21,10 +21,9 @@ from jaxtask.data.dataset import NO_YES
 from jaxtask.data.loading import Data, TableSource, as_dataset
 from jaxtask.runs.run import Run, own_images
 from jaxtask.settings.few_shot import DifficultySettings
-from jaxtask.studies._episodes import draw_episodes, split_of
 from jaxtask.studies._intervals import mean_interval, paired_differences, student
 from jaxtask.studies._tasks import Form, class_attributes, tad, training_tasks
-from jaxtask.studies.evaluation import Evaluation, evaluate
+from jaxtask.studies.evaluation import Evaluation, draw_episodes, evaluate, split_of
 from jaxtask.studies.rivals import TIMES, measure_rivals
 
 __all__ = ["Difficulty", "DifficultySettings", "measure_difficulty"]

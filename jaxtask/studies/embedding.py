@@ -11,16 +11,15 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
-from jaxtask._core.files import local
+from jaxtask._core.files import local, own_file
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.outputs import own_file
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Dataset
 from jaxtask.data.inputs import input_columns, without_text
 from jaxtask.data.loading import load_unlabelled
 from jaxtask.features.extraction import stream
 from jaxtask.features.opening import Candidate, model_or_default, name_of
-from jaxtask.features.origins import SUFFIX, Origins
+from jaxtask.features.precomputed import SUFFIX, Origins
 from jaxtask.features.text import TfidfEncoder
 from jaxtask.runs.opening import open_model, text_columns_of
 

@@ -1,4 +1,4 @@
-"""The accuracy of a trained run on data that it has not seen."""
+"""The accuracy of a trained run on rows or episodes that it has not seen. Every study tests its runs here."""
 
 import os
 from collections.abc import Sequence
@@ -7,20 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxtask._core import defaults
+from jaxtask._core.cache import cached, entry
+from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask._core.sampling import first_of_group
+from jaxtask._core.sampling import effective_rows, first_of_group
 from jaxtask.classify.classifier import scored_rows
-from jaxtask.classify.duplicates import find_duplicates, repeats_training, shared_notes
-from jaxtask.data import Dataset, Episodes
-from jaxtask.data.groups import effective_rows
+from jaxtask.classify.duplicates import find_duplicates, for_episodes, repeats_training, shared_notes
+from jaxtask.data import Dataset, Episodes, EpisodeSampler
+from jaxtask.data.episodes import episode_rows, smallest_class
 from jaxtask.data.loading import Data, as_dataset
+from jaxtask.metrics.heads import logits_of
 from jaxtask.metrics.heads.growth import wilson
-from jaxtask.metrics.heads.head import logits_of
-from jaxtask.runs import Run, open_run
+from jaxtask.runs import open_run
 from jaxtask.runs.data import task_labels, usable_rows
+from jaxtask.runs.run import Run, require_few_shot
 from jaxtask.settings.few_shot import EvaluationSettings
-from jaxtask.studies._episodes import class_split, draw_episodes, predict_episodes, split_of
+from jaxtask.settings.training import fitting_query
 from jaxtask.studies._intervals import mean_interval, reachable
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
@@ -31,6 +35,7 @@ _CROSS_VALIDATED = (
 _FOR_A_TEST = " To set test rows aside instead, train again with --split train."
 _ON_TRAIN = "The run was trained on the 'train' split, so this accuracy is too high for new data."
 _ON_VAL = "The weights were chosen on the 'val' split, so this accuracy is a little high for new data."
+_SECONDS_WORTH_KEEPING = 10
 
 
 @reported
@@ -241,3 +246,54 @@ def _summary(run: Run, dataset: Dataset, split: str, interval: Any, shape: dict[
         "steps": run.step,
         "best_step": run.best_step,
     }
+
+
+def draw_episodes(
+    run: Run, settings: EvaluationSettings, target: Dataset | None = None, *, repeats: int = 1
+) -> tuple[Episodes, list[Note]]:
+    """The episodes on which ``evaluate`` tests a run, and notes on them. Each task comes ``repeats`` times.
+
+    No query is a duplicate of a support example, unless the run has ``keep_copies``.
+    """
+    require_few_shot(run)
+    dataset, notes = target or run.dataset, list[Note]()
+    split, readable = class_split(dataset, settings), run.images(target).readable
+    way, shot = settings.way or run.settings.way, settings.shot or run.settings.shot
+    if not run.settings.keep_copies:
+        rows = episode_rows(dataset, split, readable)
+        dataset, notes = for_episodes(dataset, rows, run.frozen, shot)
+    spare = smallest_class(dataset, split, readable) - shot
+    query = settings.query or fitting_query(run.settings, defaults.TEST_QUERY, spare)
+    sampler = EpisodeSampler(
+        dataset, split=split, way=way, shot=shot, query=query, seed=settings.seed, readable=readable
+    )
+    episodes = sampler.sample(0, settings.episodes)
+    if repeats > 1:
+        episodes = sampler.sample_tasks(episodes.classes.repeat(repeats, axis=0))
+    return episodes, notes
+
+
+def predict_episodes(run: Run, episodes: Episodes, target: Dataset | None) -> np.ndarray:
+    """``[episodes, way * query]``: the class that the run gives each query. A slow result is cached."""
+    dataset, images = target or run.dataset, run.images(target)
+
+    def predict() -> np.ndarray:
+        places = run.model.episode_logits(images, episodes).argmax(-1)
+        return np.take_along_axis(episodes.classes, places.reshape(len(places), -1), 1)
+
+    if (identity := run.identity) is None:
+        return predict()
+    parts = () if dataset.parts is None else (dataset.parts,)
+    key = identity, dataset.images and dataset.images.fingerprint(), digest(*episodes, *parts)
+    return cached(entry("accuracies", key), predict, above=_SECONDS_WORTH_KEEPING)[0]
+
+
+def split_of(dataset: Dataset, episodes: Episodes) -> str:
+    """The split that has all the episodes' classes, or else "all"."""
+    inside = (name for name, held in dataset.class_splits.items() if np.isin(episodes.classes, held).all())
+    return next(inside, "all")
+
+
+def class_split(dataset: Dataset, settings: EvaluationSettings) -> str | None:
+    """The split whose classes are tested; None for all classes."""
+    return settings.split or ("novel" if "novel" in dataset.class_splits else None)

@@ -23,7 +23,7 @@ from jaxtask.runs.run import Run, own_images, require_few_shot
 from jaxtask.settings.few_shot import EvaluationSettings, ForecastSettings
 from jaxtask.studies import _choices, _tasks
 from jaxtask.studies._choices import FEWEST_CLASSES, Choices
-from jaxtask.studies._episodes import draw_episodes
+from jaxtask.studies.evaluation import draw_episodes
 
 __all__ = ["Forecast", "ForecastSettings", "forecast"]
 

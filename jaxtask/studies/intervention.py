@@ -14,8 +14,8 @@ from jaxtask._core.errors import InputError, require_at_least
 from jaxtask._core.notes import Note, reported
 from jaxtask.runs.run import Run
 from jaxtask.settings.few_shot import EvaluationSettings
-from jaxtask.studies._episodes import draw_episodes
 from jaxtask.studies._tasks import class_attributes, tad, training_tasks
+from jaxtask.studies.evaluation import draw_episodes
 from jaxtask.training.inference import episode_accuracy
 
 __all__ = ["Intervention", "InterventionSettings", "compare_interventions", "intervene"]

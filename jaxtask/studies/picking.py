@@ -1,6 +1,10 @@
-"""Which rows of an unlabelled pool should be labelled next?"""
+"""Which rows should be labelled next?
+
+They are chosen by Uncertainty Herding (Bae, Oliveira and Sutherland, arXiv 2412.20644).
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +13,9 @@ import pandas as pd
 from jaxtask._core.errors import InputError, counted, listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.reading import GUESSING, Reading
+from jaxtask.classify.classifier import fit_classifier
 from jaxtask.classify.duplicates import equal_rows
 from jaxtask.classify.neighbours import as_points, squared_distances
-from jaxtask.classify.picking import doubts, herd
 from jaxtask.classify.pilot import Pilot, embed_readable, labels_of, usual_tasks
 from jaxtask.data import Dataset, ImageFiles, ImageSource
 from jaxtask.data.dataset import RANDOM, REPRESENTATIVE, UNCERTAIN
@@ -19,8 +23,7 @@ from jaxtask.data.inputs import at_depth, depth_of, input_columns
 from jaxtask.data.loading import load_labelled, load_unlabelled
 from jaxtask.features import Encoder
 from jaxtask.features.opening import model_or_default, name_of
-from jaxtask.features.origins import KEY_COLUMN, row_keys
-from jaxtask.features.precomputed import Precomputed, is_precomputed, open_features
+from jaxtask.features.precomputed import KEY_COLUMN, Precomputed, is_precomputed, open_features, row_keys
 from jaxtask.runs.opening import open_for, text_columns_of
 from jaxtask.settings.pilots import PickSettings
 from jaxtask.studies.labels import chosen_tasks
@@ -28,6 +31,10 @@ from jaxtask.studies.labels import chosen_tasks
 __all__ = ["PickSettings", "Picks", "pick"]
 
 _SAME = 1e-5  # the squared distance between two features of one input
+_SHARPNESS = 1.5
+_TARGETS = 4000
+_AT_ONCE = 64
+_MOST_DISCOUNT = 0.9  # of a row's weight, where a head that is always right is sure
 
 
 @reported
@@ -255,3 +262,42 @@ def _choose(
     turns = np.concatenate([np.arange(len(part)) / len(part) for part in (herded, random)])
     order = np.argsort(turns, kind="stable")  # Whoever stops early has labelled a similar share of each.
     return np.append(rest[herded], random)[order] - first, reasons[order]
+
+
+def doubts(points: np.ndarray, known: Pilot) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's weight, and whether a head that is fitted to the ``known`` rows is uncertain of it.
+
+    The weight falls as the margin between the two likeliest classes grows, more so for an accurate head.
+    """
+    weights, torn = [], np.zeros(len(points), bool)
+    known = replace(known, tasks=[task for task in known.tasks if len(known.classes(task)[0]) > 1])
+    for head in fit_classifier(known, "kernel", with_trust=False).heads.values() if known.tasks else ():
+        second, first = np.partition(head.probabilities(points), -2, 1)[:, -2:].T
+        weights.append(1 - _MOST_DISCOUNT * np.nan_to_num(head.accuracy) * (first - second))
+        torn |= (first - second < 0.5) & np.isfinite(head.accuracy)
+    return np.mean(weights, 0) if weights else np.ones(len(points)), torn
+
+
+def herd(points: np.ndarray, weights: np.ndarray, covered: np.ndarray, count: int) -> np.ndarray:
+    """Picks ``count`` of the scaled points and returns their indices, the most useful first.
+
+    Each is the c that most raises ``sum_i weights[i] * max_s k(i, s)`` when it joins the s that are chosen or
+    ``covered``, for a Gaussian k. The sum is over the first few thousand points, which must be random.
+    """
+    targets = points[: max(_TARGETS, 2 * count)]
+    weights = weights[: len(targets)].astype(np.float32)
+    reach, best = np.empty((len(points), len(targets)), np.float32), np.zeros(len(targets), np.float32)
+    for _, squares in squared_distances(covered, targets):
+        best = np.maximum(best, weights * np.exp(-_SHARPNESS * squares.min(0)))
+    gains = np.empty(len(points))
+    for block, squares in squared_distances(points, targets):
+        reach[block] = weights * np.exp(-_SHARPNESS * squares)
+        gains[block] = np.maximum(reach[block] - best, 0).sum(1)
+    chosen: list[int] = []
+    while len(chosen) < count:  # Gains only fall, so just the leading ones need be brought up to date.
+        leading = np.argsort(-gains)[: min(_AT_ONCE, len(gains) - len(chosen))]
+        gains[leading] = np.maximum(reach[leading] - best, 0).sum(1)
+        if gains[place := leading[gains[leading].argmax()]] >= gains.max():
+            chosen.append(place)
+            best, gains[place] = np.maximum(best, reach[place]), -1
+    return np.array(chosen, int)

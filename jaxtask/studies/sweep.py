@@ -26,10 +26,9 @@ from jaxtask.runs.options import as_kind, meanings, open_options, option_names, 
 from jaxtask.runs.record import edited_parts, read_record
 from jaxtask.settings.parts import ROLES, name_of, unpacked
 from jaxtask.settings.training import UNIFORM, fewest_queries, with_test_split
-from jaxtask.studies._episodes import class_split, draw_episodes
 from jaxtask.studies._intervals import influence, paired_differences, reach_over_seeds_and_test
 from jaxtask.studies._jobs import Place, run_all
-from jaxtask.studies.evaluation import EvaluationSettings, evaluate
+from jaxtask.studies.evaluation import EvaluationSettings, class_split, draw_episodes, evaluate
 from jaxtask.training.folder import RunFolder
 
 __all__ = ["Sweep", "SweepSettings", "sweep"]

@@ -19,9 +19,8 @@ from jaxtask._core.progress import track
 from jaxtask.data import EpisodeSampler
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
-from jaxtask.training.checkpoint import Checkpoint, Line
 from jaxtask.training.devices import plan, prefetch, row_loader, take_rows, to_host
-from jaxtask.training.folder import RunFolder
+from jaxtask.training.folder import Checkpoint, Line, RunFolder
 from jaxtask.training.monitor import Callback, Monitor
 from jaxtask.training.step import Learner, Shard, State, compiled_start, compiled_step, recomputed
 

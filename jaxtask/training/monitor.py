@@ -11,9 +11,8 @@ import numpy as np
 
 from jaxtask._core.errors import InputError
 from jaxtask.methods import Variables
-from jaxtask.training.checkpoint import Checkpoint, Line
 from jaxtask.training.devices import Layout, to_host
-from jaxtask.training.folder import RunFolder
+from jaxtask.training.folder import Checkpoint, Line, RunFolder
 from jaxtask.training.step import State
 
 Callback = Callable[[int, Variables], Mapping[str, float] | None]

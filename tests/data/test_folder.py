@@ -1,6 +1,6 @@
 import pytest
 
-from jaxtask._core.outputs import write_own_files
+from jaxtask._core.files import write_own_files
 from jaxtask.data import Reading, load
 from jaxtask.data._readers.folder import read_image_folder
 from jaxtask.data.loading import load_new

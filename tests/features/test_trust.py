@@ -4,8 +4,8 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from jaxtask.classify import trust as module
-from jaxtask.classify.picking import herd
 from jaxtask.classify.trust import LEVEL, answers_of, trust_of
+from jaxtask.studies.picking import herd
 
 
 def answers(confidence, right, groups=None):

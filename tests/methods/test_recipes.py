@@ -10,7 +10,7 @@ import pytest
 
 from jaxtask.data import digits
 from jaxtask.methods import Batch, apnet, baseline_plus_plus, maml, protonet
-from jaxtask.methods.frozen import FrozenBackbone
+from jaxtask.methods._supervised import FrozenBackbone
 from jaxtask.models import Conv4, ResNet
 from jaxtask.runs import TRAN_2019, hu_2023, train
 from jaxtask.runs.building import new_backbone

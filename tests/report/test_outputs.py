@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxtask._core.outputs import own_file
+from jaxtask._core.files import own_file
 from jaxtask.report.document import Figure, Report, Section, Table
 from jaxtask.report.figures import to_png
 from jaxtask.report.folder import to_html, write

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxtask import InputError
-from jaxtask._core.version import VERSION
+from jaxtask._core import VERSION
 from jaxtask.data import load
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.backbone import open_backbone

@@ -12,7 +12,7 @@ from scipy.stats import wasserstein_distance_nd
 from jaxtask import task2vec_distance
 from jaxtask.data import EpisodeSampler, load
 from jaxtask.runs import TrainSettings, extract_features, train
-from jaxtask.studies import _episodes, rivals
+from jaxtask.studies import evaluation, rivals
 from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
 from jaxtask.studies.evaluation import evaluate
 from jaxtask.studies.rivals import RivalSettings
@@ -126,7 +126,7 @@ def test_runs_that_cannot_be_compared_are_refused(run, root):
 
 def test_a_slow_evaluation_is_kept_for_the_same_episodes_only(run, monkeypatch, tmp_path):
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path))
-    monkeypatch.setattr(_episodes, "_SECONDS_WORTH_KEEPING", 0)
+    monkeypatch.setattr(evaluation, "_SECONDS_WORTH_KEEPING", 0)
     first = measure_difficulty([run], FEW)
     monkeypatch.setattr(Model, "episode_logits", None)
     pd.testing.assert_frame_equal(measure_difficulty([run], FEW).summary, first.summary)

@@ -121,7 +121,7 @@ def test_every_task_has_a_matrix_that_shows_every_error(estimated):
 def test_another_projection_refits_nothing(estimated, monkeypatch):
     features, labels = blobs(5, 123)
     first = estimated(features, {"class": labels})
-    monkeypatch.setattr("jaxtask.metrics.heads.head.choose", None)
+    monkeypatch.setattr("jaxtask.metrics.heads.choose", None)
     again = estimated(features, {"class": labels}, at=100)
     assert again.curve.equals(first.curve) and again.tasks.projected[0] > first.tasks.accuracy[0]
     for changed, settings in (features + 1, {}), (features, {"head": "linear"}):

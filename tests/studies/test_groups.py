@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import jaxtask
+from jaxtask._core.sampling import effective_rows
 from jaxtask.data import (
     Dataset,
     EpisodeSampler,
@@ -17,7 +18,6 @@ from jaxtask.data import (
     load_episodes,
     save_episodes,
 )
-from jaxtask.data.groups import effective_rows
 from jaxtask.runs import DataSource, TrainSettings, open_run, train
 from jaxtask.studies.estimate import EstimateSettings, estimate
 from jaxtask.studies.evaluation import evaluate

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxtask._core.errors import InputError, counted, listing
+from jaxtask._core.files import own_names
 from jaxtask._core.notes import Note
-from jaxtask._core.outputs import own_names
 from jaxtask._core.reading import Reading
 from jaxtask.data._tables import as_utf8
 from jaxtask.data._tables.cells import name_key, require_within, word_keys

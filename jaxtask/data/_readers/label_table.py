@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.reading import Reading
-from jaxtask._core.sampling import FOLDS, MIXED, is_testable, strata_of
+from jaxtask._core.sampling import FOLDS, MIXED, is_testable, joined, strata_of
 from jaxtask.data._tables import labels, roles
 from jaxtask.data._tables.cells import Column, Notes, Table, as_matrix, name_key, plain_numbers, yes_or_no
 from jaxtask.data.dataset import (
@@ -25,7 +25,6 @@ from jaxtask.data.dataset import (
     nonempty,
     without_labels,
 )
-from jaxtask.data.groups import joined
 from jaxtask.data.sources import SUFFIXES, ImageFiles
 from jaxtask.data.splits import disjoint_class_splits
 

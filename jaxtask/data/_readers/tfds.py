@@ -18,9 +18,9 @@ import numpy as np
 from jaxtask._core.digests import digest_bytes
 from jaxtask._core.errors import InputError, MissingError, listing
 from jaxtask._core.progress import track
+from jaxtask._core.sampling import joined
 from jaxtask.data._tables.cells import parsing
 from jaxtask.data.dataset import MISSING, NO_YES, Dataset
-from jaxtask.data.groups import joined
 from jaxtask.data.sources import ImageFiles
 from jaxtask.data.splits import CLASS_SPLITS, SPLIT_NAMES, disjoint_class_splits
 

@@ -10,8 +10,7 @@ from jaxtask._core.sampling import FOLDS, count_distinct
 from jaxtask.metrics import _backend as backend
 from jaxtask.metrics._backend import namespace
 from jaxtask.metrics.heads import forms
-from jaxtask.metrics.heads.forms import Fits, Rule
-from jaxtask.metrics.heads.scaling import Scaling, effective_width, in_own_units, scalings
+from jaxtask.metrics.heads.forms import Fits, Rule, Scaling, effective_width, in_own_units, scalings
 
 PENALTIES = {"linear": (0.03, 0.3, 3, 30), "kernel": (0.01, 0.1, 1)}
 # The Brier score by which each candidate must beat the default. Choosing freely would find the luckiest.

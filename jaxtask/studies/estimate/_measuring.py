@@ -15,9 +15,9 @@ from jaxtask._core.sampling import is_testable
 from jaxtask.classify.classifier import fit_classifier
 from jaxtask.classify.pilot import Pilot, shuffled
 from jaxtask.metrics import fit_head
+from jaxtask.metrics.heads import HeldOut, logits_of
 from jaxtask.metrics.heads.forms import nearest_mean
 from jaxtask.metrics.heads.growth import GROWTH, Growth, learned, probit, wilson
-from jaxtask.metrics.heads.head import HeldOut, logits_of
 from jaxtask.settings.pilots import EstimateSettings
 from jaxtask.studies._intervals import reachable
 

@@ -11,11 +11,11 @@ import jax
 import numpy as np
 
 from jaxtask import legacy
+from jaxtask._core import VERSION
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import local
 from jaxtask._core.notes import Note
-from jaxtask._core.version import VERSION
 from jaxtask.classify.duplicates import before_splitting, copy_notes
 from jaxtask.data import Dataset
 from jaxtask.data.loading import Data, as_dataset, as_source, portable
