@@ -37,11 +37,8 @@ def upgrade_run(version: int, fixed: Fields, about: Fields) -> None:
     elif framing and not base:
         base = {"kind": "features", "name": settings.get("backbone")}
     about["base_settings"] = base
-    if (
-        settings.get("freeze")
-        and settings.get("method") in ("supervised", "protonet")
-        and not about.get("tasks")
-    ):
+    fits_head = settings.get("freeze") and settings.get("method") in ("supervised", "protonet")
+    if fits_head and not about.get("tasks"):
         about["begun_by"] = _FIRST
         about["tasks"] = {settings.get("task") or "class": about.get("class_names")}
         if settings["method"] == "supervised":  # That release always drew test rows.
@@ -84,19 +81,15 @@ def as_begun(asked: Fields, stored: Fields, begun_by: str) -> Fields:
     if asked["two_logits"] and (stored.get("augmentation"), asked["augmentation"]) in _RECIPES:
         _log.warning("This was begun with an earlier recipe for the paper, and goes on with that.")
         changes |= {"augmentation": stored["augmentation"], "grid": stored.get("grid")}
-    had, wanted = (
-        {name: own.get(name, x) for name, x in _DETAILS.items()} for own in (stored, asked | changes)
-    )
+    had, wanted = ({key: own.get(key, x) for key, x in _DETAILS.items()} for own in (stored, asked | changes))
     if had == _DETAILS != wanted:
         _log.warning("This was begun without the details of the paper's code, and goes on without them.")
         changes |= _DETAILS
     if begun_by == _FIRST:  # It ignored the precision of a frozen run, and knew of no duplicates.
         changes["keep_copies"] = stored.get("keep_copies", False)
         if asked["freeze"]:
-            changes |= {
-                "bfloat16": stored.get("bfloat16", False),
-                "split": asked["split"] or stored.get("split"),
-            }
+            changes["bfloat16"] = stored.get("bfloat16", False)
+            changes["split"] = asked["split"] or stored.get("split")
     return changes
 
 

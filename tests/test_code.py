@@ -10,6 +10,7 @@ import pytest
 from jaxtask._core.digests import code_digest, has_changed
 
 IDEA = """
+from dataclasses import dataclass
 from types import SimpleNamespace
 import flax.linen as nn, jax, jax.numpy as jnp, numpy as np
 import helpers
@@ -17,6 +18,23 @@ from jaxtask.methods import Network, from_network
 
 POWER, WEIGHTS, KEY, ACT = 2, np.ones(3), jax.random.key(0), nn.relu
 CONFIG = SimpleNamespace(margin=0.5, unused=1)
+HANDED_ON, LAYER = SimpleNamespace(slope=0.1), nn.Dropout(0.2)
+
+class Options(dict):
+    __getattr__ = dict.__getitem__
+
+@dataclass
+class Warmth:
+    degrees: int
+    idle: int
+
+    def apply(self, x):
+        return x / self.degrees
+
+OPTIONS, WARM = Options(floor=0.3), Warmth(20, idle=1).apply
+
+def sloped(x, config):
+    return config.slope * LAYER(WARM(x)) + OPTIONS.floor
 
 @jax.jit
 def distance(a, b):
@@ -27,7 +45,7 @@ class Mine(Network):
 
     @property
     def factor(self):
-        return 3 * self.scale
+        return sloped(3 * self.scale, HANDED_ON)
 
     def _shift(self, x):
         from lazy import offset
@@ -75,6 +93,11 @@ def digest_after(tmp_path, monkeypatch):
         ("np.ones", "np.zeros"),
         ("nn.relu", "nn.gelu"),
         ("margin=0.5", "margin=0.6"),
+        ("slope=0.1", "slope=0.2"),
+        ("Dropout(0.2)", "Dropout(0.4)"),
+        ("floor=0.3", "floor=0.4"),
+        ("Warmth(20", "Warmth(30"),
+        ("x / self", "x * self"),
         ("axis=-1, keepdims=False", "keepdims=-1, axis=False"),
         ("float = 1.0", "float = 2.0"),
         ("3 * self", "5 * self"),
@@ -97,6 +120,7 @@ def test_an_edit_to_anything_that_it_uses_counts(digest_after, edit):
         ("return 7", "return 6"),
         ("SPARE = 8", "SPARE = 1"),
         ("unused=1", "unused=2"),
+        ("idle=1", "idle=2"),
     ],
 )
 def test_no_other_edit_counts(digest_after, edit):

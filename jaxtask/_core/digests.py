@@ -42,8 +42,10 @@ def code_digest(factory: Any) -> str:
     Comments, docstrings, layout and the rest of its file do not count. It reads the bytecode that would run,
     since a file may be newer than its module and a notebook has none, so it begins with Python's version.
     """
-    words = _Walk(factory.__module__.partition(".")[0]).words(factory)
-    return f"{sys.implementation.cache_tag} {digest_bytes(ascii([*words]).encode())}"
+    package, names, known = factory.__module__.partition(".")[0], set[str](), -1
+    while known < len(names):  # An object may be met before the code that reads its attributes.
+        known, words = len(names), [*_Walk(package, names).words(factory)]
+    return f"{sys.implementation.cache_tag} {digest_bytes(ascii(words).encode())}"
 
 
 def has_changed(before: str, factory: Any) -> bool:
@@ -55,14 +57,14 @@ def has_changed(before: str, factory: Any) -> bool:
 class _Walk:
     """Follows references through the user's code: the factory's package, and all that is not installed."""
 
-    def __init__(self, package: str):
-        self._packages, self._seen = {package, "__main__"}, dict[int, Any]()
+    def __init__(self, package: str, names: set[str]):
+        self._packages, self._seen, self._names = {package, "__main__"}, dict[int, Any](), names
 
-    def words(self, value: Any, names: tuple[str, ...] = ()) -> Iterator[Any]:
-        """What defines a value. Of a module or an object, only the attributes in ``names`` count."""
+    def words(self, value: Any) -> Iterator[Any]:
+        """What defines a value. Of a module or a plain object, only attributes that the code names count."""
         if inspect.isdatadescriptor(value):  # Flax wraps a module's properties.
             value = getattr(getattr(value, "wrapped", value), "fget", None)
-        value = inspect.unwrap(value)
+        value = value if isinstance(value, dict) else inspect.unwrap(value)  # A dict may have any attribute.
         if type(value).__name__ == "PjitFunction":  # One that was sent to a worker cannot be unwrapped.
             value = value.__getstate__()["fun"]
         if isinstance(value, bool | int | float | complex | str | bytes | None):
@@ -70,9 +72,9 @@ class _Walk:
         elif isinstance(value, set | frozenset):
             yield sorted(ascii([*self.words(item)]) for item in value)
         elif isinstance(value, list | tuple | dict):
-            yield [
-                [*self.words(item, names)] for item in (value.items() if isinstance(value, dict) else value)
-            ]
+            yield [[*self.words(item)] for item in (value.items() if isinstance(value, dict) else value)]
+        elif inspect.ismethod(value):
+            yield from self.words((value.__func__, value.__self__))
         elif isinstance(value, partial):
             yield from self.words((value.func, value.args, value.keywords))
         elif isinstance(value, type | FunctionType) or inspect.isbuiltin(value):
@@ -81,30 +83,31 @@ class _Walk:
             with suppress(TypeError):  # A random key is no plain array.
                 yield np.asarray(value).ravel()[:_MOST_VALUES].tolist()
         elif not isinstance(value, ModuleType) or self._is_own(value.__name__):
-            held = getattr(value, "__dict__", {})
-            for name in (name for name in names if name in held):
-                yield from self.words(held[name], tuple(other for other in names if other != name))
-            if self._is_own(type(value).__module__):
-                yield from self._definition(type(value))
+            yield from self._definition(value)
 
     def _definition(self, value: Any) -> Iterator[Any]:
         if id(value) in self._seen:
             return
-        self._seen[id(value)] = value
+        self._seen[id(value)], held = value, getattr(value, "__dict__", {})
         if isinstance(value, FunctionType):
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            yield from self.words((value.__defaults__, value.__kwdefaults__, cells), value.__code__.co_names)
+            yield from self.words((value.__defaults__, value.__kwdefaults__, cells))
             yield from self._instructions(value.__code__, value.__globals__)
-            return
-        yield from self.words(getattr(value, "__bases__", ()))
-        hooks = ("__call__", "__post_init__" if is_dataclass(value) else "__init__")
-        for name, member in sorted(getattr(value, "__dict__", {}).items()):
-            written = name in hooks or name[0] != "_" or (name[:2] != "__" and callable(member))
-            if written and member is not None:
-                yield name, *self.words(member)
+        elif isinstance(value, type):
+            yield from self.words(value.__bases__)
+            hooks = ("__call__", "__post_init__" if is_dataclass(value) else "__init__")
+            for name, member in sorted(held.items()):
+                written = name in hooks or name[0] != "_" or (name[:2] != "__" and callable(member))
+                if written and member is not None:
+                    yield name, *self.words(member)
+        else:
+            is_layer = is_dataclass(value) and callable(value)  # A library's code reads its fields.
+            used = held.keys() & {*self._names, *(value.__dataclass_fields__ if is_layer else ())}
+            yield from self.words([type(value), *(held[name] for name in sorted(used))])
 
     def _instructions(self, code: CodeType, known: dict[str, Any]) -> Iterator[Any]:
         """A cell of a notebook compiles a call of ``module.function`` otherwise than a file does."""
+        self._names.update(code.co_names)
         steps = [step for step in dis.get_instructions(code) if step.opname not in _IDLE]
         for step in steps:
             operand = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
@@ -115,10 +118,10 @@ class _Walk:
             else:
                 yield step.opname.replace("METHOD", "ATTR"), *self.words(operand)
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and operand in known:
-                yield from self.words(known[operand], code.co_names)
+                yield from self.words(known[operand])
             elif step.opname == "IMPORT_NAME" and self._is_own(operand):
                 with suppress(ImportError):
-                    yield from self.words(import_module(operand), code.co_names)
+                    yield from self.words(import_module(operand))
 
     def _is_own(self, module: str | None) -> bool:
         if not (package := (module or "").partition(".")[0]) or package in _OURS:

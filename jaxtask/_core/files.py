@@ -25,13 +25,13 @@ _Digests = Mapping[str, str | None]  # The SHA-256 of each file, by its name.
 
 
 def local(path: str | os.PathLike[str]) -> Path:
-    """The path, unless it is a URL, which would be taken for a folder named ``gs:``."""
+    """The path with ``~`` expanded, unless it is a URL, which would be taken for a folder named ``gs:``."""
     if scheme := re.match(r"([a-zA-Z][a-zA-Z0-9+]+):[/\\]+", os.fspath(path)):
         raise InputError(
             f"{scheme[1]}://{os.fspath(path)[scheme.end() :]} is a URL, and jaxtask keeps its files on a "
             "disk. Give a local folder and copy it afterwards, or mount the bucket (gcsfuse, s3fs)."
         )
-    return Path(path)
+    return Path(path).expanduser()
 
 
 def folder_name(text: str, most: int = 40) -> str:
@@ -77,7 +77,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
     On Linux it has no name until then, so a kill leaves nothing. Elsewhere the next write removes it.
     """
-    local(path).parent.mkdir(parents=True, exist_ok=True)
+    (path := local(path)).parent.mkdir(parents=True, exist_ok=True)
     for leftover in path.parent.glob(f".partial-{'[0-9a-f]' * 32}*"):
         with suppress(OSError):  # Its writer is still at work.
             with leftover.open("rb+") as file:

@@ -55,9 +55,8 @@ class Pilot:
     @cached_property
     def groups(self) -> np.ndarray | None:
         """A number for each row, shared by those that are held out together; None if each is alone."""
-        return (self.dataset if self.holds_copies else replace(self.dataset, copies=None)).groups_of(
-            self.rows
-        )
+        dataset = self.dataset if self.holds_copies else replace(self.dataset, copies=None)
+        return dataset.groups_of(self.rows)
 
     @cached_property
     def at_random(self) -> np.ndarray:

@@ -13,7 +13,8 @@ from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.reading import GUESSING
 from jaxtask.classify.classifier import Classifier
 from jaxtask.classify.trust import LEVEL, Answers, Trust, refusal
-from jaxtask.data import Dataset, ImageSource
+from jaxtask.data import ImageSource
+from jaxtask.data.dataset import without_labels
 from jaxtask.data.inputs import at_depth, with_text
 from jaxtask.data.loading import NewRows, load_new
 from jaxtask.features import Encoder
@@ -70,32 +71,28 @@ def label(encoder: Encoder, classifier: Classifier, given: Any, settings: Predic
         raise InputError(f"--accuracy cannot be promised: {_UNTESTED}.")
     if isinstance(encoder, Precomputed):
         encoder = _new_features(encoder, given)
-        rows = Dataset("the new data", (), np.empty((len(encoder.values), 0), np.int8), ())
+        rows = without_labels("the new data", len(encoder.values), ())
         new = NewRows(rows, [*map(str, rows.rows())])
     else:
         new = load_new(given, GUESSING, classifier.text)
-    dataset, shape = (
-        at_depth(new.dataset, new.bits or classifier.bits),
-        (len(new.names), len(classifier.classes)),
-    )
+    dataset = at_depth(new.dataset, new.bits or classifier.bits)
+    shape = len(new.names), len(classifier.classes)
     predicted = _Predicted(np.full(shape, None), np.full(shape, np.nan), np.full((shape[0], 2), np.nan))
     (wanted, errors), beyond = with_text(dataset, dataset.rows()), np.zeros(shape[0], bool)
     for places, features in stream(encoder, dataset, wanted, errors):
         own = wanted[places]
         beyond[own] = np.any([head.scaling.beyond(features) for head in classifier.heads.values()], axis=0)
         predicted.distances[own] = classifier.trust.distances(features) if classifier.trust else np.nan
-        for task, (names, logits) in enumerate(
-            zip(classifier.classes.values(), classifier.logits(features), strict=True)
-        ):
+        outputs = zip(classifier.classes.values(), classifier.logits(features), strict=True)
+        for task, (names, logits) in enumerate(outputs):
             chances = softmax(np.asarray(logits, float), axis=1)
             predicted.labels[own, task] = np.array(names, object)[chances.argmax(1)]
             predicted.confidence[own, task] = chances.max(1)
     checks, summary, verdicts = _check(classifier, new, predicted, settings)
     notes = [*dataset.notes, *classifier.notes, *encoder.input_notes(dataset, wanted), *verdicts]
     if errors:
-        notes.append(
-            Note(f"{len(errors):,} of {shape[0]:,} rows cannot be read: see the 'error' column.", "warning")
-        )
+        text = f"{len(errors):,} of {shape[0]:,} rows cannot be read: see the 'error' column."
+        notes.append(Note(text, "warning"))
     if beyond.any():
         text = (
             f"Do not trust the labels of {listing(np.array(new.names)[beyond], 5)}: their features are far "
@@ -103,9 +100,8 @@ def label(encoder: Encoder, classifier: Classifier, given: Any, settings: Predic
         )
         notes.append(Note(text, "warning"))
     checks = {"error": [errors.get(row) for row in range(shape[0])], **checks}
-    return Prediction(
-        _table(new, [*classifier.classes], predicted, checks), as_notes(notes), summary, dataset.images
-    )
+    table = _table(new, [*classifier.classes], predicted, checks)
+    return Prediction(table, as_notes(notes), summary, dataset.images)
 
 
 def _table(new: NewRows, tasks: list[str], predicted: _Predicted, checks: dict[str, Any]) -> pd.DataFrame:
@@ -171,14 +167,11 @@ def _check(
         accept = partial(_accept, accuracy=settings.accuracy, known=~unknown, shifted=shifted)
         together, note = accept(trust.answers, confidence.prod(1), right.min(1))
         each = [accept(trust.answers.of_task(t), confidence[:, t], right[:, t]) for t in range(len(tasks))]
-        summary["accepted_accuracy"] = [
-            _accuracy(right[own, t])["accuracy"] for t, (own, _) in enumerate(each)
-        ]
+        summary["accepted_accuracy"] = [_accuracy(right[x, t])["accuracy"] for t, (x, _) in enumerate(each)]
         if len(tasks) > 1:
-            columns |= {f"{task}_accepted": own for task, (own, _) in zip(tasks, each, strict=True)}
-            notes += [
-                Note(f"For {task!r}: {said}", said.kind) for task, (_, said) in zip(tasks, each, strict=True)
-            ]
+            for task, (own, said) in zip(tasks, each, strict=True):
+                columns[f"{task}_accepted"] = own
+                notes.append(Note(f"For {task!r}: {said}", said.kind))
             note = Note(f"For all tasks together: {note}", note.kind)
         columns["accepted"] = together
         notes.append(note)

@@ -294,7 +294,7 @@ class DataSource(NamedTuple):
     def absolute(self) -> "DataSource":
         """This source with absolute paths, so that it loads from any working directory."""
         path, attributes = (
-            str(Path(name).absolute()) if name and Path(name).exists() else name
+            str(found.absolute()) if name and (found := Path(name).expanduser()).exists() else name
             for name in (self.path, self.attributes)
         )
         return self._replace(path=str(path), attributes=attributes)

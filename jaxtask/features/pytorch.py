@@ -122,9 +122,8 @@ class PyTorchEncoder(StoredEncoder):
         if text:
             tokens = self._tokens(require_texts(dataset).take(rows))
             places = np.argsort([len(own) for own in tokens["input_ids"]])
-        for some in track(
-            np.split(places, range(_BATCH, len(rows), _BATCH)), "Features", len(rows), each=_BATCH
-        ):
+        batches = np.split(places, range(_BATCH, len(rows), _BATCH))
+        for some in track(batches, "Features", len(rows), each=_BATCH):
             alike: dict[Any, dict[int, Any]] = {}
             for place in some:
                 if text:

@@ -77,9 +77,8 @@ def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path
         raise InputError(f"{name} {cause}, and is no network to fine-tune. Add --freeze.")
     if isinstance(encoder, StoredEncoder) and encoder.reads_inputs:
         notes += encoder.input_notes(dataset, training_rows(dataset, settings))
-        return Backbone(
-            settings, encoder, None, [*notes, encoder.needs] if isinstance(encoder, PyTorchEncoder) else notes
-        )
+        notes += [encoder.needs] if isinstance(encoder, PyTorchEncoder) else []
+        return Backbone(settings, encoder, None, notes)
     features = extract(encoder, dataset, dataset.rows(), {} if settings.skip_unreadable else None)
     base = Precomputed.of(features, name, encoder.origin)
     return Backbone(settings, base, encoder if encoder.reads_inputs else None, notes)
@@ -89,11 +88,8 @@ def _open(model: Any, dataset: Dataset, settings: TrainSettings) -> Encoder:
     name = name_of(model)
     if isinstance(model, str) and name.startswith("<"):
         raise MissingError(f"The backbone {name} was in memory. Give it again.")
-    if (
-        name.replace("-", "").isalnum()
-        and name not in (*BACKBONES, defaults.TFIDF)
-        and not Path(name).exists()
-    ):
+    is_word = name.replace("-", "").isalnum()
+    if is_word and name not in (*BACKBONES, defaults.TFIDF) and not Path(name).exists():
         raise MissingError(
             f"There is no backbone {name!r}. {suggest(name, BACKBONES)} A pretrained one is a Hugging Face "
             "name (owner/model), a folder of weights or a run, and your own is module:function."
@@ -109,11 +105,8 @@ def _backbone_of(run: Run) -> StoredEncoder:
     if run.base and run.settings.freeze:
         return run.base
     use = {"keep_resolution": run.settings.recipe.keep_resolution}
-    backbone = (
-        adapted(run.base.backbone, **use)
-        if isinstance(run.base, NetworkEncoder)
-        else new_backbone(run.settings, **use)
-    )
+    network = run.base.backbone if isinstance(run.base, NetworkEncoder) else None
+    backbone = adapted(network, **use) if network else new_backbone(run.settings, **use)
     if type(backbone) not in (Conv4, ResNet, VisionTransformer) or "backbone" not in run.variables["params"]:
         raise InputError(
             f"Another run cannot keep the network of {run.folder}, which is your own. Write its features "
@@ -126,9 +119,8 @@ def _backbone_of(run: Run) -> StoredEncoder:
 
 def _kept(name: str, earlier: Iterable[Path]) -> StoredEncoder | None:
     for store in (store for store in map(RunFolder, earlier) if store.has_checkpoint()):
-        if (record := read_record(store)).settings.backbone == name and (
-            base := read_base(record, store.path)
-        ):
+        record = read_record(store)
+        if record.settings.backbone == name and (base := read_base(record, store.path)):
             return base
     return None
 

@@ -65,12 +65,8 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
         backbone = adapted(network, **use) if network else new_backbone(settings, **use)
     arguments = arguments_of(settings, "method", classes=outputs, attributes=outputs)
     versions = tuple(code_digest(part.factory) for part in settings.code)
-    method = _make_method(
-        recipe.build,
-        with_fixed_statistics(backbone) if settings.starts_from_probe else backbone,
-        arguments,
-        versions,
-    )
+    backbone = with_fixed_statistics(backbone) if settings.starts_from_probe else backbone
+    method = _make_method(recipe.build, backbone, arguments, versions)
     if not isinstance(method, Method) or method.episodic != recipe.episodic:
         raise InputError(
             f"{settings.method} must return a jaxtask.methods.Method, which is episodic if and only if the "
@@ -89,11 +85,8 @@ def optimiser_of(settings: TrainSettings) -> optax.GradientTransformation:
     """The run's optimiser, with its weight decay and layer decay."""
     name, arguments = settings.optimiser or defaults.OPTIMISER, dict(arguments_of(settings, "optimiser"))
     rate, decay = arguments.pop("learning_rate"), arguments.pop("weight_decay", settings.weight_decay)
-    if isinstance(name, Part):
-        return make_optimiser(
-            name.factory, rate, decay, settings.layer_decay, code_digest(name.factory), **arguments
-        )
-    return make_optimiser(name, rate, decay, settings.layer_decay, **arguments)
+    kind, version = (name.factory, code_digest(name.factory)) if isinstance(name, Part) else (name, None)
+    return make_optimiser(kind, rate, decay, settings.layer_decay, version, **arguments)
 
 
 def episodes_of(settings: TrainSettings, episodes: EpisodeSampler, dataset: Dataset) -> Sampler:

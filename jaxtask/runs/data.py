@@ -86,11 +86,8 @@ def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
 
 def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
     """Drops rows whose images a partial download lacks, unless unreadable ones are skipped or unneeded."""
-    return (
-        dataset
-        if settings.skip_unreadable or is_precomputed(settings.backbone)
-        else with_present_images(dataset)
-    )
+    keeps_all = settings.skip_unreadable or is_precomputed(settings.backbone)
+    return dataset if keeps_all else with_present_images(dataset)
 
 
 def copies_apart(dataset: Dataset, settings: TrainSettings) -> tuple[Copies, list[str]]:
@@ -99,10 +96,7 @@ def copies_apart(dataset: Dataset, settings: TrainSettings) -> tuple[Copies, lis
         return (), []
     dataset = with_images(dataset, settings)
     found = before_splitting(dataset, partial(with_splits, settings=settings), settings.backbone)
-    notes = [
-        *found.notes[len(dataset.notes) :],
-        *([] if settings.fits_head else copy_notes(found.copies)),
-    ]
+    notes = [*found.notes[len(dataset.notes) :], *([] if settings.fits_head else copy_notes(found.copies))]
     return tuple(tuple(rows.tolist()) for rows in members_of(found.copies)), notes
 
 
@@ -116,9 +110,7 @@ def with_splits(dataset: Dataset, settings: TrainSettings, copies: Copies = ()) 
     dataset = with_images(dataset, settings)
     if copies:
         firsts = {row: rows[0] for rows in copies for row in rows}
-        dataset = replace(
-            dataset, copies=np.array([firsts.get(row, row) for row in range(len(dataset.labels))])
-        )
+        dataset = replace(dataset, copies=np.array([firsts.get(row, row) for row in dataset.rows()]))
     if settings.few_shot:
         every_class_is_new = settings.fits_head and not dataset.class_splits
         return dataset if every_class_is_new else ensure_class_splits(dataset, val=settings.draw_val)
@@ -147,9 +139,8 @@ def with_test_rows(dataset: Dataset, labels: np.ndarray, draw: bool = True) -> D
         return dataset
     unseen = " and ".join(repr(name) for name in dataset.splits if name not in seen)
     note = f"No label of the {unseen} rows occurs in training, so those rows are not used."
-    return ensure_row_splits(
-        replace(dataset, splits=seen, notes=(*dataset.notes, note)), val=False, test=draw
-    )
+    dataset = replace(dataset, splits=seen, notes=(*dataset.notes, note))
+    return ensure_row_splits(dataset, val=False, test=draw)
 
 
 def label_digests(

@@ -32,7 +32,7 @@ from jaxtask.training.folder import RunFolder
 from jaxtask.training.inference import episode_accuracy
 
 
-def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, loop: dict[str, Any]) -> Run:
+def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, **loop: Any) -> Run:
     """Trains a run on these rows of its data. ``loop`` has further arguments for ``fit``."""
     resumed = RunFolder(run.folder).has_checkpoint()
     run = _with_data_defaults(run, dataset, images)
@@ -114,10 +114,8 @@ def _examples(run: Run, dataset: Dataset, images: Any) -> tuple[Run, Batch]:
                 "Give a class table (--attributes), or make one with jaxtask annotate."
             )
         names, values, _ = dataset.attributes.one_hot()
-        run, extra["attributes"] = (
-            replace(run, attribute_names=names),
-            values.astype(np.float32)[dataset.classes],
-        )
+        run = replace(run, attribute_names=names)
+        extra["attributes"] = values.astype(np.float32)[dataset.classes]
     labels = np.searchsorted(run.classes, task_labels(dataset, settings)[:, 0]).astype(np.int32)
     run = replace(run, digests=run.digests | {name: digest(x) for name, x in extra.items()})
     return run, Batch(_features(dataset, images) if run.frozen else images.pixels, labels, **extra)
@@ -157,31 +155,25 @@ def _episodes(run: Run, dataset: Dataset, images: Images, split: str, way: int, 
 def _validation(run: Run, dataset: Dataset, images: Images) -> Callable[[Variables], float]:
     """The accuracy of given weights on the "val" split. Raises InputError if that split cannot give one."""
     settings, labels, untrained = run.settings, task_labels(dataset, run.settings), run.model
-    _require_validation_split(
-        run.data if isinstance(run.data, Dataset) else dataset, dataset, settings.few_shot
-    )
-    rows = usable_rows(
-        dataset.class_rows("val") if settings.few_shot else dataset.splits["val"], labels, images
-    )
-    if not len(rows):
+    given = run.data if isinstance(run.data, Dataset) else dataset
+    _require_validation_split(given, dataset, settings.few_shot)
+    rows = dataset.class_rows("val") if settings.few_shot else dataset.splits["val"]
+    if not len(rows := usable_rows(rows, labels, images)):
         raise InputError("No 'val' row has a label and an image.")
     if settings.few_shot:
-        dataset = (
-            dataset if settings.keep_copies else for_episodes(dataset, rows, run.frozen, settings.shot)[0]
-        )
+        if not settings.keep_copies:
+            dataset = for_episodes(dataset, rows, run.frozen, settings.shot)[0]
         way = int(np.clip(len(np.unique(labels[rows])), 2, settings.way))
-        query = int(
-            np.clip(smallest_class(dataset, "val", images.readable) - settings.shot, 1, defaults.TEST_QUERY)
-        )
+        spare = smallest_class(dataset, "val", images.readable) - settings.shot
+        query = int(np.clip(spare, 1, defaults.TEST_QUERY))
         episodes = _episodes(run, dataset, images, "val", way, query).sample(0, settings.validation_episodes)
 
     def validate(variables: Variables) -> float:
         model = untrained._replace(variables=variables)
         if settings.few_shot:
             return float(episode_accuracy(model.episode_logits(images, episodes)).mean())
-        return float(
-            np.mean(run.classes[model.head(model.embed(images, rows)).argmax(-1)] == labels[rows, 0])
-        )
+        called = run.classes[model.head(model.embed(images, rows)).argmax(-1)]
+        return float(np.mean(called == labels[rows, 0]))
 
     return validate
 

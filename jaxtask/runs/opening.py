@@ -15,7 +15,7 @@ from flax.serialization import msgpack_restore
 from jaxtask import legacy
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import Note, as_notes
+from jaxtask._core.notes import Note
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import indices
 from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
@@ -25,9 +25,8 @@ from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, is_untrained, open_encoder, rebuild_encoder
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.runs.building import require_fitting_code
-from jaxtask.runs.data import label_digests
 from jaxtask.runs.record import Record, edited_parts, read_record
-from jaxtask.runs.run import OF_INPUTS, Run, with_notes
+from jaxtask.runs.run import OF_INPUTS, Run, has_own_labels, with_notes
 from jaxtask.settings.parts import CHANGED_CODE_ALLOWED, Factory, as_part, unpacked
 from jaxtask.training.folder import REMEDY, Checkpoint, RunFolder
 
@@ -73,17 +72,15 @@ def open_run(
         run = _with_encoder(run, open_encoder(encoder, image_size=run.settings.image_size))
     if allow_changed_images:
         run = replace(run, digests={name: x for name, x in run.digests.items() if name not in OF_INPUTS})
-        run = with_notes(
-            run, Note(f"The images may not be those that {run.folder} was trained on.", "warning")
-        )
+        text = f"The images may not be those that {run.folder} was trained on."
+        run = with_notes(run, Note(text, "warning"))
     return run
 
 
 def _read_run(store: RunFolder) -> Run:
     record, checkpoint = read_record(store), store.restore()
-    own: dict[str, Any] = {"classes": np.array(record.classes), "notes": as_notes(record.notes)}
-    run = Run(**vars(record) | own, folder=store.path, data=None, base=read_base(record, store.path))
-    run = at_checkpoint(run, checkpoint)
+    own = vars(record) | {"classes": np.array(record.classes), "base": read_base(record, store.path)}
+    run = at_checkpoint(Run(**own, folder=store.path, data=None), checkpoint)
     if run.shapes:
         require_fitting_code(run.settings, run.model.method, run.shapes, run.variables)
     if run.step < run.settings.steps:
@@ -121,9 +118,9 @@ def read_base(record: Record, folder: Path) -> StoredEncoder | None:
 def _found_data(run: Run, data: Data | None, attributes: Any) -> Dataset | DataSource | None:
     """A path keeps the class table and the options with which the run read its data."""
     if run.source is None or not isinstance(data, str | os.PathLike | None):
-        return None if data is None else as_source(data)
+        return None if data is None else as_source(data, run.settings.task)
     (before, table, class_column), moved = run.source, (run.written_in, run.folder)
-    path = _followed(before, moved) if data is None else os.fspath(data)
+    path = _followed(before, moved) if data is None else str(Path(data).expanduser())
     table = table and _followed(table, (before, path), moved)
     if table and attributes and not Path(table).exists():
         table = os.fspath(attributes)
@@ -162,7 +159,7 @@ def is_run(model: object) -> bool:
 
 def _record_of(model: Any) -> Record | None:
     if is_run(model):
-        return read_record(RunFolder(Path(model).expanduser()))
+        return read_record(RunFolder(model))
     return model if isinstance(model, Record) else None
 
 
@@ -176,26 +173,21 @@ def unseen_split(models: Iterable[Any], dataset: Dataset) -> str | None:
     for model in models:
         with suppress(InputError):  # Data without the run's task is not its data.
             run = _record_of(model)
-            if (
-                run
-                and not run.tasks
-                and label_digests(dataset, run.settings)["labels"] == run.digests["labels"]
-            ):
+            if run and not run.tasks and has_own_labels(run, dataset):
                 return "novel" if run.settings.few_shot else "test"
     return None
 
 
 def open_model(model: Any, dataset: Dataset | None = None, **options: Any) -> Encoder:
     """As ``open_encoder``, but also for the folder of a run, which keeps its own image size and precision."""
-    return open_run(Path(model).expanduser()) if is_run(model) else open_encoder(model, dataset, **options)
+    return open_run(model) if is_run(model) else open_encoder(model, dataset, **options)
 
 
 def open_for(model: Any, dataset: Dataset, rows: np.ndarray, settings: Any) -> Encoder:
     """The encoder for these rows and a study's settings. tfidf takes its vocabulary from them alone."""
     own = dataset.subset(rows) if dataset.texts else dataset
-    return open_model(
-        model, own, image_size=settings.image_size, seed=settings.seed, precision=settings.precision
-    )
+    options = {name: getattr(settings, name) for name in ("image_size", "seed", "precision")}
+    return open_model(model, own, **options)
 
 
 def model_notes(name: str, given: Any, opened: Encoder, dataset: Dataset, split: str | None) -> list[str]:
@@ -208,9 +200,8 @@ def model_notes(name: str, given: Any, opened: Encoder, dataset: Dataset, split:
     if (unseen := unseen_split([opened], dataset)) and unseen == split:
         notes.append(f"{name} was trained on this data, so only the {unseen!r} split is used.")
     elif unseen:
-        notes.append(
-            Note(f"{name} was trained on this data, which flatters it. Give --split {unseen}.", "warning")
-        )
+        text = f"{name} was trained on this data, which flatters it. Give --split {unseen}."
+        notes.append(Note(text, "warning"))
     return notes
 
 

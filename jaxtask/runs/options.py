@@ -160,9 +160,8 @@ def _plain(name: str, value: Any) -> Any:
     """A value that a run can store, with tuples in place of lists."""
     if isinstance(value, list | tuple):
         return tuple(_plain(name, each) for each in value)
-    if isinstance(
-        value := value.item() if isinstance(value, np.generic) else value, bool | int | float | str | None
-    ):
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bool | int | float | str | None):
         return value
     raise InputError(
         f"The option {name} must be a number, text, a truth value or a list of them, which a run can store, "

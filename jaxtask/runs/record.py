@@ -7,7 +7,8 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from jaxtask._core import VERSION
 from jaxtask._core.digests import has_changed
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import typed
+from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.data import Attributes, Dataset, ImageFiles
 from jaxtask.data.dataset import Sheet, Texts
@@ -33,6 +35,7 @@ IMPLIED = {"settings": asdict(TrainSettings())}
 """What a stored run has if it lacks a setting."""
 ROWS_FILE = "rows.npz"
 _ARRAY = "__array__"
+_MOST_READ = 2**24  # bytes of one file
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -102,7 +105,8 @@ def read_record(store: RunFolder) -> Record:
     record = typed(flat, Record, f"{place} is damaged, or from a later jaxtask", REMEDY)
     if fault := _fault(record):
         raise InputError(f"{place} is damaged: {fault}. {REMEDY}")
-    return record
+    warned = stored.about.get("warnings") or ()
+    return replace(record, notes=tuple(Note(x, "warning" if x in warned else "info") for x in record.notes))
 
 
 def _fault(record: Record) -> str | None:
@@ -129,29 +133,26 @@ def as_stored(record: Record) -> dict[str, Any]:
     about = {each.name: getattr(record, each.name) for each in fields(Record)}
     about["classes"], about["reading"] = [*map(int, record.classes)], asdict(record.reading)
     about["source"] = record.source and dict(zip(DataSource._fields, record.source, strict=False))
-    settings = {
-        name: x for name, x in asdict(about.pop("settings")).items() if name not in ("steps", "epochs")
-    }
-    return {
-        "fixed": {"settings": settings, "digests": about.pop("digests")},
-        "implied": IMPLIED,
-        "about": about,
-    }
+    about["warnings"] = [note for note in as_notes(record.notes) if note.kind == "warning"]
+    fixed = {"settings": asdict(about.pop("settings")), "digests": about.pop("digests")}
+    del fixed["settings"]["steps"], fixed["settings"]["epochs"]
+    return {"fixed": fixed, "implied": IMPLIED, "about": about}
 
 
-def source_digest(source: Dataset | DataSource) -> str | None:
-    """A digest of the names of a source's files, and the contents of all but images; None without files."""
-    if isinstance(source, Dataset) or not Path(source.path).expanduser().exists():
+def source_digest(source: DataSource) -> str | None:
+    """A digest of a source's file names and the contents of all but images. A large file gives its date."""
+    if not Path((source := source.absolute()).path).exists():
         return None
     total = hashlib.sha256()
-    for given in (Path(name).expanduser() for name in (source.path, source.attributes) if name):
+    for given in map(Path, filter(None, (source.path, source.attributes))):
         files = [] if given.is_dir() else [given]
         for folder, names in () if files else walk(given):
             total.update(ascii((folder, names)).encode() if names else b"")
             files += [Path(given, *folder, n) for n in names if n[n.rfind(".") :].lower() not in SUFFIXES]
         for path in filter(Path.is_file, files):
-            with path.open("rb") as file:
-                total.update(hashlib.file_digest(file, "sha256").digest())
+            stamp = ascii((size := path.stat().st_size, path.stat().st_mtime_ns)).encode()
+            with suppress(PermissionError):  # No reader can have read it either.
+                total.update(hashlib.sha256(stamp if size > _MOST_READ else path.read_bytes()).digest())
     return total.hexdigest()[:16]
 
 
@@ -175,11 +176,7 @@ def rows_file(dataset: Dataset, source: Dataset | DataSource) -> bytes:
 
 def stored_rows(record: Record, folder: Path, data: Dataset | DataSource | None) -> Dataset | None:
     """The run's own rows, unless ``data`` may be other data, or is needed for images that are no files."""
-    if (
-        isinstance(data, Dataset)
-        or not (folder / ROWS_FILE).exists()
-        or (data and not _is_unchanged(record, data))
-    ):
+    if isinstance(data, Dataset) or not (folder / ROWS_FILE).exists() or (data and _differs(record, data)):
         return None
     fields = _read(folder / ROWS_FILE)
     if (images := fields.pop("images")) is True:
@@ -187,7 +184,9 @@ def stored_rows(record: Record, folder: Path, data: Dataset | DataSource | None)
         if images is None or len(images) != len(fields["labels"]):
             return None
     elif images:
-        images = ImageFiles(os.path.normpath(Path(data.path if data else "", images[0])), images[1])
+        images = ImageFiles(
+            os.path.normpath(Path(data.absolute().path if data else "", images[0])), images[1]
+        )
         if images.none_exists():
             return None
     for name in ("attributes", "continuous_attributes"):
@@ -199,11 +198,9 @@ def stored_rows(record: Record, folder: Path, data: Dataset | DataSource | None)
     return at_depth(Dataset(**fields, images=images or None), record.bits)
 
 
-def _is_unchanged(record: Record, data: DataSource) -> bool:
-    if not (record.source and record.source_digest):
-        return False
-    same_options = (record.source[2], record.reading) == (data.class_column, data.reading)
-    return same_options and record.source_digest == source_digest(data)
+def _differs(record: Record, data: DataSource) -> bool:
+    known = record.source and record.source_digest and (record.source[2], record.reading)
+    return known != (data.class_column, data.reading) or record.source_digest != source_digest(data)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -166,9 +166,7 @@ class Run(Record, Encoder):
         keys = super().cache_keys(dataset, rows)
         if dataset.parts is None or not self.uses_parts:
             return keys
-        return [
-            key + digest_of({"parts": parts}) for key, parts in zip(keys, dataset.parts[rows], strict=True)
-        ]
+        return [key + digest_of({"parts": own}) for key, own in zip(keys, dataset.parts[rows], strict=True)]
 
     def input_notes(self, dataset: Dataset, rows: np.ndarray) -> list[Note]:
         return self.frozen.input_notes(dataset, rows) if self.frozen else []
@@ -245,9 +243,8 @@ class Run(Record, Encoder):
         """Refuses other data for a run on a file of features. Tasks made from class attributes may differ."""
         if self.takes_images:
             return
-        if self.dataset.name != dataset.name or not np.array_equal(
-            self.dataset.labels[:, 0], dataset.labels[:, 0]
-        ):
+        own = self.dataset
+        if own.name != dataset.name or not np.array_equal(own.labels[:, 0], dataset.labels[:, 0]):
             raise InputError(
                 f"{self.folder} was trained on a file of features, which has none for the rows of "
                 f"{dataset.name}. Train another run on that data and its features."
@@ -267,15 +264,11 @@ def prediction_of(run: Run, images: Any, support: Dataset | None, settings: Pred
         encoder = run.frozen or _AsCompared(model, stored_framing(trained, run.base))
         embed = model.project if run.frozen else np.asarray
         pilot = support_pilot(encoder, support, [str(support.class_task)], settings.keep_copies)
-        fitted = fit_few_shot(
-            pilot, lambda shown, query: model.task_logits([*map(embed, shown)], embed(query))
-        )
+        fitted = fit_few_shot(pilot, lambda shown, new: model.task_logits([*map(embed, shown)], embed(new)))
         classifier = of_support(fitted, encoder, pilot, *pilot.duplicate_notes())
     else:
-        own_form = trained.fits_head and usual
-        classifier = fit_support(
-            encoder, support, replace(settings, head=trained.form) if own_form else settings
-        )
+        head = trained.form if trained.fits_head and usual else settings.head
+        classifier = fit_support(encoder, support, replace(settings, head=head))
     unfinished = [note for note in run.notes if note.kind == "unfinished"]
     return label(encoder, replace(classifier, notes=[*unfinished, *classifier.notes]), images, settings)
 
@@ -323,18 +316,20 @@ def with_own_splits(record: Record, folder: Path, given: Dataset) -> Dataset:
     return dataset
 
 
+def has_own_labels(record: Record, dataset: Dataset) -> bool:
+    """Whether the data's labels are those that the run was trained on."""
+    return label_digests(dataset, record.settings)["labels"] == record.digests["labels"]
+
+
 def own_images(run: Run, dataset: Dataset) -> Images:
     """The images of the run's own data, or of whole classes of it. Images that have changed are refused."""
     images, known = stored_images(dataset, run.settings, run.base), run.digests
-    if (
-        not OF_INPUTS & known.keys()
-        or input_digests(dataset, run.settings, run.base, known).items() <= known.items()
-    ):
+    checked = OF_INPUTS & known.keys()
+    if not checked or input_digests(dataset, run.settings, run.base, known).items() <= known.items():
         return images
     now = class_digests(dataset, run.settings, run.base, known) if run.class_digests else {}
     changed = [dataset.class_names[label] for label in now if now[label] != run.class_digests.get(label)]
-    whole = label_digests(dataset, run.settings)["labels"] == run.digests["labels"]
-    if changed or (whole and not now):
+    if changed or (not now and has_own_labels(run, dataset)):
         raise InputError(
             f"The {'texts' if dataset.texts else 'images'} of {listing(changed) or dataset.name} have "
             f"changed since {run.folder} was trained. Give the original ones (--data), train again, or "

@@ -18,7 +18,7 @@ from jaxtask.classify.classifier import as_variables, fit_classifier, weak_heads
 from jaxtask.classify.pilot import make_pilot, usual_tasks
 from jaxtask.data import Dataset
 from jaxtask.data.inputs import at_depth, depth_of
-from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
+from jaxtask.data.loading import Data, DataSource, as_dataset, as_source, portable
 from jaxtask.features.extraction import extract
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs.backbone import open_backbone
@@ -86,31 +86,27 @@ def train(
         changes = legacy.as_begun(vars(settings), vars(stored.settings), stored.begun_by)
         settings = with_stored_options(replace(settings, **changes), stored.settings)
     run, dataset, images, rows = _prepare(source, settings, store, stored)
-    files = {ROWS_FILE: rows_file(dataset, source)}
+    files = {ROWS_FILE: rows_file(dataset, portable(source))}
     if run.base and run.settings.freeze:
         files[BACKBONE_FILE] = msgpack_serialize(to_host(run.base.arrays))
     if run.settings.fits_head:
         return _fit_heads(run, dataset, rows, files, stored, leads=plan(1, devices).leads)
-    loop = {
-        "files": files,
-        "callback": callback,
-        "checkpoint_seconds": checkpoint_seconds,
-        "devices": devices,
-    }
-    return fit_network(run, dataset, images, rows, loop)
+    loop = {"callback": callback, "checkpoint_seconds": checkpoint_seconds, "devices": devices}
+    return fit_network(run, dataset, images, rows, files=files, **loop)
 
 
 def _prepare(
     source: Dataset | DataSource, settings: TrainSettings, store: RunFolder, stored: Record | None
 ) -> tuple[Run, Dataset, Any, np.ndarray]:
     """The run before it has learned, its data with splits, that data's images, and the rows to learn from."""
-    kept = stored_rows(stored, store.path, source) if stored else None
+    same_tasks = stored and {*settings.tasks} <= {*stored.settings.tasks}
+    kept = stored_rows(stored, store.path, source) if stored and same_tasks else None
     given, unlearned = kept or at_depth(as_dataset(source), stored.bits if stored else None), list[str]()
     if not (settings.few_shot or settings.tasks):
         tasks, unlearned = usual_tasks(given) if settings.fits_head else (given.class_task, [])
         settings = replace(settings, task=tasks)
     copies, on_copies = (stored.copies, []) if stored else copies_apart(given, settings)
-    dataset = with_splits(given, replace(settings, split=None) if kept else settings, copies)
+    dataset = with_splits(given, replace(settings, split=None, draw_val=False) if kept else settings, copies)
     settings, base, encoder, on_backbone = open_backbone(dataset, settings, [store.path])
     images, labels = stored_images(dataset, settings, base), task_labels(dataset, settings)
     rows = usable_rows(training_rows(dataset, settings), labels, images)
@@ -134,7 +130,7 @@ def _prepare(
         folder=store.path,
         written_in=str(store.path),
         settings=settings,
-        data=source if kept else given,
+        data=portable(source) if kept else given,
         digests=digests | ({"weights": base.digest} if base else {}),
         classes=classes,
         class_names=tuple(dataset.label_names[dataset.task_index(task)][label] for label in classes),
@@ -172,23 +168,15 @@ def _fit_heads(
     if stored:
         run, checkpoint = replace(run, settings=settings, tasks=stored.tasks), store.restore()
     else:
-        began, tasks, base = time.perf_counter(), settings.tasks or [str(dataset.class_task)], run.base or run
-        pilot = make_pilot(
-            dataset, rows, tasks, run.frozen or run, extract(base, dataset, rows), settings.keep_copies
-        )
+        began, tasks = time.perf_counter(), settings.tasks or [str(dataset.class_task)]
+        features = extract(run.base or run, dataset, rows)
+        pilot = make_pilot(dataset, rows, tasks, run.frozen or run, features, settings.keep_copies)
         heads = (classifier := fit_classifier(pilot, settings.form)).heads
         run = replace(run, settings=settings, tasks={task: head.names for task, head in heads.items()})
         run = with_notes(run, *pilot.feature_notes(), *pilot.label_notes(), *weak_heads(heads))
-        loss, accuracy = np.mean(
-            [(head.held_out.log_loss, head.accuracy) for head in heads.values()], 0
-        ).tolist()
-        line = {
-            "step": 0,
-            "loss": loss,
-            "accuracy": accuracy,
-            "seconds": time.perf_counter() - began,
-            "waiting": 0,
-        }
+        figures = [(head.held_out.log_loss, head.accuracy) for head in heads.values()]
+        (loss, accuracy), seconds = np.mean(figures, 0).tolist(), time.perf_counter() - began
+        line = {"step": 0, "loss": loss, "accuracy": accuracy, "seconds": seconds, "waiting": 0}
         checkpoint = Checkpoint(0, {"variables": as_variables(classifier)}, history=(line,))
     if leads:
         with store.lock():

@@ -135,9 +135,9 @@ def unpacked(given: Any) -> tuple[Any, dict[str, Any]]:
     if is_module(given):
         own = (each for each in fields(given) if each.name not in ("parent", "name"))
         return type(given), {each.name: x for each in own if (x := getattr(given, each.name)) != each.default}
-    return (
-        (given.func, dict(given.keywords)) if isinstance(given, partial) and not given.args else (given, {})
-    )
+    if isinstance(given, partial) and not given.args:
+        return given.func, dict(given.keywords)
+    return given, {}
 
 
 def keywords_of(factory: Factory) -> dict[str, Any]:

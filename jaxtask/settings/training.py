@@ -176,9 +176,8 @@ class TrainSettings:
     def _check_numbers(self) -> None:
         require_at_least(self, steps=0 if self.fits_head else 1)
         require_at_least(self, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
-        require_at_least(
-            self, grid=1, validate_every=1, validation_episodes=1, seed=0, beta=0, weight_decay=0
-        )
+        require_at_least(self, grid=1, validate_every=1, validation_episodes=1)
+        require_at_least(self, seed=0, beta=0, weight_decay=0)
         for name, value in vars(self).items():
             if isinstance(value, int | float) and value >= 2**31:
                 raise InputError(f"{name} must be below 2**31, not {value}.")

@@ -49,11 +49,10 @@ def embed(
 
     A record of the rows and the encoder goes beside it, by which other commands find each row's features.
     """
-    if (path := local(out).expanduser()).suffix != ".npy":
+    if (path := local(out)).suffix != ".npy":
         raise InputError(f"Features are written as a NumPy array. Give --out a name such as {path.stem}.npy.")
-    dataset = (
-        dataset if isinstance(dataset, Dataset) else load_unlabelled(dataset, reading, text_columns_of(model))
-    )
+    if not isinstance(dataset, Dataset):
+        dataset = load_unlabelled(dataset, reading, text_columns_of(model))
     model = model_or_default(model, dataset)
     encoder = open_model(model, dataset, image_size=image_size, seed=seed, precision=precision)
     rows, errors = dataset.rows(), dict[int, str]()

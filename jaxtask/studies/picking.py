@@ -18,7 +18,7 @@ from jaxtask.classify.duplicates import equal_rows
 from jaxtask.classify.neighbours import as_points, squared_distances
 from jaxtask.classify.pilot import Pilot, embed_readable, labels_of, usual_tasks
 from jaxtask.data import Dataset, ImageFiles, ImageSource
-from jaxtask.data.dataset import RANDOM, REPRESENTATIVE, UNCERTAIN
+from jaxtask.data.dataset import RANDOM, REPRESENTATIVE, UNCERTAIN, without_labels
 from jaxtask.data.inputs import at_depth, depth_of, input_columns
 from jaxtask.data.loading import load_labelled, load_unlabelled
 from jaxtask.features import Encoder
@@ -73,7 +73,7 @@ def pick(pool: Any, settings: PickSettings, *, labelled: Any = None, reading: Re
             )
         model = open_features(pool)
         other_model = model if other_model is None else other_model
-        pool = Dataset("the pool", (), np.empty((len(model.values), 0), np.int8), ())
+        pool = without_labels("the pool", len(model.values), ())
     expected = labelled.texts.columns if labelled and labelled.texts else text_columns_of(model)
     pool = pool if isinstance(pool, Dataset) else load_unlabelled(pool, reading, expected)
     model, notes = model_or_default(model, pool), list[str](pool.notes)
@@ -88,10 +88,9 @@ def pick(pool: Any, settings: PickSettings, *, labelled: Any = None, reading: Re
 
     known = [_known(encoder, pool, np.flatnonzero(~waiting), own_tasks, notes)] if own_tasks else []
     if labelled is not None:
-        named = settings.tasks and (
-            labelled.sheet is None or {*np.atleast_1d(settings.tasks)} <= {*labelled.tasks}
-        )
-        tasks = chosen_tasks(labelled, settings.tasks) if named else usual_tasks(labelled)[0]
+        asked = settings.tasks
+        named = asked and (labelled.sheet is None or {*np.atleast_1d(asked)} <= {*labelled.tasks})
+        tasks = chosen_tasks(labelled, asked) if named else usual_tasks(labelled)[0]
         reader = open_features(other_model) if is_precomputed(model) else encoder
         if isinstance(encoder, Precomputed) and isinstance(reader, Precomputed):
             encoder.require_comparable(reader)
@@ -105,9 +104,8 @@ def pick(pool: Any, settings: PickSettings, *, labelled: Any = None, reading: Re
 
     picked = rows[places]
     inputs = input_columns(pool, picked) or {"file": [str(row) for row in picked]}
-    sheet = pd.DataFrame(
-        {"row": picked, **inputs, **dict.fromkeys([*labels] or ["label"]), "reason": reasons}
-    )
+    blanks = dict.fromkeys([*labels] or ["label"])
+    sheet = pd.DataFrame({"row": picked, **inputs, **blanks, "reason": reasons})
     subjects = {name: own[picked] for name, own in pool.subjects.items() if name not in sheet}
     sheet = sheet.assign(**subjects)
     if not (pool.texts or isinstance(pool.images, ImageFiles)):  # The sheet itself cannot show its inputs.
@@ -156,14 +154,12 @@ def _blank_rows(
     pool: Dataset, named: Sequence[str] | None, labelled: Dataset | None, notes: list[str]
 ) -> tuple[list[str], np.ndarray]:
     """The pool's own tasks, and the rows that wait for a label. A column with no blank gives no pool."""
-    asked = (
-        [named] if isinstance(named, str) else named or ([pool.class_task] if pool.class_task else pool.tasks)
-    )
+    usual = [pool.class_task] if pool.class_task else pool.tasks
+    asked = [named] if isinstance(named, str) else named or usual
     tasks = [task for task in asked if task in pool.tasks]
     if labelled is None and (empty := [task for task in asked if task not in tasks]):
-        notes.append(
-            Note(f"{pool.name} has no labels in {listing(empty)}.", "warning" if pool.tasks else "info")
-        )
+        text = f"{pool.name} has no labels in {listing(empty)}."
+        notes.append(Note(text, "warning" if pool.tasks else "info"))
     blank = {task: own for task in tasks if (own := pool.labels[:, pool.task_index(task)] < 0).any()}
     waiting = np.all([np.ones(len(pool.labels), bool), *blank.values()], 0)
     if not waiting.any():
@@ -187,11 +183,8 @@ def _read(
     """The rows that can be read, and their features."""
     rows, features, errors = embed_readable(encoder, dataset, rows)
     if errors:
-        notes.append(
-            Note(
-                f"Left out {counted(len(errors), 'row')} of {dataset.name}. {errors[min(errors)]}", "warning"
-            )
-        )
+        text = f"Left out {counted(len(errors), 'row')} of {dataset.name}. {errors[min(errors)]}"
+        notes.append(Note(text, "warning"))
     notes += encoder.input_notes(dataset, rows)
     return rows, features
 
@@ -249,9 +242,8 @@ def _choose(
     if passed := len(features) - len(fresh):
         notes.append(f"Passed over {counted(passed, 'row')} of the pool, as already labelled or duplicated.")
     if len(fresh) <= settings.count:
-        notes.append(
-            Note(f"The pool has only {counted(len(fresh), 'row')} to label, so all are picked.", "warning")
-        )
+        text = f"The pool has only {counted(len(fresh), 'row')} to label, so all are picked."
+        notes.append(Note(text, "warning"))
         return fresh - first, np.full(len(fresh), RANDOM)
 
     random, rest = np.split(fresh, [int(np.ceil(settings.random_share * settings.count - 1e-9))])

@@ -110,7 +110,7 @@ def rank_models(
         _log.info("Scoring %s", name)
         try:
             encoder = open_for(model, dataset, rows, settings)
-            features = extract_features(dataset, encoder, rows=rows)
+            features = extract_features(dataset, encoder, rows=rows, precision=settings.precision)
             pilot = make_pilot(dataset, rows, [target], encoder, features.values, settings.keep_copies)
             classifier, fitting = timed(partial(fit_classifier, pilot, settings.head, with_trust=False))
             head = classifier.heads[target]
@@ -121,16 +121,13 @@ def rank_models(
             records.append({"model": name, "error": cause})
             continue
         scores |= zip(("parameters", "gflops"), encoder.cost(dataset), strict=True)
-        records.append(
-            {"model": name, "width": features.values.shape[1], **scores, "error": None, "head": head.form}
-        )
+        width = features.values.shape[1]
+        records.append({"model": name, "width": width, **scores, "error": None, "head": head.form})
         seconds.append(times | {"accuracy": fitting})
         notes += model_notes(name, model, encoder, dataset, settings.split)
         own = [*encoder.input_notes(dataset, rows), *pilot.feature_notes(), *weak_heads(classifier.heads)]
         notes += [Note(f"{name}: {note}", note.kind) for note in own]
-    failures = [
-        f"{record['model']} was not ranked: {record['error']}" for record in records if record["error"]
-    ]
+    failures = [f"{each['model']} was not ranked: {each['error']}" for each in records if each["error"]]
     if not trials:
         raise InputError("\n".join(["No model could be scored.", *failures]))
 
@@ -230,9 +227,8 @@ def _measure(
     scores, seconds = {"accuracy": float(head.accuracy)}, {}
     sample = np.sort(by_turns(np.random.default_rng(0), labels, groups)[: defaults.MAX_ROWS])
     for name in SCORES:  # The time of k-NN grows with the square of the rows.
-        scores[name], seconds[name] = timed(
-            partial(score, name, sample if name == "knn" != by else slice(None))
-        )
+        scored = sample if name == "knn" != by else slice(None)
+        scores[name], seconds[name] = timed(partial(score, name, scored))
     if by == "accuracy":
         right = right_rows(head.held_out, labels)
         return scores, seconds, [right[half].mean() for half in halves]
@@ -258,15 +254,8 @@ def _order(table: pd.DataFrame, subsamples: pd.DataFrame, by: str) -> pd.DataFra
 def _agreement(table: pd.DataFrame, seconds: pd.DataFrame, by: str) -> pd.DataFrame:
     records = []
     for name in ("accuracy", *SCORES):
-        scored = table.dropna(subset=name)
-        if len(scored):
-            records.append(
-                {
-                    "score": name,
-                    "models": len(scored),
-                    "choice": scored["model"][scored[name].idxmax()],
-                    "tau": kendalltau(scored[name], scored[by]).statistic if len(scored) > 1 else np.nan,
-                    "seconds": seconds[name].sum(),
-                }
-            )
-    return pd.DataFrame(records)
+        if len(scored := table.dropna(subset=name)):
+            choice = scored["model"][scored[name].idxmax()]
+            tau = kendalltau(scored[name], scored[by]).statistic if len(scored) > 1 else np.nan
+            records.append((name, len(scored), choice, tau, seconds[name].sum()))
+    return pd.DataFrame(records, columns=["score", "models", "choice", "tau", "seconds"])

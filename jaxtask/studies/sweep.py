@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.data import with_splits
 from jaxtask.runs.options import as_kind, meanings, open_options, option_names, with_options
 from jaxtask.runs.record import edited_parts, read_record
+from jaxtask.settings import Precision
 from jaxtask.settings.parts import ROLES, name_of, unpacked
 from jaxtask.settings.training import UNIFORM, fewest_queries, with_test_split
 from jaxtask.studies._intervals import influence, paired_differences, reach_over_seeds_and_test
@@ -37,7 +38,7 @@ _MOST_SETTINGS = 200
 _MOST_RUNS = 10_000
 _LEVEL = 0.95
 _DIFFERENCES = "setting against seeds difference difference_low difference_high wins losses"
-_KINDS = get_type_hints(TrainSettings) | {"precision": Literal["float32", "bfloat16"]}
+_KINDS = get_type_hints(TrainSettings) | {"precision": Precision}
 del _KINDS["options"]
 
 Varied = dict[str, Any]
@@ -184,7 +185,8 @@ def plan_of(settings: SweepSettings) -> dict[str, tuple[Varied, TrainSettings]]:
         training = with_options(replace(training, options=options))
         # A part is shown by its name, and an option in its own type.
         shown = {name: training.options[key] for name in options for key in meanings(name, own)}
-        shown |= {role: str(getattr(training, role) or UNIFORM) for role in ROLES}
+        shown |= {role: str(getattr(training, role)) for role in ROLES}
+        shown["sampler"] = str(training.sampler or UNIFORM)
         values = {name: shown.get(name, x) for name, x in values.items() if name not in ("seed", *idle)}
         values["seed"] = training.seed
         plan[describe(values)] = values, with_test_split(training)
@@ -236,11 +238,7 @@ def _obstacles(
     def obstacle(training: TrainSettings) -> InputError | None:
         try:
             own = with_splits(dataset, with_test_split(training))
-            if (
-                test.split == "val"
-                and "val" not in {*own.splits, *own.class_splits}
-                and not training.draw_val
-            ):
+            if test.split == "val" and not (training.draw_val or "val" in {*own.splits, *own.class_splits}):
                 raise InputError(f"{dataset.name} has no split 'val'. Give --draw-val to set one aside.")
             if training.few_shot:
                 way, shot = test.way or training.way, test.shot or training.shot
@@ -282,9 +280,8 @@ def _train_and_test(
     if training.few_shot:
         (classes, support, query), notes = draw_episodes(run, widest)
         way, shot = test.way or training.way, test.shot or training.shot
-        result = evaluate(
-            run, test, episodes=Episodes(classes[:, :way], support[:, :way, :shot], query[:, :way])
-        )
+        episodes = Episodes(classes[:, :way], support[:, :way, :shot], query[:, :way])
+        result = evaluate(run, test, episodes=episodes)
         split = class_split(run.dataset, test) or "all"
         met = f"{test.episodes:,} {way}-way {shot}-shot episodes of {split} classes"
     else:
@@ -327,24 +324,17 @@ def _pool(
 
     summary = []
     for name, own in accuracies.items():
-        reach = (
-            reach_over_seeds_and_test(own, by_unit[name], sizes[name], _LEVEL) if name in tested else math.nan
-        )
-        low, high = np.clip([own.mean() - reach, own.mean() + reach], 0, 1)
-        summary.append(
-            settings[name] | {"seeds": own.count(), "accuracy": own.mean(), "low": low, "high": high}
-        )
+        mean, reach = own.mean(), math.nan
+        if name in tested:
+            reach = reach_over_seeds_and_test(own, by_unit[name], sizes[name], _LEVEL)
+        low, high = np.clip([mean - reach, mean + reach], 0, 1)
+        summary.append(settings[name] | {"seeds": own.count(), "accuracy": mean, "low": low, "high": high})
     pairs = paired_differences(accuracies[[*tested]]).rename(columns={"run": "setting"})
-    pairs, level, found = (
-        pairs.reindex(columns=_DIFFERENCES.split()),
-        1 - (1 - _LEVEL) / max(len(pairs), 1),
-        [],
-    )
+    pairs = pairs.reindex(columns=_DIFFERENCES.split())
+    level, found = 1 - (1 - _LEVEL) / max(len(pairs), 1), []
     for first, second, lead in zip(pairs.setting, pairs.against, pairs.difference, strict=True):
-        leads, moves = (
-            accuracies[first] - accuracies[second],
-            by_unit[first].sub(by_unit[second], fill_value=0),
-        )
+        leads = accuracies[first] - accuracies[second]
+        moves = by_unit[first].sub(by_unit[second], fill_value=0)
         reach = reach_over_seeds_and_test(leads, moves, min(sizes[first], sizes[second]), level)
         found.append((leads.count(), *np.clip([lead - reach, lead + reach], -1, 1)))
     pairs[["seeds", "difference_low", "difference_high"]] = np.reshape(found, (-1, 3))

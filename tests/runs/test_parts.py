@@ -239,3 +239,8 @@ def scaled_too(learning_rate, scale=1.0): ...
 def test_a_part_that_cannot_serve_is_refused(changed, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         train(DATA, replace(OWN, **changed), tmp_path)
+
+
+def test_a_sweep_calls_only_the_default_sampler_uniform():
+    plan = plan_of(SweepSettings(vary={"optimiser": [None, "sgd"], "sampler": [None]}))
+    assert [*plan] == [f"optimiser={name}, sampler=uniform, seed=0" for name in (None, "sgd")]

@@ -10,10 +10,11 @@ from jaxtask import fit_head
 from jaxtask._core.sampling import by_turns
 from jaxtask.data import load
 from jaxtask.data.splits import with_split
-from jaxtask.runs import TrainSettings
+from jaxtask.runs import TrainSettings, extract_features
 from jaxtask.runs.data import with_splits
 from jaxtask.studies import ranking
-from jaxtask.studies.ranking import SCORES, RankingSettings, rank_models
+from jaxtask.studies.ranking import SCORES, RankingSettings, rank_models, score_features
+from tests.pretrained import write_photos
 
 LABELS = np.arange(80) % 4
 DATASET = load({"kind": LABELS})
@@ -129,3 +130,13 @@ def test_knn_is_of_a_sample_of_many_rows_unless_it_decides(monkeypatch):
     assert any("sample of 40" in note for note in ranking.rank_models(data, [features]).notes)
     ranking.rank_models(data, [features], ranking.RankingSettings(by="knn", subsamples=1))
     assert seen == [40, 100, 50]
+
+
+def test_the_features_are_ranked_in_the_precision_that_was_asked_for(tmp_path):
+    data, model = load(write_photos(tmp_path)), "untrained:conv4"
+    found = rank_models(data, [model], RankingSettings(image_size=16, precision="bfloat16", split="all"))
+    exact, rounded = (
+        score_features("logme", extract_features(data, model, image_size=16, precision=name), data.classes)
+        for name in ("float32", "bfloat16")
+    )
+    assert found.models.logme.item() == rounded != exact

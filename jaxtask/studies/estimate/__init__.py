@@ -138,13 +138,9 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
 def _effect_of_copies(pilot: Pilot, settings: EstimateSettings, summary: pd.DataFrame) -> str:
     """A sentence on what the estimate would have been without holding duplicates out together."""
     naive, quick = replace(pilot, keep_copies=True), replace(settings, curve=False, at=None, accuracy=None)
-    apart = np.mean(
-        [tables_of(naive, task, own, quick)[0].accuracy for task, own in measure(naive, quick).items()]
-    )
-    what, together = (
-        "the estimate" if len(summary) == 1 else "the mean estimate",
-        f"{summary.accuracy.mean():.1%}",
-    )
+    summaries = [tables_of(naive, task, own, quick)[0] for task, own in measure(naive, quick).items()]
+    apart, together = np.mean([each.accuracy for each in summaries]), f"{summary.accuracy.mean():.1%}"
+    what = "the estimate" if len(summary) == 1 else "the mean estimate"
     if f"{apart:.1%}" == together:
         return f" This leaves {what} unchanged."
     return f" Otherwise {what} would have been {apart:.1%}, not {together}."
@@ -226,10 +222,8 @@ def tables_of(
     held, (names, labels) = measured.held_out, pilot.classes(task)
     used, scored, count = np.flatnonzero(labels >= 0), scored_rows(labels, pilot.at_random), len(names)
     truth, called = labels[used], held.predictions[used]
-    right, groups = (
-        (held.predictions == labels)[scored],
-        None if pilot.groups is None else pilot.groups[scored],
-    )
+    right = (held.predictions == labels)[scored]
+    groups = None if pilot.groups is None else pilot.groups[scored]
     sizes, worth = np.bincount(truth), effective_rows(right, groups)
     counts = np.bincount(truth * count + called, minlength=count**2).reshape(count, -1)
     hardness, (accuracy, low, high) = entr(sizes / len(used)).sum(), reachable(held, worth, LEVEL)
@@ -257,10 +251,8 @@ def tables_of(
     known = (sizes[truth] >= _ROWS_TO_JUDGE) & (likelihood > 0)  # 0 if all its class is in its own fold.
     doubted = np.flatnonzero(good & known & (confidence >= np.maximum(_SURE, _ODDS * likelihood)))
     answers = held_out_answers(pilot, {task: held})
-    row |= {
-        "head": measured.form,
-        "copies": count_copies(None if pilot.copies is None else pilot.copies[used]),
-    }
+    copies = None if pilot.copies is None else pilot.copies[used]
+    row |= {"head": measured.form, "copies": count_copies(copies)}
     if settings.accuracy:
         _, row["accepted_share"], row["rows_needed"] = answers.promise(settings.accuracy, len(used))
     tables: tuple[dict[str, Any], ...] = (

@@ -63,10 +63,8 @@ def smaller_pilots(
             )
             for task, fitted, logits in zip(tasks, heads, logits_of(heads, features[rest]), strict=True):
                 truth = labels[rest, task]
-                totals[task, place] += (
-                    fitted.held_out.rows,
-                    np.mean(logits.argmax(1) == truth, where=truth >= 0),
-                )
+                accuracy = np.mean(logits.argmax(1) == truth, where=truth >= 0)
+                totals[task, place] += fitted.held_out.rows, accuracy
                 counts[task, place] += 1
     return totals / np.where(counts > 0, counts, np.nan)
 
@@ -135,9 +133,8 @@ def few_shot(
     spread = influence - (np.bincount(labels, influence) / sizes)[labels]
     members = np.bincount(np.unique([labels, units], axis=1)[0])[labels]
     variance = np.sum(np.bincount(units, spread * np.sqrt(members / (members - 1))) ** 2)
-    worth = (
-        accuracy * (1 - accuracy) / variance if 1e-9 < accuracy < 1 - 1e-9 and variance else units.max() + 1
-    )
+    varies = 1e-9 < accuracy < 1 - 1e-9 and variance
+    worth = accuracy * (1 - accuracy) / variance if varies else units.max() + 1
     return Episodic(accuracy, *wilson(accuracy, min(worth, 4 * len(labels)), LEVEL), confusion)
 
 
@@ -206,11 +203,8 @@ def _measure_alike(pilot: Pilot, settings: EstimateSettings) -> list[Measured]:
         ]
 
     forms, held_out = zip(*through_cache(heads, settings.head), strict=True)
-    points = (
-        through_cache(curves, settings.head, seed)
-        if settings.curve or settings.at
-        else np.zeros((len(forms), 0, 2))
-    )
+    wants_curves = settings.curve or settings.at
+    points = through_cache(curves, settings.head, seed) if wants_curves else np.zeros((len(forms), 0, 2))
     episodic = through_cache(episodes, shot, seed) if shot else [None] * len(forms)
     return [*map(Measured, forms, held_out, (own[~np.isnan(own[:, 0])] for own in points), episodic)]
 
