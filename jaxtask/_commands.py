@@ -368,7 +368,8 @@ def sweep(
         )
 
     settings = study.SweepSettings(shared, values, few_shot.EvaluationSettings(**testing))
-    return study.sweep(loading.source(data), settings, out, workers=workers, scheduler=scheduler)
+    source = loading.source(data, options.get("task"))
+    return study.sweep(source, settings, out, workers=workers, scheduler=scheduler)
 
 
 _NETWORK = f"{_ENCODING} freeze steps epochs batch_size augmentation optimiser learning_rate decay_epochs"

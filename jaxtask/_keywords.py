@@ -129,7 +129,9 @@ class Loading(NamedTuple):
         dataset = from_examples(
             data, labels, class_column=self.class_column, reading=self.reading, tasks=task
         )
-        features = np.asarray(data) if dataset.images is None and dataset.texts is None else None
+        features = None
+        if dataset.images is None and dataset.texts is None:
+            features = data if hasattr(data, "columns") else np.asarray(data)
         if features is not None and model is not None:
             raise InputError("The inputs are features already, so no model can embed them. Leave out model.")
         return Loading(self.attributes).source(dataset), features

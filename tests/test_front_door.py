@@ -13,6 +13,7 @@ import jaxtask
 from jaxtask import InputError, report
 from tests.cli.conftest import cli  # noqa: F401
 from tests.pretrained import write_photos
+from tests.studies.test_agreement import messages
 
 SMALL = {"model": "untrained:conv4", "image_size": 16}
 FEW_SHOT = {"method": "protonet", "image_size": 16, "steps": 1, "way": 2, "query": 2, "augmentation": "none"}
@@ -162,3 +163,21 @@ def test_help_shows_the_keywords():
 def test_the_front_door_loads_nothing_heavy():
     program = "import sys, jaxtask; jaxtask.estimate; print(*{'jax', 'numpy', 'pandas'} & set(sys.modules))"
     assert not subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip()
+
+
+def test_a_head_on_a_frame_refuses_its_columns_in_another_order(tmp_path):
+    labels = np.array(["a", "b", "c"] * 20)
+    values = np.eye(3)[np.arange(60) % 3] + np.random.default_rng(0).normal(0, 0.1, (60, 3))
+    jaxtask.train(frame := pd.DataFrame(values, columns=["x", "y", "z"]), labels, out=tmp_path)
+    assert jaxtask.estimate(frame, labels).tasks.accuracy.item() > 0.9
+    assert jaxtask.rank(frame, labels).models.accuracy.item() == 1
+    for given in (frame, values, values[:1].tolist()):
+        assert jaxtask.predict(tmp_path, given).rows.label.tolist() == labels[: len(given)].tolist()
+    with pytest.raises(InputError, match="another order"):
+        jaxtask.predict(tmp_path, frame[["z", "y", "x"]])
+
+
+def test_a_sweep_of_a_table_in_memory_may_learn_an_id(tmp_path):
+    frame = pd.DataFrame(messages()).assign(patient_id=np.arange(60) // 6)
+    options = {"task": "patient_id", "freeze": True, "model": "tfidf"}
+    assert "patient_id" in jaxtask.sweep(frame, vary={"seed": [0]}, out=tmp_path, **options).description

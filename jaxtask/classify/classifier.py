@@ -219,9 +219,8 @@ def from_variables(variables: dict[str, Any], classes: Mapping[str, tuple[str, .
     for place, (task, names) in enumerate(classes.items()):
         own = variables["heads"][str(place)]
         rule = Rule(**own["rule"] | {"landmarks": variables["landmarks"][str(own["rule"]["landmarks"])]})
-        heads[task] = Head(
-            own["choice"], Scaling(**own["scaling"]), rule, HeldOut(**own["held_out"]), names=names
-        )
+        scaling, held_out = Scaling(**own["scaling"]), HeldOut(**own["held_out"])
+        heads[task] = Head(own["choice"], scaling, rule, held_out, names=names)
     if own := variables.get("trust"):
         answers = Answers(*(own[name] for name in Answers._fields))
         trust = Trust(Scaling(**own["scaling"]), own["points"], own["novelties"], answers)

@@ -126,7 +126,8 @@ def _unused(name: Any, taken: Any, suffix: str) -> Any:
 
 def _new_features(known: Precomputed, given: Any) -> Precomputed:
     """Reads new features from an array or a file, and checks that they are as wide as the ``known``."""
-    (given,) = given if isinstance(given, list) and len(given) == 1 else (given,)
+    if isinstance(given, list) and len(given) == 1 and np.ndim(given[0]) != 1:
+        given = given[0]
     if isinstance(given, str | os.PathLike) and is_precomputed(given):
         known.require_comparable(opened := open_features(given))
         given = opened.values
@@ -139,7 +140,8 @@ def _new_features(known: Precomputed, given: Any) -> Precomputed:
         raise InputError(
             f"A head on {known.name} needs features of shape [rows, {known.values.shape[1]}]. {remedy}"
         )
-    return Precomputed.of(given, "the new features")
+    known.require_comparable(new := Precomputed.of(given, "the new features"))
+    return new
 
 
 def _check(

@@ -153,7 +153,8 @@ class Precomputed(StoredEncoder):
                 raise InputError(f"{name} holds {array.dtype} {list(array.shape)}, not features. {_LAYOUT}")
             if len(array) != len(arrays["features"]):
                 raise InputError(f"{name} has {len(array):,} rows of probabilities. {_LAYOUT}")
-        return cls({"name": name, "origin": origin}, arrays)
+        columns = [*map(str, getattr(features, "columns", ()))]
+        return cls({"name": name, "origin": origin, "columns": columns}, arrays)
 
     @property
     def name(self) -> str:
@@ -178,7 +179,10 @@ class Precomputed(StoredEncoder):
         return self.settings.get("origin")
 
     def require_comparable(self, other: "Precomputed") -> None:
-        """Refuses features that are known to come from another encoder."""
+        """Refuses features that are known to come from another encoder, or to be in another order."""
+        own, given = (each.settings.get("columns", []) for each in (self, other))
+        if own != given and sorted(own) == sorted(given):
+            raise InputError(f"These features have their columns in another order. Give {listing(own)}.")
         if self.origin and other.origin and self.origin != other.origin:
             raise InputError(
                 f"{self.name} and {other.name} come from different encoders. Embed both with one --model and "

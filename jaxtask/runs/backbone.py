@@ -81,6 +81,7 @@ def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path
         return Backbone(settings, encoder, None, notes)
     features = extract(encoder, dataset, dataset.rows(), {} if settings.skip_unreadable else None)
     base = Precomputed.of(features, name, encoder.origin)
+    base.settings["columns"] = encoder.settings.get("columns", []) if isinstance(encoder, Precomputed) else []
     return Backbone(settings, base, encoder if encoder.reads_inputs else None, notes)
 
 

@@ -48,7 +48,7 @@ def new_backbone(settings: TrainSettings, **use: Any) -> Any:
     return adapted(backbone, **{name: x for name, x in use.items() if x not in (None, False, jnp.float32)})  # type: ignore[arg-type]
 
 
-def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | None = None) -> Method:
+def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | None) -> Method:
     """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object.
 
     ``network`` is the backbone, if it is pretrained.

@@ -155,7 +155,7 @@ def label_digests(
 
 
 def input_digests(
-    dataset: Dataset, settings: TrainSettings, base: Encoder | None, stored: Collection[str] = ()
+    dataset: Dataset, settings: TrainSettings, base: Encoder | None, stored: Collection[str]
 ) -> dict[str, str]:
     """A digest of the decoded "images" or a frozen run's "files". A kind in ``stored`` takes priority."""
     kind, inputs = _inputs(dataset, settings, base, stored)
@@ -168,7 +168,7 @@ def input_digests(
 
 
 def class_digests(
-    dataset: Dataset, settings: TrainSettings, base: Encoder | None, stored: Collection[str] = ()
+    dataset: Dataset, settings: TrainSettings, base: Encoder | None, stored: Collection[str]
 ) -> dict[int, str]:
     """A digest of the inputs of each class that has rows."""
     inputs = _inputs(dataset, settings, base, stored)[1]

@@ -79,7 +79,7 @@ def open_run(
 
 def _read_run(store: RunFolder) -> Run:
     record, checkpoint = read_record(store), store.restore()
-    own = vars(record) | {"classes": np.array(record.classes), "base": read_base(record, store.path)}
+    own: Any = vars(record) | {"classes": np.array(record.classes), "base": read_base(record, store.path)}
     run = at_checkpoint(Run(**own, folder=store.path, data=None), checkpoint)
     if run.shapes:
         require_fitting_code(run.settings, run.model.method, run.shapes, run.variables)
