@@ -1,5 +1,6 @@
 """Encoders and training steps beside PyTorch's. The networks have published sizes and random weights."""
 
+import tempfile
 from functools import cache, partial
 from importlib.util import find_spec
 
@@ -213,6 +214,59 @@ def training(folder, toy, backbone, size, count):
     return Case(ours, error, tolerance(), (lambda: peer()(scaled(1))) if HAS_PEER else None)
 
 
+def loop(folder, toy, steps):
+    """All of ``fit``, with its run folder. The peer scans the same step, and logs nothing."""
+    import flax.linen as nn
+    import jax
+    import optax
+
+    from jaxtask.methods import Batch, supervised
+    from jaxtask.training import fit, shuffled_batches
+
+    class Dense(nn.Module):
+        pool = staticmethod(lambda features: features)
+
+        @nn.compact
+        def __call__(self, x, train):
+            return nn.relu(nn.Dense(64)(x))
+
+    rng, steps = np.random.default_rng(0), 120 if toy else steps
+    examples = Batch(rng.standard_normal((2048, 64), np.float32), rng.integers(0, 10, 2048, np.int32))
+    method, optimiser = supervised(Dense(), classes=10), optax.adam(_RATE)
+    sample = shuffled_batches(np.arange(2048), batch=32)
+    initial = {"params": random_variables(method.init, examples)["params"]}
+    held, rows = jax.device_put((examples, np.array([sample(step) for step in range(min(steps, 10_000))])))
+
+    @jax.jit
+    def scan(params, examples, rows):
+        def step(state, rows):
+            params, moments = state
+            batch = jax.tree.map(lambda column: column[rows], examples)
+            loss, gradient = jax.value_and_grad(
+                lambda params: method.loss({"params": params, "batch_stats": {}}, batch)[0]
+            )(params)
+            updates, moments = optimiser.update(gradient, moments)
+            return (optax.apply_updates(params, updates), moments), loss
+
+        return jax.lax.scan(step, (params, optimiser.init(params)), rows)
+
+    def ours():
+        given = {
+            "optimiser": optimiser,
+            "steps": steps,
+            "initial": initial,
+            "devices": jax.local_devices()[:1],
+        }
+        return fit(method, examples, sample, folder=tempfile.mkdtemp(dir=folder), **given).log[0]["loss"]
+
+    def peer():
+        return jax.block_until_ready(scan(initial["params"], held, rows))[1]
+
+    return Case(
+        ours, lambda found: difference(found, np.mean(peer()[:50])), tolerance(), peer, len(rows) / steps
+    )
+
+
 BENCHMARKS = [
     *(
         Benchmark(
@@ -234,4 +288,5 @@ BENCHMARKS = [
     Benchmark("Conv4 step, 105 images at 84 px", "PyTorch", training, ("conv4", 84, 105)),
     Benchmark("ResNet-18 step, 64 images at 64 px", "PyTorch", training, ("resnet18", 64, 64)),
     Benchmark("ResNet-18 step, 16 images at 224 px", "PyTorch", training, ("resnet18", 224, 16)),
+    Benchmark("`fit` of a small dense network, 10,000 steps", "A bare `scan`", loop, (10_000,)),
 ]

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import lru_cache, partial
@@ -19,14 +19,23 @@ from jaxtask._core.progress import track
 from jaxtask.data import EpisodeSampler
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
-from jaxtask.training.devices import plan, prefetch, row_loader, take_rows, to_host
+from jaxtask.training.devices import Layout, plan, prefetch, row_loader, take_rows, to_host
 from jaxtask.training.folder import Checkpoint, Line, RunFolder
 from jaxtask.training.monitor import Callback, Monitor
-from jaxtask.training.step import Learner, Shard, State, compiled_start, compiled_step, recomputed
+from jaxtask.training.step import (
+    Learner,
+    Shard,
+    State,
+    chunk_length,
+    compiled_start,
+    compiled_step,
+    convolves,
+    recomputed,
+)
 
 Sampler = Callable[[int], np.ndarray]
 
-_IN_FLIGHT = 4  # steps that the host may be ahead of the devices
+_IN_FLIGHT = 4  # calls that the host may be ahead of the devices
 
 
 def shuffled_batches(rows: np.ndarray, *, batch: int, seed: int = 0) -> Sampler:
@@ -44,8 +53,9 @@ def shuffled_batches(rows: np.ndarray, *, batch: int, seed: int = 0) -> Sampler:
         return np.random.default_rng([seed, epoch]).permutation(rows)
 
     def sample(step: int) -> np.ndarray:
-        epochs, places = np.divmod(np.arange(step * batch, (step + 1) * batch), len(rows))
-        return np.concatenate([order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)])
+        start, stop, count = step * batch, (step + 1) * batch, len(rows)
+        epochs = range(start // count, (stop - 1) // count + 1)
+        return np.concatenate([order(i)[max(start - i * count, 0) : stop - i * count] for i in epochs])
 
     return sample
 
@@ -101,6 +111,7 @@ def fit(
         examples: Arrays with a row per example; the images are square, uint8, and may be mapped from disk.
             They may instead be float32 features ``[rows, width]``, which are not augmented.
         sample: Gives a step's rows, for all devices: ``[batch]``, or ``[episodes, way, shot + query]``.
+            It is called ahead of the training, and must give one shape at every step.
         optimiser: Any optax optimiser.
         steps: The total number of updates, including those that a resumed run has made.
         seed: Seeds the initial weights and the augmentation.
@@ -139,13 +150,17 @@ def fit(
     example = first[0] if method.episodic else first[:1]
     state = to_host(compiled_start(learner)(np.uint32(seed), take_rows(examples, example), example, initial))
 
-    def load(step: int) -> Shard:
-        rows = layout.split(np.asarray(sample(step), np.int32))
-        return Shard(load_rows(rows), *layout.spread((rows, np.full(len(rows), schedule(step), np.float32))))
+    def load(span: range) -> Shard:
+        rows, factors = _drawn(sample, schedule, span, length, layout)
+        return Shard(load_rows(rows), *layout.spread((rows, factors)))
+
+    def advance(state: State, chunk: Shard, until: int) -> tuple[State, jax.Array]:
+        return update(state, (chunk, np.full(len(layout.local), until, np.int32)))
 
     def repeat(state: State) -> State:
         """A step on a copy. It serves as a forward pass, which would take seconds to compile."""
-        return update(layout.replicate(state), load(int(state.step)))[0]
+        step = int(state.step)
+        return advance(layout.replicate(state), load(range(step, step + 1)), step + 1)[0]
 
     def begin() -> Checkpoint | None:
         if store is None:
@@ -161,25 +176,47 @@ def fit(
     with ExitStack() as stack:
         state = monitor.resume(state, layout.lead(begin, None), steps)
         done, state = int(state.step), layout.replicate(state)
-        # On a CPU, convolutions' gradients are many times slower inside a loop.
-        update = compiled_step(learner, layout.devices, unroll=layout.devices[0].platform == "cpu")
-        load_rows = row_loader(examples, layout)
-        shards = stack.enter_context(closing(prefetch(load, range(done, steps))))
+        # On a CPU, convolutions' gradients are many times slower inside a loop, over episodes or over steps.
+        on_cpu = layout.devices[0].platform == "cpu"
+        update = compiled_step(learner, layout.devices, unroll=on_cpu)
+        load_rows, length = row_loader(examples, layout), 1
+        if done < steps and not (on_cpu and convolves(jax.make_jaxpr(advance, 2)(state, load(range(1)), 1))):
+            length = chunk_length(state, examples, first)
+        chunks = stack.enter_context(closing(prefetch(load, _spans(done, steps, length))))
         losses: deque[jax.Array] = deque()
-        for step in track(range(done + 1, steps + 1), "Training", steps, done):
+        for span in track(_spans(done, steps, length), "Training", steps, done - done % length, length):
             asked = time.perf_counter()
-            shard = next(shards)
+            chunk = next(chunks)
             monitor.waiting += time.perf_counter() - asked
-            state, loss = update(state, shard)
-            losses.append(loss)
-            if len(losses) > _IN_FLIGHT:
-                losses.popleft().block_until_ready()
-            if monitor.after(step, state):
-                state = state._replace(totals=layout.replicate(np.zeros(3, np.float32)))
+            for step in monitor.stops(span):
+                state, loss = advance(state, chunk, step)
+                losses.append(loss)
+                if len(losses) > _IN_FLIGHT:
+                    losses.popleft().block_until_ready()
+                if monitor.after(step, state):
+                    state = state._replace(totals=layout.replicate(np.zeros(3, np.float32)))
         end = monitor.close(steps, state)
         layout.lead(lambda: monitor.save(end), None)
     variables, best_step = layout.from_leader((end.variables, np.int32(end.best_step)))
     return Fitted(variables, int(best_step), end.state["variables"], end.log)
+
+
+def _spans(done: int, steps: int, length: int) -> Iterator[range]:
+    """The steps that are left, chunk by chunk. Chunks end at multiples of ``length``."""
+    for start in range(done - done % length, steps, length):
+        yield range(max(start, done), min(start + length, steps))
+
+
+def _drawn(
+    sample: Sampler, schedule: Callable[[int], float], span: range, length: int, layout: Layout
+) -> tuple[np.ndarray, np.ndarray]:
+    """A chunk's rows and factors, ``[local devices, length, ...]``. Repeats fill the unused places."""
+    rows, factors = [sample(step) for step in span], [schedule(step) for step in span]
+    if len(shapes := {np.shape(each) for each in rows}) > 1:
+        raise InputError(f"sample must give rows of one shape at every step, not {sorted(shapes)}.")
+    places = (np.arange(length) - span.start % length).clip(0, len(span) - 1)
+    shards = layout.split(np.array(rows, np.int32)[places].swapaxes(0, 1)).swapaxes(1, 2)
+    return shards, np.tile(np.array(factors, np.float32)[places], (len(shards), 1))
 
 
 def _checked_size(method: Method, examples: Batch, rows: np.ndarray, size: int | None) -> int:

@@ -73,9 +73,17 @@ class Monitor:
         optimiser = jax.tree.unflatten(jax.tree.structure(fresh.optimiser), saved.state["optimiser"])
         return State(**{**saved.state, "optimiser": optimiser})
 
+    def stops(self, steps: range) -> list[int]:
+        """Where to call ``after`` while these steps are taken: at each line of the log, and at their end."""
+        counts = range(steps.start + 1, steps.stop + 1)
+        return [n for n in counts if n == steps.stop or n % self.log_every == 0 or self._validates(n)]
+
+    def _validates(self, step: int) -> bool:
+        return self.validate is not None and step % self.validate_every == 0
+
     def after(self, step: int, state: State) -> bool:
         """Does what is due after a step. Returns whether it logged a line, which spends ``state.totals``."""
-        validating = self.validate is not None and step % self.validate_every == 0
+        validating = self._validates(step)
         logging_now = validating or step % self.log_every == 0
         due = time.perf_counter() - self._saved_at >= self.checkpoint_seconds * self._spacing
         # Hosts confer only at the lines of the log.

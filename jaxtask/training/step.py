@@ -1,4 +1,4 @@
-"""One update of the weights, for any method, and the statistics that go with them."""
+"""Updates of the weights, for any method, and the statistics that go with them."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -18,6 +18,8 @@ from jaxtask.training.devices import AXIS, pmap
 
 _IMAGES, _MOST_BATCHES = 512, 16  # over which statistics are recomputed
 _HUGE, _ROUNDING = 2.0**60, 1e-6
+_MOST_STEPS, _MOST_BYTES, _MOST_WORK = 100, 2**25, 2**30  # of a chunk; its work is weights times examples
+_CONVOLUTIONS = {"conv_general_dilated", "jaxtask_bilinear"}  # JAX's primitive, and that of our faster forms
 
 
 class State(NamedTuple):
@@ -39,7 +41,10 @@ class State(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """A device's input: examples as they are stored, their rows, and the factor on the learning rate."""
+    """A device's input: examples as they are stored, their rows, and the factor on the learning rate.
+
+    A *chunk* holds the shards of ``n`` steps along a first axis, with that of step ``i`` at ``i % n``.
+    """
 
     batch: Batch
     rows: Any
@@ -77,8 +82,8 @@ class Learner(NamedTuple):
         optimiser = self.optimiser.init(variables["params"])
         return State(jnp.int32(0), jax.random.key_data(key), variables, optimiser, jnp.zeros(3, jnp.float32))
 
-    def step(self, state: State, shard: Shard, *, unroll: bool) -> tuple[State, jax.Array]:
-        """The next state and the loss, the same on every device."""
+    def step(self, state: State, shard: Shard, *, unroll: bool) -> State:
+        """The next state, the same on every device."""
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         batch, params = self.prepare(key, shard.batch, shard.rows), state.variables["params"]
 
@@ -95,7 +100,19 @@ class Learner(NamedTuple):
         updates, optimiser = self.optimiser.update(gradient, state.optimiser, params)
         params = optax.apply_updates(params, jax.tree.map(lambda update: shard.factor * update, updates))
         variables = {**state.variables, "params": params, "batch_stats": statistics}
-        return State(state.step + 1, state.key, variables, optimiser, state.totals + totals), totals[0]
+        return State(state.step + 1, state.key, variables, optimiser, state.totals + totals)
+
+    def advance(self, state: State, work: tuple[Shard, Any], *, unroll: bool) -> tuple[State, jax.Array]:
+        """The state at a later step of a chunk, and its total loss. Any such step takes the same program."""
+        chunk, until = work
+        length = len(chunk.rows)
+
+        def one(state: State) -> State:
+            place = state.step % length if length > 1 else 0
+            return self.step(state, jax.tree.map(itemgetter(place), chunk), unroll=unroll)
+
+        state = jax.lax.while_loop(lambda state: state.step < until, one, state) if length > 1 else one(state)
+        return state, state.totals[0]
 
 
 def _mean_over(gradient_of: Callable[[Any], Any], episodes: tuple[Batch, jax.Array], unroll: bool) -> Any:
@@ -105,6 +122,23 @@ def _mean_over(gradient_of: Callable[[Any], Any], episodes: tuple[Batch, jax.Arr
     traced_once = jax.jit(gradient_of)
     each = [traced_once(jax.tree.map(itemgetter(i), episodes)) for i in range(count)]
     return jax.tree.map(lambda *values: sum(values) / count, *each)
+
+
+def chunk_length(state: State, examples: Batch, rows: np.ndarray) -> int:
+    """How many steps of such ``rows`` a call may take. Many large steps would hold up checkpoints."""
+    weights = sum(x.size for x in jax.tree.leaves(state.variables["params"]))
+    row_bytes = sum(column[:1].nbytes for column in jax.tree.leaves(examples))
+    return max(
+        1, min(_MOST_STEPS, _MOST_BYTES // row_bytes // rows.size, _MOST_WORK // (weights * rows.size + 1))
+    )
+
+
+def convolves(program: Any) -> bool:
+    """Whether a traced program, or any that it calls, has a convolution."""
+    return any(
+        equation.primitive.name in _CONVOLUTIONS or any(map(convolves, jax.tree.leaves(equation.params)))
+        for equation in getattr(program, "eqns", ())
+    )
 
 
 def recomputed(repeat: Callable[[State], State], images: int, state: State) -> State:
@@ -143,6 +177,6 @@ def compiled_start(learner: Learner) -> Callable[..., State]:
 @lru_cache(maxsize=16)
 def compiled_step(
     learner: Learner, devices: tuple[Any, ...], *, unroll: bool
-) -> Callable[[State, Shard], tuple[State, jax.Array]]:
-    """``learner.step`` over devices. ``unroll`` repeats the program for each episode, in place of a loop."""
-    return pmap(partial(learner.step, unroll=unroll), devices, updates=True)
+) -> Callable[[State, tuple[Shard, Any]], tuple[State, jax.Array]]:
+    """``learner.advance`` over devices. ``unroll`` repeats the program for each episode, without a loop."""
+    return pmap(partial(learner.advance, unroll=unroll), devices, updates=True)

@@ -10,10 +10,11 @@ import pandas as pd
 import pytest
 
 from jaxtask import methods
-from jaxtask.training import AUGMENTATIONS, shuffled_batches
+from jaxtask.models.convolution import Convolution
+from jaxtask.training import AUGMENTATIONS, fit, shuffled_batches
 from jaxtask.training.devices import plan
 from jaxtask.training.folder import RunFolder
-from jaxtask.training.step import Learner, Shard, compiled_step
+from jaxtask.training.step import Learner, Shard, compiled_step, convolves
 from tests.training import toy
 
 METHODS = ["supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline_plus_plus", "apnet"]
@@ -37,7 +38,7 @@ def test_one_device_and_four_agree(name, batch):
     assert one.log[-1]["loss"] == pytest.approx(four.log[-1]["loss"], abs=1e-4)
 
 
-@pytest.mark.parametrize(("name", "batch"), [("supervised", 8), ("apnet", 4)])
+@pytest.mark.parametrize(("name", "batch"), [("supervised", 8), ("apnet", 4), ("dense", 8)])
 def test_examples_held_on_the_devices_give_the_same_weights(name, batch, monkeypatch):
     sent = toy.train(name, batch, 4, steps=4)
     monkeypatch.setattr("jaxtask.training.devices._free_memory", lambda device: 10**6)
@@ -181,8 +182,9 @@ def test_the_step_lowers_for_gpus_and_tpus(name):
     shard = Shard(jax.tree.map(lambda x: x[rows], toy.examples()), rows, np.ones(4, np.float32))
     unit = jax.tree.map(lambda x: x[0, 0] if learner.method.episodic else x[0], shard[:2])
     state = jax.eval_shape(learner.start, np.uint32(0), *unit)
+    work = jax.tree.map(lambda x: np.stack([x, x], 1), shard), np.full(4, 2, np.int32)
     step = compiled_step(learner, tuple(jax.devices("cpu")), unroll=False)
-    exported = jax.export.export(jax.jit(step), platforms=["cuda", "tpu"])(state, shard)
+    exported = jax.export.export(jax.jit(step), platforms=["cuda", "tpu"])(state, work)
     assert exported.nr_devices == 4
     assert "all_reduce" in exported.mlir_module()
 
@@ -193,6 +195,61 @@ def test_a_loop_over_episodes_equals_the_unrolled_step(monkeypatch):
         "jaxtask.training.loop.compiled_step", lambda *given, unroll: compiled_step(*given, unroll=False)
     )
     chex.assert_trees_all_close(toy.train("protonet", 4, steps=4).last, unrolled.last, atol=2e-5)
+
+
+@pytest.mark.parametrize(("name", "devices"), [("dense", 1), ("dense", 4), ("dense protonet", 2)])
+def test_many_steps_in_a_call_equal_single_steps(name, devices, monkeypatch):
+    run = partial(toy.train, name, 4, devices, steps=11, log_every=3, schedule=lambda step: 1 / (1 + step))
+    monkeypatch.setattr("jaxtask.training.step._MOST_STEPS", 1)
+    single = run()
+    monkeypatch.setattr("jaxtask.training.step._MOST_STEPS", 5)
+    chunked = run()
+    chex.assert_trees_all_close(chunked.last, single.last, atol=2e-5)
+    pd.testing.assert_frame_equal(figures(chunked.log), figures(single.log), atol=2e-5)
+
+
+def test_where_a_call_ends_changes_nothing_and_compiles_nothing(tmp_path, caplog):
+    run = partial(toy.train, "dense", validate=toy.score, validate_every=60)
+    whole = run(steps=230, log_every=50)
+    with jax.log_compiles():
+        for steps in (1, 99, 100, 137, 137, 230):
+            resumed = run(steps=steps, log_every=50, folder=tmp_path)
+        often = run(steps=230, log_every=7)
+    assert "Compiling" not in caplog.text
+    chex.assert_trees_all_equal(whole[:3], resumed[:3], often[:3])
+    pd.testing.assert_frame_equal(figures(resumed.log), figures(whole.log), check_exact=True)
+
+
+@pytest.mark.parametrize(("name", "saved"), [("supervised", ["119", "120"]), ("dense", ["100", "120"])])
+def test_on_a_cpu_only_a_network_with_convolutions_returns_after_each_step(name, saved, tmp_path):
+    plain = {"log_every": 500, "validate": None, "recompute_statistics": False, "folder": tmp_path}
+    toy.train(name, steps=100, **plain)
+    toy.train(name, steps=120, checkpoint_seconds=0, **plain)
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == saved
+
+
+def test_the_faster_forms_count_as_convolutions():
+    layer, x = Convolution(64, 3), jax.ShapeDtypeStruct((16, 32, 32, 64), np.float32)
+    variables = jax.eval_shape(layer.init, jax.random.key(0), x)
+    assert convolves(jax.make_jaxpr(jax.grad(lambda *given: layer.apply(*given).sum()))(variables, x))
+
+
+def test_a_chunk_that_diverges_leaves_the_last_good_checkpoint(tmp_path):
+    run = partial(toy.train, "dense", log_every=5, folder=tmp_path, checkpoint_seconds=0)
+    with pytest.raises(FloatingPointError, match=r"by step 10\. The checkpoint of step 5 is intact"):
+        run(schedule=lambda step: 1 if step < 7 else np.inf)
+
+
+def test_a_chunk_needs_rows_of_one_shape():
+    with pytest.raises(ValueError, match="one shape at every step"):
+        fit(
+            toy.method("dense"),
+            toy.examples(),
+            lambda step: np.arange(8 - step),
+            optimiser=toy.OPTIMISER,
+            steps=2,
+            devices=jax.devices("cpu")[:1],
+        )
 
 
 @pytest.mark.parametrize("batch", [3, 25])

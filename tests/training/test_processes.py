@@ -73,7 +73,8 @@ def test_two_processes_agree_with_one(tmp_path):
         first, second = (finish(process, 0) for process in processes)
     finally:
         processes[1].kill()
-    for name, alone in (("plain", toy.train()), ("episode", toy.train("protonet", 1))):
+    runs = {"plain": toy.train(), "episode": toy.train("protonet", 1), "dense": toy.train("dense")}
+    for name, alone in runs.items():
         for host in (0, 1):
             with np.load(tmp_path / f"{name}{host}.npz") as stored:
                 chex.assert_trees_all_close(

@@ -34,6 +34,15 @@ class Tiny(nn.Module):
         return maps.reshape(len(maps), -1)
 
 
+class Dense(Tiny):
+    """It has no convolution, so it takes many steps in a call."""
+
+    @nn.compact
+    def __call__(self, images, train):
+        x = nn.Dense(4, use_bias=False)(images)
+        return nn.tanh(BatchNorm(train, self.dtype, self.axis_name, name="norm")(x))
+
+
 @cache
 def examples():
     """Six classes of eight noisy 6 px images, class by class."""
@@ -48,6 +57,12 @@ def examples():
 
 @cache
 def method(name):
+    if name.startswith("dense"):
+        return (
+            methods.supervised(Dense(AXIS), classes=6)
+            if name == "dense"
+            else methods.protonet(Dense(), shot=1)
+        )
     if name in ("supervised", "baseline_plus_plus"):
         return getattr(methods, name)(Tiny(AXIS), classes=6)
     extra = {"maml": {"way": 3, "inner_steps": 2}, "apnet": {"attributes": 5, "parts": True}}.get(name, {})
@@ -120,6 +135,7 @@ def _host(folder, port, host):
     fitted = {
         "plain": train(devices=4, folder=f"{folder}/run{host}"),
         "episode": train("protonet", 1, devices=4),
+        "dense": train("dense", devices=4),
     }
     for name, result in fitted.items():
         np.savez(f"{folder}/{name}{host}", *jax.tree.leaves(result.variables))
