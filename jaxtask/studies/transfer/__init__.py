@@ -92,7 +92,7 @@ def measure_transfer(
         return [target for target in targets if target != source and target not in done]
 
     kept = _matching_results(folder, fixed)
-    todo = {
+    to_train = {
         source: (
             with_test_split(replace(training, task=source, keep_copies=keep_copies)),
             missing(source, kept),
@@ -103,7 +103,7 @@ def measure_transfer(
     }
     work = partial(measure_source, portable(data), replace(dataset, images=None), folder, settings.svm)
     with nullcontext() if job else together():
-        _, failed = run_all(work, todo, place)
+        _, failed = run_all(work, to_train, place)
     for source, error in failed.items():
         if not isinstance(error, FloatingPointError):
             raise error
