@@ -1,10 +1,14 @@
 """A report as a short answer in a terminal."""
 
+import re
+from typing import Any
+
 import pandas as pd
 import rich.box
 import rich.table
 from rich.cells import cell_len
 from rich.console import Console
+from rich.containers import Lines
 from rich.text import Text
 
 from jaxtask.report.document import Command, Report, Table
@@ -50,7 +54,19 @@ def _print_table(console: Console, table: Table, width: int) -> None:
     if table.tail and len(rows) < len(table.rows):
         lines.insert(-table.tail, ["..."])
     for line in lines:
-        grid.add_row(*map(Text, line))
+        grid.add_row(*map(_Cell, line))
     console.print("", grid)
     if footer:
         console.print(Text(footer, style="dim"), width=width)
+
+
+class _Cell(Text):
+    """Text that folds between the words of a name or a path, as well as at spaces."""
+
+    def wrap(self, console: Console, width: int, **options: Any) -> Lines:
+        lines = [""]
+        for word in re.split("(?<=[ _/])", self.plain):
+            if lines[-1] and cell_len(lines[-1] + word.rstrip()) > width:
+                lines.append("")
+            lines[-1] += word
+        return Text("\n".join(lines)).wrap(console, width, **options)

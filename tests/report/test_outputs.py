@@ -67,6 +67,15 @@ def test_terminal_is_short_and_folds_names_but_not_numbers(monkeypatch):
     assert "3 of 50 rows" in text
 
 
+def test_terminal_folds_a_name_between_its_words(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    name = "balance_not_updated_after_bank_transfer"
+    rows = pd.DataFrame({"label": [name], "rows": 32, "predicted": name.replace("_", "/"), "errors": 5})
+    first, second = to_text(Report("a", "A", rows, [Section("", [Table(rows)])])).splitlines()[-2:]
+    assert first.split() == ["balance_not_updated_after_bank_", "32", "balance/not/updated/after/bank/", "5"]
+    assert second.split() == ["transfer", "transfer"]
+
+
 def test_page_is_self_contained_and_shows_names_as_text(tmp_path):
     bars = Figure(
         "bars", lambda figure: figure.subplots().barh([label(name) for name in NAMES], 1), size=(4, 2)
