@@ -124,6 +124,8 @@ class Loading(NamedTuple):
         from jaxtask.metrics._checks import require_aligned
 
         if labels is None:
+            if isinstance(data, list):
+                raise InputError("These inputs have no labels. Give a list of labels as the second argument.")
             return self.source(data, task), None
         require_aligned("index", data=data, labels=labels)
         dataset = from_examples(

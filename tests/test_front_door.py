@@ -99,6 +99,9 @@ def test_features_with_their_labels_are_the_model(tmp_path):
     features, labels = np.load("good.npy"), pd.read_csv("shop.csv")["class"]
     estimated = jaxtask.estimate(features, labels, out=tmp_path / "report")
     assert estimated.tasks.accuracy[0] > 0.75 and (tmp_path / "report" / "estimate.html").exists()
+    assert "in place of data, and leave out the model" in " ".join(str(estimated).split())
+    run = jaxtask.train(features, labels, freeze=True, task=["class"], out=tmp_path / "advised")
+    assert jaxtask.evaluate(run).summary.accuracy[0] == pytest.approx(estimated.tasks.accuracy[0])
     run = jaxtask.train(features, labels, out=tmp_path / "run")
     assert jaxtask.evaluate(run).summary.accuracy[0] == pytest.approx(estimated.tasks.accuracy[0])
     assert jaxtask.predict(run, np.array([[-1.0, 0], [2, 0]])).rows.label.tolist() == ["a", "b"]
@@ -106,6 +109,13 @@ def test_features_with_their_labels_are_the_model(tmp_path):
         assert "poor" in jaxtask.rank(features, labels, models=models, subsamples=2).models.model.iloc[1]
     with pytest.raises(InputError, match="features already"):
         jaxtask.estimate(features, labels, model="tfidf")
+
+
+def test_inputs_without_labels_are_told_where_the_labels_go():
+    with pytest.raises(InputError, match="labels as the second argument"):
+        jaxtask.estimate(["my card is lost", "can I get a loan"])
+    with pytest.raises(InputError, match=r"jaxtask\.estimate\(features, labels\)"):
+        jaxtask.estimate(pd.DataFrame(np.load("good.npy")).assign(label=pd.read_csv("shop.csv")["class"]))
 
 
 def test_texts_with_their_labels(tmp_path):

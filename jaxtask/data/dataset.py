@@ -323,7 +323,8 @@ def require_images(dataset: Dataset) -> ImageSource:
     if dataset.images is None or not len(dataset.images):
         remedy = (
             "Give a folder of images, or a data set together with its images. A table needs a column of "
-            "paths, a pattern such as --images 'photos/{id}.jpg', or a column of text as --text."
+            "paths, a pattern such as --images 'photos/{id}.jpg', or a column of text as --text. In Python, "
+            "give features or images apart from their labels, as in jaxtask.estimate(features, labels)."
         )
         raise InputError(f"{dataset.name} has no images. {unclear_input(dataset) or remedy}")
     return dataset.images

@@ -326,10 +326,10 @@ def _keeping(result: Estimate) -> list[Block]:
     if source is None or not named:
         keywords = ", ".join(f"{name}={value!r}" for name, value in options.items())
         call = f"jaxtask.train(data, model={repr(result.model) if named else 'model'}, {keywords})"
-        return [
-            f"To save it, call train with the same {'data' if named else 'data and model'}:",
-            Command(call),
-        ]
+        same = "data" if named else "data and model"
+        apart = "If you gave inputs and their labels, give both in place of data"
+        apart += "" if named else ", and leave out the model if the inputs are features"
+        return [f"To save it, call train with the same {same}, read in the same way. {apart}:", Command(call)]
     finding = {"attributes": source.attributes, "class_column": source.class_column, "model": result.model}
     options = _changed(source.reading, vars(source.reading)) | finding | options
     words = [word for name, value in options.items() if value is not None for word in _words(name, value)]

@@ -65,7 +65,7 @@ class _Cell(Text):
 
     def wrap(self, console: Console, width: int, **options: Any) -> Lines:
         lines = [""]
-        for word in re.split("(?<=[ _/])", self.plain):
+        for word in re.split("(?<=[ _/-])", self.plain):
             if lines[-1] and cell_len(lines[-1] + word.rstrip()) > width:
                 lines.append("")
             lines[-1] += word
