@@ -118,6 +118,15 @@ def test_inputs_without_labels_are_told_where_the_labels_go():
         jaxtask.estimate(pd.DataFrame(np.load("good.npy")).assign(label=pd.read_csv("shop.csv")["class"]))
 
 
+def test_a_list_of_texts_is_a_pool_and_a_mistyped_path_is_not(tmp_path):
+    texts = ["my card is lost", "can I get a loan?", "我的卡丢了", "hello", "why " * 2000]
+    assert sorted(jaxtask.pick(texts, count=5, model="tfidf").rows.text) == sorted(texts)
+    assert len(np.load(jaxtask.embed(texts, model="tfidf", out=tmp_path / "texts.npy").path)) == 5
+    for paths in "my fotos", ["fotos", "inbx"], ["my fotos/1.txt", "my fotos/2.txt"]:
+        with pytest.raises(FileNotFoundError):
+            jaxtask.load(paths, labelled=False)
+
+
 def test_texts_with_their_labels(tmp_path):
     texts, labels = ["my card is lost", "can I get a loan"] * 10, ["card", "loan"] * 10
     texts = [f"{text} on day {'x' * day}" for day, text in enumerate(texts)]

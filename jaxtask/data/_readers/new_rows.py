@@ -119,8 +119,10 @@ def read_new(given: Any, reading: Reading, text: Sequence[str] | None) -> NewRow
 
 
 def read_unlabelled(given: Any, reading: Reading) -> Dataset:
-    """Lists images; or texts, if the paths lead to .txt files and to no image."""
-    given = as_items(given)
+    """Lists images; or texts, if they are given themselves, or the paths lead only to .txt files."""
+    alone, given = isinstance(given, str), as_items(given)
+    if not alone and 2 * sum(map(_is_prose, given)) > len(given):
+        return _rows(Texts(given)).dataset
     paths = [Path(item).expanduser() for item in given if isinstance(item, str | os.PathLike)]
     if reading.text or input_suffixes(paths) == TEXT_SUFFIXES:
         return read_new(paths, reading, ()).dataset
@@ -147,6 +149,13 @@ def _is_path(item: object) -> bool:
     if isinstance(item, str):
         return bool(re.search(r"\.\w+$", item)) and os.path.isfile(item)  # noqa: PTH113
     return isinstance(item, os.PathLike)
+
+
+def _is_prose(item: object) -> bool:
+    """Whether it is a string that names no file or folder, and is unlike a mistyped path."""
+    if not isinstance(item, str) or os.path.exists(os.path.expanduser(item)):  # noqa: PTH110, PTH111
+        return False
+    return (" " in item or not item.isascii()) and not re.search(r"\.\w+$", item)
 
 
 def _rows(inputs: ImageSource | Texts, notes: Iterable[str] = (), names: list[str] | None = None) -> NewRows:
