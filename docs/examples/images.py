@@ -14,10 +14,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from jaxtask.data import EpisodeSampler, load
-from jaxtask.runs import TrainSettings, train
+import jaxtask
+from jaxtask.data import EpisodeSampler
 from jaxtask.studies.evaluation import evaluate
-from jaxtask.studies.forecast import ForecastSettings, forecast
 
 
 def write_data(root):
@@ -38,13 +37,13 @@ def write_data(root):
 with tempfile.TemporaryDirectory() as scratch:
     root = Path(scratch)
     write_data(root)
-    data = load(root / "photos", attributes=root / "traits.csv")
+    data = jaxtask.load(root / "photos", attributes=root / "traits.csv")
 
     # Killed and called again, this would go on from its last checkpoint.
-    run = train(data, TrainSettings("protonet", way=3, image_size=16, steps=30), root / "run")
+    run = jaxtask.train(data, method="protonet", way=3, image_size=16, steps=30, out=root / "run")
 
     # The forecast knows only the attributes of the novel classes. The hardest tasks come first.
-    result = forecast(run, ForecastSettings(validation_tasks=100))
+    result = jaxtask.forecast(run, validation_tasks=100)
 
     sampler = EpisodeSampler(data, split="novel", way=3, shot=1, query=7)
     tested = evaluate(run, episodes=sampler.sample_tasks(result.members))

@@ -1,9 +1,9 @@
 """From a folder of photographs to a kept model, and to labels for new ones.
 
 So that it runs offline, the encoder has random weights, which can tell colours apart and little else. For
-real photographs name a pretrained one, and leave out the size. The same at the command line:
+real photographs leave out the model and the size. The same at the command line:
 
-    jaxtask train photos --model facebook/dinov2-small --freeze --out run
+    jaxtask train photos --freeze --out run
     jaxtask evaluate run
     jaxtask predict run inbox
 """
@@ -15,9 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from jaxtask import report
-from jaxtask.runs import TrainSettings, open_run, train
-from jaxtask.studies.evaluation import evaluate
+import jaxtask
 
 FRUIT = {"lemon": (230, 210, 50), "lime": (90, 190, 60), "orange": (240, 140, 30)}
 rng = np.random.default_rng(0)
@@ -39,10 +37,10 @@ with tempfile.TemporaryDirectory() as scratch:
         photograph(fruit, root / "inbox" / f"new {fruit}.jpg")
     (root / "inbox" / "torn.jpg").write_bytes(b"")
 
-    settings = TrainSettings(backbone="untrained:conv4", freeze=True, image_size=32)
-    print(report.show(evaluate(train(root / "photos", settings, root / "run"))))
+    jaxtask.train(root / "photos", model="untrained:conv4", image_size=32, freeze=True, out=root / "run")
+    print(jaxtask.evaluate(root / "run"))
 
     shutil.rmtree(root / "photos")  # The run has all that it needs.
-    for row in open_run(root / "run").predict(root / "inbox").itertuples():
+    for row in jaxtask.predict(root / "run", root / "inbox").rows.itertuples():
         answer = "unreadable" if np.isnan(row.confidence) else f"{row.label}, {row.confidence:.0%} sure"
         print(f"{Path(row.file).name}: {answer}")

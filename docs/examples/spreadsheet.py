@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from openpyxl import Workbook
 
-from jaxtask.data import load
+import jaxtask
 from jaxtask.studies.labels import measure_hardness, measure_transferability
 
 
@@ -41,7 +41,7 @@ def write_survey(path):
 
 with TemporaryDirectory() as folder:
     write_survey(Path(folder) / "survey.xlsx")
-    data = load(Path(folder) / "survey.xlsx")
+    data = jaxtask.load(Path(folder) / "survey.xlsx")
 print(*data.notes, sep="\n", end="\n\n")  # What was left out, and what was assumed.
 
 print(measure_hardness(data).tasks[["task", "hardness", "classes", "rows"]].round(3), end="\n\n")
