@@ -276,7 +276,8 @@ def test_every_study_reads_other_languages_with_the_multilingual_model(tmp_path,
     embedded = np.load(embed(table, None, tmp_path / "f.npy").path)
     np.testing.assert_array_equal(embedded, extract_features(table, other).values)
 
-    train(table, TrainSettings(freeze=True, backbone=english), old := tmp_path / "old")
+    as_released = TrainSettings(freeze=True, backbone=english, recompute_statistics=False)
+    train(table, as_released, old := tmp_path / "old")
     record = json.loads((old / "run.json").read_text())
     record["about"]["begun_by"] = "0.3.0"
     (old / "run.json").write_text(json.dumps(record))

@@ -46,7 +46,7 @@ def test_only_a_transformer_gets_the_recipe_and_a_run_keeps_its_own(tmp_path):
     with pytest.raises(InputError, match="fine-tuning a transformer"):
         open_backbone(data, TrainSettings(layer_decay=0.5), [])
 
-    train(data, replace(usual, optimiser="adam"), tmp_path / "run")
+    train(data, replace(usual, optimiser="adam", recompute_statistics=False), tmp_path / "run")
     with pytest.raises(InputError, match="optimiser was 'adam' and is now 'adamw'"):
         train(data, replace(usual, steps=3), tmp_path / "run")
     record = tmp_path / "run" / "run.json"  # Adam was the default of the release that is named here.
