@@ -11,6 +11,7 @@ from jaxtask._core.digests import code_digest, has_changed
 
 IDEA = """
 from dataclasses import dataclass
+from functools import wraps
 from types import SimpleNamespace
 import flax.linen as nn, jax, jax.numpy as jnp, numpy as np
 import helpers
@@ -33,6 +34,10 @@ class Warmth:
 
 OPTIONS, WARM = Options(floor=0.3), Warmth(20, idle=1).apply
 
+def doubled(function):
+    return wraps(function)(lambda *given: 22 * function(*given))
+
+@doubled
 def sloped(x, config):
     return config.slope * LAYER(WARM(x)) + OPTIONS.floor
 
@@ -91,6 +96,7 @@ def digest_after(tmp_path, monkeypatch):
         ("(a - b)", "(a + b)"),
         ("ACT = 2", "ACT = 3"),
         ("np.ones", "np.zeros"),
+        ("22 * function", "23 * function"),
         ("nn.relu", "nn.gelu"),
         ("margin=0.5", "margin=0.6"),
         ("slope=0.1", "slope=0.2"),

@@ -64,7 +64,10 @@ class _Walk:
         """What defines a value. Of a module or a plain object, only attributes that the code names count."""
         if inspect.isdatadescriptor(value):  # Flax wraps a module's properties.
             value = getattr(getattr(value, "wrapped", value), "fget", None)
-        value = value if isinstance(value, dict) else inspect.unwrap(value)  # A dict may have any attribute.
+        if not isinstance(value, dict):  # A dict may have any attribute. The user's own decorators count.
+            value = inspect.unwrap(
+                value, stop=lambda f: self._is_own(getattr(f, "__globals__", {}).get("__name__"))
+            )
         if type(value).__name__ == "PjitFunction":  # One that was sent to a worker cannot be unwrapped.
             value = value.__getstate__()["fun"]
         if isinstance(value, bool | int | float | complex | str | bytes | None):

@@ -83,6 +83,11 @@ def train(
                 f"The code of {' and '.join(edited)} has changed since {store.path} was begun. Give --out "
                 "another folder to train again. To resume, restore the code or give --allow-changed-code."
             )
+        if stored.bits and isinstance(source, DataSource) and source.reading.bits not in (None, stored.bits):
+            raise InputError(
+                f"{store.path} was begun on images of {stored.bits} bits. To resume it, leave out --bits. To "
+                "train again, give --out another folder."
+            )
         changes = legacy.as_begun(vars(settings), vars(stored.settings), stored.begun_by)
         settings = with_stored_options(replace(settings, **changes), stored.settings)
     run, dataset, images, rows = _prepare(source, settings, store, stored)

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 
 from jaxtask import InputError
-from jaxtask.data import load
+from jaxtask.data import Reading, load
 from jaxtask.runs import DataSource, TrainSettings, open_run, train
 from jaxtask.runs.record import source_digest
 from jaxtask.studies.evaluation import evaluate
 from tests.few_shot import write_birds
-from tests.pretrained import write_photos
+from tests.pretrained import write_deep, write_photos
 from tests.studies.test_agreement import messages
 
 FROZEN = TrainSettings(backbone="tfidf", freeze=True, split="train")
@@ -136,3 +136,13 @@ def test_a_large_or_forbidden_file_beside_the_data_is_not_read(tmp_path, monkeyp
         before = source_digest(source)
         archive.truncate(2**26)
     assert before != source_digest(source) == source_digest(source)
+
+
+def test_a_run_is_not_resumed_at_another_bit_depth(tmp_path):
+    scans, settings = (
+        str(write_deep(tmp_path / "scans", 12)),
+        replace(FROZEN, backbone="conv4", image_size=16),
+    )
+    assert train(scans, settings, tmp_path / "run").bits == 12
+    with pytest.raises(InputError, match="begun on images of 12 bits"):
+        train(DataSource(scans, reading=Reading(bits=16)), settings, tmp_path / "run")
