@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
@@ -150,6 +150,7 @@ class RunFolder:
         self.path = local(path).absolute()
         self._record, self._log = self.path / "run.json", self.path / "metrics.csv"
         self._checkpoints = self.path / "checkpoints"
+        self._columns: list[str] = []  # of the log, once this object has written it
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -223,14 +224,31 @@ class RunFolder:
         running = saved.running and from_state_dict(fresh["variables"]["batch_stats"], saved.running)
         return saved._replace(state=from_state_dict(fresh, saved.state), best=best, running=running)
 
-    def write_log(self, lines: tuple[Line, ...]) -> None:
+    def write_log(self, lines: Sequence[Line]) -> None:
         """Replaces ``metrics.csv``."""
-        columns = dict.fromkeys(["step", *(name for line in lines for name in line)])
-        writer = csv.DictWriter(text := io.StringIO(), list(columns))
+        self._columns = list(dict.fromkeys(["step", *(name for line in lines for name in line)]))
+        writer = csv.DictWriter(text := io.StringIO(), self._columns)
         writer.writeheader()
         writer.writerows(lines)
         with self._writing():
             write_whole(self._log, text.getvalue().encode())
+
+    def extend_log(self, lines: Sequence[Line]) -> None:
+        """Appends the last of ``lines`` to ``metrics.csv``, or replaces the file if that needs a new column.
+
+        It does not wait for the disk, since a resumed run writes the log anew from its checkpoint.
+        """
+        if not lines[-1].keys() <= set(self._columns) or not self._log.exists():
+            self.write_log(lines)
+            return
+        size = self._log.stat().st_size
+        with self._writing():
+            try:
+                with self._log.open("a", encoding="utf-8", newline="") as file:
+                    csv.DictWriter(file, self._columns).writerow(lines[-1])
+            except OSError:
+                os.truncate(self._log, size)  # Part of a line would read as other numbers.
+                raise
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Writes a checkpoint under another name, publishes it by renaming, then drops older ones."""

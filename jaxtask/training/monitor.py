@@ -18,7 +18,7 @@ from jaxtask.training.step import State
 Callback = Callable[[int, Variables], Mapping[str, float] | None]
 
 _SECONDS_BETWEEN_MESSAGES = 10
-_SLOW_SECONDS = 3  # Statistics that take longer to recompute space the checkpoints out in proportion.
+_SLOW_SECONDS = 3  # Checkpoints that take longer to prepare and write are spaced out in proportion.
 _OWN_COLUMNS = {"step", "loss", "accuracy", "validation", "seconds", "waiting"}
 _log = logging.getLogger(__name__)
 
@@ -41,11 +41,13 @@ class Monitor:
     checkpoint_seconds: float
     waiting: float = 0
     _best: Variables | None = None
-    _history: tuple[Line, ...] = ()
+    _best_score: float = -math.inf
+    _history: list[Line] = field(default_factory=list)
     _closing: tuple[Line, ...] = ()
     _steps: int = 0
     _settled: State = field(init=False)  # the latest state whose weights are ready for use, on the host
-    _spacing: float = 1
+    _settling_seconds: float = 0
+    _saving_seconds: float = 0  # These grow with the log, which a checkpoint holds.
     _saved: tuple[int, int] = (0, 0)  # the last checkpoint's step and number of lines
     _logged_at: float = field(default_factory=time.perf_counter)
     _saved_at: float = field(default_factory=time.perf_counter)
@@ -64,7 +66,10 @@ class Monitor:
 
     def _restore(self, fresh: State, saved: Checkpoint) -> State:
         finished = saved.step == self._steps
-        self._best, self._history = saved.best, saved.history
+        self._best, self._history = saved.best, list(saved.history)
+        self._best_score = max(
+            (line.get("validation", -math.inf) for line in saved.history), default=-math.inf
+        )
         self._closing = saved.closing if finished else ()
         self._saved = saved.step, len(saved.history + saved.closing)
         _log.info("Already trained for %d steps." if finished else "Resuming from step %d.", saved.step)
@@ -85,19 +90,19 @@ class Monitor:
         """Does what is due after a step. Returns whether it logged a line, which spends ``state.totals``."""
         validating = self._validates(step)
         logging_now = validating or step % self.log_every == 0
-        due = time.perf_counter() - self._saved_at >= self.checkpoint_seconds * self._spacing
+        spacing = max(1, (self._settling_seconds + self._saving_seconds) / _SLOW_SECONDS)
+        due = time.perf_counter() - self._saved_at >= self.checkpoint_seconds * spacing
         # Hosts confer only at the lines of the log.
         saving = due and bool(self.store) and step < self._steps and (logging_now or not self.layout.shared)
         if (logging_now or saving) and self.layout.anywhere(validating or saving or bool(self.callback)):
             self._settle(step, state)
         if logging_now:
             line = self._line(step, state, validating)
-            scores = [earlier["validation"] for earlier in self._history if "validation" in earlier]
-            if validating and line["validation"] > max(scores, default=-math.inf):
-                self._best = self._settled.variables
-            self._history += (line,)
+            if validating and line["validation"] > self._best_score:
+                self._best, self._best_score = self._settled.variables, line["validation"]
+            self._history.append(line)
             if self.store:
-                self.store.write_log(self._history)
+                self.store.extend_log(self._history)
             state = state._replace(totals=np.zeros(3, np.float32))
         if saving:
             self.save(self._checkpoint(step, state))
@@ -118,21 +123,24 @@ class Monitor:
         """Writes the checkpoint, unless the folder already has it."""
         mark = checkpoint.step, len(checkpoint.history) + len(checkpoint.closing)
         if self.store and mark != self._saved:
+            began = time.perf_counter()
             self.store.save(checkpoint)
-            self.store.write_log(checkpoint.log)
+            self._saving_seconds = time.perf_counter() - began
+            if checkpoint.step == self._steps:
+                self.store.write_log(checkpoint.log)
         self._saved, self._saved_at = mark, time.perf_counter()
 
     def _settle(self, step: int, state: State) -> None:
         if self._settled.step != step:
             state, began = to_host(state), time.perf_counter()
             self._settled = self.recompute(state) if self.recompute else state
-            self._spacing = max(1, (time.perf_counter() - began) / _SLOW_SECONDS)
+            self._settling_seconds = time.perf_counter() - began
 
     def _checkpoint(self, step: int, state: State) -> Checkpoint:
         arrays = self._settled._replace(totals=to_host(state.totals)).as_stored()
         running = to_host(state.variables["batch_stats"]) if self.recompute else None
         self._require_finite(step, (arrays, running))
-        return Checkpoint(step, arrays, self._best, self._history, self._closing, running)
+        return Checkpoint(step, arrays, self._best, tuple(self._history), self._closing, running)
 
     def _line(self, step: int, state: State, validating: bool) -> Line:
         loss, accuracy, count = totals = to_host(state.totals).tolist()

@@ -1,6 +1,7 @@
 """No damage to a run folder gives wrong weights, and nothing else is taken for damage."""
 
 import json
+import resource
 import shutil
 import sys
 from dataclasses import replace
@@ -98,6 +99,19 @@ def test_a_refused_read_or_a_broken_import_is_reported_as_itself(folder, monkeyp
     monkeypatch.setitem(sys.modules, "tensorstore", None)
     with pytest.raises(ImportError):
         RunFolder(RELEASED).restore()
+
+
+def test_a_full_disk_leaves_no_part_of_a_line_in_the_log(tmp_path):
+    store, lines = RunFolder(tmp_path), [{"step": 1, "loss": 0.5}, {"step": 2, "loss": 0.125}]
+    store.extend_log(lines[:1])
+    before, limits = (tmp_path / "metrics.csv").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 5, limits[1]))
+    try:
+        with pytest.raises(OSError, match="make room"):
+            store.extend_log(lines)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "metrics.csv").read_bytes() == before
 
 
 def test_a_run_from_before_a_setting_existed_resumes_only_at_its_default(folder):

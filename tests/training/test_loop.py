@@ -147,6 +147,31 @@ def test_divergence_leaves_the_last_good_checkpoint(whole, tmp_path):
     chex.assert_trees_all_equal(toy.train(folder=tmp_path)[:3], whole[:3])
 
 
+def test_the_log_is_appended_to_and_is_whole_at_every_line(tmp_path, monkeypatch):
+    rewritten, seen, write = [], {}, RunFolder.write_log
+    monkeypatch.setattr(
+        RunFolder, "write_log", lambda self, lines: rewritten.append(len(lines)) or write(self, lines)
+    )
+
+    def read(step, variables):
+        if step > 2:
+            seen[step] = pd.read_csv(tmp_path / "metrics.csv")
+
+    fitted = toy.train(folder=tmp_path, callback=read, checkpoint_seconds=0)
+    assert rewritten == [1, 2, 6]  # The first line, the first validation's column, and the end.
+    for step, log in seen.items():
+        pd.testing.assert_frame_equal(log, pd.DataFrame(fitted.log[: step // 2 - 1]))
+
+
+def test_a_line_that_a_crash_cut_short_is_dropped(whole, tmp_path):
+    toy.train(steps=6, folder=tmp_path)
+    with (tmp_path / "metrics.csv").open("a") as log:
+        log.write("8,0.")
+    seen = {}
+    toy.train(folder=tmp_path, callback=lambda step, _: seen.update({step: pd.read_csv(log.name)}))
+    pd.testing.assert_frame_equal(figures(seen[12]), figures(whole.log[:5]))
+
+
 def test_a_callback_adds_to_the_log(tmp_path):
     toy.train(steps=5, folder=tmp_path, callback=lambda step, variables: {"square": step**2})
     assert pd.read_csv(tmp_path / "metrics.csv").square.tolist() == [4, 16, 25]
