@@ -183,18 +183,19 @@ def fit(
         if done < steps and not (on_cpu and convolves(jax.make_jaxpr(advance, 2)(state, load(range(1)), 1))):
             length = chunk_length(state, examples, first)
         chunks = stack.enter_context(closing(prefetch(load, _spans(done, steps, length))))
-        losses: deque[jax.Array] = deque()
+        in_flight: deque[jax.Array] = deque()
         for span in track(_spans(done, steps, length), "Training", steps, done - done % length, length):
             asked = time.perf_counter()
             chunk = next(chunks)
             monitor.waiting += time.perf_counter() - asked
             for step in monitor.stops(span):
-                state, loss = advance(state, chunk, step)
-                losses.append(loss)
-                if len(losses) > _IN_FLIGHT:
-                    losses.popleft().block_until_ready()
+                state, blank = advance(state, chunk, step)
                 if monitor.after(step, state):
-                    state = state._replace(totals=layout.replicate(np.zeros(3, np.float32)))
+                    state = state._replace(totals=blank)  # Zeros from the host would take longer to send.
+                else:
+                    in_flight.append(blank)
+                if len(in_flight) > _IN_FLIGHT:
+                    in_flight.popleft().block_until_ready()
         end = monitor.close(steps, state)
         layout.lead(lambda: monitor.save(end), None)
     variables, best_step = layout.from_leader((end.variables, np.int32(end.best_step)))

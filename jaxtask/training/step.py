@@ -103,7 +103,7 @@ class Learner(NamedTuple):
         return State(state.step + 1, state.key, variables, optimiser, state.totals + totals)
 
     def advance(self, state: State, work: tuple[Shard, Any], *, unroll: bool) -> tuple[State, jax.Array]:
-        """The state at a later step of a chunk, and its total loss. Any such step takes the same program."""
+        """The state at a later step of a chunk, and blank totals. Any such step takes the same program."""
         chunk, until = work
         length = len(chunk.rows)
 
@@ -112,7 +112,7 @@ class Learner(NamedTuple):
             return self.step(state, jax.tree.map(itemgetter(place), chunk), unroll=unroll)
 
         state = jax.lax.while_loop(lambda state: state.step < until, one, state) if length > 1 else one(state)
-        return state, state.totals[0]
+        return state, jnp.zeros_like(state.totals)
 
 
 def _mean_over(gradient_of: Callable[[Any], Any], episodes: tuple[Batch, jax.Array], unroll: bool) -> Any:
