@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -84,6 +84,7 @@ def find_file(source: Source, name: str) -> Path | None:
 def _download(source: str, name: str) -> Path:
     """The model's folder in Hugging Face's cache, which then holds ``name`` if the model has that file."""
     from huggingface_hub import errors, get_cached_repo_tree, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.utils import disable_progress_bars
 
     repository, _, revision = source.partition("@")
     snapshot = partial(snapshot_download, repository, revision=revision or None, allow_patterns=name)
@@ -95,7 +96,12 @@ def _download(source: str, name: str) -> Path:
             get_cached_repo_tree(repository, revision=revision or None)  # This list shows what is absent.
             config = None  # Any file that it lists is worth waiting for.
             return Path(snapshot(local_files_only=True))
-        folder = Path(snapshot(local_files_only=True) if config and is_offline(repository) else snapshot())
+        with (
+            disable_progress_bars() if name.endswith((".json", ".txt")) else nullcontext()
+        ):  # They are small.
+            folder = Path(
+                snapshot(local_files_only=True) if config and is_offline(repository) else snapshot()
+            )
     except errors.RevisionNotFoundError as error:
         raise MissingError(
             f"{repository} has no revision {revision!r}. Give a branch, tag or commit."
