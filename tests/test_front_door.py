@@ -200,3 +200,17 @@ def test_a_sweep_of_a_table_in_memory_may_learn_an_id(tmp_path):
     frame = pd.DataFrame(messages()).assign(patient_id=np.arange(60) // 6)
     options = {"task": "patient_id", "freeze": True, "model": "tfidf"}
     assert "patient_id" in jaxtask.sweep(frame, vary={"seed": [0]}, out=tmp_path, **options).description
+
+
+@pytest.mark.parametrize("values", [[3, 10, -2], [0, 1], [False, True]])
+def test_labels_that_were_given_as_numbers_are_predicted_as_numbers(values, tmp_path):
+    codes = np.arange(60) % len(values)
+    features, labels = (
+        9 * np.eye(3)[codes] + np.random.default_rng(0).normal(size=(60, 3)),
+        np.array(values)[codes],
+    )
+    jaxtask.train(features, labels, out=tmp_path)
+    result = jaxtask.predict(tmp_path, features)
+    assert result.rows.label.dtype == labels.dtype and (result.rows.label == labels).all()
+    assert str(values[1]) in repr(result) or "yes" in repr(result)
+    assert "Labelled 60 rows" in result._repr_html_()

@@ -34,6 +34,7 @@ class Classifier:
         trust: What it keeps of its labelled rows to check new ones by, if anything.
         text: If it learned from text, the columns that this came from.
         bits: The bit depth at which it reads 16-bit images; None if it learned from none.
+        numbers: By task, the number to give in place of each class's name, if it learned from numbers.
     """
 
     classes: Mapping[str, Sequence[str]]
@@ -43,6 +44,7 @@ class Classifier:
     trust: Trust | None = None
     text: tuple[str, ...] | None = None
     bits: int | None = None
+    numbers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def of_heads(cls, heads: dict[str, Head], trust: Trust | None) -> "Classifier":

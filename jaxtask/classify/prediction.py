@@ -100,17 +100,19 @@ def label(encoder: Encoder, classifier: Classifier, given: Any, settings: Predic
         )
         notes.append(Note(text, "warning"))
     checks = {"error": [errors.get(row) for row in range(shape[0])], **checks}
-    table = _table(new, [*classifier.classes], predicted, checks)
+    table = _table(new, classifier, predicted, checks)
     return Prediction(table, as_notes(notes), summary, dataset.images)
 
 
-def _table(new: NewRows, tasks: list[str], predicted: _Predicted, checks: dict[str, Any]) -> pd.DataFrame:
+def _table(
+    new: NewRows, classifier: Classifier, predicted: _Predicted, checks: dict[str, Any]
+) -> pd.DataFrame:
     """The inputs, the predictions, the checks, and the inputs' other columns. No two columns share a name."""
-    texts = new.dataset.texts
+    texts, tasks = new.dataset.texts, list(classifier.classes)
     columns: dict[str, Any] = {"text": list(texts)} if texts else {"file": new.names}
     for task, labels, confidence in zip(tasks, predicted.labels.T, predicted.confidence.T, strict=True):
         name = _unused(task, [*columns, *checks], "label") if len(tasks) > 1 else "label"
-        columns[name] = labels
+        columns[name] = [*map(classifier.numbers[task].get, labels)] if task in classifier.numbers else labels
         columns[_unused(f"{name}_confidence", tasks, "own") if len(tasks) > 1 else "confidence"] = confidence
     columns |= checks
     if texts and texts.files:

@@ -143,6 +143,7 @@ class Dataset:
         sheet: For a sheet from ``jaxtask pick``, each row's index in the pool and why it was picked.
         ids: By name, a table's columns of ids that have another value in each row.
         subjects: By name, its columns of ids that rows share, such as a patient's. A sheet repeats them.
+        numbers: For labels that were given as numbers beside their inputs, each task's number for each name.
     """
 
     name: str
@@ -163,6 +164,7 @@ class Dataset:
     sheet: Sheet | None = None
     ids: Mapping[str, np.ndarray] = field(default_factory=dict)
     subjects: Mapping[str, np.ndarray] = field(default_factory=dict)
+    numbers: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))

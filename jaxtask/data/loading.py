@@ -144,6 +144,7 @@ def from_examples(inputs: Any, labels: Any, **options: Any) -> Dataset:
             f"There are {len(items):,} inputs and {len(dataset.labels):,} labels. Give a label for each "
             "input, with None where it is missing."
         )
+    dataset = replace(dataset, numbers=_numbers(dataset, table))
     if np.ndim(items[0]) == 1:
         return dataset
     strings = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
@@ -153,6 +154,16 @@ def from_examples(inputs: Any, labels: Any, **options: Any) -> Dataset:
         raise InputError("Each input must be one image or text, not a folder or a table.")
     data = new.dataset
     return replace(dataset, images=data.images, texts=data.texts, notes=dataset.notes + data.notes)
+
+
+def _numbers(dataset: Dataset, table: Any) -> dict[str, dict[str, Any]]:
+    """The number or truth value behind each label's name, so that predictions can be given in kind."""
+    numbers, columns = {}, {str(name): np.asarray(own) for name, own in table.items()}
+    for task, names, codes in zip(dataset.tasks, dataset.label_names, dataset.labels.T, strict=True):
+        if task in columns and columns[task].dtype.kind in "biuf":
+            firsts = zip(*np.unique(codes, return_index=True), strict=True)
+            numbers[task] = {names[code]: columns[task][row].item() for code, row in firsts if code >= 0}
+    return numbers
 
 
 def _read(

@@ -50,6 +50,7 @@ class Record:
         attribute_names: The attributes that it predicts, if it is an APNet.
         class_digests: Checksums of each class's images, if it is a few-shot run.
         tasks: The names of the classes of each of its heads.
+        numbers: The number behind each label's name, by task, if the labels were given as numbers.
         notes: What training left out or assumed.
         source: Where its data was, its class table and its class column; None for data in memory.
         reading: The options with which ``source`` is read.
@@ -71,6 +72,7 @@ class Record:
     attribute_names: tuple[str, ...] = ()
     class_digests: dict[int, str] = field(default_factory=dict)
     tasks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    numbers: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: tuple[str, ...]
     source: tuple[str, str | None, str | None] | None = None
     reading: Reading = GUESSING

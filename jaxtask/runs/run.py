@@ -111,8 +111,9 @@ class Run(Record, Encoder):
     @cached_property
     def classifier(self) -> Classifier:
         """What labels the features of its ``frozen`` encoder, or else its own, with its own classes."""
+        as_given: dict[str, Any] = {"text": self.text, "bits": self.bits, "numbers": self.numbers}
         if self.tasks:
-            return replace(from_variables(self.variables, self.tasks), text=self.text, bits=self.bits)
+            return replace(from_variables(self.variables, self.tasks), **as_given)
         if (model := self.model).method.episodic:
             raise InputError(
                 f"{self.folder} has no classes of its own: {self.settings.method} learns them from examples. "
@@ -122,8 +123,7 @@ class Run(Record, Encoder):
             {str(self.settings.task or "label"): self.class_names or [*map(str, self.classes)]},
             lambda features: [model.head(model.project(features) if self.frozen else features)],
             ["Confidence is the network's own probability, which training on few images leaves too high."],
-            text=self.text,
-            bits=self.bits,
+            **as_given,
         )
 
     @property

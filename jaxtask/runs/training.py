@@ -144,6 +144,7 @@ def _prepare(
         base=base,
         base_settings={"kind": base.kind, **base.settings} if base else None,
         encoder=encoder,
+        numbers=dataset.numbers,
         text=dataset.texts.columns if dataset.texts else None,
         copies=copies,
         code_digests={str(part): code_digest(part.factory) for part in settings.own_parts},
