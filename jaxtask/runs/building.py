@@ -19,12 +19,13 @@ from jaxtask.methods import Batch, Method, Variables
 from jaxtask.methods._checking import check_predictions
 from jaxtask.methods._supervised import FrozenBackbone
 from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
-from jaxtask.runs.optimising import make_optimiser
+from jaxtask.runs.optimising import at_unit_rate, make_optimiser
 from jaxtask.runs.options import Arguments, arguments_of, factory_of
 from jaxtask.settings.parts import Factory, Part
 from jaxtask.settings.training import TrainSettings
 from jaxtask.training import AXIS, episode_batches
 from jaxtask.training.loop import Sampler
+from jaxtask.training.step import Adjustable
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -81,12 +82,15 @@ def _make_method(build: Factory, backbone: Any, arguments: Arguments, _versions:
     return build(backbone, **dict(arguments))
 
 
-def optimiser_of(settings: TrainSettings) -> optax.GradientTransformation:
-    """The run's optimiser, with its weight decay and layer decay."""
+def optimiser_of(settings: TrainSettings) -> optax.GradientTransformation | Adjustable:
+    """The run's optimiser, with its decays. A user's factory gets plain numbers, as it may branch on them."""
     name, arguments = settings.optimiser or defaults.OPTIMISER, dict(arguments_of(settings, "optimiser"))
     rate, decay = arguments.pop("learning_rate"), arguments.pop("weight_decay", settings.weight_decay)
-    kind, version = (name.factory, code_digest(name.factory)) if isinstance(name, Part) else (name, None)
-    return make_optimiser(kind, rate, decay, settings.layer_decay, version, **arguments)
+    if isinstance(name, Part):
+        version = code_digest(name.factory)
+        return make_optimiser(name.factory, rate, decay, settings.layer_decay, version, **arguments)
+    build = at_unit_rate(name, decay is not None, settings.layer_decay, **arguments)
+    return Adjustable(build, rate, decay or 0.0)
 
 
 def episodes_of(settings: TrainSettings, episodes: EpisodeSampler, dataset: Dataset) -> Sampler:

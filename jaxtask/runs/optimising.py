@@ -34,18 +34,25 @@ def make_optimiser(
     Unless a factory takes the weight decay itself, that joins the gradient, and spares biases and norms.
     """
     factory = OPTIMISERS[kind] if isinstance(kind, str) else kind
-    if weight_decay and kind == "adamw":
+    if weight_decay is not None and kind == "adamw":
         factory = partial(optax.adamw, mask=_kernels)
     if weight_decay is not None and "weight_decay" in keywords_of(factory):
         options["weight_decay"], weight_decay = weight_decay, None
     steps = [factory(learning_rate=learning_rate, **options)]
     if not isinstance(steps[0], optax.GradientTransformation):
         raise InputError(f"The optimiser's factory gave {steps[0]!r:.60}. It must return an optax optimiser.")
-    if weight_decay:
+    if weight_decay is not None:
         steps.insert(0, optax.add_decayed_weights(weight_decay, _kernels))
     if layer_decay:
         steps.append(optax.stateless(lambda updates, _: _by_depth(updates, layer_decay)))
     return optax.chain(*steps) if len(steps) > 1 else steps[0]
+
+
+@lru_cache(maxsize=32)
+def at_unit_rate(name: str, decays: bool, layer_decay: float | None, **options: Any) -> Factory:
+    """A named optimiser as a function of a traced weight decay. Its updates are proportional to its rate."""
+    uncached = make_optimiser.__wrapped__
+    return lambda decay: uncached(name, 1.0, decay if decays else None, layer_decay, **options)
 
 
 def _kernels(params: Any) -> Any:

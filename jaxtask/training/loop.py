@@ -23,6 +23,7 @@ from jaxtask.training.devices import Layout, plan, prefetch, row_loader, take_ro
 from jaxtask.training.folder import Checkpoint, Line, RunFolder
 from jaxtask.training.monitor import Callback, Monitor
 from jaxtask.training.step import (
+    Adjustable,
     Learner,
     Shard,
     State,
@@ -84,7 +85,7 @@ def fit(
     examples: Batch,
     sample: Sampler,
     *,
-    optimiser: optax.GradientTransformation,
+    optimiser: optax.GradientTransformation | Adjustable,
     steps: int,
     seed: int = 0,
     initial: Variables | None = None,
@@ -141,7 +142,8 @@ def fit(
             raise InputError(f"{name} must be at least 1, not {count}.")
     first = np.asarray(sample(0), np.int32)
     size = _checked_size(method, examples, first, size)
-    learner = Learner(method, optimiser, augmentation, size)
+    rule, rate, decay = optimiser if isinstance(optimiser, Adjustable) else (optimiser, 1.0, 0.0)
+    learner = Learner(method, rule, augmentation, size)
     layout = plan(len(first), devices)
     store = RunFolder(folder) if folder is not None and layout.leads else None
     if fixed is None:
@@ -152,7 +154,9 @@ def fit(
 
     def load(span: range) -> Shard:
         rows, factors = _drawn(sample, schedule, span, length, layout)
-        return Shard(load_rows(rows), *layout.spread((rows, factors)))
+        return Shard(
+            load_rows(rows), *layout.spread((rows, factors * np.float32(rate), np.full_like(factors, decay)))
+        )
 
     def advance(state: State, chunk: Shard, until: int) -> tuple[State, jax.Array]:
         return update(state, (chunk, np.full(len(layout.local), until, np.int32)))

@@ -40,8 +40,16 @@ class State(NamedTuple):
         return self._replace(variables={**self.variables, "batch_stats": statistics})
 
 
+class Adjustable(NamedTuple):
+    """An optimiser whose ``rate`` and weight ``decay`` are data. ``build(decay)`` gives it at a rate of 1."""
+
+    build: Callable[[Any], optax.GradientTransformation]
+    rate: float
+    decay: float
+
+
 class Shard(NamedTuple):
-    """A device's input: examples as they are stored, their rows, and the factor on the learning rate.
+    """A device's input: examples as they are stored, their rows, the update's factor and the weight decay.
 
     A *chunk* holds the shards of ``n`` steps along a first axis, with that of step ``i`` at ``i % n``.
     """
@@ -49,15 +57,19 @@ class Shard(NamedTuple):
     batch: Batch
     rows: Any
     factor: Any
+    decay: Any = None
 
 
 class Learner(NamedTuple):
     """What decides the compiled programs. Seeds, data and schedules do not, so equal learners share them."""
 
     method: Method
-    optimiser: optax.GradientTransformation
+    optimiser: optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
     augmentation: Augmentation
     size: int
+
+    def _optimiser_at(self, decay: Any) -> optax.GradientTransformation:
+        return self.optimiser(decay) if callable(self.optimiser) else self.optimiser
 
     def prepare(self, key: jax.Array, batch: Batch, rows: jax.Array) -> Batch:
         """Augments each example by a key of its own, which the device that it is on does not affect."""
@@ -79,7 +91,7 @@ class Learner(NamedTuple):
         init_key, key = jax.random.split(jax.random.key(seed))
         variables = self.method.init(init_key, self.prepare(key, batch, rows))
         variables |= {name: variables[name] | layers for name, layers in (initial or {}).items()}
-        optimiser = self.optimiser.init(variables["params"])
+        optimiser = self._optimiser_at(0.0).init(variables["params"])
         return State(jnp.int32(0), jax.random.key_data(key), variables, optimiser, jnp.zeros(3, jnp.float32))
 
     def step(self, state: State, shard: Shard, *, unroll: bool) -> State:
@@ -97,7 +109,7 @@ class Learner(NamedTuple):
         inputs = batch, shard.rows
         results = _mean_over(gradient_of, inputs, unroll) if self.method.episodic else gradient_of(inputs)
         gradient, statistics, totals = jax.lax.pmean(results, AXIS)
-        updates, optimiser = self.optimiser.update(gradient, state.optimiser, params)
+        updates, optimiser = self._optimiser_at(shard.decay).update(gradient, state.optimiser, params)
         params = optax.apply_updates(params, jax.tree.map(lambda update: shard.factor * update, updates))
         variables = {**state.variables, "params": params, "batch_stats": statistics}
         return State(state.step + 1, state.key, variables, optimiser, state.totals + totals)

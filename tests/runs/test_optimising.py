@@ -1,7 +1,9 @@
 from dataclasses import replace
 
+import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 from jaxtask import InputError
@@ -9,9 +11,11 @@ from jaxtask._core import VERSION
 from jaxtask.data import load
 from jaxtask.runs import TrainSettings, train
 from jaxtask.runs.backbone import open_backbone
+from jaxtask.runs.building import optimiser_of
 from jaxtask.runs.optimising import make_optimiser
 from tests.models.tiny_clip import write_clip
 from tests.pretrained import write_photos
+from tests.training import toy
 
 
 def test_one_step_of_adamw_by_hand():
@@ -23,6 +27,29 @@ def test_one_step_of_adamw_by_hand():
     updates, _ = optimiser.update(params, optimiser.init(params), params)
     expected = [-0.1 * depth * decayed for depth in (0.25, 0.5, 0.125, 1) for decayed in (1, 1.2)]
     np.testing.assert_allclose(np.ravel(jax.tree.leaves(updates)), expected, rtol=1e-4)
+
+
+def by_optax(name, rate, decay):
+    def kernels(params):
+        return jax.tree.map(lambda x: x.ndim > 1, params)
+
+    if name == "adamw":
+        return optax.adamw(rate, weight_decay=decay, mask=kernels)
+    return optax.chain(optax.add_decayed_weights(decay, kernels), optax.sgd(rate, momentum=0.9))
+
+
+@pytest.mark.parametrize(("network", "name"), [("dense", "adamw"), ("supervised", "sgd")])
+def test_another_rate_and_decay_compile_nothing_and_resume_from_optax(network, name, tmp_path, caplog):
+    def ours(rate, decay):
+        return optimiser_of(TrainSettings(optimiser=name, learning_rate=rate, weight_decay=decay))
+
+    toy.train(network, optimiser=ours(0.5, 0.0), steps=2)
+    plain = by_optax(name, 0.02, 0.3)
+    toy.train(network, optimiser=plain, steps=5, folder=tmp_path)
+    with jax.log_compiles():
+        resumed = toy.train(network, optimiser=ours(0.02, 0.3), folder=tmp_path)
+    assert "Compiling" not in caplog.text
+    chex.assert_trees_all_close(resumed.last, toy.train(network, optimiser=plain).last, atol=1e-6)
 
 
 def recipe(settings):
