@@ -63,7 +63,7 @@ def float64_features(encoder, pixels):
         embed = jax.jit(
             lambda variables, x: network.pool(network.apply(variables, normalise(x).astype(float), False))
         )
-        return np.asarray(embed(encoder.arrays, pixels))
+        return np.asarray(embed(encoder.variables, pixels))
 
 
 def embedding(encoder, pixels, precision="float32"):
@@ -152,7 +152,7 @@ def jpegs(folder, toy):
     from jaxtask.runs.opening import open_model
 
     photos = load(write_photos(folder / "photos", *((4, (80, 60)) if toy else (32, (4000, 3000)))))
-    encoder = open_model(image_encoder("dinov2", 28 if toy else 224, toy))
+    encoder = open_model(published := image_encoder("dinov2", 28 if toy else 224, toy))
     with empty_cache(folder):
         pixels = np.array(load_images(photos, size=encoder.framing).pixels)
 
@@ -161,7 +161,7 @@ def jpegs(folder, toy):
             return extract_features(photos, encoder).values
 
     def error(found):
-        return difference(found[:2], float64_features(encoder, pixels[:2]))
+        return difference(found[:2], float64_features(published, pixels[:2]))
 
     return Case(ours, error, tolerance(), embedding(encoder, pixels))
 

@@ -17,7 +17,7 @@ def folder(tmp_path_factory):
         place.mkdir(parents=True)
         rows.append([place.name, *colour.round(2)])
         for i in range(4):
-            pixels = np.broadcast_to(150 * colour + rng.uniform(0, 100, 3), (16, 16, 3))
+            pixels = np.broadcast_to(200 * colour + rng.uniform(0, 55, 3), (16, 16, 3))
             Image.fromarray(pixels.astype(np.uint8)).save(place / f"{i}.png")
     pd.DataFrame(rows, columns=["class", "red", "green", "blue"]).to_csv(root / "own.csv", index=False)
     (root / "new.csv").write_text("class,blue,red,green\n<b>sky,.9,.1,.4\nsea,.8,.1,.45\nfire,.1,.9,.3\n")

@@ -42,7 +42,7 @@ def test_protonet_learns_step_for_step_as_in_pytorch():
     method = protonet(Conv4(width=8), shot=1, scaled=False)
     start = jax.jit(method.init)(KEY, Batch(pixels[episodes[0, 0]].astype(np.float32)))
     settings = {"optimiser": optax.adam(1e-3), "steps": 5, "initial": start, "log_every": 1}
-    ours = fit(method, Batch(pixels), episodes.__getitem__, **settings)
+    ours = fit(method, Batch(pixels), episodes.__getitem__, **settings, recompute_statistics=False)
 
     peer = nn.Sequential()
     for block in "1234":
