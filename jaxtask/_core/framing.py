@@ -15,12 +15,14 @@ class Framing(NamedTuple):
     """How an image is made square: stretched to ``size``, or resized to ``short_side`` and centre-cropped.
 
     ``short_side`` may also be a (width, height) pair, to which the image is stretched before the crop.
-    ``resample`` is Pillow's number for the filter.
+    ``resample`` is Pillow's number for the filter. A crop that cannot be centred lies half a pixel up or
+    left, as in transformers, unless it ``rounds`` its corner to an even pixel, as in timm and torchvision.
     """
 
     size: int
     short_side: int | tuple[int, int] | None = None
     resample: int = BILINEAR
+    rounds: bool = False
 
     @property
     def resized(self) -> int:
@@ -49,7 +51,7 @@ class Framing(NamedTuple):
             width, height = self.short_side
         else:
             width, height = (self.short_side * side // min(image.size) for side in image.size)
-        left, top = (width - self.size) // 2, (height - self.size) // 2
+        left, top = ((round if self.rounds else int)((side - self.size) / 2) for side in (width, height))
         if max(width, height) > 100 * self.size:  # Of a thin strip, only what is kept is enlarged.
             box = tuple(
                 edge * min(image.size) / self.resized

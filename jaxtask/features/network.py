@@ -57,7 +57,7 @@ class NetworkEncoder(StoredEncoder):
 
     @property
     def origin(self) -> str:
-        return f"{self.digest} {tuple(self.framing)} {self.size}"
+        return f"{self.digest} {self.framing[:3]} {self.size}"
 
     @cached_property
     def model(self) -> Model:

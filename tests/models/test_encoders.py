@@ -98,8 +98,13 @@ def test_published_models_frame_images_as_their_processors_do(name, processor, p
     np.testing.assert_array_equal(load_images(photos[1], size=framing).pixels, np.moveaxis(expected, 1, -1))
 
 
-def test_timms_framing():
-    assert published("timm/resnet18.a1_in1k").framing == Framing(224, 235, Image.Resampling.BICUBIC)
+@pytest.mark.parametrize(("width", "left"), [(235, 6), (237, 6), (238, 7), (239, 8)])
+def test_timms_crop_rounds_as_torchvisions_does(width, left):
+    """Margins of 5.5, 6.5 and 7.5 pixels go to the even neighbour."""
+    framing = published("timm/resnet18.a1_in1k").framing
+    assert framing == Framing(224, 235, Image.Resampling.BICUBIC, rounds=True)
+    pixels = np.random.default_rng(0).integers(0, 256, (235, width, 3), np.uint8)
+    np.testing.assert_array_equal(framing.apply(Image.fromarray(pixels)), pixels[6:230, left : left + 224])
 
 
 @pytest.mark.parametrize("family", ["ViT", "DeiT", "Dinov2", "Dinov2WithRegisters"])
@@ -155,7 +160,7 @@ def test_timms_vit_is_the_same_network_under_other_names(tmp_path):
     config = {"architecture": "vit_tiny_patch16_224", "model_args": sizes, "pretrained_cfg": inputs}
     (tmp_path / "config.json").write_text(json.dumps(config))
     encoder = load_encoder(tmp_path)
-    assert (encoder.framing, encoder.backbone.mean) == ((16, 17, Image.Resampling.BICUBIC), (0.4,) * 3)
+    assert (encoder.framing, encoder.backbone.mean) == ((16, 17, Image.Resampling.BICUBIC, True), (0.4,) * 3)
     assert_matches(encoder, model, (2, 16, 16))
 
 

@@ -123,7 +123,7 @@ def _timm_preprocessing(source: hub.Source, stated: Mapping[str, Any]) -> Prepro
         raise hub.unsupported(source, f"its crop_pct is {crop_pct}")
     resized = (side, side) if side and mode == "squash" else side
     return Preprocessing(
-        Framing(size, resized, BICUBIC if resample == "bicubic" else BILINEAR),
+        Framing(size, resized, BICUBIC if resample == "bicubic" else BILINEAR, rounds=bool(side)),
         tuple(stated.get("mean", IMAGENET_MEAN)),
         tuple(stated.get("std", IMAGENET_DEVIATION)),
     )
