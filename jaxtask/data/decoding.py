@@ -18,9 +18,10 @@ if TYPE_CHECKING:  # Work on labels alone does not load Pillow.
 
 PATHS = "Paths start beside the table. To look elsewhere, give a pattern such as --images 'photos/{COLUMN}'."
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")
+_HEIF = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
 _MOST_STORED, _MOST_DECODED = 10**9, 180 * 10**6  # pixels
 _BITS, _ORIENTATION, _PLANAR = 258, 274, 284  # TIFF and EXIF tags
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError)  # What Pillow raises for a damaged file.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)  # What decoders raise for a bad file.
 _FULL = 16  # bits
 _SAMPLE = 100
 # By EXIF orientation: whether to mirror x, mirror y, and then swap the axes.
@@ -67,6 +68,8 @@ def decode(source: ImageSource, row: int, size: Framing | int | None) -> Decoded
             pixels = np.asarray(framing.apply(rgb) if framing else rgb)
     except FileNotFoundError as error:
         raise InputError(f"The image {source.name(row)} is missing.") from error
+    except ImportError as error:
+        raise ImportError(f"The image {source.name(row)} cannot be read. {error}") from error
     except Image.UnidentifiedImageError as error:
         cause = "it may be empty, or a web page saved by a failed download"
         raise InputError(f"{source.name(row)} is not an image: {cause}.") from error
@@ -104,9 +107,11 @@ def open_image(content: bytes | np.ndarray) -> "Image.Image":
     Image.init()
     if content.startswith(b"\xff\xd8\xff"):  # Image.open would refuse it by its size before shrinking.
         return Image.OPEN["JPEG"][0](io.BytesIO(content), "")
-    if content[4:8] == b"ftyp" and content[8:11] != b"avi":
-        from pi_heif import HeifImageFile
-
+    if content[4:12].startswith(_HEIF) and b"avif" not in content[16:32]:  # AVIF may have the same start.
+        try:
+            from pillow_heif import HeifImageFile
+        except ImportError as error:  # No InputError, so that a sound file is never skipped as unreadable.
+            raise ImportError("HEIC needs the extra pillow-heif: pip install 'jaxtask[heic]'.") from error
         return HeifImageFile(io.BytesIO(content))
     return Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
 

@@ -77,7 +77,7 @@ def test_heic_is_read_upright_and_a_cut_file_is_named(tmp_path):
     (tmp_path / "a/IMG_1.HEIC").write_bytes(content)
     (pixels,) = load_images(load(tmp_path), size=16).pixels
     np.testing.assert_allclose(pixels[[2, 13], 8], [[255, 0, 0], [0, 0, 255]], atol=12)
-    for length in (20, len(content) - 30):
+    for length in (20, len(content) - 60):  # Its last 36 bytes are only EXIF.
         (tmp_path / "a/IMG_1.HEIC").write_bytes(content[:length])
         with pytest.raises(ValueError, match=r"IMG_1\.HEIC"):
             load_images(load(tmp_path), size=16)
