@@ -23,7 +23,7 @@ def track(items: Iterable[T], description: str, total: int, done: int = 0, each:
     counted = zip(items, (min(count, total) for count in itertools.count(done + each, each)), strict=False)
     if name := job.get():
         description = f"{name!a}: {description}"
-    elif _console.is_terminal:
+    elif _console.is_terminal and total > each:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(escape(description), total=total, completed=done)

@@ -1,7 +1,7 @@
 """From examples to features: one interface, a module for each kind of encoder, and cached extraction."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -65,17 +65,25 @@ class Encoder:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredEncoder(Encoder):
-    """An encoder that a run can keep, since plain ``settings`` and a tree of ``arrays`` define it."""
+    """An encoder that a run can keep, since plain ``settings`` and a tree of ``arrays`` define it.
+
+    For a model from Hugging Face, the setting ``source`` is its name with the commit that was read.
+    """
 
     settings: dict[str, Any]
     arrays: dict[str, Any]
     precision: str = defaults.PRECISION
     kind: ClassVar[str]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out what is made on first use, such as tokenizers and copies on devices."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
     @cached_property
     def digest(self) -> str:
         """A digest of the settings and the arrays, by which a run recognises it."""
-        return digest_of({"settings": as_array(json.dumps(self.settings, sort_keys=True)), **self.arrays})
+        settings = {name: value for name, value in self.settings.items() if name != "source"}
+        return digest_of({"settings": as_array(json.dumps(settings, sort_keys=True)), **self.arrays})
 
     @property
     def identity(self) -> str | None:

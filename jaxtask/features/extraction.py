@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from jaxtask._core.cache import cached_rows, entry
@@ -17,6 +18,7 @@ from jaxtask.features import Encoder
 from jaxtask.features.precomputed import Precomputed
 
 _CHUNK = 1024
+_ACCELERATOR_FACTOR = 8
 _SECONDS_WORTH_A_LINE = 0.5
 _TO_CHECK = Framing(8)
 _log = logging.getLogger(__name__)
@@ -27,13 +29,14 @@ def stream(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields (positions in ``rows``, features) in chunks. An unreadable row raises or enters ``errors``."""
     identity = encoder.identity
-    for start in range(0, len(rows), _CHUNK):
-        chunk, failed, began = rows[start : start + _CHUNK], dict[int, str](), time.monotonic()
+    size = _CHUNK * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR)
+    for start in range(0, len(rows), size):
+        chunk, failed, began = rows[start : start + size], dict[int, str](), time.monotonic()
         if identity is None:
             places, features = _encode(encoder, dataset, chunk, failed)
         else:
             places, features = _through_cache(encoder, identity, dataset, chunk, failed)
-        if len(rows) > _CHUNK and time.monotonic() - began > _SECONDS_WORTH_A_LINE:
+        if len(rows) > size and time.monotonic() - began > _SECONDS_WORTH_A_LINE:
             _log.info("Embedded %d of %d rows", start + len(chunk), len(rows))
         if errors is not None:
             errors |= failed

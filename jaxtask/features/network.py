@@ -17,6 +17,7 @@ from jaxtask.methods import Method, Variables, supervised
 from jaxtask.models import Framing, Head
 from jaxtask.models.description import AnyBackbone, adapted, describe, rebuild, rounded
 from jaxtask.training import Model
+from jaxtask.training.devices import Layout
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +52,7 @@ class NetworkEncoder(StoredEncoder):
     def digest(self) -> str:
         return self.known_digest or digest_of(self.arrays)
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return repr((self.backbone, self.digest, self.framing, self.size))
 
@@ -63,7 +64,8 @@ class NetworkEncoder(StoredEncoder):
     def model(self) -> Model:
         """The model whose ``embed`` gives the features."""
         variables = {name: {"backbone": layers} for name, layers in self.arrays.items()}
-        return Model(_embedding(self.backbone), rounded(variables, self.precision), self.settings["size"])
+        resident = Layout((jax.local_devices()[0],), 1).replicate(rounded(variables, self.precision))
+        return Model(_embedding(self.backbone), resident, self.settings["size"])
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         return embed_images(self.model, self.framing, dataset, rows, errors)

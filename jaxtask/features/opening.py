@@ -22,7 +22,7 @@ from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import ARRAY, Precomputed, is_precomputed, open_features
 from jaxtask.features.pytorch import PyTorchEncoder
 from jaxtask.features.text import SentenceEncoder, TfidfEncoder, is_english
-from jaxtask.models import BACKBONES, Framing, Pretrained, hub
+from jaxtask.models import BACKBONES, Framing, Pretrained, hub, load_encoder
 from jaxtask.models.description import rebuild
 
 Candidate = str | os.PathLike[str] | Encoder | models.Encoder | Pretrained | np.ndarray | Callable[..., Any]
@@ -68,7 +68,7 @@ def open_encoder(
     )
 
 
-def _named(name: str, dataset: Dataset | None, seed: int) -> StoredEncoder | models.Encoder | Pretrained:
+def _named(name: str, dataset: Dataset | None, seed: int) -> StoredEncoder | Pretrained:
     """Loads a published model in Flax if it is supported, and otherwise in PyTorch."""
     if name == defaults.TFIDF and dataset:
         return TfidfEncoder.fit(require_texts(dataset))
@@ -76,7 +76,7 @@ def _named(name: str, dataset: Dataset | None, seed: int) -> StoredEncoder | mod
         backbone: Any = models.make_backbone(name.removeprefix("untrained:"))
         initialise, image = jax.jit(partial(backbone.init, train=False)), np.zeros((1, 32, 32, 3), np.float32)
         return Pretrained(backbone, initialise(jax.random.key(seed), image), None)
-    config, text = hub.read_config(name), bool(dataset and dataset.texts)
+    config, text = hub.read_config(source := hub.pinned(name)), bool(dataset and dataset.texts)
     if dataset and "text_config" not in config and "text_config_dict" not in config:
         if "vocab_size" in config and not {"image_size", "vision_config"} & config.keys():
             require_texts(dataset)
@@ -85,10 +85,26 @@ def _named(name: str, dataset: Dataset | None, seed: int) -> StoredEncoder | mod
                 f"{name} reads images, and {dataset.name} holds text. Choose a model of text, such as "
                 f"{defaults.TEXT_ENCODER} or {defaults.TFIDF}."
             )
+    encoder: StoredEncoder
     try:
-        return SentenceEncoder.load(name, config) if text else models.load_encoder(name)
+        encoder = SentenceEncoder.load(source, config) if text else NetworkEncoder.of(*load_encoder(source))
     except hub.UnsupportedError as cause:
-        return PyTorchEncoder.load(name, config, text, cause)
+        encoder = PyTorchEncoder.load(source, config, text, cause)
+    if not Path(name).expanduser().is_dir():
+        encoder.settings["source"] = source
+    return encoder
+
+
+def as_begun(encoder: Encoder, begun: dict[str, Any], digest: str) -> Encoder:
+    """The encoder as a run stored it, given the same weights. An earlier release may have read less."""
+    if not isinstance(encoder, StoredEncoder) or encoder.kind != begun["kind"] or not encoder.reads_inputs:
+        return encoder
+    earlier = replace(encoder, settings={name: value for name, value in begun.items() if name != "kind"})
+    if isinstance(encoder, NetworkEncoder) and isinstance(earlier, NetworkEncoder):
+        rounds = earlier.framing.rounds if earlier.framing.short_side else encoder.framing.rounds
+        return encoder.with_framing(encoder.framing._replace(rounds=rounds), encoder.settings["size"])
+    same_files = begun.get("revision") == encoder.settings.get("revision")
+    return earlier if same_files and encoder.digest != digest == earlier.digest else encoder
 
 
 def rebuild_encoder(description: dict[str, Any], precision: str) -> StoredEncoder:

@@ -1,6 +1,7 @@
 """Models with no Flax network here, run by transformers in PyTorch. A repository's own code is never run."""
 
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -22,7 +23,8 @@ from jaxtask.models import hub
 from jaxtask.models.hub.sentences import pooled, prompted, read_recipe
 
 INSTALL = "pip install 'jaxtask[torch]'"
-_BATCH = 16
+_BATCH, _BATCH_ON_GPU = 16, 64
+_lock = threading.RLock()  # A tokenizer of transformers changes its own state in every call.
 
 
 class PyTorchEncoder(StoredEncoder):
@@ -39,11 +41,14 @@ class PyTorchEncoder(StoredEncoder):
         if (folder := Path(source).expanduser()).is_dir():
             model, revision = str(folder.absolute()), _digest_of(folder)
         else:
-            snapshot = hub.require_file(source, "config.json").parent
-            model, revision = str(source).partition("@")[0], snapshot.name
-        recipe, dense = read_recipe(source, config.get("text_config") or config) if text else ({}, {})
+            model, _, revision = str(hub.pinned(source)).partition("@")
+        recipe, dense = (
+            read_recipe(source, {**config, **(config.get("text_config") or {})}) if text else ({}, {})
+        )
         encoder = cls({"model": model, "revision": revision, "text": text, **recipe}, {"dense": dense})
         encoder.settings["parameters"] = encoder._loaded[0].num_parameters()
+        if hasattr(encoder._loaded[0], "get_text_features") and (recipe.get("steps") or "width" in recipe):
+            raise InputError(f"jaxtask cannot follow the modules of {source}. Give its features as .npy.")
         return encoder
 
     @property
@@ -67,7 +72,7 @@ class PyTorchEncoder(StoredEncoder):
         offline = Path(name).is_absolute() or hub.is_offline(name)
         options = {"revision": revision, "trust_remote_code": False, "local_files_only": offline}
         reader = transformers.AutoTokenizer if self.settings["text"] else transformers.AutoImageProcessor
-        with _running(name):
+        with _lock, _running(name):
             network, found = transformers.AutoModel.from_pretrained(
                 name, dtype=torch.float32, output_loading_info=True, weights_only=True, **options
             )
@@ -90,16 +95,18 @@ class PyTorchEncoder(StoredEncoder):
             return []
         tokenizer, limit = self._loaded[1], self.settings["limit"]
         texts = prompted(self.settings, dataset.texts.take(rows))
-        found = tokenizer(texts, truncation=True, max_length=limit + 1)
+        with _lock:
+            found = tokenizer(texts, truncation=True, max_length=limit + 1) if texts else {"input_ids": []}
         return token_notes(found["input_ids"], limit, [tokenizer.unk_token_id])
 
     def _tokens(self, texts: Sequence[str]) -> Any:
         # SigLIP reads its last position, and was trained with all of them filled.
         padding = "max_length" if hasattr(self._loaded[0], "get_image_features") else False
         tokenizer = self._loaded[1]
-        empty = "" if tokenizer("")["input_ids"] else tokenizer.eos_token  # GPT's gives it no token at all.
-        given = [text or empty for text in prompted(self.settings, texts)]
-        return tokenizer(given, truncation=True, max_length=self.settings["limit"], padding=padding)
+        with _lock:
+            empty = "" if tokenizer("")["input_ids"] else tokenizer.eos_token  # GPT's gives it no token.
+            given = [text or empty for text in prompted(self.settings, texts)]
+            return tokenizer(given, truncation=True, max_length=self.settings["limit"], padding=padding)
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         """The rows' features. Only inputs of one shape share a batch, so nothing is padded."""
@@ -107,7 +114,7 @@ class PyTorchEncoder(StoredEncoder):
         import torch
 
         for places, inputs in self._batches(dataset, rows, errors):
-            with _running(self.settings["model"]), torch.inference_mode():
+            with _lock, _running(self.settings["model"]), torch.inference_mode():
                 tensors = {
                     name: torch.tensor(np.array(x), device=network.device) for name, x in inputs.items()
                 }
@@ -122,8 +129,8 @@ class PyTorchEncoder(StoredEncoder):
         if text:
             tokens = self._tokens(require_texts(dataset).take(rows))
             places = np.argsort([len(own) for own in tokens["input_ids"]])
-        batches = np.split(places, range(_BATCH, len(rows), _BATCH))
-        for some in track(batches, "Features", len(rows), each=_BATCH):
+        each = _BATCH if self._loaded[0].device.type == "cpu" else _BATCH_ON_GPU
+        for some in track(np.split(places, range(each, len(rows), each)), "Features", len(rows), each=each):
             alike: dict[Any, dict[int, Any]] = {}
             for place in some:
                 if text:
@@ -144,13 +151,15 @@ class PyTorchEncoder(StoredEncoder):
         call = network if not paired else network.get_text_features if text else network.get_image_features
         output = call(**inputs)
         if text and not paired:
-            return [
-                pooled(self.settings, self.arrays["dense"], x) for x in output.last_hidden_state.cpu().numpy()
+            states = output.last_hidden_state.cpu().numpy()
+            return pooled(self.settings, self.arrays["dense"], states, np.ones((1, states.shape[1]), bool))[
+                :, 0
             ]
         if has_pooler and getattr(output, "pooler_output", None) is not None:
             return output.pooler_output.flatten(1).cpu().numpy()
-        states = output.last_hidden_state.cpu().numpy()
-        return states.mean((2, 3)) if states.ndim == 4 else states.mean(1) if has_pooler else states[:, 0]
+        states = output.last_hidden_state
+        features = states.mean((2, 3)) if states.ndim == 4 else states.mean(1) if has_pooler else states[:, 0]
+        return features.cpu().numpy()
 
 
 def _require_extra(cause: object) -> None:

@@ -10,6 +10,7 @@ from itertools import chain, pairwise
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtask._core import defaults
@@ -21,11 +22,12 @@ from jaxtask.data.dataset import require_texts
 from jaxtask.features import StoredEncoder, as_array
 from jaxtask.models import hub
 from jaxtask.models.description import describe, rebuild, rounded
-from jaxtask.models.hub.sentences import pooled, prompted, read_bert, read_recipe
-from jaxtask.models.transformer import Bert
+from jaxtask.models.hub.sentences import pooled, prompted, read_bert, read_recipe, tokenizer_changes
 from jaxtask.training.devices import Layout
 
-_SHORTEST_ROW, _TOKENS_PER_CALL = 64, 1024
+TEXTS_PER_ROW = 16
+_SHORTEST_ROW, _USUAL_ROW = 16, 64
+_TOKENS_ON_CPU, _TOKENS_ON_ACCELERATOR = 2**10, 2**14  # for each device, in one call
 _MOST_TERMS = 2048  # of each kind, since the head takes dense features
 _KINDS = {
     "words": {"analyzer": "word", "ngram_range": [1, 2], "token_pattern": r"\w+"},
@@ -38,7 +40,6 @@ _FOREIGN = (
     "det og ikke er jeg yang dan tidak saya ini ang ng sa na nie ja ei ya wa kwa bir ve hai ka ki nahi"
 )
 _WORDS = dict.fromkeys(_ENGLISH.split(), -1) | dict.fromkeys(_FOREIGN.split(), 1)
-Places = dict[int, tuple[int, slice]]
 
 
 def is_english(texts: Sequence[str]) -> bool:
@@ -81,9 +82,10 @@ class SentenceEncoder(StoredEncoder):
         """Loads the model from a folder or a Hugging Face name."""
         network, variables, padding = read_bert(source, config)
         path, (recipe, dense) = hub.require_file(source, "tokenizer.json"), read_recipe(source, config)
-        tokenizer = hub.read_tokenizer(path.read_bytes(), path)
-        if tokenizer.get_vocab_size() > network.vocabulary:
+        if hub.read_tokenizer(path.read_bytes(), path).get_vocab_size() > network.vocabulary:
             raise hub.unsupported(source, "its tokenizer.json has tokens that its weights lack")
+        if changes := tokenizer_changes(source, json.loads(path.read_bytes())):
+            recipe["tokenizer"] = changes
         size = sum(x.size for x in jax.tree.leaves(variables))
         return cls(
             recipe | {"network": describe(network), "padding": padding, "parameters": size},
@@ -95,77 +97,97 @@ class SentenceEncoder(StoredEncoder):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return hub.read_tokenizer(self.arrays["tokenizer"].tobytes(), "The tokenizer", self.settings["limit"])
+        """From a limit of tokens to the tokenizer, which takes far longer to read than to use."""
+        content, changes = self.arrays["tokenizer"], self.settings.get("tokenizer", {})
+        return cache(lambda limit: hub.read_tokenizer(content.tobytes(), "The tokenizer", limit, **changes))
 
     @cached_property
-    def _states(self) -> Any:
-        """For a number of local devices, the network as a function whose rows are divided among them."""
-        network = rebuild(self.settings["network"] | {"dtype": self.precision})
-        weights = rounded(self.arrays["network"], self.precision)
+    def _weights(self) -> Any:
+        """From a layout to the weights on its devices."""
+        weights = {"network": rounded(self.arrays["network"], self.precision), "dense": self.arrays["dense"]}
+        return cache(lambda layout: layout.replicate(weights))
 
-        @cache
-        def on(devices: int) -> Any:
-            layout = Layout(tuple(jax.local_devices()[:devices]), devices)
-            variables = layout.replicate(weights)
-            return lambda *inputs: _apply(network, variables, *layout.spread(inputs))
-
-        return on
+    def tokenise(self, texts: Sequence[str], limit: int | None = None) -> list[list[int]]:
+        """Each text's token ids, after any prompt, and cut to ``limit``, by default the model's."""
+        tokenizer = self._tokenizer(limit or self.settings["limit"])
+        return [each.ids or [0] for each in tokenizer.encode_batch(prompted(self.settings, texts))]
 
     def input_notes(self, dataset: Dataset, rows: np.ndarray) -> list[Note]:
         texts, limit = require_texts(dataset).take(rows), self.settings["limit"]
-        longer = hub.read_tokenizer(self.arrays["tokenizer"].tobytes(), "The tokenizer", limit + 1)
-        found = [each.ids for each in longer.encode_batch(prompted(self.settings, texts))]
-        return token_notes(found, limit, [longer.token_to_id(name) for name in ("[UNK]", "<unk>")])
+        if limit in map(len, found := self.tokenise(texts)):
+            found = self.tokenise(texts, limit + 1)
+        return token_notes(found, limit, [*map(self._tokenizer(limit).token_to_id, ("[UNK]", "<unk>"))])
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
-        texts = prompted(self.settings, require_texts(dataset).take(rows))
-        tokens = [np.array(each.ids or [0]) for each in self._tokenizer.encode_batch(texts)]
+        tokens, devices = self.tokenise(require_texts(dataset).take(rows)), jax.local_devices()
         lengths, features = [len(own) for own in tokens], {}
-        devices = jax.local_device_count() if sum(lengths) > 2 * _TOKENS_PER_CALL else 1
-        batches, apply = list(packed(lengths, devices)), self._states(devices)
-        # The device works on the next batch while this one is pooled.
-        started = ((places, apply(*self._inputs(tokens, shape, places))) for shape, places in batches)
-        for (places, states), _ in track(pairwise(chain(started, [({}, None)])), "Batches", len(batches)):
-            states = np.asarray(states)
-            for text, place in places.items():
-                features[text] = pooled(self.settings, self.arrays["dense"], states[place])
+        budget = _TOKENS_ON_CPU if jax.default_backend() == "cpu" else _TOKENS_ON_ACCELERATOR
+        count = len(devices) if sum(lengths) > 2 * budget else 1
+        layout, batches = Layout(tuple(devices[:count]), count), list(packed(lengths, budget, count))
+        embed = partial(_embed, json.dumps(self.settings), self.precision, self._weights(layout))
+        started = (
+            (members, embed(layout.spread(as_inputs(tokens, members, length, self.settings["padding"]))))
+            for length, members in batches
+        )
+        # The devices are given the next batch before this one's features are fetched.
+        for (members, found), _ in track(pairwise(chain(started, [(None, None)])), "Batches", len(batches)):
+            features.update(zip(members[members >= 0], np.asarray(found)[members >= 0], strict=True))
         return np.array([features[text] for text in range(len(rows))])
 
-    def _inputs(self, tokens: list[np.ndarray], shape: tuple[int, int], places: Places) -> np.ndarray:
-        """Each token, its position, and a number for its text."""
-        inputs, padding = np.zeros((3, *shape), np.int32), self.settings["padding"]
-        for text, (row, span) in places.items():
-            own = tokens[text]
-            real = own != padding
-            positions = np.arange(len(own)) if padding is None else padding + real.cumsum() * real
-            inputs[:, row, span] = own, positions, np.full(len(own), text + 1)
-        return inputs
 
+def packed(lengths: Sequence[int], budget: int, devices: int = 1) -> Iterator[tuple[int, np.ndarray]]:
+    """Each batch's length of row, and its ``members [rows, TEXTS_PER_ROW]``: indices of texts, then -1.
 
-@partial(jax.jit, static_argnums=0)
-def _apply(network: Bert, variables: Mapping[str, Any], *inputs: jax.Array) -> Any:
-    with jax.default_matmul_precision("highest"):
-        return network.apply(variables, *inputs)
+    The longest texts go first, and shorter ones fill what is left of a row. A device gets ``budget`` tokens,
+    or fewer if all the texts need fewer. Lengths are powers of 2 and rows of 4, so that few programs compile.
 
-
-def packed(lengths: Sequence[int], devices: int = 1) -> Iterator[tuple[tuple[int, int], Places]]:
-    """The shape of each batch, and its texts' places in it. The longest texts go first.
-
-    Rows are padded to a power of two, so that few programs compile, and shorter texts fill what is left.
-
-    >>> list(packed([30, 50, 10]))
-    [((16, 64), {1: (0, slice(0, 50, None)), 2: (0, slice(50, 60, None)), 0: (1, slice(0, 30, None))})]
+    >>> [(length, members[:, :3].tolist()) for length, members in packed([30, 50, 10], 1024)]
+    [(64, [[1, 2, -1]]), (64, [[0, -1, -1]])]
     """
-    waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
+    waiting, total = sorted(range(len(lengths)), key=lengths.__getitem__), sum(lengths)
     while waiting:
-        size = max(_SHORTEST_ROW, 1 << (lengths[waiting[-1]] - 1).bit_length())
-        rows, places = devices * max(_TOKENS_PER_CALL // size, 1), {}
-        for row in range(rows):
-            used = 0
-            while fitting := bisect_right(waiting, size - used, key=lengths.__getitem__):
-                text = waiting.pop(fitting - 1)
-                places[text] = row, slice(used, used := used + lengths[text])
-        yield (rows, size), places
+        length = 1 << (max(lengths[waiting[-1]], min(total, _USUAL_ROW), _SHORTEST_ROW) - 1).bit_length()
+        needed = 4 ** ((total // (length * devices)).bit_length() // 2)
+        members = np.full((devices * min(needed, max(budget // length, 1)), TEXTS_PER_ROW), -1)
+        for row in members:
+            room = length
+            for slot in range(TEXTS_PER_ROW):
+                if not (fitting := bisect_right(waiting, room, key=lengths.__getitem__)):
+                    break
+                row[slot] = text = waiting.pop(fitting - 1)
+                room -= lengths[text]
+        yield length, members
+
+
+def as_inputs(tokens: Sequence[Any], members: np.ndarray, length: int, padding: int | None) -> np.ndarray:
+    """``[rows, 3, length]``: each token, its position in its text, and that text's slot from 1 on, or 0.
+
+    A RoBERTa counts positions from its ``padding`` token.
+    """
+    inputs, used = np.zeros((len(members), 3, length), np.int32), [0] * len(members)
+    for row, slot in np.argwhere(members >= 0).tolist():
+        own = np.asarray(tokens[members[row, slot]])
+        real, start, used[row] = own != padding, used[row], used[row] + len(own)
+        positions = np.arange(len(own)) if padding is None else padding + real.cumsum() * real
+        inputs[row, :, start : used[row]] = own, positions, np.full(len(own), slot + 1)
+    return inputs
+
+
+def embed_packed(settings: Mapping[str, Any], precision: str, weights: Any, inputs: jax.Array) -> jax.Array:
+    """Features ``[rows, TEXTS_PER_ROW, width]`` of ``as_inputs``. ``weights`` has "network" and "dense"."""
+    tokens, positions, slots = inputs.swapaxes(0, 1)
+    states = rebuild(settings["network"] | {"dtype": precision}).apply(
+        weights["network"], tokens, positions, slots
+    )
+    member = slots[:, None, :] == jnp.arange(1, TEXTS_PER_ROW + 1)[None, :, None]
+    return pooled(settings, weights["dense"], states, member)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _embed(settings: str, precision: str, weights: Any, inputs: jax.Array) -> jax.Array:
+    """The settings are given as JSON, so that all encoders of one kind share their compiled programs."""
+    with jax.default_matmul_precision("highest"):
+        return embed_packed(json.loads(settings), precision, weights, inputs)
 
 
 class TfidfEncoder(StoredEncoder):

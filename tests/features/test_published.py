@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,10 +12,9 @@ from PIL import Image
 from jaxtask import InputError
 from jaxtask._core import defaults
 from jaxtask.data import Dataset, load
-from jaxtask.features import text as sentences
 from jaxtask.features.opening import open_encoder
 from jaxtask.features.pytorch import PyTorchEncoder
-from jaxtask.features.text import SentenceEncoder, packed
+from jaxtask.features.text import SentenceEncoder
 from jaxtask.runs import TrainSettings, extract_features, open_run, train
 from jaxtask.studies.embedding import embed
 from jaxtask.studies.estimate import estimate
@@ -112,17 +110,77 @@ def test_a_folders_own_steps_are_followed(pooling, tmp_path):
     np.testing.assert_allclose(extract_features(as_data(TEXTS), folder).values, expected, atol=1e-4)
 
 
-def test_packing_places_every_text_once_and_wastes_little():
-    lengths = np.random.default_rng(0).geometric(1 / 15, 2000).tolist()
-    batches = list(packed(lengths))
-    assert sorted(text for _, places in batches for text in places) == list(range(2000))
-    for shape, places in batches:
-        used = np.zeros(shape, int)
-        for place in places.values():
-            used[place] += 1
-        assert used.max() == 1 and used.sum() == sum(lengths[text] for text in places)
-    assert sum(np.prod(shape) for shape, _ in batches) < 1.05 * sum(lengths)
-    assert len({shape for shape, _ in batches}) <= 3
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.fixture(scope="module")
+def with_modules(tmp_path_factory):
+    from sentence_transformers.sentence_transformer.modules import Dense, Pooling, Transformer
+
+    folder = tmp_path_factory.mktemp("modules")
+    network = Transformer(write_text_model(folder / "plain"), max_seq_length=6)
+    modules = [network, Pooling(12), Dense(12, 12, use_residual=True), Dense(12, 7, use_residual=True)]
+    peer.SentenceTransformer(modules=modules, truncate_dim=5).save(
+        str(folder / "own"), create_model_card=False
+    )
+    return folder / "own"
+
+
+@pytest.mark.parametrize("stated_in", ["tokenizer_config.json", "tokenizer.json"])
+def test_residuals_a_width_and_left_truncation_are_followed(stated_in, with_modules, tmp_path):
+    folder, texts = shutil.copytree(with_modules, tmp_path / "own"), [" ".join(FILLERS), "card"]
+    left = {"direction": "Left", "max_length": 6, "strategy": "LongestFirst", "stride": 0}
+    edit(
+        folder / stated_in, **({"truncation_side": "left"} if "config" in stated_in else {"truncation": left})
+    )
+    found = extract_features(as_data(texts), folder).values
+    np.testing.assert_allclose(found, peer.SentenceTransformer(str(folder)).encode(texts), atol=1e-4)
+    assert found.shape == (2, 5)
+    assert not np.allclose(found[0], extract_features(as_data(texts), with_modules).values[0], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("config_sentence_transformers.json", {"model_type": "MultiVectorEncoder"}),
+        ("tokenizer_config.json", {"do_lower_case": True}),
+    ],
+)
+def test_what_overrules_a_folders_files_is_followed(name, change, with_modules, tmp_path):
+    edit((folder := shutil.copytree(with_modules, tmp_path / "own")) / name, **change)
+    expected = peer.SentenceTransformer(str(folder)).encode(["My CARD"])
+    np.testing.assert_allclose(extract_features(as_data(["My CARD"]), folder).values, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        (
+            "sentence_bert_config.json",
+            {"processing_kwargs": {"text": {"max_length": 3}}},
+            "processing_kwargs",
+        ),
+        ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "modality_config"),
+        ("2_Dense/config.json", {"module_input_name": "token_embeddings"}, "Dense module"),
+    ],
+)
+def test_settings_that_cannot_be_followed_are_refused(name, change, cause, with_modules, tmp_path):
+    edit((folder := shutil.copytree(with_modules, tmp_path / "own")) / name, **change)
+    with pytest.raises(InputError, match=f"{cause} of .*npy"):
+        open_encoder(folder, as_data(TEXTS))
+
+
+def test_a_causal_model_gives_its_last_token(tmp_path):
+    config = transformers.LlamaConfig(**TINY, vocab_size=200, max_position_embeddings=40)
+    write_text_model(tmp_path)
+    saved(transformers.LlamaForCausalLM(config), tmp_path)
+    edit(tmp_path / "tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
+    theirs = peer.SentenceTransformer(str(tmp_path))
+    assert theirs[1].pooling_mode == "lasttoken"
+    np.testing.assert_allclose(
+        extract_features(as_data(TEXTS), tmp_path).values, theirs.encode(TEXTS), atol=1e-4
+    )
 
 
 def test_a_run_holds_its_model_of_text(tmp_path):
@@ -135,15 +193,6 @@ def test_a_run_holds_its_model_of_text(tmp_path):
     record.write_text(record.read_text().replace('"mean"', '"max"'))
     with pytest.raises(InputError, match="damaged"):
         open_run(run.folder)
-
-
-def test_many_texts_are_divided_among_the_devices(tmp_path, monkeypatch):
-    data, apply, shares = as_data(TEXTS * 50), sentences._apply, []
-    encoder = open_encoder(write_text_model(tmp_path), data)
-    alone = encoder.encode(data, np.arange(len(TEXTS)), {})
-    monkeypatch.setattr(sentences, "_apply", lambda *given: shares.append(given[-1]) or apply(*given))
-    np.testing.assert_allclose(encoder.encode(data, data.rows(), {}), np.tile(alone, (50, 1)), atol=1e-5)
-    assert len({shard.index[0].start for shard in shares[0].addressable_shards}) == jax.local_device_count()
 
 
 @pytest.mark.parametrize("kind", ["text", "images"])

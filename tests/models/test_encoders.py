@@ -207,15 +207,15 @@ def test_clips_image_tower_is_an_encoder_with_its_own_preparation(tmp_path, phot
     )
 
 
-def test_a_revision_is_asked_of_the_hub(monkeypatch, tmp_path):
+def test_a_revision_is_asked_once_and_all_files_come_from_its_commit(monkeypatch, tmp_path):
     def download(repository, revision, allow_patterns):
-        asked.add((repository, revision))
+        asked.append((repository, revision))
         return folder
 
-    asked, folder = set(), write_clip(tmp_path)
+    asked, folder = [], write_clip(tmp_path / ("a" * 40))
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert load_encoder("someone/model@refs/pr/4").framing.size == 16
-    assert asked == {("someone/model", "refs/pr/4")}
+    assert asked[0] == ("someone/model", "refs/pr/4") and set(asked[1:]) == {("someone/model", "a" * 40)}
 
 
 @pytest.mark.parametrize(

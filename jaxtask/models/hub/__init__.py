@@ -81,6 +81,13 @@ def find_file(source: Source, name: str) -> Path | None:
     return folder / name if (folder / name).is_file() else None
 
 
+def pinned(source: Source) -> Source:
+    """A Hugging Face name with its commit, so that all files come from that one. A folder stays as it is."""
+    if Path(source).expanduser().is_dir():
+        return source
+    return f"{str(source).partition('@')[0]}@{require_file(source, 'config.json').parent.name}"
+
+
 def _download(source: str, name: str) -> Path:
     """The model's folder in Hugging Face's cache, which then holds ``name`` if the model has that file."""
     from huggingface_hub import errors, get_cached_repo_tree, snapshot_download, try_to_load_from_cache
@@ -96,12 +103,9 @@ def _download(source: str, name: str) -> Path:
             get_cached_repo_tree(repository, revision=revision or None)  # This list shows what is absent.
             config = None  # Any file that it lists is worth waiting for.
             return Path(snapshot(local_files_only=True))
-        with (
-            disable_progress_bars() if name.endswith((".json", ".txt")) else nullcontext()
-        ):  # They are small.
-            folder = Path(
-                snapshot(local_files_only=True) if config and is_offline(repository) else snapshot()
-            )
+        small, offline = name.endswith((".json", ".txt")), config and is_offline(repository)
+        with disable_progress_bars() if small else nullcontext():
+            folder = Path(snapshot(local_files_only=True) if offline else snapshot())
     except errors.RevisionNotFoundError as error:
         raise MissingError(
             f"{repository} has no revision {revision!r}. Give a branch, tag or commit."
@@ -215,18 +219,17 @@ def renamed(tensors: Mapping[str, np.ndarray], rules: Mapping[str, str]) -> dict
     return dict(tensors)
 
 
-def read_tokenizer(content: bytes, origin: object, limit: int | None = None) -> Any:
+def read_tokenizer(
+    content: bytes, origin: object, limit: int | None = None, side: str = "Right", **normaliser: bool
+) -> Any:
     """The tokenizer in a ``tokenizer.json``. It pads nothing, and truncates only at a ``limit`` of tokens."""
     from tokenizers import Tokenizer
 
-    truncation = limit and {
-        "max_length": limit,
-        "strategy": "LongestFirst",
-        "direction": "Right",
-        "stride": 0,
-    }
+    truncation = limit and {"max_length": limit, "strategy": "LongestFirst", "direction": side, "stride": 0}
     try:
         settings = json.loads(content) | {"padding": None, "truncation": truncation}
+        if normaliser:
+            settings["normalizer"] |= normaliser
         tokenizer = Tokenizer.from_str(json.dumps(settings))
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Needed from 1.0 on.
     except Exception as error:  # Before 1.0, the library raises nothing more specific.

@@ -88,7 +88,7 @@ def _embed(encoder: nn.Module, variables: Mapping[str, Any], *inputs: jax.Array)
 
 def load_clip(source: hub.Source) -> Clip:
     """Loads a ViT-based CLIP model, in the format of transformers, from a Hugging Face name or a folder."""
-    config = hub.read_config(source)
+    config = hub.read_config(source := hub.pinned(source))
     if config.get("model_type") != "clip":
         raise InputError(
             f"{source} is not a CLIP: its model_type is {config.get('model_type')!r}. Choose one in the "

@@ -86,7 +86,7 @@ def load_encoder(source: hub.Source) -> Encoder:
 
     Its backbone takes the output of ``normalise``, at any size, and its ``pool`` gives the features.
     """
-    config = hub.read_config(source)
+    config = hub.read_config(source := hub.pinned(source))
     if config.get("architecture", config.get("model_type", "")).startswith("resnet"):
         return Encoder(*load_resnet(source), read_preprocessing(source, config).framing)
     network, framing = read_transformer(source, config)
@@ -101,7 +101,7 @@ def load_resnet(source: hub.Source) -> Pretrained:
     The layout may be timm's ("timm/resnet18.a1_in1k") or that of transformers ("microsoft/resnet-50"). The
     network takes the output of ``normalise``. A variant that would compute something else is refused.
     """
-    config = hub.read_config(source)
+    config = hub.read_config(source := hub.pinned(source))
     if "architecture" in config:
         backbone, rename, classifier = _timm_resnet(config, source), _timm_name, "fc"
     elif config.get("model_type") == "resnet":
