@@ -30,6 +30,7 @@ from jaxtask.metrics.matching import SUBSET_WAYS, Solver, by_assignment, by_subs
 
 Method = Literal["exact", "marginal"]
 MAX_PAIRS = 10**11
+_LEAST_LANES = 64
 
 
 @checked
@@ -279,7 +280,7 @@ def _run(kernel: Callable, data: Any, novel: Array, train: Array, mean: bool, wo
     """Calls a kernel that does ``work`` for each pair: outside a transformation, on all cores or devices."""
     if backend.transforming(data, novel, train):
         return kernel(data, novel, train, mean)
-    block = tile_size(cpu=10**9, accelerator=10**11) // (work * len(train))
+    block = tile_size(cpu=2**29, accelerator=10**11) // (work * len(train))
     return backend.map_in_parallel(
         partial(kernel, jax.device_get(data), train=train, mean=mean), novel, max(block, 1)
     )
@@ -330,7 +331,8 @@ def _by_assignment(table: jax.Array, novel: jax.Array, train: jax.Array, mean: b
 
 
 def _lanes(*ways: int) -> int:
-    return max(tile_size(cpu=2**13, accelerator=2**23) // max(ways), 1)
+    """Matchings to solve side by side. With more on a CPU, XLA hands each short kernel between threads."""
+    return max(tile_size(cpu=2**11, accelerator=2**23) // max(ways), _LEAST_LANES)
 
 
 def _match_counts(table: jax.Array, train: jax.Array) -> jax.Array:
