@@ -38,6 +38,7 @@ class Head:
         labels: The label of each class, if the labels were traced.
         names: The label of each class, if the labels were not traced.
         columns: The names of the features, if they came as a DataFrame.
+        held_out_logits: ``[n, classes]``, if it was fitted ``with_logits``.
     """
 
     choice: Any
@@ -47,6 +48,7 @@ class Head:
     labels: Any = None
     names: tuple[Any, ...] = field(default=(), metadata={"static": True})
     columns: tuple[Any, ...] = field(default=(), metadata={"static": True})
+    held_out_logits: Any = None
 
     def __repr__(self) -> str:
         if traced(self) or getattr(self.choice, "ndim", None) != 0:
@@ -134,6 +136,7 @@ def fit_head(
     num_classes: int | None = None,
     where: ArrayLike | None = None,
     groups: ArrayLike | None = None,
+    with_logits: bool = False,
 ) -> Any:
     """Fits ridge regression, kernel ridge and prototypes, and returns the best on held-out rows.
 
@@ -150,6 +153,7 @@ def fit_head(
         where: ``[n]`` or ``[n, T]`` mask of the labels that count.
         groups: ``[n]``: rows of one value, such as a subject's, are held out together. By default equal rows
             are, unless the inputs are traced. ``np.arange(n)`` makes all rows independent.
+        with_logits: Keep each labelled row's held-out logits. It is static under ``jit``.
 
     >>> head = fit_head([[0.0], [0.1], [0.2], [1.0], [1.1], [1.2]], ["a", "a", "a", "b", "b", "b"])
     >>> float(head.accuracy), head.predict([[0.3], [0.9]]).tolist()
@@ -163,8 +167,8 @@ def fit_head(
         data = data._replace(codes=namespace(columns).stack(columns, 1), sizes=sizes)
     names = tuple(getattr(features, "columns", ())) if hasattr(features, "iloc") else ()
     heads = tuple(
-        Head(best.form, best.scaling, best.rule, held_out, columns=names, **named)
-        for (best, held_out), named in zip(_fit(data, forms, with_logits=False), classes, strict=True)
+        Head(*best[:3], held_out, columns=names, held_out_logits=best.logits if with_logits else None, **own)
+        for (best, held_out), own in zip(_fit(data, forms, with_logits), classes, strict=True)
     )
     return heads if np.ndim(labels) > 1 else heads[0]
 
