@@ -136,7 +136,7 @@ def _build(entry: Path, source: ImageSource, framing: Framing, skip: bool) -> No
     partial = entry.with_suffix(".partial")
     done = _sound_rows(partial, framing.size)
     if done and not skip:  # An interrupted call may have skipped some.
-        done = int(np.append(_geometry(partial)[:done, 0], 0).argmin())
+        done = int(np.append(_geometry(partial)[:done, 0], [0]).argmin())
     needed = (len(source) - done) * 3 * framing.size**2
     shutil.rmtree(entry, ignore_errors=True)
     try:
