@@ -28,7 +28,7 @@ def stream(
     encoder: Encoder, dataset: Dataset, rows: np.ndarray, errors: dict[int, str] | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields (positions in ``rows``, features) in chunks. An unreadable row raises or enters ``errors``."""
-    identity = encoder.identity
+    identity = encoder.identity if len(rows) > 1 else None  # One row is served without waiting for the disk.
     size = _CHUNK * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR)
     for start in range(0, len(rows), size):
         chunk, failed, began = rows[start : start + size], dict[int, str](), time.monotonic()
