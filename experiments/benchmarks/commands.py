@@ -13,7 +13,7 @@ import numpy as np
 from experiments.benchmarks import networks
 from experiments.benchmarks.heads import generated
 from experiments.benchmarks.measures import scipy_loop
-from experiments.benchmarks.timing import Benchmark, Case, difference, empty_cache
+from experiments.benchmarks.timing import Benchmark, Case, Peer, difference, empty_cache
 
 _FLOAT64 = {"JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu"}
 _WITH_TRANSFORMERS = """
@@ -34,7 +34,10 @@ def python(*arguments, **environment):
     """What it prints. Python may keep its compiled modules, as it does for a user."""
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise ChildProcessError(done.stderr)
+    return done.stdout
 
 
 def table_of(cache, *arguments, **environment):
@@ -133,16 +136,16 @@ def predict(folder, toy):
         shutil.rmtree(folder / "cache" / "features", ignore_errors=True)  # The photos are new each time.
         return case.ours()
 
-    return case._replace(ours=ours, peer=(lambda: peer()()) if networks.HAS_PEER else None)
+    return case._replace(ours=ours, peers=[Peer("transformers", lambda: peer()())])
 
 
 BENCHMARKS = [
-    Benchmark("`hardness`, 202,599 x 40 in CelebA's files", "", labels, ("hardness", "hardness")),
-    Benchmark("`transferability`, the same", "", labels, ("transferability", "conditional_entropy")),
-    Benchmark("`transferability`, 2,000,000 x 40 in CSV", "", large_table),
-    Benchmark("`distance`, 200 classes x 108 attributes", "", distance),
-    Benchmark("`estimate`, 2,000 x 768, 40 tasks", "", pilot, ("estimate", 2000, 40, 2)),
-    Benchmark("`estimate`, 50,000 x 768, 10 classes", "", pilot, ("estimate", 50_000, 1, 10)),
-    Benchmark("`rank`, the same 50,000 rows", "", pilot, ("rank", 50_000, 1, 10)),
-    Benchmark("`predict`, 20 new photos by DINOv2-small", "transformers", predict),
+    Benchmark("`hardness`, 202,599 x 40 in CelebA's files", labels, ("hardness", "hardness")),
+    Benchmark("`transferability`, the same", labels, ("transferability", "conditional_entropy")),
+    Benchmark("`transferability`, 2,000,000 x 40 in CSV", large_table),
+    Benchmark("`distance`, 200 classes x 108 attributes", distance),
+    Benchmark("`estimate`, 2,000 x 768, 40 tasks", pilot, ("estimate", 2000, 40, 2)),
+    Benchmark("`estimate`, 50,000 x 768, 10 classes", pilot, ("estimate", 50_000, 1, 10)),
+    Benchmark("`rank`, the same 50,000 rows", pilot, ("rank", 50_000, 1, 10)),
+    Benchmark("`predict`, 20 new photos by DINOv2-small", predict),
 ]

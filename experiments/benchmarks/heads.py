@@ -1,10 +1,11 @@
 """The head, the probe and the SVMs beside scikit-learn."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 
-from experiments.benchmarks.timing import Benchmark, Case, difference, in_float64
+from experiments.benchmarks.timing import ANYWHERE, Benchmark, Case, Peer, difference, in_float64
 
 
 def generated(rows, width, tasks, classes):
@@ -17,13 +18,20 @@ def generated(rows, width, tasks, classes):
     return features, labels
 
 
-def head(folder, toy, rows, width, classes):
+def head(folder, toy, rows, width, classes, jitted=False):
+    import jax
+
     import jaxtask
 
     features, labels = generated(*((60, 8, 1, 3) if toy else (rows, width, 1, classes)))
 
-    def probabilities(features):
-        return jaxtask.fit_head(features, labels[:, 0]).probabilities(features[:100])
+    def probabilities(features, labels=labels[:, 0], **options):
+        return jaxtask.fit_head(features, labels, **options).probabilities(features[:100])
+
+    compiled = jax.jit(partial(probabilities, num_classes=labels.max().item() + 1))
+
+    def ours():
+        return np.asarray(compiled(features, labels[:, 0])) if jitted else probabilities(features)
 
     def error(found):
         with in_float64():
@@ -37,7 +45,7 @@ def head(folder, toy, rows, width, classes):
         with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
             LogisticRegressionCV().fit(features, labels[:, 0])
 
-    return Case(lambda: probabilities(features), error, 0.01, peer if rows <= 2000 else None)
+    return Case(ours, error, 0.01, [Peer("`LogisticRegressionCV`", peer)] if rows <= 2000 else [])
 
 
 def probe(folder, toy):
@@ -57,7 +65,7 @@ def probe(folder, toy):
 
         RidgeCV(np.geomspace(1e-3, 1e4, 12), alpha_per_target=True).fit(features, labels)
 
-    return Case(lambda: accuracy(features), error, 0.005, peer)
+    return Case(lambda: accuracy(features), error, 0.005, [Peer("`RidgeCV`", peer)])
 
 
 def svms(folder, toy, targets=40):
@@ -93,16 +101,16 @@ def svms(folder, toy, targets=40):
             for t, own in zip(some, peer(), strict=True)
         )
 
-    return Case(
-        lambda: jax.device_get(jaxtask.linear_svm(features, labels)), error, 1e-3, peer, len(some) / targets
-    )
+    peers = [Peer("`LinearSVC`", peer, len(some) / targets)]
+    return Case(lambda: jax.device_get(jaxtask.linear_svm(features, labels)), error, 1e-3, peers)
 
 
 BENCHMARKS = [
-    Benchmark("`fit_head`, 100 x 768, 2 classes", "`LogisticRegressionCV`", head, (100, 768, 2)),
-    Benchmark("`fit_head`, 2,000 x 768, 2 classes", "`LogisticRegressionCV`", head, (2000, 768, 2)),
-    Benchmark("`fit_head`, 2,000 x 384, 77 classes", "`LogisticRegressionCV`", head, (2000, 384, 77)),
-    Benchmark("`fit_head`, 20,000 x 768, 10 classes", "", head, (20_000, 768, 10)),
-    Benchmark("`probe`, 2,000 x 768, 40 tasks", "`RidgeCV`", probe),
-    Benchmark("`linear_svm`, 16,000 x 512, 40 targets", "`LinearSVC`", svms),
+    Benchmark("`fit_head`, 100 x 768, 2 classes", head, (100, 768, 2)),
+    Benchmark("`fit_head`, 2,000 x 768, 2 classes", head, (2000, 768, 2)),
+    Benchmark("`fit_head`, 2,000 x 384, 77 classes", head, (2000, 384, 77)),
+    Benchmark("`fit_head`, 20,000 x 768, 10 classes", head, (20_000, 768, 10), ANYWHERE),
+    Benchmark("`fit_head` under `jit`, 200 x 64, 5 classes", head, (200, 64, 5, True)),
+    Benchmark("`probe`, 2,000 x 768, 40 tasks", probe),
+    Benchmark("`linear_svm`, 16,000 x 512, 40 targets", svms),
 ]

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from experiments.benchmarks.timing import Benchmark, Case, difference
+from experiments.benchmarks.timing import ANYWHERE, Benchmark, Case, Peer, difference
 
 ROWS, IDENTITIES = 202_599, 10_177  # as in CelebA
 TOLERANCE = 2e-6
@@ -58,8 +58,8 @@ def numpy_bincount(source, target, classes=IDENTITIES):
     )
 
 
-def distances(folder, toy, way, count, every, method="exact", peer=scipy_loop):
-    """The peer does one in ``every`` novel tasks. There are as many classes and attributes as in CUB."""
+def distances(folder, toy, way, count, against, every=1, method="exact"):
+    """The loop does one in ``every`` novel tasks. There are as many classes and attributes as in CUB."""
     import jaxtask
 
     rng = np.random.default_rng(0)
@@ -68,25 +68,29 @@ def distances(folder, toy, way, count, every, method="exact", peer=scipy_loop):
     pools = np.arange(3, 200, 4), np.arange(0, 200, 2)
     if way > 20:
         pools = (np.arange(1, 200, 2), pools[1]) if way <= 50 else (np.arange(200),) * 2
-    sizes = (4, 20) if toy else (count, 10_000 if way <= 20 else 2000)
+    sizes = (4, 20) if toy else (count, against)
     novel, train = (
         rng.permuted(np.tile(classes, (size, 1)), axis=1)[:, :way]
         for classes, size in zip(pools, sizes, strict=True)
     )
-    formula = scipy_loop if method == "exact" else scipy_marginal
+    some = novel[::every]
+    loop = Peer("SciPy loop", partial(scipy_loop, attributes, some, train), len(some) / len(novel))
+    marginal = Peer("Marginal TAD by `cdist`", partial(scipy_marginal, attributes, novel, train))
+    formula, peers = scipy_loop, [loop, marginal] if way == 5 else [loop]
+    if method == "marginal":
+        formula, peers = scipy_marginal, [marginal._replace(name="`cdist`")]
     return Case(
         lambda: np.asarray(
             jaxtask.mean_task_distance(attributes, novel_tasks=novel, train_tasks=train, method=method)
         ),
         lambda found: difference(found[:4], formula(attributes, novel[:4], train)),
         TOLERANCE,
-        partial(peer, attributes, novel[::every], train),
-        len(novel[::every]) / len(novel),
+        peers,
     )
 
 
 def all_pairs(folder, toy, rows, tasks, every=None, dtype=np.int8):
-    """The peer is NumPy; or scikit-learn, on one in ``every`` pairs."""
+    """Beside NumPy, scikit-learn may do one in ``every`` pairs."""
     import jaxtask
 
     rng = np.random.default_rng(0)
@@ -98,16 +102,16 @@ def all_pairs(folder, toy, rows, tasks, every=None, dtype=np.int8):
     def one_by_one():
         return [scikit_learn(column(source), column(target)) for source, target in pairs]
 
+    peers = [Peer("scikit-learn", one_by_one, len(pairs) / tasks**2)] if every else []
     return Case(
         lambda: np.asarray(jaxtask.conditional_entropy_matrix(sources=labels, targets=labels)),
         lambda found: difference(found, numpy_gram(labels)),
         TOLERANCE,
-        one_by_one if every else partial(numpy_gram, labels),
-        len(pairs) / tasks**2,
+        [*peers, Peer("NumPy's X'X", partial(numpy_gram, labels))],
     )
 
 
-def one_pair(folder, toy, peer):
+def one_pair(folder, toy):
     import jaxtask
 
     rng = np.random.default_rng(0)
@@ -118,26 +122,22 @@ def one_pair(folder, toy, peer):
         ),
         lambda found: difference(found, scikit_learn(source, target)),
         TOLERANCE,
-        partial(peer, source, target),
+        [
+            Peer("scikit-learn", partial(scikit_learn, source, target)),
+            Peer("`bincount`", partial(numpy_bincount, source, target)),
+        ],
     )
 
 
 BENCHMARKS = [
-    Benchmark("Exact TAD, 2,400 x 10,000 5-way tasks", "SciPy loop", distances, (5, 2400, 48)),
-    Benchmark(
-        "Exact TAD, the same tasks",
-        "Marginal TAD by `cdist`",
-        distances,
-        (5, 2400, 1, "exact", scipy_marginal),
-    ),
-    Benchmark("Marginal TAD, the same tasks", "`cdist`", distances, (5, 2400, 1, "marginal", scipy_marginal)),
-    Benchmark("Exact TAD, 120 x 10,000 10-way tasks", "SciPy loop", distances, (10, 120, 8)),
-    Benchmark("Exact TAD, 32 x 2,000 32-way tasks", "SciPy loop", distances, (32, 32, 4)),
-    Benchmark("Exact TAD, 4 x 2,000 100-way tasks", "SciPy loop", distances, (100, 4, 2)),
-    Benchmark("Entropy of all pairs of 40 tasks", "scikit-learn", all_pairs, (ROWS, 40, 37)),
-    Benchmark("Entropy of the same pairs", "NumPy's X'X", all_pairs, (ROWS, 40)),
-    Benchmark("Entropy of the same pairs, from int64", "NumPy's X'X", all_pairs, (ROWS, 40, None, np.int64)),
-    Benchmark("Entropy of the same pairs, ten times the rows", "NumPy's X'X", all_pairs, (10 * ROWS, 40)),
-    Benchmark("Entropy of one pair, 10,177 source classes", "scikit-learn", one_pair, (scikit_learn,)),
-    Benchmark("Entropy of the same pair", "`bincount`", one_pair, (numpy_bincount,)),
+    Benchmark("Exact TAD, 2,400 x 10,000 5-way tasks", distances, (5, 2400, 10_000, 48), ANYWHERE),
+    Benchmark("Marginal TAD, the same tasks", distances, (5, 2400, 10_000, 1, "marginal")),
+    Benchmark("Exact TAD, 120 x 10,000 10-way tasks", distances, (10, 120, 10_000, 8)),
+    Benchmark("Exact TAD, 4 x 500 32-way tasks", distances, (32, 4, 500)),
+    Benchmark("Exact TAD, 32 x 2,000 32-way tasks", distances, (32, 32, 2000, 4)),
+    Benchmark("Exact TAD, 4 x 2,000 100-way tasks", distances, (100, 4, 2000, 2)),
+    Benchmark("Entropy of all pairs of 40 tasks", all_pairs, (ROWS, 40, 37), ANYWHERE),
+    Benchmark("Entropy of the same pairs, from int64", all_pairs, (ROWS, 40, None, np.int64)),
+    Benchmark("Entropy of the same pairs, ten times the rows", all_pairs, (10 * ROWS, 40)),
+    Benchmark("Entropy of one pair, 10,177 source classes", one_pair),
 ]

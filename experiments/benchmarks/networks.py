@@ -2,13 +2,20 @@
 
 import tempfile
 from functools import cache, partial
-from importlib.util import find_spec
 
 import numpy as np
 
-from experiments.benchmarks.timing import Benchmark, Case, difference, empty_cache, in_float64
+from experiments.benchmarks.timing import (
+    ANYWHERE,
+    Benchmark,
+    Case,
+    Peer,
+    difference,
+    empty_cache,
+    in_float64,
+    on_cpu,
+)
 
-HAS_PEER = all(map(find_spec, ("torch", "transformers")))
 _TOWERS = {"dinov2": (384, 1536, 6, 12), "vit": (768, 3072, 12, 12), "bert": (384, 1536, 12, 6)}
 _PATCHES = {"dinov2": 14, "vit": 16}
 _TOLERANCES = {"float32": 5e-3, "bfloat16": 5e-2}  # A GPU's float32 is TF32, and a TPU's is bfloat16.
@@ -17,9 +24,7 @@ _RATE = 1e-3
 
 def scaled(count):
     """An accelerator gets more work, so that its time is not that of starting."""
-    import jax
-
-    return count if jax.default_backend() == "cpu" else 32 * count
+    return count if on_cpu() else 32 * count
 
 
 def tolerance(precision="float32"):
@@ -92,7 +97,7 @@ def images(folder, toy, family, size, count, precision):
         embedding(encoder, pixels, precision),
         lambda found: difference(found[:2], float64_features(encoder, pixels[:2])),
         tolerance(precision),
-        (lambda: peer()()) if HAS_PEER else None,
+        [Peer("PyTorch, float32", lambda: peer()())],
     )
 
 
@@ -127,7 +132,7 @@ def tokens(folder, toy, precision):
             pytorch.transformer("bert", network.tower, vocab_size=1000), words.reshape(-1, 64)
         )
 
-    return Case(ours, error, _TOLERANCES[precision], (lambda: peer()()) if HAS_PEER else None)
+    return Case(ours, error, _TOLERANCES[precision], [Peer("PyTorch, float32", lambda: peer()())])
 
 
 def write_photos(folder, count, size):
@@ -163,7 +168,7 @@ def jpegs(folder, toy):
     def error(found):
         return difference(found[:2], float64_features(published, pixels[:2]))
 
-    return Case(ours, error, tolerance(), embedding(encoder, pixels))
+    return Case(ours, error, tolerance(), [Peer("The encoder alone", embedding(encoder, pixels))])
 
 
 def training(folder, toy, backbone, size, count):
@@ -200,35 +205,32 @@ def training(folder, toy, backbone, size, count):
         return float(jax.block_until_ready((state, losses))[1][0])
 
     @cache
+    def first_loss():
+        with in_float64():
+            wide = supervised(make_backbone(backbone, dtype=float), classes=5)
+            return float(jax.jit(wide.loss)(variables, batch)[0])
+
+    @cache
     def peer():
         from experiments.benchmarks import pytorch
 
-        return pytorch.steps(variables, batch, _RATE)
+        steps = pytorch.steps(variables, batch, _RATE)
+        if not difference(loss := steps(1), first_loss()) <= tolerance():
+            raise ArithmeticError(f"PyTorch's first loss is {loss}, and should be {first_loss()}.")
+        return steps
 
-    def error(found):
-        with in_float64():
-            wide = supervised(make_backbone(backbone, dtype=float), classes=5)
-            expected = float(jax.jit(wide.loss)(variables, batch)[0])
-        return difference([found, *([peer()(1)] if HAS_PEER else [])], expected)
-
-    return Case(ours, error, tolerance(), (lambda: peer()(scaled(1))) if HAS_PEER else None)
+    peers = [Peer("PyTorch", lambda: peer()(scaled(1)))]
+    return Case(ours, lambda found: difference(found, first_loss()), tolerance(), peers)
 
 
 def loop(folder, toy, steps):
     """All of ``fit``, with its run folder. The peer scans the same step, and logs nothing."""
-    import flax.linen as nn
     import jax
     import optax
 
+    from experiments.benchmarks.dense import Dense
     from jaxtask.methods import Batch, supervised
     from jaxtask.training import fit, shuffled_batches
-
-    class Dense(nn.Module):
-        pool = staticmethod(lambda features: features)
-
-        @nn.compact
-        def __call__(self, x, train):
-            return nn.relu(nn.Dense(64)(x))
 
     rng, steps = np.random.default_rng(0), 120 if toy else steps
     examples = Batch(rng.standard_normal((2048, 64), np.float32), rng.integers(0, 10, 2048, np.int32))
@@ -262,31 +264,23 @@ def loop(folder, toy, steps):
     def peer():
         return jax.block_until_ready(scan(initial["params"], held, rows))[1]
 
-    return Case(
-        ours, lambda found: difference(found, np.mean(peer()[:50])), tolerance(), peer, len(rows) / steps
-    )
+    peers = [Peer("A bare `scan`", peer, len(rows) / steps)]
+    return Case(ours, lambda found: difference(found, np.mean(peer()[:50])), tolerance(), peers)
 
 
 BENCHMARKS = [
-    *(
-        Benchmark(
-            f"{name} at {size} px, {precision}", "PyTorch, float32", images, (family, size, count, precision)
-        )
-        for name, family, size, count in (
-            ("DINOv2-small", "dinov2", 98, 52),
-            ("DINOv2-small", "dinov2", 224, 16),
-            ("ViT-B/16", "vit", 224, 8),
-        )
-        for precision in _TOLERANCES
-    ),
-    *(
-        Benchmark(f"MiniLM-L6, {precision}", "PyTorch, float32", tokens, (precision,))
-        for precision in _TOLERANCES
-    ),
-    Benchmark("DINOv2-small from 12-megapixel JPEGs", "The encoder alone", jpegs),
-    Benchmark("Conv4 step, 105 images at 32 px", "PyTorch", training, ("conv4", 32, 105)),
-    Benchmark("Conv4 step, 105 images at 84 px", "PyTorch", training, ("conv4", 84, 105)),
-    Benchmark("ResNet-18 step, 64 images at 64 px", "PyTorch", training, ("resnet18", 64, 64)),
-    Benchmark("ResNet-18 step, 16 images at 224 px", "PyTorch", training, ("resnet18", 224, 16)),
-    Benchmark("`fit` of a small dense network, 10,000 steps", "A bare `scan`", loop, (10_000,)),
+    Benchmark("`fit` of a small dense network, 10,000 steps", loop, (10_000,), ANYWHERE),
+    Benchmark("Conv4 step, 105 images at 32 px", training, ("conv4", 32, 105)),
+    Benchmark("Conv4 step, 105 images at 84 px", training, ("conv4", 84, 105)),
+    Benchmark("ResNet-18 step, 64 images at 64 px", training, ("resnet18", 64, 64)),
+    Benchmark("ResNet-18 step, 16 images at 224 px", training, ("resnet18", 224, 16), ANYWHERE),
+    Benchmark("DINOv2-small at 98 px, float32", images, ("dinov2", 98, 52, "float32")),
+    Benchmark("DINOv2-small at 98 px, bfloat16", images, ("dinov2", 98, 52, "bfloat16")),
+    Benchmark("DINOv2-small at 224 px, float32", images, ("dinov2", 224, 16, "float32"), ANYWHERE),
+    Benchmark("DINOv2-small at 224 px, bfloat16", images, ("dinov2", 224, 16, "bfloat16")),
+    Benchmark("ViT-B/16 at 224 px, float32", images, ("vit", 224, 8, "float32")),
+    Benchmark("ViT-B/16 at 224 px, bfloat16", images, ("vit", 224, 8, "bfloat16")),
+    Benchmark("MiniLM-L6, float32", tokens, ("float32",)),
+    Benchmark("MiniLM-L6, bfloat16", tokens, ("bfloat16",)),
+    Benchmark("DINOv2-small from 12-megapixel JPEGs", jpegs),
 ]

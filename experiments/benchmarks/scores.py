@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from experiments.benchmarks import score_formulas
-from experiments.benchmarks.timing import Benchmark, Case, difference
+from experiments.benchmarks.timing import Benchmark, Case, Peer, difference
 
 
 def score(folder, toy, name):
@@ -25,11 +25,11 @@ def score(folder, toy, name):
         lambda: float(getattr(jaxtask, name)(*given)),
         lambda found: difference(found, formula()),
         1e-3,
-        formula,
+        [Peer("NumPy", formula)],
     )
 
 
 BENCHMARKS = [
-    Benchmark(f"`{name}`, 10,000 x 2,048", "NumPy", score, (name,))
+    Benchmark(f"`{name}`, 10,000 x 2,048", score, (name,))
     for name in ("knn_accuracy", "logme", "h_score", "transrate", "leep")
 ]
