@@ -42,9 +42,8 @@ class PyTorchEncoder(StoredEncoder):
             model, revision = str(folder.absolute()), _digest_of(folder)
         else:
             model, _, revision = str(hub.pinned(source)).partition("@")
-        recipe, dense = (
-            read_recipe(source, {**config, **(config.get("text_config") or {})}) if text else ({}, {})
-        )
+        config = {**config, **(config.get("text_config") or {})}
+        recipe, dense = read_recipe(source, config) if text else ({}, {})
         encoder = cls({"model": model, "revision": revision, "text": text, **recipe}, {"dense": dense})
         encoder.settings["parameters"] = encoder._loaded[0].num_parameters()
         if hasattr(encoder._loaded[0], "get_text_features") and (recipe.get("steps") or "width" in recipe):
@@ -152,9 +151,8 @@ class PyTorchEncoder(StoredEncoder):
         output = call(**inputs)
         if text and not paired:
             states = output.last_hidden_state.cpu().numpy()
-            return pooled(self.settings, self.arrays["dense"], states, np.ones((1, states.shape[1]), bool))[
-                :, 0
-            ]
+            whole_row = np.ones((1, states.shape[1]), bool)
+            return pooled(self.settings, self.arrays["dense"], states, whole_row)[:, 0]
         if has_pooler and getattr(output, "pooler_output", None) is not None:
             return output.pooler_output.flatten(1).cpu().numpy()
         states = output.last_hidden_state

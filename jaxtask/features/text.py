@@ -120,7 +120,7 @@ class SentenceEncoder(StoredEncoder):
 
     def encode(self, dataset: Dataset, rows: np.ndarray, errors: dict[int, str]) -> np.ndarray:
         tokens, devices = self.tokenise(require_texts(dataset).take(rows)), jax.local_devices()
-        lengths, features = [len(own) for own in tokens], {}
+        lengths, features = [len(own) for own in tokens], dict[int, np.ndarray]()
         budget = _TOKENS_ON_CPU if jax.default_backend() == "cpu" else _TOKENS_ON_ACCELERATOR
         count = len(devices) if sum(lengths) > 2 * budget else 1
         layout, batches = Layout(tuple(devices[:count]), count), list(packed(lengths, budget, count))
@@ -130,7 +130,7 @@ class SentenceEncoder(StoredEncoder):
             for length, members in batches
         )
         # The devices are given the next batch before this one's features are fetched.
-        for (members, found), _ in track(pairwise(chain(started, [(None, None)])), "Batches", len(batches)):
+        for (members, found), _ in track(pairwise(chain[Any](started, [None])), "Batches", len(batches)):
             features.update(zip(members[members >= 0], np.asarray(found)[members >= 0], strict=True))
         return np.array([features[text] for text in range(len(rows))])
 
@@ -176,9 +176,8 @@ def as_inputs(tokens: Sequence[Any], members: np.ndarray, length: int, padding: 
 def embed_packed(settings: Mapping[str, Any], precision: str, weights: Any, inputs: jax.Array) -> jax.Array:
     """Features ``[rows, TEXTS_PER_ROW, width]`` of ``as_inputs``. ``weights`` has "network" and "dense"."""
     tokens, positions, slots = inputs.swapaxes(0, 1)
-    states = rebuild(settings["network"] | {"dtype": precision}).apply(
-        weights["network"], tokens, positions, slots
-    )
+    network = rebuild(settings["network"] | {"dtype": precision})
+    states = network.apply(weights["network"], tokens, positions, slots)
     member = slots[:, None, :] == jnp.arange(1, TEXTS_PER_ROW + 1)[None, :, None]
     return pooled(settings, weights["dense"], states, member)
 

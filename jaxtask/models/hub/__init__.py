@@ -222,7 +222,7 @@ def renamed(tensors: Mapping[str, np.ndarray], rules: Mapping[str, str]) -> dict
 def read_tokenizer(
     content: bytes, origin: object, limit: int | None = None, side: str = "Right", **normaliser: bool
 ) -> Any:
-    """The tokenizer in a ``tokenizer.json``. It pads nothing, and truncates only at a ``limit`` of tokens."""
+    """The tokenizer in a ``tokenizer.json``. It pads nothing, and cuts one ``side`` only at a ``limit``."""
     from tokenizers import Tokenizer
 
     truncation = limit and {"max_length": limit, "strategy": "LongestFirst", "direction": side, "stride": 0}

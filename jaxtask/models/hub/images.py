@@ -105,11 +105,8 @@ def load_resnet(source: hub.Source) -> Pretrained:
     if "architecture" in config:
         backbone, rename, classifier = _timm_resnet(config, source), _timm_name, "fc"
     elif config.get("model_type") == "resnet":
-        backbone, rename, classifier = (
-            _transformers_resnet(config, source),
-            _transformers_name,
-            "classifier.1",
-        )
+        backbone = _transformers_resnet(config, source)
+        rename, classifier = _transformers_name, "classifier.1"
     else:
         raise InputError(f"{source} is not a ResNet: its model_type is {config.get('model_type')!r}.")
     _, mean, deviation = read_preprocessing(source, config)

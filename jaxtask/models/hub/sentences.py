@@ -84,10 +84,8 @@ def _saved(source: hub.Source, config: Mapping[str, Any]) -> tuple[list[tuple[st
         return [], {}, {}
     stated = hub.optional_config(source, "sentence_bert_config.json")
     stated = stated or hub.optional_config(source, f"sentence_{config.get('model_type')}_config.json")
-    inputs, changed = (
-        stated.get("modality_config", {}),
-        [key for key in _OVERRIDES.split() if stated.get(key)],
-    )
+    inputs = stated.get("modality_config", {})
+    changed = [key for key in _OVERRIDES.split() if stated.get(key)]
     text = inputs.get("text", {})
     if "message" in inputs or (text.get("method") == "forward" and "last_hidden_state" not in text.values()):
         changed.append("modality_config")  # A chat template, or another output than the tokens' states.
