@@ -1,12 +1,12 @@
 """Many independent jobs, in this process or handed to Dask."""
 
 import asyncio
+import inspect
 import logging
 import os
 import pickle
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ import jax
 
 from jaxtask._core import progress
 from jaxtask._core.errors import InputError, cause_of, require_at_least
+from jaxtask.training.together import Steps, finished, side_by_side
 
 T = TypeVar("T")
 
@@ -56,12 +57,12 @@ class Place:
 
 
 def run_all(
-    work: Callable[..., T], jobs: Mapping[str, tuple[Any, ...]], place: Place
+    work: Callable[..., Steps[T] | T], jobs: Mapping[str, tuple[Any, ...]], place: Place
 ) -> tuple[dict[str, T], dict[str, Exception]]:
     """``work(*job)`` of each named job, and the errors of those that failed, both in the jobs' order.
 
     No failure stops the others; a bug is raised once they have ended. A job whose worker dies starts again on
-    another, so it must be able to resume.
+    another, so it must be able to resume. Work that trains ``stepwise`` shares this process's devices.
     """
     if place.workers and not find_spec("distributed"):
         _log.warning("Running in one process, since --workers %s", _NO_DASK)
@@ -78,16 +79,13 @@ def run_all(
     return {name: outcomes[name] for name in jobs if name not in errors}, errors
 
 
+def _steps_of(work: Callable[..., Any], arguments: tuple[Any, ...]) -> Steps[Any]:
+    result = work(*arguments)
+    return (yield from result) if inspect.isgenerator(result) else result
+
+
 def _here(work: Callable[..., Any], jobs: Mapping[str, tuple[Any, ...]]) -> Iterator[tuple[str, Any]]:
-    for name, job in jobs.items():
-        _log.info("Starting %s", name)
-        try:
-            outcome = work(*job)
-        except Exception as error:
-            outcome = error
-            if cause_of(error):  # Its frames would keep the run's arrays on the device.
-                traceback.clear_frames(error.__traceback__)
-        yield name, outcome
+    return side_by_side({name: _steps_of(work, job) for name, job in jobs.items()})
 
 
 def _on_dask(
@@ -145,7 +143,7 @@ def _on_worker(job: bytes) -> Any:
     name, work, arguments = pickle.loads(job)
     progress.job.set(name)
     try:
-        return work(*arguments)
+        return finished(_steps_of(work, arguments))
     except jax.errors.JaxRuntimeError as error:  # Its status would not survive the journey.
         raise (OSError(cause) if (cause := cause_of(error)) else error) from None
 

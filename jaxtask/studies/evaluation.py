@@ -147,9 +147,10 @@ def _on_rows(run: Run, split: str | None) -> Evaluation:
     if validated:
         groups = trust.answers.groups if (trust := run.classifier.trust) else groups
         outputs = [head.held_out.predictions for head in run.heads.values()]
+    elif run.heads:
+        outputs = [each.argmax(1) for each in logits_of([*run.heads.values()], run.features(rows))]
     else:
-        logits = logits_of([*run.heads.values()], run.features(rows)) if run.heads else [run.logits(rows)]
-        outputs = [each.argmax(1) for each in logits]
+        outputs = [run.model.classify(images, rows)]
 
     first_rows = rows if groups is None else rows[first_of_group(groups)]
     lines, details, confusions, units = [], {}, {}, {}
@@ -278,7 +279,7 @@ def predict_episodes(run: Run, episodes: Episodes, target: Dataset | None) -> np
     dataset, images = target or run.dataset, run.images(target)
 
     def predict() -> np.ndarray:
-        places = run.model.episode_logits(images, episodes).argmax(-1)
+        places = run.model.classify_episodes(images, episodes)
         return np.take_along_axis(episodes.classes, places.reshape(len(places), -1), 1)
 
     if (identity := run.identity) is None:

@@ -1,12 +1,18 @@
 """Dividing work among devices and hosts. Every pmap is made here."""
 
 import math
+import mmap
+import os
+import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
@@ -22,6 +28,12 @@ T = TypeVar("T")
 U = TypeVar("U")
 _AHEAD = 4
 _FRACTION_OF_FREE_MEMORY = 0.25
+_CLEARLY_FASTER = 0.8  # of the usual form's time, so that noise seldom changes the choice
+_resident: WeakValueDictionary[Hashable, jax.Array] = WeakValueDictionary()
+_fastest: dict[Hashable, int] = {}
+
+turn: ContextVar[int] = ContextVar("turn", default=0)
+"""Which of the runs that train at the same time this is. Runs that need few devices take them in turn."""
 
 
 class Layout(NamedTuple):
@@ -63,7 +75,9 @@ class Layout(NamedTuple):
         return self._put(tree, PartitionSpec())
 
     def _put(self, tree: T, spec: PartitionSpec) -> T:
-        return jax.device_put(tree, NamedSharding(Mesh(self.local, (AXIS,)), spec))
+        sharding = NamedSharding(Mesh(self.local, (AXIS,)), spec)
+        placed = all(getattr(x, "sharding", None) == sharding for x in jax.tree.leaves(tree))
+        return tree if placed else jax.device_put(tree, sharding)  # That takes milliseconds to do nothing.
 
     def from_leader(self, tree: T) -> T:
         """The leader's arrays, on every host. The others give arrays of the same shapes."""
@@ -97,11 +111,46 @@ def plan(batch: int, devices: Sequence[Any] | None = None) -> Layout:
         raise InputError("Give devices of this process alone, or some of every process.")
     most = min(map(len, hosts.values()))
     each = max(range(1, most + 1), key=lambda count: math.gcd(batch, count * len(hosts)))
-    used = tuple(device for host in sorted(hosts) for device in hosts[host][:each])
+    first = turn.get() % (most // each) * each
+    used = tuple(device for host in sorted(hosts) for device in hosts[host][first : first + each])
     return Layout(used, math.gcd(batch, len(used)))
 
 
-def pmap(function: Callable[[Any, Any], Any], devices: Sequence[Any], *, updates: bool) -> Any:
+def on_cpu(device: Any = None) -> bool:
+    """Whether this device, or else the default one, is no accelerator."""
+    return _platform(device or jax.local_devices()[0]) == "cpu"
+
+
+def _platform(device: Any) -> str:
+    return device.platform
+
+
+def fastest(kind: Hashable, forms: Sequence[T], trial: Callable[[T], Any]) -> T:
+    """The first of equivalent ``forms``, unless another's ``trial`` is clearly faster on this accelerator.
+
+    Each ``kind`` of work is timed once. Nothing is timed where the rounding of results must be repeatable.
+    """
+    if len(forms) == 1 or on_cpu() or "deterministic_ops=true" in os.environ.get("XLA_FLAGS", ""):
+        return forms[0]
+
+    def seconds(form: T) -> float:
+        began = time.perf_counter()
+        jax.block_until_ready(trial(form))
+        return time.perf_counter() - began
+
+    if kind not in _fastest:
+        times = {0: _CLEARLY_FASTER * min(seconds(forms[0]) for _ in range(3))}  # The first call compiles.
+        for place in range(1, len(forms)):
+            # It may need too much memory, or a user's code may not allow it.
+            with suppress(jax.errors.JaxRuntimeError, NotImplementedError):
+                times[place] = min(seconds(forms[place]) for _ in range(3))
+        _fastest[kind] = min(times, key=times.__getitem__)
+    return forms[_fastest[kind]]
+
+
+def pmap(
+    function: Callable[[Any, Any], Any], devices: Sequence[Any], *, updates: bool, donate: bool = True
+) -> Any:
     """Maps ``function(common, shard)`` over devices. If it ``updates``, it returns a new ``common``.
 
     If not, ``shard`` must be given by keyword.
@@ -111,7 +160,7 @@ def pmap(function: Callable[[Any, Any], Any], devices: Sequence[Any], *, updates
         AXIS,
         in_axes=(None, 0) if updates else (None,),
         out_axes=None if updates else 0,
-        donate_argnums=(0,) if updates else (),
+        donate_argnums=(0,) if updates and donate else (),
         devices=devices,
     )
 
@@ -121,16 +170,35 @@ def take_rows(columns: T, rows: np.ndarray) -> T:
     return jax.tree.map(lambda column: np.asarray(column)[rows], columns)
 
 
-def row_loader(columns: T, layout: Layout) -> Callable[[np.ndarray], T]:
+def row_loader(columns: T, layout: Layout, reads: float = math.inf) -> Callable[[np.ndarray], T]:
     """A function from rows ``[local devices, ...]`` to those rows of each array, each shard on its device.
 
-    Where they fit, the arrays are copied to each accelerator once, and a step sends only its rows.
+    If the arrays fit, and there will be as many ``reads`` as they have rows, each accelerator gets a copy,
+    and a call sends only its rows. Loaders share a copy for as long as any of them lives.
     """
-    size = sum(column.nbytes for column in jax.tree.leaves(columns))
-    if size > _FRACTION_OF_FREE_MEMORY * min(map(_free_memory, layout.local)):
+    arrays, structure = jax.tree.flatten(columns)
+    keys = [(_identity(array), layout.local) for array in arrays]
+    copies: list[Any] = [_resident.get(key) for key in keys]
+    size = sum(array.nbytes for array, copy in zip(arrays, copies, strict=True) if copy is None)
+    if copies[0] is None and (reads < len(arrays[0]) or not fits(size, layout.local)):
         return lambda rows: layout.spread(take_rows(columns, rows))
-    copies, gather = layout.replicate(jax.tree.map(np.asarray, columns)), _gather(layout.local)
-    return lambda rows: gather(copies, shard=layout.spread(rows))
+    for place, (key, array) in enumerate(zip(keys, arrays, strict=True)):
+        if copies[place] is None:
+            copies[place] = _resident[key] = layout.replicate(array)
+    gather, held = _gather(layout.local), structure.unflatten(copies)
+    return lambda rows, _whose_ids_are_keys=arrays: gather(held, shard=layout.spread(rows))  # type: ignore[misc]
+
+
+def _identity(array: Any) -> Hashable:
+    """Every run maps the file of decoded images anew."""
+    if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.filename:
+        return array.filename, Path(array.filename).stat().st_mtime_ns, array.offset, array.shape, array.dtype
+    return id(array)
+
+
+def fits(size: int, devices: Sequence[Any]) -> bool:
+    """Whether each of these devices can spare so many bytes."""
+    return size < _FRACTION_OF_FREE_MEMORY * min(map(_free_memory, devices))
 
 
 def _free_memory(device: Any) -> int:
@@ -139,7 +207,7 @@ def _free_memory(device: Any) -> int:
     return stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def _gather(devices: tuple[Any, ...]) -> Any:
     return pmap(lambda columns, shard: jax.tree.map(lambda x: x[shard], columns), devices, updates=False)
 

@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +24,7 @@ from jaxtask._core.digests import digest_bytes
 from jaxtask._core.errors import InputError, MissingError, OccupiedError, listing
 from jaxtask._core.files import NO_ROOM, local, read_record, write_whole
 from jaxtask.methods import Variables
+from jaxtask.training.tensorboard import Events
 
 Line = dict[str, float]
 REMEDY = "Restore it from a copy, or train again in another folder."
@@ -146,8 +147,9 @@ class Description:
 class RunFolder:
     """Reads and writes a run. Whatever stops a write, the folder keeps its last whole checkpoint."""
 
-    def __init__(self, path: str | os.PathLike[str]):
+    def __init__(self, path: str | os.PathLike[str], tensorboard: bool = False):
         self.path = local(path).absolute()
+        self._events = Events(self.path / "tensorboard") if tensorboard else None
         self._record, self._log = self.path / "run.json", self.path / "metrics.csv"
         self._checkpoints = self.path / "checkpoints"
         self._columns: list[str] = []  # of the log, once this object has written it
@@ -162,7 +164,7 @@ class RunFolder:
             raise InputError(
                 f"Another process is training in {self.path}. Wait for it, or choose another folder."
             ) from None
-        with held:
+        with held, closing(self._events) if self._events else nullcontext():
             yield
 
     def description(self) -> Description:
@@ -232,6 +234,8 @@ class RunFolder:
         writer.writerows(lines)
         with self._writing():
             write_whole(self._log, text.getvalue().encode())
+            if self._events:
+                self._events.add(lines)
 
     def extend_log(self, lines: Sequence[Line]) -> None:
         """Appends the last of ``lines`` to ``metrics.csv``, or replaces the file if that needs a new column.
@@ -249,6 +253,8 @@ class RunFolder:
             except OSError:
                 os.truncate(self._log, size)  # Part of a line would read as other numbers.
                 raise
+            if self._events:
+                self._events.add(lines[-1:])
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Writes a checkpoint under another name, publishes it by renaming, then drops older ones."""

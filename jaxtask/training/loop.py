@@ -19,12 +19,13 @@ from jaxtask._core.progress import track
 from jaxtask.data import EpisodeSampler
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.training.augmentation import AUGMENTATIONS, Augmentation
-from jaxtask.training.devices import Layout, plan, prefetch, row_loader, take_rows, to_host
+from jaxtask.training.devices import Layout, fastest, on_cpu, plan, prefetch, row_loader, take_rows, to_host
 from jaxtask.training.folder import Checkpoint, Line, RunFolder
 from jaxtask.training.monitor import Callback, Monitor
 from jaxtask.training.step import (
     Adjustable,
     Learner,
+    Program,
     Shard,
     State,
     chunk_length,
@@ -33,6 +34,7 @@ from jaxtask.training.step import (
     convolves,
     recomputed,
 )
+from jaxtask.training.together import Call, Steps, at_once
 
 Sampler = Callable[[int], np.ndarray]
 
@@ -80,6 +82,7 @@ class Fitted(NamedTuple):
     log: tuple[Line, ...]
 
 
+@at_once
 def fit(
     method: Method,
     examples: Batch,
@@ -104,7 +107,8 @@ def fit(
     files: Mapping[str, bytes] | None = None,
     checkpoint_seconds: float = defaults.CHECKPOINT_SECONDS,
     devices: Sequence[Any] | None = None,
-) -> Fitted:
+    tensorboard: bool = False,
+) -> Steps[Fitted]:
     """Trains a method on all devices of all hosts. Their number does not affect the result, up to rounding.
 
     Args:
@@ -125,6 +129,7 @@ def fit(
         validate: Scores weights, higher being better. The best are returned; without it, the last.
         validate_every: Steps between validations. The last step is validated too.
         callback: Called with the step and the weights at each line of the log; its result joins the line.
+            If it has an argument ``line``, that is given the line's figures so far.
         log_every: Steps between lines of the log. Only then does the host read anything from the devices.
         folder: Where to keep checkpoints and the log. A run found there is resumed or extended.
         fixed: JSON values that a resumed run must share with the one in ``folder``.
@@ -133,6 +138,7 @@ def fit(
         files: Contents to keep in ``folder``, by name.
         checkpoint_seconds: Time between checkpoints. The last step is always saved.
         devices: The devices to use; by default all.
+        tensorboard: Also write the log to ``folder/tensorboard``.
 
     Raises:
         FloatingPointError: The loss or the weights stopped being finite. No checkpoint holds such weights.
@@ -145,7 +151,7 @@ def fit(
     rule, rate, decay = optimiser if isinstance(optimiser, Adjustable) else (optimiser, 1.0, 0.0)
     learner = Learner(method, rule, augmentation, size)
     layout = plan(len(first), devices)
-    store = RunFolder(folder) if folder is not None and layout.leads else None
+    store = RunFolder(folder, tensorboard) if folder is not None and layout.leads else None
     if fixed is None:
         fixed = {"seed": seed, "batch shape": first.shape, "size": size, "recipe": asdict(augmentation)}
         implied = {"recipe": asdict(Augmentation())}
@@ -158,13 +164,14 @@ def fit(
             load_rows(rows), *layout.spread((rows, factors * np.float32(rate), np.full_like(factors, decay)))
         )
 
-    def advance(state: State, chunk: Shard, until: int) -> tuple[State, jax.Array]:
-        return update(state, (chunk, np.full(len(layout.local), until, np.int32)))
+    def up_to(step: int, chunk: Shard) -> tuple[Shard, np.ndarray]:
+        return chunk, np.full(len(layout.local), step, np.int32)
 
-    def repeat(state: State) -> State:
-        """A step on a copy. It serves as a forward pass, which would take seconds to compile."""
+    def one_step(program: Program, state: State) -> State:
+        """A step on a copy. It also serves as a forward pass, which would take seconds to compile."""
         step = int(state.step)
-        return advance(layout.replicate(state), load(range(step, step + 1)), step + 1)[0]
+        work = up_to(step + 1, load(range(step, step + 1)))
+        return compiled_step(program)(layout.replicate(state), work)[0]
 
     def begin() -> Checkpoint | None:
         if store is None:
@@ -173,19 +180,23 @@ def fit(
         fresh = state.as_stored()
         return store.begin(steps, fresh, fixed=fixed, implied=implied or {}, about=about or {}, files=files)
 
-    recompute = partial(recomputed, repeat, first.size) if recompute_statistics else None
-    monitor = Monitor(
-        layout, store, recompute, validate, validate_every, callback, log_every, checkpoint_seconds
-    )
+    recompute = partial(recomputed, lambda state: one_step(program, state), first.size)
+    watching = validate, validate_every, callback, log_every, checkpoint_seconds
+    monitor = Monitor(layout, store, recompute if recompute_statistics else None, *watching)
+    cpu = on_cpu(layout.devices[0])
     with ExitStack() as stack:
         state = monitor.resume(state, layout.lead(begin, None), steps)
-        done, state = int(state.step), layout.replicate(state)
+        done, load_rows, length = int(state.step), row_loader(examples, layout), 1
         # On a CPU, convolutions' gradients are many times slower inside a loop, over episodes or over steps.
-        on_cpu = layout.devices[0].platform == "cpu"
-        update = compiled_step(learner, layout.devices, unroll=on_cpu)
-        load_rows, length = row_loader(examples, layout), 1
-        if done < steps and not (on_cpu and convolves(jax.make_jaxpr(advance, 2)(state, load(range(1)), 1))):
-            length = chunk_length(state, examples, first)
+        program = Program(learner, layout.devices, "unrolled" if cpu else "loop")
+        if done < steps:
+            traced = partial(jax.make_jaxpr(compiled_step(program)), layout.replicate(state))
+            if not (cpu and convolves(traced(up_to(1, load(range(1)))))):
+                length = chunk_length(state, examples, first)
+            if method.episodic and len(first) > layout.shards and not (cpu or layout.shared):
+                forms = program, program._replace(form="vmap")
+                program = fastest((program, first.shape), forms, partial(one_step, state=state))
+        state = layout.replicate(state)
         chunks = stack.enter_context(closing(prefetch(load, _spans(done, steps, length))))
         in_flight: deque[jax.Array] = deque()
         for span in track(_spans(done, steps, length), "Training", steps, done - done % length, length):
@@ -193,7 +204,7 @@ def fit(
             chunk = next(chunks)
             monitor.waiting += time.perf_counter() - asked
             for step in monitor.stops(span):
-                state, blank = advance(state, chunk, step)
+                state, blank = yield Call(program, state, up_to(step, chunk), steps - span.start)
                 if monitor.after(step, state):
                     state = state._replace(totals=blank)  # Zeros from the host would take longer to send.
                 else:

@@ -1,26 +1,37 @@
 """What happens between steps: the log, validation, the best weights and checkpoints."""
 
+import inspect
 import logging
 import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxtask._core import progress
 from jaxtask._core.errors import InputError
 from jaxtask.methods import Variables
 from jaxtask.training.devices import Layout, to_host
 from jaxtask.training.folder import Checkpoint, Line, RunFolder
 from jaxtask.training.step import State
 
-Callback = Callable[[int, Variables], Mapping[str, float] | None]
+Callback = Callable[..., Mapping[str, float] | None]
+"""``(step, variables)``, and ``line`` if it takes that, to further figures for the log."""
 
 _SECONDS_BETWEEN_MESSAGES = 10
 _SLOW_SECONDS = 3  # Checkpoints that take longer to prepare and write are spaced out in proportion.
 _OWN_COLUMNS = {"step", "loss", "accuracy", "validation", "seconds", "waiting"}
 _log = logging.getLogger(__name__)
+
+
+def offering(callback: Callback, **offered: Any) -> Callback:
+    """The callback with those of the ``offered`` values that it takes by name."""
+    taken = inspect.signature(callback).parameters
+    return partial(callback, **{name: value for name, value in offered.items() if name in [*taken][2:]})
 
 
 @dataclass
@@ -149,19 +160,23 @@ class Monitor:
         line |= {"seconds": time.perf_counter() - self._logged_at, "waiting": self.waiting}
         if validating:
             line["validation"] = self._score(step)
-        if self.callback and (extra := self.callback(step, to_host(self._settled.variables))):
+        if self.callback and (extra := offering(self.callback, line=dict(line))(step, self._weights())):
             if taken := sorted(_OWN_COLUMNS.intersection(extra)):
                 raise InputError(f"The log already has a column {taken[0]!r}. Rename the callback's.")
             line |= {name: float(value) for name, value in extra.items()}
         self.waiting, self._logged_at = 0, time.perf_counter()
         if self._logged_at - self._printed_at > _SECONDS_BETWEEN_MESSAGES:
             names = [name for name in ("loss", "accuracy", "validation") if name in line]
-            _log.info("Step %d: %s", step, ", ".join(f"{name} {line[name]:.3f}" for name in names))
+            figures = ", ".join(f"{name} {line[name]:.3f}" for name in names)
+            _log.info("%s: %s", progress.of_job(f"Step {step}"), figures)
             self._printed_at = self._logged_at
         return line
 
+    def _weights(self) -> Variables:
+        return to_host(self._settled.variables)
+
     def _score(self, step: int) -> float:
-        self._require_finite(step, variables := to_host(self._settled.variables))
+        self._require_finite(step, variables := self._weights())
         score = float(self.validate(variables)) if self.validate else 0.0
         self._require_finite(step, score)
         return score

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,9 @@ _IMAGES, _MOST_BATCHES = 512, 16  # over which statistics are recomputed
 _HUGE, _ROUNDING = 2.0**60, 1e-6
 _MOST_STEPS, _MOST_BYTES, _MOST_WORK = 100, 2**25, 2**30  # of a chunk; its work is weights times examples
 _CONVOLUTIONS = {"conv_general_dilated", "jaxtask_bilinear"}  # JAX's primitive, and that of our faster forms
+
+EpisodeForm = Literal["unrolled", "loop", "vmap"]
+"""How a device takes its episodes of a step: by repeating the program, in a loop, or side by side."""
 
 
 class State(NamedTuple):
@@ -94,7 +97,7 @@ class Learner(NamedTuple):
         optimiser = self._optimiser_at(0.0).init(variables["params"])
         return State(jnp.int32(0), jax.random.key_data(key), variables, optimiser, jnp.zeros(3, jnp.float32))
 
-    def step(self, state: State, shard: Shard, *, unroll: bool) -> State:
+    def step(self, state: State, shard: Shard, form: EpisodeForm) -> State:
         """The next state, the same on every device."""
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         batch, params = self.prepare(key, shard.batch, shard.rows), state.variables["params"]
@@ -107,30 +110,39 @@ class Learner(NamedTuple):
 
         # Each episode has its own BatchNorm statistics.
         inputs = batch, shard.rows
-        results = _mean_over(gradient_of, inputs, unroll) if self.method.episodic else gradient_of(inputs)
+        results = _mean_over(gradient_of, inputs, form) if self.method.episodic else gradient_of(inputs)
         gradient, statistics, totals = jax.lax.pmean(results, AXIS)
         updates, optimiser = self._optimiser_at(shard.decay).update(gradient, state.optimiser, params)
         params = optax.apply_updates(params, jax.tree.map(lambda update: shard.factor * update, updates))
         variables = {**state.variables, "params": params, "batch_stats": statistics}
         return State(state.step + 1, state.key, variables, optimiser, state.totals + totals)
 
-    def advance(self, state: State, work: tuple[Shard, Any], *, unroll: bool) -> tuple[State, jax.Array]:
+    def advance(self, state: State, work: tuple[Shard, Any], form: EpisodeForm) -> tuple[State, jax.Array]:
         """The state at a later step of a chunk, and blank totals. Any such step takes the same program."""
         chunk, until = work
         length = len(chunk.rows)
 
         def one(state: State) -> State:
             place = state.step % length if length > 1 else 0
-            return self.step(state, jax.tree.map(itemgetter(place), chunk), unroll=unroll)
+            return self.step(state, jax.tree.map(itemgetter(place), chunk), form)
 
         state = jax.lax.while_loop(lambda state: state.step < until, one, state) if length > 1 else one(state)
         return state, jnp.zeros_like(state.totals)
 
 
-def _mean_over(gradient_of: Callable[[Any], Any], episodes: tuple[Batch, jax.Array], unroll: bool) -> Any:
+class Program(NamedTuple):
+    """A learner on some devices."""
+
+    learner: Learner
+    devices: tuple[Any, ...]
+    form: EpisodeForm
+
+
+def _mean_over(gradient_of: Callable[[Any], Any], episodes: tuple[Batch, Any], form: EpisodeForm) -> Any:
     count = len(episodes[1])
-    if count > 1 and not unroll:
-        return jax.tree.map(lambda each: each.mean(0), jax.lax.map(gradient_of, episodes))
+    if count > 1 and form != "unrolled":
+        mapped = jax.vmap(gradient_of) if form == "vmap" else partial(jax.lax.map, gradient_of)
+        return jax.tree.map(lambda each: each.mean(0), mapped(episodes))
     traced_once = jax.jit(gradient_of)
     each = [traced_once(jax.tree.map(itemgetter(i), episodes)) for i in range(count)]
     return jax.tree.map(lambda *values: sum(values) / count, *each)
@@ -186,9 +198,19 @@ def compiled_start(learner: Learner) -> Callable[..., State]:
     return jax.jit(learner.start, compiler_options={"xla_backend_optimization_level": 0})
 
 
-@lru_cache(maxsize=16)
-def compiled_step(
-    learner: Learner, devices: tuple[Any, ...], *, unroll: bool
-) -> Callable[[State, tuple[Shard, Any]], tuple[State, jax.Array]]:
-    """``learner.advance`` over devices. ``unroll`` repeats the program for each episode, without a loop."""
-    return pmap(partial(learner.advance, unroll=unroll), devices, updates=True)
+@lru_cache(maxsize=64)
+def compiled_step(program: Program) -> Callable[[State, tuple[Shard, Any]], tuple[State, jax.Array]]:
+    """``Learner.advance`` over devices."""
+    return pmap(partial(program.learner.advance, form=program.form), program.devices, updates=True)
+
+
+@lru_cache(maxsize=64)
+def compiled_stack(program: Program) -> Callable[[list[State], list[Any]], list[tuple[State, jax.Array]]]:
+    """The same for a list of runs, under ``vmap``. Each may be at a step of its own."""
+
+    def advance(states: list[State], works: list[Any]) -> list[tuple[State, jax.Array]]:
+        stacks = (jax.tree.map(lambda *each: jnp.stack(each), *trees) for trees in (states, works))
+        replies = jax.vmap(partial(program.learner.advance, form=program.form))(*stacks)
+        return [jax.tree.map(itemgetter(run), replies) for run in range(len(states))]
+
+    return pmap(advance, program.devices, updates=True, donate=False)

@@ -14,7 +14,7 @@ from jaxtask.models.convolution import Convolution
 from jaxtask.training import AUGMENTATIONS, fit, shuffled_batches
 from jaxtask.training.devices import plan
 from jaxtask.training.folder import RunFolder
-from jaxtask.training.step import Learner, Shard, compiled_step, convolves
+from jaxtask.training.step import Learner, Program, Shard, compiled_step, convolves
 from tests.training import toy
 
 METHODS = ["supervised", "protonet", "matchingnet", "relationnet", "maml", "baseline_plus_plus", "apnet"]
@@ -208,18 +208,17 @@ def test_the_step_lowers_for_gpus_and_tpus(name):
     unit = jax.tree.map(lambda x: x[0, 0] if learner.method.episodic else x[0], shard[:2])
     state = jax.eval_shape(learner.start, np.uint32(0), *unit)
     work = jax.tree.map(lambda x: np.stack([x, x], 1), shard), np.full(4, 2, np.int32)
-    step = compiled_step(learner, tuple(jax.devices("cpu")), unroll=False)
+    step = compiled_step(Program(learner, tuple(jax.devices("cpu")), "loop"))
     exported = jax.export.export(jax.jit(step), platforms=["cuda", "tpu"])(state, work)
     assert exported.nr_devices == 4
     assert "all_reduce" in exported.mlir_module()
 
 
-def test_a_loop_over_episodes_equals_the_unrolled_step(monkeypatch):
-    unrolled = toy.train("protonet", 4, steps=4)
-    monkeypatch.setattr(
-        "jaxtask.training.loop.compiled_step", lambda *given, unroll: compiled_step(*given, unroll=False)
-    )
-    chex.assert_trees_all_close(toy.train("protonet", 4, steps=4).last, unrolled.last, atol=2e-5)
+@pytest.mark.parametrize(("name", "form"), [("protonet", "loop"), ("maml", "vmap")])
+def test_episodes_in_a_loop_or_side_by_side_equal_the_unrolled_step(name, form, monkeypatch):
+    unrolled = toy.train(name, 2, steps=4)
+    monkeypatch.setattr("jaxtask.training.loop.Program", lambda *given: Program(*given[:2], form))
+    chex.assert_trees_all_close(toy.train(name, 2, steps=4).last, unrolled.last, atol=2e-5)
 
 
 @pytest.mark.parametrize(("name", "devices"), [("dense", 1), ("dense", 4), ("dense protonet", 2)])
