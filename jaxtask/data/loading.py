@@ -15,7 +15,7 @@ from jaxtask._core.errors import InputError, MissingError, listing, suggest
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask._core.sampling import joined
 from jaxtask.data._readers.class_table import is_att_splits, load_class_table, with_attributes
-from jaxtask.data._readers.folder import TEXT_SUFFIXES, read_image_folder, read_text_folder
+from jaxtask.data._readers.folder import TEXT_SUFFIXES, read_image_folder, read_text_folder, suffix_of
 from jaxtask.data._readers.folder import walk as walk
 from jaxtask.data._readers.hugging_face import read_metadata, read_shards
 from jaxtask.data._readers.label_table import names_images, read_inputs, read_label_table
@@ -186,7 +186,7 @@ def _read_without_labels(source: Any, class_column: str | None, reading: Reading
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path is None:
         is_listed = not isinstance(source, Dataset | pd.DataFrame | Mapping)
-    elif path.is_dir() or (path.suffix.lower() in TEXT_SUFFIXES and not reading.text):
+    elif path.is_dir() or (suffix_of(path) in TEXT_SUFFIXES and not reading.text):
         with suppress(InputError):
             dataset, of_table = _read(source, class_column, reading, labelled=path.is_dir())
             if path.is_dir() or not _may_be_prose(dataset):

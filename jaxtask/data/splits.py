@@ -98,6 +98,12 @@ def ensure_class_splits(dataset: Dataset, *, val: bool = True, seed: int = 0) ->
     splits, note = _complete(
         dataset.class_splits, classes, strata, None, ("base", "novel"), shares, "classes", seed
     )
+    if note and len(splits["base"]) < 2:
+        raise InputError(
+            f"The {len(classes)} classes of {dataset.name} were divided into base ones to learn from and "
+            "novel ones to test on, which leaves one base class. Few-shot learning needs more classes. To "
+            "tell just these apart, train without --method."
+        )
     return replace(dataset, class_splits=splits, notes=dataset.notes + note) if note else dataset
 
 

@@ -23,6 +23,7 @@ Folder = tuple[str, ...]
 Named = dict[Folder, str]
 TEXT_SUFFIXES = frozenset({".txt"})
 _BESIDE = re.compile(r"\.(txt|csv|tsv|jsonl?|xml|md|db|ini|yaml|xmp|aae|npy)")  # Passed over in silence.
+_NO_ENDING = re.compile(r"\.?\d*|\.[0-9a-f]{32}")  # Archives of mail number their files, or add a hash.
 _HIDDEN = (".", "__MACOSX", "@eaDir")
 _LIKE_A_SPLIT = re.compile(rf"(?i)(.*[\W_])?({'|'.join(SPLIT_WORDS)})([\W_]?(?:set|data|images?|\d+))?")
 _UNSORTED = re.compile(
@@ -48,7 +49,7 @@ def read_image_folder(path: Path, class_depth: int | None = None, wanted: Set[st
     found, unread, notes = dict[Folder, list[str]](), [], list[str]()
     for folder, files in walk(root):
         for file in files:
-            if (suffix := os.path.splitext(file)[1].lower()) in wanted:  # noqa: PTH122 (several times as fast)
+            if (suffix := suffix_of(root, *folder, file)) in wanted:
                 found.setdefault(folder, []).append(file)
             elif folder and not _BESIDE.fullmatch(suffix):
                 unread.append("/".join((*folder, file)))
@@ -87,6 +88,19 @@ def read_image_folder(path: Path, class_depth: int | None = None, wanted: Set[st
         root.resolve().name, names, classes, images=images, notes=(*notes, *remarks, summary)
     )
     return replace(dataset, splits=splits, class_splits=disjoint_class_splits(classes, splits))
+
+
+def suffix_of(*parts: str | Path) -> str:
+    """The ending of the file at this path, in lower case. It is ".txt" for a text that has none."""
+    suffix = os.path.splitext(parts[-1])[1].lower()  # noqa: PTH122 (several times as fast)
+    if (
+        not _NO_ENDING.fullmatch(suffix)
+        or not (path := Path(*parts)).is_file()
+        or path.name in ("README", "LICENSE")
+    ):
+        return suffix
+    with path.open("rb") as file:
+        return ".txt" if re.fullmatch(rb"(?s)[^\0]+|\xff\xfe.+", file.read(512)) else suffix  # Or UTF-16.
 
 
 def read_text_folder(path: Path, reading: Reading) -> Dataset | None:

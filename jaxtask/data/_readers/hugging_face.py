@@ -67,7 +67,8 @@ def read_shards(root: Path, reading: Reading) -> Table | None:
     if not any(names) and len({tuple(_words(path.stem)) for path in paths}) > 1:
         notes.append(f"{listing((path.name for path in paths), 3)} name no split, and are read as one table.")
     splits = Column.of("split", np.repeat(np.arange(len(paths)), [own.rows for own in tables]), names)
-    embedded = tables[0].embedded and ParquetImages(paths, tables[0].embedded.column)
+    first = tables[0].embedded
+    embedded = ParquetImages(paths, first.column) if isinstance(first, ParquetImages) else None
     return _with_splits(table, splits)._replace(notes=(*table.notes, *notes), embedded=embedded)
 
 

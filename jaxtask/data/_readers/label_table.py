@@ -35,6 +35,7 @@ def read_label_table(
     """Gives each column its role, with a task for each that holds labels. Notes explain the others."""
     if reading.tags and not reading.literal and not table.embedded:
         table = labels.one_row_each(table, _row_keys(table, reading), reading.tags)
+    table, reading = labels.with_lists_read(table, reading, whole=(class_column, *wanted))
     notes, named = Notes(), [table.column(name) for name in (*reading.columns, *reading.tags)]
     chosen = None if class_column is None else table.column(class_column)
     group = table.column(reading.group) if reading.group else None
@@ -50,12 +51,14 @@ def read_label_table(
     dataset, prose = _with_inputs(table, paths, text, others, reading)
     sheet, of_sheet = _read_sheet([column for column in others if column is not group], notes)
 
-    ids = [c for c in others if c not in (group, paths, *prose, *of_sheet) and c.name not in wanted]
-    ids = [column for column in ids if reading.group != "" and roles.is_repeating_id(column)]
-    ids.sort(key=lambda column: (not roles.names_subjects(column), -len(column.values)))
+    asked = [column for column in table.columns if column in named or column.name in wanted]
+    idle = [c for c in others if c not in (group, paths, *asked) and roles.is_bookkeeping(c, split)]
+    ids = [c for c in table.columns if c not in (class_source, split, group, paths, *prose, *of_sheet)]
+    ids = _subject_ids([c for c in ids if not roles.is_bookkeeping(c, split)], reading, wanted)
 
     tasks: list[Column] = []
-    for column in (column for column in table.columns if column not in (*prose, *of_sheet, *ids)):
+    passed = [*prose, *of_sheet, *(column for column in ids if column not in asked)]
+    for column in (column for column in table.columns if column not in passed):
         in_pattern = paths and "{" + column.name in paths.name and len(column.values) == len(paths.values)
         if column.name in reading.tags:
             taken = [c.name for c in (*table.columns, *tasks) if c is not column]
@@ -66,6 +69,8 @@ def read_label_table(
             notes.add(column, "the split of each row, not a task")
         elif column is group and column not in (chosen, *named):
             notes.add(column, "the group of each row, not a task")
+        elif column in idle:
+            notes.add(column, "a counter or a record of the labelling, not a task; --columns makes it one")
         elif column in offered:
             declared = column in (chosen, *named) or column.categorical
             tasks += filter(None, [_as_task(column, reading, notes, column is class_source, declared)])
@@ -87,16 +92,17 @@ def read_label_table(
     class_splits = disjoint_class_splits(classes.codes, splits) if classes else {}
     if classes and splits.keys() & {"base", "novel"}:
         splits, class_splits = {}, _class_splits(table, classes, splits)
-    subjects, finest = None, classes or max(tasks, key=lambda task: len(task.values))
+    id_names = {column.name for column in ids}
+    subjects, finest = None, classes or max(tasks, key=lambda t: (t.name not in id_names, len(t.values)))
     for column in [group, *ids] if group else ids:
         codes = labels.one_spelling(labels.without_gaps(column, reading, notes), notes).codes
-        merged = None if group or roles.is_counter(column, split) else joined(subjects, codes)
+        merged = None if group else joined(subjects, codes)
         if column is group:
             subjects = codes
         elif merged is not None and _can_hold(merged, finest.codes, column, is_first=subjects is None):
             subjects = merged
             notes.add(column, "an id that repeats, so its rows are held out together; --group '' undoes that")
-        else:
+        elif column not in asked:
             notes.add(column, "an id, not a task; --columns makes it one, and --group a group")
     files = joined(_same_files(paths)) if paths else None
     if paths and files is not None:
@@ -124,6 +130,16 @@ def read_inputs(table: Table, reading: Reading) -> Dataset:
         note = f"Column {table.names[0]!r} is read as the text; see --text."
         table, text = table._replace(notes=(*table.notes, note)), table.columns
     return _with_inputs(table, paths, text, table.columns, reading)[0]
+
+
+def _subject_ids(columns: Sequence[Column], reading: Reading, wanted: Sequence[str]) -> list[Column]:
+    """The ids that may make groups, subjects first. So does one that is a task beside other tasks."""
+    ids = [
+        c for c in columns if reading.group != "" and c.name not in reading.tags and roles.is_repeating_id(c)
+    ]
+    if (asked := set(wanted or reading.columns)) <= {column.name for column in ids}:
+        ids = [column for column in ids if column.name not in asked]
+    return sorted(ids, key=lambda column: (not roles.names_subjects(column), -len(column.values)))
 
 
 def _can_hold(groups: np.ndarray, labels: np.ndarray, column: Column, *, is_first: bool) -> bool:
@@ -157,8 +173,6 @@ def _as_task(column: Column, reading: Reading, notes: Notes, is_class: bool, dec
     """The column's labels, or None if it has none. What the user has ``declared`` to be labels always is."""
     if not column.categorical and not roles.is_measurement(column) and labels.may_be_tags(column):
         notes.add(column, "if its cells are lists, --tags makes a task of each tag")
-    if not is_class and reading.group is None and roles.is_repeating_id(column):
-        notes.add(column, "looks like an id that repeats; if its rows share a subject, name it with --group")
     if not declared and (kind := _other_kind(column, is_class)):
         notes.add(column, f"{kind}, not a task; --columns makes it one")
         return None

@@ -13,11 +13,11 @@ import pandas as pd
 from jaxtask._core.errors import InputError, MissingError, listing
 from jaxtask._core.notes import Note
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask.data._readers.folder import TEXT_SUFFIXES, files_in, read_texts
+from jaxtask.data._readers.folder import TEXT_SUFFIXES, files_in, read_texts, suffix_of
 from jaxtask.data._readers.label_table import image_files, joined_texts, likely_text, path_column
 from jaxtask.data._tables import TABLE_SUFFIXES, read_table
 from jaxtask.data._tables.cells import Column, Notes, Table, is_answer, name_key
-from jaxtask.data._tables.labels import as_labels, without_gaps
+from jaxtask.data._tables.labels import as_labels, unlisted, without_gaps
 from jaxtask.data._tables.roles import CLASS_NAMES
 from jaxtask.data.dataset import (
     NO_YES,
@@ -90,7 +90,7 @@ class NewRows(NamedTuple):
 
 def _spelled_as(cells: Iterable[object], classes: Sequence[str]) -> np.ndarray:
     """The cells in the spelling of ``classes``, so that "Roe deer" is "roe-deer", and 1 is "yes"."""
-    given = Column.from_rows("", [*classes, *cells]).tidied(False, Notes())
+    given = unlisted(Column.from_rows("", [*classes, *cells]).tidied(False, Notes()))
     read = as_labels(without_gaps(given, GUESSING, Notes()), Notes())
     of_read = {code: name for code, name in zip(read.codes.tolist(), classes, strict=False) if code >= 0}
     exact = dict(zip(given.codes.tolist(), classes, strict=False))
@@ -131,7 +131,7 @@ def read_unlabelled(given: Any, reading: Reading) -> Dataset:
 
 def input_suffixes(paths: Iterable[Path]) -> set[str]:
     """The suffixes of any images and .txt files among these files, or in these folders."""
-    return {file.suffix.lower() for path in paths for file in files_in(path, [])} & (SUFFIXES | TEXT_SUFFIXES)
+    return {suffix_of(file) for path in paths for file in files_in(path, [])} & (SUFFIXES | TEXT_SUFFIXES)
 
 
 def as_items(given: Any) -> list[Any] | np.ndarray:
@@ -178,9 +178,9 @@ def _in_files(places: list[str], reading: Reading, text: Sequence[str] | None) -
                 f"{place:.200} does not exist. {_GIVE_IMAGES if text is None else _GIVE_TEXTS}"
             )
         if path.is_dir():
-            files = files_in(path, notes)
-            found = [str(file) for file in files if file.suffix.lower() in wanted]
-            others += [file.name for file in files if file.suffix.lower() not in wanted]
+            files = {file: suffix_of(file) in wanted for file in files_in(path, notes)}
+            found = [str(file) for file, is_input in files.items() if is_input]
+            others += [file.name for file, is_input in files.items() if not is_input]
             names += found
             inputs += found
         elif new := _if_table(path, reading, text):
@@ -216,10 +216,11 @@ def _in_files(places: list[str], reading: Reading, text: Sequence[str] | None) -
 
 def _if_table(path: Path, reading: Reading, text: Sequence[str] | None) -> NewRows | None:
     """The inputs that a file lists, or None if it is an input itself. A table may have any name."""
-    suffix = path.suffix.lower()
+    suffix = suffix_of(path)
     if suffix in SUFFIXES and text is not None:
         raise InputError(f"This model labels text, and {path} is an image.")
-    if suffix in SUFFIXES or (text is not None and suffix in TEXT_SUFFIXES and not reading.text):
+    may_be_text = text is not None and suffix in TEXT_SUFFIXES and not reading.text
+    if suffix in SUFFIXES or (may_be_text and not _lists_texts(path, reading, text or ())):
         return None
     try:
         return _in_table(path, reading, text)
@@ -227,6 +228,15 @@ def _if_table(path: Path, reading: Reading, text: Sequence[str] | None) -> NewRo
         if text is not None or _TABLES.intersection(map(str.lower, path.suffixes)):
             raise
         return None  # It may be an image without the usual ending. Decoding will say.
+
+
+def _lists_texts(path: Path, reading: Reading, expected: Sequence[str]) -> bool:
+    """Whether a text file is a table of messages, and not one message."""
+    try:
+        table = read_table(path, reading)
+    except InputError:
+        return False
+    return bool({"text", *expected} & {*table.names} or (table.columns[1:] and likely_text(table.columns)))
 
 
 def _in_table(source: Any, reading: Reading, text: Sequence[str] | None) -> NewRows:

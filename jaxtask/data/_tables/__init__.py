@@ -29,15 +29,21 @@ from jaxtask.data._tables.cells import (
     unguarded,
 )
 from jaxtask.data._tables.delimited import read_delimited
+from jaxtask.data._tables.exports import labelled_lines, without_rejected
 from jaxtask.data._tables.header import SAMPLE_ROWS, as_table, columns_of, find_header
 from jaxtask.data._tables.json_forms import read_json
-from jaxtask.data._tables.roles import holds_text, is_needed
-from jaxtask.data.sources import ParquetImages
+from jaxtask.data._tables.labels import are_tags, unlisted
+from jaxtask.data._tables.roles import CLASS_NAMES, holds_text, is_needed
+from jaxtask.data.sources import ImageArrays, ImageList, ParquetImages
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any] | np.ndarray
 ROW_NAMES = "row name"
 TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".jsonl", ".mat"}
 _PACKED = {".gz", ".bz2", ".xz", ".zst", ".zip"}
+_NOT_READ = re.compile(
+    r"ya?ml|toml|xml|md|conllu?|pdf|docx?|rtf|db|sql(ite3?)?|duckdb|arrow|feather|avro|h(df)?5|pkl|pickle|pt"
+    r"|tfrecords?|rds|rda(ta)?|sas7bdat|sav|dta|tar|tgz|7z|rar"
+)
 _ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252"
 _PARQUET = b"PAR1\x15"
 _LONGEST_LABEL = 256  # bytes, on average
@@ -57,12 +63,12 @@ def read_table(source: TableSource, reading: Reading = GUESSING) -> Table:
     if not table.rows:
         raise InputError(" ".join([f"{table.origin} has no rows.", *table.notes]))
     names = [name or f"column {i}" for i, name in enumerate(table.names, 1)]
-    if not table.names[0] and any(table.names):
+    if any(table.names) and not table.names[0]:
         names[0] = ROW_NAMES
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{table.origin} has several columns named {listing(twice)}. Rename or remove them.")
     columns = [replace(c.unguarded(), name=name) for c, name in zip(table.columns, names, strict=True)]
-    return table._replace(columns=columns)
+    return without_rejected(table._replace(columns=columns), reading)
 
 
 def table_name(path: Path) -> str:
@@ -95,8 +101,8 @@ def as_utf8(content: bytes, origin: object, encoding: str | None = None) -> tupl
                 f"{origin} is not a table or text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it "
                 "as 'CSV UTF-8', or name its encoding with --encoding."
             ) from None
-        if not encoding and name == "Windows-1252" and not content.isascii():
-            notes.append("Took the text for Windows-1252. If names look wrong, give --encoding.")
+        if not encoding and not name.lower().startswith("utf") and not content.isascii():
+            notes.append(f"Took the text for {name}. If names look wrong, give --encoding.")
     if b"\r" in content:
         content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content, notes
@@ -106,6 +112,10 @@ def _encoding_of(content: bytes) -> str:
     import chardet  # It takes a tenth of a second to load.
 
     found = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS.split())
+    # Western accents stand alone or in pairs. Other scripts have long runs of bytes outside ASCII.
+    runs = [] if found["encoding"] != "Windows-1252" else [*map(len, re.findall(rb"[\x80-\xff]+", content))]
+    if 2 * sum(run for run in runs if run > 2) > sum(runs):
+        found = chardet.detect(content, max_bytes=len(content))
     return found["encoding"] or "utf-8"
 
 
@@ -117,6 +127,10 @@ def read_text(path: Path) -> bytes:
 def _from_file(path: Path, reading: Reading) -> Table:
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the file that holds the table.")
+    ending = path.name.removeprefix(table_name(path))[1:].partition(".")[0].lower()
+    if _NOT_READ.fullmatch(ending):
+        problem = f"{path} is {ending.replace('yml', 'yaml').upper()}, a format that is not read."
+        raise InputError(f"{problem} Save it as CSV or JSON Lines, with a row for each example.")
     if _is_parquet(path):
         table = _from_parquet(path, str(path), reading)
     else:
@@ -149,6 +163,8 @@ def _from_content(content: bytes, origin: str, reading: Reading) -> Table:
         with parsing(f"{origin}, as ARFF,"):
             records = arff.loadarff(io.StringIO(text.decode()))[0]
         table = _from_arrays({"": records}, origin, reading)
+    elif not reading.header and (columns := labelled_lines(text)):
+        table = _from_arrays(columns, origin, reading)
     else:
         table = read_delimited(text, origin, reading)
     return table._replace(notes=(*notes, *table.notes))
@@ -217,7 +233,8 @@ def _from_parquet(source: Path | io.BytesIO, origin: str, reading: Reading) -> T
         stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         features = stored.get("info", {}).get("features") or {}
         blobs = [field.name for field in schema if _holds_files(field, sizes[field.name] / max(rows, 1))]
-        nested = [f.name for f in schema if pa.types.is_nested(f.type) and f.name not in reading.tags]
+        listed = (*reading.tags, *reading.columns, *CLASS_NAMES)
+        nested = [f.name for f in schema if pa.types.is_nested(f.type) and f.name not in listed]
         plain = [field.name for field in schema if field.name not in blobs + nested and not _is_index(field)]
         chosen = [name for name in plain if name == plain[0] or is_needed(name, reading, text=not blobs)]
         require_within(f"Unpacked, {origin}", sum(sizes[n] for n in chosen), rows=rows, columns=len(chosen))
@@ -270,7 +287,7 @@ def _from_arrays(arrays: Mapping[Any, Any], origin: str, reading: Reading) -> Ta
             given = pd.arrays.ArrowExtensionArray(given)
         elif name in reading.tags and isinstance(given, list):
             given = pd.Series(given, dtype=object).array
-        if isinstance(given, pd.Series | pd.api.extensions.ExtensionArray | pd.Index):
+        if isinstance(given, pd.Series | pd.api.extensions.ExtensionArray | pd.Index) or _are_images(given):
             series.append((name, given))
             continue
         array = np.asanyarray(given, object if isinstance(given, list | tuple) else None)
@@ -288,12 +305,15 @@ def _from_arrays(arrays: Mapping[Any, Any], origin: str, reading: Reading) -> Ta
 
 
 def _from_series(series: list[tuple[Any, Any]], origin: str, reading: Reading) -> Table:
-    columns, nested, notes = list[Column](), [], Notes()
+    columns, nested, notes, images = list[Column](), [], Notes(), None
     for name, values in ((unguarded(cell_text(name)), values) for name, values in series):
+        if images is None and _are_images(values):
+            images = ImageArrays(values) if getattr(values, "ndim", 0) > 1 else ImageList(values)
+            continue
         if columns and not is_needed(name, reading):
             continue
         cells = np.array([*map(_as_json, values)], object) if name in reading.tags else values
-        if not (column := _column(name, cells)):
+        if _are_images(values) or not (column := _column(name, cells) or _list_column(name, values)):
             nested.append(name)
             continue
         remarks = Notes() if holds_text(column, reading) else notes
@@ -304,7 +324,30 @@ def _from_series(series: list[tuple[Any, Any]], origin: str, reading: Reading) -
                 f"{origin} has {len(columns[0].codes):,} rows in {columns[0].name!r} but "
                 f"{len(column.codes):,} in {column.name!r}. Every column needs one value for each row."
             )
-    return Table(origin, columns, notes=(*_left_out(nested), *notes.sentences()))
+    table = Table(origin, columns, notes=(*_left_out(nested), *notes.sentences()), embedded=images)
+    if images and len(images) != table.rows:
+        raise InputError(f"{origin} has {len(images):,} images for {table.rows:,} rows. Give each row one.")
+    return table
+
+
+def _are_images(values: Any) -> bool:
+    """Whether a column holds PIL images, or arrays of pixels."""
+    first = next(iter(values), None) if np.iterable(values) else None
+    if isinstance(first, np.ndarray):
+        return first.dtype == np.uint8 and first.ndim > 1 and first.shape[2:] in ((), (1,), (3,), (4,))
+    return hasattr(first, "getpixel")
+
+
+def _list_column(name: str, values: Any) -> Column | None:
+    """Lists as text, if they hold labels: at most one each, or tags. None for other objects."""
+    lists = (cell.get("choices", [cell]) if isinstance(cell, dict) else cell for cell in values)
+    items = (item for cell in lists if pd.api.types.is_list_like(cell) for item in cell)
+    if values.ndim != 1 or not all(isinstance(item, str | int | np.integer) for item in items):
+        return None
+    if are_tags(column := Column.from_rows(name, [*map(_as_json, values)])):
+        return column
+    column = unlisted(column)
+    return None if any(value[0] in "[{" for value in column.values) else column
 
 
 def _left_out(nested: list[str]) -> list[str]:

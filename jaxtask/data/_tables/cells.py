@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtask._core.errors import InputError, listing, suggest
-from jaxtask.data.dataset import MISSING
-from jaxtask.data.sources import ParquetImages
+from jaxtask.data.dataset import MISSING, ImageSource
 
 LIMITS = {"bytes": 2**31, "rows": 50_000_000, "columns": 100_000, "cells": 500_000_000}
 
@@ -255,7 +254,7 @@ class Table(NamedTuple):
         columns: Its columns, in order.
         lines: Each row's line in the file, if it has lines.
         notes: What was left out or assumed in reading it.
-        embedded: The images that a Parquet file holds itself.
+        embedded: The images that it holds itself, in a Parquet file or in memory.
         name: What reports call its data set.
         folder: Where the paths in its cells start.
     """
@@ -264,14 +263,14 @@ class Table(NamedTuple):
     columns: list[Column]
     lines: np.ndarray | None = None
     notes: tuple[str, ...] = ()
-    embedded: ParquetImages | None = None
+    embedded: ImageSource | None = None
     name: str = "table"
     folder: Path = Path()
 
     @property
     def rows(self) -> int:
         """The number of rows."""
-        return len(self.columns[0].codes) if self.columns else 0
+        return len(self.columns[0].codes) if self.columns else len(self.embedded or ())
 
     @property
     def names(self) -> list[str]:

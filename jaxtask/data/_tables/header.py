@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import zip_longest
+from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
@@ -55,10 +56,11 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
     widths = {i: _filled(row) for i, row in rows.items() if not _is_comment(row)} or dict.fromkeys(rows, 1)
     if reading.header is False:
         return Header([], min(widths), ())
-    widest = max(widths.values())
-    # A header may leave the first column, of row names, without a name.
-    at, *wide = (i for i, width in widths.items() if 2 * (width + (not rows[i][0] and widest == 2)) > widest)
-    settled = reading.header or _heads_text(rows[at], widest)
+    # A few rows may spill past the header. It may leave the first column, of row names, without a name.
+    widest, usual = max(widths.values()), median_high([*widths.values()][len(widths) // 2 :])
+    enough = min(usual, 2) if reading.header else min(widest // 2 + 1, max(usual, 2))
+    at, *wide = (i for i, width in widths.items() if width + (not rows[i][0] and enough == 2) >= enough)
+    settled = reading.header or _heads_text(rows[at], usual)
     for following in (i for i in wide[:3] if rows[i] != rows[at] and not settled):
         row, rest = rows[following], below(following)
         gap = following - 1 not in rows and following + 1 in rows
@@ -83,9 +85,9 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
     return Header(names, at + 1 + units, tuple(notes))
 
 
-def _heads_text(row: Row, widest: int) -> bool:
+def _heads_text(row: Row, width: int) -> bool:
     """Whether a full row names a column of text. A message under it is then no better header."""
-    return _filled(row) == widest > 1 and any(names_text(cell) and " " not in cell for cell in row)
+    return _filled(row) >= max(width, 2) and any(names_text(cell) and " " not in cell for cell in row)
 
 
 def _filled(row: Row) -> int:
@@ -232,7 +234,30 @@ def as_table(
         raise InputError(f"{origin} has no rows under its header, {_show(names)}.")
     if not keep.all():
         named = [column.take(keep) for column in named]
-    return Table(origin, [c for c in named if c.name or c.values], lines[keep], tuple(notes))
+    table = Table(origin, [c for c in named if c.name or c.values], lines[keep], tuple(notes))
+    return table if reading.literal else _with_spills_joined(table, reading)
+
+
+def _with_spills_joined(table: Table, reading: Reading) -> Table:
+    """Returns to a last column of text what a few rows have spilled into unnamed columns after it."""
+    end = max((place for place, name in enumerate(table.names, 1) if name), default=len(table.names))
+    (*others, last), spills = table.columns[:end], table.columns[end:]
+    spilled = filled_rows(spills, table.rows)
+    if not spills or 2 * spilled.sum() > table.rows:
+        return table
+    if not holds_text(last, reading):
+        slipped = np.logical_or.reduce([c.per_row(np.isin(c.values, last.values), False) for c in spills])
+        if slipped.any() and any(holds_text(column, reading) for column in others):
+            problem = "its label has slipped to the right. Put quotation marks round the text before it"
+            raise table.refusal(last, slipped, problem)
+        return table
+    if 2 * len(spills[0].values) <= spills[0].filled:  # What repeats is a label.
+        return table
+    rows = zip(last.as_written(), *(column.cells() for column in spills), strict=True)
+    whole = Column.from_rows(last.name, [", ".join(filter(None, cells)) for cells in rows])
+    lines = f"{counted(spilled.sum(), 'row')}, from line {np.asarray(table.lines)[spilled][0]}"
+    note = f"The cells after {last.name!r} are joined to it in {lines}; --literal keeps them apart."
+    return table._replace(columns=[*others, whole.tidied(False, Notes())], notes=(*table.notes, note))
 
 
 def _is_prose(column: Column, reading: Reading) -> bool:

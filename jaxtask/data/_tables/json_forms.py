@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxtask._core.errors import InputError, listing
 from jaxtask.data._tables.cells import as_number, cell_text, is_file_name, parsing, require_within
+from jaxtask.data._tables.exports import label_studio_rows
 
 Columns = dict[str, Any]
 
@@ -23,7 +24,7 @@ def read_json(text: bytes, origin: str) -> Columns:
         if text.lstrip().startswith(b"[") or text.lstrip().partition(b"\n")[0].strip() == b"{":
             remedy = "It may be cut short: export it again."
             raise InputError(f"{origin} is not valid JSON ({error}). {remedy}") from None
-        return _columns(_lines(text, origin), origin)
+        document = _lines(text, origin)
     with parsing(origin):
         if isinstance(document, list):
             return _columns(document, origin)
@@ -58,6 +59,8 @@ def _columns(records: list[Any], origin: str) -> Columns:
         raise InputError(
             f"{origin} holds JSON whose rows have no names. Write each as an object, or save it as CSV."
         )
+    if any("annotations" in own for own in records) and all(isinstance(r.get("data"), dict) for r in records):
+        records = label_studio_rows(records)
     names = dict.fromkeys(name for record in records for name in record)
     require_within(origin, rows=len(records), columns=len(names))
     return {name: [record.get(name) for record in records] for name in names}
@@ -74,7 +77,7 @@ def _coco(document: dict[str, Any], origin: str) -> Columns:
         labels[each["image_id"]].add(names[each["category_id"]])
     files = [image["file_name"] for image in document["images"]]
     named = Path(origin).stem.rpartition("_")[2]  # As in annotations/instances_val2017.json, beside val2017.
-    for folder in (f"../{named}", f"../images/{named}", "../images"):
+    for folder in (f"../{named}", f"../images/{named}", "../images", "data"):
         if files and (Path(origin).parent / folder / files[0]).is_file():
             files = [f"{folder}/{file}" for file in files]
     return {"file": files, **_labels([labels[image["id"]] or None for image in document["images"]])}

@@ -21,17 +21,20 @@ from jaxtask.data._tables.cells import (
     Table,
     as_number,
     gaps_among,
+    name_key,
     plain_numbers,
     require_within,
     word_keys,
     yes_or_no,
 )
-from jaxtask.data._tables.roles import split_column_of
+from jaxtask.data._tables.roles import CLASS_NAMES, holds_text, is_remarks, split_column_of
 from jaxtask.data.dataset import MISSING, NO_YES
 
 _SAMPLE = 1000
 _VERDICT = re.compile(r"(?i)confidence|present|value|answer")  # Whether a row's one tag applies.
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s][^,]*)""")
+_ONE_ITEM = re.compile(r"""\[(|"([^"\\]|\\.)*"|'([^'\\]|\\.)*'|-?\d+)\]""")
+_HASH = re.compile(r"(?<=\S)#(?=\w)")  # As doccano joins tags. That of "C#" joins nothing.
 
 
 def without_gaps(column: Column, reading: Reading, notes: Notes, blank: str | None = None) -> Column:
@@ -39,11 +42,12 @@ def without_gaps(column: Column, reading: Reading, notes: Notes, blank: str | No
     empty = column.codes == MISSING
     if gaps := _gaps(column, reading, notes):
         column = column.renamed(["" if value in gaps else value for value in column.values])
+    may_be_ticks = len(column.values) == 1 or yes_or_no(plain_numbers(column.values[:4]))
     if blank and empty.any():
         notes.add(column, f"empty cells read as {blank!r}")
         texts, codes = [*column.values, blank], np.where(empty, len(column.values), column.codes)
         column = replace(column, codes=codes, values=texts).renamed(texts)
-    elif 0 < len(column.values) <= 3 and empty.mean() > (0.25 if len(column.values) > 1 else 0):
+    elif empty.mean() > (0.25 if len(column.values) > 1 else 0) and may_be_ticks:
         notes.add(column, "its empty cells are missing; if they mean no, give --blank 0")
     return column if column.literal else column.merged(plain_numbers(column.values), notes)
 
@@ -108,6 +112,8 @@ def _lists(values: Sequence[str]) -> tuple[list[list[str]], str]:
     if values and all(re.fullmatch(r"(?s)[\[({].*[\])}]", value) for value in values):
         return [_items(value[1:-1]) for value in values], "["
     mark = next((mark for mark in "|;," if any(mark in value for value in values)), " ")
+    if mark == " " and any(map(_HASH.search, values)):
+        return [_HASH.split(value) for value in values], "#"
     return [[tag.strip() for tag in value.split(mark) if tag.strip()] for value in values], mark
 
 
@@ -119,10 +125,9 @@ def _items(inside: str) -> list[str]:
 
 
 def _listed_cell(value: str) -> list[str] | None:
-    """The tags of a cell such as {"choices": ["rain", "wind"]}. Label Studio writes a single one plainly."""
-    if not re.match(r"""\{\s*["']\w+["']\s*:\s*\[""", value):
-        return None
-    return _lists([value[value.index("[") : value.rfind("]") + 1]])[0][0]
+    """The tags of ["rain", "wind"] or {"choices": ["rain", "wind"]}. A single one may be written plainly."""
+    found = re.match(r"""\{\s*["']\w+["']\s*:\s*\[|\[(?=["'\]])""", value)
+    return _items(value[found.end() : value.rfind("]")]) if found else None
 
 
 def one_row_each(table: Table, keys: Sequence[Column], tags: Sequence[str]) -> Table:
@@ -167,13 +172,48 @@ def may_be_tags(column: Column) -> bool:
     return several > 1 and len(uses) <= len(lists) and stands_alone
 
 
+def are_tags(column: Column) -> bool:
+    """Whether cells surely combine labels: most of their parts also stand alone, or they list "labels"."""
+    lists, mark = _lists([value[:_SAMPLE] for value in column.values[:_SAMPLE]])
+    parts = {tag for tags in lists if len(tags) > 1 for tag in tags}
+    if mark == " " or not parts or (mark == "," and all(map(str.isdecimal, parts))):  # As in 1,5.
+        return False
+    if mark == "[" and name_key(column.name) in (*CLASS_NAMES, "accept"):  # Unless it is a vector.
+        return len({*map(len, lists)}) > 1 and all(len(set(tags)) == len(tags) for tags in lists)
+    return 2 * len(parts & {tags[0] for tags in lists if len(tags) == 1}) > len(parts)
+
+
+def unlisted(column: Column) -> Column:
+    """The column with ``["cat"]`` as ``cat``, and an empty list as an empty cell."""
+    if column.literal or not any(map(_ONE_ITEM.fullmatch, column.values)):
+        return column
+    texts = ["".join(_items(v[1:-1])) if _ONE_ITEM.fullmatch(v) else v for v in column.values]
+    return replace(column, raw=None).renamed(texts)
+
+
+def with_lists_read(table: Table, reading: Reading, whole: Collection[str | None]) -> tuple[Table, Reading]:
+    """Unwraps lists of one label, and adds columns of several to ``tags``, unless they stay ``whole``."""
+    columns, found, notes = [], [], Notes()
+    for column in table.columns:
+        is_open = not column.literal and column.name in (reading.columns or [column.name])
+        is_open &= column.name not in (*reading.tags, reading.group, *whole)
+        if is_open and are_tags(column) and not (holds_text(column, reading) or is_remarks(column)):
+            found.append(column.name)
+            notes.add(column, "each of its tags is a task; --literal keeps each cell as one label")
+            columns.append(column.renamed(["" if value == "[]" else value for value in column.values]))
+        else:
+            columns.append(column if column.name in reading.tags else unlisted(column))
+    table = table._replace(columns=columns, notes=(*table.notes, *notes.sentences()))
+    return table, replace(reading, tags=(*reading.tags, *found))
+
+
 def tag_tasks(column: Column, taken: Collection[str], reading: Reading, notes: Notes) -> list[Column]:
     """A yes/no task for each tag, named after it; after the column too, if such a name is ``taken``."""
     for value in column.values[:_SAMPLE]:
-        if len(re.findall(r"""["']\w+\\?["']\s*:""", value)) > (_listed_cell(value) is not None):
+        if len(re.findall(r"""["']\w+\\?["']\s*:""", value)) > (value[0] == "{" and "[" in value):
             raise InputError(
                 f"The column {column.name!r} holds objects, not tags: {value:.60}. Export a flat table, "
-                "such as Label Studio's CSV or JSON-MIN, or FiftyOne's image classification data set."
+                "such as FiftyOne's image classification data set."
             )
     gaps = _gaps(column, reading, notes)
     lists, _ = _lists([value for value in column.values if value not in gaps])
@@ -184,6 +224,8 @@ def tag_tasks(column: Column, taken: Collection[str], reading: Reading, notes: N
     require_within(origin, rows=len(column.codes), columns=len(tags.values))
     if column.filled < len(column.codes) and not reading.blank:
         notes.add(column, "its empty cells are missing; if they mean no tag, give --blank 0")
+    if "[]" in column.values and "[]" not in gaps:
+        notes.add(column, "an empty list has no tag; if those rows are unlabelled, give --missing '[]'")
     untagged = [*(MISSING if v in gaps else 0 for v in column.values), 0 if reading.blank else MISSING]
     start, tasks = np.array(untagged, np.int8), []
     prefix = f"{column.name}=" if set(tags.values) & set(taken) else ""

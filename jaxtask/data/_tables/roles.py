@@ -43,6 +43,10 @@ _SUBJECTS = re.compile(
 )
 _OF_LABELS = re.compile(r"\b(label|class|category|intent|topic|tag|species|type|diagnosis|annotator)\b")
 _COUNTER = re.compile(r"id|idx|index|row( \w+)?|no|nr|#|unnamed \d+")
+_BOOKKEEPING = re.compile(
+    r"(annotator|labell?er)( id| name| email)?|(annotated|labell?ed|completed|updated) by|annotation id"
+    r"|lead time|(created|updated) at|view id|(input|task) hash"
+)
 _TEXT = re.compile(r"(.* )?(text|message|body|sentence|utterance|tweet)s?")
 _MAYBE_TEXT = re.compile(
     r"(.* )?(content|query|question|review|comment|description|document|post|title|subject|headline|abstract"
@@ -69,7 +73,7 @@ def is_needed(name: str, reading: Reading, text: bool = True) -> bool:
         or name in (*reading.columns, *reading.tags, *reading.text, reading.group, "")
         or (text and names_text(name))
         or "{" + name in (reading.images or "")
-        or name_key(name) in ("split", "row", "reason", "pool key", *_SPLIT_COLUMNS)
+        or name_key(name) in ("split", "row", "reason", "pool key", "answer", *_SPLIT_COLUMNS)
         or name_key(name).startswith("is ")
         or any(pattern.search(name_key(name)) for pattern in (_PATHS, _SUBJECTS, _KEY))
     )
@@ -114,8 +118,10 @@ def is_repeating_id(column: Column) -> bool:
     return names_subjects(column) or (coded and len(sample) > (2 if _KEY.search(key) else _MANY_VALUES))
 
 
-def is_counter(column: Column, split: Column | None) -> bool:
-    """Whether a column numbers the rows of each split afresh."""
+def is_bookkeeping(column: Column, split: Column | None) -> bool:
+    """Whether a column says who labelled a row, or how; or numbers the rows of each split afresh."""
+    if _BOOKKEEPING.fullmatch(name_key(column.name)) or column.name in ("_session_id", "_timestamp"):
+        return True
     if not (split and _COUNTER.fullmatch(name_key(column.name))):
         return False
     return np.unique([column.codes, split.codes], axis=1).shape[1] == len(column.codes)
