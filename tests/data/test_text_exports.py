@@ -149,6 +149,11 @@ def test_vectors_and_spans_are_no_tags(cell):
     assert load(pd.DataFrame({"labels": cell * 3, "kind": [*"ab"] * 3})).tasks == ("kind",)
 
 
+def test_a_text_that_looks_like_a_list_stays_as_it_is():
+    texts = ["[1]", "two\nlines  here", *TEXTS[2:]]
+    assert list(load(table(TOPICS).assign(text=texts)).texts) == texts
+
+
 def spilling(rows, width=3):
     spilled = [f"{topic},{text}" + "," * width for text, topic in PAIRS]
     for row in rows:

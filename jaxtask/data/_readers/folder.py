@@ -24,6 +24,7 @@ Named = dict[Folder, str]
 TEXT_SUFFIXES = frozenset({".txt"})
 _BESIDE = re.compile(r"\.(txt|csv|tsv|jsonl?|xml|md|db|ini|yaml|xmp|aae|npy)")  # Passed over in silence.
 _NO_ENDING = re.compile(r"\.?\d*|\.[0-9a-f]{32}")  # Archives of mail number their files, or add a hash.
+_ABOUT = ("README", "LICENSE")
 _HIDDEN = (".", "__MACOSX", "@eaDir")
 _LIKE_A_SPLIT = re.compile(rf"(?i)(.*[\W_])?({'|'.join(SPLIT_WORDS)})([\W_]?(?:set|data|images?|\d+))?")
 _UNSORTED = re.compile(
@@ -93,11 +94,7 @@ def read_image_folder(path: Path, class_depth: int | None = None, wanted: Set[st
 def suffix_of(*parts: str | Path) -> str:
     """The ending of the file at this path, in lower case. It is ".txt" for a text that has none."""
     suffix = os.path.splitext(parts[-1])[1].lower()  # noqa: PTH122 (several times as fast)
-    if (
-        not _NO_ENDING.fullmatch(suffix)
-        or not (path := Path(*parts)).is_file()
-        or path.name in ("README", "LICENSE")
-    ):
+    if not _NO_ENDING.fullmatch(suffix) or (path := Path(*parts)).name in _ABOUT or not path.is_file():
         return suffix
     with path.open("rb") as file:
         return ".txt" if re.fullmatch(rb"(?s)[^\0]+|\xff\xfe.+", file.read(512)) else suffix  # Or UTF-16.

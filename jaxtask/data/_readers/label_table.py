@@ -52,9 +52,9 @@ def read_label_table(
     sheet, of_sheet = _read_sheet([column for column in others if column is not group], notes)
 
     asked = [column for column in table.columns if column in named or column.name in wanted]
-    idle = [c for c in others if c not in (group, paths, *asked) and roles.is_bookkeeping(c, split)]
-    ids = [c for c in table.columns if c not in (class_source, split, group, paths, *prose, *of_sheet)]
-    ids = _subject_ids([c for c in ids if not roles.is_bookkeeping(c, split)], reading, wanted)
+    rest = [c for c in table.columns if c not in (class_source, split, group, paths, *prose, *of_sheet)]
+    idle = [column for column in rest if roles.is_bookkeeping(column, split)]
+    ids = [] if reading.group == "" else _subject_ids([c for c in rest if c not in idle], reading, wanted)
 
     tasks: list[Column] = []
     passed = [*prose, *of_sheet, *(column for column in ids if column not in asked)]
@@ -69,7 +69,7 @@ def read_label_table(
             notes.add(column, "the split of each row, not a task")
         elif column is group and column not in (chosen, *named):
             notes.add(column, "the group of each row, not a task")
-        elif column in idle:
+        elif column in idle and column not in asked and not roles.is_id(column):
             notes.add(column, "a counter or a record of the labelling, not a task; --columns makes it one")
         elif column in offered:
             declared = column in (chosen, *named) or column.categorical
@@ -134,9 +134,7 @@ def read_inputs(table: Table, reading: Reading) -> Dataset:
 
 def _subject_ids(columns: Sequence[Column], reading: Reading, wanted: Sequence[str]) -> list[Column]:
     """The ids that may make groups, subjects first. So does one that is a task beside other tasks."""
-    ids = [
-        c for c in columns if reading.group != "" and c.name not in reading.tags and roles.is_repeating_id(c)
-    ]
+    ids = [column for column in columns if column.name not in reading.tags and roles.is_repeating_id(column)]
     if (asked := set(wanted or reading.columns)) <= {column.name for column in ids}:
         ids = [column for column in ids if column.name not in asked]
     return sorted(ids, key=lambda column: (not roles.names_subjects(column), -len(column.values)))

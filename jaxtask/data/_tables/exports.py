@@ -1,6 +1,7 @@
 """What labelling tools and text classifiers write, as plain tables: fastText, Label Studio and Prodigy."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -43,20 +44,16 @@ def label_studio_rows(tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """A row for each annotation, as in Label Studio's own CSV. A task that has none is an unlabelled row."""
     rows = []
     for task in tasks:
-        for annotation in [own for own in task.get("annotations", ()) if not own.get("was_cancelled")] or [
-            {}
-        ]:
-            labels: dict[str, list[Any]] = {}
-            for result in annotation.get("result", ()):
-                if (value := result.get("value", {}).get(result["type"])) is not None:
-                    own = labels.setdefault(result["from_name"], [])
-                    for label in value if isinstance(value, list) else [value]:
-                        own.append("/".join(label) if isinstance(label, list) else str(label))  # A taxonomy.
+        done = [own["result"] for own in task.get("annotations", ()) if not own.get("was_cancelled")]
+        for results in done or [[]]:
+            labels = defaultdict[str, set[str]](set)
+            for result in results:
+                value = result.get("value", {}).get(result["type"], [])
+                for own in value if isinstance(value, list) else [value]:  # A taxonomy's label is a path.
+                    labels[result["from_name"]].add("/".join(own) if isinstance(own, list) else str(own))
             rows.append(({"id": task.get("id"), **task["data"]}, labels))
     names = dict.fromkeys(name for _, labels in rows for name in labels)
-    return [
-        data | {name: sorted(set(labels.get(name, ()))) or None for name in names} for data, labels in rows
-    ]
+    return [data | {name: sorted(labels[name]) or None for name in names} for data, labels in rows]
 
 
 def without_rejected(table: Table, reading: Reading) -> Table:

@@ -185,7 +185,7 @@ def are_tags(column: Column) -> bool:
 
 def unlisted(column: Column) -> Column:
     """The column with ``["cat"]`` as ``cat``, and an empty list as an empty cell."""
-    if column.literal or not any(map(_ONE_ITEM.fullmatch, column.values)):
+    if not any(map(_ONE_ITEM.fullmatch, column.values)):
         return column
     texts = ["".join(_items(v[1:-1])) if _ONE_ITEM.fullmatch(v) else v for v in column.values]
     return replace(column, raw=None).renamed(texts)
@@ -193,16 +193,15 @@ def unlisted(column: Column) -> Column:
 
 def with_lists_read(table: Table, reading: Reading, whole: Collection[str | None]) -> tuple[Table, Reading]:
     """Unwraps lists of one label, and adds columns of several to ``tags``, unless they stay ``whole``."""
-    columns, found, notes = [], [], Notes()
-    for column in table.columns:
-        is_open = not column.literal and column.name in (reading.columns or [column.name])
-        is_open &= column.name not in (*reading.tags, reading.group, *whole)
-        if is_open and are_tags(column) and not (holds_text(column, reading) or is_remarks(column)):
+    columns, found, notes = [*table.columns], [], Notes()
+    for place, column in enumerate(table.columns):
+        if column.literal or column.name in (*reading.tags, reading.group) or holds_text(column, reading):
+            continue
+        columns[place] = unlisted(column)
+        offered = column.name not in whole and column.name in (reading.columns or [column.name])
+        if offered and are_tags(column) and not is_remarks(column):
             found.append(column.name)
             notes.add(column, "each of its tags is a task; --literal keeps each cell as one label")
-            columns.append(column.renamed(["" if value == "[]" else value for value in column.values]))
-        else:
-            columns.append(column if column.name in reading.tags else unlisted(column))
     table = table._replace(columns=columns, notes=(*table.notes, *notes.sentences()))
     return table, replace(reading, tags=(*reading.tags, *found))
 
