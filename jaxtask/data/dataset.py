@@ -144,6 +144,7 @@ class Dataset:
         ids: By name, a table's columns of ids that have another value in each row.
         subjects: By name, its columns of ids that rows share, such as a patient's. A sheet repeats them.
         numbers: For labels that were given as numbers beside their inputs, each task's number for each name.
+        tags: For each column of tags that was read, the task of each tag.
     """
 
     name: str
@@ -165,6 +166,7 @@ class Dataset:
     ids: Mapping[str, np.ndarray] = field(default_factory=dict)
     subjects: Mapping[str, np.ndarray] = field(default_factory=dict)
     numbers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tags: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))

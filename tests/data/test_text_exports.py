@@ -106,7 +106,7 @@ def test_one_label_or_none_is_a_class(form, save):
 def test_several_labels_are_tags(form, save):
     path = save(WRITERS[form](SEVERAL))
     assert cells(load(path)) == cells(load(path, reading=Reading(tags="label"))) == AS_TAGS
-    assert says(load(path), "--literal")
+    assert says(load(path), "--literal") and load(path).tags == {"label": {tag: tag for tag in AS_TAGS}}
     for whole in load(path, reading=Reading(literal=True)), load(path, class_column="label"):
         assert len(whole.class_names) == len({*map(tuple, SEVERAL)})
 
@@ -168,6 +168,11 @@ def test_a_text_that_spills_into_unnamed_columns_is_joined(header, rows, save):
     whole = [f"{text}, and {row}, more, words" if row in rows else text for row, text in enumerate(TEXTS)]
     assert (cells(data), list(data.texts)) == ({"v1": TOPICS}, whole)
     assert says(data, f"line {rows[0] + 2}")
+
+
+def test_a_lone_column_that_spills(save):
+    path = save(lines(row.partition(",")[2] for row in spilling([9]).split("\n")[:-1]), "new.csv")
+    assert load(path, labelled=False).texts[:10] == (*TEXTS[:9], f"{TEXTS[9]}, and 9, more, words")
 
 
 def test_a_row_with_too_many_cells_is_named(save):

@@ -56,13 +56,14 @@ def read_label_table(
     idle = [column for column in rest if roles.is_bookkeeping(column, split)]
     ids = [] if reading.group == "" else _subject_ids([c for c in rest if c not in idle], reading, wanted)
 
-    tasks: list[Column] = []
+    tasks, tags = list[Column](), {}
     passed = [*prose, *of_sheet, *(column for column in ids if column not in asked)]
     for column in (column for column in table.columns if column not in passed):
         in_pattern = paths and "{" + column.name in paths.name and len(column.values) == len(paths.values)
         if column.name in reading.tags:
             taken = [c.name for c in (*table.columns, *tasks) if c is not column]
-            tasks += labels.tag_tasks(column, taken, reading, notes)
+            tasks += (own := labels.tag_tasks(column, taken, reading, notes))
+            tags[column.name] = {task.name.removeprefix(f"{column.name}="): task.name for task in own}
         elif column is paths or (in_pattern and column not in (class_source, *named)):
             notes.add(column, "file names of the images, not a task")
         elif column is split or column in further:
@@ -119,6 +120,7 @@ def read_label_table(
         notes=dataset.notes + notes.sentences(),
         groups=joined(subjects, files),
         sheet=sheet,
+        tags=tags,
     )
 
 

@@ -14,7 +14,7 @@ from jaxtask.data._tables.cells import Column, Table
 from jaxtask.data.dataset import MISSING
 
 _PREFIXED = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?= ))?")
-_NUMBERED = re.compile(r"^\s*([-+]?\d{1,3}|[A-Z]+:[a-z]+)(?: |$)")  # The second is TREC's, as in NUM:date.
+_NUMBERED = re.compile(r"^\s*([-+]?\d{1,3}|[A-Z]+:[a-z]+)(?!\S)")  # The second is TREC's, as NUM:date.
 _WORDS = re.compile(r"( [^\W\d_]+){3}")
 
 

@@ -58,7 +58,8 @@ def find_header(sample: Sequence[Sequence[object]], origin: str, reading: Readin
         return Header([], min(widths), ())
     # A few rows may spill past the header. It may leave the first column, of row names, without a name.
     widest, usual = max(widths.values()), median_high([*widths.values()][len(widths) // 2 :])
-    enough = min(usual, 2) if reading.header else min(widest // 2 + 1, max(usual, 2))
+    fewest = min(max([*widths.values()][:4]), 2)  # One cell is a title only just above wider rows.
+    enough = min(usual, 2) if reading.header else min(widest // 2 + 1, max(usual, fewest))
     at, *wide = (i for i, width in widths.items() if width + (not rows[i][0] and enough == 2) >= enough)
     settled = reading.header or _heads_text(rows[at], usual)
     for following in (i for i in wide[:3] if rows[i] != rows[at] and not settled):
