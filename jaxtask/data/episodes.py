@@ -18,12 +18,14 @@ from jaxtask.data.dataset import Dataset
 _FORMAT_VERSION = 1
 _MOST_ROWS = 2**28
 _ATTEMPTS = 200
+_CONCENTRATION = 2.0
 
 
 class Episodes(NamedTuple):
     """A batch of ``n`` few-shot episodes, as indices of classes and of rows.
 
-    Within an episode, an image's label is its position along the ``way`` axis.
+    Within an episode, an image's label is its position along the ``way`` axis. Unbalanced queries are the
+    exception: they only fill the same shape, and their classes are ``dataset.classes[query]``.
 
     Attributes:
         classes: Each episode's classes, ``[n, way]``.
@@ -126,6 +128,30 @@ class EpisodeSampler:
                 rows[i] = self._apart(rng, members, self._linked)
         return Episodes(classes.astype(np.int32), rows[..., : self.shot], rows[..., self.shot :])
 
+    def unbalanced(self, episodes: Episodes) -> Episodes:
+        """The same classes and support, with as many queries, whose class shares come from Dirichlet(2).
+
+        A class that is too small for its share gives all that it has, and the others make up the rest.
+        Veilleux et al., "Realistic evaluation of transductive few-shot learning", NeurIPS 2021.
+        """
+        query = np.empty_like(episodes.query)
+        for i, task in enumerate(np.searchsorted(self.classes, episodes.classes)):
+            rng, support = self._rng(i, 2), episodes.support[i]
+            spare = [rng.permutation(self._members[label]) for label in task]
+            shares = rng.dirichlet(np.full(self.way, _CONCENTRATION))
+            # Taking the rows in this order rounds the shares to counts (Sainte-Laguë's method).
+            spare = [own[self._apart_from(support, own)] for own in spare]
+            turns = [(np.arange(len(own)) + 0.5) / share for own, share in zip(spare, shares, strict=True)]
+            chosen = np.concatenate(spare)[np.argsort(np.concatenate(turns))[: query[i].size]]
+            query[i] = rng.permutation(chosen).reshape(query[i].shape)
+        return episodes._replace(query=query)
+
+    def _apart_from(self, support: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Marks the rows that are not in the support, and share no group or duplicate with it."""
+        links = [ids for ids in (self._groups, self._copies) if ids is not None]
+        pairs = [(rows, support), *((ids[rows], ids[support]) for ids in links)]
+        return np.all([own[:, None] != taken.ravel() for own, taken in pairs], axis=(0, 2))
+
     def _called_back(self, draw: Callable[..., Episodes], count: int, *arguments: Any) -> Episodes:
         import jax
 
@@ -178,6 +204,11 @@ def _traced(*values: Any) -> bool:
     import jax  # Work on labels alone does not load it.
 
     return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def is_unbalanced(episodes: Episodes, dataset: Dataset) -> bool:
+    """Whether some query is not of the class of its place."""
+    return bool((dataset.classes[episodes.query] != episodes.classes[..., None]).any())
 
 
 def smallest_class(dataset: Dataset, split: str | None, readable: np.ndarray) -> int:
@@ -260,8 +291,10 @@ def load_episodes(path: str | os.PathLike[str], dataset: Dataset | None = None) 
     require_version(path, version, _FORMAT_VERSION)
     if dataset is None:
         return episodes
-    rows, classes = np.concatenate([episodes.support, episodes.query], axis=-1), episodes.classes[..., None]
-    if (rows >= len(dataset.labels)).any() or (dataset.classes[rows] != classes).any():
+    if max(episodes.support.max(), episodes.query.max()) >= len(dataset.labels) or not (
+        (dataset.classes[episodes.support] == episodes.classes[..., None]).all()
+        and (dataset.classes[episodes.query][..., None] == episodes.classes[:, None, None]).any(-1).all()
+    ):
         raise InputError(f"The episodes in {path} were not drawn from {dataset.name}. Sample them again.")
     if any(map(partial(_straddled, dataset.groups), episodes.support, episodes.query)):
         raise InputError(f"Episodes in {path} have a group in both support and queries. Sample them again.")

@@ -1,5 +1,6 @@
 """Ways to learn, each a :class:`Method` of pure functions over any backbone."""
 
+from jaxtask.methods import classifiers
 from jaxtask.methods._apnet import apnet
 from jaxtask.methods._baseline import baseline_plus_plus
 from jaxtask.methods._checking import check_method
@@ -19,6 +20,7 @@ __all__ = [
     "apnet",
     "baseline_plus_plus",
     "check_method",
+    "classifiers",
     "from_network",
     "maml",
     "matchingnet",

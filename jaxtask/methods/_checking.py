@@ -22,8 +22,9 @@ _log = logging.getLogger(__name__)
 def check_method(factory: Callable[..., Method], **options: Any) -> None:
     """Tries a method on a small Conv4 and one generated episode, and raises InputError at its first fault.
 
-    It checks the shapes, that the gradient is finite, that the loss falls when the episode is repeated, and
-    that no query's logits depend on its place, or on the other queries unless the method is transductive.
+    It checks the shapes, that ``shot`` is used, that the gradient is finite, that the loss falls when the
+    episode is repeated, and that no query's logits depend on its place, or on the other queries unless the
+    method is transductive.
 
     Args:
         factory: As ``train`` takes it: a function from a backbone to a ``Method``. If it takes them, it is
@@ -43,6 +44,8 @@ def check_method(factory: Callable[..., Method], **options: Any) -> None:
     method = factory(backbone, **options)
     _require(isinstance(method, Method), "The factory must return a Method, as from_network does.")
     _require(method.episodic == spec.episodic, "A factory takes shot if and only if its method is episodic.")
+    for shot in (_SHOT, _SHOT + 1) if method.episodic else ():
+        require_shot(factory(backbone, **options | {"shot": shot}), shot)
     episode = _episode(method.uses_parts)
     batch = episode if method.episodic else jax.tree.map(merge_leading, episode)
     with jax.default_matmul_precision("highest"):
@@ -52,6 +55,15 @@ def check_method(factory: Callable[..., Method], **options: Any) -> None:
             "The logits depend on the order of the classes. That is usual for an LSTM or a learned head. "
             "Otherwise, check that the support is read as [way, shot, ...]."
         )
+
+
+def require_shot(method: Method, shot: int) -> None:
+    """Refuses a method that would divide its episodes at another shot than it was given."""
+    _require(
+        method.shot in (None, shot),
+        f"The factory was given shot={shot}, but its method takes {method.shot} of each class's images as "
+        "the support. Pass the argument on, as in from_network(network, shot=shot).",
+    )
 
 
 def _require(holds: Any, fault: str) -> None:

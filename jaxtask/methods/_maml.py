@@ -98,6 +98,5 @@ def maml(
     def predict(variables: Variables, query: jax.Array, support: jax.Array) -> jax.Array:
         return classify(variables, query, support, test_inner_rate or inner_rate)[0]
 
-    return Method(
-        init, loss, predict, plain.embed, episodic=True, adapts_backbone=True, transductive=transductive
-    )
+    method = Method(init, loss, predict, plain.embed, episodic=True, shot=shot)
+    return method._replace(adapts_backbone=True, transductive=transductive)

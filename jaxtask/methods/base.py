@@ -52,6 +52,7 @@ class Method(NamedTuple):
         transductive: A query's logits depend on the other queries.
         uses_parts: ``embed`` needs part locations, at test time too.
         embeds_attributes: ``embed`` returns the logits of the attributes.
+        shot: How many of each class's images ``loss`` takes as the support, if it says so.
     """
 
     init: Callable[[jax.Array, Batch], Variables]
@@ -63,6 +64,7 @@ class Method(NamedTuple):
     transductive: bool = False
     uses_parts: bool = False
     embeds_attributes: bool = False
+    shot: int | None = None
 
 
 class Network(nn.Module):
@@ -79,7 +81,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def objective(self, logits: jax.Array, labels: jax.Array, features: jax.Array, batch: Batch) -> jax.Array:
-        """The loss to minimise."""
+        """The loss to minimise. An episode's ``features`` are ``[way, shot + query, ...]``."""
         return cross_entropy(logits, labels)
 
     def __call__(self, batch: Batch, shot: int | None) -> tuple[jax.Array, jax.Array]:
@@ -119,7 +121,7 @@ def from_network(network: Network, *, shot: int | None = None, transductive: boo
     def embed(variables: Variables, images: jax.Array, parts: Any) -> Any:
         return network.apply(variables, images, parts, False, method="embed")
 
-    return Method(init, loss, predict, embed, episodic=shot is not None, transductive=transductive)
+    return Method(init, loss, predict, embed, episodic=shot is not None, transductive=transductive, shot=shot)
 
 
 def loss_and_gradient(method: Method, variables: Variables, batch: Batch, key: jax.Array) -> Any:

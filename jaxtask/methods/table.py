@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtask._core import defaults
+from jaxtask.methods import classifiers
+from jaxtask.methods._adapter import from_classifier
 from jaxtask.methods._apnet import apnet
 from jaxtask.methods._baseline import baseline_plus_plus
 from jaxtask.methods._maml import maml
@@ -50,6 +52,23 @@ class MethodSpec(NamedTuple):
         return "shot" in self.takes
 
 
+def _classifier(classify: Callable[..., Any], head: str = "prototypes", **how: bool) -> MethodSpec:
+    batch = 1 if how.get("episodic") else defaults.BATCH
+    return MethodSpec(from_classifier(classify, **how), batch, head=head)
+
+
+CLASSIFIERS = {
+    "simpleshot": _classifier(classifiers.simpleshot, centred=True),
+    "logistic": _classifier(classifiers.logistic, "linear", centred=True),
+    "ridge": _classifier(classifiers.ridge, "linear", centred=False, episodic=True),
+    "bdcspn": _classifier(classifiers.bdcspn, centred=True, together=True),
+    "laplacianshot": _classifier(classifiers.laplacianshot, centred=True, together=True),
+    "tim": _classifier(classifiers.tim, centred=True, together=True),
+    "alpha-tim": _classifier(classifiers.alpha_tim, centred=True, together=True),
+    "ptmap": _classifier(classifiers.ptmap, centred=False, together=True),
+}
+"""The methods that need no training, and so can be put on any run's backbone."""
+
 METHODS = {
     "supervised": MethodSpec(supervised, batch=defaults.BATCH, few_shot=False, head=defaults.HEAD),
     "protonet": MethodSpec(protonet, head="prototypes", to_unit=True),
@@ -60,6 +79,7 @@ METHODS = {
     "maml": MethodSpec(maml, batch=4, unfreezable="it adapts the backbone to each task"),
     "baseline++": MethodSpec(baseline_plus_plus, batch=16, paper_epochs=200),
     "apnet": MethodSpec(apnet),
+    **CLASSIFIERS,
 }
 
 

@@ -12,9 +12,16 @@ import pandas as pd
 from jaxtask._core.errors import counted
 from jaxtask.data import save_episodes
 from jaxtask.report.document import Canvas, Figure, Report, Section, Table
-from jaxtask.report.evaluation import ACCURACY, accuracy_sections, confusion_section, training_section
+from jaxtask.report.evaluation import (
+    ACCURACY,
+    accuracy_sections,
+    confusion_section,
+    tested_on,
+    training_section,
+)
 from jaxtask.report.figures import Axes, panels
 from jaxtask.report.text import label, points
+from jaxtask.studies._intervals import paired_differences
 from jaxtask.studies.difficulty import Difficulty, farthest
 
 __all__ = ["difficulty_report", "task_report"]
@@ -42,9 +49,11 @@ def difficulty_report(result: Difficulty, *, log: pd.DataFrame | None = None) ->
         title, accuracy = f"{counted(len(summary), 'run')} on {first['data']}", _accuracy(summary)
         details = [Section("Episodes", [Table(result.tasks, "episodes")], terminal=False)]
     by_distance = [Table(result.effects, "effects", level=95), Table(result.bins, "bins", level=95)]
+    unbalanced = paired_differences(result.unbalanced)
     sections = [
         accuracy,
         *(_differences(result.differences) if len(result.differences) else []),
+        *(_differences(unbalanced, " on unbalanced queries", "unbalanced") if len(unbalanced) else []),
         *(_distances(result) if len(result.effects) else []),
         *([_times(result)] if len(result.times) else []),
         confusion_section(result.confusion),
@@ -73,12 +82,18 @@ def _accuracy(summary: pd.DataFrame) -> Section:
     row = summary.iloc[0]
     text = (
         f"Every run was tested on the same {row.episodes:,} episodes ({row.way}-way {row.shot}-shot) of "
-        f"{row.split} classes. Chance is {row.chance:.1%}."
+        f"{tested_on(row)}. Chance is {row.chance:.1%}."
+    )
+    columns = {"run": "run", "method": "method", **ACCURACY}
+    if "unbalanced_accuracy" in summary:
+        columns["{unbalanced_accuracy:.1%}"] = "unbalanced"
+        text += " The unbalanced accuracy is on the same support, with random class shares of the queries."
+    columns |= {"transductive": "transductive"} | (
+        {"uses_parts": "uses parts"} if summary.uses_parts.any() else {}
     )
     table = Table(
         summary.sort_values("accuracy", ascending=False, kind="stable"),
-        columns={"run": "run", "method": "method", **ACCURACY}
-        | {"transductive": "transductive", "uses_parts": "uses parts"},
+        columns=columns,
         head=None,
         caption="A transductive run sees all of an episode's queries together. A run that uses parts is "
         "given part locations at test time.",
@@ -86,7 +101,7 @@ def _accuracy(summary: pd.DataFrame) -> Section:
     return Section("Accuracy", [text, table])
 
 
-def _differences(pairs: pd.DataFrame) -> Iterator[Section]:
+def _differences(pairs: pd.DataFrame, kind: str = "", file: str = "differences") -> Iterator[Section]:
     view = pairs.assign(lead=points(pairs, "difference"), clear=pairs.difference_low > 0)
     table = Table(
         view.drop_duplicates("run"),
@@ -97,8 +112,8 @@ def _differences(pairs: pd.DataFrame) -> Iterator[Section]:
         "it wins and loses. A lead is clear if its interval excludes 0. The intervals ignore variation "
         "between training seeds, and are not corrected for multiple comparisons.",
     )
-    yield Section("Which is better?", [table])
-    yield Section("Every pair", [Table(pairs, "differences", level=95)], terminal=False)
+    yield Section(f"Which is better{kind}?", [table])
+    yield Section(f"Every pair{kind}", [Table(pairs, file, level=95)], terminal=False)
 
 
 def _distances(result: Difficulty) -> Iterator[Section]:

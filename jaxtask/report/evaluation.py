@@ -83,12 +83,15 @@ def accuracy_sections(summary: pd.DataFrame, details: pd.DataFrame) -> tuple[Sec
     if "episodes" in row:
         mode = "The run is inductive: it classifies each query on its own."
         if row.transductive:
-            mode = "The run is transductive: it normalises an episode's queries together."
+            mode = "The run is transductive: it sees all of an episode's queries together."
         blocks: list[Block] = [
             f"{accuracy} over {row.episodes:,} {row.way}-way {row.shot}-shot episodes "
-            f"of {row.split} classes. Chance is {row.chance:.1%}.",
+            f"of {tested_on(row)}. Chance is {row.chance:.1%}.",
             f"{mode} It uses part locations at test time." if row.uses_parts else mode,
         ]
+        if "unbalanced_accuracy" in row:
+            figures = "{:.1%} ({:.1%} to {:.1%})".format(*row.filter(like="unbalanced_accuracy"))
+            blocks.append(f"With unbalanced queries, as real tasks have, the accuracy is {figures}.")
         table = Table(worst, "episodes", bar="accuracy")
         return Section("Accuracy", blocks), Section("Episodes, the hardest first", [table], terminal=False)
     where = "cross-validated" if row.split == "cross-validation" else row.split
@@ -102,6 +105,11 @@ def accuracy_sections(summary: pd.DataFrame, details: pd.DataFrame) -> tuple[Sec
         blocks = [Table(summary, None, columns, head=None, caption=f"Measured on {where} rows.")]
     table = Table(worst, "labels", head=5, bar="accuracy")
     return Section("Accuracy", blocks), Section("Labels, the hardest first", [table])
+
+
+def tested_on(row: pd.Series) -> str:
+    """The classes and the kind of queries that a row of a few-shot summary describes."""
+    return f"{row.split} classes, with unbalanced queries" if row.unbalanced else f"{row.split} classes"
 
 
 def confusion_section(confusion: pd.DataFrame) -> Section:

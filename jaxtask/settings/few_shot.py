@@ -24,7 +24,11 @@ class EvaluationSettings:
         shot: The number of support images per class in a test episode. Default: the run's own.
         query: The number of query images per class. Default: 15, or fewer for small classes.
         seed: The random seed. Runs that are tested with one seed on the same data get the same episodes.
-        transductive: Whether MAML and RelationNet normalise queries together. Default: the run's own.
+        transductive: Whether a transductive method sees an episode's queries together. Default: as trained.
+        unbalanced: Whether the classes' shares of the queries are drawn at random, from Dirichlet(2).
+            Default: balanced, but a table with a transductive method shows both kinds.
+        method: A classifier to put on the run's backbone: simpleshot, logistic, ridge, bdcspn, laplacianshot,
+            tim, alpha-tim or ptmap. Several are compared. Default: the run's own method.
     """
 
     split: str | None = None
@@ -34,8 +38,13 @@ class EvaluationSettings:
     query: int | None = None
     seed: int = 0
     transductive: bool | None = None
+    unbalanced: bool | None = None
+    method: str | tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.method, list | tuple):
+            methods = tuple(dict.fromkeys(self.method))
+            vars(self)["method"] = methods if len(methods) > 1 else next(iter(methods), None)
         if self.episodes < 2:
             raise InputError(f"An interval needs at least 2 episodes, not {self.episodes}.")
         require_at_most(self, episodes=defaults.MOST_EPISODES)

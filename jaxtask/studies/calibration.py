@@ -16,10 +16,10 @@ from jaxtask._core.progress import track
 from jaxtask.data import Attributes, Episodes
 from jaxtask.runs.run import Run, require_few_shot
 from jaxtask.settings.few_shot import EvaluationSettings
+from jaxtask.studies._classifiers import as_tested
 from jaxtask.studies._intervals import mean_interval
 from jaxtask.studies._tasks import class_attributes, training_tasks
-from jaxtask.studies.evaluation import draw_episodes
-from jaxtask.training.inference import episode_accuracy
+from jaxtask.studies.evaluation import accuracies_of, draw_episodes
 
 __all__ = ["Calibration", "CalibrationSettings", "calibrate"]
 
@@ -77,8 +77,8 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
     It needs the attributes of the novel classes at test time, which the plain methods do not.
     """
     settings = settings or CalibrationSettings()
+    test, run = settings.evaluation, as_tested(run, settings.evaluation)
     require_few_shot(run)
-    test, run = settings.evaluation, run.in_mode(transductive=settings.evaluation.transductive)
     if run.model.method.adapts_backbone:
         raise InputError(f"{run.settings.method} has no prototypes to mix: it adapts its whole network.")
     if "val" not in run.dataset.class_splits or test.split == "val":
@@ -102,7 +102,9 @@ def calibrate(run: Run, settings: CalibrationSettings | None = None) -> Calibrat
             mixture = np.expand_dims(np.tensordot(shares[i], prototypes, 1), i.ndim + 1)
             return [(1 - weight) * features[support[i]] + weight * mixture, features[query[i]]]
 
-        return episode_accuracy(run.model.map_episodes(episodes, features.ndim == 2, take))
+        return accuracies_of(
+            run.model.map_episodes(episodes, features.ndim == 2, take), episodes, run.dataset
+        )
 
     def mixtures(episodes: Episodes) -> dict[str, np.ndarray]:
         matched = matched_classes(attributes, episodes.classes, train, settings)[..., base]

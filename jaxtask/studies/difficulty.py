@@ -18,9 +18,11 @@ from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.sampling import some_of_each
 from jaxtask.data import Attributes, Dataset, Episodes, load
 from jaxtask.data.dataset import NO_YES
+from jaxtask.data.episodes import is_unbalanced
 from jaxtask.data.loading import Data, TableSource, as_dataset
 from jaxtask.runs.run import Run, own_images
 from jaxtask.settings.few_shot import DifficultySettings
+from jaxtask.studies._classifiers import as_tested
 from jaxtask.studies._intervals import mean_interval, paired_differences, student
 from jaxtask.studies._tasks import Form, class_attributes, tad, training_tasks
 from jaxtask.studies.evaluation import Evaluation, draw_episodes, evaluate, split_of
@@ -53,6 +55,8 @@ class Difficulty(NamedTuple):
         notes: What was left out or assumed.
         confusion: The confusion table of ``evaluate``, for each ``run``.
         log: The first run's training log.
+        unbalanced: If a run is transductive and the settings name no kind of episode: ``accuracies`` on the
+            same support with unbalanced queries. ``summary`` then has their mean, ``unbalanced_accuracy``.
     """
 
     summary: pd.DataFrame
@@ -68,13 +72,17 @@ class Difficulty(NamedTuple):
     notes: tuple[Note, ...]
     confusion: pd.DataFrame
     log: pd.DataFrame
+    unbalanced: pd.DataFrame
 
     @property
     def tasks(self) -> pd.DataFrame:
         """Each episode's ``accuracy`` (``accuracy_RUN`` with several runs), distances and classes."""
         several = len(self.summary) > 1
         accuracies = self.accuracies.rename(columns=lambda run: f"accuracy_{run}" if several else "accuracy")
-        table = accuracies.join(self.distances).assign(classes=[" | ".join(task) for task in self.classes])
+        unbalanced = self.unbalanced.rename(
+            columns=lambda run: f"unbalanced_{run}" if several else "unbalanced"
+        )
+        table = accuracies.join([unbalanced, self.distances]).assign(classes=[*map(" | ".join, self.classes)])
         return table.rename_axis("episode").reset_index()
 
 
@@ -98,8 +106,10 @@ def measure_difficulty(
         attributes: A class table for the runs' data, in place of its own attributes. Its split is ignored.
         episodes: Episodes to test on, in place of new ones.
     """
-    settings, named = settings or DifficultySettings(), _named(runs)
-    first, target = runs[0], None if target is None else as_dataset(target)
+    asked = settings or DifficultySettings()
+    named, settings = _as_tested(_named(runs), asked), replace(asked, method=None)
+    runs, target = [*named.values()], None if target is None else as_dataset(target)
+    first, given = runs[0], episodes is not None
     apart = [name for name, run in named.items() if not _same_data(run, first)]
     if apart and target is None:
         raise InputError(
@@ -110,6 +120,8 @@ def measure_difficulty(
     for run in runs if target is None else ():
         own_images(run, dataset)
     episodes, drawn = draw_episodes(first, settings, target) if episodes is None else (episodes, [])
+    if settings.rivals and is_unbalanced(episodes, dataset):
+        raise InputError("The rivals need as many images of each class. Measure them on balanced episodes.")
     measured = _measure_distances(named, settings, target, episodes, attributes)
 
     results: dict[str, Evaluation] = {}
@@ -124,6 +136,13 @@ def measure_difficulty(
         leads = accuracies.sub(accuracies.iloc[:, 0], axis=0)
         paired = pd.DataFrame(mean_interval("difference", leads[name]) for name in named)
         summary = pd.concat([summary.loc[:, :"high"], paired, summary.loc[:, "transductive":]], axis=1)
+    unbalanced = pd.DataFrame(index=accuracies.index)
+    if settings.unbalanced is None and not given and summary.transductive.any():
+        others, drawn = draw_episodes(first, replace(settings, unbalanced=True), target)
+        for name, run in named.items():
+            unbalanced[name] = evaluate(run, settings, target=target, episodes=others).details.accuracy
+        means = pd.DataFrame(mean_interval("unbalanced_accuracy", unbalanced[name]) for name in named)
+        summary = summary.join(means.clip(0, 1))
     confusion = pd.concat({name: result.confusion for name, result in results.items()}, names=["run"])
 
     notes = [*(note for result in results.values() for note in result.notes), *drawn, *measured.notes]
@@ -146,10 +165,11 @@ def measure_difficulty(
         times=pd.DataFrame(measured.times, columns=TIMES),
         episodes=episodes,
         classes=np.array(dataset.class_names, object)[episodes.classes],
-        settings=settings,
+        settings=asked,
         notes=as_notes(notes),
         confusion=confusion.reset_index("run").reset_index(drop=True),
         log=first.log,
+        unbalanced=unbalanced,
     )
 
 
@@ -157,15 +177,25 @@ def _named(runs: Sequence[Run]) -> dict[str, Run]:
     """Each run under as much of the end of its path as tells them all apart."""
     if not runs:
         raise InputError("There is no run to test. Give at least one.")
-    if plain := [run.folder for run in runs if not run.settings.few_shot]:
-        raise InputError(
-            f"Supervised runs have no episodes. Evaluate {listing(plain)} alone, on its own rows."
-        )
     for depth in range(1, max(len(run.folder.parts) for run in runs) + 1):
         named = {"/".join(run.folder.parts[-depth:]): run for run in runs}
         if len(named) == len(runs):
             return named
     raise InputError("A run is given twice. Give each once.")
+
+
+def _as_tested(named: dict[str, Run], settings: DifficultySettings) -> dict[str, Run]:
+    """Each run with the classifier of the settings; or with each of several, under the name RUN+METHOD."""
+    if isinstance(settings.method, tuple):
+        pairs = itertools.product(named, settings.method)
+        return {f"{name}+{x}": as_tested(named[name], replace(settings, method=x)) for name, x in pairs}
+    named = {name: as_tested(run, settings) for name, run in named.items()}
+    if plain := [run.folder for run in named.values() if not run.settings.few_shot]:
+        raise InputError(
+            f"Supervised runs have no episodes. Evaluate {listing(plain)} alone, on its own rows, or put a "
+            "classifier on its backbone with --method."
+        )
+    return named
 
 
 def farthest(distance: pd.Series, share: float) -> pd.Index:

@@ -16,7 +16,7 @@ from jaxtask._core.sampling import effective_rows, first_of_group
 from jaxtask.classify.classifier import scored_rows
 from jaxtask.classify.duplicates import find_duplicates, for_episodes, repeats_training, shared_notes
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
-from jaxtask.data.episodes import episode_rows, smallest_class
+from jaxtask.data.episodes import episode_rows, is_unbalanced, smallest_class
 from jaxtask.data.loading import Data, as_dataset
 from jaxtask.metrics.heads import logits_of
 from jaxtask.metrics.heads.growth import wilson
@@ -25,6 +25,7 @@ from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.run import Run, require_few_shot
 from jaxtask.settings.few_shot import EvaluationSettings
 from jaxtask.settings.training import fitting_query
+from jaxtask.studies._classifiers import WithClassifier, as_tested, learned_classes
 from jaxtask.studies._intervals import mean_interval, reachable
 
 __all__ = ["Evaluation", "EvaluationSettings", "evaluate"]
@@ -77,6 +78,7 @@ def evaluate(
     The interval is Student's over episodes, or Wilson's over rows. It omits variation between training seeds.
     """
     run, settings = run if isinstance(run, Run) else open_run(run), settings or EvaluationSettings()
+    run = as_tested(run, settings)
     if run.settings.few_shot:
         return _on_episodes(run, settings, None if target is None else as_dataset(target), episodes)
     if target is not None or episodes is not None:
@@ -96,11 +98,14 @@ def _on_episodes(
     (count, way, shot), query = episodes.support.shape, episodes.query.shape[-1]
     if count < 2:
         raise InputError("An interval needs at least 2 episodes.")
-    run = run.in_mode(transductive=settings.transductive)
-    truth, called = episodes.classes.repeat(query, 1), predict_episodes(run, episodes, target)
+    truth, called = (
+        dataset.classes[episodes.query].reshape(count, -1),
+        predict_episodes(run, episodes, target),
+    )
     accuracies = pd.Series((called == truth).mean(1))
     interval = np.clip([*mean_interval("accuracy", accuracies).values()], 0, 1)
     shape = {"way": way, "shot": shot, "query": query, "episodes": count, "chance": 1 / way}
+    shape["unbalanced"] = is_unbalanced(episodes, dataset)
     names = np.array(dataset.class_names, object)[episodes.classes]
     return Evaluation(
         pd.DataFrame([_summary(run, dataset, split, interval, shape)]),
@@ -115,13 +120,15 @@ def _on_episodes(
 
 def _familiar_classes(run: Run, episodes: Episodes, target: Dataset | None) -> list[str]:
     """Why accuracy on these episodes flatters the run, if it does."""
+    if isinstance(run, WithClassifier):
+        run = run.original
     if run.settings.fits_head:
         return []
     if target:
         met = sorted({target.class_names[label] for label in episodes.classes.flat} & {*run.class_names})
         text = f"{len(met)} of these classes share a name with a training class, so they may not be new"
         return [f"{text}: {listing(met)}."] if met else []
-    if np.isin(episodes.classes, run.classes).any():
+    if np.isin(episodes.classes, learned_classes(run)).any():
         text = f"The {run.settings.method} run was trained on classes of these episodes"
         return [Note(f"{text}, so its accuracy is too high for new ones.", "warning")]
     return [_ON_VAL] if split_of(run.dataset, episodes) == "val" and "validation" in run.log else []
@@ -256,7 +263,7 @@ def draw_episodes(
 
     No query is a duplicate of a support example, unless the run has ``keep_copies``.
     """
-    require_few_shot(run)
+    require_few_shot(run := as_tested(run, settings))
     dataset, notes = target or run.dataset, list[Note]()
     split, readable = class_split(dataset, settings), run.images(target).readable
     way, shot = settings.way or run.settings.way, settings.shot or run.settings.shot
@@ -271,7 +278,16 @@ def draw_episodes(
     episodes = sampler.sample(0, settings.episodes)
     if repeats > 1:
         episodes = sampler.sample_tasks(episodes.classes.repeat(repeats, axis=0))
-    return episodes, notes
+    if settings.unbalanced and spare < 2 * query:
+        text = f"One class can spare only {spare} queries, which limits how unbalanced an episode can be"
+        notes.append(Note(f"{text}. A lower --query gives more room."))
+    return sampler.unbalanced(episodes) if settings.unbalanced else episodes, notes
+
+
+def accuracies_of(logits: np.ndarray, episodes: Episodes, dataset: Dataset) -> np.ndarray:
+    """Each episode's accuracy, balanced or not, from logits ``[episodes, way, query, way]``."""
+    called = np.take_along_axis(episodes.classes[:, None], logits.argmax(-1), axis=-1)
+    return (called == dataset.classes[episodes.query]).mean((1, 2))
 
 
 def predict_episodes(run: Run, episodes: Episodes, target: Dataset | None) -> np.ndarray:

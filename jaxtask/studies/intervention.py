@@ -14,9 +14,9 @@ from jaxtask._core.errors import InputError, require_at_least
 from jaxtask._core.notes import Note, reported
 from jaxtask.runs.run import Run
 from jaxtask.settings.few_shot import EvaluationSettings
+from jaxtask.studies._classifiers import as_tested
 from jaxtask.studies._tasks import class_attributes, tad, training_tasks
-from jaxtask.studies.evaluation import draw_episodes
-from jaxtask.training.inference import episode_accuracy
+from jaxtask.studies.evaluation import accuracies_of, draw_episodes
 
 __all__ = ["Intervention", "InterventionSettings", "compare_interventions", "intervene"]
 
@@ -76,15 +76,15 @@ def intervene(
     each takes tasks ``[n, way]`` of class indices and returns a number for each, higher for harder.
     """
     settings = settings or InterventionSettings()
+    run = as_tested(run, settings.evaluation)
     test, shot = settings.evaluation, settings.evaluation.shot or run.settings.shot
     more, notes = draw_episodes(run, replace(test, shot=shot + settings.extra))
     attributes, way = class_attributes(run.dataset), more.classes.shape[1]
     train = training_tasks(attributes, run.classes, way=way, count=settings.train_tasks, seed=test.seed)
     values = {"tad": tad(attributes, more.classes, train)}
     values |= {name: score(more.classes) for name, score in (scores or {}).items()}
-    run = run.in_mode(transductive=test.transductive)
-    before = episode_accuracy(run.episode_logits(more._replace(support=more.support[..., :shot])))
-    after = episode_accuracy(run.episode_logits(more))
+    fewer = more._replace(support=more.support[..., :shot])
+    before, after = (accuracies_of(run.episode_logits(each), each, run.dataset) for each in (fewer, more))
     summary = compare_interventions(before, after, values, settings)
     episodes = pd.DataFrame(values | {"before": before, "after": after})
     return Intervention(summary, episodes, (*run.notes, *notes))

@@ -44,6 +44,8 @@ def by_place(query, support):
             "not finite",
         ),
         (scored_by(lambda *given: jnp.tile(nearness(*given), 2)), r"\[queries, way\]"),
+        (lambda backbone, *, shot: protonet(backbone, shot=1), "given shot=2"),
+        (lambda backbone, *, shot: protonet(backbone, shot=2), "given shot=3"),
         (lambda backbone, *, classes: protonet(backbone, shot=1), "takes shot"),
         (scored_by(lambda *given: nearness(*given).T), r"\[queries, way\]"),
         (lambda backbone, *, shot, margin: None, "margin"),

@@ -1,3 +1,4 @@
+import inspect
 import json
 import shutil
 from dataclasses import replace
@@ -11,8 +12,9 @@ from scipy.special import expit
 
 from jaxtask import InputError
 from jaxtask.data import Attributes, Dataset, EpisodeSampler, ImageArrays, load_class_table
-from jaxtask.methods.table import METHODS
+from jaxtask.methods.table import CLASSIFIERS, METHODS
 from jaxtask.runs import TRAN_2019, Run, TrainSettings, hu_2023, open_run, options, train
+from jaxtask.settings.parts import keywords_of
 from jaxtask.studies.difficulty import measure_difficulty
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from jaxtask.studies.forecast import ForecastSettings, forecast
@@ -56,7 +58,9 @@ def protonet(tmp_path_factory):
     return train(DATA, FEW, tmp_path_factory.mktemp("run"))
 
 
-@pytest.mark.parametrize("method", [name for name, recipe in METHODS.items() if recipe.few_shot])
+@pytest.mark.parametrize(
+    "method", [name for name, recipe in METHODS.items() if recipe.few_shot and name not in CLASSIFIERS]
+)
 def test_every_few_shot_method_trains_is_labelled_and_is_forecast(method, tmp_path):
     batch = 8 if method == "baseline++" else 1
     train(DATA, replace(FEW, method=method, batch_size=batch, steps=2), tmp_path)
@@ -84,9 +88,11 @@ def test_every_few_shot_method_trains_is_labelled_and_is_forecast(method, tmp_pa
     assert 1 / 3 - 1e-6 <= found.tasks.accuracy.item() <= 1
 
 
-@pytest.mark.parametrize("recipe", METHODS.values(), ids=METHODS)
-def test_every_argument_of_a_method_is_a_setting(recipe):
-    assert set(recipe.takes) <= {*vars(TrainSettings()), "classes", "attributes"}
+@pytest.mark.parametrize("name", METHODS)
+def test_every_argument_of_a_method_is_a_setting_or_an_option_of_a_classifier(name):
+    arguments, given = keywords_of(METHODS[name].build), {*vars(TrainSettings()), "classes", "attributes"}
+    options = [default for argument, default in arguments.items() if argument not in given]
+    assert (name in CLASSIFIERS or not options) and inspect.Parameter.empty not in options
 
 
 def edited(run, folder, edit):
