@@ -9,7 +9,8 @@ import jaxtask
 from jaxtask import InputError
 from jaxtask.data import Dataset, EpisodeSampler, digits, load_episodes, save_episodes
 from jaxtask.data.episodes import is_unbalanced
-from jaxtask.report import show
+from jaxtask.methods import check_method
+from jaxtask.methods.table import CLASSIFIERS
 from jaxtask.studies.evaluation import accuracies_of
 
 RNG = np.random.default_rng(0)
@@ -62,14 +63,13 @@ def test_unbalanced_episodes_are_stored_and_checked(frozen, tmp_path):
         load_episodes(path, DATA)
 
 
-def test_a_table_with_a_transductive_method_shows_both_kinds(frozen, capsys):
+def test_a_table_with_a_transductive_method_shows_both_kinds(frozen):
     both = jaxtask.evaluate(frozen, method=["simpleshot", "ptmap"], **FEW)
     plain, forced = (row for _, row in both.summary.iterrows())
     assert forced.transductive and not plain.transductive
     assert forced.accuracy > plain.accuracy and forced.unbalanced_accuracy < forced.accuracy - 0.05
     assert forced.unbalanced_accuracy == jaxtask.evaluate(frozen, unbalanced=True, **FEW).summary.accuracy[0]
-    show(both)
-    assert "Which is better on unbalanced queries?" in capsys.readouterr().out
+    assert "Which is better on unbalanced queries?" in str(both)
     for alone in ({"unbalanced": False}, {"method": "simpleshot"}, {"transductive": False}):
         assert "unbalanced_accuracy" not in jaxtask.evaluate(frozen, **alone, **FEW).summary
 
@@ -108,12 +108,10 @@ def test_a_backbone_is_trained_for_a_classifier(method, tmp_path):
     assert jaxtask.evaluate(tmp_path, data=digits(), **FEW).summary.accuracy[0] > 0.5
 
 
-def test_mistakes_are_named(frozen, tmp_path):
+def test_mistakes_are_named(frozen):
     with pytest.raises(InputError, match="simpleshot"):
         jaxtask.evaluate(frozen, method="maml")
     with pytest.raises(InputError, match="balanced episodes"):
         jaxtask.evaluate(frozen, unbalanced=True, rivals=True, **FEW)
     with pytest.raises(InputError, match="alpha must be a number above 1"):
-        jaxtask.train(
-            DATA, method="alpha-tim", model=FEATURES, freeze=True, option={"alpha": 1}, out=tmp_path
-        )
+        check_method(CLASSIFIERS["alpha-tim"].build, alpha=1)
