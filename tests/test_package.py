@@ -122,6 +122,7 @@ def test_the_training_loop_example(printed):
 
 
 def test_the_nnx_sharding_example(printed):
+    pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax 0.12.12 cannot import it with JAX 0.12.2.
     label, given, score = np.array(re.findall(r"\d\.\d+", printed("nnx_sharding")), float).reshape(3, 3).T
     np.testing.assert_allclose(label, np.log(4), atol=0.01)
     assert given[-1] < 0.15 < given[0] and 1.5 < score[-1] <= 3  # An H-score is at most the classes less one.

@@ -20,6 +20,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          # The last is the default. 3.13 is for .ci/newest.
+          python-version: |
+            3.13
+            ${{ matrix.python }}
           cache: pip
       - run: bash .ci/run

@@ -86,7 +86,7 @@ def test_permutation_baseline_is_the_mean_over_all_permutations():
         lambda x: [["a", 1, "1", 2.5, b"a"][i] for i in x],
         lambda x: [2**70 + int(i) for i in x],
         lambda x: pd.Series(x).astype(str).astype("category"),
-        lambda x: np.datetime64("2020-01-01") + x,
+        lambda x: np.datetime64("2020-01-01") + x.astype("timedelta64[D]"),
         jnp.asarray,
     ],
 )
