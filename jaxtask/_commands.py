@@ -14,7 +14,17 @@ from typing import TYPE_CHECKING, Any, Literal
 from jaxtask._core.errors import InputError, OptionError
 from jaxtask._core.notes import reported
 from jaxtask._core.reading import GUESSING, Reading
-from jaxtask._keywords import DETECTED, File, Loading, command, keywords_of, names, only, with_keywords
+from jaxtask._keywords import (
+    CALIBRATION,
+    DETECTED,
+    File,
+    Loading,
+    command,
+    keywords_of,
+    names,
+    only,
+    with_keywords,
+)
 from jaxtask.settings import Precision, few_shot, pilots
 from jaxtask.settings.training import TrainSettings, TransferSettings
 
@@ -31,18 +41,23 @@ if TYPE_CHECKING:
 
 
 @with_keywords
-def load(data: Any, *, labelled: bool = True, loading: Loading = DETECTED) -> "Dataset":
+def load(
+    data: Any, *, labelled: bool = True, tasks: Sequence[str] = (), loading: Loading = DETECTED
+) -> "Dataset":
     """Read a data set. No image is opened, and its ``notes`` say what was left out or assumed.
 
     Args:
         labelled: Whether the data must have labels. If not, it may also be any images or texts.
+        tasks: Columns that are tasks even if they look like a subject's id.
     """
     from jaxtask.data import load
 
-    return load(data, **loading._asdict(), labelled=labelled)
+    return load(data, **loading._asdict(), labelled=labelled, tasks=tasks)
 
 
-@command(keywords_of(pilots.EstimateSettings, without="curve", task="tasks"), without="attributes")
+@command(
+    keywords_of(pilots.EstimateSettings, without="curve", task="tasks") | CALIBRATION, without="attributes"
+)
 def estimate(data: Any, labels: Any = None, *, loading: Loading = DETECTED, **options: Any) -> "Estimate":
     """Estimate the accuracy you can reach, from a few labels.
 
@@ -51,9 +66,12 @@ def estimate(data: Any, labels: Any = None, *, loading: Loading = DETECTED, **op
     """
     from jaxtask.studies import estimate as study
 
-    settings = pilots.EstimateSettings(**options)
+    settings = pilots.EstimateSettings(**{name: x for name, x in options.items() if name not in CALIBRATION})
     source, features = loading.examples(data, labels, settings.model, settings.tasks)
-    return study.estimate(source, settings if features is None else replace(settings, model=features))
+    source, model = loading.calibrated(
+        data, source, settings.model if features is None else features, options
+    )
+    return study.estimate(source, replace(settings, model=model))
 
 
 @reported
@@ -122,13 +140,14 @@ def pick(pool: Any, *, labelled: Any = None, reading: Reading = GUESSING, **opti
     return picking.pick(pool, pilots.PickSettings(**options), labelled=labelled, reading=reading)
 
 
-@command(keywords_of(pilots.PredictSettings, task="tasks"), without="attributes")
+@command(keywords_of(pilots.PredictSettings, task="tasks") | CALIBRATION, without="attributes")
 def predict(
     run: Any,
     inputs: Any,
     *,
     support: "Data | None" = None,
     new_images: str | None = None,
+    out: File | None = None,
     loading: Loading = DETECTED,
     **options: Any,
 ) -> "prediction.Prediction":
@@ -151,11 +170,18 @@ def predict(
 
     if loading.class_column and support is None:
         raise InputError("--class-column names the classes of --support. Give that too.")
-    examples = None if support is None else as_dataset(loading.source(support, options.get("tasks")))
+    if support is None and options.keys() & CALIBRATION:
+        raise InputError(
+            "--calibration adds to --support. For a saved run, give it to jaxtask train instead."
+        )
+    source = None if support is None else loading.source(support, options.get("tasks"))
+    examples, model = loading.calibrated(support, source, run, options)
+    examples = None if examples is None else as_dataset(examples)
     of_inputs = replace(loading.reading, columns=(), tags=(), images=new_images or loading.reading.images)
     if examples and examples.texts and examples.texts.columns:  # New rows may have their text elsewhere.
         of_inputs = replace(of_inputs, text=())
-    return prediction.predict(run, inputs, support=examples, reading=of_inputs, **options)
+    result = prediction.predict(model, inputs, support=examples, reading=of_inputs, **options)
+    return prediction.with_next_step(result, run, source, out)
 
 
 _ENCODING = "model image_size precision skip_unreadable seed"
@@ -217,7 +243,7 @@ _TRAINING = keywords_of(TrainSettings, f"bfloat16 options {_FOR_PRESETS}", model
 _TRAINING |= keywords_of(_training)
 
 
-@command(_TRAINING)
+@command(_TRAINING | CALIBRATION)
 def train(
     data: Any,
     labels: Any = None,
@@ -247,7 +273,14 @@ def train(
     source, features = loading.examples(data, labels, options.get("backbone"), options.get("task"))
     if features is not None:
         options = {"freeze": True, **options, "backbone": features}
+    calibration = {name: options.pop(name) for name in CALIBRATION if name in options}
     settings = _training(**options)
+    if calibration and not settings.fits_head:
+        raise InputError(
+            "--calibration is for a head on a frozen model. Add --freeze, and leave out --method."
+        )
+    source, model = loading.calibrated(data, source, settings.backbone, calibration)
+    settings = settings if model is settings.backbone else replace(settings, backbone=model)
     if not settings.few_shot and options.keys() & {"way", "shot", "query"}:
         logging.getLogger(__name__).warning(
             "--way, --shot and --query do nothing without a few-shot --method."

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import replace
 from functools import cache, wraps
-from types import UnionType
+from numbers import Real
+from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 from jaxtask import report
@@ -138,7 +139,38 @@ class Loading(NamedTuple):
             raise InputError("The inputs are features already, so no model can embed them. Leave out model.")
         return Loading(self.attributes).source(dataset), features
 
+    def calibrated(self, data: Any, source: Any, model: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+        """The ``source`` that ``data`` gave and its model, with any calibration sample out of ``options``."""
+        from jaxtask.classify.calibration import as_sample, load_sample, with_sample
+        from jaxtask.data.loading import as_dataset
 
+        given, features = (options.pop(name, None) for name in CALIBRATION)
+        if given is None and features is not None:
+            raise InputError("--calibration-features belong to the rows of --calibration. Give that too.")
+        if given is None or given is False:
+            return source, model
+        pilot, paths = as_dataset(source), [x for x in (given, data) if isinstance(x, str | os.PathLike)]
+        if given is True or given is data or (len(paths) == 2 and len({*map(os.path.realpath, paths)}) == 1):
+            return as_sample(pilot), model
+        if isinstance(given, tuple) and len(given) == 2:
+            sample, features = self.examples(*given, task=pilot.tasks)
+        else:
+            sample = load_sample(given, pilot, self.reading)
+        return with_sample(pilot, as_dataset(sample), model, features)
+
+
+def _calibration(*, calibration: Any = None, calibration_features: Any = None) -> None:
+    """The keywords that ``Loading.calibrated`` acts on.
+
+    Args:
+        calibration: Labelled rows that were drawn at random from the real inputs. The head learns from them
+            too, and its accuracy and thresholds come from them alone. If the data is itself such a sample,
+            give it again. In Python, also a pair of inputs and their labels, or True for the data itself.
+        calibration_features: If the model is a file of embeddings, those of ``calibration``.
+    """
+
+
+CALIBRATION = keywords_of(_calibration)
 DETECTED = Loading()
 READING, _LOADING = keywords_of(Reading), keywords_of(Loading, without="reading")
 
@@ -246,6 +278,12 @@ def _checked(name: str, keyword: Keyword, value: Any) -> Any:
     """The value as its field takes it: one value stands for a list of one."""
     if keyword.choices:
         require_choice(name, value, keyword.choices)
+    if (kinds := {*keyword.types} - {NoneType}) <= {int, float} and value is not None:
+        if not (isinstance(value, Real) or getattr(value, "ndim", None) == 0):
+            raise InputError(f"{name} takes a number, not {value!r:.60}.")
+        if float not in kinds and value % 1:
+            raise InputError(f"{name} takes a whole number, not {value}.")
+        value = value if float in kinds else int(value)
     if name in COMMA_LISTS and isinstance(value, str):
         value = names(value)
     if name == "classes" and len(value) and isinstance(value[0], str):

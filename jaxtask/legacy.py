@@ -101,7 +101,9 @@ def to_compare_with(begun_by: str | None) -> Fields:
 def upgrade_head(variables: Fields, line: dict[str, float]) -> Fields:
     """The variables of a frozen run. Release 0.1.0 kept one dense layer, and its accuracy in the log."""
     if "heads" in variables:
-        return variables
+        return (
+            variables if "labels" in variables.get("trust", ["labels"]) else _with_held_out_labels(variables)
+        )
     prototypes = "prototypes" in variables
     layer = variables["prototypes"] if prototypes else variables["params"]["head"]
     weights, zeros = layer["kernel"], 0 * layer["kernel"][:, 0]
@@ -120,6 +122,16 @@ def upgrade_head(variables: Fields, line: dict[str, float]) -> Fields:
         | dict.fromkeys(("rows", "classes"), len(layer["bias"])),
     }
     return {"heads": {"0": head}, "landmarks": {"0": zeros[None][:0]}}
+
+
+def _with_held_out_labels(variables: Fields) -> Fields:
+    """Release 0.3.0 kept only whether each held-out row was right, which gives its label among two."""
+    trust, heads = variables["trust"], [variables["heads"][str(x)] for x in range(len(variables["heads"]))]
+    kept = {name: np.stack([x["held_out"][name] for x in heads], 1) for name in ("predictions", "likelihood")}
+    of_two, called = np.array([[len(head["rule"]["bias"]) == 2 for head in heads]]), kept["predictions"]
+    labels = np.where(trust["right"], called, np.where(of_two, 1 - called, -1))
+    kept |= {"labels": np.where(np.isnan(trust["confidence"]), -1, labels), "calibrated": np.array(False)}
+    return variables | {"trust": trust | kept}
 
 
 def read_orbax(folder: Path) -> Fields:

@@ -1,18 +1,23 @@
 """The classifier: the heads that are fitted to a pilot, with their trust checks. All commands fit it here."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 
 from jaxtask._core import defaults, sampling
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
+from jaxtask.classify.acceptance import Answers, answers_of
+from jaxtask.classify.calibration import recalibrated
+from jaxtask.classify.monitor import Monitor
 from jaxtask.classify.pilot import Pilot, support_pilot, usual_tasks
-from jaxtask.classify.trust import Answers, Trust, answers_of, trust_of
+from jaxtask.classify.scoring import Tags, class_scores, on_rare_classes
+from jaxtask.classify.trust import Trust, trust_of
 from jaxtask.data import Dataset
 from jaxtask.data.inputs import depth_of
 from jaxtask.features import Encoder
@@ -35,6 +40,8 @@ class Classifier:
         text: If it learned from text, the columns that this came from.
         bits: The bit depth at which it reads 16-bit images; None if it learned from none.
         numbers: By task, the number to give in place of each class's name, if it learned from numbers.
+        tags: For each column of tags that it learned from, the task of each tag.
+        blank: The label that an empty cell stood for in its data, if any.
     """
 
     classes: Mapping[str, Sequence[str]]
@@ -45,6 +52,29 @@ class Classifier:
     text: tuple[str, ...] | None = None
     bits: int | None = None
     numbers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    tags: Tags = field(default_factory=dict)
+    blank: str | None = None
+
+    @cached_property
+    def monitor(self) -> Monitor:
+        """What compares new rows with those of its ``trust``, and remembers the earlier calls."""
+        return Monitor(cast(Trust, self.trust))
+
+    @cached_property
+    def held_out_classes(self) -> tuple[pd.DataFrame | None, list[str]]:
+        """The ``scores`` of its held-out rows, if it has kept their labels, and any note on rare classes."""
+        if self.trust is None or not self.trust.answers.complete:
+            return None, []
+        table = self.scores(self.trust.answers.labels, self.trust.answers.predictions)
+        return table, on_rare_classes(table)
+
+    def scores(self, labels: np.ndarray, predictions: np.ndarray) -> pd.DataFrame:
+        """The precision and recall of each class, from the indices ``[rows, tasks]`` of classes."""
+        tables = [
+            pd.DataFrame({"task": task, "label": names, **class_scores(own, called, len(names))})
+            for (task, names), own, called in zip(self.classes.items(), labels.T, predictions.T, strict=True)
+        ]
+        return pd.concat(tables, ignore_index=True)
 
     @classmethod
     def of_heads(cls, heads: dict[str, Head], trust: Trust | None) -> "Classifier":
@@ -55,14 +85,15 @@ class Classifier:
             expected = "" if np.isnan(head.accuracy) else expected
             notes.append(f"The classifier for {task!r} is the {head.form} head{expected}.")
         if not np.isnan([head.accuracy for head in heads.values()]).all():
-            notes.append(
-                "Confidence is calibrated on held-out rows, and assumes that new rows are like them."
-            )
+            rows = "held-out rows" + (" of the calibration sample" if trust and trust.calibrated else "")
+            notes.append(f"Confidence is calibrated on {rows}, and assumes that new rows are like them.")
         classes = {task: head.names for task, head in heads.items()}
         return cls(classes, partial(logits_of, [*heads.values()]), [*notes, *weak_heads(heads)], heads, trust)
 
 
-def fit_classifier(pilot: Pilot, head: str, *, with_trust: bool = True) -> Classifier:
+def fit_classifier(
+    pilot: Pilot, head: str, *, with_trust: bool = True, with_logits: bool = False
+) -> Classifier:
     """Fits a head of this form for each of the pilot's tasks. Only new rows need the ``trust``."""
     labels = np.stack([pilot.labels(task) for task in pilot.tasks], 1)
     for task, own in zip(pilot.tasks, labels.T, strict=True):
@@ -73,19 +104,19 @@ def fit_classifier(pilot: Pilot, head: str, *, with_trust: bool = True) -> Class
     if head == defaults.HEAD and pilot.at_random.mean() < 0.5:  # Cross-validation misleads on picked rows.
         head = "kernel"
     groups = np.arange(len(labels)) if pilot.groups is None else pilot.groups
-    fitted = fit_head(pilot.features, labels, head=head, where=labels >= 0, groups=groups)
-    heads = {
-        task: replace(
-            own,
-            names=tuple(pilot.names(task)[[*own.names]]),
-            held_out=_on_random_rows(own.held_out, pilot.labels(task), pilot.at_random),
-        )
-        for task, own in zip(pilot.tasks, fitted, strict=True)
-    }
+    adapts, heads = pilot.calibrated and not pilot.at_random.all(), {}
+    fitted = fit_head(
+        pilot.features, labels, head=head, where=labels >= 0, groups=groups, with_logits=with_logits or adapts
+    )
+    for task, own in zip(pilot.tasks, fitted, strict=True):
+        names, codes = pilot.classes(task)
+        own = recalibrated(own, codes, pilot.at_random) if adapts else own
+        held_out = _on_random_rows(own.held_out, codes, pilot.at_random)
+        heads[task] = replace(own, names=tuple(names), held_out=held_out)
     if not with_trust:
         return Classifier.of_heads(heads, None)
     answers = held_out_answers(pilot, {task: own.held_out for task, own in heads.items()})
-    return Classifier.of_heads(heads, trust_of(pilot.features, answers, pilot.at_random))
+    return Classifier.of_heads(heads, trust_of(pilot.features, answers, pilot.at_random, pilot.calibrated))
 
 
 def fit_support(encoder: Encoder, support: Dataset, settings: PredictSettings) -> Classifier:
@@ -103,14 +134,26 @@ def of_support(classifier: Classifier, encoder: Encoder, pilot: Pilot, *notes: s
         notes=[*support.notes, *notes, *pilot.label_notes(), *classifier.notes],
         text=support.texts.columns if support.texts else None,
         bits=depth_of(support) if encoder.reads_inputs else None,
+        tags=learned_tags(support.tags, classifier.classes),
     )
+
+
+def learned_tags(tags: Tags, tasks: Collection[str]) -> dict[str, dict[str, str]]:
+    """Those of a data set's tags that are among the tasks."""
+    learned = {
+        column: {tag: task for tag, task in own.items() if task in tasks} for column, own in tags.items()
+    }
+    return {column: own for column, own in learned.items() if own}
 
 
 def held_out_answers(pilot: Pilot, held_out: Mapping[str, HeldOut]) -> Answers:
     """How sure and how right each task's held-out predictions were, from which acceptance is promised."""
-    confidence = [own.confidence * np.isfinite(own.accuracy) for own in held_out.values()]
-    right = [right_rows(own, pilot.labels(task)) for task, own in held_out.items()]
-    return answers_of(np.stack(confidence, 1), np.stack(right, 1), pilot.groups, pilot.at_random)
+    tasks = [
+        (pilot.classes(task)[1], own.predictions, own.confidence * np.isfinite(own.accuracy), own.likelihood)
+        for task, own in held_out.items()
+    ]
+    labels, predictions, confidence, likelihood = (np.stack(each, 1) for each in zip(*tasks, strict=True))
+    return answers_of(labels, predictions, confidence, likelihood, pilot.groups, pilot.at_random)
 
 
 def scored_rows(labels: np.ndarray, at_random: np.ndarray) -> np.ndarray:
@@ -164,13 +207,15 @@ def fit_few_shot(pilot: Pilot, score: Callable[[list[np.ndarray], np.ndarray], n
             f"Cross-validation on the support rows gives an accuracy of {accuracy:.0%}. Confidence is "
             "calibrated on those rows, and assumes that new ones are like them."
         )
-    confidence = tested * softmax(slope * scores, axis=1).max(1)
-    answers = answers_of(confidence[:, None], right[:, None], pilot.groups, pilot.at_random)
+    chances = tested[:, None] * softmax(slope * scores, axis=1)
+    called, likelihood = scores.argmax(1)[:, None], np.take_along_axis(chances, codes[:, None], 1)
+    confidence = chances.max(1, keepdims=True)
+    answers = answers_of(codes[:, None], called, confidence, likelihood, pilot.groups, pilot.at_random)
     return Classifier(
         {task: known.tolist()},
         lambda query: [slope * logits(codes >= 0, query)],
         [*notes, *weak_notes({task: (accuracy, majority)})],
-        trust=trust_of(features, answers, pilot.at_random),
+        trust=trust_of(features, answers, pilot.at_random, pilot.calibrated),
     )
 
 
@@ -211,7 +256,7 @@ def as_variables(classifier: Classifier) -> dict[str, Any]:
     variables = {"heads": stored, "landmarks": {str(place): x for place, x in enumerate(distinct.values())}}
     if trust:
         own = {"scaling": trust.scaling._asdict(), "points": trust.points, "novelties": trust.novelties}
-        variables["trust"] = own | trust.answers._asdict()
+        variables["trust"] = own | trust.answers.arrays() | {"calibrated": np.array(trust.calibrated)}
     return variables
 
 
@@ -224,6 +269,9 @@ def from_variables(variables: dict[str, Any], classes: Mapping[str, tuple[str, .
         scaling, held_out = Scaling(**own["scaling"]), HeldOut(**own["held_out"])
         heads[task] = Head(own["choice"], scaling, rule, held_out, names=names)
     if own := variables.get("trust"):
-        answers = Answers(*(own[name] for name in Answers._fields))
-        trust = Trust(Scaling(**own["scaling"]), own["points"], own["novelties"], answers)
+        answers, scaling = (
+            Answers(*(own.get(each.name) for each in fields(Answers))),
+            Scaling(**own["scaling"]),
+        )
+        trust = Trust(scaling, own["points"], own["novelties"], answers, bool(own["calibrated"]))
     return Classifier.of_heads(heads, trust)

@@ -19,6 +19,7 @@ from jaxtask.classify.duplicates import (
     find_duplicates,
 )
 from jaxtask.data import Dataset, ensure_row_splits
+from jaxtask.data.dataset import RANDOM
 from jaxtask.data.inputs import PATHS, absent, with_present_images, with_text, without_text
 from jaxtask.data.splits import with_split
 from jaxtask.features import Encoder
@@ -27,6 +28,8 @@ from jaxtask.features.precomputed import is_precomputed, open_features
 from jaxtask.metrics.heads.forms import outlier_rows
 from jaxtask.settings.pilots import EstimateSettings, RankingSettings
 
+PILOT = "pilot"
+"""The reason that a sheet gives for each row outside its calibration sample."""
 _MOST_TYPOS = 20
 _USUAL_ROWS = 5  # of a label that is surely spelled right
 
@@ -60,8 +63,13 @@ class Pilot:
 
     @cached_property
     def at_random(self) -> np.ndarray:
-        """Marks all the rows except those that ``pick`` chose for being informative."""
+        """Marks the rows of a calibration sample; or else all but those that were picked as informative."""
         return self.dataset.sampled_at_random(self.rows)
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether its random rows are a calibration sample."""
+        return has_sample(self.dataset) and bool(self.at_random.any())
 
     def labels(self, task: str) -> np.ndarray:
         """Each row's label as an index of ``names(task)``, or -1."""
@@ -89,7 +97,16 @@ class Pilot:
     def label_notes(self) -> list[Note]:
         """Notes on what the labels show: rows that are no random sample, and likely typos."""
         notes = []
-        if not self.at_random.any():
+        if self.calibrated:
+            text = (
+                f"The head learns from {len(self.rows):,} rows. Its accuracy, its thresholds and the test for a "
+                f"shift come from the {self.at_random.sum():,} of the calibration sample."
+            )
+            notes.append(Note(text))
+            if lacking := [task for task in self.tasks if (self.labels(task)[self.at_random] < 0).all()]:
+                text = f"The sample has no labels of {listing(lacking)}, so nothing is promised of those."
+                notes.append(Note(text, "warning"))
+        elif not self.at_random.any():
             text = (
                 "All these rows were picked because they are informative, so the accuracy on them is lower "
                 "than on the whole pool. Label the sheet's random rows too."
@@ -122,6 +139,11 @@ class Pilot:
         if len(outliers) > 1:
             text += f" These rows have such values too: {listing(self.rows[outliers[1:]], 5)}."
         return [Note(text, "warning")]
+
+
+def has_sample(dataset: Dataset) -> bool:
+    """Whether the data holds a calibration sample: it is a sheet whose rows are random or of the pilot."""
+    return dataset.sheet is not None and {*dataset.sheet.reasons} <= {RANDOM, PILOT}
 
 
 def _typos(labels: np.ndarray, names: np.ndarray) -> list[str]:
@@ -227,6 +249,8 @@ def choose_rows(
         notes.append(f"Left out {counted(int(empty.sum()), 'row')} with no text.")
         rows = rows[~empty]
     queue = rows[shuffled(labels[rows], dataset.groups_of(rows), np.random.default_rng(settings.seed))]
+    if has_sample(dataset):  # If not all rows are used, the sample's are.
+        queue = queue[np.argsort(~dataset.sampled_at_random(queue), kind="stable")]
     if skip_unreadable and not files and 0 < (gone := absent(dataset, queue)).sum() < len(queue):
         text = f"Left out {gone.sum():,} of {len(queue):,} rows, whose images are missing."
         notes.append(Note(text, "warning"))

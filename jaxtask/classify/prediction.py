@@ -1,33 +1,36 @@
-"""Labels for new rows, and how far to trust them: unknown rows, a shift, what to accept, and a score."""
+"""Labels for new rows, with their checks and, if they came with labels, their score."""
 
 import os
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from jaxtask._core.errors import InputError, counted, listing
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.reading import GUESSING
+from jaxtask.classify.checks import Checks, Predicted
 from jaxtask.classify.classifier import Classifier
-from jaxtask.classify.trust import LEVEL, Answers, Trust, refusal
-from jaxtask.data import ImageSource
-from jaxtask.data.dataset import without_labels
-from jaxtask.data.inputs import at_depth, with_text
+from jaxtask.classify.monitor import FEWEST_ROWS
+from jaxtask.classify.scoring import accuracy_of, find_class, given_labels, on_rare_classes, score
+from jaxtask.data import Dataset, ImageSource
+from jaxtask.data.dataset import RANDOM, without_labels
+from jaxtask.data.inputs import at_depth, input_columns, with_text
 from jaxtask.data.loading import NewRows, load_new
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import stream
 from jaxtask.features.precomputed import Precomputed, is_precomputed, open_features
-from jaxtask.metrics.heads.growth import wilson
-from jaxtask.settings.pilots import PredictSettings
+from jaxtask.settings.pilots import PredictSettings, recalls_of
 
+SAMPLE = "sample"
+"""The stem of the file in which a report saves a prediction's ``sample``."""
 _UNTESTED = (
     "this run keeps no held-out rows. Train a new one with --freeze, or give labelled rows as --support"
 )
 _SAME = 0.02  # of the usual distance: the points that a run keeps are rounded
-_SIGNIFICANT = 0.98  # The level of an interval that must lie below the promised accuracy to refute it.
+_MOST_PROBABILITIES = 2**22  # of a task, which are plenty for its class shares
+_SAMPLE_ROWS = 200
 
 
 @reported
@@ -40,86 +43,151 @@ class Prediction(NamedTuple):
             instead. A row that cannot be read, or has no text, has an ``error``. ``novelty`` is the distance
             from the labelled rows, where 1 is typical, and ``unknown`` marks unusually distant rows. Given an
             accuracy, ``accepted`` marks rows whose labels together need no check, and ``TASK_accepted``
-            those of each of several tasks. An input table's other columns follow.
+            those of each of several tasks. Given a recall, ``flagged`` marks the rows to review. Any column
+            of tags, any probabilities ``p_CLASS``, and an input table's other columns follow.
         notes: What was left out or assumed, and the summary in words.
         summary: One row per ``task``: the ``expected_accuracy`` on these ``rows``, and whether they have
             ``shifted`` from the training rows. For rows that came ``labelled``: the ``accuracy``, its 95%
             interval ``low`` to ``high``, and any ``accepted_accuracy``.
         images: The images, if those were the inputs.
+        classes: For each ``label`` of each ``task``: its ``share`` of the rows, whether it is ``rare``, and
+            its ``precision`` and ``recall``. They are of these rows if they came labelled, or else held out.
+        sample: After a shift, a sheet of random rows. Once it is labelled, it is a calibration sample.
     """
 
     rows: pd.DataFrame
     notes: tuple[Note, ...]
     summary: pd.DataFrame
     images: ImageSource | None
-
-
-class _Predicted(NamedTuple):
-    """``labels`` and ``confidence`` are ``[rows, tasks]``, and ``distances`` as ``Trust`` gives them.
-
-    A row that was not read has None and NaN.
-    """
-
-    labels: np.ndarray
-    confidence: np.ndarray
-    distances: np.ndarray
+    classes: pd.DataFrame | None = None
+    sample: pd.DataFrame | None = None
 
 
 def label(encoder: Encoder, classifier: Classifier, given: Any, settings: PredictSettings) -> Prediction:
     """Labels the given examples, skipping unreadable ones. With precomputed features, give features."""
-    if settings.accuracy and classifier.trust is None:
-        raise InputError(f"--accuracy cannot be promised: {_UNTESTED}.")
+    if (settings.accuracy or settings.recall) and classifier.trust is None:
+        raise InputError(
+            f"--{'accuracy' if settings.accuracy else 'recall'} cannot be promised: {_UNTESTED}."
+        )
+    for name in recalls_of(settings.recall):  # A mistyped class is refused before any work.
+        find_class(name, classifier.classes)
     if isinstance(encoder, Precomputed):
         encoder = _new_features(encoder, given)
         rows = without_labels("the new data", len(encoder.values), ())
         new = NewRows(rows, [*map(str, rows.rows())])
     else:
         new = load_new(given, GUESSING, classifier.text)
-    dataset = at_depth(new.dataset, new.bits or classifier.bits)
-    shape = len(new.names), len(classifier.classes)
-    predicted = _Predicted(np.full(shape, None), np.full(shape, np.nan), np.full((shape[0], 2), np.nan))
-    (wanted, errors), beyond = with_text(dataset, dataset.rows()), np.zeros(shape[0], bool)
+    dataset, classes = at_depth(new.dataset, new.bits or classifier.bits), classifier.classes
+    wanted, errors = with_text(dataset, dataset.rows())
+    predicted, beyond = _predict(encoder, classifier, dataset, wanted, errors, settings)
+    read = predicted.classes[:, 0] >= 0
+    labels = [
+        np.array([*own, None])[codes]
+        for own, codes in zip(classes.values(), predicted.classes.T, strict=True)
+    ]
+
+    truths = given_labels(new, classes, classifier.tags, classifier.blank)
+    scores = [score(*truth, *own) for truth, *own in zip(truths, labels, classes.values(), strict=True)]
+    right = np.stack([own for own, _ in scores], 1)
+    of_classes, on_rare = classifier.held_out_classes
+    if np.isfinite(right).any():
+        codes = [
+            pd.Index(own).get_indexer(truth) for own, (truth, _) in zip(classes.values(), truths, strict=True)
+        ]
+        on_rare = on_rare_classes(
+            of_classes := classifier.scores(np.stack(codes, 1), predicted.classes), "new"
+        )
+    notes = [*on_rare, *dataset.notes, *classifier.notes, *encoder.input_notes(dataset, wanted)]
+    notes += [
+        *(note for _, said in scores for note in said),
+        *_doubts(new, right, predicted.distances, beyond),
+    ]
+    if errors:
+        text = f"{len(errors):,} of {len(read):,} rows cannot be read: see the 'error' column."
+        notes.append(Note(text, "warning"))
+
+    columns = {"error": [*map(errors.get, range(len(read)))], "novelty": predicted.distances.mean(1)}
+    summary = {"task": [*classes], "rows": read.sum(), "expected_accuracy": np.nan, "shifted": None}
+    accuracies = [*map(accuracy_of, right.T)]
+    summary |= {name: [own[name] for own in accuracies] for name in accuracies[0]}
+    if classifier.trust:
+        (checks := Checks(classifier, classifier.trust, predicted, right)).run(settings)
+        columns, summary, notes = columns | checks.columns, summary | checks.summary, notes + checks.notes
+    else:
+        columns["unknown"] = pd.array([None] * len(read), "boolean")
+        notes.append(f"No row is checked for being unknown: {_UNTESTED}.")
+    table = _table(new, classifier, labels, predicted, columns, settings.probabilities)
+    sample = _sample(dataset, read, classifier) if summary["shifted"] and read.sum() >= FEWEST_ROWS else None
+    of_classes = None if of_classes is None else of_classes.copy()
+    return Prediction(table, as_notes(notes), pd.DataFrame(summary), dataset.images, of_classes, sample)
+
+
+def _predict(
+    encoder: Encoder,
+    classifier: Classifier,
+    dataset: Dataset,
+    wanted: np.ndarray,
+    errors: dict[int, str],
+    settings: PredictSettings,
+) -> tuple[Predicted, np.ndarray]:
+    """The predictions of the ``wanted`` rows, and a mask of the rows whose features are out of range."""
+    rows, sizes = len(dataset.labels), [*map(len, classifier.classes.values())]
+    step = 1 if settings.probabilities or settings.recall else rows * max(sizes) // _MOST_PROBABILITIES + 1
+    shape, kept = (rows, len(sizes)), [np.full((-(-rows // step), size), np.nan) for size in sizes]
+    predicted = Predicted(np.full(shape, -1), np.full(shape, np.nan), np.full((rows, 2), np.nan), kept)
+    beyond = np.zeros(rows, bool)
     for places, features in stream(encoder, dataset, wanted, errors):
         own = wanted[places]
         beyond[own] = np.any([head.scaling.beyond(features) for head in classifier.heads.values()], axis=0)
         predicted.distances[own] = classifier.trust.distances(features) if classifier.trust else np.nan
-        outputs = zip(classifier.classes.values(), classifier.logits(features), strict=True)
-        for task, (names, logits) in enumerate(outputs):
+        for task, logits in enumerate(classifier.logits(features)):
             chances = softmax(np.asarray(logits, float), axis=1)
-            predicted.labels[own, task] = np.array(names, object)[chances.argmax(1)]
-            predicted.confidence[own, task] = chances.max(1)
-    checks, summary, verdicts = _check(classifier, new, predicted, settings)
-    notes = [*dataset.notes, *classifier.notes, *encoder.input_notes(dataset, wanted), *verdicts]
-    if errors:
-        text = f"{len(errors):,} of {shape[0]:,} rows cannot be read: see the 'error' column."
-        notes.append(Note(text, "warning"))
-    if beyond.any():
-        text = (
-            f"Do not trust the labels of {listing(np.array(new.names)[beyond], 5)}: their features are far "
-            "beyond the range of the training rows."
-        )
-        notes.append(Note(text, "warning"))
-    checks = {"error": [errors.get(row) for row in range(shape[0])], **checks}
-    table = _table(new, classifier, predicted, checks)
-    return Prediction(table, as_notes(notes), summary, dataset.images)
+            predicted.classes[own, task], predicted.confidence[own, task] = chances.argmax(1), chances.max(1)
+            kept[task][own[own % step == 0] // step] = chances[own % step == 0]
+    return predicted, beyond
 
 
 def _table(
-    new: NewRows, classifier: Classifier, predicted: _Predicted, checks: dict[str, Any]
+    new: NewRows,
+    classifier: Classifier,
+    labels: list[np.ndarray],
+    predicted: Predicted,
+    checks: dict[str, Any],
+    with_probabilities: bool,
 ) -> pd.DataFrame:
     """The inputs, the predictions, the checks, and the inputs' other columns. No two columns share a name."""
     texts, tasks = new.dataset.texts, list(classifier.classes)
     columns: dict[str, Any] = {"text": list(texts)} if texts else {"file": new.names}
-    for task, labels, confidence in zip(tasks, predicted.labels.T, predicted.confidence.T, strict=True):
+    for task, own, confidence in zip(tasks, labels, predicted.confidence.T, strict=True):
         name = _unused(task, [*columns, *checks], "label") if len(tasks) > 1 else "label"
-        columns[name] = [*map(classifier.numbers[task].get, labels)] if task in classifier.numbers else labels
+        numbers = classifier.numbers.get(task)
+        columns[name] = [numbers.get(each, each) for each in own] if numbers else own
         columns[_unused(f"{name}_confidence", tasks, "own") if len(tasks) > 1 else "confidence"] = confidence
     columns |= checks
+    for column, of_tag in classifier.tags.items():
+        answers = zip(*(labels[tasks.index(task)] for task in of_tag.values()), strict=True)
+        cells = [row[0] and "|".join(np.array([*of_tag])[np.array(row) == "yes"]) for row in answers]
+        columns[_unused(column, columns, "tags")] = cells
+    for task, chances in zip(tasks, predicted.probabilities, strict=True) if with_probabilities else ():
+        for name, own in zip(classifier.classes[task], chances.T, strict=True):
+            name = classifier.numbers.get(task, {}).get(name, name)
+            columns[_unused(f"{task}_p_{name}" if len(tasks) > 1 else f"p_{name}", columns, "own")] = own
     if texts and texts.files:
         columns[_unused("file", columns, "given")] = list(texts.files)
     for name, values in () if new.table is None else new.table.items():
-        columns[_unused(name, [*columns, "accepted"], "given")] = values
-    return pd.DataFrame(columns)
+        columns[_unused(name, [*columns, "accepted", "flagged"], "given")] = values
+    return pd.DataFrame(columns, copy=False)
+
+
+def _sample(dataset: Dataset, read: np.ndarray, classifier: Classifier) -> pd.DataFrame:
+    """A sheet of random rows, with empty columns that are named as those of the training data were."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(read))[:_SAMPLE_ROWS]
+    inputs = input_columns(dataset, rows)
+    if dataset.texts:
+        inputs = {classifier.text[0] if len(classifier.text or ()) == 1 else "text": inputs["text"]}
+    tagged = [task for own in classifier.tags.values() for task in own.values()]
+    blanks = dict.fromkeys([*(task for task in classifier.classes if task not in tagged), *classifier.tags])
+    return pd.DataFrame({"row": rows, **inputs, **blanks, "reason": RANDOM})
 
 
 def _unused(name: Any, taken: Any, suffix: str) -> Any:
@@ -146,44 +214,8 @@ def _new_features(known: Precomputed, given: Any) -> Precomputed:
     return new
 
 
-def _check(
-    classifier: Classifier, new: NewRows, predicted: _Predicted, settings: PredictSettings
-) -> tuple[dict[str, Any], pd.DataFrame, list[str]]:
-    """The columns ``novelty``, ``unknown`` and any on acceptance; a summary of each task; and notes."""
-    (labels, confidence, distances), tasks, trust = predicted, list(classifier.classes), classifier.trust
-    novelty = distances.mean(1)
-    read, unknown, shifted = np.isfinite(confidence[:, 0]), np.zeros(len(novelty), bool), False
-    summary = pd.DataFrame({"task": tasks, "rows": read.sum(), "expected_accuracy": np.nan})
-    notes: list[str] = [] if trust else [f"No row is checked for being unknown: {_UNTESTED}."]
-    if trust and read.any():
-        unknown, note = _unknown(trust, novelty, settings.false_alarms)
-        shifted = trust.is_shifted(novelty[read], confidence[read])
-        tested = np.isfinite(trust.answers.confidence).any(0)
-        summary["expected_accuracy"] = np.where(tested, confidence[read].mean(0), np.nan)
-        notes += [note, *_expectation(summary, shifted)]
-    columns = {"novelty": novelty, "unknown": pd.arrays.BooleanArray(unknown, np.isnan(novelty))}
-
-    scored = [_score(new, task, classifier, own) for task, own in zip(tasks, labels.T, strict=True)]
-    right = np.stack([own for own, _ in scored], 1)
-    summary = summary.assign(shifted=shifted if trust else None).join(pd.DataFrame(map(_accuracy, right.T)))
-    notes += [*(note for _, said in scored for note in said), *_doubts(new, right, distances)]
-    if trust and settings.accuracy:
-        accept = partial(_accept, accuracy=settings.accuracy, known=~unknown, shifted=shifted)
-        together, note = accept(trust.answers, confidence.prod(1), right.min(1))
-        each = [accept(trust.answers.of_task(t), confidence[:, t], right[:, t]) for t in range(len(tasks))]
-        summary["accepted_accuracy"] = [_accuracy(right[x, t])["accuracy"] for t, (x, _) in enumerate(each)]
-        if len(tasks) > 1:
-            for task, (own, said) in zip(tasks, each, strict=True):
-                columns[f"{task}_accepted"] = own
-                notes.append(Note(f"For {task!r}: {said}", said.kind))
-            note = Note(f"For all tasks together: {note}", note.kind)
-        columns["accepted"] = together
-        notes.append(note)
-    return columns, summary, notes
-
-
-def _doubts(new: NewRows, right: np.ndarray, distances: np.ndarray) -> list[Note]:
-    """Why the accuracy on the rows' own labels may mislead."""
+def _doubts(new: NewRows, right: np.ndarray, distances: np.ndarray, beyond: np.ndarray) -> list[Note]:
+    """Why the accuracy on the rows' own labels may mislead, and which predictions may."""
     texts, scored = [], np.isfinite(right).any(1)
     if seen := int(((distances[:, 0] < _SAME) & scored).sum()):
         texts.append(f"The model learned from {seen:,} of the scored rows, so the accuracy is optimistic.")
@@ -192,101 +224,9 @@ def _doubts(new: NewRows, right: np.ndarray, distances: np.ndarray) -> list[Note
             "This table is a prediction itself. Unless someone has checked its labels, the accuracy "
             "measured against them means nothing."
         )
+    if beyond.any():
+        texts.append(
+            f"Do not trust the labels of {listing(np.array(new.names)[beyond], 5)}: their features are far "
+            "beyond the range of the training rows."
+        )
     return [Note(text, "warning") for text in texts]
-
-
-def _unknown(trust: Trust, novelty: np.ndarray, false_alarms: float) -> tuple[np.ndarray, str]:
-    threshold, chance = trust.alarm(false_alarms)
-    unknown, rows = novelty > threshold, np.isfinite(novelty).sum()
-    if not chance:
-        return unknown, (
-            f"No row can be marked unknown: a false-alarm rate of {100 * false_alarms:g}% takes "
-            f"{np.ceil(1 / false_alarms) - 1:,.0f} held-out rows, and there are {trust.measured:,}. "
-            "Label more rows, or raise --false-alarms."
-        )
-    return unknown, (
-        f"Marked {unknown.sum():,} of {counted(rows, 'row')} as unknown: their novelty (distance from the "
-        f"training rows) is above {threshold:.2f}. If no row were unusual, about {chance * rows:,.0f} "
-        f"({chance:.1%}) would be marked by chance."
-    )
-
-
-def _expectation(summary: pd.DataFrame, shifted: bool) -> list[Note]:
-    known = summary.dropna(subset="expected_accuracy")
-    figures = ", ".join(
-        f"{row.expected_accuracy:.1%}" + (f" for {row.task!r}" if len(summary) > 1 else "")
-        for row in known.itertuples()
-    )
-    text = f"Judging by the model's confidence, expect an accuracy of {figures} on these rows."
-    notes = [Note(text)] if figures else []
-    if shifted:
-        text = (
-            "This batch is unlike the training rows: it has more novel or low-confidence rows than chance "
-            "explains, so its accuracy may be well below the expected one. Label a random sample of it, and "
-            "add those rows to the training data."
-        )
-        notes.append(Note(text, "warning"))
-    return notes
-
-
-def _score(
-    new: NewRows, task: str, classifier: Classifier, called: np.ndarray
-) -> tuple[np.ndarray, list[str]]:
-    """Scores rows against their given labels (1 if right, 0 if wrong, NaN without one), with notes."""
-    classes = classifier.classes[task]
-    truth, origin = new.given_labels(task, classes, alone=len(classifier.classes) == 1)
-    scored = pd.notna(truth) & pd.notna(called)
-    right = np.where(scored, truth == called, np.nan)
-    if not scored.any():
-        return right, []
-    others = truth[scored][~np.isin(truth[scored], np.array(classes, object))]
-    if len(others) == scored.sum():
-        note = f"The rows are not scored by {origin}: none of its labels is among {listing(classes, 3)}."
-        return right * np.nan, [note]
-    found = _accuracy(right)
-    notes = [
-        f"Scored by {origin}, the accuracy is {found['accuracy']:.1%} on {counted(scored.sum(), 'row')} "
-        f"(95% interval {found['low']:.1%} to {found['high']:.1%})."
-    ]
-    if len(others):
-        names = listing(dict.fromkeys(others), 3)
-        notes.append(f"The model has no class {names}, which makes {counted(len(others), 'row')} wrong.")
-    return right, notes
-
-
-def _accuracy(right: np.ndarray, level: float = 0.95) -> dict[str, float]:
-    known = right[np.isfinite(right)]
-    figures = (known.mean(), *wilson(known.mean(), len(known), level)) if len(known) else (np.nan,) * 3
-    return {"labelled": len(known), **dict(zip(("accuracy", "low", "high"), figures, strict=True))}
-
-
-def _accept(
-    held_out: Answers,
-    confidence: np.ndarray,
-    right: np.ndarray,
-    *,
-    accuracy: float,
-    known: np.ndarray,
-    shifted: bool,
-) -> tuple[np.ndarray, Note]:
-    """Marks the rows that can go unchecked: none if the batch has shifted or its labels refute it."""
-    promise, wanted = held_out.promise(accuracy), f"{100 * accuracy:g}%"
-    accepted = (confidence >= promise.confidence) & known
-    found = _accuracy(right[accepted], _SIGNIFICANT)
-    checked = f" Of the {found['labelled']:,} that came with a label, {found['accuracy']:.1%} are right."
-    checked = checked if found["labelled"] else ""
-    if not promise.share:
-        return accepted, Note(f"No row is accepted. {refusal(accuracy, promise.enough)}", "warning")
-    if shifted or found["high"] < accuracy:
-        cause = "the batch is unlike the training rows" if shifted else "the batch's own labels refute it"
-        text = (
-            f"No row is accepted: the promise of {wanted} is withdrawn, since {cause}. Otherwise "
-            f"{accepted.sum():,} would have been.{checked}"
-        )
-        return np.zeros_like(accepted), Note(text, "warning")
-    text = (
-        f"Accepted {accepted.sum():,} of {counted(np.isfinite(confidence).sum(), 'row')}: those that are not "
-        f"unknown, with a confidence of {promise.confidence:.3f} or more. We can be {LEVEL:.0%} sure that, "
-        f"in the long run, at least {wanted} of accepted rows are right.{checked}"
-    )
-    return accepted, Note(text)

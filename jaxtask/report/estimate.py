@@ -1,11 +1,8 @@
 """The report of ``estimate``."""
 
-import csv
-import io
 import os
-import shlex
-from collections.abc import Iterable, Iterator
-from itertools import chain, count, takewhile
+from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +11,15 @@ import pandas as pd
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import counted
-from jaxtask.classify.trust import LEVEL
+from jaxtask.classify.acceptance import LEVEL
+from jaxtask.classify.scoring import on_rare_classes
 from jaxtask.data.inputs import read_image
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.report.document import Block, Canvas, Command, Figure, Gallery, Report, Section, Table
 from jaxtask.report.figures import Axes, name_cells, name_rows, panels
 from jaxtask.report.text import label, with_excerpts
+from jaxtask.settings.pilots import recalls_of
+from jaxtask.settings.spelling import changed, free_folder, train_command
 from jaxtask.studies.estimate import Estimate
 
 __all__ = ["estimate_report"]
@@ -30,7 +30,7 @@ _FEW_CLASSES, _MOST_CLASSES = 4, 25
 _MOST_COPIES, _OF_EACH_SET = 48, 4
 _SAVED = {
     "curve": "Accuracy by the number of training rows.",
-    "classes": "The accuracy of each class.",
+    "classes": "The accuracy, precision and recall of each class.",
     "pairs": "Each kind of error.",
     "disputed": "Rows whose label may be wrong.",
     "automation": "For each threshold of confidence, the share of rows that reach it, and their accuracy.",
@@ -38,6 +38,7 @@ _SAVED = {
 }
 _HEADINGS = {"taken_for": "predicted", "low": "guaranteed accuracy", "differ": "labels differ"}
 _FOR_TRAINING = "split", "image_size", "precision", "head", "seed", "skip_unreadable", "keep_copies"
+_CONDITION = f"This holds with {LEVEL:.0%} confidence, if new rows are like these and labelled alike."
 _INTERVAL = {"{low:.1f}\N{NON-BREAKING HYPHEN}{high:.1f}": "90% interval"}
 
 
@@ -51,6 +52,7 @@ def estimate_report(result: Estimate, *, top: int = defaults.TOP_LABELS) -> Repo
     ]
     sections = [
         Section("What accuracy can I reach?", [*_accuracy(result, top)]),
+        Section("Which rows need review to find a class?", [*_flagging(result)]),
         Section("Would more labels help?", [] if result.settings.shot else [*_growth(result, top)]),
         Section("Which predictions need no review?", [*_automation(result, top)], terminal=asked),
         Section("Where are the errors?", _errors(result, details)),
@@ -76,6 +78,7 @@ def _accuracy(result: Estimate, top: int) -> Iterator[Block]:
     head = f"prototypes of {counted(shot, 'example')} per class" if shot else "a classifier (the head)"
     trainable = result.images is not None and not is_precomputed(result.settings.model)
     better = " Full training usually beats it." if trainable else ""
+    yield from () if shot else on_rare_classes(result.classes)
     yield f"{headline} The estimate is for {head} on frozen embeddings from {result.model}.{better}"
     yield Table(
         tasks.assign(low=100 * tasks.low, high=100 * tasks.high),
@@ -97,6 +100,20 @@ def _accuracy(result: Estimate, top: int) -> Iterator[Block]:
     )
     if len(tasks) > 1:
         yield _task_intervals(tasks.head(_MOST_TASKS))
+
+
+def _flagging(result: Estimate) -> Iterator[Block]:
+    if not (recalls := recalls_of(result.settings.recall)):
+        return
+    wanted = " and ".join(f"{100 * share:g}% of {name!r}" for name, share in recalls.items())
+    shares = ", and ".join(
+        f"{row.flagged:.1%} of all rows" + (f" for {row.task!r}" if len(result.tasks) > 1 else "")
+        for row in result.tasks.dropna(subset="flagged").itertuples()
+    )
+    yield (
+        f"To find {wanted}, review {shares}. {_CONDITION} To mark them as flagged, run jaxtask predict with "
+        "the same --recall."
+    )
 
 
 def _task_intervals(tasks: pd.DataFrame) -> Figure:
@@ -169,8 +186,7 @@ def _automation(result: Estimate, top: int) -> Iterator[Block]:
         yield (
             f"For an accuracy of {100 * wanted:g}%, the most confident {tasks.accepted_share.mean():.0%} of "
             f"predictions{' (on average over the tasks)' if len(tasks) > 1 else ''} could be accepted "
-            f"without review. This holds with {LEVEL:.0%} confidence for new rows like these. To mark them, "
-            f"run jaxtask predict --accuracy {wanted:g}."
+            f"without review. {_CONDITION} To mark them, run jaxtask predict --accuracy {wanted:g}."
         )
     if result.together is not None:
         yield (
@@ -220,9 +236,10 @@ def _view(result: Estimate, rows: pd.DataFrame, top: int, caption: str = "") -> 
 def _errors(result: Estimate, top: int) -> list[Block]:
     if result.pairs.empty:
         return ["Every held-out row was predicted correctly."]
+    classes = result.classes.loc[result.classes.errors > 0, ["task", "label", "rows", "accuracy", "errors"]]
     commonest = "The commonest errors. The share is out of all the rows with that label."
     return [
-        _view(result, result.classes[result.classes.errors > 0], top, "The classes with the most errors."),
+        _view(result, classes, top, "The classes with the most errors."),
         _view(result, result.pairs.rename(columns=_HEADINGS), top, commonest),
         *confusions(result.tasks, result.classes, result.pairs),
     ]
@@ -319,44 +336,18 @@ def _keeping(result: Estimate) -> list[Block]:
     """The command that trains the estimate's model or, if the data or the model has no name, the call."""
     settings, source = result.settings, result.source
     named = isinstance(settings.model, str | os.PathLike)
-    folders = chain(["run"], (f"run-{number}" for number in count(2)))
     options: dict[str, Any] = {"freeze": True, "task": result.tasks.task.tolist()}
-    options |= _changed(settings, _FOR_TRAINING)
-    options["out"] = next(name for name in folders if not Path(name).exists())
+    options |= changed(settings, _FOR_TRAINING) | {"out": free_folder("run")}
     if source is None or not named:
         keywords = ", ".join(f"{name}={value!r}" for name, value in options.items())
         call = f"jaxtask.train(data, model={repr(result.model) if named else 'model'}, {keywords})"
         same = "data" if named else "data and model"
+        same += " and calibration" if result.calibrated else ""
         apart = "If you gave inputs and their labels, give both in place of data"
         apart += "" if named else ", and leave out the model if the inputs are features"
         return [f"To save it, call train with the same {same}, read in the same way. {apart}:", Command(call)]
-    finding = {"attributes": source.attributes, "class_column": source.class_column, "model": result.model}
-    options = _changed(source.reading, vars(source.reading)) | finding | options
-    words = [word for name, value in options.items() if value is not None for word in _words(name, value)]
     return [
         f"This fits {'a head' if settings.shot else 'the same head'} to all the labelled rows, and saves it "
         "for jaxtask predict:",
-        Command(shlex.join(["jaxtask", "train", source.path, *words])),
+        Command(train_command(source, {"model": result.model} | options)),
     ]
-
-
-def _changed(settings: object, names: Iterable[str]) -> dict[str, Any]:
-    """Those of these fields of a dataclass that differ from their defaults."""
-    given, usual = vars(settings), vars(type(settings)())
-    return {name: given[name] for name in names if given[name] != usual[name]}
-
-
-def _words(name: str, value: Any) -> list[str]:
-    """An option as it is typed.
-
-    >>> _words("header", False), _words("columns", ("a", "b, c")), _words("tags", ("x", "y"))
-    (['--no-header'], ['--columns', 'a,"b, c"'], ['--tags', 'x', '--tags', 'y'])
-    """
-    flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
-    if isinstance(value, bool):
-        return [flag]
-    if name in ("columns", "missing"):
-        csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
-        return [flag, line.getvalue()]
-    values = value if isinstance(value, list | tuple) else [value]
-    return [word for each in values for word in (flag, str(each))]

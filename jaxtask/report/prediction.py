@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from jaxtask._core.errors import counted, listing
+from jaxtask.classify.prediction import SAMPLE
 from jaxtask.data.dataset import RANDOM
 from jaxtask.report.document import Gallery, Report, Section, Table
 from jaxtask.report.text import with_excerpts
@@ -62,9 +63,23 @@ def prediction_report(result: "Prediction") -> Report:
     answers = with_excerpts(rows.loc[:, :"error"])  # type: ignore[misc]
     read, failed = answers[rows.error.isna()].drop(columns="error"), answers.dropna(subset="error")
     sections = [*_labelled(result, read)] if len(read) else []
+    if result.classes is not None and result.classes.rare.any():
+        sections.insert(0, Section("How well are the rare classes found?", [_rare(result.classes)]))
+    if result.sample is not None:
+        sheet = Table(result.sample, SAMPLE, caption="Random rows. Label them, and keep the other columns.")
+        sections.append(Section("A calibration sample to fill in", [sheet], terminal=False))
     if len(failed):
         sections.append(Section("Unreadable", [Table(failed.filter(["file", "error"]), head=5)]))
     return Report("predictions", f"Labelled {counted(len(read), 'row')}", rows, sections, result.notes)
+
+
+def _rare(classes: pd.DataFrame) -> Table:
+    columns = {"task": "task"} if classes.task.nunique() > 1 else {}
+    columns |= {"label": "label"} | {f"{{{name}:.1%}}": name for name in ("share", "precision", "recall")}
+    caption = "These figures are of the new rows if they came with labels, and otherwise of held-out rows."
+    return Table(
+        classes[classes.rare].sort_values("recall", kind="stable"), None, columns, 5, caption=caption
+    )
 
 
 def _labelled(result: "Prediction", read: pd.DataFrame) -> Iterator[Section]:
@@ -72,7 +87,7 @@ def _labelled(result: "Prediction", read: pd.DataFrame) -> Iterator[Section]:
     rows, one_task, many = result.rows.loc[read.index], len(read.columns) == 3, len(read) > _MOST_ROWS + 1
     # Several tasks fit a terminal only without their confidences.
     view = read if one_task else read[[read.columns[0], *read.columns[1::2]]]
-    marks = rows.filter(["unknown", "accepted"]).dropna(axis=1)
+    marks = rows.filter(["unknown", "accepted", "flagged"]).dropna(axis=1)
     if totals := " and ".join(f"{marks[name].sum():,} as {name}" for name in marks):
         summary = f"Of {counted(len(read), 'row')}, jaxtask marked {totals}. The notes explain why."
         yield Section("", [summary], terminal=False)

@@ -51,6 +51,7 @@ class Record:
         class_digests: Checksums of each class's images, if it is a few-shot run.
         tasks: The names of the classes of each of its heads.
         numbers: The number behind each label's name, by task, if the labels were given as numbers.
+        tags: For each column of tags that it learned from, the task of each tag.
         notes: What training left out or assumed.
         source: Where its data was, its class table and its class column; None for data in memory.
         reading: The options with which ``source`` is read.
@@ -73,6 +74,7 @@ class Record:
     class_digests: dict[int, str] = field(default_factory=dict)
     tasks: dict[str, tuple[str, ...]] = field(default_factory=dict)
     numbers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tags: dict[str, dict[str, str]] = field(default_factory=dict)
     notes: tuple[str, ...]
     source: tuple[str, str | None, str | None] | None = None
     reading: Reading = GUESSING

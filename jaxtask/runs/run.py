@@ -112,6 +112,7 @@ class Run(Record, Encoder):
     def classifier(self) -> Classifier:
         """What labels the features of its ``frozen`` encoder, or else its own, with its own classes."""
         as_given: dict[str, Any] = {"text": self.text, "bits": self.bits, "numbers": self.numbers}
+        as_given |= {"tags": self.tags, "blank": self.reading.blank}
         if self.tasks:
             return replace(from_variables(self.variables, self.tasks), **as_given)
         if (model := self.model).method.episodic:
@@ -141,7 +142,7 @@ class Run(Record, Encoder):
         """Whether its features depend on part locations."""
         return self.model.method.uses_parts
 
-    @property
+    @cached_property
     def identity(self) -> str | None:
         """The key of its cached features; None if its base has the cache, or its code may change."""
         if self.frozen or self.settings.code:
@@ -176,6 +177,16 @@ class Run(Record, Encoder):
 
     def cost(self, dataset: Dataset) -> tuple[float, float]:
         return self.base.cost(dataset) if self.base and self.frozen else cost_of(self.model, dataset)
+
+    @cached_property
+    def inductive(self) -> Self:
+        """The run in the mode in which no row's label depends on the others. A head is in that already."""
+        return self if self.tasks and not self.settings.few_shot else self.in_mode(transductive=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A network's classifier holds functions, and is made again. Heads keep their record of the calls."""
+        remade = ("inductive",) if self.tasks else ("inductive", "classifier")
+        return {name: value for name, value in vars(self).items() if name not in remade}
 
     def in_mode(self, *, transductive: bool | None) -> Self:
         """The same weights, predicting transductively or not (MAML, RelationNet); None is as trained."""
@@ -223,6 +234,8 @@ class Run(Record, Encoder):
         support: Data | None = None,
         accuracy: float | None = None,
         false_alarms: float = defaults.FALSE_ALARMS,
+        recall: Any = (),
+        probabilities: bool = False,
     ) -> pd.DataFrame:
         """The table that ``jaxtask predict`` prints, with a row per image or text.
 
@@ -232,8 +245,12 @@ class Run(Record, Encoder):
             support: A few labelled images of each class to choose from, in place of the run's own classes.
             accuracy: Mark as ``accepted`` the rows that are sure enough to reach this accuracy together.
             false_alarms: The share of rows like the labelled ones that may be marked ``unknown``.
+            recall: Mark as ``flagged`` the rows to review to find a share of a class: ``{"fraud": 0.9}``.
+            probabilities: Add a column ``p_CLASS`` for each class.
         """
-        settings = PredictSettings(accuracy=accuracy, false_alarms=false_alarms)
+        settings = PredictSettings(
+            accuracy=accuracy, false_alarms=false_alarms, recall=recall or (), probabilities=probabilities
+        )
         result = prediction_of(self, images, None if support is None else as_dataset(support), settings)
         for note in result.notes:
             _log.log(logging.INFO if note.kind == "info" else logging.WARNING, "%s", note)
@@ -253,7 +270,7 @@ class Run(Record, Encoder):
 
 def prediction_of(run: Run, images: Any, support: Dataset | None, settings: PredictSettings) -> Prediction:
     """``Run.predict`` with its notes. No image's label depends on the other images."""
-    run = run.in_mode(transductive=False)
+    run = run.inductive
     encoder, trained, usual = run.frozen or run, run.settings, settings.head == defaults.HEAD
     if support:
         run._require_readable(support)
@@ -269,8 +286,8 @@ def prediction_of(run: Run, images: Any, support: Dataset | None, settings: Pred
     else:
         head = trained.form if trained.fits_head and usual else settings.head
         classifier = fit_support(encoder, support, replace(settings, head=head))
-    unfinished = [note for note in run.notes if note.kind == "unfinished"]
-    return label(encoder, replace(classifier, notes=[*unfinished, *classifier.notes]), images, settings)
+    result = label(encoder, classifier, images, settings)
+    return result._replace(notes=(*(note for note in run.notes if note.kind == "unfinished"), *result.notes))
 
 
 @dataclass(frozen=True, eq=False)

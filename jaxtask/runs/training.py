@@ -14,7 +14,7 @@ from jaxtask._core import defaults
 from jaxtask._core.digests import code_digest
 from jaxtask._core.errors import InputError
 from jaxtask._core.notes import as_notes
-from jaxtask.classify.classifier import as_variables, fit_classifier, weak_heads
+from jaxtask.classify.classifier import as_variables, fit_classifier, learned_tags, weak_heads
 from jaxtask.classify.pilot import make_pilot, usual_tasks
 from jaxtask.data import Dataset
 from jaxtask.data.inputs import at_depth, depth_of
@@ -145,6 +145,7 @@ def _prepare(
         base_settings={"kind": base.kind, **base.settings} if base else None,
         encoder=encoder,
         numbers=dataset.numbers,
+        tags=learned_tags(dataset.tags, settings.tasks),
         text=dataset.texts.columns if dataset.texts else None,
         copies=copies,
         code_digests={str(part): code_digest(part.factory) for part in settings.own_parts},

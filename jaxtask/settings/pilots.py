@@ -1,8 +1,9 @@
 """The settings of the commands on a frozen encoder."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxtask._core import defaults
 from jaxtask._core.errors import InputError, require_at_least, require_at_most
@@ -13,6 +14,22 @@ if TYPE_CHECKING:
 
 SCORES = ("knn", "logme", "h_score", "transrate", "leep", "nce")
 _MOST_PICKS, _MOST_ENTRIES = 5000, 2**28
+
+
+def recalls_of(given: Any) -> dict[str, float]:
+    """Each class's recall, from a dict, or from one or more texts.
+
+    >>> recalls_of(["fraud=0.9", "a=b=.5"]), recalls_of({1: 0.8})
+    ({'fraud': 0.9, 'a=b': 0.5}, {'1': 0.8})
+    """
+    texts = [f"{name}={share}" for name, share in given.items()] if isinstance(given, Mapping) else given
+    recalls = {}
+    for text in texts if isinstance(texts, list | tuple) else [texts]:
+        if not (found := re.fullmatch(r"(?s)(.+)=\s*(\d*\.?\d+)", str(text))):
+            raise InputError(f"--recall takes a class and a share, as in fraud=0.9, not {text!r}.")
+        recalls[found[1].strip()] = share = float(found[2])
+        require_share("--recall", share, 0.9)
+    return recalls
 
 
 @dataclass(frozen=True)
@@ -40,6 +57,8 @@ class EstimateSettings:
             0.95.
         keep_copies: Treat duplicates as independent rows, instead of keeping them in the same fold.
         precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs.
+        recall: Also report the share of rows to review in order to find this share of a class, as in
+            fraud=0.9. In Python, also a dict.
     """
 
     model: "Candidate | None" = None
@@ -56,13 +75,14 @@ class EstimateSettings:
     accuracy: float | None = None
     keep_copies: bool = False
     precision: Precision = "float32"
+    recall: Sequence[str] | Mapping[Any, float] = ()
 
     def __post_init__(self) -> None:
         require_at_least(self, image_size=1, max_rows=4, at=2, shot=1, seed=0)
         require_choice("head", self.head, defaults.HEADS)
         require_share("--accuracy", self.accuracy, 0.95)
-        if self.shot and (self.at or self.accuracy):
-            flag = "--at projects" if self.at else "--accuracy is for"
+        if (recalls_of(self.recall) or self.at or self.accuracy) and self.shot:
+            flag = "--at projects" if self.at else f"--{'accuracy' if self.accuracy else 'recall'} is for"
             raise InputError(f"{flag} the head, and --shot replaces it. Give one of them.")
 
 
@@ -153,6 +173,9 @@ class PredictSettings:
         keep_copies: Treat duplicates as independent rows, instead of keeping them in the same fold.
         precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs. A run keeps its
             own.
+        recall: Flag the rows to review in order to find this share of a class, as in fraud=0.9. In Python,
+            also a dict.
+        probabilities: Add a column p_CLASS with the probability of each class.
     """
 
     image_size: int | None = None
@@ -162,8 +185,11 @@ class PredictSettings:
     false_alarms: float = defaults.FALSE_ALARMS
     keep_copies: bool = False
     precision: Precision = "float32"
+    recall: Sequence[str] | Mapping[Any, float] = ()
+    probabilities: bool = False
 
     def __post_init__(self) -> None:
+        recalls_of(self.recall)
         require_choice("head", self.head, defaults.HEADS)
         require_at_least(self, image_size=4)
         if isinstance(self.tasks, str):

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from jaxtask._core import defaults
@@ -10,15 +11,21 @@ from jaxtask._core.notes import Note
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.classify.classifier import fit_support
 from jaxtask.classify.pilot import example_rows
-from jaxtask.classify.prediction import Prediction, label
+from jaxtask.classify.prediction import SAMPLE, Prediction, label
 from jaxtask.data import Dataset
-from jaxtask.data.loading import Data, NewRows, as_dataset, load_new
+from jaxtask.data.loading import Data, DataSource, NewRows, as_dataset, load_new
 from jaxtask.features.opening import Candidate, name_of
+from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs.opening import is_run, open_model
+from jaxtask.runs.record import read_record
 from jaxtask.runs.run import Run, prediction_of
 from jaxtask.settings.pilots import PredictSettings
+from jaxtask.settings.spelling import changed, free_folder, train_command
+from jaxtask.training.folder import RunFolder
 
 __all__ = ["PredictSettings", "Prediction", "predict"]
+
+_OF_HEAD = "head", "split", "seed", "skip_unreadable", "keep_copies"
 
 
 def predict(
@@ -59,6 +66,30 @@ def predict(
     if run:
         return prediction_of(run, images, support, settings)
     return label(encoder, fit_support(encoder, as_dataset(support or ""), settings), images, settings)
+
+
+def with_next_step(result: Prediction, model: Any, support: Any, out: Any) -> Prediction:
+    """Says how to use any ``sample``, whose sheet a report in the folder ``out`` will hold."""
+    if result.sample is None:
+        return result
+    source, options = support, {"model": name_of(model), "freeze": True}
+    if support is None:
+        record = model if isinstance(model, Run) else read_record(RunFolder(model))
+        source, settings = record.source and DataSource(*record.source, record.reading), record.settings
+        options |= {"model": settings.backbone, "task": settings.tasks, **changed(settings, _OF_HEAD)}
+        options |= {"image_size": None if settings.own_framing else settings.image_size}
+    sheet = str(Path(out or "DIR", f"{SAMPLE}.csv"))
+    options |= {
+        "calibration": sheet,
+        "calibration_features": "NEW.npy" if is_precomputed(options["model"]) else None,
+    }
+    source = source if isinstance(source, DataSource) else DataSource("DATA")
+    text = (
+        f"{'' if out else 'Add --out DIR to get a sheet to fill in; in Python, it is the sample of the result. '}"
+        f"Label the {len(result.sample):,} random rows in {sheet}, with a label such as 'other' for those of no "
+        f"class. Then run: {train_command(source, options | {'out': free_folder('run')})}"
+    )
+    return result._replace(notes=(*result.notes, Note(text)))
 
 
 def _with_repeats_noted(new: NewRows, support: Dataset) -> NewRows:

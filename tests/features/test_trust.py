@@ -3,13 +3,16 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from jaxtask.classify import trust as module
-from jaxtask.classify.trust import LEVEL, answers_of, trust_of
+from jaxtask.classify.acceptance import LEVEL, answers_of
+from jaxtask.classify.trust import is_shifted, tail_of, trust_of
 from jaxtask.studies.picking import herd
 
 
 def answers(confidence, right, groups=None):
-    return answers_of(confidence[:, None], right[:, None], groups, np.ones(len(right), bool))
+    """Of two classes, which take turns every 30 rows."""
+    labels = np.arange(len(right))[:, None] // 30 % 2
+    called, confidence = np.where(right[:, None], labels, 1 - labels), confidence[:, None]
+    return answers_of(labels, called, confidence, confidence, groups, np.ones(len(right), bool))
 
 
 def trust_in(features, groups=None):
@@ -43,14 +46,15 @@ def test_alarms_and_warnings_come_at_their_rates_and_a_shift_is_seen():
             (usual, sure / 2),
             (np.full(200, 1.3), sure),
         )
-        found.append([np.mean(usual > trust.alarm(0.05)[0]), *(trust.is_shifted(*case) for case in cases)])
+        shifted = [is_shifted(trust.oddness(*case), trust.tails(np.ones(99))) for case in cases]
+        found.append([np.mean(usual > trust.alarm(0.05)[0]), *shifted])
     alarms, alike, wider, doubtful, one_row_repeated = np.mean(found, 0)
     assert abs(alarms - 0.05) < 0.01 and alike < 0.05 and wider == doubtful == 1 and one_row_repeated == 0
 
 
 def test_the_chance_of_an_excess_is_beta_binomial():
     new = np.r_[np.full(7, 99.5), np.zeros(33)]
-    found = module._chance_of_excess(new, np.arange(99.0), 0.05, np.arange(99))
+    found = tail_of(np.arange(99.0), 0.05, np.arange(99), np.ones(99)).chance_of(new)
     assert found == pytest.approx(stats.betabinom.sf(6, 40, 5, 95), rel=0.02)
 
 

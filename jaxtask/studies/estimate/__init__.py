@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
+from scipy.special import entr, softmax
 
 from jaxtask._core import defaults
-from jaxtask._core.errors import listing
+from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask._core.sampling import effective_rows, members_of
+from jaxtask.classify.acceptance import refusal, too_few_to_recall
 from jaxtask.classify.classifier import held_out_answers, scored_rows, weak_notes
 from jaxtask.classify.duplicates import count_copies, find_duplicates, repeats_training, shared_notes
-from jaxtask.classify.pilot import Pilot, choose_rows, make_pilot
-from jaxtask.classify.trust import refusal
+from jaxtask.classify.pilot import Pilot, choose_rows, has_sample, make_pilot
+from jaxtask.classify.scoring import class_scores, find_class
 from jaxtask.data import Dataset, ImageSource
 from jaxtask.data.inputs import input_columns
 from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
@@ -24,7 +25,7 @@ from jaxtask.features.extraction import extract
 from jaxtask.features.opening import model_or_default, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs.opening import model_notes, open_for, unseen_split
-from jaxtask.settings.pilots import EstimateSettings
+from jaxtask.settings.pilots import EstimateSettings, recalls_of
 from jaxtask.studies._intervals import reachable
 from jaxtask.studies.estimate._measuring import LEVEL, Measured, measure, projected, usable_tasks
 from jaxtask.studies.labels import chosen_tasks
@@ -36,6 +37,10 @@ _CHECKED_ROWS = 5  # per class
 # A label is in doubt if the head mends half of the majority class's errors, and is sure of another label.
 _GOOD, _SURE, _ODDS = 0.5, 0.5, 2
 _ROWS_TO_JUDGE = 4  # in the row's own class
+_OF_PILOT_ROWS = (
+    "The errors by class count the pilot's rows too. The learning curve, any projection and any number of rows "
+    "needed assume more rows of both kinds, and are only a rough guide."
+)
 
 
 @reported
@@ -51,9 +56,11 @@ class Estimate(NamedTuple):
             in nats; the chosen form of ``head``; and the number of duplicate rows, ``copies``. ``at`` adds
             the ``projected`` accuracy and its interval. ``shot`` adds the head's ``linear_accuracy``.
             The ``accuracy`` setting adds ``accepted_share``, the share that could go unchecked. If that is
-            0, ``rows_needed`` labelled rows would allow some (NaN if no number would).
+            0, ``rows_needed`` labelled rows would allow some (NaN if no number would). ``recall`` adds
+            ``flagged``, the share of the rows to review.
         curve: Each task's ``accuracy`` by its number of training ``rows``.
-        classes: The ``accuracy`` of each ``label`` of each task, most ``errors`` first.
+        classes: The ``accuracy`` of each ``label`` of each task, most ``errors`` first. From the random
+            rows alone: its ``share``, its ``precision`` and ``recall``, and whether it is ``rare``.
         pairs: The ``share`` of a label's rows that are ``taken_for`` another, most ``errors`` first.
         disputed: Possibly mislabelled rows, with their ``file`` or ``text``: an accurate head confidently
             gives the ``suggested`` label instead. The lowest ``probability`` of the given label comes first.
@@ -67,6 +74,7 @@ class Estimate(NamedTuple):
         together: Given an ``accuracy`` and several tasks, one row with the ``accepted_share`` and
             ``rows_needed`` if all of a row's labels must be right together. Otherwise None.
         source: Where the data was read from; None if it was given in memory.
+        calibrated: Whether the figures come from a calibration sample.
     """
 
     name: str
@@ -83,6 +91,7 @@ class Estimate(NamedTuple):
     copies: pd.DataFrame
     together: pd.DataFrame | None
     source: DataSource | None
+    calibrated: bool = False
 
 
 def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimate:
@@ -91,6 +100,8 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
     given = as_dataset(source := as_source(dataset, settings.tasks))
     model, asked = model_or_default(settings.model, given), chosen_tasks(given, settings.tasks)
     settings = replace(settings, model=model, split=settings.split or unseen_split([model], given))
+    if settings.shot and has_sample(given) and not given.sampled_at_random(given.rows()).all():
+        raise InputError("--calibration is for the head, and --shot replaces it. Give one of them.")
     most = settings.max_rows or (len(given.labels) if is_precomputed(model) else defaults.MAX_ROWS)
     dataset, rows = choose_rows(given, asked, [model], most, settings)
     usable = partial(usable_tasks, shot=settings.shot, named=settings.tasks is not None)
@@ -104,6 +115,9 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
     summary, curves, classes, pairs, disputed, automation = (
         pd.concat(each, ignore_index=True) for each in zip(*found, strict=True)
     )
+    if recalls := recalls_of(settings.recall):
+        flagged, said = _flagged(pilot, measured, recalls)
+        summary["flagged"], notes = summary.task.map(flagged), [*notes, *said]
     together = None
     if settings.accuracy and len(pilot.tasks) > 1:
         answers = held_out_answers(pilot, {task: measured[task].held_out for task in pilot.tasks})
@@ -116,7 +130,7 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
     notes += [*pilot.label_notes(), *encoder.input_notes(dataset, rows)]
     notes += model_notes(name_of(model), model, encoder, dataset, settings.split)
     if not pilot.at_random.all():
-        notes.append(_of_picked_rows(settings))
+        notes.append(_OF_PILOT_ROWS if pilot.calibrated else _of_picked_rows(settings))
     return Estimate(
         name=dataset.name,
         model=name_of(model),
@@ -132,7 +146,25 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
         copies=_with_inputs(copies_table(pilot), dataset),
         together=together,
         source=source if isinstance(source, DataSource) else None,
+        calibrated=pilot.calibrated,
     )
+
+
+def _flagged(
+    pilot: Pilot, measured: dict[str, Measured], recalls: dict[str, float]
+) -> tuple[Any, list[Note]]:
+    """By task, the share of the held-out rows that reach the threshold for any of its recalls; and notes."""
+    classes = {task: tuple(pilot.classes(task)[0]) for task in pilot.tasks}
+    flags, notes = dict[str, np.ndarray](), []
+    for name, recall in recalls.items():
+        place, label = find_class(name, classes)
+        own = measured[task := pilot.tasks[place]]
+        threshold = held_out_answers(pilot, {task: own.held_out}).flagging(0, label, recall)
+        logits = np.asarray(own.logits)[scored_rows(pilot.labels(task), pilot.at_random)]
+        flags[task] = flags.get(task, False) | (softmax(logits, axis=1)[:, label] >= threshold)
+        if not threshold:
+            notes.append(Note(too_few_to_recall(name, recall), "warning"))
+    return {task: own.mean() for task, own in flags.items()}, notes
 
 
 def _effect_of_copies(pilot: Pilot, settings: EstimateSettings, summary: pd.DataFrame) -> str:
@@ -227,12 +259,13 @@ def tables_of(
     sizes, worth = np.bincount(truth), effective_rows(right, groups)
     counts = np.bincount(truth * count + called, minlength=count**2).reshape(count, -1)
     hardness, (accuracy, low, high) = entr(sizes / len(used)).sum(), reachable(held, worth, LEVEL)
+    by_class = class_scores(labels[scored], held.predictions[scored], count)
+    balanced = np.mean(counts.diagonal() / sizes) - np.mean(called == truth)
+    balanced = np.nanmean(by_class["recall"]) - right.mean() if pilot.calibrated else balanced
     row: dict[str, Any] = {
         **{"task": task, "rows": len(used), "accuracy": accuracy, "low": low, "high": high},
         "majority_accuracy": np.bincount(labels[scored]).max() / scored.sum(),
-        "balanced_accuracy": np.clip(
-            np.mean(counts.diagonal() / sizes) + accuracy - np.mean(called == truth), 0, 1
-        ),
+        "balanced_accuracy": np.clip(accuracy + balanced, 0, 1),
         **{"classes": count, "information": max(0, hardness - float(held.log_loss)), "hardness": hardness},
     }
     if settings.at:
@@ -260,7 +293,8 @@ def tables_of(
             "rows": [*measured.curve[:, 0].round().astype(int), len(used)],
             "accuracy": [*measured.curve[:, 1], accuracy],
         },
-        {"label": names, "rows": sizes, "accuracy": counts.diagonal() / sizes, "errors": errors.sum(1)},
+        {"label": names, "rows": sizes, "accuracy": counts.diagonal() / sizes, "errors": errors.sum(1)}
+        | by_class,
         {
             "label": names[own],
             "rows": sizes[own],

@@ -154,10 +154,14 @@ def _episode(
 
 
 class Measured(NamedTuple):
-    """One task's head, its ``curve`` of rows and accuracies, and its few-shot episodes if they are wanted."""
+    """One task's head, its ``curve`` of rows and accuracies, and its few-shot episodes if they are wanted.
+
+    It has the held-out ``logits`` only if a recall is wanted.
+    """
 
     form: str
     held_out: HeldOut
+    logits: np.ndarray | None
     curve: np.ndarray
     episodic: Episodic | None
 
@@ -178,15 +182,15 @@ def measure(pilot: Pilot, settings: EstimateSettings) -> dict[str, Measured]:
 
 def _measure_alike(pilot: Pilot, settings: EstimateSettings) -> list[Measured]:
     features, groups, shot, seed = pilot.features, pilot.groups, settings.shot, settings.seed
-    labels = np.stack([pilot.classes(task)[1] for task in pilot.tasks], 1)
+    labels, recalls = np.stack([pilot.classes(task)[1] for task in pilot.tasks], 1), bool(settings.recall)
     key = digest(features, labels, pilot.at_random, np.zeros(0) if groups is None else groups)
 
     def through_cache(compute: Callable[[], Any], *options: object) -> Any:
         return cached(entry("estimates", key, compute.__name__, options), compute)[0]
 
-    def heads() -> list[tuple[str, HeldOut]]:
-        fitted = fit_classifier(pilot, settings.head, with_trust=False).heads.values()
-        return [(head.form, head.held_out) for head in fitted]
+    def heads() -> list[tuple[str, HeldOut, Any]]:
+        fitted = fit_classifier(pilot, settings.head, with_trust=False, with_logits=recalls).heads.values()
+        return [(head.form, head.held_out, head.held_out_logits if recalls else None) for head in fitted]
 
     def curves() -> np.ndarray:
         order, found = shuffled(labels, groups, np.random.default_rng(seed)), np.zeros((len(forms), 3, 2))
@@ -202,11 +206,11 @@ def _measure_alike(pilot: Pilot, settings: EstimateSettings) -> list[Measured]:
             for own, used in zip(labels.T, labels.T >= 0, strict=True)
         ]
 
-    forms, held_out = zip(*through_cache(heads, settings.head), strict=True)
+    forms, *held_out = zip(*through_cache(heads, settings.head, recalls, pilot.calibrated), strict=True)
     wants_curves = settings.curve or settings.at
     points = through_cache(curves, settings.head, seed) if wants_curves else np.zeros((len(forms), 0, 2))
     episodic = through_cache(episodes, shot, seed) if shot else [None] * len(forms)
-    return [*map(Measured, forms, held_out, (own[~np.isnan(own[:, 0])] for own in points), episodic)]
+    return [*map(Measured, forms, *held_out, (own[~np.isnan(own[:, 0])] for own in points), episodic)]
 
 
 def usable_tasks(pilot: Pilot, *, shot: int | None, named: bool) -> tuple[Pilot, list[str]]:

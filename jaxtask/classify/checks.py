@@ -1,0 +1,204 @@
+"""The checks on predictions, as columns and in words: unknown rows, a shift, and what to accept or flag."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtask._core.errors import counted, listing
+from jaxtask._core.notes import Note
+from jaxtask._core.sampling import scrambled
+from jaxtask.classify.acceptance import LEVEL, Answers, refusal, too_few_to_recall
+from jaxtask.classify.classifier import Classifier
+from jaxtask.classify.monitor import FEWEST_ROWS, Reference
+from jaxtask.classify.scoring import accuracy_of, find_class
+from jaxtask.classify.trust import Trust
+from jaxtask.settings.pilots import PredictSettings, recalls_of
+
+_SIGNIFICANT = 0.98  # The level of an interval that must lie below the promised accuracy to refute it.
+_TO_CHECK = 5
+_SAMPLE = "label a random sample of the real inputs, and give it to train as --calibration"
+
+
+class Predicted(NamedTuple):
+    """What a classifier says of new rows. A row that was not read has -1 and NaN.
+
+    Attributes:
+        classes: ``[rows, tasks]``: the index of each predicted class.
+        confidence: ``[rows, tasks]``: its probability.
+        distances: ``[rows, 2]``, as ``Trust`` gives them.
+        probabilities: For each task, ``[rows, classes]``. If the rows are many, it may be of only some.
+    """
+
+    classes: np.ndarray
+    confidence: np.ndarray
+    distances: np.ndarray
+    probabilities: list[np.ndarray]
+
+
+class Checks:
+    """The checks of one call's rows, of which some may be known to be ``right``.
+
+    They leave ``columns`` for the rows, a ``summary`` of the tasks, ``notes``, and whether there is a ``shift``.
+    """
+
+    def __init__(self, classifier: Classifier, trust: Trust, predicted: Predicted, right: np.ndarray):
+        self.classifier, self.trust, self.predicted, self.right = classifier, trust, predicted, right
+        self.novelty, self.read = predicted.distances.mean(1), predicted.classes[:, 0] >= 0
+        self.columns, self.summary, self.notes = dict[str, Any](), dict[str, Any](), list[str]()
+        oddness = trust.oddness(self.novelty[self.read], predicted.confidence[self.read])
+        probabilities = [own[np.isfinite(own[:, 0])] for own in predicted.probabilities]
+        self.reference, self.shifted = classifier.monitor.observe(oddness, probabilities)
+        self.testable = trust.calibrated or oddness.shape[1] >= FEWEST_ROWS
+        self.like = "the calibration sample" if trust.calibrated else "the training rows"
+
+    def run(self, settings: PredictSettings) -> None:
+        """Makes all the checks that the settings ask for."""
+        unknown = self._mark_unknown(settings.false_alarms)
+        self._describe_batch()
+        if settings.accuracy:
+            self._accept_tasks(settings.accuracy, unknown)
+        if settings.recall:
+            self._flag(recalls_of(settings.recall))
+
+    def _mark_unknown(self, false_alarms: float) -> np.ndarray:
+        threshold, chance = self.trust.alarm(false_alarms)
+        unknown, rows = self.novelty > threshold, np.isfinite(self.novelty).sum()
+        self.columns["unknown"] = pd.arrays.BooleanArray(unknown, np.isnan(self.novelty))
+        if not chance:
+            self.notes.append(
+                f"No row can be marked unknown: a false-alarm rate of {100 * false_alarms:g}% takes "
+                f"{np.ceil(1 / false_alarms) - 1:,.0f} held-out rows, and there are {self.trust.measured:,}. "
+                "Label more rows, or raise --false-alarms."
+            )
+        elif rows:
+            self.notes.append(
+                f"Marked {unknown.sum():,} of {counted(rows, 'row')} as unknown: their novelty (distance from "
+                f"the training rows) is above {threshold:.2f}. If no row were unusual, about "
+                f"{chance * rows:,.0f} ({chance:.1%}) would be marked by chance."
+            )
+        return unknown
+
+    def _describe_batch(self) -> None:
+        """The accuracy to expect, any change in the class shares, and any shift."""
+        classes, tested = self.classifier.classes, np.isfinite(self.trust.answers.confidence).any(0)
+        expected = np.nansum(self.predicted.confidence, 0) / (self.read.sum() or np.nan)
+        self.summary |= {"expected_accuracy": np.where(tested, expected, np.nan), "shifted": self.shifted}
+        if figures := ", ".join(
+            f"{own:.1%}" + (f" for {task!r}" if len(classes) > 1 else "")
+            for task, own in zip(classes, self.summary["expected_accuracy"], strict=True)
+            if np.isfinite(own)
+        ):
+            self.notes.append(
+                f"Judging by the model's confidence, expect an accuracy of {figures} on these rows."
+            )
+        if self.shifted:
+            rows = "This batch is" if self.read.sum() >= FEWEST_ROWS or not self.trust.calibrated else None
+            text = (
+                f"{rows or 'The latest calls are'} unlike {self.like}, with more novel or low-confidence rows "
+                f"than chance explains, so the accuracy may be well below the expected one. To adapt, {_SAMPLE}."
+            )
+            self.notes.append(Note(text, "warning"))
+        else:
+            self.notes += _changed_shares(self.reference, classes)
+
+    def _accept_tasks(self, accuracy: float, unknown: np.ndarray) -> None:
+        (classes, confidence, *_), tasks = self.predicted, [*self.classifier.classes]
+        usual, weighted = self.trust.answers, self.reference.answers
+        eligible = usual.passes(classes, confidence) & ~unknown[:, None]
+        everything = confidence.prod(1), eligible.all(1), self.right.min(1)
+        together, note = self._accept(accuracy, *everything, usual, weighted)
+        accepted = [together] * len(tasks)
+        if len(tasks) > 1:
+            each = zip(confidence.T, eligible.T, self.right.T, usual.tasks, weighted.tasks, strict=True)
+            for place, (task, own) in enumerate(zip(tasks, each, strict=True)):
+                accepted[place], said = self._accept(accuracy, *own)
+                self.columns[f"{task}_accepted"] = accepted[place]
+                self.notes.append(Note(f"For {task!r}: {said}", said.kind))
+            note = Note(f"For all tasks together: {note}", note.kind)
+        self.columns["accepted"] = together
+        scores = (accuracy_of(right[own]) for right, own in zip(self.right.T, accepted, strict=True))
+        self.summary["accepted_accuracy"] = [own["accuracy"] for own in scores]
+        self.notes.append(note)
+        if len(rows := np.flatnonzero(np.any([together, *accepted], 0))):
+            some = np.sort(rows[np.argsort(scrambled(rows + 1))[:_TO_CHECK]])
+            self.notes.append(
+                "Only labels can show that the labelling has changed, so check a few accepted rows, such as "
+                f"{', '.join(f'row {row}' for row in some)} (counting from 0)."
+            )
+
+    def _accept(
+        self,
+        accuracy: float,
+        confidence: np.ndarray,
+        eligible: np.ndarray,
+        right: np.ndarray,
+        *held_out: Answers,
+    ) -> tuple[np.ndarray, Note]:
+        """Marks the rows that can go unchecked, by the strictest of the ``held_out`` answers."""
+        promise, wanted = max(own.promise(accuracy) for own in held_out), f"{100 * accuracy:g}%"
+        accepted = (confidence >= promise.confidence) & eligible
+        found = accuracy_of(right[accepted], _SIGNIFICANT)
+        checked = f" Of the {found['labelled']:,} that came with a label, {found['accuracy']:.1%} are right."
+        checked = checked if found["labelled"] else ""
+        if not promise.share:
+            text = f"No row is accepted. {refusal(accuracy, promise.enough)}"
+        elif self.shifted or found["high"] < accuracy:
+            cause = f"the rows are unlike {self.like}" if self.shifted else "the batch's own labels refute it"
+            text = (
+                f"No row is accepted: the promise of {wanted} is withdrawn, since {cause}. Otherwise "
+                f"{accepted.sum():,} would have been.{checked}"
+            )
+        elif not self.testable:
+            text = (
+                f"No row is accepted: it takes {FEWEST_ROWS} different rows to test whether a batch is like the "
+                f"training rows. Send larger batches. Or, to have single rows accepted, {_SAMPLE}. If the "
+                "training rows are such a sample, give those."
+            )
+        else:
+            barred = (confidence >= promise.confidence) & ~eligible & ~self.columns["unknown"].fillna(False)
+            held = f" Another {barred.sum():,} are held back, since they could hide much of some other class."
+            return accepted, Note(
+                f"Accepted {accepted.sum():,} of {counted(self.read.sum(), 'row')}: those that are not unknown, "
+                f"with a confidence of {promise.confidence:.3f} or more.{held if barred.any() else ''} "
+                f"{self._sure()}, in the long run at least {wanted} of accepted rows are right.{checked}"
+            )
+        return np.zeros_like(accepted), Note(text, "warning")
+
+    def _flag(self, recalls: dict[str, float]) -> None:
+        flagged, rows = ~self.read, len(self.read)
+        for name, recall in recalls.items():
+            task, label = find_class(name, self.classifier.classes)
+            threshold = self.trust.answers.flagging(task, label, recall)
+            own = ~(self.predicted.probabilities[task][:, label] < threshold)
+            flagged = flagged | own
+            text = (
+                f"Flagged {own.sum():,} of {counted(rows, 'row')} ({own.mean():.1%}) to review for {name!r}: "
+                f"those with a probability of {threshold:.3g} or more."
+            )
+            if not threshold:
+                self.notes.append(Note(f"Every row is flagged. {too_few_to_recall(name, recall)}", "warning"))
+            elif self.shifted:
+                self.notes.append(Note(f"{text} After a shift, no recall can be promised.", "warning"))
+            else:
+                self.notes.append(
+                    f"{text} {self._sure()}, they hold at least {100 * recall:g}% of that class."
+                )
+        self.columns["flagged"] = flagged
+        if len(recalls) > 1:
+            self.notes.append(f"In all, {flagged.mean():.1%} of the rows are flagged for {listing(recalls)}.")
+
+    def _sure(self) -> str:
+        return f"We can be {LEVEL:.0%} sure that, if new rows are like {self.like} and labelled alike"
+
+
+def _changed_shares(reference: Reference, classes: Any) -> list[str]:
+    notes = []
+    for place, (before, now) in reference.shares.items():
+        task, label = [*classes][place], int((now - before).argmax())
+        notes.append(
+            f"The class shares of {task!r} seem to have changed: {classes[task][label]!r} is about "
+            f"{now[label]:.0%} of the new rows, and {before[label]:.0%} of the held-out ones. Any threshold "
+            "for accepting rows allows for that."
+        )
+    return notes

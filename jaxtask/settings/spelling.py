@@ -1,0 +1,44 @@
+"""Writes settings as the command that a user would type."""
+
+import csv
+import io
+import shlex
+from collections.abc import Iterable, Mapping
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+
+def changed(settings: object, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these fields of a dataclass that differ from their defaults."""
+    given, usual = vars(settings), vars(type(settings)())
+    return {name: given[name] for name in names if given[name] != usual[name]}
+
+
+def free_folder(stem: str) -> str:
+    """This name, or the first of STEM-2, STEM-3 and so on that does not exist."""
+    return next(name for name in chain([stem], (f"{stem}-{n}" for n in count(2))) if not Path(name).exists())
+
+
+def train_command(source: Any, options: Mapping[str, Any]) -> str:
+    """The command that trains on a ``DataSource``, read in the same way, with the options that are not None."""
+    finding = {"attributes": source.attributes, "class_column": source.class_column}
+    options = {**changed(source.reading, vars(source.reading)), **finding, **options}
+    words = [word for name, value in options.items() if value is not None for word in _words(name, value)]
+    return shlex.join(["jaxtask", "train", source.path, *words])
+
+
+def _words(name: str, value: Any) -> list[str]:
+    """An option as it is typed.
+
+    >>> _words("header", False), _words("columns", ("a", "b, c")), _words("tags", ("x", "y"))
+    (['--no-header'], ['--columns', 'a,"b, c"'], ['--tags', 'x', '--tags', 'y'])
+    """
+    flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
+    if isinstance(value, bool):
+        return [flag]
+    if name in ("columns", "missing"):
+        csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
+        return [flag, line.getvalue()]
+    values = value if isinstance(value, list | tuple) else [value]
+    return [word for each in values for word in (flag, str(each))]
