@@ -148,19 +148,21 @@ class Answers:
         """For each ``confidence`` threshold: the ``share`` of rows that it accepts, and their ``accuracy``.
 
         The tasks' confidences multiply, and all of a row's labels must be right. ``low`` is the accuracy's
-        Clopper-Pearson lower bound, at the effective sample size ``worth``.
+        Clopper-Pearson lower bound, at the effective sample size ``worth``. Since ``passes`` was made to bar
+        these very errors, it gets no credit for that: the accuracy is the lower of those with and without it.
         """
         confidence, right = self.confidence.astype(float).prod(1), self.right.all(1)
         used, weights = np.isfinite(confidence), self.row_weights
-        order = np.flatnonzero(used & self.passes(self.predictions, self.confidence).all(1))
-        order = order[np.argsort(-confidence[order], kind="stable")]
+        order = np.argsort(-confidence, kind="stable")[: used.sum()]
         ends = np.flatnonzero(np.diff(confidence[order], append=-1))
         ends = ends[:: -(len(ends) // _MOST_POINTS + 1)][::-1]
-        total, hits, squares = (own[order].cumsum()[ends] for own in (weights, weights * right, weights**2))
+        both = np.stack([weights, weights * self.passes(self.predictions, self.confidence).all(1)])
+        total, hits, squares = (own[:, order].cumsum(1)[:, ends] for own in (both, both * right[None], both**2))
         alone = len(np.unique(self.groups[used])) == used.sum()
         apart = 1 if alone else effective_rows(right[used], self.groups[used]) / used.sum()
-        accuracy, worth = hits / total, apart * total**2 / squares
-        curve = {"confidence": confidence[order][ends], "share": total / weights[used].sum()}
+        with np.errstate(invalid="ignore"):
+            accuracy, worth = (hits / total).min(0), apart * total[1] ** 2 / squares[1]
+        curve = {"confidence": confidence[order][ends], "share": total[1] / weights[used].sum()}
         return pd.DataFrame(curve | {"accuracy": accuracy, "low": _bound(accuracy, worth), "worth": worth})
 
     def promise(self, accuracy: float, rows: int | None = None) -> Promise:

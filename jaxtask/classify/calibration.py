@@ -27,7 +27,7 @@ from jaxtask.data.loading import load, load_labelled
 from jaxtask.data.sources import ImageList
 from jaxtask.features.extraction import extract
 from jaxtask.features.precomputed import Precomputed, is_precomputed, open_features
-from jaxtask.metrics import Head
+from jaxtask.metrics import Head, fit_head
 
 
 def as_sample(dataset: Dataset) -> Dataset:
@@ -54,7 +54,7 @@ def with_sample(pilot: Dataset, sample: Dataset, model: Any, features: Any) -> t
     if is_precomputed(model):
         known, values = _features(pilot, sample, open_features(model), features)
         keys = [[digest_bytes(row.tobytes()) for row in own] for own in values]
-        pilot, sample = (replace(each, images=None, texts=None) for each in (pilot, sample))
+        pilot = replace(pilot, images=sample.images and pilot.images, texts=sample.texts and pilot.texts)
     elif features is not None:
         raise InputError("The calibration sample is features, and the data is not. Give both in one form.")
     else:
@@ -131,35 +131,43 @@ def _groups(pilot: Dataset, sample: Dataset) -> np.ndarray | None:
     return joined(np.append(first, first.max() + 1 + second), *subjects)
 
 
-def recalibrated(head: Head, labels: np.ndarray, sampled: np.ndarray) -> Head:
+def adapted_heads(features: Any, labels: Any, groups: Any, sampled: Any, form: str) -> list[Head]:
+    """Heads for ``labels [rows, tasks]`` in which a ``sampled`` row counts twice, calibrated on those rows."""
+    rows = np.append(np.arange(len(labels)), np.flatnonzero(sampled))
+    own = labels[rows]
+    heads = fit_head(features[rows], own, head=form, where=own >= 0, groups=groups[rows], with_logits=True)
+    return [_recalibrated(head, own[:, task], sampled) for task, head in enumerate(heads)]
+
+
+def _recalibrated(head: Head, labels: np.ndarray, sampled: np.ndarray) -> Head:
     """The head with its temperature and its class shares fitted to the held-out logits of ``sampled`` rows.
 
-    A row's held-out prediction uses the shares of the other rows, so that its own label cannot help it.
+    ``labels`` go on with the repeated rows, which the result leaves out. A row's held-out prediction uses the
+    shares of the other rows, so that its own label cannot help it.
     """
     from scipy.optimize import minimize
 
-    one_hot, held = labels[:, None] == np.arange(len(head.names))[None], head.held_out
-    tested, trained = sampled & (held.likelihood > 0), head.held_out_logits > -1e29
-    if not tested.any():
-        return head
-    sizes, counts = one_hot.sum(0), one_hot[sampled].sum(0) + 0.5
+    one_hot, first = labels[:, None] == head.classes[None], slice(len(sampled))
+    sizes, one_hot, logits = one_hot.sum(0), one_hot[first], head.held_out_logits[first]
+    testable, counts = head.held_out.likelihood[first] > 0, one_hot[sampled].sum(0) + 0.5
     of_others = np.log((counts[None] - (one_hot & sampled[:, None])) / sizes[None])
 
     def log_chances(factors: Sequence[float], rows: Any) -> np.ndarray:
-        logits = factors[0] * head.held_out_logits[rows] + factors[1] * of_others[rows]
-        return log_softmax(np.where(trained[rows], logits, -1e30), axis=1)
+        scaled = factors[0] * logits[rows] + factors[1] * of_others[rows]
+        return log_softmax(np.where(logits[rows] > -1e29, scaled, -1e30), axis=1)
 
-    def loss(factors: np.ndarray) -> float:
-        return -log_chances(factors, tested)[one_hot[tested]].sum() + np.sum((factors - 1) ** 2)
+    def brier(factors: np.ndarray) -> float:
+        errors = np.exp(log_chances(factors, sampled & testable)) - one_hot[sampled & testable]
+        return np.sum(errors**2) + 0.5 * np.sum((factors - 1) ** 2)
 
-    slope, weight = factors = minimize(loss, np.ones(2), bounds=[(0.1, 4), (0, 2)]).x.tolist()
-    logits = log_chances(factors, slice(None)).astype(np.float32)
-    chances, rule = np.exp(logits) * (labels >= 0)[:, None], head.rule
-    bias = (slope * rule.bias + weight * np.log(counts / sizes)).astype(rule.bias.dtype)
-    held = held._replace(
-        predictions=np.where(labels >= 0, logits.argmax(1), -1).astype(np.int32),
-        confidence=chances.max(1),
-        likelihood=(held.likelihood > 0) * np.maximum((chances * one_hot).sum(1), 1e-30),
+    slope, weight = factors = minimize(brier, np.ones(2), bounds=[(0.1, 4), (0, 2)]).x.tolist()
+    adapted, labelled, rule = log_chances(factors, first).astype(np.float32), one_hot.any(1), head.rule
+    held_out = head.held_out._replace(
+        predictions=np.where(labelled, adapted.argmax(1), -1).astype(np.int32),
+        confidence=labelled * np.exp(adapted.max(1)),
+        likelihood=testable * np.maximum((np.exp(adapted) * one_hot).sum(1), 1e-30),
+        rows=np.float32(labelled.sum()),
     )
+    bias = (slope * rule.bias + weight * np.log(counts / sizes)).astype(rule.bias.dtype)
     rule = rule._replace(weights=slope * rule.weights, coefficients=slope * rule.coefficients, bias=bias)
-    return replace(head, rule=rule, held_out=held, held_out_logits=logits)
+    return replace(head, rule=rule, held_out=held_out, held_out_logits=adapted)

@@ -13,7 +13,7 @@ from jaxtask._core import defaults, sampling
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
 from jaxtask.classify.acceptance import Answers, answers_of
-from jaxtask.classify.calibration import recalibrated
+from jaxtask.classify.calibration import adapted_heads
 from jaxtask.classify.monitor import Monitor
 from jaxtask.classify.pilot import Pilot, support_pilot, usual_tasks
 from jaxtask.classify.scoring import Tags, class_scores, on_rare_classes
@@ -104,15 +104,14 @@ def fit_classifier(
     if head == defaults.HEAD and pilot.at_random.mean() < 0.5:  # Cross-validation misleads on picked rows.
         head = "kernel"
     groups = np.arange(len(labels)) if pilot.groups is None else pilot.groups
-    adapts, heads = pilot.calibrated and not pilot.at_random.all(), {}
-    fitted = fit_head(
-        pilot.features, labels, head=head, where=labels >= 0, groups=groups, with_logits=with_logits or adapts
-    )
+    features, heads = pilot.features, {}
+    if pilot.calibrated and not pilot.at_random.all():
+        fitted = adapted_heads(features, labels, groups, pilot.at_random, head)
+    else:
+        fitted = fit_head(features, labels, head=head, where=labels >= 0, groups=groups, with_logits=with_logits)
     for task, own in zip(pilot.tasks, fitted, strict=True):
-        names, codes = pilot.classes(task)
-        own = recalibrated(own, codes, pilot.at_random) if adapts else own
-        held_out = _on_random_rows(own.held_out, codes, pilot.at_random)
-        heads[task] = replace(own, names=tuple(names), held_out=held_out)
+        held_out = _on_random_rows(own.held_out, pilot.labels(task), pilot.at_random)
+        heads[task] = replace(own, names=tuple(pilot.names(task)[[*own.names]]), held_out=held_out)
     if not with_trust:
         return Classifier.of_heads(heads, None)
     answers = held_out_answers(pilot, {task: own.held_out for task, own in heads.items()})

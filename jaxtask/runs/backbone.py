@@ -13,16 +13,16 @@ from jaxtask.data import Dataset
 from jaxtask.features import Encoder, StoredEncoder
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder
-from jaxtask.features.opening import model_or_default, name_of
+from jaxtask.features.opening import as_begun, model_or_default, name_of
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.features.pytorch import PyTorchEncoder
 from jaxtask.models import BACKBONES, Conv4, Framing, ResNet, VisionTransformer
 from jaxtask.models.description import adapted
 from jaxtask.runs.building import new_backbone
 from jaxtask.runs.data import stored_framing, training_rows
-from jaxtask.runs.opening import open_model, read_base
+from jaxtask.runs.opening import is_run, open_model, read_base
 from jaxtask.runs.options import USUAL
-from jaxtask.runs.record import read_record
+from jaxtask.runs.record import Record, read_record
 from jaxtask.runs.run import Run
 from jaxtask.settings.parts import Part
 from jaxtask.settings.training import TrainSettings, with_defaults
@@ -51,15 +51,18 @@ def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path
     if isinstance(model, Part) or (model in BACKBONES and not asked.freeze):
         return Backbone(with_defaults(replace(asked, backbone=model)), None, None, [])
     settings = replace(asked, backbone=(name := name_of(model)))
+    folder, begun = _begun(name, earlier)
+    if begun and begun.base_settings and not is_run(model):
+        model = begun.base_settings.get("source", model)
     try:
         encoder = _open(model, dataset, settings)
     except (FileNotFoundError, ConnectionError):
-        if (kept := _kept(name, earlier)) is None:
+        if begun is None or (kept := read_base(begun, folder)) is None:
             raise
         _log.info("%s was not found. Going on with the weights that the run keeps.", name)
         encoder = kept
-    if isinstance(encoder, StoredEncoder) and "prefix" in encoder.settings and (kept := _kept(name, earlier)):
-        encoder = encoder if "prefix" in kept.settings else kept  # A run goes on as it began.
+    if begun and begun.base_settings:
+        encoder = as_begun(encoder, begun.base_settings, begun.digests["weights"])
     notes = _notes(settings, dataset, chosen=asked.backbone is None)
     if settings.freeze:
         settings = replace(settings, augmentation="none", parts=False)
@@ -118,12 +121,13 @@ def _backbone_of(run: Run) -> StoredEncoder:
     return NetworkEncoder.of(backbone, arrays, None, framing).with_framing(framing, run.settings.size)
 
 
-def _kept(name: str, earlier: Iterable[Path]) -> StoredEncoder | None:
+def _begun(name: str, earlier: Iterable[Path]) -> tuple[Path, Record | None]:
+    """The folder and record of an earlier run on this pretrained backbone, if there is one."""
     for store in (store for store in map(RunFolder, earlier) if store.has_checkpoint()):
         record = read_record(store)
-        if record.settings.backbone == name and (base := read_base(record, store.path)):
-            return base
-    return None
+        if record.settings.backbone == name and record.base_settings:
+            return store.path, record
+    return Path(), None
 
 
 def _notes(settings: TrainSettings, dataset: Dataset, *, chosen: bool) -> list[str]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
@@ -39,6 +40,7 @@ from jaxtask.runs.data import (
 from jaxtask.runs.record import Record, stored_rows
 from jaxtask.settings.pilots import PredictSettings
 from jaxtask.training import Model
+from jaxtask.training.devices import Layout
 
 OF_INPUTS = {"images", "files"}
 _log = logging.getLogger(__name__)
@@ -99,14 +101,15 @@ class Run(Record, Encoder):
         """The encoder on whose features it was trained, unless it trained its own backbone."""
         return self.encoder or (self.base if self.settings.freeze else None)
 
-    @property
+    @cached_property
     def model(self) -> Model:
         """The run's method with its weights."""
         if self.tasks and not self.settings.few_shot:
             return Model(FITTED_HEAD, {"head": next(iter(self.heads.values()))}, self.settings.size)
         backbone = self.base.backbone if isinstance(self.base, NetworkEncoder) else None
         method = make_method(self.settings, len(self.attribute_names or self.classes), backbone)
-        return Model(method, {} if self.tasks else self.variables, self.settings.size)
+        variables = Layout((jax.local_devices()[0],), 1).replicate({} if self.tasks else self.variables)
+        return Model(method, variables, self.settings.size)
 
     @cached_property
     def classifier(self) -> Classifier:
@@ -184,8 +187,8 @@ class Run(Record, Encoder):
         return self if self.tasks and not self.settings.few_shot else self.in_mode(transductive=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A network's classifier holds functions, and is made again. Heads keep their record of the calls."""
-        remade = ("inductive",) if self.tasks else ("inductive", "classifier")
+        """What holds functions is made again. Heads are kept, with their record of the calls so far."""
+        remade = ("inductive", "model", *([] if self.tasks else ["classifier"]))
         return {name: value for name, value in vars(self).items() if name not in remade}
 
     def in_mode(self, *, transductive: bool | None) -> Self:

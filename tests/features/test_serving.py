@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxtask
 from jaxtask.data import digits
 from jaxtask.features import text
 from jaxtask.features.opening import as_begun, open_encoder
@@ -18,6 +19,7 @@ from jaxtask.features.text import as_inputs, embed_packed, packed
 from jaxtask.models import Framing, hub
 from jaxtask.training import inference
 from tests.features.test_published import TEXTS, as_data, edit, write_text_model
+from tests.messages import messages
 
 
 @pytest.fixture(scope="module")
@@ -141,3 +143,11 @@ def test_a_run_goes_on_reading_its_weights_as_it_began(bert):
     network = open_encoder("untrained:conv4").with_framing(Framing(16, 19, rounds=True), 16)
     stored = json.loads(json.dumps({"kind": "network", **network.settings, "framing": [16, 19, 2]}))
     assert as_begun(network, stored, network.digest).framing == Framing(16, 19)
+
+
+def test_a_run_is_resumed_at_its_own_commit(commits, tmp_path):
+    train = partial(jaxtask.train, messages(), model="someone/net", freeze=True, out=tmp_path / "run")
+    first = train()
+    commits.write_text("b" * 40)
+    assert train().base_settings == first.base_settings
+    assert jaxtask.open_run(first.folder).base.settings["source"] == f"someone/net@{'a' * 40}"
