@@ -7,7 +7,7 @@ command's help, where any sentences from "In Python" on are left out.
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -207,18 +207,15 @@ def _training(
     """The defaults or a paper's settings, but for the fields that are ``given``.
 
     Args:
-        paper: Start from a paper's settings: tran (Tran et al.), or cub, sun or miniimagenet (Hu et al.).
+        paper: Start from a paper's settings: tran (Tran et al.), cub, sun or miniimagenet (Hu et al.), or
+            snell (Snell et al.'s ProtoNet).
         precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs.
         option: An argument for the function that builds a method, backbone, sampler or optimiser, such as
             width=16. In Python, also a dict.
     """
-    from jaxtask.runs import TRAN_2019, hu_2023
+    from jaxtask.runs.presets import preset
 
-    if paper in (None, "tran"):
-        settings = TRAN_2019 if paper else TrainSettings()
-    else:
-        shape = {name: given[name] for name in ("shot", "backbone") if name in given}
-        settings = hu_2023(given.get("method", TrainSettings.method), **shape, data=str(paper))
+    settings = preset(paper, given)
     if "steps" in given and "epochs" in given:
         raise InputError("Give --steps or --epochs, not both.")
     if "steps" in given:
@@ -253,6 +250,8 @@ def train(
     coordinator: str | None = None,
     hosts: int | None = None,
     host: int | None = None,
+    tensorboard: bool = False,
+    callback: Callable[..., Any] | None = None,
     loading: Loading = DETECTED,
     **options: Any,
 ) -> "Run":
@@ -266,6 +265,7 @@ def train(
         coordinator: The address of host 0, to connect several hosts by hand.
         hosts: With ``coordinator``, the number of hosts.
         host: With ``coordinator``, this host's number, from 0.
+        callback: Called with the step and the weights at each line of the log; its result joins the line.
     """
     from jaxtask import runs
     from jaxtask.training import join_hosts
@@ -287,7 +287,7 @@ def train(
         )
     if distributed or (coordinator, hosts, host) != (None, None, None):
         join_hosts(coordinator, hosts=hosts, host=host)
-    return runs.train(source, settings, out)
+    return runs.train(source, settings, out, callback=callback, tensorboard=tensorboard)
 
 
 _RIVALS = keywords_of(few_shot.RivalSettings, "task2vec_references", model="probe")
@@ -369,6 +369,8 @@ def sweep(
     out: File,
     workers: int | None = None,
     scheduler: str | None = None,
+    tensorboard: bool = False,
+    callback: Callable[..., Any] | None = None,
     loading: Loading = DETECTED,
     **options: Any,
 ) -> "Sweep":
@@ -381,6 +383,7 @@ def sweep(
         vary: A training option (or a name that ``option`` takes) and the values to try, as in seed=0,1,2.
             In Python, also a dict of lists.
         out: The folder for the runs and the report.
+        callback: As for ``train``. If it has an argument ``run``, that is given the run's varied values.
     """
     usage = "--vary takes a name and its values, as in seed=0,1,2"
     values: dict[str, list[Any]] = {}
@@ -402,7 +405,15 @@ def sweep(
 
     settings = study.SweepSettings(shared, values, few_shot.EvaluationSettings(**testing))
     source = loading.source(data, options.get("task"))
-    return study.sweep(source, settings, out, workers=workers, scheduler=scheduler)
+    return study.sweep(
+        source,
+        settings,
+        out,
+        workers=workers,
+        scheduler=scheduler,
+        callback=callback,
+        tensorboard=tensorboard,
+    )
 
 
 _NETWORK = f"{_ENCODING} freeze steps epochs batch_size augmentation optimiser learning_rate decay_epochs"
@@ -419,6 +430,7 @@ def transfer(
     job: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    tensorboard: bool = False,
     loading: Loading = DETECTED,
     **options: Any,
 ) -> "Transfer":
@@ -443,7 +455,9 @@ def transfer(
         _training(paper=paper, **options), *tasks, svm or ("sklearn" if paper else "jax")
     )
     source, part = loading.source(data), (int(share[1]), int(share[2]))
-    return measure_transfer(source, settings, out, job=part, workers=workers, scheduler=scheduler)
+    return measure_transfer(
+        source, settings, out, job=part, workers=workers, scheduler=scheduler, tensorboard=tensorboard
+    )
 
 
 @command(keywords_of(few_shot.ForecastSettings, "terms", classes="named_tasks", count="tasks"))

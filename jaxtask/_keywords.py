@@ -38,6 +38,7 @@ _HELP = {
     "allow_changed_images": "Warn instead of stopping if the images have changed since training.",
     "workers": "Train in N local Dask workers, each with its own GPU if there are GPUs.",
     "scheduler": "Train on the Dask cluster at this address, such as tcp://HOST:8786.",
+    "tensorboard": "Also write each run's log for TensorBoard, in the run's folder.",
     "seed": "The random seed.",
     "out": "Write CSV tables, figures and an HTML report to this folder.",
     "code": "Import the custom method or backbone that a run needs, named as module:function.",

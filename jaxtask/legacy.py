@@ -73,7 +73,7 @@ def as_begun(asked: Fields, stored: Fields, begun_by: str) -> Fields:
     """The settings to change so that a repeated command resumes, though its defaults have changed since."""
     if begun_by not in (_FIRST, _THIRD):
         return {}
-    changes: Fields = dict(_TRAINING)
+    changes: Fields = _TRAINING | {"validate": True}  # Those releases always validated.
     if asked["freeze"] and asked["backbone"] is None and stored.get("backbone") in _DEFAULT_BACKBONES:
         changes["backbone"] = stored["backbone"]
     if asked["optimiser"] is None and stored.get("optimiser") == "adam":

@@ -17,6 +17,7 @@ from jaxtask._core.notes import Note
 from jaxtask._core.sampling import FOLDS, is_testable, joined
 from jaxtask.classify.neighbours import as_points, means_of, near_copies
 from jaxtask.data import Dataset
+from jaxtask.data.decoding import depth_key
 from jaxtask.data.episodes import class_sizes
 from jaxtask.data.inputs import read_images
 from jaxtask.features import Encoder
@@ -62,8 +63,16 @@ def find_duplicates(
     """The data with ``copies`` set: the duplicates among these rows, by their inputs and any ``features``.
 
     With a file of features, the images are opened only if they are few; otherwise the features are compared.
-    The result is cached, so that the runs of a sweep share one search.
+    The result is cached, so that the runs of a sweep share one search, and do not each read every image.
     """
+    search, images = partial(_search, dataset, rows, model, features), dataset.images
+    if images is None or features is not None or is_precomputed(model) or 2 * len(rows) < len(images):
+        return replace(dataset, copies=joined(search()))
+    key = images.fingerprint(), depth_key(images), digest(rows, dataset.labels), dataset.class_task
+    return replace(dataset, copies=joined(cached(entry("duplicates", key), search)[0]))
+
+
+def _search(dataset: Dataset, rows: np.ndarray, model: object, features: np.ndarray | None) -> np.ndarray:
     thumbnails = None
     if dataset.images is not None and (len(rows) <= defaults.MAX_ROWS or not is_precomputed(model)):
         seen, found = _readable(Thumbnails(), dataset, rows)
@@ -76,7 +85,7 @@ def find_duplicates(
     inputs, texts = (labels, features, thumbnails), dataset.texts and dataset.texts.take(rows)
     key = [each is not None and digest(each) for each in inputs], texts and tuple(texts)
     copies[rows] = cached(entry("duplicates", key), partial(find_copies, *inputs, texts))[0]
-    return replace(dataset, copies=joined(copies))
+    return copies
 
 
 def find_copies(

@@ -47,12 +47,12 @@ _TOP = {
 }
 _GROUPS = {
     "Optimisation": "batch_size augmentation optimiser learning_rate decay_epochs schedule weight_decay "
-    "layer_decay recompute_statistics validate_every draw_val",
-    "Few-shot learning": "way shot query episodes episodes_from test_way test_shot sampler "
+    "layer_decay recompute_statistics validate validate_every draw_val",
+    "Few-shot learning": "way shot query episodes episodes_from train_way test_way test_shot sampler "
     "validation_episodes transductive scaled first_order inner_steps inner_rate beta parts",
     "Several devices": "distributed coordinator hosts host job workers scheduler",
     "Reading the data": " ".join(["class_column attributes skip_unreadable", *READING]),
-    "Output": "out format top per_task",
+    "Output": "out format top per_task tensorboard",
 }
 _METAVARS = {
     "A": "accuracy",
@@ -80,7 +80,7 @@ _TYPES = {"seed": click.IntRange(0, 2**31 - 1), "per_class": click.IntRange(1)} 
     COMMA_LISTS, names
 )
 _SEVERAL = {"runs": "RUN...", "inputs": "NEW..."}
-_PYTHON_ONLY = ("labels", "models")
+_PYTHON_ONLY = ("callback", "labels", "models")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

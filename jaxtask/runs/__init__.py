@@ -2,7 +2,7 @@
 
 from jaxtask.data.loading import DataSource
 from jaxtask.runs.opening import Features, extract_features, open_run
-from jaxtask.runs.presets import TRAN_2019, hu_2023
+from jaxtask.runs.presets import TRAN_2019, hu_2023, snell_2017
 from jaxtask.runs.run import Run
 from jaxtask.runs.training import train
 from jaxtask.settings.training import TrainSettings
@@ -16,5 +16,6 @@ __all__ = [
     "extract_features",
     "hu_2023",
     "open_run",
+    "snell_2017",
     "train",
 ]

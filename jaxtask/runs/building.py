@@ -64,7 +64,9 @@ def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | No
         backbone: Any = FrozenBackbone(recipe.to_unit)
     else:
         backbone = adapted(network, **use) if network else new_backbone(settings, **use)
-    arguments = arguments_of(settings, "method", classes=outputs, attributes=outputs)
+    arguments = arguments_of(
+        settings, "method", classes=outputs, attributes=outputs, way=settings.episode_way
+    )
     versions = tuple(code_digest(part.factory) for part in settings.code)
     backbone = with_fixed_statistics(backbone) if settings.starts_from_probe else backbone
     method = _make_method(recipe.build, backbone, arguments, versions)

@@ -17,7 +17,6 @@ from jaxtask.data import Dataset, EpisodeSampler, Images
 from jaxtask.data.episodes import smallest_class
 from jaxtask.features.extraction import Encoded, extract
 from jaxtask.features.network import NetworkEncoder
-from jaxtask.features.precomputed import Precomputed
 from jaxtask.methods import Batch, Variables
 from jaxtask.metrics import probe
 from jaxtask.runs.building import episodes_of, leak_notes, optimiser_of, shapes_of
@@ -27,12 +26,13 @@ from jaxtask.runs.record import as_stored
 from jaxtask.runs.run import Run, with_notes
 from jaxtask.settings.training import fitting_query
 from jaxtask.training import AUGMENTATIONS, fit, shuffled_batches
-from jaxtask.training.devices import to_host
+from jaxtask.training.devices import plan, to_host
 from jaxtask.training.folder import RunFolder
-from jaxtask.training.inference import episode_accuracy
+from jaxtask.training.together import Steps, at_once, stepwise
 
 
-def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, **loop: Any) -> Run:
+@at_once
+def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, **loop: Any) -> Steps[Run]:
     """Trains a run on these rows of its data. ``loop`` has further arguments for ``fit``."""
     resumed = RunFolder(run.folder).has_checkpoint()
     run = _with_data_defaults(run, dataset, images)
@@ -40,16 +40,19 @@ def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, **loo
     settings, method = run.settings, run.model.method
     if method.episodic:
         query = settings.query or defaults.TRAINING_QUERY
-        sample = episodes_of(settings, _episodes(run, dataset, images, "base", settings.way, query), dataset)
+        sample = episodes_of(
+            settings, _episodes(run, dataset, images, "base", settings.episode_way, query), dataset
+        )
     else:
         sample = shuffled_batches(rows, batch=settings.batch, seed=settings.seed)
     epoch = len(rows) / sample(0).size
     steps = math.ceil(settings.epochs * epoch) if settings.epochs else settings.steps
     run = replace(run, settings=replace(settings, steps=steps, epochs=None))
     if run.frozen:
-        images = Encoded(Precomputed.of(examples.images), dataset, images.readable)
+        images = Images(examples.images, None, images.readable)
+    devices = plan(settings.batch, loop.get("devices")).local
     try:
-        validate = _validation(run, dataset, images)
+        validate = _validation(run, dataset, images, devices) if settings.validate else None
     except InputError as reason:
         validate, note = None, f"The run keeps its last weights, since it cannot validate. {reason}"
         run = run if resumed else with_notes(run, note)
@@ -59,7 +62,7 @@ def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, **loo
     initial = None
     if isinstance(run.base, NetworkEncoder) and not (resumed or settings.freeze):
         initial = _pretrained(run, run.base, dataset, examples.labels, rows)
-    fitted = fit(
+    fitted = yield from stepwise(fit)(
         method,
         examples,
         sample,
@@ -152,7 +155,7 @@ def _episodes(run: Run, dataset: Dataset, images: Images, split: str, way: int, 
     )
 
 
-def _validation(run: Run, dataset: Dataset, images: Images) -> Callable[[Variables], float]:
+def _validation(run: Run, dataset: Dataset, images: Images, devices: Any) -> Callable[[Variables], float]:
     """The accuracy of given weights on the "val" split. Raises InputError if that split cannot give one."""
     settings, labels, untrained = run.settings, task_labels(dataset, run.settings), run.model
     given = run.data if isinstance(run.data, Dataset) else dataset
@@ -171,8 +174,9 @@ def _validation(run: Run, dataset: Dataset, images: Images) -> Callable[[Variabl
     def validate(variables: Variables) -> float:
         model = untrained._replace(variables=variables)
         if settings.few_shot:
-            return float(episode_accuracy(model.episode_logits(images, episodes)).mean())
-        called = run.classes[model.head(model.embed(images, rows)).argmax(-1)]
+            called = model.classify_episodes(images, episodes, devices)
+            return float((called == np.arange(way)[:, None]).mean((1, 2)).mean())
+        called = run.classes[model.classify(images, rows, devices)]
         return float(np.mean(called == labels[rows, 0]))
 
     return validate

@@ -18,6 +18,7 @@ OPTIMISERS: dict[str, Factory] = {
     "sgd": partial(optax.sgd, momentum=0.9),
 }
 _WARM_UP = 0.1  # of the steps
+_HALF_LIFE = 2000  # steps
 
 
 @lru_cache(maxsize=32)
@@ -85,4 +86,6 @@ def make_schedule(name: str | None, steps: int, tenfold: float) -> Callable[[int
             return (step + 1) / rising
         return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
-    return lambda step: 0.1 ** (step // tenfold) * (cosine(step) if name == "cosine" else 1)
+    shapes = {"cosine": cosine, "halving": lambda step: 0.5 ** (step // _HALF_LIFE)}
+    shape = shapes.get(str(name), lambda step: 1.0)
+    return lambda step: 0.1 ** (step // tenfold) * shape(step)

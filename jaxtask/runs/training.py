@@ -52,8 +52,10 @@ from jaxtask.settings.training import TrainSettings
 from jaxtask.training.devices import plan, to_host
 from jaxtask.training.folder import Checkpoint, RunFolder
 from jaxtask.training.monitor import Callback
+from jaxtask.training.together import Steps, at_once, stepwise
 
 
+@at_once
 def train(
     data: Data,
     settings: TrainSettings,
@@ -62,7 +64,8 @@ def train(
     callback: Callback | None = None,
     checkpoint_seconds: float = defaults.CHECKPOINT_SECONDS,
     devices: Sequence[Any] | None = None,
-) -> Run:
+    tensorboard: bool = False,
+) -> Steps[Run]:
     """Trains into the folder ``out``. The same call again resumes, and one with more steps extends.
 
     Supervised runs learn from the "train" rows that have a label, and few-shot runs from the "base" classes.
@@ -74,9 +77,13 @@ def train(
         data: A Dataset or a table; or a path or ``DataSource``, which the run then remembers.
         settings: How to train.
         out: The run folder.
-        callback: As for ``jaxtask.training.fit``, and so are ``checkpoint_seconds`` and ``devices``.
+        callback: As for ``jaxtask.training.fit``, and so are the arguments after it.
     """
-    store, source, settings = RunFolder(out), as_source(data, settings.task), with_options(settings)
+    store, source, settings = (
+        RunFolder(out, tensorboard),
+        as_source(data, settings.task),
+        with_options(settings),
+    )
     if stored := read_record(store) if store.has_checkpoint() else None:
         if (edited := edited_parts(stored, settings.own_parts)) and not CHANGED_CODE_ALLOWED.get():
             raise InputError(
@@ -95,9 +102,10 @@ def train(
     if run.base and run.settings.freeze:
         files[BACKBONE_FILE] = msgpack_serialize(to_host(run.base.arrays))
     if run.settings.fits_head:
-        return _fit_heads(run, dataset, rows, files, stored, leads=plan(1, devices).leads)
+        return _fit_heads(run, store, dataset, rows, files, stored, leads=plan(1, devices).leads)
     loop = {"callback": callback, "checkpoint_seconds": checkpoint_seconds, "devices": devices}
-    return fit_network(run, dataset, images, rows, files=files, **loop)
+    steps = stepwise(fit_network)(run, dataset, images, rows, files=files, tensorboard=tensorboard, **loop)
+    return (yield from steps)
 
 
 def _prepare(
@@ -161,6 +169,7 @@ def _prepare(
 
 def _fit_heads(
     run: Run,
+    store: RunFolder,
     dataset: Dataset,
     rows: np.ndarray,
     files: dict[str, bytes],
@@ -169,7 +178,7 @@ def _fit_heads(
     leads: bool,
 ) -> Run:
     """Fits a frozen run's classifier, unless it is ``stored``, and keeps it as the checkpoint of step 0."""
-    store, settings = RunFolder(run.folder), replace(run.settings, steps=0, epochs=None, batch_size=None)
+    settings = replace(run.settings, steps=0, epochs=None, batch_size=None)
     if settings.few_shot and not dataset.class_splits:
         settings = replace(settings, way=min(settings.way, len(run.classes)))
     if stored:

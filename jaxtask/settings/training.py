@@ -78,8 +78,8 @@ class TrainSettings:
             cross-validation.
         split: With ``freeze``, the split to fit on, or 'all'. 'train' also sets test rows aside if there are
             none. Default: all rows that the data does not set aside.
-        schedule: The learning rate schedule: constant, or cosine with a warm-up over a tenth of the steps.
-            Default: constant, or cosine to fine-tune a transformer.
+        schedule: The learning rate schedule: constant, cosine with a warm-up over a tenth of the steps, or
+            halving every 2,000 steps. Default: constant, or cosine to fine-tune a transformer.
         weight_decay: The weight decay, which shrinks the kernels. Default: 0.05 with adamw, otherwise none.
         layer_decay: When fine-tuning a transformer, each block's learning rate is this factor times that of
             the block above. Default: 0.75.
@@ -89,6 +89,8 @@ class TrainSettings:
             two parts take one name, write "backbone.width". A run records them in that form.
         recompute_statistics: Whether BatchNorm's statistics are recomputed before weights are validated or
             kept. Default: yes, but the papers' presets keep the running averages.
+        train_way: The number of classes in a training episode, if it differs from ``way``.
+        validate: Whether to keep the weights that do best on the val split. If not, the last are kept.
     """
 
     method: str = "supervised"
@@ -134,6 +136,8 @@ class TrainSettings:
     sampler: str | None = None
     options: dict[str, Any] = field(default_factory=dict, hash=False)
     recompute_statistics: bool = True
+    train_way: int | None = None
+    validate: bool = True
 
     def __post_init__(self) -> None:
         for role in ROLES:
@@ -164,7 +168,7 @@ class TrainSettings:
             if not isinstance(part := getattr(self, role), Part):
                 require_choice(role, part, names, " Your own is named module:function.")
         require_choice("augmentation", self.augmentation, AUGMENTATIONS)
-        require_choice("schedule", self.schedule, ("constant", "cosine"))
+        require_choice("schedule", self.schedule, ("constant", "cosine", "halving"))
         require_choice("head", self.head, defaults.HEADS)
         if self.sampler and (self.fits_head or not self.recipe.episodic):
             raise InputError(f"{self.method} takes no steps on episodes here. Leave out --sampler.")
@@ -176,12 +180,12 @@ class TrainSettings:
     def _check_numbers(self) -> None:
         require_at_least(self, steps=0 if self.fits_head else 1)
         require_at_least(self, shot=1, query=1, batch_size=1, inner_steps=1, way=2, image_size=4)
-        require_at_least(self, grid=1, validate_every=1, validation_episodes=1)
+        require_at_least(self, train_way=2, grid=1, validate_every=1, validation_episodes=1)
         require_at_least(self, seed=0, beta=0, weight_decay=0)
         for name, value in vars(self).items():
             if isinstance(value, int | float) and value >= 2**31:
                 raise InputError(f"{name} must be below 2**31, not {value}.")
-        each = self.way * (self.shot + (self.query or defaults.TRAINING_QUERY))
+        each = self.episode_way * (self.shot + (self.query or defaults.TRAINING_QUERY))
         if (images := self.batch * (each if self.recipe.episodic else 1)) > _MOST_IN_A_STEP:
             raise InputError(
                 f"The limit of a step is {_MOST_IN_A_STEP:,} images, not {images:,}. Lower --batch-size."
@@ -286,6 +290,11 @@ class TrainSettings:
     def few_shot(self) -> bool:
         """Whether the run is tested on episodes of classes that it has not seen."""
         return self.recipe.few_shot
+
+    @property
+    def episode_way(self) -> int:
+        """The number of classes in a training episode."""
+        return self.train_way or self.way
 
     @property
     def batch(self) -> int:

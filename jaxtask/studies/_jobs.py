@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import jax
@@ -19,8 +19,6 @@ import jax
 from jaxtask._core import progress
 from jaxtask._core.errors import InputError, cause_of, require_at_least
 from jaxtask.training.together import Steps, finished, side_by_side
-
-T = TypeVar("T")
 
 _MOST_WORKERS = 256
 _SECONDS_WITHOUT_WORKERS = 120
@@ -57,8 +55,8 @@ class Place:
 
 
 def run_all(
-    work: Callable[..., Steps[T] | T], jobs: Mapping[str, tuple[Any, ...]], place: Place
-) -> tuple[dict[str, T], dict[str, Exception]]:
+    work: Callable[..., Any], jobs: Mapping[str, tuple[Any, ...]], place: Place
+) -> tuple[dict[str, Any], dict[str, Exception]]:
     """``work(*job)`` of each named job, and the errors of those that failed, both in the jobs' order.
 
     No failure stops the others; a bug is raised once they have ended. A job whose worker dies starts again on

@@ -31,12 +31,16 @@ from jaxtask.studies._intervals import influence, paired_differences, reach_over
 from jaxtask.studies._jobs import Place, run_all
 from jaxtask.studies.evaluation import EvaluationSettings, class_split, draw_episodes, evaluate
 from jaxtask.training.folder import RunFolder
+from jaxtask.training.monitor import Callback, offering
+from jaxtask.training.tensorboard import require_tensorboard
+from jaxtask.training.together import Steps, shares_devices, stepwise
 
 __all__ = ["Sweep", "SweepSettings", "sweep"]
 
 _MOST_SETTINGS = 200
 _MOST_RUNS = 10_000
 _LEVEL = 0.95
+_DATA = ("seed", "learning_rate", "weight_decay", "schedule", "decay_epochs")  # They change no program.
 _DIFFERENCES = "setting against seeds difference difference_low difference_high wins losses"
 _KINDS = get_type_hints(TrainSettings) | {"precision": Precision}
 del _KINDS["options"]
@@ -95,18 +99,23 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
     checkpoint_seconds: float = defaults.CHECKPOINT_SECONDS,
+    callback: Callback | None = None,
+    tensorboard: bool = False,
 ) -> Sweep:
     """Trains and tests each combination in ``out/runs``. The same call again resumes, and may add values.
 
     A run that fails is marked, and the rest go on; only if all fail is it an error.
 
     Args:
-        data: As for ``train``, and so is ``checkpoint_seconds``.
+        data: As for ``train``, and so are ``checkpoint_seconds`` and ``tensorboard``.
         settings: What to compare.
         out: The sweep's folder.
         workers: Start this many local Dask workers, each held to one GPU if there are any.
         scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
+        callback: As for ``train``. If it has an argument ``run``, that is given the run's varied values.
     """
+    if tensorboard:
+        require_tensorboard()
     place, folder, plan = Place(workers, scheduler), local(out).absolute(), plan_of(settings)
     for record in folder.glob("runs/*/run.json"):
         with suppress(InputError):  # A damaged run fails by itself.
@@ -120,10 +129,15 @@ def sweep(
         name: folder / "runs" / folder_name(describe(dict(sorted(values.items()))), 80)
         for name, (values, _) in plan.items()
     }
-    jobs = {name: (training, folders[name]) for name, (_, training) in plan.items() if name not in errors}
-    way, shot = (max((getattr(s, size) for s, _ in jobs.values()), default=None) for size in ("way", "shot"))
+    jobs = {
+        name: (training, folders[name], callback and offering(callback, run=values))
+        for name, (values, training) in _in_order(plan).items()
+        if name not in errors
+    }
+    way, shot = (max((getattr(s, size) for s, *_ in jobs.values()), default=None) for size in ("way", "shot"))
     widest = replace(test, way=test.way or way, shot=test.shot or shot)
-    work = partial(_train_and_test, portable(data), test, widest, checkpoint_seconds)
+    loop = {"checkpoint_seconds": checkpoint_seconds, "tensorboard": tensorboard}
+    work = partial(_train_and_test, portable(data), test, widest, loop)
     done, failed = run_all(work, jobs, place)
     errors |= failed
     if not done:
@@ -191,6 +205,16 @@ def plan_of(settings: SweepSettings) -> dict[str, tuple[Varied, TrainSettings]]:
         values["seed"] = training.seed
         plan[describe(values)] = values, with_test_split(training)
     return plan
+
+
+def _in_order(plan: dict[str, tuple[Varied, TrainSettings]]) -> dict[str, tuple[Varied, TrainSettings]]:
+    """Where runs can train together, those of one shape are neighbours."""
+    shapes: dict[str, list[str]] = {}
+    for name, (values, _) in plan.items():
+        shapes.setdefault(describe({key: x for key, x in values.items() if key not in _DATA}), []).append(
+            name
+        )
+    return {name: plan[name] for names in shapes.values() for name in names} if shares_devices() else plan
 
 
 def _grid(vary: Mapping[str, Sequence[Any]]) -> list[Varied]:
@@ -270,13 +294,14 @@ def _train_and_test(
     data: Data,
     test: EvaluationSettings,
     widest: EvaluationSettings,
-    checkpoint_seconds: float,
+    loop: dict[str, Any],
     training: TrainSettings,
     folder: Path,
-) -> _Tested:
+    callback: Callback | None,
+) -> Steps[_Tested]:
     """A few-shot run meets the first classes and support images of the ``widest`` episodes."""
     replaced = _set_aside_if_edited(training, folder)
-    run = train(data, training, folder, checkpoint_seconds=checkpoint_seconds)
+    run = yield from stepwise(train)(data, training, folder, callback=callback, **loop)
     if training.few_shot:
         (classes, support, query), notes = draw_episodes(run, widest)
         way, shot = test.way or training.way, test.shot or training.shot

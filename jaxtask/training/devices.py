@@ -185,8 +185,12 @@ def row_loader(columns: T, layout: Layout, reads: float = math.inf) -> Callable[
     for place, (key, array) in enumerate(zip(keys, arrays, strict=True)):
         if copies[place] is None:
             copies[place] = _resident[key] = layout.replicate(array)
-    gather, held = _gather(layout.local), structure.unflatten(copies)
-    return lambda rows, _whose_ids_are_keys=arrays: gather(held, shard=layout.spread(rows))  # type: ignore[misc]
+    gather, held = _gather(layout.local), jax.tree.unflatten(structure, copies)
+
+    def load(rows: np.ndarray, _arrays: object = arrays) -> T:  # They must live while their ids are keys.
+        return gather(held, shard=layout.spread(rows))
+
+    return load
 
 
 def _identity(array: Any) -> Hashable:

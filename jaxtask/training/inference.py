@@ -54,7 +54,8 @@ class Model(NamedTuple):
         columns, rows = (
             (images.pixels, rows) if isinstance(images, Images) else (images[rows], np.arange(len(rows)))
         )
-        first, each = _project, _IMAGES_PER_CALL
+        first: Stage = _project
+        each = _IMAGES_PER_CALL
         if columns.ndim > 2:
             first, each, columns = _embed, self._images_per_call(len(rows)), self._inputs(images)
         load = row_loader(columns, _layout(how.get("devices")), len(rows))

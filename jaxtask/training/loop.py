@@ -157,6 +157,9 @@ def fit(
         implied = {"recipe": asdict(Augmentation())}
     example = first[0] if method.episodic else first[:1]
     state = to_host(compiled_start(learner)(np.uint32(seed), take_rows(examples, example), example, initial))
+    # On a CPU, convolutions' gradients are many times slower inside a loop, over episodes or over steps.
+    cpu, stack, load_rows, length = on_cpu(layout.devices[0]), ExitStack(), row_loader(examples, layout), 1
+    program = Program(learner, layout.devices, "unrolled" if cpu else "loop")
 
     def load(span: range) -> Shard:
         rows, factors = _drawn(sample, schedule, span, length, layout)
@@ -183,13 +186,9 @@ def fit(
     recompute = partial(recomputed, lambda state: one_step(program, state), first.size)
     watching = validate, validate_every, callback, log_every, checkpoint_seconds
     monitor = Monitor(layout, store, recompute if recompute_statistics else None, *watching)
-    cpu = on_cpu(layout.devices[0])
-    with ExitStack() as stack:
+    with stack:
         state = monitor.resume(state, layout.lead(begin, None), steps)
-        done, load_rows, length = int(state.step), row_loader(examples, layout), 1
-        # On a CPU, convolutions' gradients are many times slower inside a loop, over episodes or over steps.
-        program = Program(learner, layout.devices, "unrolled" if cpu else "loop")
-        if done < steps:
+        if (done := int(state.step)) < steps:
             traced = partial(jax.make_jaxpr(compiled_step(program)), layout.replicate(state))
             if not (cpu and convolves(traced(up_to(1, load(range(1)))))):
                 length = chunk_length(state, examples, first)

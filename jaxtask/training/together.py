@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from contextvars import Context, copy_context
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args
 
 import jax
@@ -43,7 +43,7 @@ class Call(NamedTuple):
     left: int
 
 
-Reply = tuple[State, jax.Array]
+Reply = tuple[State, Any]
 Steps = Generator[Call, Reply, T]
 
 
@@ -154,7 +154,7 @@ def _dispatched(calls: Mapping[_Job, Call]) -> Iterator[list[_Job]]:
         own = [calls[job] for job in jobs]
         try:
             forms = [_in_turn, _stacked] if len(jobs) > 1 else [_in_turn]
-            form = devices.fastest((kind, len(jobs)), forms, lambda form, own=own: form(_copies(own)))
+            form = devices.fastest((kind, len(jobs)), forms, partial(_on_copies, own))
             replies: Sequence[Reply | Exception] = form(own)
         except Exception as error:
             replies = [error] * len(jobs)
@@ -178,6 +178,6 @@ def _stacked(calls: list[Call]) -> list[Reply]:
     return replies[: len(calls)]
 
 
-def _copies(calls: list[Call]) -> list[Call]:
-    """A step uses up its state."""
-    return [call._replace(state=jax.device_put(call.state, may_alias=False)) for call in calls]
+def _on_copies(calls: list[Call], form: Callable[[list[Call]], list[Reply]]) -> list[Reply]:
+    """A trial must not use up the runs' states."""
+    return form([call._replace(state=jax.device_put(call.state, may_alias=False)) for call in calls])

@@ -92,7 +92,7 @@ def test_a_class_table_is_found_again_when_folders_move(cli, folder, monkeypatch
     [
         (("--method", "protnet"), "protonet"),
         (("--steps", 1, "--epochs", 1), "not both"),
-        (("--paper", "hu"), "no settings for 'hu'"),
+        (("--paper", "hu"), "no paper 'hu'"),
         (("--method", "maml", "--task", "class"), "learns the classes"),
         (("--image-size", 8), "16 px or more"),
         (("--hosts", 2), "To join by hand"),

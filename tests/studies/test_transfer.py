@@ -14,6 +14,7 @@ from sklearn.svm import LinearSVC
 from jaxtask.data import digits, load
 from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.studies.transfer import TransferSettings, _sources, measure_transfer
+from jaxtask.training.together import Steps, at_once, finished
 
 TRAINING = TrainSettings(image_size=16, steps=40, batch_size=32, augmentation="none")
 TARGETS = ("even", "prime", "is zero", "loops", "patchy", "constant", "untested")
@@ -134,7 +135,8 @@ def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
         measure_transfer(dataset, SETTINGS, tmp_path, job=(2, 2)).pairs, swept[1].pairs
     )
     with jax.log_compiles():
-        _sources.measure_source(dataset, dataset, tmp_path, "jax", replace(TRAINING, task="patchy"), [], {})
+        patchy = replace(TRAINING, task="patchy")
+        finished(_sources.measure_source(dataset, dataset, tmp_path, "jax", False, patchy, [], {}))
     assert "Compiling" not in caplog.text
 
 
@@ -151,7 +153,8 @@ def test_other_settings_data_and_formats_are_refused(dataset, swept, tmp_path):
 
 
 def test_a_source_that_diverges_does_not_lose_the_others(dataset, swept, tmp_path, monkeypatch):
-    def diverge(data, settings, out, devices):
+    @at_once
+    def diverge(data, settings, out, **loop) -> Steps[None]:
         raise FloatingPointError("The loss is not finite.")
 
     shutil.copytree(swept[0] / "results", tmp_path / "results")

@@ -35,6 +35,7 @@ from jaxtask.studies.transfer._sources import (
 from jaxtask.studies.transfer._tables import MANY_CLASSES, Transfer, known_labels, summarise
 from jaxtask.training.devices import together
 from jaxtask.training.folder import differences
+from jaxtask.training.tensorboard import require_tensorboard
 
 __all__ = ["Transfer", "TransferSettings", "measure_transfer"]
 
@@ -51,6 +52,7 @@ def measure_transfer(
     job: tuple[int, int] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    tensorboard: bool = False,
 ) -> Transfer:
     """Trains a network for each source, freezes it, and fits a linear SVM on its features for each target.
 
@@ -66,7 +68,10 @@ def measure_transfer(
             the finished sources in ``out``.
         workers: Start this many local Dask workers, each held to one GPU if there are any.
         scheduler: Or use the Dask cluster at this address. Its workers must see the data and ``out``.
+        tensorboard: As for ``train``.
     """
+    if tensorboard:
+        require_tensorboard()
     index, jobs = job or (jax.process_index() + 1, jax.process_count())
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
@@ -101,7 +106,9 @@ def measure_transfer(
         for source in sources[index - 1 :: jobs]
         if source not in kept or missing(source, kept)
     }
-    work = partial(measure_source, portable(data), replace(dataset, images=None), folder, settings.svm)
+    work = partial(
+        measure_source, portable(data), replace(dataset, images=None), folder, settings.svm, tensorboard
+    )
     with nullcontext() if job else together():
         _, failed = run_all(work, to_train, place)
     for source, error in failed.items():

@@ -23,6 +23,7 @@ from jaxtask.data import Dataset
 from jaxtask.data.loading import Data
 from jaxtask.metrics import linear_svm
 from jaxtask.runs import Run, TrainSettings, train
+from jaxtask.training.together import Steps, stepwise
 
 FORMAT_VERSION = 2
 _ROWS_PER_HEAD = 4096
@@ -82,16 +83,20 @@ def measure_source(
     dataset: Dataset,
     folder: Path,
     solver: str,
+    tensorboard: bool,
     settings: TrainSettings,
     targets: Sequence[str],
     kept: dict[str, Any],
-) -> None:
+) -> Steps[None]:
     """Trains or reopens the network of ``settings.task``, and adds each target to what is ``kept`` of it.
 
     ``dataset`` has the labels of ``data``, and the "train" and "test" rows of the transfer.
     """
     source, splits = str(settings.task), (dataset.splits["train"], dataset.splits["test"])
-    run = train(data, settings, folder / "networks" / folder_name(source), devices=jax.local_devices())
+    out = folder / "networks" / folder_name(source)
+    run = yield from stepwise(train)(
+        data, settings, out, devices=jax.local_devices(), tensorboard=tensorboard
+    )
     columns = [dataset.task_index(target) for target in targets]
     training, testing = (Examples(run.features(rows), dataset.labels[rows][:, columns]) for rows in splits)
     learned, truth = (dataset.labels[rows, dataset.task_index(source)] for rows in splits)
