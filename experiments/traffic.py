@@ -1,7 +1,7 @@
 """Do promises hold on real traffic? Checks calibration samples, changed class shares and rare classes.
 
-DATA has hint3/BOT_train.csv and BOT_test.csv, hate/ from TweetEval, banking_data/, and trashnet/ with a folder
-for each class. The design was settled on the first chatbot and on generated data.
+DATA has hint3/BOT_train.csv and BOT_test.csv, hate/ from TweetEval, banking_data/, and trashnet/ with a
+folder for each class. The design was settled on the first chatbot and on generated data.
 """
 
 from dataclasses import replace
@@ -90,7 +90,7 @@ def sources(root, rng):
 
 
 def sample(root, rng, arguments):
-    """A pilot and a sample of real inputs. The other real inputs come as one batch, and then one at a time."""
+    """A pilot and a sample of real inputs. The other real inputs come one at a time, and as a batch."""
     for name, draw in sources(root, rng):
         for _ in range(arguments.draws if name in (arguments.only or [name]) else 0):
             pilot, (features, labels), options = draw()
@@ -104,7 +104,11 @@ def sample(root, rng, arguments):
             for way, results in {"batch": [batch], "single": singles}.items():
                 accepted = np.concatenate([each.rows.accepted for each in results])
                 reached = mean_of(right[: len(accepted)][accepted])
-                line |= {f"{way}_made": accepted.any(), f"{way}_share": accepted.mean(), f"{way}_right": reached}
+                line |= {
+                    f"{way}_made": accepted.any(),
+                    f"{way}_share": accepted.mean(),
+                    f"{way}_right": reached,
+                }
                 line[f"{way}_kept"] = float(reached >= TARGET) if accepted.any() else np.nan
                 line[f"{way}_alarm"] = any(each.summary.shifted[0] for each in results)
             yield line
@@ -115,7 +119,10 @@ def unsampled(root, rng, arguments):
     for bot in arguments.only or BOTS:
         pilot, (features, labels), options = chatbot(root, bot)
         run = trained(*pilot, **options)
-        for scope, rows in {"all": np.arange(len(labels)), "known": np.flatnonzero(np.isin(labels, pilot[1]))}.items():
+        for scope, rows in {
+            "all": np.arange(len(labels)),
+            "known": np.flatnonzero(np.isin(labels, pilot[1])),
+        }.items():
             for size in np.repeat([20, 50, 100], arguments.draws):
                 result = jaxtask.predict(run, features[rng.choice(rows, size, replace=False)])
                 yield {"data": f"{bot}, {scope}, {size}", "warned": result.summary.shifted[0]}
@@ -131,12 +138,26 @@ def with_share(rng, labels, among, name, share, size, *, replace):
 def unbalanced(root, rng, draws, share, size):
     """Pilots in which one class has this share: the data's name, the run, that class, and the other rows."""
     photographs = trashnet(root)
-    for name, (features, given) in {"hate": hate(root)[0], "TrashNet": photographs, "TrashNet, two": photographs}.items():
+    for name, (features, given) in {
+        "hate": hate(root)[0],
+        "TrashNet": photographs,
+        "TrashNet, two": photographs,
+    }.items():
         for draw in range(draws):
             rare = "hate" if name == "hate" else sorted({*given} - {"trash"})[draw % 5]
-            labels, rows = np.where((given == rare) | (name == "TrashNet"), given, "other"), np.arange(len(given))
+            labels, rows = (
+                np.where((given == rare) | (name == "TrashNet"), given, "other"),
+                np.arange(len(given)),
+            )
             pilot = with_share(rng, labels, rows, rare, share, size, replace=False)
-            yield name, trained(features[pilot], labels[pilot]), rare, features, labels, np.delete(rows, pilot)
+            yield (
+                name,
+                trained(features[pilot], labels[pilot]),
+                rare,
+                features,
+                labels,
+                np.delete(rows, pilot),
+            )
 
 
 def shares(root, rng, arguments):
@@ -167,7 +188,11 @@ def rare(root, rng, arguments):
                 jaxtask.predict(run, features[some], recall={rare: recall}).rows.flagged.mean()
                 for some in (new, rest[labels[rest] == rare])
             )
-            line |= {f"flagged_{recall}": usual, f"recall_{recall}": positives, f"kept_{recall}": positives >= recall}
+            line |= {
+                f"flagged_{recall}": usual,
+                f"recall_{recall}": positives,
+                f"kept_{recall}": positives >= recall,
+            }
         yield line
 
 

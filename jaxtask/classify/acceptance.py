@@ -157,9 +157,10 @@ class Answers:
         ends = np.flatnonzero(np.diff(confidence[order], append=-1))
         ends = ends[:: -(len(ends) // _MOST_POINTS + 1)][::-1]
         both = np.stack([weights, weights * self.passes(self.predictions, self.confidence).all(1)])
-        total, hits, squares = (own[:, order].cumsum(1)[:, ends] for own in (both, both * right[None], both**2))
-        alone = len(np.unique(self.groups[used])) == used.sum()
-        apart = 1 if alone else effective_rows(right[used], self.groups[used]) / used.sum()
+        total, hits, squares = (
+            own[:, order].cumsum(1)[:, ends] for own in (both, both * right[None], both**2)
+        )
+        apart = _independence(right[used], self.groups[used])
         with np.errstate(invalid="ignore"):
             accuracy, worth = (hits / total).min(0), apart * total[1] ** 2 / squares[1]
         curve = {"confidence": confidence[order][ends], "share": total[1] / weights[used].sum()}
@@ -182,7 +183,7 @@ class Answers:
         """
         own = self.labels[:, task] == label
         likelihood = self.likelihood[own, task]
-        apart = effective_rows(likelihood, self.groups[own]) / own.sum() if own.any() and self.complete else 0
+        apart = _independence(likelihood, self.groups[own]) if self.complete else 0
         missed = most_misses(round(apart * own.sum()), 1 - recall)
         return float(np.sort(likelihood)[int(missed / apart)]) if missed >= 0 else 0.0
 
@@ -224,6 +225,11 @@ def _allowances(sizes: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         yield classes[[label]], max(size // 2, 1)
     for some in (classes[small], *classes[rare & ~small, None]):
         yield some, max(most_misses(sizes[some].sum(), _MOST_OF_RARE), 0)
+
+
+def _independence(values: np.ndarray, groups: np.ndarray) -> float:
+    """The effective sample size, as a share of the rows."""
+    return 1 if len(np.unique(groups)) == len(groups) else effective_rows(values, groups) / len(groups)
 
 
 def _bound(accuracy: np.ndarray, rows: np.ndarray) -> np.ndarray:

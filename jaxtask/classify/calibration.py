@@ -72,7 +72,7 @@ def with_sample(pilot: Dataset, sample: Dataset, model: Any, features: Any) -> t
 
 
 def _features(pilot: Dataset, sample: Dataset, known: Precomputed, given: Any) -> tuple[Precomputed, Any]:
-    """The features of both. Unless the sample's are ``given``, they follow the pilot's among the ``known``."""
+    """The features of both. Unless the sample's are ``given``, the ``known`` must end with them."""
     if given is None and len(known.values) == len(pilot.labels) + len(sample.labels):
         return known, np.split(known.values, [len(pilot.labels)])
     if given is None or (new := open_features(given)).values.shape[1] != known.values.shape[1]:
@@ -132,7 +132,7 @@ def _groups(pilot: Dataset, sample: Dataset) -> np.ndarray | None:
 
 
 def adapted_heads(features: Any, labels: Any, groups: Any, sampled: Any, form: str) -> list[Head]:
-    """Heads for ``labels [rows, tasks]`` in which a ``sampled`` row counts twice, calibrated on those rows."""
+    """Heads for ``labels [rows, tasks]`` that count ``sampled`` rows twice, and are calibrated on them."""
     rows = np.append(np.arange(len(labels)), np.flatnonzero(sampled))
     own = labels[rows]
     heads = fit_head(features[rows], own, head=form, where=own >= 0, groups=groups[rows], with_logits=True)

@@ -39,14 +39,14 @@ class Predicted(NamedTuple):
 class Checks:
     """The checks of one call's rows, of which some may be known to be ``right``.
 
-    They leave ``columns`` for the rows, a ``summary`` of the tasks, ``notes``, and whether there is a ``shift``.
+    They leave ``columns`` for the table of rows, those of the tasks' ``summary``, and ``notes``.
     """
 
     def __init__(self, classifier: Classifier, trust: Trust, predicted: Predicted, right: np.ndarray):
         self.classifier, self.trust, self.predicted, self.right = classifier, trust, predicted, right
         self.novelty, self.read = predicted.distances.mean(1), predicted.classes[:, 0] >= 0
         self.columns, self.summary, self.notes = dict[str, Any](), dict[str, Any](), list[str]()
-        oddness = trust.oddness(self.novelty[self.read], predicted.confidence[self.read])
+        oddness = trust.oddness(predicted.distances[self.read], predicted.confidence[self.read])
         probabilities = [own[np.isfinite(own[:, 0])] for own in predicted.probabilities]
         self.reference, self.shifted = classifier.monitor.observe(oddness, probabilities)
         self.testable = trust.calibrated or oddness.shape[1] >= FEWEST_ROWS
@@ -73,8 +73,8 @@ class Checks:
             )
         elif rows:
             self.notes.append(
-                f"Marked {unknown.sum():,} of {counted(rows, 'row')} as unknown: their novelty (distance from "
-                f"the training rows) is above {threshold:.2f}. If no row were unusual, about "
+                f"Marked {unknown.sum():,} of {counted(rows, 'row')} as unknown: their novelty (distance "
+                f"from the training rows) is above {threshold:.2f}. If no row were unusual, about "
                 f"{chance * rows:,.0f} ({chance:.1%}) would be marked by chance."
             )
         return unknown
@@ -93,10 +93,11 @@ class Checks:
                 f"Judging by the model's confidence, expect an accuracy of {figures} on these rows."
             )
         if self.shifted:
-            rows = "This batch is" if self.read.sum() >= FEWEST_ROWS or not self.trust.calibrated else None
+            pooled = self.trust.calibrated and self.read.sum() < FEWEST_ROWS
             text = (
-                f"{rows or 'The latest calls are'} unlike {self.like}, with more novel or low-confidence rows "
-                f"than chance explains, so the accuracy may be well below the expected one. To adapt, {_SAMPLE}."
+                f"{'The latest calls are' if pooled else 'This batch is'} unlike {self.like}, with more "
+                "novel or low-confidence rows than chance explains, so the accuracy may be well below the "
+                f"expected one. To adapt, {_SAMPLE}."
             )
             self.notes.append(Note(text, "warning"))
         else:
@@ -151,17 +152,18 @@ class Checks:
             )
         elif not self.testable:
             text = (
-                f"No row is accepted: it takes {FEWEST_ROWS} different rows to test whether a batch is like the "
-                f"training rows. Send larger batches. Or, to have single rows accepted, {_SAMPLE}. If the "
-                "training rows are such a sample, give those."
+                f"No row is accepted: it takes {FEWEST_ROWS} different rows to test whether a batch is like "
+                f"the training rows. Send larger batches. Or, to have single rows accepted, {_SAMPLE}. If "
+                "the training rows are such a sample, give those."
             )
         else:
             barred = (confidence >= promise.confidence) & ~eligible & ~self.columns["unknown"].fillna(False)
             held = f" Another {barred.sum():,} are held back, since they could hide much of some other class."
+            held = held if barred.any() else ""
             return accepted, Note(
-                f"Accepted {accepted.sum():,} of {counted(self.read.sum(), 'row')}: those that are not unknown, "
-                f"with a confidence of {promise.confidence:.3f} or more.{held if barred.any() else ''} "
-                f"{self._sure()}, in the long run at least {wanted} of accepted rows are right.{checked}"
+                f"Accepted {accepted.sum():,} of {counted(self.read.sum(), 'row')}: those that are not "
+                f"unknown, with a confidence of {promise.confidence:.3f} or more.{held} {self._sure()}, "
+                f"in the long run at least {wanted} of accepted rows are right.{checked}"
             )
         return np.zeros_like(accepted), Note(text, "warning")
 

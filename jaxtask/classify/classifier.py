@@ -108,7 +108,9 @@ def fit_classifier(
     if pilot.calibrated and not pilot.at_random.all():
         fitted = adapted_heads(features, labels, groups, pilot.at_random, head)
     else:
-        fitted = fit_head(features, labels, head=head, where=labels >= 0, groups=groups, with_logits=with_logits)
+        fitted = fit_head(
+            features, labels, head=head, where=labels >= 0, groups=groups, with_logits=with_logits
+        )
     for task, own in zip(pilot.tasks, fitted, strict=True):
         held_out = _on_random_rows(own.held_out, pilot.labels(task), pilot.at_random)
         heads[task] = replace(own, names=tuple(pilot.names(task)[[*own.names]]), held_out=held_out)

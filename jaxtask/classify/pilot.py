@@ -99,8 +99,8 @@ class Pilot:
         notes = []
         if self.calibrated:
             text = (
-                f"The head learns from {len(self.rows):,} rows. Its accuracy, its thresholds and the test for a "
-                f"shift come from the {self.at_random.sum():,} of the calibration sample."
+                f"The head learns from {len(self.rows):,} rows. Its accuracy, its thresholds and the test "
+                f"for a shift come from the {self.at_random.sum():,} of the calibration sample."
             )
             notes.append(Note(text))
             if lacking := [task for task in self.tasks if (self.labels(task)[self.at_random] < 0).all()]:

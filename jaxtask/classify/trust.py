@@ -60,10 +60,10 @@ class Trust:
         held_out = self.novelties, self.novelties, -self.answers.confidence.prod(1)
         return [tail_of(*each, self.answers.groups, weights) for each in zip(held_out, _TAILS, strict=True)]
 
-    def oddness(self, novelty: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    def oddness(self, distances: np.ndarray, confidence: np.ndarray) -> np.ndarray:
         """``[3, rows]``: the values whose tails a shift fills. Rows that repeat each other count once."""
-        distinct = np.unique(novelty.round(5), return_index=True)[1]
-        novelty = novelty[distinct] * self._usual
+        distinct = np.unique(distances.round(5) @ [1, 1j], return_index=True)[1]
+        novelty = distances[distinct].mean(1) * self._usual
         return np.stack([novelty, novelty, -_SLACK * confidence[distinct].prod(1)])
 
     @cached_property

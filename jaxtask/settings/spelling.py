@@ -21,7 +21,7 @@ def free_folder(stem: str) -> str:
 
 
 def train_command(source: Any, options: Mapping[str, Any]) -> str:
-    """The command that trains on a ``DataSource``, read in the same way, with the options that are not None."""
+    """The command that trains on a ``DataSource``, read in the same way, with these options."""
     finding = {"attributes": source.attributes, "class_column": source.class_column}
     options = {**changed(source.reading, vars(source.reading)), **finding, **options}
     words = [word for name, value in options.items() if value is not None for word in _words(name, value)]

@@ -78,16 +78,16 @@ def with_next_step(result: Prediction, model: Any, support: Any, out: Any) -> Pr
         source, settings = record.source and DataSource(*record.source, record.reading), record.settings
         options |= {"model": settings.backbone, "task": settings.tasks, **changed(settings, _OF_HEAD)}
         options |= {"image_size": None if settings.own_framing else settings.image_size}
-    sheet = str(Path(out or "DIR", f"{SAMPLE}.csv"))
-    options |= {
-        "calibration": sheet,
-        "calibration_features": "NEW.npy" if is_precomputed(options["model"]) else None,
-    }
+    options["calibration"] = sheet = str(Path(out or "DIR", f"{SAMPLE}.csv"))
+    options["calibration_features"] = "NEW.npy" if is_precomputed(options["model"]) else None
     source = source if isinstance(source, DataSource) else DataSource("DATA")
-    text = (
-        f"{'' if out else 'Add --out DIR to get a sheet to fill in; in Python, it is the sample of the result. '}"
-        f"Label the {len(result.sample):,} random rows in {sheet}, with a label such as 'other' for those of no "
-        f"class. Then run: {train_command(source, options | {'out': free_folder('run')})}"
+    step = f"run: {train_command(source, options | {'out': free_folder('run')})}"
+    if options["model"].startswith("<"):  # It was in memory.
+        step = "call train again, with calibration=(inputs, labels) for those rows."
+    text = "" if out else "Add --out DIR to get a sheet to fill in. In Python, it is the result's sample. "
+    text += (
+        f"Label the {len(result.sample):,} random rows in {sheet}, with a label such as 'other' for those of "
+        f"no class. Then {step}"
     )
     return result._replace(notes=(*result.notes, Note(text)))
 

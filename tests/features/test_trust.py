@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
 from jaxtask.classify.acceptance import LEVEL, answers_of
+from jaxtask.classify.monitor import Monitor, class_shares
 from jaxtask.classify.trust import is_shifted, tail_of, trust_of
 from jaxtask.studies.picking import herd
 
@@ -39,15 +42,15 @@ def test_alarms_and_warnings_come_at_their_rates_and_a_shift_is_seen():
             rng.normal(size=(200, 16)),
             np.full((200, 1), 0.9),
         )
-        usual = trust.distances(new).mean(1)
+        usual = trust.distances(new)
         cases = (
             (usual, sure),
-            (trust.distances(1.3 * new).mean(1), sure),
+            (trust.distances(1.3 * new), sure),
             (usual, sure / 2),
-            (np.full(200, 1.3), sure),
+            (np.full((200, 2), 1.3), sure),
         )
         shifted = [is_shifted(trust.oddness(*case), trust.tails(np.ones(99))) for case in cases]
-        found.append([np.mean(usual > trust.alarm(0.05)[0]), *shifted])
+        found.append([np.mean(usual.mean(1) > trust.alarm(0.05)[0]), *shifted])
     alarms, alike, wider, doubtful, one_row_repeated = np.mean(found, 0)
     assert abs(alarms - 0.05) < 0.01 and alike < 0.05 and wider == doubtful == 1 and one_row_repeated == 0
 
@@ -98,3 +101,41 @@ def test_herding_is_the_plain_greedy_choice():
     for _ in range(30):
         chosen.append(int((np.maximum(kernel[:200], kernel[chosen].max(0)) @ weights).argmax()))
     assert herd(points[:200], weights, points[200:], 30).tolist() == chosen[3:]
+
+
+def test_em_finds_the_likeliest_class_shares():
+    def chances(share, rows=20_000):
+        values = rng.normal(size=rows) + 2 * (rng.random(rows) < share)
+        joint = np.stack([0.9 * stats.norm.pdf(values), 0.1 * stats.norm.pdf(values, 2)], 1)
+        return joint / joint.sum(1, keepdims=True)
+
+    rng, known = np.random.default_rng(0), np.array([9000, 1000])
+    assert class_shares(chances(0.3), known) == pytest.approx([0.7, 0.3], abs=0.01)
+    assert class_shares(chances(0.1), known) is None
+
+
+def test_the_sequential_test_keeps_its_rate_however_small_the_sample():
+    def ever_alarms(scale):
+        trust = replace(trust_in(rng.normal(size=(60, 8))), calibrated=True)
+        monitor, distances = Monitor(trust), trust.distances(scale * rng.normal(size=(2000, 8)))
+        calls = [trust.oddness(own, np.full((len(own), 1), 0.9)) for own in np.split(distances, 50)]
+        return any(monitor.observe(oddness, [np.full((40, 2), 0.5)])[1] for oddness in calls)
+
+    rng = np.random.default_rng(0)
+    assert sum(ever_alarms(1) for _ in range(60)) <= 1 and all(ever_alarms(1.4) for _ in range(5))
+
+
+def test_a_threshold_for_recall_holds_as_often_as_stated():
+    """With probabilities that are even from 0 to 1, a threshold t finds 1 - t of the class."""
+    rng, ones = np.random.default_rng(0), np.ones(30, bool)
+    thresholds = np.array([answers(rng.random(30), ones).flagging(0, 0, 0.75) for _ in range(1000)])
+    assert np.mean(thresholds <= 0.25) == pytest.approx(stats.binom.sf(4, 30, 0.25), abs=0.03)
+    assert answers(rng.random(21), ones[:21]).flagging(0, 0, 0.9) == 0
+
+
+def test_different_rows_of_a_large_batch_are_not_taken_for_repeats():
+    rng = np.random.default_rng(0)
+    trust = trust_in(rng.normal(size=(50, 8)))
+    assert (
+        trust.oddness(trust.distances(rng.normal(size=(50_000, 8))), np.ones((50_000, 1))).shape[1] > 49_900
+    )

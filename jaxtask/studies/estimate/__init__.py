@@ -38,8 +38,8 @@ _CHECKED_ROWS = 5  # per class
 _GOOD, _SURE, _ODDS = 0.5, 0.5, 2
 _ROWS_TO_JUDGE = 4  # in the row's own class
 _OF_PILOT_ROWS = (
-    "The errors by class count the pilot's rows too. The learning curve, any projection and any number of rows "
-    "needed assume more rows of both kinds, and are only a rough guide."
+    "The errors by class count the pilot's rows too. The learning curve, any projection and any number of "
+    "rows needed assume more rows of both kinds, and are only a rough guide."
 )
 
 
