@@ -120,7 +120,8 @@ def on_rare_classes(classes: pd.DataFrame, rows: str = "held-out") -> list[str]:
     rare, figures = classes[classes.rare].sort_values("recall", kind="stable"), []
     for row in rare.head(_MOST_NAMED).itertuples():
         name = repr(row.label) + (f" of {row.task!r}" if classes.task.nunique() > 1 else "")
-        precision = "no predictions" if np.isnan(row.precision) else f"a precision of {row.precision:.0%}"
+        precision = f"a precision of {row.precision:.0%}"
+        precision = "no precision, as it is never predicted," if np.isnan(row.precision) else precision
         figures.append(f"{name} ({row.share:.1%} of rows) has {precision} and a recall of {row.recall:.0%}")
     more = f", the lowest recalls of {len(rare):,} rare classes" if len(rare) > _MOST_NAMED else ""
     return [

@@ -58,10 +58,10 @@ def test_an_unreadable_file_gets_a_row(cli, root, tmp_path):
 def test_an_encoder_embeds_each_image_only_once(cli, root, tmp_path, monkeypatch):
     support, embed, counts = write_photos(tmp_path / "support", (2, 2, 3), noise=61), Model.embed_batches, []
     monkeypatch.setattr(Model, "embed_batches", lambda *given: counts.append(given[1]) or embed(*given))
-    image = next((root / "new").glob("*/*"))
+    images = sorted((root / "new").glob("*/*"))[:2]  # A single one is served without the cache.
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path / "cache"))
-    first, again = (cli("predict", root / "clip", image, "--support", support) for _ in range(2))
-    assert counts == [7, 1] and first.out == again.out
+    first, again = (cli("predict", root / "clip", *images, "--support", support) for _ in range(2))
+    assert counts == [7, 2] and first.out == again.out
 
 
 @pytest.mark.parametrize("shot", [1, 4])
