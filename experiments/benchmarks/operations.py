@@ -16,6 +16,8 @@ import jax
 
 from experiments.benchmarks.__main__ import BENCHMARKS
 
+_WARMING_CALLS = 4  # The heap goes on growing after the first.
+
 
 def main(text: str) -> None:
     chosen = [each for each in BENCHMARKS if text in each.work]
@@ -23,7 +25,8 @@ def main(text: str) -> None:
         sys.exit(f"No case has {text!r} in its name.")
     with tempfile.TemporaryDirectory() as folder:
         call = chosen[0].build(Path(folder), False, *chosen[0].options).ours
-        call()
+        for _ in range(_WARMING_CALLS):
+            call()
         with jax.profiler.trace(folder):
             call()
         trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))

@@ -19,7 +19,7 @@ from experiments.benchmarks import dense, runs
 steps, seeds = map(int, sys.argv[1:])
 with tempfile.TemporaryDirectory() as out:
     found = jaxtask.sweep(
-        runs.generated(10, 256, 8), vary={"seed": range(seeds)}, backbone=dense.Dense, steps=steps,
+        runs.generated(10, 256, 8), vary={"seed": range(seeds)}, model=dense.Dense, steps=steps,
         image_size=8, batch_size=32, augmentation="none", out=out,
     )
 print(1 - found.runs.accuracy.min(skipna=False))
