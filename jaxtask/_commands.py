@@ -64,14 +64,21 @@ def estimate(data: Any, labels: Any = None, *, loading: Loading = DETECTED, **op
     It cross-validates a classifier (the head) on a frozen encoder's embeddings. This is the model that
     jaxtask train --freeze saves. Full training usually does better.
     """
+    from jaxtask.data.loading import DataSource
     from jaxtask.studies import estimate as study
 
-    settings = pilots.EstimateSettings(**{name: x for name, x in options.items() if name not in CALIBRATION})
+    calibration = {name: options.pop(name) for name in CALIBRATION if name in options}
+    settings = pilots.EstimateSettings(**options)
     source, features = loading.examples(data, labels, settings.model, settings.tasks)
-    source, model = loading.calibrated(
-        data, source, settings.model if features is None else features, options
+    model = settings.model if features is None else features
+    both, of_both = loading.calibrated(data, source, model, **calibration)
+    result = study.estimate(both, replace(settings, model=of_both))
+    if not calibration:
+        return result
+    given = result.settings if of_both is model else replace(result.settings, model=model)
+    return result._replace(
+        settings=given, source=source if isinstance(source, DataSource) else None, calibration=calibration
     )
-    return study.estimate(source, replace(settings, model=model))
 
 
 @reported
@@ -170,12 +177,13 @@ def predict(
 
     if loading.class_column and support is None:
         raise InputError("--class-column names the classes of --support. Give that too.")
-    if support is None and options.keys() & CALIBRATION:
+    calibration = {name: options.pop(name) for name in CALIBRATION if name in options}
+    if support is None and calibration:
         raise InputError(
             "--calibration adds to --support. For a saved run, give it to jaxtask train instead."
         )
     source = None if support is None else loading.source(support, options.get("tasks"))
-    examples, model = loading.calibrated(support, source, run, options)
+    examples, model = loading.calibrated(support, source, run, **calibration)
     examples = None if examples is None else as_dataset(examples)
     of_inputs = replace(loading.reading, columns=(), tags=(), images=new_images or loading.reading.images)
     if examples and examples.texts and examples.texts.columns:  # New rows may have their text elsewhere.
@@ -279,7 +287,7 @@ def train(
         raise InputError(
             "--calibration is for a head on a frozen model. Add --freeze, and leave out --method."
         )
-    source, model = loading.calibrated(data, source, settings.backbone, calibration)
+    source, model = loading.calibrated(data, source, settings.backbone, **calibration)
     settings = settings if model is settings.backbone else replace(settings, backbone=model)
     if not settings.few_shot and options.keys() & {"way", "shot", "query"}:
         logging.getLogger(__name__).warning(

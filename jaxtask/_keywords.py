@@ -140,38 +140,38 @@ class Loading(NamedTuple):
             raise InputError("The inputs are features already, so no model can embed them. Leave out model.")
         return Loading(self.attributes).source(dataset), features
 
-    def calibrated(self, data: Any, source: Any, model: Any, options: dict[str, Any]) -> tuple[Any, Any]:
-        """The ``source`` that ``data`` gave and its model, with any calibration sample out of ``options``."""
+    def calibrated(
+        self, data: Any, source: Any, model: Any, *, calibration: Any = None, calibration_features: Any = None
+    ) -> tuple[Any, Any]:
+        """The ``source`` that ``data`` gave, and its model, with any calibration sample added.
+
+        Args:
+            calibration: Labelled rows that were drawn at random from the real inputs. The head learns from
+                them too, and its accuracy and thresholds come from them alone. If the data is itself such a
+                sample, give it again. In Python, also a pair of inputs and labels, or True for the data.
+            calibration_features: If the model is a file of embeddings, those of ``calibration``.
+        """
+        if calibration is None or calibration is False:
+            if calibration_features is not None:
+                raise InputError("--calibration-features belong to the rows of --calibration. Give that too.")
+            return source, model
         from jaxtask.classify.calibration import as_sample, load_sample, with_sample
         from jaxtask.data.loading import as_dataset
 
-        given, features = (options.pop(name, None) for name in CALIBRATION)
-        if given is None and features is not None:
-            raise InputError("--calibration-features belong to the rows of --calibration. Give that too.")
-        if given is None or given is False:
-            return source, model
-        pilot, paths = as_dataset(source), [x for x in (given, data) if isinstance(x, str | os.PathLike)]
-        if given is True or given is data or (len(paths) == 2 and len({*map(os.path.realpath, paths)}) == 1):
+        pilot = as_dataset(source)
+        first, second = (
+            os.path.realpath(x) if isinstance(x, str | os.PathLike) else id(x) for x in (calibration, data)
+        )
+        if calibration is True or first == second:
             return as_sample(pilot), model
-        if isinstance(given, tuple) and len(given) == 2:
-            sample, features = self.examples(*given, task=pilot.tasks)
+        if isinstance(calibration, tuple) and len(calibration) == 2:
+            sample, calibration_features = self.examples(*calibration, task=pilot.tasks)
         else:
-            sample = load_sample(given, pilot, self.reading)
-        return with_sample(pilot, as_dataset(sample), model, features)
+            sample = load_sample(calibration, pilot, self.reading)
+        return with_sample(pilot, as_dataset(sample), model, calibration_features)
 
 
-def _calibration(*, calibration: Any = None, calibration_features: Any = None) -> None:
-    """The keywords that ``Loading.calibrated`` acts on.
-
-    Args:
-        calibration: Labelled rows that were drawn at random from the real inputs. The head learns from them
-            too, and its accuracy and thresholds come from them alone. If the data is itself such a sample,
-            give it again. In Python, also a pair of inputs and their labels, or True for the data itself.
-        calibration_features: If the model is a file of embeddings, those of ``calibration``.
-    """
-
-
-CALIBRATION = keywords_of(_calibration)
+CALIBRATION = keywords_of(Loading.calibrated, without="self data source model")
 DETECTED = Loading()
 READING, _LOADING = keywords_of(Reading), keywords_of(Loading, without="reading")
 

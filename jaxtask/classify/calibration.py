@@ -18,7 +18,7 @@ from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note, as_notes
 from jaxtask._core.reading import Reading
 from jaxtask._core.sampling import joined
-from jaxtask.classify.pilot import PILOT
+from jaxtask.classify.pilot import PILOT, learning_rows
 from jaxtask.classify.scoring import labels_in, spelled_as
 from jaxtask.data import Dataset, ImageFiles
 from jaxtask.data.dataset import RANDOM, Sheet, Texts, require_images, require_texts
@@ -96,7 +96,7 @@ def _joined(pilot: Dataset, sample: Dataset) -> Dataset:
     if (labels := np.stack(columns, 1)).max() < 0:
         raise InputError(f"{sample.name} has no labels of {listing(pilot.tasks, 3)}. Name its columns alike.")
     reasons = np.append([PILOT] * first, sample.sheet and sample.sheet.reasons).astype(object)
-    train = np.append(pilot.splits.get("train", pilot.rows()[:0]), first + sample.rows())
+    train = np.append(learning_rows(pilot, None), first + sample.rows())
     notes = [Note(f"In {sample.name}: {note}", note.kind) for note in as_notes(sample.notes)]
     return Dataset(
         f"{pilot.name} and {sample.name}",
@@ -104,7 +104,7 @@ def _joined(pilot: Dataset, sample: Dataset) -> Dataset:
         np.vstack([pilot.labels, labels]).astype(np.int32),
         tuple(names),
         pilot.class_task,
-        splits={**pilot.splits, "train": train} if "train" in pilot.splits else {},
+        splits={**pilot.splits, "train": train} if pilot.splits else {},
         images=pilot.images and _images(pilot, sample),
         texts=pilot.texts and Texts([*pilot.texts, *require_texts(sample)], pilot.texts.columns),
         notes=(*pilot.notes, *notes),

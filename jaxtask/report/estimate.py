@@ -335,14 +335,15 @@ def _copies(result: Estimate, top: int) -> Iterator[Block]:
 def _keeping(result: Estimate) -> list[Block]:
     """The command that trains the estimate's model or, if the data or the model has no name, the call."""
     settings, source = result.settings, result.source
+    sample = {name: x for name, x in (result.calibration or {}).items() if isinstance(x, str | os.PathLike)}
     named = isinstance(settings.model, str | os.PathLike)
     options: dict[str, Any] = {"freeze": True, "task": result.tasks.task.tolist()}
-    options |= changed(settings, _FOR_TRAINING) | {"out": free_folder("run")}
-    if source is None or not named:
+    options |= changed(settings, _FOR_TRAINING) | sample | {"out": free_folder("run")}
+    if source is None or not named or len(sample) < len(result.calibration or {}):
         keywords = ", ".join(f"{name}={value!r}" for name, value in options.items())
         call = f"jaxtask.train(data, model={repr(result.model) if named else 'model'}, {keywords})"
         same = "data" if named else "data and model"
-        same += " and calibration" if result.calibrated else ""
+        same += " and calibration" if result.calibration and not sample else ""
         apart = "If you gave inputs and their labels, give both in place of data"
         apart += "" if named else ", and leave out the model if the inputs are features"
         return [f"To save it, call train with the same {same}, read in the same way. {apart}:", Command(call)]

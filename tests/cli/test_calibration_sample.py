@@ -105,6 +105,10 @@ def test_a_shift_gives_a_sheet_and_a_command_that_works(cli):
     assert "no column of labels" in cli(*command).err
     sheet.assign(topic=inbox.topic[sheet.row].str.upper().to_numpy()).to_csv("out/sample.csv", index=False)
     assert "come from the 180 of the calibration sample" in cli(*command).err
+    said = cli(
+        "estimate", "pilot.csv", "--text", "my words", "--model", "tfidf", "--calibration", "out/sample.csv"
+    )
+    assert "--calibration out/sample.csv --out run-3" in said.out
     rows = jaxtask.predict("run-2", ["will it rain"]).rows
     assert rows.label[0] == "OTHER" and len(jaxtask.open_run("run-2").class_names) == 4
     assert "Add --freeze" in cli("train", "pilot.csv", "--calibration", "pilot.csv", "--out", "net").err

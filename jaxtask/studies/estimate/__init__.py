@@ -74,7 +74,7 @@ class Estimate(NamedTuple):
         together: Given an ``accuracy`` and several tasks, one row with the ``accepted_share`` and
             ``rows_needed`` if all of a row's labels must be right together. Otherwise None.
         source: Where the data was read from; None if it was given in memory.
-        calibrated: Whether the figures come from a calibration sample.
+        calibration: The keywords that gave a calibration sample, if any did.
     """
 
     name: str
@@ -91,7 +91,7 @@ class Estimate(NamedTuple):
     copies: pd.DataFrame
     together: pd.DataFrame | None
     source: DataSource | None
-    calibrated: bool = False
+    calibration: dict[str, Any] | None = None
 
 
 def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimate:
@@ -146,7 +146,6 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
         copies=_with_inputs(copies_table(pilot), dataset),
         together=together,
         source=source if isinstance(source, DataSource) else None,
-        calibrated=pilot.calibrated,
     )
 
 
