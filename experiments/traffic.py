@@ -18,7 +18,7 @@ import jaxtask
 from jaxtask.data import ImageArrays, load, load_images
 from jaxtask.runs import extract_features
 
-SAMPLE, TARGET, TWEETS, MOST_SINGLES = 200, 0.9, 3000, 400
+SAMPLE, TARGET, TWEETS, MOST_SINGLES = 200, 0.9, 3000, 200
 
 
 def chatbot(root, bot):

@@ -200,7 +200,7 @@ def _changed_shares(reference: Reference, classes: Any) -> list[str]:
         task, label = [*classes][place], int((now - before).argmax())
         notes.append(
             f"The class shares of {task!r} seem to have changed: {classes[task][label]!r} is about "
-            f"{now[label]:.0%} of the new rows, and {before[label]:.0%} of the held-out ones. Any threshold "
+            f"{now[label]:.1%} of the new rows, and {before[label]:.1%} of the held-out ones. Any threshold "
             "for accepting rows allows for that."
         )
     return notes
