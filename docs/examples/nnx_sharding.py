@@ -1,6 +1,8 @@
 """Measure inside a jitted Flax NNX step whose batch is sharded over all devices.
 
 Nothing is gathered by hand: the compiler sums the counts and the features' moments across the shards.
+
+Flax 0.12.12 cannot import NNX with JAX 0.12.2. With that Flax, first run: pip install jax==0.12.1
 """
 
 import jax
