@@ -149,19 +149,20 @@ def study(run, arguments):
     return (on_validation_classes if arguments.terms else on_novel_classes)(run, arguments)
 
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("runs", nargs="+", help="folders of few-shot runs on data with attributes")
-parser.add_argument("--data", help="their data, if it has moved")
-parser.add_argument("--tasks", type=int, default=2400)
-parser.add_argument("--repeats", type=int, default=40, help="further episodes of each task, for its mean")
-parser.add_argument("--validation-tasks", type=int, default=400)
-parser.add_argument("--train-tasks", type=int, default=10_000)
-mode = parser.add_mutually_exclusive_group()
-mode.add_argument("--terms", nargs="+", metavar="A+B", help="such as: tad map map+attributes")
-mode.add_argument("--halves", type=int, metavar="N")
-mode.add_argument("--deals", type=int, metavar="N")
-arguments = parser.parse_args()
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("runs", nargs="+", help="folders of few-shot runs on data with attributes")
+    parser.add_argument("--data", help="their data, if it has moved")
+    parser.add_argument("--tasks", type=int, default=2400)
+    parser.add_argument("--repeats", type=int, default=40, help="further episodes of each task, for its mean")
+    parser.add_argument("--validation-tasks", type=int, default=400)
+    parser.add_argument("--train-tasks", type=int, default=10_000)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--terms", nargs="+", metavar="A+B", help="such as: tad map map+attributes")
+    mode.add_argument("--halves", type=int, metavar="N")
+    mode.add_argument("--deals", type=int, metavar="N")
+    arguments = parser.parse_args()
 
-runs = [open_run(folder, arguments.data) for folder in arguments.runs]
-rows = [{"method": run.settings.method, **row} for run in runs for row in study(run, arguments)]
-show(pd.DataFrame(rows))
+    runs = [open_run(folder, arguments.data) for folder in arguments.runs]
+    rows = [{"method": run.settings.method, **row} for run in runs for row in study(run, arguments)]
+    show(pd.DataFrame(rows))
