@@ -82,7 +82,7 @@ def tune(root, count):
                 for data, features, centre, each in cells
             ]
             kinds = {"balanced": np.mean(found[::2]), "unbalanced": np.mean(found[1::2])}
-            yield {"method": name, "options": options, **kinds, "mean": np.mean(found)}
+            yield {"method": name, "options": str(options), **kinds, "mean": np.mean(found)}
 
 
 def table(root, count, train):
