@@ -11,9 +11,10 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtask._core.errors import InputError
 from jaxtask.models.convolution import Convolution
 from jaxtask.models.layers import BatchNorm, average_to, halve, halve_overlapping, widen
+from jaxtask.models.resnet12 import ResNet12
 
 _STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
-BACKBONES = ("conv4", *(f"resnet{depth}{version}" for version in ("", "v2") for depth in _STAGES))
+BACKBONES = ("conv4", "resnet12", *(f"resnet{depth}{version}" for version in ("", "v2") for depth in _STAGES))
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -138,7 +139,7 @@ class ResNet(nn.Module):
         return features.mean((-3, -2))
 
 
-Backbone = Conv4 | ResNet
+Backbone = Conv4 | ResNet | ResNet12
 
 
 def make_backbone(
@@ -154,6 +155,8 @@ def make_backbone(
     common: dict[str, Any] = {"dtype": dtype, "axis_name": axis_name, "keep_resolution": keep_resolution}
     if name == "conv4":
         return Conv4(**common)
+    if name == "resnet12":
+        return ResNet12(**common)
     depth = int(name.removeprefix("resnet").removesuffix("v2"))
     return ResNet(_STAGES[depth], bottleneck=depth >= 50, preactivation=name.endswith("v2"), **common)
 

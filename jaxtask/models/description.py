@@ -8,11 +8,18 @@ from jax.typing import DTypeLike
 
 from jaxtask._core.errors import InputError
 from jaxtask.models.backbones import Backbone, Conv4, ResNet
+from jaxtask.models.resnet12 import ResNet12
 from jaxtask.models.transformer import Bert, Tower, VisionTransformer
 
 AnyBackbone = Backbone | VisionTransformer
 
-_KINDS: dict[str, Any] = {"conv4": Conv4, "resnet": ResNet, "transformer": VisionTransformer, "bert": Bert}
+_KINDS: dict[str, Any] = {
+    "conv4": Conv4,
+    "resnet": ResNet,
+    "resnet12": ResNet12,
+    "transformer": VisionTransformer,
+    "bert": Bert,
+}
 _NOT_STORED = ("parent", "name", "dtype", "axis_name")
 
 
@@ -55,6 +62,11 @@ class _FixedResNet(ResNet):
         return super().__call__(images, False)
 
 
+class _FixedResNet12(ResNet12):
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        return super().__call__(images, False)
+
+
 class _FixedConv4(Conv4):
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         return super().__call__(images, False)
@@ -62,6 +74,6 @@ class _FixedConv4(Conv4):
 
 def with_fixed_statistics(backbone: AnyBackbone) -> AnyBackbone:
     """A copy of the backbone whose BatchNorm uses its running statistics in training too."""
-    fixed = {ResNet: _FixedResNet, Conv4: _FixedConv4}.get(type(backbone))
+    fixed = {ResNet: _FixedResNet, ResNet12: _FixedResNet12, Conv4: _FixedConv4}.get(type(backbone))
     sizes = {each.name: getattr(backbone, each.name) for each in fields(backbone) if each.name != "parent"}
     return fixed(**sizes) if fixed else backbone

@@ -42,11 +42,11 @@ class WithClassifier(Run):
         return Model(make_method(frozen, 0, None), self.variables, self.settings.size)
 
     def images(self, dataset: Dataset | None = None) -> Any:
-        """Features by row. A classifier that was trained by gradient steps is not tested on its own rows."""
+        """Features by row. A supervised network is not tested on the rows that it learned from."""
         run, images = self.original, self.original.images(dataset)
         readable = images.readable.copy()
         if dataset is None and not (run.frozen or run.settings.few_shot):
-            readable[training_rows(run.dataset, run.settings)] = False
+            readable[_base_rows(run)] = False
         return images if run.frozen else Encoded(run, dataset or run.dataset, readable)
 
 
@@ -66,9 +66,14 @@ def as_tested(run: Run, test: EvaluationSettings) -> Run:
 
 def learned_classes(run: Run) -> np.ndarray:
     """The classes of the rows that a run was trained on, whichever task it learned."""
-    if run.settings.few_shot:
-        return run.classes
-    return np.setdiff1d(run.dataset.classes[training_rows(run.dataset, run.settings)], -1)
+    return run.classes if run.settings.few_shot else np.setdiff1d(run.dataset.classes[_base_rows(run)], -1)
+
+
+def _base_rows(run: Run) -> np.ndarray:
+    """The rows of training. For a frozen encoder, which learned from none, the base classes stand in."""
+    if run.frozen and "base" in run.dataset.class_splits:
+        return run.dataset.class_rows("base")
+    return training_rows(run.dataset, run.settings)
 
 
 def _base_mean(run: Run) -> dict[str, np.ndarray]:
@@ -78,6 +83,6 @@ def _base_mean(run: Run) -> dict[str, np.ndarray]:
     dataset, images = run.dataset, run.images()
     if run.settings.fits_head and "base" not in dataset.class_splits:
         return {}
-    rows = dataset.class_rows("base") if run.frozen else training_rows(dataset, run.settings)
+    rows = _base_rows(run)
     rows = some_of_each(rows[images.readable[rows]], dataset.classes, _ROWS_PER_CLASS, seed=0)
     return {"centre": Encoded(run.frozen or run, dataset, images.readable)[rows].mean(0)}

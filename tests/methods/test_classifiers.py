@@ -35,7 +35,9 @@ def test_simpleshot_logistic_and_ridge_are_those_of_scikit_learn():
     found = softmax(classifiers.logistic(SUPPORT, QUERY, penalty=0.1), axis=1)
     np.testing.assert_allclose(found, fitted.predict_proba(QUERY), atol=2e-3)
     expected = Ridge(0.5, fit_intercept=False).fit(SHOWN, np.eye(4)[LABELS]).predict(QUERY)
-    np.testing.assert_allclose(classifiers.ridge(SUPPORT, QUERY, penalty=0.5, temperature=1), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        classifiers.ridge(SUPPORT, QUERY, penalty=0.5, temperature=1), expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("alpha", [None, 3.0])
