@@ -151,7 +151,7 @@ class Answers:
         Clopper-Pearson lower bound, at the effective sample size ``worth``. Since ``passes`` was made to bar
         these very errors, it gets no credit for that: the accuracy is the lower of those with and without it.
         """
-        confidence, right = self.confidence.astype(float).prod(1), self.right.all(1)
+        confidence, right = self.confidence.astype(float).prod(1), self.right.min(1)
         used, weights = np.isfinite(confidence), self.row_weights
         order = np.argsort(-confidence, kind="stable")[: used.sum()]
         ends = np.flatnonzero(np.diff(confidence[order], append=-1))

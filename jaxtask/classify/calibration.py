@@ -4,7 +4,6 @@ It joins the pilot as the random rows of a sheet, so a head learns from all rows
 """
 
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -32,10 +31,12 @@ from jaxtask.metrics import Head, fit_head
 
 def as_sample(dataset: Dataset) -> Dataset:
     """The data as its own calibration sample. Of a sheet, only the random rows count."""
-    reasons = np.where(dataset.sampled_at_random(dataset.rows()), RANDOM, PILOT).astype(object)
-    return replace(
-        dataset, sheet=Sheet(dataset.sheet.pool_rows if dataset.sheet else dataset.rows(), reasons)
-    )
+    places = dataset.sheet.pool_rows if dataset.sheet else dataset.rows()
+    return replace(dataset, sheet=Sheet(places, _reasons(dataset)))
+
+
+def _reasons(sample: Dataset) -> np.ndarray:
+    return np.where(sample.sampled_at_random(sample.rows()), RANDOM, PILOT).astype(object)
 
 
 def load_sample(source: Any, pilot: Dataset, reading: Reading) -> Dataset:
@@ -67,7 +68,7 @@ def with_sample(pilot: Dataset, sample: Dataset, model: Any, features: Any) -> t
         own[row] = unmatched[key] < 0
     if is_precomputed(model):
         model = replace(known, arrays={"features": np.vstack([values[0][own], values[1]])}, record=None)
-    both = _joined(pilot, as_sample(sample))
+    both = _joined(pilot, sample)
     return both.subset(np.append(own, sample.rows() >= 0)), model
 
 
@@ -95,7 +96,7 @@ def _joined(pilot: Dataset, sample: Dataset) -> Dataset:
         columns.append(pd.Index(names[-1]).get_indexer(given))
     if (labels := np.stack(columns, 1)).max() < 0:
         raise InputError(f"{sample.name} has no labels of {listing(pilot.tasks, 3)}. Name its columns alike.")
-    reasons = np.append([PILOT] * first, sample.sheet and sample.sheet.reasons).astype(object)
+    reasons = np.append([PILOT] * first, _reasons(sample))
     train = np.append(learning_rows(pilot, None), first + sample.rows())
     notes = [Note(f"In {sample.name}: {note}", note.kind) for note in as_notes(sample.notes)]
     return Dataset(
@@ -152,7 +153,7 @@ def _recalibrated(head: Head, labels: np.ndarray, sampled: np.ndarray) -> Head:
     testable, counts = head.held_out.likelihood[first] > 0, one_hot[sampled].sum(0) + 0.5
     of_others = np.log((counts[None] - (one_hot & sampled[:, None])) / sizes[None])
 
-    def log_chances(factors: Sequence[float], rows: Any) -> np.ndarray:
+    def log_chances(factors: Any, rows: Any) -> np.ndarray:
         scaled = factors[0] * logits[rows] + factors[1] * of_others[rows]
         return log_softmax(np.where(logits[rows] > -1e29, scaled, -1e30), axis=1)
 

@@ -137,13 +137,15 @@ class Checks:
         *held_out: Answers,
     ) -> tuple[np.ndarray, Note]:
         """Marks the rows that can go unchecked, by the strictest of the ``held_out`` answers."""
-        promise, wanted = max(own.promise(accuracy) for own in held_out), f"{100 * accuracy:g}%"
+        sampled = self.trust.measured if self.trust.calibrated else None
+        promise, wanted = max(own.promise(accuracy, sampled) for own in held_out), f"{100 * accuracy:g}%"
         accepted = (confidence >= promise.confidence) & eligible
         found = accuracy_of(right[accepted], _SIGNIFICANT)
         checked = f" Of the {found['labelled']:,} that came with a label, {found['accuracy']:.1%} are right."
         checked = checked if found["labelled"] else ""
         if not promise.share:
             text = f"No row is accepted. {refusal(accuracy, promise.enough)}"
+            text += " Only the rows of the calibration sample count." if sampled else ""
         elif self.shifted or found["high"] < accuracy:
             cause = f"the rows are unlike {self.like}" if self.shifted else "the batch's own labels refute it"
             text = (

@@ -13,7 +13,7 @@ from jaxtask._core.reading import GUESSING
 from jaxtask.classify.checks import Checks, Predicted
 from jaxtask.classify.classifier import Classifier
 from jaxtask.classify.monitor import FEWEST_ROWS
-from jaxtask.classify.scoring import accuracy_of, find_class, given_labels, on_rare_classes, score
+from jaxtask.classify.scoring import accuracy_of, find_class, given_labels, indices_of, on_rare_classes, score
 from jaxtask.data import Dataset, ImageSource
 from jaxtask.data.dataset import RANDOM, without_labels
 from jaxtask.data.inputs import at_depth, input_columns, with_text
@@ -87,16 +87,12 @@ def label(encoder: Encoder, classifier: Classifier, given: Any, settings: Predic
     ]
 
     truths = given_labels(new, classes, classifier.tags, classifier.blank)
-    scores = [score(*truth, *own) for truth, *own in zip(truths, labels, classes.values(), strict=True)]
+    scores = [score(*truths[t], labels[t], own) for t, own in enumerate(classes.values())]
     right = np.stack([own for own, _ in scores], 1)
     of_classes, on_rare = classifier.held_out_classes
     if np.isfinite(right).any():
-        codes = [
-            pd.Index(own).get_indexer(truth) for own, (truth, _) in zip(classes.values(), truths, strict=True)
-        ]
-        on_rare = on_rare_classes(
-            of_classes := classifier.scores(np.stack(codes, 1), predicted.classes), "new"
-        )
+        codes = np.stack([*map(indices_of, (truth for truth, _ in truths), classes.values())], 1)
+        on_rare = on_rare_classes(of_classes := classifier.scores(codes, predicted.classes), "new")
     notes = [*on_rare, *dataset.notes, *classifier.notes, *encoder.input_notes(dataset, wanted)]
     notes += [
         *(note for _, said in scores for note in said),
@@ -184,7 +180,8 @@ def _sample(dataset: Dataset, read: np.ndarray, classifier: Classifier) -> pd.Da
     rows = np.random.default_rng(0).permutation(np.flatnonzero(read))[:_SAMPLE_ROWS]
     inputs = input_columns(dataset, rows)
     if dataset.texts:
-        inputs = {classifier.text[0] if len(classifier.text or ()) == 1 else "text": inputs["text"]}
+        columns = classifier.text or ()
+        inputs = {columns[0] if len(columns) == 1 else "text": inputs["text"]}
     tagged = [task for own in classifier.tags.values() for task in own.values()]
     blanks = dict.fromkeys([*(task for task in classifier.classes if task not in tagged), *classifier.tags])
     return pd.DataFrame({"row": rows, **inputs, **blanks, "reason": RANDOM})

@@ -54,7 +54,7 @@ def labels_in(data: Dataset, task: str | None, tags: Tags) -> np.ndarray:
 
 def given_labels(new: NewRows, classes: Classes, tags: Tags, blank: str | None) -> list[tuple[Any, str]]:
     """For each task, the labels that came with the rows, and a phrase for where they were found."""
-    given = {}
+    given = dict[str, tuple[Any, str]]()
     for column, tasks in tags.items():
         if new.table is not None and column in new.table:
             cells = new.table[column].tolist()
@@ -103,13 +103,19 @@ def accuracy_of(right: np.ndarray, level: float = 0.95) -> dict[str, float]:
     return {"labelled": len(known), **dict(zip(("accuracy", "low", "high"), figures, strict=True))}
 
 
+def indices_of(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Each label's index among the classes; -1 if it is missing, and one past the last if it is no class."""
+    found = pd.Index(classes).get_indexer(pd.Index(labels))
+    return np.where(pd.notna(labels) & (found < 0), len(classes), found)
+
+
 def class_scores(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, np.ndarray]:
     """Each class's ``share`` of the labels, ``precision`` and ``recall``, and whether it is ``rare``."""
     used = (labels >= 0) & (predictions >= 0)
     some = labels[used], predictions[used], labels[used & (labels == predictions)]
-    sizes, called, right = (np.bincount(own, minlength=classes) for own in some)
+    sizes, called, right = (np.bincount(own, minlength=classes)[:classes] for own in some)
     with np.errstate(invalid="ignore"):
-        figures = {"share": sizes / sizes.sum(), "precision": right / called, "recall": right / sizes}
+        figures = {"share": sizes / used.sum(), "precision": right / called, "recall": right / sizes}
     return figures | {"rare": rare_classes(sizes)}
 
 

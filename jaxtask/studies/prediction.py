@@ -82,7 +82,7 @@ def with_next_step(result: Prediction, model: Any, support: Any, out: Any) -> Pr
     options["calibration_features"] = "NEW.npy" if is_precomputed(options["model"]) else None
     source = source if isinstance(source, DataSource) else DataSource("DATA")
     step = f"run: {train_command(source, options | {'out': free_folder('run')})}"
-    if options["model"].startswith("<"):  # It was in memory.
+    if str(options["model"]).startswith("<"):  # It was in memory.
         step = "call train again, with calibration=(inputs, labels) for those rows."
     text = "" if out else "Add --out DIR to get a sheet to fill in. In Python, it is the result's sample. "
     text += (

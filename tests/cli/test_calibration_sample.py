@@ -11,6 +11,7 @@ import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
 import jaxtask
+from jaxtask import legacy
 from jaxtask._core.errors import InputError
 from tests.messages import messages
 from tests.pretrained import write_photos
@@ -173,6 +174,14 @@ def test_tags_are_scored_and_returned_and_unscored_rows_are_counted(cli):
     assert any("left out 1 row with no label" in note for note in result.notes)
     only_cards = jaxtask.predict("run", new[new.tags == "bank card"]).summary
     assert only_cards.labelled.tolist() == [4] * 3 and (only_cards.accuracy == 1).all()
+
+
+def test_an_earlier_run_of_two_classes_gets_its_held_out_labels_back():
+    features, labels = draw(1, 200, [0.8, 0.2], 3)
+    stored = jaxtask.train(features, labels, out="run").variables
+    added = "labels", "predictions", "likelihood", "calibrated"
+    earlier = stored | {"trust": {name: own for name, own in stored["trust"].items() if name not in added}}
+    assert NAMES[legacy.upgrade_head(earlier, {})["trust"]["labels"][:, 0]].tolist() == labels.tolist()
 
 
 def test_a_number_given_as_text_is_refused():

@@ -1,5 +1,6 @@
 """Unknown classes, accepted rows, shifts and scores of new data."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -129,6 +130,8 @@ def test_labels_in_a_table_are_scored_as_they_were_meant(cli):
     ):
         summary = predict("run", given).summary
         assert (summary.labelled[0], summary.accuracy[0]) == (10, 0.8)
+    by_class = predict("run", new).classes.set_index("label")  # The row of 'pets' is a wrong 'trip'.
+    assert (by_class.precision["trip"], by_class.recall["trip"]) == (0.75, 1)
     assert predict("run", new.assign(topic=7)).summary.labelled[0] == 0
 
     assert "learned from 120 of the scored rows" in cli("predict", "run", "known.csv").err
@@ -152,6 +155,7 @@ def test_folders_are_scored_and_a_trained_network_says_what_it_lacks(cli):
         f"their folders, the accuracy is {right:.1%} on 5" in outcome.err
         and run.predict("new").unknown.isna().all()
     )
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(run)).predict("new"), run.predict("new"))
     assert "--support" in cli("predict", "run", "new", "--accuracy", "0.9").err
     rows = cli("predict", "run", "new", "--accuracy", "0.9", "--support", "photos", *JSON).rows
     assert rows[0]["novelty"] > 0 and [rows[5][name] for name in ("novelty", "unknown", "accepted")] == [
