@@ -10,7 +10,7 @@ from jaxtask.report.text import to_csv
 log = logging.getLogger("jaxtask")
 
 
-def command_line(description, data, *, trains=False, out_required=True):
+def command_line(description, data, *, trains=False, out_required=True, presets=True):
     """DATA, and for a script that trains, its folder and its size. Also turns on the library's messages."""
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
@@ -20,7 +20,8 @@ def command_line(description, data, *, trains=False, out_required=True):
         found.add_argument(
             "--out", type=Path, required=out_required, help="keeps all work; repeat a command to resume"
         )
-        found.add_argument("--preset", choices=["paper", "small"], default="small")
+        if presets:
+            found.add_argument("--preset", choices=["paper", "small"], default="small")
         found.add_argument("--backbone", help="in place of the preset's")
         found.add_argument("--image-size", type=int, help="in place of the preset's")
         found.add_argument("--steps", type=int, help="in place of the preset's")

@@ -14,7 +14,7 @@ from jaxtask.studies.difficulty import DifficultySettings, measure_difficulty
 sys.path.append(str(Path(__file__).parent.parent))
 from common import command_line, publish, resized, show
 
-__all__ = ["parser", "show", "study"]
+__all__ = ["command_line", "parser", "resized", "show", "study"]
 
 
 def parser(description, *, episodes, shots=(1, 5)):

@@ -100,3 +100,10 @@ def test_the_presets(script):
             32,
             None,
         ) and small.steps <= 2000
+
+
+def test_the_full_length_runs_stop_in_time_and_go_on(toy, data, root):
+    given = "full_length", data["CUB"], "--methods", "protonet", "--minutes"
+    assert toy(*given, 0).stopped.tolist() == ["Time ran out."]
+    (row,), (alone,) = toy(*given, 10).itertuples(), toy("accuracy", data["CUB"]).itertuples()
+    assert (row.steps, row.accuracy, row.paper) == (1, alone.accuracy, 57.12)
