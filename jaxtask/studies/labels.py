@@ -240,7 +240,8 @@ def _by_groups(dataset: Dataset, rows: np.ndarray, pairs: pd.DataFrame) -> np.nd
     groups = np.asarray(dataset.groups)[rows]
     for source, target in track(pairs[["source", "target"]].to_numpy(), "Holding out groups", len(pairs)):
         both = (labels[source] >= 0) & (labels[target] >= 0)
-        own = by_group(labels[source][both], labels[target][both], groups[both]) if both.any() else None
+        units = np.arange(len(rows)) if source in dataset.subjects else groups  # No id predicts new subjects.
+        own = by_group(labels[source][both], labels[target][both], units[both]) if both.any() else None
         found.append((own.losses.sum() / own.rows.sum(), own.design_effect) if own else (np.nan, 1))
     return np.transpose(found)
 

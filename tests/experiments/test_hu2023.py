@@ -1,6 +1,7 @@
 import importlib
 import io
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -102,8 +103,14 @@ def test_the_presets(script):
         ) and small.steps <= 2000
 
 
-def test_the_full_length_runs_stop_in_time_and_go_on(toy, data, root):
-    given = "full_length", data["CUB"], "--methods", "protonet", "--minutes"
-    assert toy(*given, 0).stopped.tolist() == ["Time ran out."]
-    (row,), (alone,) = toy(*given, 10).itertuples(), toy("accuracy", data["CUB"]).itertuples()
-    assert (row.steps, row.accuracy, row.paper) == (1, alone.accuracy, 57.12)
+def test_the_full_length_runs_stop_in_time_and_go_on(script, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "jaxtask.runs.hu_2023", lambda *given, **more: replace(hu_2023(*given, **more), query=5)
+    )
+    size = ["--image-size", 16, "--steps", 1, "--episodes", 8, "--methods", "protonet", "--out", tmp_path]
+    late, done = (
+        pd.read_csv(io.StringIO(script("full_length", data["CUB"], *size, "--minutes", n))) for n in (0, 9)
+    )
+    own = evaluate(tmp_path / "CUB-conv4-1-shot" / "protonet", EvaluationSettings(episodes=8)).summary
+    assert late.stopped.tolist() == ["Time ran out."] and (done.steps[0], done.paper[0]) == (1, 57.12)
+    assert done.accuracy[0] == pytest.approx(100 * own.accuracy.item(), abs=1e-3)

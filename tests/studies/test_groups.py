@@ -229,6 +229,7 @@ def test_an_id_that_is_asked_for_is_a_task(subjects, tmp_path):
         > 0.95
     )
     assert len(measure_transferability(source.path, sources=["patient"]).pairs) == 1
+    assert measure_transferability(source.path, sources=["patient"], targets=["label"]).pairs.supported[0]
     train(source.path, TrainSettings(backbone=folder / "who.npy", freeze=True, task="patient"), tmp_path)
     (tmp_path / "rows.npz").unlink()
     assert evaluate(open_run(tmp_path)).summary.accuracy[0] > 0.95
