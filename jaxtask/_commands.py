@@ -62,7 +62,7 @@ def estimate(data: Any, labels: Any = None, *, loading: Loading = DETECTED, **op
     """Estimate the accuracy you can reach, from a few labels.
 
     It cross-validates a classifier (the head) on a frozen encoder's embeddings. This is the model that
-    jaxtask train --freeze saves. Full training usually does better.
+    jaxtask train --freeze saves. It can also measure what fine-tuning the encoder adds.
     """
     from jaxtask.data.loading import DataSource
     from jaxtask.studies import estimate as study

@@ -74,6 +74,7 @@ KINDS = {
     "rivals": Kind(2, "FID, EMD and Task2Vec of episodes", "features"),
     "duplicates": Kind(1, "Sets of duplicate rows"),
     "estimates": Kind(4, "Held-out predictions and learning curves of estimates"),
+    "tuning": Kind(1, "Held-out predictions of fine-tuned models", "features"),
     "compiled": Kind(1, "Compiled programs"),  # JAX names them by the program and its own version.
 }
 

@@ -199,25 +199,38 @@ def fit_few_shot(pilot: Pilot, score: Callable[[list[np.ndarray], np.ndarray], n
     for held in (folds == fold for fold in range(folds.max() + 1)):
         if len(np.unique(codes[~held])) == len(known):
             scores[held], tested[held] = logits(~held, features[held]), True
-    right, slope, accuracy, majority, notes = scores.argmax(1) == codes, 1.0, np.nan, 0.0, []
+    slope, trust = calibrate_scores(scores, codes, tested, pilot, pilot.at_random)
+    accuracy, majority, notes = np.nan, 0.0, []
     if tested.any():
-        truth = np.eye(len(known), dtype=np.float32)[codes[tested]].T
-        slope = fit_temperature(scores[tested].T[None], truth, truth >= 0, 0 * truth[:, 0]).slope[0]
-        accuracy, majority = right[tested].mean(), truth.mean(1).max()
+        accuracy, majority = np.mean((scores.argmax(1) == codes)[tested]), np.bincount(codes[tested]).max()
+        majority /= tested.sum()
         notes.append(
             f"Cross-validation on the support rows gives an accuracy of {accuracy:.0%}. Confidence is "
             "calibrated on those rows, and assumes that new ones are like them."
         )
-    chances = tested[:, None] * softmax(slope * scores, axis=1)
-    called, likelihood = scores.argmax(1)[:, None], np.take_along_axis(chances, codes[:, None], 1)
-    confidence = chances.max(1, keepdims=True)
-    answers = answers_of(codes[:, None], called, confidence, likelihood, pilot.groups, pilot.at_random)
     return Classifier(
         {task: known.tolist()},
         lambda query: [slope * logits(codes >= 0, query)],
         [*notes, *weak_notes({task: (accuracy, majority)})],
-        trust=trust_of(features, answers, pilot.at_random, pilot.calibrated),
+        trust=trust,
     )
+
+
+def calibrate_scores(
+    scores: np.ndarray, codes: np.ndarray, tested: np.ndarray, pilot: Pilot, at_random: np.ndarray
+) -> tuple[float, Trust]:
+    """The factor that makes logits of the ``tested`` rows' held-out ``scores``, and the trust in them.
+
+    ``codes`` are the rows' classes, or -1 for one that has no score. ``at_random`` stand for new rows.
+    """
+    one_hot, slope = codes[:, None] == np.arange(scores.shape[1])[None], 1.0
+    if (fitted := tested & (codes >= 0)).any():
+        truth = one_hot[fitted].T.astype(np.float32)
+        slope = float(fit_temperature(scores[fitted].T[None], truth, truth >= 0, 0 * truth[:, 0]).slope[0])
+    chances = tested[:, None] * softmax(slope * scores, axis=1)
+    columns = codes, scores.argmax(1), chances.max(1), (chances * one_hot).sum(1)
+    answers = answers_of(*(each[:, None] for each in columns), pilot.groups, at_random)
+    return slope, trust_of(pilot.features, answers, at_random, pilot.calibrated)
 
 
 def weak_heads(heads: Mapping[str, Head]) -> list[Note]:
@@ -255,24 +268,27 @@ def as_variables(classifier: Classifier) -> dict[str, Any]:
         for place, head in enumerate(heads)
     }
     variables = {"heads": stored, "landmarks": {str(place): x for place, x in enumerate(distinct.values())}}
-    if trust:
-        own = {"scaling": trust.scaling._asdict(), "points": trust.points, "novelties": trust.novelties}
-        variables["trust"] = own | trust.answers.arrays() | {"calibrated": np.array(trust.calibrated)}
-    return variables
+    return variables | ({"trust": trust_arrays(trust)} if trust else {})
+
+
+def trust_arrays(trust: Trust) -> dict[str, Any]:
+    """A ``Trust`` as a tree of arrays."""
+    own = {"scaling": trust.scaling._asdict(), "points": trust.points, "novelties": trust.novelties}
+    return own | trust.answers.arrays() | {"calibrated": np.array(trust.calibrated)}
+
+
+def trust_from(own: dict[str, Any]) -> Trust:
+    """The reverse of ``trust_arrays``."""
+    answers = Answers(*(own.get(each.name) for each in fields(Answers)))
+    return Trust(Scaling(**own["scaling"]), own["points"], own["novelties"], answers, bool(own["calibrated"]))
 
 
 def from_variables(variables: dict[str, Any], classes: Mapping[str, tuple[str, ...]]) -> Classifier:
     """The classifier that ``as_variables`` stored, given each task's class names."""
-    heads, trust = {}, None
+    heads = {}
     for place, (task, names) in enumerate(classes.items()):
         own = variables["heads"][str(place)]
         rule = Rule(**own["rule"] | {"landmarks": variables["landmarks"][str(own["rule"]["landmarks"])]})
         scaling, held_out = Scaling(**own["scaling"]), HeldOut(**own["held_out"])
         heads[task] = Head(own["choice"], scaling, rule, held_out, names=names)
-    if own := variables.get("trust"):
-        answers, scaling = (
-            Answers(*(own.get(each.name) for each in fields(Answers))),
-            Scaling(**own["scaling"]),
-        )
-        trust = Trust(scaling, own["points"], own["novelties"], answers, bool(own["calibrated"]))
-    return Classifier.of_heads(heads, trust)
+    return Classifier.of_heads(heads, trust_from(own) if (own := variables.get("trust")) else None)

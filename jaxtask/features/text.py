@@ -107,6 +107,11 @@ class SentenceEncoder(StoredEncoder):
         weights = {"network": rounded(self.arrays["network"], self.precision), "dense": self.arrays["dense"]}
         return cache(lambda layout: layout.replicate(weights))
 
+    @property
+    def hidden_size(self) -> int:
+        """The width of its transformer."""
+        return rebuild(self.settings["network"]).tower.hidden_size
+
     def tokenise(self, texts: Sequence[str], limit: int | None = None) -> list[list[int]]:
         """Each text's token ids, after any prompt, and cut to ``limit``, by default the model's."""
         tokenizer = self._tokenizer(limit or self.settings["limit"])
@@ -148,15 +153,20 @@ def packed(lengths: Sequence[int], budget: int, devices: int = 1) -> Iterator[tu
     while waiting:
         length = 1 << (max(lengths[waiting[-1]], min(total, _USUAL_ROW), _SHORTEST_ROW) - 1).bit_length()
         needed = 4 ** ((total // (length * devices)).bit_length() // 2)
-        members = np.full((devices * min(needed, max(budget // length, 1)), TEXTS_PER_ROW), -1)
-        for row in members:
-            room = length
-            for slot in range(TEXTS_PER_ROW):
-                if not (fitting := bisect_right(waiting, room, key=lengths.__getitem__)):
-                    break
-                row[slot] = text = waiting.pop(fitting - 1)
-                room -= lengths[text]
-        yield length, members
+        yield length, filled_rows(waiting, lengths, length, devices * min(needed, max(budget // length, 1)))
+
+
+def filled_rows(waiting: list[int], lengths: Sequence[int], length: int, rows: int) -> np.ndarray:
+    """The members of so many rows. They leave ``waiting``, which lists texts from shortest to longest."""
+    members = np.full((rows, TEXTS_PER_ROW), -1)
+    for row in members:
+        room = length
+        for slot in range(TEXTS_PER_ROW):
+            if not (fitting := bisect_right(waiting, room, key=lengths.__getitem__)):
+                break
+            row[slot] = text = waiting.pop(fitting - 1)
+            room -= lengths[text]
+    return members
 
 
 def as_inputs(tokens: Sequence[Any], members: np.ndarray, length: int, padding: int | None) -> np.ndarray:
@@ -176,7 +186,7 @@ def as_inputs(tokens: Sequence[Any], members: np.ndarray, length: int, padding: 
 def embed_packed(settings: Mapping[str, Any], precision: str, weights: Any, inputs: jax.Array) -> jax.Array:
     """Features ``[rows, TEXTS_PER_ROW, width]`` of ``as_inputs``. ``weights`` has "network" and "dense"."""
     tokens, positions, slots = inputs.swapaxes(0, 1)
-    network = rebuild(settings["network"] | {"dtype": precision})
+    network = rebuild(settings["network"] | {"dtype": precision, "parent": None})
     states = network.apply(weights["network"], tokens, positions, slots)
     member = slots[:, None, :] == jnp.arange(1, TEXTS_PER_ROW + 1)[None, :, None]
     return pooled(settings, weights["dense"], states, member)

@@ -1,5 +1,6 @@
 """The report of ``estimate``."""
 
+import math
 import os
 from collections.abc import Iterator
 from itertools import takewhile
@@ -14,12 +15,12 @@ from jaxtask._core.errors import counted
 from jaxtask.classify.acceptance import LEVEL
 from jaxtask.classify.scoring import on_rare_classes
 from jaxtask.data.inputs import read_image
-from jaxtask.features.precomputed import is_precomputed
 from jaxtask.report.document import Block, Canvas, Command, Figure, Gallery, Report, Section, Table
 from jaxtask.report.figures import Axes, name_cells, name_rows, panels
 from jaxtask.report.text import label, with_excerpts
 from jaxtask.settings.pilots import recalls_of
 from jaxtask.settings.spelling import changed, free_folder, train_command
+from jaxtask.settings.training import tuning_steps
 from jaxtask.studies.estimate import Estimate
 
 __all__ = ["estimate_report"]
@@ -52,6 +53,7 @@ def estimate_report(result: Estimate, *, top: int = defaults.TOP_LABELS) -> Repo
     ]
     sections = [
         Section("What accuracy can I reach?", [*_accuracy(result, top)]),
+        Section("Does fine-tuning help?", [*_tuning(result)]),
         Section("Which rows need review to find a class?", [*_flagging(result)]),
         Section("Would more labels help?", [] if result.settings.shot else [*_growth(result, top)]),
         Section("Which predictions need no review?", [*_automation(result, top)], terminal=asked),
@@ -76,10 +78,8 @@ def _accuracy(result: Estimate, top: int) -> Iterator[Block]:
         "predicting the majority class."
     )
     head = f"prototypes of {counted(shot, 'example')} per class" if shot else "a classifier (the head)"
-    trainable = result.images is not None and not is_precomputed(result.settings.model)
-    better = " Full training usually beats it." if trainable else ""
     yield from () if shot else on_rare_classes(result.classes)
-    yield f"{headline} The estimate is for {head} on frozen embeddings from {result.model}.{better}"
+    yield f"{headline} The estimate is for {head} on frozen embeddings from {result.model}.{_beyond(result)}"
     yield Table(
         tasks.assign(low=100 * tasks.low, high=100 * tasks.high),
         columns={
@@ -100,6 +100,41 @@ def _accuracy(result: Estimate, top: int) -> Iterator[Block]:
     )
     if len(tasks) > 1:
         yield _task_intervals(tasks.head(_MOST_TASKS))
+
+
+def _tuned(result: Estimate) -> list[Any]:
+    """The rows of the tasks that were fine-tuned."""
+    return [row for row in result.tasks.itertuples() if np.isfinite(getattr(row, "tuned_accuracy", np.nan))]
+
+
+def _beyond(result: Estimate) -> str:
+    """What the headline says of fine-tuning."""
+    if tuned := _tuned(result):
+        return f" Fine-tuning reached {tuned[0].tuned_accuracy:.0%} on '{tuned[0].task}'."
+    if minutes := result.minutes_to_tune:
+        time = counted(math.ceil(minutes), "minute") if minutes < 120 else f"{minutes / 60:,.0f} hours"
+        return f" That is a floor: add --tune to measure fine-tuning, in about {time} on 2 CPU cores."
+    return "" if result.settings.shot else " That is a floor: another model, or fine-tuning, may reach more."
+
+
+def _tuning(result: Estimate) -> Iterator[Block]:
+    for row in _tuned(result):
+        gain, low, high = (
+            f"{100 * x:+z.1f}" for x in (row.tuned_gain, row.tuned_gain_low, row.tuned_gain_high)
+        )
+        text = (
+            f"Fine-tuned, expect {row.tuned_accuracy:.0%} on '{row.task}' (90% interval {row.tuned_low:.0%} to "
+            f"{row.tuned_high:.0%}). On the same {row.tuned_rows:,.0f} held-out rows, that is {gain} points "
+            f"from the frozen head ({low} to {high}), so "
+            f"{'fine-tune it' if row.tuned_better else 'the frozen head will do'}."
+        )
+        if row.tuned_share < 1:
+            trend = "was still rising" if row.tuned_rising else "had stopped rising"
+            text += (
+                f" To save time it had {row.tuned_share:.0%} of a whole training, and its accuracy {trend}. "
+                "Give --tune for the whole."
+            )
+        yield text
 
 
 def _flagging(result: Estimate) -> Iterator[Block]:
@@ -150,6 +185,7 @@ def _growth(result: Estimate, top: int) -> Iterator[Block]:
         )
     else:
         yield "Give --at N to project the accuracy to N labelled rows."
+    yield "This is for the frozen encoder. Fine-tuning, or another encoder, can gain more than labels do."
 
     def draw(axes: Axes, task: Any) -> None:
         curve = result.curve[result.curve.task == task.task]
@@ -333,13 +369,28 @@ def _copies(result: Estimate, top: int) -> Iterator[Block]:
 
 
 def _keeping(result: Estimate) -> list[Block]:
-    """The command that trains the estimate's model or, if the data or the model has no name, the call."""
-    settings, source = result.settings, result.source
+    """For each task that fine-tuning improves, the command that trains it; and one for all the others."""
+    settings, blocks = result.settings, list[Block]()
+    better = [row for row in _tuned(result) if row.tuned_better]
+    for number, row in enumerate(better, 1):
+        brief = {"steps": tuning_steps(row.rows - row.rows // 5), "batch_size": defaults.TUNING_BATCH}
+        options = {"task": row.task, **(brief if result.images else {})} | changed(settings, _FOR_TRAINING)
+        options = {name: x for name, x in options.items() if name not in ("split", "head")}
+        out = f"tuned-{number}" if len(better) > 1 else "tuned"
+        blocks += _training(result, options, out, f"This fine-tunes the encoder on '{row.task}'")
+    if rest := [task for task in result.tasks.task if task not in {row.task for row in better}]:
+        options = {"freeze": True, "task": rest} | changed(settings, _FOR_TRAINING)
+        head = "a head" if settings.shot else "the same head"
+        blocks += _training(result, options, "run", f"This fits {head} to all the labelled rows")
+    return blocks
+
+
+def _training(result: Estimate, options: dict[str, Any], out: str, does: str) -> list[Block]:
+    """The command that trains with these options or, if the data or the model has no name, the call."""
+    named = isinstance(result.settings.model, str | os.PathLike)
     sample = {name: x for name, x in (result.calibration or {}).items() if isinstance(x, str | os.PathLike)}
-    named = isinstance(settings.model, str | os.PathLike)
-    options: dict[str, Any] = {"freeze": True, "task": result.tasks.task.tolist()}
-    options |= changed(settings, _FOR_TRAINING) | sample | {"out": free_folder("run")}
-    if source is None or not named or len(sample) < len(result.calibration or {}):
+    options = options | sample | {"out": free_folder(out)}
+    if result.source is None or not named or len(sample) < len(result.calibration or {}):
         keywords = ", ".join(f"{name}={value!r}" for name, value in options.items())
         call = f"jaxtask.train(data, model={repr(result.model) if named else 'model'}, {keywords})"
         same = "data" if named else "data and model"
@@ -347,8 +398,5 @@ def _keeping(result: Estimate) -> list[Block]:
         apart = "If you gave inputs and their labels, give both in place of data"
         apart += "" if named else ", and leave out the model if the inputs are features"
         return [f"To save it, call train with the same {same}, read in the same way. {apart}:", Command(call)]
-    return [
-        f"This fits {'a head' if settings.shot else 'the same head'} to all the labelled rows, and saves it "
-        "for jaxtask predict:",
-        Command(train_command(source, {"model": result.model} | options)),
-    ]
+    command = train_command(result.source, {"model": result.model} | options)
+    return [f"{does}, and saves it for jaxtask predict:", Command(command)]

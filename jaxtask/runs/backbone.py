@@ -16,6 +16,7 @@ from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import as_begun, model_or_default, name_of
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.features.pytorch import PyTorchEncoder
+from jaxtask.features.text import SentenceEncoder
 from jaxtask.models import BACKBONES, Conv4, Framing, ResNet, VisionTransformer
 from jaxtask.models.description import adapted
 from jaxtask.runs.building import new_backbone
@@ -47,8 +48,11 @@ class Backbone(NamedTuple):
 
 def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path]) -> Backbone:
     """Opens the settings' backbone. If it is gone, one of the ``earlier`` runs on it stands in."""
-    model = model_or_default(asked.backbone, dataset) if asked.freeze else asked.backbone or defaults.BACKBONE
+    pretrained = asked.freeze or dataset.texts
+    model = model_or_default(asked.backbone, dataset) if pretrained else asked.backbone or defaults.BACKBONE
     if isinstance(model, Part) or (model in BACKBONES and not asked.freeze):
+        if dataset.texts:
+            raise InputError(f"{model} reads images, and {dataset.name} holds text. Leave out --model.")
         return Backbone(with_defaults(replace(asked, backbone=model)), None, None, [])
     settings = replace(asked, backbone=(name := name_of(model)))
     folder, begun = _begun(name, earlier)
@@ -64,19 +68,22 @@ def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path
     if begun and begun.base_settings:
         encoder = as_begun(encoder, begun.base_settings, begun.digests["weights"])
     notes = _notes(settings, dataset, chosen=asked.backbone is None)
-    if settings.freeze:
+    width = encoder.hidden_size if isinstance(encoder, SentenceEncoder) else None
+    tunes_text = bool(width) and not settings.freeze
+    if settings.freeze or tunes_text:
         settings = replace(settings, augmentation="none", parts=False)
     size = getattr(encoder, "size", None) or defaults.IMAGE_SIZE
     own_framing = asked.image_size is None or (asked.own_framing and asked.image_size == size)
     settings = replace(settings, own_framing=own_framing, image_size=asked.image_size or size)
-    settings = with_defaults(settings, isinstance(getattr(encoder, "backbone", None), VisionTransformer))
-    precision = settings.precision if settings.freeze else defaults.PRECISION
+    transformer = tunes_text or isinstance(getattr(encoder, "backbone", None), VisionTransformer)
+    settings = with_defaults(settings, transformer, width if tunes_text else None)
+    precision = settings.precision if settings.freeze or tunes_text else defaults.PRECISION
     encoder = encoder.with_options(None if own_framing else settings.size, precision)
     if isinstance(encoder, NetworkEncoder):
         framing = _framing(dataset, settings, encoder.framing)
         return Backbone(settings, encoder.with_framing(framing, settings.size), None, notes)
-    if not settings.freeze:
-        cause = "runs in PyTorch" if isinstance(encoder, PyTorchEncoder) else "holds features"
+    if not (settings.freeze or tunes_text):
+        cause = "runs in PyTorch" if isinstance(encoder, PyTorchEncoder) else "only gives features"
         raise InputError(f"{name} {cause}, and is no network to fine-tune. Add --freeze.")
     if isinstance(encoder, StoredEncoder) and encoder.reads_inputs:
         notes += encoder.input_notes(dataset, training_rows(dataset, settings))
@@ -108,6 +115,8 @@ def _backbone_of(run: Run) -> StoredEncoder:
         raise InputError(f"{run.folder} was trained on a file of features. Give that file as the backbone.")
     if run.base and run.settings.freeze:
         return run.base
+    if run.tuned:
+        return run.tuned
     use = {"keep_resolution": run.settings.recipe.keep_resolution}
     network = run.base.backbone if isinstance(run.base, NetworkEncoder) else None
     backbone = adapted(network, **use) if network else new_backbone(run.settings, **use)

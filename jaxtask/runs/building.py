@@ -18,7 +18,7 @@ from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.methods import Batch, Method, Variables
 from jaxtask.methods._checking import check_predictions
 from jaxtask.methods._supervised import FrozenBackbone
-from jaxtask.models.description import AnyBackbone, adapted, with_fixed_statistics
+from jaxtask.models.description import adapted, with_fixed_statistics
 from jaxtask.runs.optimising import at_unit_rate, make_optimiser
 from jaxtask.runs.options import Arguments, arguments_of, factory_of
 from jaxtask.settings.parts import Factory, Part
@@ -49,7 +49,7 @@ def new_backbone(settings: TrainSettings, **use: Any) -> Any:
     return adapted(backbone, **{name: x for name, x in use.items() if x not in (None, False, jnp.float32)})  # type: ignore[arg-type]
 
 
-def make_method(settings: TrainSettings, outputs: int, network: AnyBackbone | None) -> Method:
+def make_method(settings: TrainSettings, outputs: int, network: Any) -> Method:
     """The method, with ``outputs`` classes or attributes. Runs of one shape get the same object.
 
     ``network`` is the backbone, if it is pretrained.

@@ -22,6 +22,7 @@ from jaxtask.features import Encoder
 from jaxtask.features.extraction import Encoded, readable
 from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.precomputed import Precomputed, is_precomputed
+from jaxtask.features.text import SentenceEncoder
 from jaxtask.models import Framing
 from jaxtask.settings.training import TrainSettings
 from jaxtask.training import AUGMENTATIONS
@@ -57,8 +58,8 @@ def stored_framing(settings: TrainSettings, base: Encoder | None) -> Framing:
 
 
 def stored_images(dataset: Dataset, settings: TrainSettings, base: Encoder | None) -> Any:
-    """The ``Images`` at the stored framing; for a frozen run, ``Encoded`` rows, which keep no pixels."""
-    if base and settings.freeze:
+    """The ``Images`` at the stored framing; for text or a frozen run, ``Encoded`` rows instead."""
+    if base and (settings.freeze or isinstance(base, SentenceEncoder)):
         rows = dataset.rows()
         usable = readable(base, dataset, rows) if settings.skip_unreadable else rows >= 0
         if not is_precomputed(settings.backbone):
@@ -81,7 +82,8 @@ def training_rows(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
 
 def task_labels(dataset: Dataset, settings: TrainSettings) -> np.ndarray:
     """``[rows, tasks]``: the labels that the run learns."""
-    return labels_of(dataset, settings.tasks) if settings.tasks else dataset.classes[:, None]
+    tasks = settings.tasks or (dataset.tasks if len(dataset.tasks) == 1 and not settings.few_shot else ())
+    return labels_of(dataset, tasks) if tasks else dataset.classes[:, None]
 
 
 def with_images(dataset: Dataset, settings: TrainSettings) -> Dataset:
@@ -102,10 +104,9 @@ def copies_apart(dataset: Dataset, settings: TrainSettings) -> tuple[Copies, lis
 
 def with_splits(dataset: Dataset, settings: TrainSettings, copies: Copies = ()) -> Dataset:
     """The data with something to train on and, unless a head is cross-validated, something to test on."""
-    if dataset.texts and not settings.freeze:
+    if dataset.texts and settings.few_shot and not settings.freeze:
         raise InputError(
-            f"{dataset.name} holds text, and only image networks can be trained. Add --freeze, which fits "
-            "a head on a frozen text encoder."
+            f"{dataset.name} holds text, on which a few-shot method needs a frozen encoder. Add --freeze."
         )
     dataset = with_images(dataset, settings)
     if copies:
@@ -181,7 +182,7 @@ def _inputs(
 ) -> tuple[str, np.ndarray]:
     if isinstance(base, Precomputed):
         return "images", base.values
-    if settings.freeze and "images" not in stored:
+    if (settings.freeze or dataset.texts) and "images" not in stored:
         return "files", np.array(input_keys(dataset, dataset.rows()), "S16")
     framing = stored_framing(settings, base)
     return "images", load_images(dataset, size=framing, skip_unreadable=settings.skip_unreadable).pixels

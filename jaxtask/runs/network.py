@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,16 +15,19 @@ from jaxtask._core.sampling import some_of_each
 from jaxtask.classify.duplicates import for_episodes
 from jaxtask.data import Dataset, EpisodeSampler, Images
 from jaxtask.data.episodes import smallest_class
+from jaxtask.features import Encoder
 from jaxtask.features.extraction import Encoded, extract
 from jaxtask.features.network import NetworkEncoder
+from jaxtask.features.text import SentenceEncoder
 from jaxtask.methods import Batch, Variables
 from jaxtask.metrics import probe
-from jaxtask.runs.building import episodes_of, leak_notes, optimiser_of, shapes_of
+from jaxtask.runs.building import episodes_of, leak_notes, make_method, optimiser_of, shapes_of
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.optimising import make_schedule
 from jaxtask.runs.record import as_stored
 from jaxtask.runs.run import Run, with_notes
-from jaxtask.settings.training import fitting_query
+from jaxtask.runs.text import mean_head, text_training
+from jaxtask.settings.training import fitting_query, tuning_steps
 from jaxtask.training import AUGMENTATIONS, fit, shuffled_batches
 from jaxtask.training.devices import plan, to_host
 from jaxtask.training.folder import RunFolder
@@ -36,17 +39,21 @@ def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, **loo
     """Trains a run on these rows of its data. ``loop`` has further arguments for ``fit``."""
     resumed = RunFolder(run.folder).has_checkpoint()
     run = _with_data_defaults(run, dataset, images)
-    run, examples = _examples(run, dataset, images)
-    settings, method = run.settings, run.model.method
+    settings, base, text = run.settings, run.base, None
+    if isinstance(base, SentenceEncoder) and not settings.freeze:
+        text = text_training(base, dataset, rows, settings.batch, settings.seed)
+    inputs = text.tokens if text else _features(dataset, images) if run.frozen else images.pixels
+    run, examples = _examples(run, dataset, images, inputs)
+    method = make_method(settings, len(run.classes), text.backbone) if text else run.model.method
     if method.episodic:
         query = settings.query or defaults.TRAINING_QUERY
-        sample = episodes_of(
-            settings, _episodes(run, dataset, images, "base", settings.episode_way, query), dataset
-        )
+        episodes = _episodes(run, dataset, images, "base", settings.episode_way, query)
+        sample = episodes_of(settings, episodes, dataset)
     else:
-        sample = shuffled_batches(rows, batch=settings.batch, seed=settings.seed)
+        sample = text.sample if text else shuffled_batches(rows, batch=settings.batch, seed=settings.seed)
     epoch = len(rows) / sample(0).size
-    steps = math.ceil(settings.epochs * epoch) if settings.epochs else settings.steps
+    steps = settings.steps or tuning_steps(len(rows), settings.batch)
+    steps = math.ceil(settings.epochs * epoch) if settings.epochs else steps
     run = replace(run, settings=replace(settings, steps=steps, epochs=None))
     if run.frozen:
         images = Images(examples.images, None, images.readable)
@@ -57,11 +64,14 @@ def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, **loo
         validate, note = None, f"The run keeps its last weights, since it cannot validate. {reason}"
         run = run if resumed else with_notes(run, note)
     if settings.code:
-        run = replace(run, shapes=shapes_of(examples, sample(0), settings.size))
+        seen = examples._replace(images=np.zeros((0, text.backbone.width))) if text else examples
+        run = replace(run, shapes=shapes_of(seen, sample(0), settings.size))
         run = with_notes(run, *leak_notes(settings, method, run.shapes))
     initial = None
-    if isinstance(run.base, NetworkEncoder) and not (resumed or settings.freeze):
-        initial = _pretrained(run, run.base, dataset, examples.labels, rows)
+    if base and not settings.freeze and (text or not resumed):
+        initial = text.initial if text else to_host(cast(NetworkEncoder, base).model.variables)
+        if settings.starts_from_probe and not resumed:
+            initial["params"]["head"] = _fitting_head(run, base, dataset, examples.labels, rows)
     fitted = yield from stepwise(fit)(
         method,
         examples,
@@ -103,7 +113,7 @@ def _with_data_defaults(run: Run, dataset: Dataset, images: Images) -> Run:
     return replace(run, settings=chosen)
 
 
-def _examples(run: Run, dataset: Dataset, images: Any) -> tuple[Run, Batch]:
+def _examples(run: Run, dataset: Dataset, images: Any, inputs: np.ndarray) -> tuple[Run, Batch]:
     """What the method learns from, and the run with the names and digests of any parts and attributes."""
     settings, extra = run.settings, {}
     if settings.parts:
@@ -121,7 +131,7 @@ def _examples(run: Run, dataset: Dataset, images: Any) -> tuple[Run, Batch]:
         extra["attributes"] = values.astype(np.float32)[dataset.classes]
     labels = np.searchsorted(run.classes, task_labels(dataset, settings)[:, 0]).astype(np.int32)
     run = replace(run, digests=run.digests | {name: digest(x) for name, x in extra.items()})
-    return run, Batch(_features(dataset, images) if run.frozen else images.pixels, labels, **extra)
+    return run, Batch(inputs, labels, **extra)
 
 
 def _features(dataset: Dataset, encoded: Encoded) -> np.ndarray:
@@ -133,19 +143,20 @@ def _features(dataset: Dataset, encoded: Encoded) -> np.ndarray:
     return features
 
 
-def _pretrained(
-    run: Run, base: NetworkEncoder, dataset: Dataset, labels: np.ndarray, rows: np.ndarray
+def _fitting_head(
+    run: Run, base: Encoder, dataset: Dataset, labels: np.ndarray, rows: np.ndarray
 ) -> Variables:
-    """The backbone's weights, and a linear head that fits them: a random one's gradients would undo them."""
-    initial, classes = to_host(base.model.variables), len(run.classes)
-    if run.settings.starts_from_probe:
-        rows = some_of_each(rows, labels, max(defaults.MAX_ROWS // classes, 2), run.settings.seed)
-        groups = dataset.groups_of(rows)
-        if groups is None or len(set(groups)) == 1:  # A single group cannot be held out.
-            groups = np.arange(len(rows))
-        found = probe(extract(base, dataset, rows), labels[rows], num_classes=classes, groups=groups)
-        initial["params"]["head"] = {"kernel": np.float32(found.weights), "bias": np.float32(found.bias)}
-    return initial
+    """A linear head that fits the pretrained features. A random one's gradients would undo them."""
+    classes = len(run.classes)
+    rows = some_of_each(rows, labels, max(defaults.MAX_ROWS // classes, 2), run.settings.seed)
+    features = extract(base, dataset, rows)
+    if dataset.texts:
+        return mean_head(features, labels[rows])
+    groups = dataset.groups_of(rows)
+    if groups is None or len(set(groups)) == 1:  # A single group cannot be held out.
+        groups = np.arange(len(rows))
+    found = probe(features, labels[rows], num_classes=classes, groups=groups)
+    return {"kernel": np.float32(found.weights), "bias": np.float32(found.bias)}
 
 
 def _episodes(run: Run, dataset: Dataset, images: Images, split: str, way: int, query: int) -> EpisodeSampler:
@@ -172,11 +183,13 @@ def _validation(run: Run, dataset: Dataset, images: Images, devices: Any) -> Cal
         episodes = _episodes(run, dataset, images, "val", way, query).sample(0, settings.validation_episodes)
 
     def validate(variables: Variables) -> float:
-        model = untrained._replace(variables=variables)
+        model, inputs = untrained._replace(variables=variables), images
+        if dataset.texts and not settings.freeze:  # The tuned encoder packs any texts, as training cannot.
+            model, inputs = (tuned := replace(run, variables=variables)).model, tuned.images(dataset)
         if settings.few_shot:
             called = model.classify_episodes(images, episodes, devices)
             return float((called == np.arange(way)[:, None]).mean((1, 2)).mean())
-        called = run.classes[model.classify(images, rows, devices)]
+        called = run.classes[model.classify(inputs, rows, devices)]
         return float(np.mean(called == labels[rows, 0]))
 
     return validate

@@ -25,6 +25,7 @@ from jaxtask.features.network import NetworkEncoder
 from jaxtask.features.opening import Candidate, is_untrained, open_encoder, rebuild_encoder
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.runs.building import require_fitting_code
+from jaxtask.runs.held_out import with_held_out
 from jaxtask.runs.record import Record, edited_parts, read_record
 from jaxtask.runs.run import OF_INPUTS, Run, has_own_labels, with_notes
 from jaxtask.settings.parts import CHANGED_CODE_ALLOWED, Factory, as_part, unpacked
@@ -80,10 +81,10 @@ def open_run(
 def _read_run(store: RunFolder) -> Run:
     record, checkpoint = read_record(store), store.restore()
     own: Any = vars(record) | {"classes": np.array(record.classes), "base": read_base(record, store.path)}
-    run = at_checkpoint(Run(**own, folder=store.path, data=None), checkpoint)
+    run = with_held_out(at_checkpoint(Run(**own, folder=store.path, data=None), checkpoint))
     if run.shapes:
-        require_fitting_code(run.settings, run.model.method, run.shapes, run.variables)
-    if run.step < run.settings.steps:
+        require_fitting_code(run.settings, run.model.method, run.shapes, run.model.variables)
+    if run.step < (run.settings.steps or 0):
         text = f"{store.path} is unfinished: it has {run.step:,} of {run.settings.steps:,} steps."
         return with_notes(run, Note(text, "unfinished"))
     return run
@@ -97,7 +98,7 @@ def at_checkpoint(run: Run, checkpoint: Checkpoint) -> Run:
 
 
 def read_base(record: Record, folder: Path) -> StoredEncoder | None:
-    """The encoder that the run in ``folder`` is based on, if any. Only a frozen run keeps its arrays."""
+    """The encoder that the run in ``folder`` is based on, if any. A tuned image network keeps no arrays."""
     if record.base_settings is None:
         return None
     try:

@@ -14,7 +14,14 @@ from scipy.special import softmax
 from jaxtask._core import VERSION, defaults
 from jaxtask._core.errors import InputError, MissingError, listing
 from jaxtask._core.notes import Note, as_notes, reported
-from jaxtask.classify.classifier import Classifier, fit_few_shot, fit_support, from_variables, of_support
+from jaxtask.classify.classifier import (
+    Classifier,
+    fit_few_shot,
+    fit_support,
+    from_variables,
+    of_support,
+    trust_from,
+)
 from jaxtask.classify.pilot import support_pilot
 from jaxtask.classify.prediction import Prediction, label
 from jaxtask.data import Dataset, Episodes, Images
@@ -23,9 +30,10 @@ from jaxtask.data.loading import Data, DataSource, as_dataset
 from jaxtask.features import Encoder, StoredEncoder, digest_of
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder, cost_of, embed_images
+from jaxtask.features.text import SentenceEncoder
 from jaxtask.methods import Variables
 from jaxtask.methods._apnet import log_odds
-from jaxtask.methods._supervised import FITTED_HEAD
+from jaxtask.methods._supervised import FITTED_HEAD, FrozenBackbone
 from jaxtask.metrics import Head
 from jaxtask.models import Framing
 from jaxtask.runs.building import make_method
@@ -38,11 +46,14 @@ from jaxtask.runs.data import (
     with_splits,
 )
 from jaxtask.runs.record import Record, stored_rows
+from jaxtask.runs.text import tuned_encoder
 from jaxtask.settings.pilots import PredictSettings
 from jaxtask.training import Model
 from jaxtask.training.devices import Layout
 
 OF_INPUTS = {"images", "files"}
+_CALIBRATED = "Confidence is calibrated on the run's {!r} rows, and assumes that new rows are like them."
+_UNCALIBRATED = "Confidence is the network's own probability, which training on few images leaves too high."
 _log = logging.getLogger(__name__)
 
 
@@ -65,6 +76,7 @@ class Run(Record, Encoder):
         log: The lines of ``metrics.csv``.
         base: The pretrained encoder that it is based on, or the features that stand in for one.
         encoder: The function or other encoder in memory that gave its features, if it has been given.
+        held_out: If it is fine-tuned, what calibrates its confidence and checks new rows.
     """
 
     folder: Path
@@ -77,6 +89,7 @@ class Run(Record, Encoder):
     log: pd.DataFrame = field(default_factory=pd.DataFrame)
     base: StoredEncoder | None = None
     encoder: Encoder | None = None
+    held_out: dict[str, Any] | None = None
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -98,17 +111,28 @@ class Run(Record, Encoder):
 
     @property
     def frozen(self) -> Encoder | None:
-        """The encoder on whose features it was trained, unless it trained its own backbone."""
-        return self.encoder or (self.base if self.settings.freeze else None)
+        """The encoder whose features its ``model`` takes; None if that has a backbone of its own."""
+        return self.encoder or (self.base if self.settings.freeze else self.tuned)
+
+    @cached_property
+    def tuned(self) -> SentenceEncoder | None:
+        """The text encoder that it has fine-tuned, if any."""
+        if isinstance(self.base, SentenceEncoder) and self.variables and not self.settings.freeze:
+            return tuned_encoder(self.base, self.variables)
+        return None
 
     @cached_property
     def model(self) -> Model:
         """The run's method with its weights."""
         if self.tasks and not self.settings.few_shot:
             return Model(FITTED_HEAD, {"head": next(iter(self.heads.values()))}, self.settings.size)
-        backbone = self.base.backbone if isinstance(self.base, NetworkEncoder) else None
+        backbone: Any = self.base.backbone if isinstance(self.base, NetworkEncoder) else None
+        own = {} if self.tasks else self.variables
+        if isinstance(self.base, SentenceEncoder) and not self.settings.freeze:
+            backbone = FrozenBackbone()
+            own = {kind: {name: x for name, x in own[kind].items() if name != "backbone"} for kind in own}
         method = make_method(self.settings, len(self.attribute_names or self.classes), backbone)
-        variables = Layout((jax.local_devices()[0],), 1).replicate({} if self.tasks else self.variables)
+        variables = Layout((jax.local_devices()[0],), 1).replicate(own)
         return Model(method, variables, self.settings.size)
 
     @cached_property
@@ -123,10 +147,15 @@ class Run(Record, Encoder):
                 f"{self.folder} has no classes of its own: {self.settings.method} learns them from examples. "
                 "Give a folder with a few images of each class as --support."
             )
+        kept = self.held_out or {"slope": 1.0}
+        note = _CALIBRATED.format(kept["split"]) if self.held_out else _UNCALIBRATED
         return Classifier(
             {str(self.settings.task or "label"): self.class_names or [*map(str, self.classes)]},
-            lambda features: [model.head(model.project(features) if self.frozen else features)],
-            ["Confidence is the network's own probability, which training on few images leaves too high."],
+            lambda features: [
+                kept["slope"] * model.head(model.project(features) if self.frozen else features)
+            ],
+            [note],
+            trust=trust_from(kept["trust"]) if self.held_out else None,
             **as_given,
         )
 
@@ -188,7 +217,7 @@ class Run(Record, Encoder):
 
     def __getstate__(self) -> dict[str, Any]:
         """What holds functions is made again. Heads are kept, with their record of the calls so far."""
-        remade = ("inductive", "model", *([] if self.tasks else ["classifier"]))
+        remade = ("inductive", "model", "tuned", *([] if self.tasks else ["classifier"]))
         return {name: value for name, value in vars(self).items() if name not in remade}
 
     def in_mode(self, *, transductive: bool | None) -> Self:
@@ -205,7 +234,7 @@ class Run(Record, Encoder):
         if dataset is None:
             return own_images(self, self.dataset)
         self._require_readable(dataset)
-        return stored_images(dataset, self.settings, self.encoder or self.base)
+        return stored_images(dataset, self.settings, self.frozen or self.base)
 
     def features(self, rows: np.ndarray | None = None, dataset: Dataset | None = None) -> np.ndarray:
         """``[rows, width]``: each image's embedding, by default of all. APNet's is attribute logits."""
@@ -343,7 +372,7 @@ def has_own_labels(record: Record, dataset: Dataset) -> bool:
 
 def own_images(run: Run, dataset: Dataset) -> Images:
     """The images of the run's own data, or of whole classes of it. Images that have changed are refused."""
-    images, known = stored_images(dataset, run.settings, run.base), run.digests
+    images, known = stored_images(dataset, run.settings, run.tuned or run.base), run.digests
     checked = OF_INPUTS & known.keys()
     if not checked or input_digests(dataset, run.settings, run.base, known).items() <= known.items():
         return images

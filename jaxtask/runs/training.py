@@ -33,6 +33,7 @@ from jaxtask.runs.data import (
     usable_rows,
     with_splits,
 )
+from jaxtask.runs.held_out import measure_held_out
 from jaxtask.runs.network import fit_network
 from jaxtask.runs.opening import BACKBONE_FILE, at_checkpoint
 from jaxtask.runs.options import with_options, with_stored_options
@@ -79,11 +80,8 @@ def train(
         out: The run folder.
         callback: As for ``jaxtask.training.fit``, and so are the arguments after it.
     """
-    store, source, settings = (
-        RunFolder(out, tensorboard),
-        as_source(data, settings.task),
-        with_options(settings),
-    )
+    store = RunFolder(out, tensorboard)
+    source, settings = as_source(data, settings.task), with_options(settings)
     if stored := read_record(store) if store.has_checkpoint() else None:
         if (edited := edited_parts(stored, settings.own_parts)) and not CHANGED_CODE_ALLOWED.get():
             raise InputError(
@@ -99,13 +97,15 @@ def train(
         settings = with_stored_options(replace(settings, **changes), stored.settings)
     run, dataset, images, rows = _prepare(source, settings, store, stored)
     files = {ROWS_FILE: rows_file(dataset, portable(source))}
-    if run.base and run.settings.freeze:
+    if run.base and (run.settings.freeze or dataset.texts):
         files[BACKBONE_FILE] = msgpack_serialize(to_host(run.base.arrays))
+    leads = plan(1, devices).leads
     if run.settings.fits_head:
-        return _fit_heads(run, store, dataset, rows, files, stored, leads=plan(1, devices).leads)
+        return _fit_heads(run, store, dataset, rows, files, stored, leads=leads)
     loop = {"callback": callback, "checkpoint_seconds": checkpoint_seconds, "devices": devices}
     steps = stepwise(fit_network)(run, dataset, images, rows, files=files, tensorboard=tensorboard, **loop)
-    return (yield from steps)
+    run = yield from steps
+    return measure_held_out(run, dataset, images, leads=leads) if run.settings.fine_tunes else run
 
 
 def _prepare(
@@ -116,7 +116,9 @@ def _prepare(
     kept = stored_rows(stored, store.path, source) if stored and same_tasks else None
     given, unlearned = kept or at_depth(as_dataset(source), stored.bits if stored else None), list[str]()
     if not (settings.few_shot or settings.tasks):
-        tasks, unlearned = usual_tasks(given) if settings.fits_head else (given.class_task, [])
+        tasks, unlearned = (
+            usual_tasks(given) if settings.fits_head or len(given.tasks) == 1 else (given.class_task, [])
+        )
         settings = replace(settings, task=tasks)
     copies, on_copies = (stored.copies, []) if stored else copies_apart(given, settings)
     dataset = with_splits(given, replace(settings, split=None, draw_val=False) if kept else settings, copies)

@@ -59,6 +59,8 @@ class EstimateSettings:
         precision: The network's precision. bfloat16 is faster on GPUs, TPUs and new CPUs.
         recall: Also report the share of rows to review in order to find this share of a class, as in
             fraud=0.9. In Python, also a dict.
+        tune: Also fine-tune the encoder, and measure what that gains. Default: for text, if the frozen head
+            leaves 10 points of error or more, for about a minute.
     """
 
     model: "Candidate | None" = None
@@ -76,6 +78,7 @@ class EstimateSettings:
     keep_copies: bool = False
     precision: Precision = "float32"
     recall: Sequence[str] | Mapping[Any, float] = ()
+    tune: bool | None = None
 
     def __post_init__(self) -> None:
         require_at_least(self, image_size=1, max_rows=4, at=2, shot=1, seed=0)

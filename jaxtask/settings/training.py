@@ -33,10 +33,10 @@ class TrainSettings:
         backbone: The backbone. To train from scratch: conv4, resnet18, resnet34, resnet50 or resnet101 (add
             v2 for pre-activation), or your own as module:function. To start from pretrained weights: a
             Hugging Face name, a folder of weights or a run. With ``freeze``, also tfidf or a file of
-            embeddings. Default: conv4, or with ``freeze`` the encoder that estimate uses. In Python, a frozen
-            run also takes an array, or any other model that ``extract_features`` takes.
+            embeddings. Default: conv4; for text or with ``freeze``, the encoder that estimate uses.
+            In Python, a frozen run also takes an array, or any other model that ``extract_features`` takes.
         image_size: The input's width and height, in pixels. Default: 32, or a pretrained model's own.
-        steps: The total number of training steps.
+        steps: The total number of training steps. Default: 1,000; for text, 4 epochs but at least 100 steps.
         epochs: Train for this many epochs instead of ``steps``.
         task: The label column to learn; several need ``freeze``. Default: the class column, or the folder
             names.
@@ -44,13 +44,13 @@ class TrainSettings:
         shot: The number of support images per class.
         query: The number of query images per class. Default: 16, or as few as 5 for small classes.
         batch_size: The number of images or episodes per step, over all devices. Default: 64 images (16 for
-            baseline++), or 1 episode (4 for maml).
+            baseline++), 16 texts, or 1 episode (4 for maml).
         augmentation: The data augmentation: none, shift, shift-flip, crop-flip, mild, standard or hu.
             Default: shift-flip for colour images, shift for grey ones.
         optimiser: The optimiser: adam, adamw, sgd (with momentum 0.9), or your own as module:function.
             Default: adam, or adamw to fine-tune a transformer.
         learning_rate: The peak learning rate. Default: 0.001 from scratch, 0.00001 to fine-tune, or 0.0001 to
-            fine-tune a transformer with adamw.
+            fine-tune a transformer with adamw; for text, 0.00015 or less for a wide model.
         decay_epochs: Divide the learning rate by 10 every N epochs.
         validate_every: The number of steps between validations, if the data has a val split.
         validation_episodes: The number of episodes per validation. They are the same each time.
@@ -82,7 +82,7 @@ class TrainSettings:
             halving every 2,000 steps. Default: constant, or cosine to fine-tune a transformer.
         weight_decay: The weight decay, which shrinks the kernels. Default: 0.05 with adamw, otherwise none.
         layer_decay: When fine-tuning a transformer, each block's learning rate is this factor times that of
-            the block above. Default: 0.75.
+            the block above. Default: 0.75, or 1 for text.
         keep_copies: Treat duplicates as independent rows, instead of keeping them in the same fold or split.
         sampler: How to draw training episodes: uniform, or your own module:function. Default: uniform.
         options: Plain values for the other arguments of the parts' factories, such as ``{"width": 16}``. If
@@ -96,7 +96,7 @@ class TrainSettings:
     method: str = "supervised"
     backbone: str | None = None
     image_size: int | None = None
-    steps: int = 1000
+    steps: int | None = None
     epochs: float | None = None
     task: str | tuple[str, ...] | None = None
     way: int = defaults.WAY
@@ -267,6 +267,11 @@ class TrainSettings:
         return not (name in BACKBONES or name.startswith("untrained:") or isinstance(name, Part))
 
     @property
+    def fine_tunes(self) -> bool:
+        """Whether it trains a pretrained backbone further, as a classifier of its own classes."""
+        return self.pretrained and not (self.freeze or self.few_shot)
+
+    @property
     def starts_from_probe(self) -> bool:
         """Whether fine-tuning starts from a linear head that is fitted to the pretrained features."""
         return bool(self.pretrained and not self.freeze and self.recipe.head and not self.recipe.episodic)
@@ -327,7 +332,7 @@ class TransferSettings:
             )
 
 
-def with_defaults(settings: TrainSettings, transformer: bool = False) -> TrainSettings:
+def with_defaults(settings: TrainSettings, transformer: bool = False, text_width: int | None = None) -> TrainSettings:
     """Chooses the size and the optimiser's settings. Any optimiser but AdamW turns a transformer's off."""
     tunes = settings.pretrained and not settings.freeze
     if settings.layer_decay is not None and not (tunes and transformer):
@@ -335,12 +340,20 @@ def with_defaults(settings: TrainSettings, transformer: bool = False) -> TrainSe
     optimiser = settings.optimiser or ("adamw" if tunes and transformer else defaults.OPTIMISER)
     usual: dict[str, Any] = {"optimiser": optimiser, "image_size": defaults.IMAGE_SIZE}
     usual["learning_rate"] = 1e-5 if tunes else 1e-3
+    usual |= {"batch_size": defaults.TUNING_BATCH} if text_width else {"steps": 1000}
     if optimiser == "adamw":
         usual["weight_decay"] = 0.05
     if optimiser == "adamw" and tunes and transformer:
         usual |= {"learning_rate": 1e-4, "layer_decay": 0.75}
+        if text_width:  # The rate was chosen at 384, and gives the customary ones for wider models.
+            usual |= {"learning_rate": min(float(f"{22 / text_width**2:.1e}"), 1.5e-4), "layer_decay": None}
         usual["schedule"] = "constant" if settings.decay_epochs else "cosine"
     return replace(settings, **{name: x for name, x in usual.items() if getattr(settings, name) is None})
+
+
+def tuning_steps(rows: int, batch: int = defaults.TUNING_BATCH) -> int:
+    """How long a brief fine-tuning is: four epochs, but at least 100 steps."""
+    return max(math.ceil(4 * rows / batch), 100)
 
 
 def with_test_split(settings: TrainSettings) -> TrainSettings:

@@ -114,7 +114,7 @@ def fit(
     Args:
         method: What to train. Calls with the same method and optimiser objects share their compiled step.
         examples: Arrays with a row per example; the images are square, uint8, and may be mapped from disk.
-            They may instead be float32 features ``[rows, width]``, which are not augmented.
+            They may instead be float32 features or int32 tokens ``[rows, width]``, which are not augmented.
         sample: Gives a step's rows, for all devices: ``[batch]``, or ``[episodes, way, shot + query]``.
             It is called ahead of the training, and must give one shape at every step.
         optimiser: Any optax optimiser.
@@ -237,7 +237,7 @@ def _drawn(
 def _checked_size(method: Method, examples: Batch, rows: np.ndarray, size: int | None) -> int:
     """The side of the network's input. Examples, rows and a size that do not fit together are refused."""
     shape = examples.images.shape
-    features = len(shape) == 2 and examples.images.dtype == np.float32
+    features = len(shape) == 2 and examples.images.dtype in (np.float32, np.int32)
     if not features and (shape[2:] != (*shape[1:2], 3) or examples.images.dtype != np.uint8):
         raise InputError(
             f"Images must be uint8 [rows, side, side, 3], not {examples.images.dtype} {list(shape)}."

@@ -93,7 +93,7 @@ class Learner(NamedTuple):
         """The state before the first step, given any one batch or episode."""
         init_key, key = jax.random.split(jax.random.key(seed))
         variables = self.method.init(init_key, self.prepare(key, batch, rows))
-        variables |= {name: variables[name] | layers for name, layers in (initial or {}).items()}
+        variables |= {name: variables.get(name, {}) | layers for name, layers in (initial or {}).items()}
         optimiser = self._optimiser_at(0.0).init(variables["params"])
         return State(jnp.int32(0), jax.random.key_data(key), variables, optimiser, jnp.zeros(3, jnp.float32))
 

@@ -28,6 +28,7 @@ from jaxtask.runs.opening import model_notes, open_for, unseen_split
 from jaxtask.settings.pilots import EstimateSettings, recalls_of
 from jaxtask.studies._intervals import reachable
 from jaxtask.studies.estimate._measuring import LEVEL, Measured, measure, projected, usable_tasks
+from jaxtask.studies.estimate._tuning import with_tuning
 from jaxtask.studies.labels import chosen_tasks
 
 __all__ = ["Estimate", "EstimateSettings", "estimate"]
@@ -57,7 +58,10 @@ class Estimate(NamedTuple):
             the ``projected`` accuracy and its interval. ``shot`` adds the head's ``linear_accuracy``.
             The ``accuracy`` setting adds ``accepted_share``, the share that could go unchecked. If that is
             0, ``rows_needed`` labelled rows would allow some (NaN if no number would). ``recall`` adds
-            ``flagged``, the share of the rows to review.
+            ``flagged``, the share of the rows to review. A fine-tuned task has a ``tuned_accuracy``, from
+            ``tuned_low`` to ``tuned_high``, on ``tuned_rows`` held-out rows; the ``tuned_gain`` over the head
+            on those rows, with its interval; whether that makes it ``tuned_better``; the ``tuned_share`` of
+            a whole training that it had; and, if that is under 1, whether it was still ``tuned_rising``.
         curve: Each task's ``accuracy`` by its number of training ``rows``.
         classes: The ``accuracy`` of each ``label`` of each task, most ``errors`` first. From the random
             rows alone: its ``share``, its ``precision`` and ``recall``, and whether it is ``rare``.
@@ -75,6 +79,7 @@ class Estimate(NamedTuple):
             ``rows_needed`` if all of a row's labels must be right together. Otherwise None.
         source: Where the data was read from; None if it was given in memory.
         calibration: The keywords that gave a calibration sample, if any did.
+        minutes_to_tune: If nothing was fine-tuned but could be, about how long that takes on 2 CPU cores.
     """
 
     name: str
@@ -92,10 +97,11 @@ class Estimate(NamedTuple):
     together: pd.DataFrame | None
     source: DataSource | None
     calibration: dict[str, Any] | None = None
+    minutes_to_tune: float | None = None
 
 
 def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimate:
-    """Estimates each task's accuracy with a head on a frozen encoder. Full training usually does better."""
+    """Estimates each task's accuracy with a head on a frozen encoder, and perhaps with that fine-tuned."""
     settings = settings or EstimateSettings()
     given = as_dataset(source := as_source(dataset, settings.tasks))
     model, asked = model_or_default(settings.model, given), chosen_tasks(given, settings.tasks)
@@ -131,6 +137,7 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
     notes += model_notes(name_of(model), model, encoder, dataset, settings.split)
     if not pilot.at_random.all():
         notes.append(_OF_PILOT_ROWS if pilot.calibrated else _of_picked_rows(settings))
+    summary, minutes = with_tuning(summary, pilot, encoder, measured, settings)
     return Estimate(
         name=dataset.name,
         model=name_of(model),
@@ -146,6 +153,7 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
         copies=_with_inputs(copies_table(pilot), dataset),
         together=together,
         source=source if isinstance(source, DataSource) else None,
+        minutes_to_tune=minutes,
     )
 
 
