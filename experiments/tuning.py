@@ -2,8 +2,8 @@
 
     python experiments/tuning.py DATA train|contrastive|setfit|estimate SET:ROWS... --out FILE [--draws N]
 
-A case is such as Emotion:2000 or TREC:8/class; see tuning_data.py for DATA. Each result is appended to FILE, so
-the same command resumes. Times are of the processor, and include compiling: run it on one core (taskset -c 0).
+A case is such as Emotion:2000 or TREC:8/class; see tuning_data.py for DATA. Each result is appended to FILE,
+so the same command resumes. Times are the processor's, with compiling: use one core (taskset -c 0).
 
 train: the accuracy of jaxtask train, fine-tuned and frozen.
 contrastive: that of fine-tuning with a supervised contrastive loss (Khosla et al. 2020) beside cross-entropy.

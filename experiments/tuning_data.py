@@ -1,7 +1,7 @@
 """Seven sets of labelled texts, two of images, and seeded draws from them.
 
-DATA holds emotion/ (Saravia et al.), sst/, banking_data/, TREC.train.all, TREC.test.all, custrev.all, EN_train.tsv,
-EN_test.tsv (Amazon counterfactual) and CLINC's data_full.json; and the folders trashnet/ and omniglot/.
+DATA holds emotion/ (Saravia et al.), sst/, banking_data/, TREC.train.all, TREC.test.all, custrev.all,
+EN_train.tsv, EN_test.tsv (Amazon counterfactual), CLINC's data_full.json, trashnet/ and omniglot/.
 """
 
 import json

@@ -331,7 +331,9 @@ def evaluate(
         rivals: Also measure the image-based distances FID, EMD and Task2Vec. This is slow.
         per_task: Print a row for each episode. In Python, these are always the result's ``tasks``.
     """
-    drawing = [name for name in ("split", "episodes", "way", "shot", "query") if name in options]
+    drawing = [
+        name for name in ("split", "episodes", "way", "shot", "query", "unbalanced") if name in options
+    ]
     if episodes_from and drawing:
         raise InputError(f"--episodes-from fixes the episodes. Leave out --{', --'.join(drawing)}.")
     if test_attributes is not None and test_data is None:
@@ -354,7 +356,8 @@ def evaluate(
         for run in _listed(runs)
     ]
     target = None if test_data is None else load(test_data, attributes=test_attributes, reading=reading)
-    if len(opened) == 1 and not (opened[0].settings.few_shot or episodes_from or probe or per_task):
+    on_episodes = settings.method or episodes_from or probe or per_task
+    if len(opened) == 1 and not (opened[0].settings.few_shot or on_episodes):
         return evaluation.evaluate(opened[0], settings, target=target)
     shared = reading if target is None else reading.of_cells()
     table = None if attributes is None else load_class_table(attributes, reading=shared)

@@ -228,8 +228,9 @@ def calibrate_scores(
         truth = one_hot[fitted].T.astype(np.float32)
         slope = float(fit_temperature(scores[fitted].T[None], truth, truth >= 0, 0 * truth[:, 0]).slope[0])
     chances = tested[:, None] * softmax(slope * scores, axis=1)
-    columns = codes, scores.argmax(1), chances.max(1), (chances * one_hot).sum(1)
-    answers = answers_of(*(each[:, None] for each in columns), pilot.groups, at_random)
+    confidence, likelihood = chances.max(1, keepdims=True), (chances * one_hot).sum(1, keepdims=True)
+    called = scores.argmax(1)[:, None]
+    answers = answers_of(codes[:, None], called, confidence, likelihood, pilot.groups, at_random)
     return slope, trust_of(pilot.features, answers, at_random, pilot.calibrated)
 
 

@@ -26,7 +26,7 @@ from jaxtask.settings.pilots import PredictSettings, recalls_of
 SAMPLE = "sample"
 """The stem of the file in which a report saves a prediction's ``sample``."""
 _UNTESTED = (
-    "this run keeps no held-out rows. Train a new one with --freeze, or give labelled rows as --support"
+    "this run keeps no held-out rows. Train from a pretrained model, or give labelled rows as --support"
 )
 _SAME = 0.02  # of the usual distance: the points that a run keeps are rounded
 _MOST_PROBABILITIES = 2**22  # of a task, which are plenty for its class shares

@@ -114,7 +114,10 @@ def _optimum(x: jax.Array, signs: Array, tolerance: Any, max_steps: Any) -> tupl
     def fit(signs: jax.Array) -> tuple[jax.Array, jax.Array]:
         found = _minimise(rotated, signs, tolerance, max_steps)
         weights, value = _stretch(fixed, signs, products(found.weights, axes.T))
-        converged = abs(value - found.value) + found.gap <= tolerance * value
+        # Both values round their margins, so with a large offset they may agree by chance.
+        rounding = jnp.finfo(x.dtype).eps ** 2 * _dot(weights**2, (fixed**2).mean(1)[None])
+        doubt = found.gap + rounding * (found.slack > 0).sum(1, keepdims=True)
+        converged = abs(value - found.value) + doubt <= tolerance * value
         # A Newton step of length 0, whose derivative is that of the optimum.
         pull = _tangent(-_gradient(x, signs, products(found.weights, axes.T), found.cost))
         within = products(pull, axes)

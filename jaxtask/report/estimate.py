@@ -123,9 +123,9 @@ def _tuning(result: Estimate) -> Iterator[Block]:
             f"{100 * x:+z.1f}" for x in (row.tuned_gain, row.tuned_gain_low, row.tuned_gain_high)
         )
         text = (
-            f"Fine-tuned, expect {row.tuned_accuracy:.0%} on '{row.task}' (90% interval {row.tuned_low:.0%} to "
-            f"{row.tuned_high:.0%}). On the same {row.tuned_rows:,.0f} held-out rows, that is {gain} points "
-            f"from the frozen head ({low} to {high}), so "
+            f"Fine-tuned, expect {row.tuned_accuracy:.0%} on '{row.task}' (90% interval {row.tuned_low:.0%} "
+            f"to {row.tuned_high:.0%}). On the same {row.tuned_rows:,.0f} held-out rows, that is {gain} "
+            f"points from the frozen head ({low} to {high}), so "
             f"{'fine-tune it' if row.tuned_better else 'the frozen head will do'}."
         )
         if row.tuned_share < 1:

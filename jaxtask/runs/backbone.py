@@ -17,7 +17,7 @@ from jaxtask.features.opening import as_begun, model_or_default, name_of
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.features.pytorch import PyTorchEncoder
 from jaxtask.features.text import SentenceEncoder
-from jaxtask.models import BACKBONES, Conv4, Framing, ResNet, VisionTransformer
+from jaxtask.models import BACKBONES, Conv4, Framing, ResNet, ResNet12, VisionTransformer
 from jaxtask.models.description import adapted
 from jaxtask.runs.building import new_backbone
 from jaxtask.runs.data import stored_framing, training_rows
@@ -120,7 +120,10 @@ def _backbone_of(run: Run) -> StoredEncoder:
     use = {"keep_resolution": run.settings.recipe.keep_resolution}
     network = run.base.backbone if isinstance(run.base, NetworkEncoder) else None
     backbone = adapted(network, **use) if network else new_backbone(run.settings, **use)
-    if type(backbone) not in (Conv4, ResNet, VisionTransformer) or "backbone" not in run.variables["params"]:
+    if (
+        type(backbone) not in (Conv4, ResNet, ResNet12, VisionTransformer)
+        or "backbone" not in run.variables["params"]
+    ):
         raise InputError(
             f"Another run cannot keep the network of {run.folder}, which is your own. Write its features "
             "with jaxtask embed, and give that file as the backbone, with --freeze."

@@ -16,7 +16,7 @@ from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
 from jaxtask.data import Dataset, Episodes, EpisodeSampler
 from jaxtask.methods import Batch, Method, Variables
-from jaxtask.methods._checking import check_predictions
+from jaxtask.methods._checking import check_predictions, require_shot
 from jaxtask.methods._supervised import FrozenBackbone
 from jaxtask.models.description import adapted, with_fixed_statistics
 from jaxtask.runs.optimising import at_unit_rate, make_optimiser
@@ -146,6 +146,7 @@ def leak_notes(settings: TrainSettings, method: Method, shapes: Shapes) -> tuple
     """A warning if a user's episodic method, untrained, fails the part of ``check_method`` about queries."""
     if not (isinstance(settings.method, Part) and method.episodic):
         return ()
+    require_shot(method, settings.shot)
     variables = jax.jit(method.init)(jax.random.key(0), episode := _generated(shapes))
     try:
         check_predictions(method, variables, episode, settings.shot)

@@ -127,7 +127,7 @@ class Run(Record, Encoder):
         if self.tasks and not self.settings.few_shot:
             return Model(FITTED_HEAD, {"head": next(iter(self.heads.values()))}, self.settings.size)
         backbone: Any = self.base.backbone if isinstance(self.base, NetworkEncoder) else None
-        own = {} if self.tasks else self.variables
+        own = {"batch_stats": self.variables.get("batch_stats", {})} if self.tasks else self.variables
         if isinstance(self.base, SentenceEncoder) and not self.settings.freeze:
             backbone = FrozenBackbone()
             own = {kind: {name: x for name, x in own[kind].items() if name != "backbone"} for kind in own}

@@ -195,7 +195,10 @@ def _fit_heads(
         figures = [(head.held_out.log_loss, head.accuracy) for head in heads.values()]
         (loss, accuracy), seconds = np.mean(figures, 0).tolist(), time.perf_counter() - began
         line = {"step": 0, "loss": loss, "accuracy": accuracy, "seconds": seconds, "waiting": 0}
-        checkpoint = Checkpoint(0, {"variables": as_variables(classifier)}, history=(line,))
+        variables = as_variables(classifier)
+        if settings.few_shot and dataset.class_splits:  # Some methods subtract the mean of the base classes.
+            variables["batch_stats"] = {"centre": features.mean(0)}
+        checkpoint = Checkpoint(0, {"variables": variables}, history=(line,))
     if leads:
         with store.lock():
             if store.begin(0, checkpoint.state, **as_stored(run), files=files) is None:

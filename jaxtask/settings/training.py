@@ -29,12 +29,14 @@ class TrainSettings:
 
     Attributes:
         method: The training method: supervised, a few-shot method (protonet, matchingnet, relationnet, maml,
-            baseline++ or apnet), or your own as module:function.
-        backbone: The backbone. To train from scratch: conv4, resnet18, resnet34, resnet50 or resnet101 (add
-            v2 for pre-activation), or your own as module:function. To start from pretrained weights: a
-            Hugging Face name, a folder of weights or a run. With ``freeze``, also tfidf or a file of
-            embeddings. Default: conv4; for text or with ``freeze``, the encoder that estimate uses.
-            In Python, a frozen run also takes an array, or any other model that ``extract_features`` takes.
+            baseline++ or apnet), a few-shot classifier (simpleshot, logistic, ridge, bdcspn, laplacianshot,
+            tim, alpha-tim or ptmap), or your own as module:function.
+        backbone: The backbone. To train from scratch: conv4, resnet12, resnet18, resnet34, resnet50 or
+            resnet101 (add v2 to the last four for pre-activation), or your own as module:function. To start
+            from pretrained weights: a Hugging Face name, a folder of weights or a run. With ``freeze``, also
+            tfidf or a file of embeddings. Default: conv4; for text or with ``freeze``, the encoder that
+            estimate uses. In Python, a frozen run also takes an array, or any other model that
+            ``extract_features`` takes.
         image_size: The input's width and height, in pixels. Default: 32, or a pretrained model's own.
         steps: The total number of training steps. Default: 1,000; for text, 4 epochs but at least 100 steps.
         epochs: Train for this many epochs instead of ``steps``.
@@ -332,7 +334,9 @@ class TransferSettings:
             )
 
 
-def with_defaults(settings: TrainSettings, transformer: bool = False, text_width: int | None = None) -> TrainSettings:
+def with_defaults(
+    settings: TrainSettings, transformer: bool = False, text_width: int | None = None
+) -> TrainSettings:
     """Chooses the size and the optimiser's settings. Any optimiser but AdamW turns a transformer's off."""
     tunes = settings.pretrained and not settings.freeze
     if settings.layer_decay is not None and not (tunes and transformer):

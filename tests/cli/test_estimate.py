@@ -18,7 +18,7 @@ def test_from_a_folder_of_images_to_a_report(cli, tmp_path):
 
     command += ("--skip-unreadable",)
     shown = cli(*command, "--at", 48, "--out", tmp_path / "out")
-    assert "Full training usually beats it" in " ".join(shown.out.split()) and "1 unreadable" in shown.err
+    assert "That is a floor: add --tune" in " ".join(shown.out.split()) and "1 unreadable" in shown.err
     (row,) = pd.read_csv(tmp_path / "out" / "estimate.csv").itertuples()
     assert (row.rows, row.majority_accuracy) == (
         24,

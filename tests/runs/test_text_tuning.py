@@ -27,7 +27,7 @@ def write_model(folder, family="Bert"):
     transformers.BertTokenizer({str(word): number for number, word in enumerate(words)}).save_pretrained(
         folder
     )
-    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 20}
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
     torch.manual_seed(0)
     config = getattr(transformers, f"{family}Config")(**sizes, vocab_size=len(words), initializer_range=0.3)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
