@@ -18,6 +18,7 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,7 @@ import jaxtask
 from jaxtask._core.defaults import TEXT_ENCODER
 from jaxtask.methods import from_network
 from jaxtask.methods._supervised import Classifier
+from jaxtask.methods.table import METHODS
 from jaxtask.settings.training import tuning_steps
 
 
@@ -59,7 +61,9 @@ def by_train(learned, scored, seed, folder, **options):
 
 
 def by_contrastive(learned, scored, seed, folder):
-    accuracy, seconds = trained(learned, scored, folder, seed=seed, method=contrastive)
+    """It replaces the supervised method, so that it starts from the same head."""
+    with patch.dict(METHODS, supervised=METHODS["supervised"]._replace(build=contrastive)):
+        accuracy, seconds = trained(learned, scored, folder, seed=seed)
     return {"accuracy": accuracy, "seconds": seconds}
 
 

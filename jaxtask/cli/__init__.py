@@ -48,8 +48,8 @@ _TOP = {
 _GROUPS = {
     "Optimisation": "batch_size augmentation optimiser learning_rate decay_epochs schedule weight_decay "
     "layer_decay recompute_statistics validate validate_every draw_val",
-    "Few-shot learning": "way shot query episodes episodes_from train_way test_way test_shot "
-    "unbalanced sampler validation_episodes transductive scaled first_order inner_steps inner_rate beta parts",
+    "Few-shot learning": "way shot query episodes episodes_from train_way test_way test_shot unbalanced "
+    "sampler validation_episodes transductive scaled first_order inner_steps inner_rate beta parts",
     "Several devices": "distributed coordinator hosts host job workers scheduler",
     "Reading the data": " ".join(["class_column attributes skip_unreadable", *READING]),
     "Output": "out format top per_task tensorboard",

@@ -178,7 +178,11 @@ def test_estimate_tunes_hard_text_and_advises_the_better_model(
     monkeypatch.chdir(tmp_path)
     row = jaxtask.estimate(table, model=model, task="topic").tasks.iloc[0]
     assert row.tuned_low < row.tuned_accuracy <= row.tuned_high and row.tuned_accuracy > row.high
-    assert row.tuned_better and row.tuned_gain_low > 0 and 20 < row.tuned_rows < 40
+    assert (
+        row.tuned_better
+        and row.tuned_gain_low < row.tuned_gain < row.tuned_gain_high
+        and 20 < row.tuned_rows < 40
+    )
     monkeypatch.setattr(_tuning, "train", None)  # It is cached.
     assert main(["estimate", table, "--model", model, "--task", "topic"]) == 0
     out, err = capsys.readouterr()
