@@ -1,8 +1,8 @@
 """Five classifiers beside EasyFSL's: how many predictions are equal, and how many times faster ours are.
 
 Both get the same centred unit features of CUB's novel classes, and EasyFSL's default settings. Our time is
-for all episodes in one compiled program, and EasyFSL's for a loop over them. Both include looking up the rows.
-Install it with: pip install --no-deps easyfsl
+for all episodes in one compiled program, and EasyFSL's for a loop over them. Both include looking up the
+rows. Install EasyFSL with: pip install --no-deps easyfsl
 """
 
 import importlib

@@ -20,7 +20,7 @@ _MOMENTUM = 0.9
 class _Backbone(Network):
     """Learns through a linear head on batches, or through ``classify`` on episodes, and tracks its mean."""
 
-    classify: Callable[[jax.Array, jax.Array], jax.Array]
+    classify: Callable[[jax.Array, jax.Array, Any], jax.Array]
     classes: int
 
     @nn.compact
@@ -30,7 +30,7 @@ class _Backbone(Network):
             centre.value = _MOMENTUM * centre.value + (1 - _MOMENTUM) * query.mean(0)
         if support is None:
             return nn.Dense(self.classes, kernel_init=head_init, name="head")(query)
-        return self.classify(unit(support), unit(query))
+        return self.classify(support, query, query.mean(0))
 
 
 def from_classifier(
@@ -59,16 +59,18 @@ def from_classifier(
             if not isinstance(value, bool | None) and not least < value < math.inf:
                 raise InputError(f"The option {name} must be a number above {least}, not {value}.")
         rule = simpleshot if together and not transductive else partial(classify, **options)
-        trained = from_network(_Backbone(backbone, rule, classes), shot=shot)
+
+        def on_features(support: jax.Array, query: jax.Array, centre: Any) -> jax.Array:
+            if centred and centre is not None:
+                support, query = support - centre[None, None], query - centre[None]
+            return rule(unit(support), unit(query))
 
         def predict(variables: Variables, query: jax.Array, support: Any) -> jax.Array:
             if support is None:
                 return trained.predict(variables, query, None)
-            centre = variables.get("batch_stats", {}).get("centre") if centred else None
-            if centre is not None:
-                support, query = support - centre[None, None], query - centre[None]
-            return rule(unit(support), unit(query))
+            return on_features(support, query, variables.get("batch_stats", {}).get("centre"))
 
+        trained = from_network(_Backbone(backbone, on_features, classes), shot=shot)
         return trained._replace(predict=predict, transductive=together and transductive)
 
     # A run reads a factory's signature for its settings and options.

@@ -70,7 +70,7 @@ def bdcspn(support: Array, query: Array, *, temperature: float = 1.0) -> Array:
 
 
 def laplacianshot(
-    support: Array, query: Array, *, neighbours: int = 2, weight: float = 0.7, iterations: int = 20
+    support: Array, query: Array, *, neighbours: int = 4, weight: float = 0.3, iterations: int = 20
 ) -> Array:
     """LaplacianShot: repeats Y = softmax(``weight`` A Y - squared distances to BD-CSPN's prototypes).
 
@@ -91,7 +91,7 @@ def tim(
     support: Array,
     query: Array,
     *,
-    weight: float = 0.1,
+    weight: float = 1.0,
     temperature: float = 15.0,
     rate: float = 1e-3,
     iterations: int = 100,
@@ -100,6 +100,7 @@ def tim(
     """TIM: Adam on the prototypes, for the support's cross-entropy + ``weight`` H(Y|query) - H(Y).
 
     A logit is minus ``temperature`` times half the squared distance, or with ``cosine`` it is as in EasyFSL.
+    The paper's ``weight`` of 0.1 does better on balanced queries, and far worse on others.
     Boudiaf et al., "Transductive information maximization for few-shot learning", NeurIPS 2020.
     """
 
@@ -143,7 +144,7 @@ def ptmap(
     query: Array,
     *,
     power: float = 0.5,
-    temperature: float = 10.0,
+    temperature: float = 5.0,
     rate: float = 0.2,
     iterations: int = 20,
     balancings: int = 30,
@@ -151,7 +152,8 @@ def ptmap(
     """PT-MAP: shares the queries equally among the classes, and moves each prototype toward its share's mean.
 
     Features are first raised to ``power``, keeping their signs, and the support and the queries are each
-    centred. The sharing is optimal transport, by so many ``balancings`` of Sinkhorn's algorithm.
+    centred. The sharing is optimal transport, by so many ``balancings`` of Sinkhorn's algorithm. The paper's
+    ``temperature`` of 10 does better on balanced queries, and worse on others.
     Hu, Gripon and Pateux, "Leveraging the feature distribution in transfer-based few-shot learning", 2021.
     """
 

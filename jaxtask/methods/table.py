@@ -60,11 +60,11 @@ def _classifier(classify: Callable[..., Any], head: str = "prototypes", **how: b
 CLASSIFIERS = {
     "simpleshot": _classifier(classifiers.simpleshot, centred=True),
     "logistic": _classifier(classifiers.logistic, "linear", centred=True),
-    "ridge": _classifier(classifiers.ridge, "linear", centred=False, episodic=True),
+    "ridge": _classifier(classifiers.ridge, "linear", centred=True, episodic=True),
     "bdcspn": _classifier(classifiers.bdcspn, centred=True, together=True),
     "laplacianshot": _classifier(classifiers.laplacianshot, centred=True, together=True),
-    "tim": _classifier(classifiers.tim, centred=True, together=True),
-    "alpha-tim": _classifier(classifiers.alpha_tim, centred=True, together=True),
+    "tim": _classifier(classifiers.tim, centred=False, together=True),
+    "alpha-tim": _classifier(classifiers.alpha_tim, centred=False, together=True),
     "ptmap": _classifier(classifiers.ptmap, centred=False, together=True),
 }
 """The methods that need no training, and so can be put on any run's backbone."""
