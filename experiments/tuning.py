@@ -1,12 +1,12 @@
 """How accurate is fine-tuning on text, beside SetFit, and does estimate --tune foresee it?
 
-    python experiments/tuning.py DATA train|contrastive|setfit|estimate SET:ROWS... --out FILE [--draws N]
+    python experiments/tuning.py DATA train|plain|setfit|estimate SET:ROWS... --out FILE [--draws N]
 
 A case is such as Emotion:2000 or TREC:8/class; see tuning_data.py for DATA. Each result is appended to FILE,
 so the same command resumes. Times are the processor's, with compiling: use one core (taskset -c 0).
 
 train: the accuracy of jaxtask train, fine-tuned and frozen.
-contrastive: that of fine-tuning with a supervised contrastive loss (Khosla et al. 2020) beside cross-entropy.
+plain: that of fine-tuning by cross-entropy alone, without the contrastive loss.
 setfit: that of SetFit with the same encoder, with its paper's 20 pairs of each kind for each row.
 estimate: estimate --tune on the rows as a pilot, beside the accuracy of the kept models on other rows.
 """
@@ -20,8 +20,6 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from common import show
@@ -29,23 +27,8 @@ from tuning_data import draw, with_test_split
 
 import jaxtask
 from jaxtask._core.defaults import TEXT_ENCODER
-from jaxtask.methods import from_network
-from jaxtask.methods._supervised import Classifier
-from jaxtask.methods.table import METHODS
+from jaxtask.methods import supervised
 from jaxtask.settings.training import tuning_steps
-
-
-class Contrastive(Classifier):
-    def objective(self, logits, labels, features, batch):
-        others = ~jnp.eye(len(labels), dtype=bool)
-        alike = others & (labels[:, None] == labels[None])
-        chances = jax.nn.log_softmax(jnp.where(others, 10 * features @ features.T, -1e9))
-        pulls = -(alike * chances).sum(1) / jnp.maximum(alike.sum(1), 1)
-        return super().objective(logits, labels, features, batch) + pulls.mean()
-
-
-def contrastive(backbone, *, classes):
-    return from_network(Contrastive(backbone, classes))
 
 
 def trained(learned, scored, folder, **options):
@@ -60,9 +43,10 @@ def by_train(learned, scored, seed, folder, **options):
     return {"accuracy": accuracy, "seconds": seconds, "frozen": frozen}
 
 
-def by_contrastive(learned, scored, seed, folder):
-    """It replaces the supervised method, so that it starts from the same head."""
-    with patch.dict(METHODS, supervised=METHODS["supervised"]._replace(build=contrastive)):
+def by_plain(learned, scored, seed, folder):
+    with patch(
+        "jaxtask.runs.network.contrastive", lambda backbone, count: supervised(backbone, classes=count)
+    ):
         accuracy, seconds = trained(learned, scored, folder, seed=seed)
     return {"accuracy": accuracy, "seconds": seconds}
 
@@ -104,7 +88,7 @@ def by_estimate(learned, scored, seed, folder, **options):
     }
 
 
-STUDIES = {"train": by_train, "contrastive": by_contrastive, "setfit": by_setfit, "estimate": by_estimate}
+STUDIES = {"train": by_train, "plain": by_plain, "setfit": by_setfit, "estimate": by_estimate}
 
 
 def main():

@@ -26,7 +26,7 @@ from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.optimising import make_schedule
 from jaxtask.runs.record import as_stored
 from jaxtask.runs.run import Run, with_notes
-from jaxtask.runs.text import mean_head, text_training
+from jaxtask.runs.text import contrastive, mean_head, text_training
 from jaxtask.settings.training import fitting_query, tuning_steps
 from jaxtask.training import AUGMENTATIONS, fit, shuffled_batches
 from jaxtask.training.devices import plan, to_host
@@ -45,6 +45,8 @@ def fit_network(run: Run, dataset: Dataset, images: Any, rows: np.ndarray, **loo
     inputs = text.tokens if text else _features(dataset, images) if run.frozen else images.pixels
     run, examples = _examples(run, dataset, images, inputs)
     method = make_method(settings, len(run.classes), text.backbone) if text else run.model.method
+    if text and settings.starts_from_probe:  # A method of the user's own keeps its loss.
+        method = contrastive(text.backbone, len(run.classes))
     if method.episodic:
         query = settings.query or defaults.TRAINING_QUERY
         episodes = _episodes(run, dataset, images, "base", settings.episode_way, query)

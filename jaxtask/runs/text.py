@@ -19,10 +19,13 @@ from jax.typing import DTypeLike
 from jaxtask.data import Dataset
 from jaxtask.data.dataset import require_texts
 from jaxtask.features.text import SentenceEncoder, as_inputs, embed_packed, filled_rows
-from jaxtask.methods import Variables
+from jaxtask.methods import Batch, Method, Variables, from_network
+from jaxtask.methods._supervised import Classifier
+from jaxtask.methods.base import unit
+from jaxtask.training import AXIS
 from jaxtask.training.loop import Sampler
 
-_SCALE = 10  # of the first logits, for embeddings of length 1
+_SCALE = 10  # from cosines to logits
 _WORDS = "embeddings.word_embeddings"
 _ATTENTION_LENGTH = 1000  # Roughly, a row of this length spends as long on attention as on all else.
 
@@ -73,6 +76,30 @@ def _packing(places: tuple[int, ...]) -> tuple[int, np.ndarray]:
     return min(options, key=lambda own: len(own[1]) * own[0] * (_ATTENTION_LENGTH + own[0]))
 
 
+class _Contrastive(Classifier):
+    """Adds a loss that draws together the batch's texts of one class, over all devices.
+
+    Khosla et al., "Supervised contrastive learning", NeurIPS 2020.
+    """
+
+    def objective(self, logits: jax.Array, labels: jax.Array, features: jax.Array, batch: Batch) -> jax.Array:
+        loss, points = super().objective(logits, labels, features, batch), unit(features)
+        if self.is_initializing():
+            return loss
+        others, theirs = jax.lax.all_gather((points, labels), AXIS, tiled=True)
+        own = jax.lax.axis_index(AXIS) * len(labels) + jnp.arange(len(labels))
+        apart = own[:, None] != jnp.arange(len(theirs))[None]
+        chances = jax.nn.log_softmax(jnp.where(apart, _SCALE * points @ others.T, -1e9))
+        alike = apart & (labels[:, None] == theirs[None])
+        return loss - jnp.mean((alike * chances).sum(1) / jnp.maximum(alike.sum(1), 1))
+
+
+@lru_cache(maxsize=16)
+def contrastive(backbone: PackedText, classes: int) -> Method:
+    """The supervised method as it fine-tunes text. It has the same weights, and predicts alike."""
+    return from_network(_Contrastive(backbone, classes))
+
+
 class TextTraining(NamedTuple):
     """What ``fit`` needs: each row's ``tokens``, the ``backbone``, its ``initial`` variables, and batches."""
 
@@ -98,7 +125,8 @@ def text_training(
     layers[_WORDS] = {"embedding": np.asarray(layers[_WORDS]["embedding"])[vocabulary]}
     settings = base.settings | {"network": base.settings["network"] | {"vocabulary": len(vocabulary)}}
     fixed = {"network": {"params": layers}, "dense": base.arrays["dense"]}
-    backbone = PackedText(json.dumps(settings), places, base.encode(dataset, rows[:1], {}).shape[1])
+    width = base.encode(dataset, rows[:1], {}).shape[1]
+    backbone = PackedText(json.dumps(settings), places, width, getattr(jnp, base.precision))
     return TextTraining(
         tokens, backbone, {"params": {"backbone": trained}, "fixed": {"backbone": fixed}}, sample
     )

@@ -96,9 +96,12 @@ def test_steps_on_packed_texts_over_four_devices_equal_those_of_transformers(fam
     before, optimiser = embedded().detach(), torch.optim.SGD([*peer.encoder.parameters(), kernel, bias], 0.03)
     for _ in range(3):
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(
-            embedded()[:12] @ kernel + bias, torch.tensor(data.labels[:12, 0]).long()
-        ).backward()
+        features, labels = embedded()[:12], torch.tensor(data.labels[:12, 0]).long()
+        loss = torch.nn.functional.cross_entropy(features @ kernel + bias, labels)
+        for row, cosines in enumerate(torch.cosine_similarity(features[:, None], features[None], dim=-1)):
+            rest = torch.arange(12) != row
+            loss -= (10 * cosines[rest]).log_softmax(0)[labels[rest] == labels[row]].mean() / 12
+        loss.backward()
         optimiser.step()
     np.testing.assert_allclose(ours.features(), embedded().detach(), atol=2e-4)
     assert (embedded() - before).abs().max() > 0.002
