@@ -1,6 +1,6 @@
 """How accurate is fine-tuning on text, beside SetFit, and does estimate --tune foresee it?
 
-    python experiments/tuning.py DATA train|plain|setfit|estimate SET:ROWS... --out FILE [--draws N]
+    python experiments/tuning.py DATA train|plain|setfit|step|estimate SET:ROWS... --out FILE [--draws N]
 
 A case is such as Emotion:2000 or TREC:8/class; see tuning_data.py for DATA. Each result is appended to FILE,
 so the same command resumes. Times are the processor's, with compiling: use one core (taskset -c 0).
@@ -8,6 +8,7 @@ so the same command resumes. Times are the processor's, with compiling: use one 
 train: the accuracy of jaxtask train, fine-tuned and frozen.
 plain: that of fine-tuning by cross-entropy alone, without the contrastive loss.
 setfit: that of SetFit with the same encoder, with its paper's 20 pairs of each kind for each row.
+step: the time of a training step, beside transformers. Use every core for this one.
 estimate: estimate --tune on the rows as a pilot, beside the accuracy of the kept models on other rows.
 """
 
@@ -69,6 +70,32 @@ def by_setfit(learned, scored, seed, folder):
     return {"accuracy": right.mean(), "seconds": time.process_time() - began}
 
 
+def by_step(learned, scored, seed, folder):
+    """The wall time of a warm step. The peer pads each batch to its longest text, and has no dropout either."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    run = jaxtask.train(with_test_split(learned, scored), steps=100, seed=seed, out=folder)
+    model, tokenizer = (
+        AutoModel.from_pretrained(TEXT_ENCODER).eval(),
+        AutoTokenizer.from_pretrained(TEXT_ENCODER),
+    )
+    model.embeddings.requires_grad_(False)
+    names, codes = np.unique(learned.label, return_inverse=True)
+    head, seconds = torch.nn.Linear(model.config.hidden_size, len(names)), []
+    optimiser = torch.optim.AdamW([*model.encoder.parameters(), *head.parameters()], 1e-4, fused=True)
+    for rows in np.random.default_rng(seed).integers(len(learned), size=(55, 16)):
+        tokens = tokenizer([*learned.text.iloc[rows]], padding=True, truncation=True, return_tensors="pt")
+        began, mask = time.perf_counter(), tokens["attention_mask"][..., None]
+        logits = head((model(**tokens)[0] * mask).sum(1) / mask.sum(1))
+        torch.nn.functional.cross_entropy(logits, torch.tensor(codes[rows])).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        seconds.append(time.perf_counter() - began)
+    accuracy = jaxtask.evaluate(run).summary.accuracy[0]
+    return {"accuracy": accuracy, "step": run.log.seconds[1] / 50, "transformers": np.mean(seconds[5:])}
+
+
 def by_estimate(learned, scored, seed, folder, **options):
     """The kept models are those of the commands that the estimate gives, on the pilot alone."""
     data = with_test_split(learned, scored)
@@ -88,7 +115,13 @@ def by_estimate(learned, scored, seed, folder, **options):
     }
 
 
-STUDIES = {"train": by_train, "plain": by_plain, "setfit": by_setfit, "estimate": by_estimate}
+STUDIES = {
+    "train": by_train,
+    "plain": by_plain,
+    "setfit": by_setfit,
+    "step": by_step,
+    "estimate": by_estimate,
+}
 
 
 def main():
