@@ -26,7 +26,8 @@ from jaxtask._keywords import (
     with_keywords,
 )
 from jaxtask.settings import Precision, few_shot, pilots
-from jaxtask.settings.training import TrainSettings, TransferSettings
+from jaxtask.settings.training import TrainSettings
+from jaxtask.settings.transfer import TransferSettings
 
 if TYPE_CHECKING:
     from jaxtask.data import Dataset
@@ -431,7 +432,7 @@ _NETWORK = f"{_ENCODING} freeze steps epochs batch_size augmentation optimiser l
 _TRANSFER = keywords_of(TransferSettings, "training svm", source="sources", target="targets")
 
 
-@command(_TRANSFER | only(_TRAINING, f"{_NETWORK} keep_copies recompute_statistics"))
+@command(_TRANSFER | only(_TRAINING, f"{_NETWORK} schedule keep_copies recompute_statistics"))
 def transfer(
     data: "Data",
     *,
@@ -445,10 +446,11 @@ def transfer(
     loading: Loading = DETECTED,
     **options: Any,
 ) -> "Transfer":
-    """Train networks to check the predicted transferability.
+    """Find the best source for each target, by training.
 
-    It trains a network on each source task, and fits an SVM on its embeddings for each target task. Run the
-    same command again to resume, or to add sources and targets.
+    It trains a network on each source task, and fits an SVM on its embeddings for each target task. An
+    untrained network is the baseline. Run the same command again to resume, or to add sources, targets and
+    seeds.
 
     Args:
         out: The folder for the networks, the results and the report.
@@ -461,10 +463,9 @@ def transfer(
         raise InputError(f"--job takes the form I/N, as in 2/8, not {job!r}.")
     from jaxtask.studies.transfer import measure_transfer
 
-    tasks = options.pop("sources", None), options.pop("targets", None)
-    settings = TransferSettings(
-        _training(paper=paper, **options), *tasks, svm or ("sklearn" if paper else "jax")
-    )
+    own = {each.field: options.pop(each.field) for each in _TRANSFER.values() if each.field in options}
+    solver = svm or ("sklearn" if paper else "jax")
+    settings = TransferSettings(_training(paper=paper, **options), svm=solver, **own)
     source, part = loading.source(data), (int(share[1]), int(share[2]))
     return measure_transfer(
         source, settings, out, job=part, workers=workers, scheduler=scheduler, tensorboard=tensorboard

@@ -46,12 +46,12 @@ def upgrade_run(version: int, fixed: Fields, about: Fields) -> None:
 
 
 def upgrade_transfer(record: Any) -> Any:
-    """The results of one source of a transfer, in format 2."""
+    """The results of one source of a transfer. Before format 3, a target has no ``wrong`` rows."""
     if record["format_version"] < 2:
         record["begun_by"] = _upgrade_settings(record["fixed"]["training"])
         for target in record["targets"].values():
             target.setdefault("svm", "sklearn")
-    return record | {"format_version": 2}
+    return record
 
 
 def split_ignoring_duplicates(digests: dict[str, str], ignoring: str, holding: str) -> bool:

@@ -13,7 +13,7 @@ Format = Literal["table", "csv", "json"]
 
 
 @command(without="code")
-def demo(*, out: File = "jaxtask-demo", steps: int = 250, seed: int = 0, format: Format = "table") -> Any:
+def demo(*, out: File = "jaxtask-demo", steps: int = 100, seed: int = 0, format: Format = "table") -> Any:
     """See jaxtask at work on handwritten digits, offline.
 
     It predicts the accuracy of several tasks and which of them transfer to which, then checks both
@@ -35,7 +35,7 @@ def demo(*, out: File = "jaxtask-demo", steps: int = 250, seed: int = 0, format:
     predicted = predictions(estimated, len(dataset.labels), expected)
     if format == "table":
         answer(predicted.formatted() + "\n")
-    say(f"Now the test: training a network on each of {len(study.SOURCES)} tasks, to transfer to the others.")
+    say(f"Now the test: training networks on each of {len(study.SOURCES)} tasks, to transfer to the others.")
     return outcome(predicted, study.check_sources(dataset, steps, seed))
 
 

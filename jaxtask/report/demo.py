@@ -50,11 +50,11 @@ def predictions(estimated: pd.DataFrame, rows: int, expected: Transferability) -
 def outcome(predicted: Report, transfer: Transfer) -> Report:
     """The whole story for the page. The terminal, which has shown the predictions, gets only the verdict."""
     measured = transfer_report(transfer)
-    verdict, *details = measured.sections
+    best, verdict, *details = measured.sections
     sections = [
         *(replace(section, terminal=False) for section in predicted.sections),
         replace(verdict, title="Did the prediction hold?"),
-        *(replace(section, terminal=False) for section in details),
+        *(replace(section, terminal=False) for section in (best, *details)),
         Section("All estimates", [Table(predicted.rows, "demo-estimate", level=90)], terminal=False),
         Section("", ["jaxtask estimate and jaxtask transfer do the same on your own images."]),
     ]

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from jaxtask._core.errors import listing
 from jaxtask.report.document import Block, Canvas, Figure, Report, Section, Table
-from jaxtask.report.figures import Axes, name_points, panels
+from jaxtask.report.figures import Axes, name_points, name_rows, panels
 from jaxtask.report.text import cell, label
 from jaxtask.studies.transfer import Transfer
 from jaxtask.studies.transfer._tables import residuals
@@ -21,6 +22,7 @@ _NO_BETTER = 0.01
 _FEW_TARGETS = 20
 _PANELS = 24
 _HEADINGS = {"gain": "accuracy above majority", "mean_gain": "mean accuracy above majority"}
+_HEADINGS["mean_lead"] = "mean accuracy above untrained"
 _AXES = {
     "conditional_entropy": "H(Y|Z), nats",
     "test_error": "test error",
@@ -30,20 +32,21 @@ _AXES = {
 
 
 def transfer_report(result: Transfer) -> Report:
-    """The verdict with a plot for each source."""
-    title = f"Transfer on {result.name}: did the prediction hold?"
+    """The best sources, and then whether the labels predicted them."""
+    title = f"Transfer on {result.name}"
     pairs, sources = result.pairs, result.sources
     if sources.empty:
         return Report("transfer", title, pairs, [Section("", ["No source has finished yet."])], result.notes)
     across: list[Block] = [
         *_verdict(sources),
         Table(
-            sources.assign(points=100 * sources.mean_gain),
+            sources.assign(points=100 * sources.mean_gain, lead=100 * sources.mean_lead),
             columns={"source": "source", "targets": "targets", "r": "r", "p": "p", "hardness_r": "r for H(Y)"}
-            | {"{points:+z.1f}": "points gained", "information_r": "r for mutual info"},
+            | {"{points:+z.1f}": "over majority", "{lead:+z.1f}": "over untrained"}
+            | {"information_r": "r for mutual info"},
             caption="r is the correlation of H(Y|Z) with test error over a source's targets; r for H(Y) uses "
-            "the target's hardness instead. Points gained is the mean accuracy above the majority class, and "
-            "r for mutual info is the correlation of mutual information with that gain.",
+            "the target's hardness instead. Next are the mean points of accuracy gained over the majority "
+            "class and over the untrained network, and the correlation of mutual information with the first.",
         ),
         *_scatters(result, "conditional_entropy", "test_error", "", "Lower entropy should mean lower error."),
         *_scatters(
@@ -53,14 +56,68 @@ def transfer_report(result: Transfer) -> Report:
     saved = {"transfer": pairs, "transfer-sources": sources}
     if len(result.choices):
         saved |= {"transfer-within": result.within, "transfer-choices": result.choices}
-    tables = [Table(rows, name, headings=_HEADINGS) for name, rows in saved.items()]
+    if len(result.best):
+        saved["transfer-best"] = result.best
+    tables = [Table(rows, name, headings=_HEADINGS, level=95) for name, rows in saved.items()]
     sections = [
+        *_best_section(result),
         *choice_section(result),
         Section("Across targets: conditional entropy against test error", across),
         Section("Hardness against the error of a network trained on the task", [*_hardness(result)]),
         Section("All results", tables, terminal=False),
     ]
     return Report("transfer", title, pairs, sections, result.notes)
+
+
+def _best_section(result: Transfer) -> Iterator[Section]:
+    if result.best.empty:
+        return
+    best, blocks = result.best.sort_values("lead", ascending=False, kind="stable"), list[Block]()
+    if best.lead.notna().any():
+        worse, free = best.target[best.lead_high < 0], 100 * (best.untrained - best.majority).mean()
+        blocks.append(
+            f"The best source is clearly ahead of an untrained network for {(best.lead_low > 0).sum()} of "
+            f"{len(best)} targets. On average, that network gains {free:z.1f} points over the majority "
+            f"class, and the best source adds {100 * best.lead.mean():z.1f}."
+            + (f" Every source is clearly worse than none for {listing(worse)}." if len(worse) else "")
+        )
+    luck = f"the test rows and the {result.seeds} seeds"
+    if result.seeds == 1:
+        luck = "the test rows, but not the luck of training (see --seeds)"
+    figures = 100 * best[["accuracy", "untrained", "lead"]].assign(
+        margin=best.accuracy - best.low, lead_margin=best.lead - best.lead_low
+    )
+    table = Table(
+        best.assign(**figures),
+        columns={"target": "target", "source": "best source", "{accuracy:.1f} ± {margin:.1f}": "accuracy, %"}
+        | {"{untrained:.1f}": "untrained", "{lead:+z.1f} ± {lead_margin:.1f}": "lead", "ties": "ties"},
+        head=40,
+        caption="The best of several sources is partly lucky, and the 95% intervals allow for that. They "
+        f"cover {luck}. Ties are the other sources that are not clearly worse.",
+    )
+
+    def draw(canvas: Canvas) -> None:
+        axes, rows = canvas.add_subplot(xlabel="accuracy, %"), range(len(best))
+        axes.hlines(rows, 100 * best.low, 100 * best.high, "C0")
+        for name, colour, marker in (
+            ("majority", "C6", "|"),
+            ("untrained", "C1", "x"),
+            ("accuracy", "C0", "o"),
+        ):
+            axes.scatter(
+                100 * best[name],
+                rows,
+                24,
+                colour,
+                marker=marker,
+                label=name.replace("accuracy", "best source"),
+            )
+        name_rows(axes, best.source + " \u2192 " + best.target, 50)
+        axes.grid(axis="x")
+        canvas.legend(loc="outside upper right", ncols=3)
+
+    figure = Figure("transfer-best", draw, "Each line is a 95% interval.", (9, 1.4 + 0.25 * len(best)))
+    yield Section("The best source for each target", [*blocks, table, figure])
 
 
 def choice_section(result: Transfer) -> Iterator[Section]:
@@ -85,7 +142,7 @@ def choice_section(result: Transfer) -> Iterator[Section]:
         | {"{lost:.1f}": "points lost", "{random_lost:.1f}": "lost at random"},
         head=5,
         caption="Points of accuracy lost against the best source, by the predicted source and by a random "
-        "one. The targets where the choice matters most come first. Which source is best is partly luck.",
+        "one. The targets where the choice matters most come first.",
     )
 
     def draw(canvas: Canvas) -> None:
@@ -126,10 +183,11 @@ def _verdict(sources: pd.DataFrame) -> Iterator[str]:
     if sources.hardness_r.notna().any():
         yield f"For H(Y) alone, which ignores the source, median r is {sources.hardness_r.median():.2f}."
     if sources.information_r.notna().any():
-        gain = 100 * sources.mean_gain.mean()
+        gain, lead = 100 * sources.mean_gain.mean(), 100 * sources.mean_lead.mean()
+        learned = "" if math.isnan(lead) else f" Training accounts for {lead:+z.1f} of that."
         yield (
             f"On average the SVMs were {abs(gain):.1f} points {'better' if gain > 0 else 'worse'} than the "
-            "majority class. For mutual information and the accuracy gained, "
+            f"majority class.{learned} For mutual information and the accuracy gained, "
             f"{_held(sources.information_r, sources.information_p)}."
         )
 
@@ -138,13 +196,13 @@ def _scatters(result: Transfer, x: str, y: str, prefix: str, expectation: str) -
     """A panel for each source, a page of them at a time. ``prefix`` names the correlation of x with y."""
 
     def draw(axes: Axes, source: Any) -> None:
-        points = result.pairs[result.pairs.source == source["source"]].dropna(subset=[x, y])
+        own = result.pairs[result.pairs.source == source["source"]].dropna(subset=[x, y])
         r, p = source[f"{prefix}r"], source[f"{prefix}p"]
-        axes.scatter(points[x], points[y], 18, alpha=0.75, lw=0)
+        axes.scatter(own[x], own[y], 18, alpha=0.75, lw=0)
         if not math.isnan(r):
-            line, ends = np.poly1d(np.polyfit(points[x], points[y], 1)), points[x].quantile([0, 1])
+            line, ends = np.poly1d(np.polyfit(own[x], own[y], 1)), own[x].quantile([0, 1])
             axes.plot(ends, line(ends), "C1", lw=1.2)
-            odd = points.iloc[np.argsort(-np.abs(points[y] - line(points[x])))]
+            odd = own.iloc[np.argsort(-np.abs(own[y] - line(own[x])))]
             name_points(axes, odd[x], odd[y], odd.target, size=6.5, most=3)
         figures = "no correlation" if math.isnan(r) else f"r = {r:.2f}, p = {cell(p)}"
         axes.set_title(f"{label(source['source'], 32)}\n{figures}", fontsize=9)

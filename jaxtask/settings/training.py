@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -307,31 +306,6 @@ class TrainSettings:
     def batch(self) -> int:
         """``batch_size``, or the method's own."""
         return self.batch_size or self.recipe.batch
-
-
-@dataclass(frozen=True)
-class TransferSettings:
-    """Settings for ``measure_transfer``.
-
-    Attributes:
-        training: How each source's network is trained; ``jaxtask.runs.TRAN_2019`` follows the paper.
-        sources: A task to train on. Default: all.
-        targets: A task to transfer to. Default: all with at most 20 classes, as each class costs an SVM.
-        svm: "jax" fits all targets at once. "sklearn" is the paper's ``LinearSVC``; its stored results are
-            reused by either.
-    """
-
-    training: TrainSettings = field(default_factory=TrainSettings)
-    sources: Sequence[str] | None = None
-    targets: Sequence[str] | None = None
-    svm: str = "jax"
-
-    def __post_init__(self) -> None:
-        require_choice("SVM", self.svm, ("jax", "sklearn"))
-        if self.training.few_shot or self.training.task is not None or self.training.split:
-            raise InputError(
-                "Transfer trains supervised networks on its sources: leave method, task and split unset."
-            )
 
 
 def with_defaults(

@@ -12,8 +12,9 @@ from jaxtask.runs import TrainSettings
 from jaxtask.studies.estimate import EstimateSettings, estimate
 from jaxtask.studies.transfer import Transfer, TransferSettings, measure_transfer
 
-_PILOTS, _PILOT_ROWS = 20, 200
-SOURCES = ("even", "prime", "five or more", "has a loop", "only straight lines", "is zero")
+_PILOTS, _PILOT_ROWS, _SEEDS = 20, 200, 2
+SOURCES: tuple[str, ...] = ("even", "prime", "five or more", "has a loop", "only straight lines", "is zero")
+SOURCES += ("square", "loops", "size", "remainder by three")
 
 
 def check_estimates(dataset: Dataset, seed: int) -> pd.DataFrame:
@@ -32,7 +33,7 @@ def check_estimates(dataset: Dataset, seed: int) -> pd.DataFrame:
 
 
 def check_sources(dataset: Dataset, steps: int, seed: int) -> Transfer:
-    """A small network for each of some sources, transferred to the other tasks."""
+    """Small networks for each source, transferred to the other tasks."""
     training = TrainSettings(image_size=16, steps=steps, batch_size=16, augmentation="none", seed=seed)
     with TemporaryDirectory(prefix="jaxtask-demo-") as folder:
-        return measure_transfer(dataset, TransferSettings(training, SOURCES), folder)
+        return measure_transfer(dataset, TransferSettings(training, SOURCES, seeds=_SEEDS), folder)

@@ -115,7 +115,7 @@ def test_a_transfer_and_its_networks_draw_one_split(released):
         label_names=(data.class_names, ("no", "yes")),
     )
     measure_transfer(data, TransferSettings(replace(TINY, keep_copies=released), ["b"], ["class"]), "out")
-    for file in Path("out/results").iterdir() if released else ():
+    for file in [*Path("out/results").iterdir(), Path("out/untrained/results.json")] if released else ():
         record = json.loads(file.read_text())
         del record["fixed"]["training"]["keep_copies"]
         file.write_text(json.dumps(record))

@@ -10,6 +10,7 @@ from jaxtask.studies.transfer import Transfer
 def report_of(r, p, gain=0.1):
     sources = pd.DataFrame({"r": r, "p": p, "targets": 10, "hardness_r": 0.5, "mean_gain": gain})
     sources = sources.assign(source="z", information_r=0.1, information_p=0.9, hardness=0.6, compared=True)
+    sources["mean_lead"] = 0.01
     hardness = pd.DataFrame({"r": [np.nan], "p": np.nan, "sources": 2})
     return transfer_report(Transfer("toy", pd.DataFrame(), sources, hardness, (), ()))
 

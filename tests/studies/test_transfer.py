@@ -136,7 +136,7 @@ def test_interrupted_jobs_give_the_same_result_and_compile_nothing_new(
     )
     with jax.log_compiles():
         patchy = replace(TRAINING, task="patchy")
-        finished(_sources.measure_source(dataset, dataset, tmp_path, "jax", False, patchy, [], {}))
+        finished(_sources.measure_source(dataset, dataset, "jax", False, tmp_path, patchy, [], {}))
     assert "Compiling" not in caplog.text
 
 
@@ -146,7 +146,7 @@ def test_other_settings_data_and_formats_are_refused(dataset, swept, tmp_path):
     with pytest.raises(ValueError, match="the labels differ"):
         measure_transfer(replace(dataset, labels=dataset.labels[::-1]), SETTINGS, swept[0])
     (tmp_path / "results").mkdir()
-    for text, message in ('{"format_version": 3}', "format version 3"), ("{", "damaged"):
+    for text, message in ('{"format_version": 4}', "format version 4"), ("{", "damaged"):
         (tmp_path / "results" / "source-even.json").write_text(text)
         with pytest.raises(ValueError, match=message):
             measure_transfer(dataset, SETTINGS, tmp_path)
@@ -195,11 +195,12 @@ def test_both_solvers_give_the_same_errors(monkeypatch, labels_per_call):
     labels = np.where(rng.random(labels.shape) < 0.2, -1, labels).astype(int)
     train, test = (_sources.Examples(features[rows], labels[rows]) for rows in np.split(np.arange(600), 2))
     ours, theirs = (
-        pd.DataFrame(_sources.fit_svms(train, test, solver), columns=["test_error", "status"])
+        pd.DataFrame(_sources.fit_svms(train, test, solver), columns=["wrong", "status"])
         for solver in ("jax", "sklearn")
     )
     assert ours.status.tolist() == theirs.status.tolist() == ["ok", "ok", "one class", "ok"]
-    np.testing.assert_allclose(ours.test_error, theirs.test_error, atol=0.005)
+    errors = ([pd.Series(wrong, dtype=float).mean() for wrong in each.wrong] for each in (ours, theirs))
+    np.testing.assert_allclose(*errors, atol=0.005)
 
 
 def test_asking_for_scikit_learn_fits_again_and_its_results_then_serve(dataset, swept, tmp_path):
@@ -217,10 +218,10 @@ def test_asking_for_scikit_learn_fits_again_and_its_results_then_serve(dataset, 
 def test_an_unconverged_svm_is_marked_and_still_scored():
     rng = np.random.default_rng(0)
     examples = _sources.Examples(100 + rng.random((20, 30)), rng.integers(0, 2, (20, 1)))
-    (outcome,) = _sources.fit_svms(examples, examples, "sklearn")
+    ((wrong, status),) = _sources.fit_svms(examples, examples, "sklearn")
     with pytest.warns(ConvergenceWarning):
         same = LinearSVC(random_state=0).fit(examples.features, examples.labels[:, 0])
-    assert outcome == (
+    assert (wrong.mean(), status) == (
         pytest.approx(1 - same.score(examples.features, examples.labels[:, 0])),
         "not converged",
     )

@@ -1,4 +1,4 @@
-"""Tran et al.'s experiment: does conditional entropy predict the error of a transferred network?"""
+"""Which source transfers best to each target, and did conditional entropy predict it (Tran et al.)?"""
 
 import json
 import os
@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,17 +17,20 @@ from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.files import local
 from jaxtask._core.notes import Note
+from jaxtask._core.sampling import by_turns
 from jaxtask.classify.duplicates import before_splitting, copy_notes
 from jaxtask.data import Dataset
 from jaxtask.data.loading import Data, as_dataset, as_source, portable
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs.backbone import open_backbone
 from jaxtask.runs.data import input_digests, stored_images, with_attribute_tasks, with_images, with_test_rows
-from jaxtask.settings.training import TrainSettings, TransferSettings, with_test_split
+from jaxtask.settings.training import TrainSettings, with_test_split
+from jaxtask.settings.transfer import TransferSettings
 from jaxtask.studies._jobs import Place, run_all
 from jaxtask.studies.labels import chosen_tasks
 from jaxtask.studies.transfer._sources import (
     FORMAT_VERSION,
+    UNTRAINED,
     Fixed,
     SourceResults,
     measure_source,
@@ -42,6 +46,9 @@ __all__ = ["Transfer", "TransferSettings", "measure_transfer"]
 _SAME_FEATURES = (
     "A frozen backbone gives every source the same features, so a target's error is the same for all."
 )
+# Steps too small to move a weight leave a source's network as it began, but give it BatchNorm's statistics.
+_NO_LEARNING: dict[str, Any] = {"steps": 16, "epochs": None, "learning_rate": 1e-12, "validate": False}
+_NO_LEARNING["recompute_statistics"] = True
 
 
 def measure_transfer(
@@ -56,7 +63,8 @@ def measure_transfer(
 ) -> Transfer:
     """Trains a network for each source, freezes it, and fits a linear SVM on its features for each target.
 
-    All finished work is kept in ``out``, so the same call again resumes, and may add sources and targets.
+    All finished work is kept in ``out``, so the same call again resumes, and may add sources, targets
+    and seeds. The first job also fits the SVMs on the untrained network, as a baseline.
 
     Args:
         data: A Dataset with images, or where to find one. If the classes are its only task, their
@@ -81,7 +89,10 @@ def measure_transfer(
         begun_by, stored = first["begun_by"], first["fixed"]["digests"]
         training = replace(training, **legacy.as_begun(vars(training), first["fixed"]["training"], begun_by))
     data = as_source(data, settings.sources, settings.targets)
-    dataset = with_attribute_tasks(with_images(as_dataset(data), training))
+    dataset = with_images(as_dataset(data), training)
+    if settings.max_rows and settings.max_rows < len(dataset.labels):
+        data = dataset = _sample(dataset, settings.max_rows, training)
+    dataset = with_attribute_tasks(dataset)
     sources, targets = chosen_tasks(dataset, settings.sources), chosen_tasks(dataset, settings.targets)
     if len(dataset.tasks) < 2:
         raise InputError(
@@ -91,39 +102,71 @@ def measure_transfer(
     dataset, fixed, keep_copies = _with_splits(dataset, training, folder, stored)
     sources, targets, notes = _usable(dataset, settings, sources, targets)
 
+    fixed["max_rows"] = settings.max_rows
+    seeds = range(training.seed, training.seed + settings.seeds)
+    folders = {seed: folder / f"seed-{seed}" for seed in seeds} | {training.seed: folder}
+
     def missing(source: str, kept: dict[str, SourceResults]) -> list[str]:
         own = kept[source]["targets"] if source in kept else {}
         done = [target for target, found in own.items() if found["svm"] in (settings.svm, "sklearn")]
         return [target for target in targets if target != source and target not in done]
 
-    kept = _matching_results(folder, fixed)
-    to_train = {
-        source: (
-            with_test_split(replace(training, task=source, keep_copies=keep_copies)),
-            missing(source, kept),
-            kept.get(source, {"format_version": FORMAT_VERSION, "begun_by": begun_by, "fixed": fixed}),
+    def is_done(source: str, kept: dict[str, SourceResults]) -> bool:
+        return source in kept and not missing(source, kept)
+
+    to_train, source_of = {}, {}
+    for seed in seeds:
+        shared = _at_seed(fixed, seed)
+        kept = _matching_results(folders[seed], shared)
+        due = [source for source in sources[index - 1 :: jobs] if not is_done(source, kept)]
+        # An earlier release's folder is left as it is, unless there is something to add.
+        changing = (
+            due or settings.seeds > 1 or any(x["format_version"] == FORMAT_VERSION for x in kept.values())
         )
-        for source in sources[index - 1 :: jobs]
-        if source not in kept or missing(source, kept)
-    }
-    work = partial(
-        measure_source, portable(data), replace(dataset, images=None), folder, settings.svm, tensorboard
-    )
+        if index == 1 and changing and not (training.freeze or is_done(UNTRAINED, kept)):
+            due.insert(0, UNTRAINED)
+        for source in due:
+            own = replace(training, task=source or sources[0], keep_copies=keep_copies, seed=seed)
+            own = replace(own, **_NO_LEARNING) if source == UNTRAINED else with_test_split(own)
+            name = (source or "the untrained network") + (f", seed {seed}" if settings.seeds > 1 else "")
+            record = kept.get(source, {"source": source, "begun_by": begun_by, "fixed": shared})
+            to_train[name], source_of[name] = (folders[seed], own, missing(source, kept), record), source
+    work = partial(measure_source, portable(data), replace(dataset, images=None), settings.svm, tensorboard)
     with nullcontext() if job else together():
-        _, failed = run_all(work, to_train, place)
+        _, errors = run_all(work, to_train, place)
+    failed = {source_of[name]: error for name, error in errors.items()}
     for source, error in failed.items():
         if not isinstance(error, FloatingPointError):
             raise error
-        notes.append(f"Left out the source {source!r}. {error}")
+        notes.append(f"Left out the {f'source {source!r}' if source else 'untrained network'}. {error}")
 
-    kept = _matching_results(folder, fixed)
-    finished = {source: kept[source] for source in sources if source in kept and not missing(source, kept)}
+    by_seed = [_matching_results(folders[seed], _at_seed(fixed, seed)) for seed in seeds]
+    done = [source for source in (*sources, UNTRAINED) if all(is_done(source, kept) for kept in by_seed)]
+    finished = {source: [kept[source] for kept in by_seed] for source in done}
+    untrained = finished.pop(UNTRAINED, [])
     if failed and not finished:
         raise next(iter(failed.values()))
     if unfinished := tuple(source for source in sources if source not in finished and source not in failed):
         text = f"Other jobs have yet to finish {listing(unfinished)}. Then run it again for the whole result."
         notes.append(Note(text, "unfinished"))
-    return summarise(dataset, finished, targets, unfinished, [*dataset.notes, *notes])
+    elif not (untrained or training.freeze or UNTRAINED in failed):
+        notes.append("This folder has no untrained network to compare with. Add a seed, and it will get one.")
+    return summarise(dataset, finished, untrained, targets, unfinished, [*dataset.notes, *notes])
+
+
+def _at_seed(fixed: Fixed, seed: int) -> Fixed:
+    return {**fixed, "training": fixed["training"] | {"seed": seed}}
+
+
+def _sample(dataset: Dataset, count: int, training: TrainSettings) -> Dataset:
+    """So many rows, in which each split keeps its share. They are the same for every seed."""
+    if is_precomputed(training.backbone):
+        raise InputError("--max-rows saves reading images, and features need none. Leave it out.")
+    splits = np.zeros(len(dataset.labels), int)
+    for number, name in enumerate(sorted(dataset.splits), 1):
+        splits[dataset.splits[name]] = number
+    sample = dataset.subset(np.sort(by_turns(np.random.default_rng(0), splits)[:count]))
+    return replace(sample, notes=(*sample.notes, f"This is a sample of {count:,} of {len(splits):,} rows."))
 
 
 def _with_splits(
@@ -171,6 +214,8 @@ def _usable(
             "scored. Label some, or move labelled rows into the test split."
         )
     if settings.training.freeze:
+        if settings.seeds > 1:
+            raise InputError("A frozen backbone is not trained, so it takes one seed. Leave out --seeds.")
         notes.append(Note(_SAME_FEATURES, "warning"))
     constant = [source for source in sources if len(np.unique(known_labels(dataset, source, "train"))) < 2]
     if constant == sources:
@@ -189,6 +234,7 @@ def _matching_results(folder: Path, fixed: Fixed) -> dict[str, SourceResults]:
         if changes := list(differences(results["fixed"], fixed, {"training": asdict(TrainSettings())})):
             raise InputError(
                 f"{folder} holds a transfer run with other settings or data: {'; '.join(changes)}. "
-                "Only the sources and targets may change. Restore them, or train again in another folder."
+                "Only the sources, targets and number of seeds may change. "
+                "Restore the rest, or train again in another folder."
             )
     return kept

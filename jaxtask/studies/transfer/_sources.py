@@ -1,9 +1,11 @@
 """One source of a transfer: its network, its SVMs, and the file that keeps their results.
 
-A transfer's folder holds ``networks/SOURCE``, a training run, and ``results/source-SOURCE.json``. Sources
-share no file, so jobs need no coordination and folders can be merged by copying.
+A transfer's folder holds ``networks/SOURCE``, a training run, and ``results/source-SOURCE.json``. Each
+further seed has the same in ``seed-N``. Sources share no file, so jobs need no coordination and folders can
+be merged by copying.
 """
 
+import base64
 import json
 import warnings
 from collections.abc import Generator, Iterator, Sequence
@@ -25,7 +27,9 @@ from jaxtask.metrics import linear_svm
 from jaxtask.runs import Run, TrainSettings, train
 from jaxtask.training.together import Steps, stepwise
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+UNTRAINED = ""
+"""Stands for a source, in the results of the network that has learned none."""
 _ROWS_PER_HEAD = 4096
 _LABELS_PER_CALL = 2**25
 # A fit by liblinear holds the features once in float64 and once more as its (index, value) pairs.
@@ -38,6 +42,7 @@ class Fixed(TypedDict):
 
     training: dict[str, Any]
     digests: dict[str, str]
+    max_rows: NotRequired[int | None]
 
 
 class _Target(TypedDict):
@@ -45,10 +50,11 @@ class _Target(TypedDict):
     status: str
     svm: NotRequired[str]
     source_log_likelihood: float | None
+    wrong: NotRequired[str]  # a bit for each labelled test row, in Base64
 
 
 class SourceResults(TypedDict):
-    """``results/source-SOURCE.json``."""
+    """``results/source-SOURCE.json``, or ``untrained/results.json``."""
 
     format_version: int
     begun_by: NotRequired[str]
@@ -73,17 +79,22 @@ Answers = Generator[tuple[np.ndarray, bool], None, None]
 def read_results(folder: Path) -> dict[str, SourceResults]:
     """What the folder keeps, by source."""
     remedy = "Move it away, and its source will be measured again."
-    paths = sorted(folder.glob("results/source-*.json"))
+    paths = [*sorted(folder.glob("results/source-*.json")), *folder.glob("untrained/results.json")]
     stored = (read_record(path, SourceResults, newest=FORMAT_VERSION, remedy=remedy) for path in paths)
     return {results["source"]: legacy.upgrade_transfer(results) for results in stored}
+
+
+def wrong_rows(target: _Target, count: int) -> np.ndarray:
+    """Marks the target's labelled test rows that its SVM got wrong."""
+    return np.unpackbits(np.frombuffer(base64.b64decode(target["wrong"]), np.uint8), count=count)
 
 
 def measure_source(
     data: Data,
     dataset: Dataset,
-    folder: Path,
     solver: str,
     tensorboard: bool,
+    folder: Path,
     settings: TrainSettings,
     targets: Sequence[str],
     kept: dict[str, Any],
@@ -93,9 +104,11 @@ def measure_source(
     ``dataset`` has the labels of ``data``, and the "train" and "test" rows of the transfer.
     """
     source, splits = str(settings.task), (dataset.splits["train"], dataset.splits["test"])
-    out = folder / "networks" / folder_name(source)
+    out, path = folder / "networks", folder / "results" / f"source-{folder_name(source)}.json"
+    if kept.get("source") == UNTRAINED:
+        out, path = folder / "untrained", folder / "untrained" / "results.json"
     run = yield from stepwise(train)(
-        data, settings, out, devices=jax.local_devices(), tensorboard=tensorboard
+        data, settings, out / folder_name(source), devices=jax.local_devices(), tensorboard=tensorboard
     )
     columns = [dataset.task_index(target) for target in targets]
     training, testing = (Examples(run.features(rows), dataset.labels[rows][:, columns]) for rows in splits)
@@ -111,14 +124,18 @@ def measure_source(
         "log_likelihood": _mean(likelihood, ~np.isnan(likelihood)),
         "targets": {},
     } | kept
-    path = folder / "results" / f"source-{folder_name(source)}.json"
+    results["format_version"] = FORMAT_VERSION
     write_whole(path, json.dumps(results, indent=1).encode())
-    for column, (error, status) in enumerate(
+    for column, (wrong, status) in enumerate(
         track(fit_svms(training, testing, solver), "SVMs", len(targets))
     ):
         shared = _mean(likelihood, ~np.isnan(likelihood) & (training.labels[:, column] >= 0))
         results["targets"][targets[column]] = _Target(
-            test_error=error, status=status, svm=solver, source_log_likelihood=shared
+            test_error=float(wrong.mean()) if len(wrong) else None,
+            status=status,
+            svm=solver,
+            source_log_likelihood=shared,
+            wrong=base64.b64encode(np.packbits(wrong).tobytes()).decode(),
         )
         write_whole(path, json.dumps(results, indent=1).encode())
 
@@ -139,20 +156,20 @@ def _mean(values: np.ndarray, where: np.ndarray) -> float | None:
     return float(values[where].mean()) if where.any() else None
 
 
-def fit_svms(train: Examples, test: Examples, solver: str) -> Iterator[tuple[float | None, str]]:
-    """Each target's test error under ``LinearSVC``'s default objective, and its status, in order.
+def fit_svms(train: Examples, test: Examples, solver: str) -> Iterator[tuple[np.ndarray, str]]:
+    """For each target, which labelled test rows ``LinearSVC``'s default objective gets wrong, and a status.
 
-    The status is "ok", "not converged", or why there is no error to give.
+    The status is "ok", "not converged", or why there are no rows to give.
     """
     obstacles = [_obstacle(*labels) for labels in zip(train.labels.T, test.labels.T, strict=True)]
     usable = train._replace(labels=train.labels[:, [obstacle is None for obstacle in obstacles]])
     with closing((_by_jax if solver == "jax" else _by_liblinear)(usable, test.features)) as answers:
         for obstacle, truth in zip(obstacles, test.labels.T, strict=True):
             if obstacle:
-                yield None, obstacle
+                yield np.zeros(0, bool), obstacle
             else:
                 called, converged = next(answers)
-                yield _mean(called != truth, truth >= 0), "ok" if converged else "not converged"
+                yield (called != truth)[truth >= 0], "ok" if converged else "not converged"
 
 
 def _obstacle(train: np.ndarray, test: np.ndarray) -> str | None:

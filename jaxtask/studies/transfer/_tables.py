@@ -14,6 +14,7 @@ from jaxtask._core.files import folder_name
 from jaxtask._core.notes import Note, as_notes, reported
 from jaxtask.data import Dataset
 from jaxtask.studies.labels import pair_entropies
+from jaxtask.studies.transfer import _best
 from jaxtask.studies.transfer._sources import SourceResults
 
 MANY_CLASSES = 20
@@ -21,7 +22,7 @@ _FEWEST_SOURCES = 4  # Three have too few orders for p < 0.05.
 _SHUFFLES = 5040
 _PAIRS = (
     "source target conditional_entropy hardness mutual_information test_error majority_error gain bound "
-    "rows train_rows test_rows status svm"
+    "rows train_rows test_rows status svm seed_spread"
 )
 
 
@@ -33,13 +34,19 @@ class Transfer(NamedTuple):
         name: The name of the data set.
         pairs: Per source and target: the entropies, the SVM's ``test_error``, the ``majority_error`` of
             always giving the commonest training label, their difference ``gain``, Theorem 1's ``bound`` on
-            the training log-likelihood, a ``status``, and the solver of the ``svm``.
+            the training log-likelihood, a ``status``, and the solver of the ``svm``. Errors are means over
+            the seeds, with the standard deviation ``seed_spread``.
         sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets,
             Pearson's ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test
             error (``hardness_r``), and of mutual information against gain (``information_r``).
+            ``mean_lead`` is its mean gain over the untrained network.
         hardness: One row: ``r`` and ``p`` of hardness against dedicated error, over the ``compared`` sources.
         unfinished: The sources that other jobs have yet to finish.
         notes: What was left out or assumed.
+        best: Per target: the ``source`` with the highest ``accuracy``, and its ``lead`` over the
+            ``untrained`` network. Their 95% intervals allow for that choice. ``ties`` counts, and ``tied``
+            names, the other sources that are not clearly worse.
+        seeds: How many times each source was trained.
     """
 
     name: str
@@ -48,6 +55,8 @@ class Transfer(NamedTuple):
     hardness: pd.DataFrame
     unfinished: tuple[str, ...]
     notes: tuple[Note, ...]
+    best: pd.DataFrame = pd.DataFrame()
+    seeds: int = 1
 
     @property
     def choices(self) -> pd.DataFrame:
@@ -65,12 +74,13 @@ class Transfer(NamedTuple):
 
 def summarise(
     dataset: Dataset,
-    finished: Mapping[str, SourceResults],
+    finished: Mapping[str, list[SourceResults]],
+    untrained: list[SourceResults],
     targets: Sequence[str],
     unfinished: tuple[str, ...],
     notes: list[str],
 ) -> Transfer:
-    """The result of the ``finished`` sources."""
+    """The result of the ``finished`` sources. They and the ``untrained`` network have results by seed."""
     if not finished:
         return Transfer(
             dataset.name, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), unfinished, as_notes(notes)
@@ -81,33 +91,53 @@ def summarise(
     entropies = entropies.drop(columns="majority_error").join(baselines, on="target")
     own = entropies[entropies.source == entropies.target].set_index("source")
     pairs = entropies[(entropies.source != entropies.target) & entropies.target.isin(targets)]
-    outcomes = [finished[pair.source]["targets"][pair.target] for pair in pairs.itertuples()]
-    measured = pd.DataFrame(outcomes, pairs.index, ["test_error", "source_log_likelihood", "status", "svm"])
-    pairs = pairs.join(measured.astype({"test_error": float, "source_log_likelihood": float}))
+    outcomes = [_over_seeds(finished[pair.source], pair.target) for pair in pairs.itertuples()]
+    pairs = pairs.join(pd.DataFrame(outcomes, pairs.index, [*_over_seeds([], "")]))
     pairs["gain"] = pairs.majority_error - pairs.test_error
     pairs["bound"] = pairs.source_log_likelihood - pairs.conditional_entropy
     pairs = pairs[_PAIRS.split()].reset_index(drop=True)
 
-    lines = []
-    for source, results in finished.items():
+    lines, before = [], {target: _over_seeds(untrained, target)["test_error"] for target in targets}
+    for source, by_seed in finished.items():
+        results = pd.DataFrame(by_seed, columns=["dedicated_error", "log_likelihood"]).astype(float).mean()
         some = pairs[pairs.source == source].dropna(subset=["conditional_entropy", "test_error"])
         lines.append(
             {"source": source, "targets": len(some)}
             | _correlation(some.conditional_entropy, some.test_error)
             | _correlation(some.hardness, some.test_error, "hardness_")
             | _correlation(some.mutual_information, some.gain, "information_")
-            | {"mean_gain": some.gain.mean(), "classes": own.source_classes[source]}
+            | {"mean_gain": some.gain.mean(), "mean_lead": (some.target.map(before) - some.test_error).mean()}
+            | {"classes": own.source_classes[source]}
             | {"hardness": own.hardness[source], "dedicated_error": results["dedicated_error"]}
             | {"majority_error": own.majority_error[source], "log_likelihood": results["log_likelihood"]}
             | {"network": folder_name(source)}
         )
-    sources = pd.DataFrame(lines).astype({"dedicated_error": float})
+    sources = pd.DataFrame(lines)
     # One task of very many classes would make any such correlation look perfect.
     sources["compared"] = (sources.classes <= MANY_CLASSES) & sources.dedicated_error.notna()
     some = sources[sources.compared]
     hardness = pd.DataFrame([_correlation(some.hardness, some.dedicated_error) | {"sources": len(some)}])
     notes = [*notes, *_warnings(pairs, sources)]
-    return Transfer(dataset.name, pairs, sources, hardness, unfinished, as_notes(notes))
+    best = [
+        {"target": target, "majority": 1 - baselines.majority_error[target]}
+        | _best.best_source(dataset, target, {name: finished[name] for name in some.source}, untrained)
+        for target, some in pairs.dropna(subset="test_error").groupby("target", sort=False)
+    ]
+    table = pd.DataFrame(best, columns=_best.COLUMNS.split())
+    return Transfer(dataset.name, pairs, sources, hardness, unfinished, as_notes(notes), table, len(by_seed))
+
+
+def _over_seeds(by_seed: list[SourceResults], target: str) -> dict[str, Any]:
+    """One source's results on a target: the means, and any status that is not "ok"."""
+    found = [results["targets"][target] for results in by_seed]
+    errors = pd.Series([each["test_error"] for each in found], dtype=float)
+    return {
+        "test_error": errors.mean(),
+        "seed_spread": errors.std(),
+        "source_log_likelihood": pd.Series([x["source_log_likelihood"] for x in found], dtype=float).mean(),
+        "status": next((each["status"] for each in found if each["status"] != "ok"), "ok"),
+        "svm": found[0]["svm"] if found else None,
+    }
 
 
 def known_labels(dataset: Dataset, task: str, split: str) -> np.ndarray:
