@@ -31,10 +31,11 @@ if TYPE_CHECKING:
     from .classify.estimator import HeadClassifier as HeadClassifier
     from .metrics import *  # noqa: F403
     from .runs import open_run as open_run
+    from .studies.sweep import open_sweep as open_sweep
 else:
     _FRONT_DOOR = "load estimate rank pick train predict embed evaluate sweep transfer forecast"
     _MODULES = dict.fromkeys(_FRONT_DOOR.split(), "._commands")
-    _MODULES |= {"open_run": ".runs", "HeadClassifier": ".classify.estimator"}
+    _MODULES |= {"open_run": ".runs", "open_sweep": ".studies.sweep", "HeadClassifier": ".classify.estimator"}
 
     def __getattr__(name):
         if name in _MODULES:
@@ -45,7 +46,7 @@ else:
         if name.isidentifier() and not find_spec(f"{__name__}.{name}"):
             metrics = __getattr__("metrics")
             if name == "__all__":
-                return [*_FRONT_DOOR.split(), "open_run", *metrics.__all__]
+                return [*_FRONT_DOOR.split(), "open_run", "open_sweep", *metrics.__all__]
             if name in metrics.__all__:
                 return globals().setdefault(name, getattr(metrics, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

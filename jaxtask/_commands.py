@@ -369,7 +369,7 @@ def evaluate(
 _TESTING = keywords_of(few_shot.EvaluationSettings, test_way="way", test_shot="shot")
 _TESTING = {
     name: each._replace(field=name)
-    for name, each in only(_TESTING, "split episodes test_way test_shot").items()
+    for name, each in only(_TESTING, "split episodes test_way test_shot unbalanced").items()
 }
 
 
@@ -377,8 +377,8 @@ _TESTING = {
 def sweep(
     data: "Data",
     *,
-    vary: Sequence[str] | Mapping[str, Any],
-    out: File,
+    vary: Sequence[str] | Mapping[str, Any] = (),
+    out: File | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     tensorboard: bool = False,
@@ -389,14 +389,20 @@ def sweep(
     """Compare training settings, over several seeds.
 
     It trains and tests a run for every combination of the values in --vary. Run the same command again to
-    resume, or to add values.
+    resume, or to add values. Without --vary, DATA is the folder of a finished sweep, which is shown again.
 
     Args:
         vary: A training option (or a name that ``option`` takes) and the values to try, as in seed=0,1,2.
-            In Python, also a dict of lists.
+            Varying test-way, test-shot or unbalanced needs no more training. In Python, also a dict of lists.
         out: The folder for the runs and the report.
         callback: As for ``train``. If it has an argument ``run``, that is given the run's varied values.
     """
+    from jaxtask.studies import sweep as study
+
+    if isinstance(data, str | os.PathLike) and not (vary or options):
+        return study.open_sweep(data)
+    if not vary or out is None:
+        raise OptionError("A sweep needs --vary and --out. To show a finished one, give only its folder.")
     usage = "--vary takes a name and its values, as in seed=0,1,2"
     values: dict[str, list[Any]] = {}
     for name, given in _assignments(vary, usage):
@@ -405,8 +411,6 @@ def sweep(
             raise InputError(f"{usage}, but {name} has none.")
         values.setdefault(_TRAINING[name].field if name in _TRAINING else name, []).extend(listed)
     testing = {name.removeprefix("test_"): options.pop(name) for name in _TESTING if name in options}
-
-    from jaxtask.studies import sweep as study
 
     def shared(varied: Mapping[str, Any]) -> TrainSettings:
         """A paper's settings depend on the method, the shot and the backbone."""

@@ -41,6 +41,12 @@ NOT_HELD_TOGETHER = Note(
 )
 
 
+class SharedDuplicates(Note):
+    """A note that the splits share duplicates. Its ``finding`` leaves out the effect on any one model."""
+
+    finding: Note
+
+
 class Thumbnails(Encoder):
     """Encodes images as thumbnails, which compression, resizing, exposure or a slight crop hardly change."""
 
@@ -207,9 +213,13 @@ def shared_notes(shared: np.ndarray, split: str, effect: str = "") -> list[Note]
     """A note on the rows of a split that duplicate training rows, as marked by ``repeats_training``."""
     text = (
         f"The splits share duplicates: {shared.sum():,} of {len(shared):,} {split!r} rows repeat a 'train' "
-        f"row, exactly or nearly, which inflates any accuracy on {split!r}.{effect}"
+        f"row, exactly or nearly, which inflates any accuracy on {split!r}."
     )
-    return [Note(text, "warning" if shared.mean() > _MANY else "info")] if shared.any() else []
+    if not shared.any():
+        return []
+    note = SharedDuplicates(text + effect, "warning" if shared.mean() > _MANY else "info")
+    note.finding = Note(text, note.kind)
+    return [note]
 
 
 def _text_keys(texts: Sequence[str]) -> np.ndarray:

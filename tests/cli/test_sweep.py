@@ -52,4 +52,4 @@ def test_a_paper_s_settings_follow_the_varied_method(cli, monkeypatch, tmp_path)
         "--out",
         tmp_path,
     )
-    assert [(s.steps, s.epochs, s.image_size) for s in planned] == [(60_000, None, 32), (1000, 200, 32)]
+    assert [(s.steps, s.epochs, s.image_size) for s in planned] == [(60_000, None, 32), (None, 200, 32)]

@@ -13,7 +13,8 @@ from jaxtask.report.terminal import to_text
 from jaxtask.runs import open_run
 from jaxtask.runs.data import with_splits
 from jaxtask.studies.evaluation import EvaluationSettings, evaluate
-from jaxtask.studies.sweep import SweepSettings, _pool, sweep
+from jaxtask.studies.sweep import SweepSettings, sweep
+from jaxtask.studies.sweep._tables import pool
 from tests.released.stored import DATA
 from tests.runs import own
 from tests.runs.test_train import FEW, PLAIN, tiny_backbone  # noqa: F401
@@ -137,7 +138,7 @@ def has_a_clear_lead(rng, *, settings=2, seeds=3, units=100, each=1, of_seeds=0.
             right = (ease + of_seeds * rng.normal() > 0).sum(1)
             rows.append({"steps": setting, "seed": seed, "accuracy": right.mean() / each})
             tested.append(pd.DataFrame({"unit": range(units), "predictions": each, "right": right}))
-    return (_pool(rows, tested, ("steps",))[1].difference_low > 0).any()
+    return (pool(rows, tested, ("steps",))[1].difference_low > 0).any()
 
 
 @pytest.mark.parametrize(
