@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from jaxtask import _commands, report  # noqa: F401
 from jaxtask._core import VERSION, defaults
@@ -28,6 +29,7 @@ from jaxtask._keywords import (
     report_folder,
 )
 from jaxtask.cli import commands, process  # noqa: F401
+from jaxtask.cli.config import config_option
 from jaxtask.cli.process import answer, say
 
 __all__ = ["main"]
@@ -80,6 +82,7 @@ _TYPES = {"seed": click.IntRange(0, 2**31 - 1), "per_class": click.IntRange(1)} 
     COMMA_LISTS, names
 )
 _SEVERAL = {"runs": "RUN...", "inputs": "NEW..."}
+_LENGTHS = ("steps", "epochs")  # Two ways to give one setting.
 _PYTHON_ONLY = ("callback", "labels", "models")
 
 
@@ -105,10 +108,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, /, **parsed: Any) -> None:
-    """Calls a command's function with the options that were typed, and shows its result."""
+    """Calls a command's function with the options that were given, and shows its result."""
     keywords, source = COMMANDS[name].keywords, click.get_current_context().get_parameter_source
-    typed = [key for key in keywords if source(key) is click.core.ParameterSource.COMMANDLINE]
-    given = {key: parsed[key] for key in typed}
+    given = {key: parsed[key] for key in keywords if source(key) is ParameterSource.COMMANDLINE}
+    overruled = _LENGTHS if given.keys() & _LENGTHS else ()
+    in_file = [key for key in keywords if source(key) is ParameterSource.DEFAULT_MAP and key not in overruled]
+    given |= {key: parsed[key] for key in in_file}
     try:
         if name == "predict":
             given["inputs"] = _paths(given["inputs"])
@@ -151,6 +156,7 @@ def _show(result: object, parsed: dict[str, Any], folder: Any) -> None:
 def _command(name: str) -> click.Command:
     keywords: Keywords = COMMANDS[name].keywords
     params = [_parameter(name, key, keywords) for key in keywords if key not in (*_PYTHON_ONLY, "format")]
+    params.append(config_option())
     formats = click.Choice(["table", "csv", "json"], case_sensitive=False)
     text = "Print a short summary (table), or the main table in full. Default: table."
     params.append(click.Option(["--format"], type=formats, default="table", help=text))
