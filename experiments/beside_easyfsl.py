@@ -3,6 +3,8 @@
 Both get the same centred unit features of CUB's novel classes, and EasyFSL's default settings. Our time is
 for all episodes in one compiled program, and EasyFSL's for a loop over them. Both include looking up the
 rows. Install EasyFSL with: pip install --no-deps easyfsl
+
+Times are processor seconds, so run it on one core: taskset -c 0 python experiments/beside_easyfsl.py DATA
 """
 
 import importlib
@@ -69,8 +71,8 @@ def our_program(name):
 
 
 def timed(function, *arguments):
-    began = time.perf_counter()
-    return np.asarray(function(*arguments)), time.perf_counter() - began
+    began = time.process_time()
+    return np.asarray(function(*arguments)), time.process_time() - began
 
 
 def compare(root, names, shot, count, most):
@@ -79,8 +81,8 @@ def compare(root, names, shot, count, most):
     episodes = EpisodeSampler(data, split="novel", way=5, shot=shot, query=15).sample(0, count)
     table, some = jax.device_put(features), episodes._make(rows[:most] for rows in episodes)
     for name in names:
-        program, compiling = our_program(name).lower(table, episodes), time.perf_counter()
-        program, compiling = program.compile(), time.perf_counter() - compiling
+        program, compiling = our_program(name).lower(table, episodes), time.process_time()
+        program, compiling = program.compile(), time.process_time() - compiling
         ours, seconds = timed(program, table, episodes)
         their_answers(model := peer(name), features, episodes._make(rows[:3] for rows in episodes))
         theirs, their_seconds = timed(their_answers, model, features, some)
