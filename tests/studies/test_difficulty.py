@@ -128,7 +128,7 @@ def test_a_slow_evaluation_is_kept_for_the_same_episodes_only(run, monkeypatch, 
     monkeypatch.setenv("JAXTASK_CACHE", str(tmp_path))
     monkeypatch.setattr(evaluation, "_SECONDS_WORTH_KEEPING", 0)
     first = measure_difficulty([run], FEW)
-    monkeypatch.setattr(Model, "episode_logits", None)
+    monkeypatch.setattr(Model, "classify_episodes", None)
     pd.testing.assert_frame_equal(measure_difficulty([run], FEW).summary, first.summary)
     with pytest.raises(TypeError):
         measure_difficulty([run], replace(FEW, seed=1))
