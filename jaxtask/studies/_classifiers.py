@@ -60,7 +60,8 @@ def as_tested(run: Run, test: EvaluationSettings) -> Run:
         settings = replace(run.settings, method=str(test.method), transductive=True, batch_size=None, **plain)
         own = {each.name: getattr(run, each.name) for each in fields(Run)}
         own |= {"settings": settings, "classes": learned_classes(run), "attribute_names": ()}
-        run = WithClassifier(**own | {"variables": {"batch_stats": _base_mean(run)}}, original=run)
+        own["variables"] = {"batch_stats": _base_mean(run)}
+        run = WithClassifier(**own, original=run)
     return run.in_mode(transductive=test.transductive)
 
 
