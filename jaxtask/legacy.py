@@ -17,7 +17,7 @@ _DETAILS = {
     "wide_scale": 2.0,
     "test_inner_rate": None,
 }
-_TRAINING = {"recompute_statistics": False}
+_TRAINING = {"recompute_statistics": False, "validate": True}
 _RECIPES = {("cub", "hu"), ("sun", "hu"), ("standard", "mild")}
 _DEFAULT_BACKBONES = ("conv4", "sentence-transformers/all-MiniLM-L6-v2")
 _BLANK_SECTOR = bytes(512)
@@ -73,7 +73,7 @@ def as_begun(asked: Fields, stored: Fields, begun_by: str) -> Fields:
     """The settings to change so that a repeated command resumes, though its defaults have changed since."""
     if begun_by not in (_FIRST, _THIRD):
         return {}
-    changes: Fields = _TRAINING | {"validate": True}  # Those releases always validated.
+    changes: Fields = dict(_TRAINING)
     if asked["freeze"] and asked["backbone"] is None and stored.get("backbone") in _DEFAULT_BACKBONES:
         changes["backbone"] = stored["backbone"]
     if asked["optimiser"] is None and stored.get("optimiser") == "adam":

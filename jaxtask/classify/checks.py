@@ -138,7 +138,8 @@ class Checks:
     ) -> tuple[np.ndarray, Note]:
         """Marks the rows that can go unchecked, by the strictest of the ``held_out`` answers."""
         sampled = self.trust.measured if self.trust.calibrated else None
-        promise, wanted = max(own.promise(accuracy, sampled) for own in held_out), f"{100 * accuracy:g}%"
+        promise = max(own.promise(accuracy, sampled or self.trust.rows) for own in held_out)
+        wanted = f"{100 * accuracy:g}%"
         accepted = (confidence >= promise.confidence) & eligible
         found = accuracy_of(right[accepted], _SIGNIFICANT)
         checked = f" Of the {found['labelled']:,} that came with a label, {found['accuracy']:.1%} are right."

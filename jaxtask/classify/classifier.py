@@ -199,7 +199,7 @@ def fit_few_shot(pilot: Pilot, score: Callable[[list[np.ndarray], np.ndarray], n
     for held in (folds == fold for fold in range(folds.max() + 1)):
         if len(np.unique(codes[~held])) == len(known):
             scores[held], tested[held] = logits(~held, features[held]), True
-    slope, trust = calibrate_scores(scores, codes, tested, pilot, pilot.at_random)
+    slope, trust = calibrate_scores(scores, codes, tested, pilot)
     accuracy, majority, notes = np.nan, 0.0, []
     if tested.any():
         accuracy, majority = np.mean((scores.argmax(1) == codes)[tested]), np.bincount(codes[tested]).max()
@@ -217,12 +217,13 @@ def fit_few_shot(pilot: Pilot, score: Callable[[list[np.ndarray], np.ndarray], n
 
 
 def calibrate_scores(
-    scores: np.ndarray, codes: np.ndarray, tested: np.ndarray, pilot: Pilot, at_random: np.ndarray
+    scores: np.ndarray, codes: np.ndarray, tested: np.ndarray, pilot: Pilot, learned: np.ndarray | None = None
 ) -> tuple[float, Trust]:
     """The factor that makes logits of the ``tested`` rows' held-out ``scores``, and the trust in them.
 
-    ``codes`` are the rows' classes, or -1 for one that has no score. ``at_random`` stand for new rows.
+    ``codes`` are the rows' classes, or -1. Unless some rows were ``learned`` once, all were cross-validated.
     """
+    at_random = pilot.at_random if learned is None else tested
     one_hot, slope = codes[:, None] == np.arange(scores.shape[1])[None], 1.0
     if (fitted := tested & (codes >= 0)).any():
         truth = one_hot[fitted].T.astype(np.float32)
@@ -231,7 +232,7 @@ def calibrate_scores(
     confidence, likelihood = chances.max(1, keepdims=True), (chances * one_hot).sum(1, keepdims=True)
     called = scores.argmax(1)[:, None]
     answers = answers_of(codes[:, None], called, confidence, likelihood, pilot.groups, at_random)
-    return slope, trust_of(pilot.features, answers, at_random, pilot.calibrated)
+    return slope, trust_of(pilot.features, answers, at_random, pilot.calibrated, learned)
 
 
 def weak_heads(heads: Mapping[str, Head]) -> list[Note]:

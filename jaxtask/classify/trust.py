@@ -33,6 +33,7 @@ class Trust:
         novelties: ``[rows]``: each row's novelty, ignoring its own group; NaN if unmeasured or not random.
         answers: Their held-out predictions.
         calibrated: Whether the measured rows are a calibration sample, and so stand for the real inputs.
+        rows: How many rows have labels, if ``answers`` has only some of them.
     """
 
     scaling: Scaling
@@ -40,6 +41,7 @@ class Trust:
     novelties: np.ndarray
     answers: Answers
     calibrated: bool = False
+    rows: int | None = None
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """Relative distances ``[rows, 2]`` to the two nearest labelled rows. Their mean is the novelty."""
@@ -112,12 +114,18 @@ def is_shifted(oddness: np.ndarray, *readings: list[Tail]) -> bool:
 
 
 def trust_of(
-    features: np.ndarray, answers: Answers, at_random: np.ndarray, calibrated: bool = False
+    features: np.ndarray,
+    answers: Answers,
+    at_random: np.ndarray,
+    calibrated: bool = False,
+    learned: np.ndarray | None = None,
 ) -> Trust:
-    """Measures how novel the labelled rows are to each other, and keeps enough of them to compare with."""
+    """Measures how novel the labelled rows are to all or to the ``learned`` ones, of which it keeps some."""
     features, groups, order = _flat(features), answers.groups, np.argsort(scrambled(np.arange(len(features))))
     scaling = scalings(features, order >= 0)[0]
-    sample = order[: max(_MOST_ENTRIES // features.shape[1], 100)]
+    sample = (order if learned is None else order[learned[order]])[
+        : max(_MOST_ENTRIES // features.shape[1], 100)
+    ]
     points, measured = scaling(features[sample]).astype(np.float16), order[at_random[order]][:_MOST_MEASURED]
     distances = _nearness(scaling(features[measured]), _flat(points), groups[measured], groups[sample])
     novelties = np.full(len(features), np.nan, np.float32)

@@ -1,5 +1,6 @@
 """A Flax backbone as an encoder: a published one, an untrained one, or that of a run."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
@@ -104,6 +105,8 @@ def cost_of(model: Model, dataset: Dataset) -> tuple[float, float]:
     """A network's weights and GFLOPs. They are counted, not timed, so the machine does not matter."""
     method, variables, size = model
     parts = dataset.parts[:1] if method.uses_parts and dataset.parts is not None else None
-    program = jax.jit(method.embed).trace(variables, np.zeros((1, size, size, 3), np.float32), parts)
-    flops = (program.lower().cost_analysis() or {}).get("flops", np.nan)
+    shapes = jax.eval_shape(lambda: (variables, np.zeros((1, size, size, 3), np.float32), parts))
+    flops = np.nan
+    with suppress(RuntimeError), jax.default_device("cpu"):  # JAX counts only for a CPU, which may be hidden.
+        flops = (jax.jit(method.embed).lower(*shapes).cost_analysis() or {}).get("flops", np.nan)
     return sum(x.size for x in jax.tree.leaves(variables.get("params"))), flops / 1e9

@@ -53,7 +53,7 @@ from jaxtask.training.devices import Layout
 
 OF_INPUTS = {"images", "files"}
 _CALIBRATED = "Confidence is calibrated on the run's {!r} rows, and assumes that new rows are like them."
-_UNCALIBRATED = "Confidence is the network's own probability, which training on few images leaves too high."
+_UNCALIBRATED = "Confidence is the network's own probability, which training on few examples leaves too high."
 _log = logging.getLogger(__name__)
 
 
@@ -147,15 +147,13 @@ class Run(Record, Encoder):
                 f"{self.folder} has no classes of its own: {self.settings.method} learns them from examples. "
                 "Give a folder with a few images of each class as --support."
             )
-        kept = self.held_out or {"slope": 1.0}
+        kept, embed = self.held_out or {"slope": 1.0}, model.project if self.frozen else np.asarray
         note = _CALIBRATED.format(kept["split"]) if self.held_out else _UNCALIBRATED
         return Classifier(
             {str(self.settings.task or "label"): self.class_names or [*map(str, self.classes)]},
-            lambda features: [
-                kept["slope"] * model.head(model.project(features) if self.frozen else features)
-            ],
+            lambda features: [kept["slope"] * model.head(embed(features))],
             [note],
-            trust=trust_from(kept["trust"]) if self.held_out else None,
+            trust=replace(trust_from(kept["trust"]), rows=kept["rows"]) if self.held_out else None,
             **as_given,
         )
 

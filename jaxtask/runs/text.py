@@ -86,9 +86,10 @@ class _Contrastive(Classifier):
         loss, points = super().objective(logits, labels, features, batch), unit(features)
         if self.is_initializing():
             return loss
-        others, theirs = jax.lax.all_gather((points, labels), AXIS, tiled=True)
-        own = jax.lax.axis_index(AXIS) * len(labels) + jnp.arange(len(labels))
-        apart = own[:, None] != jnp.arange(len(theirs))[None]
+        count = len(self.backbone.places)  # Several hosts may hold the same share of the batch.
+        others, theirs = (x[:count] for x in jax.lax.all_gather((points, labels), AXIS, tiled=True))
+        own = jax.lax.axis_index(AXIS) * len(labels) % count + jnp.arange(len(labels))
+        apart = own[:, None] != jnp.arange(count)[None]
         chances = jax.nn.log_softmax(jnp.where(apart, _SCALE * points @ others.T, -1e9))
         alike = apart & (labels[:, None] == theirs[None])
         return loss - jnp.mean((alike * chances).sum(1) / jnp.maximum(alike.sum(1), 1))
@@ -162,8 +163,9 @@ def mean_head(features: np.ndarray, labels: np.ndarray) -> Variables:
 
 
 def tuned_encoder(base: SentenceEncoder, variables: Variables) -> SentenceEncoder:
-    """The encoder with the layers that a run has trained."""
-    return replace(base, arrays=_joined(base.arrays, variables["params"]["backbone"]))
+    """The encoder with the layers that a run has trained, which its published ``source`` does not have."""
+    settings = {name: value for name, value in base.settings.items() if name != "source"}
+    return replace(base, settings=settings, arrays=_joined(base.arrays, variables["params"]["backbone"]))
 
 
 def _joined(fixed: Any, trained: Any) -> dict[str, Any]:

@@ -141,8 +141,7 @@ def fastest(kind: Hashable, forms: Sequence[T], trial: Callable[[T], Any]) -> T:
     if kind not in _fastest:
         times = {0: _CLEARLY_FASTER * min(seconds(forms[0]) for _ in range(3))}  # The first call compiles.
         for place in range(1, len(forms)):
-            # It may need too much memory, or a user's code may not allow it.
-            with suppress(jax.errors.JaxRuntimeError, NotImplementedError):
+            with suppress(Exception):  # It may need too much memory, or a user's code may not allow it.
                 times[place] = min(seconds(forms[place]) for _ in range(3))
         _fastest[kind] = min(times, key=times.__getitem__)
     return forms[_fastest[kind]]

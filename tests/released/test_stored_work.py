@@ -155,12 +155,13 @@ def test_a_sweep_that_an_earlier_release_began_trains_its_new_runs_alike(unpack)
     unpack(THIRD, "supervised")
     shutil.move(FOLDER, Path("sweep", "runs", folder_name("seed=0", 80)))
     case = RUNS[THIRD]["supervised"]
-    swept = sweep(case.data, SweepSettings(case.settings(), {"seed": [0, 1]}), "sweep")
+    swept = sweep(case.data, SweepSettings(case.settings(validate=False), {"seed": [0, 1]}), "sweep")
     runs = [open_run(folder) for folder in swept.runs.folder]
     assert [(run.begun_by == "0.3.0", run.settings.recompute_statistics) for run in runs] == [
         (True, False),
         (False, False),
     ]
+    assert all(run.settings.validate for run in runs)  # Baseline++'s presets once validated.
 
 
 @each(TRANSFERS)

@@ -3,9 +3,12 @@
 import pickle
 import shlex
 import shutil
+from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import chex
+import jax
 import numpy as np
 import optax
 import pandas as pd
@@ -14,9 +17,13 @@ from scipy.special import softmax
 
 import jaxtask
 from jaxtask import InputError
+from jaxtask._core import sampling
 from jaxtask.cli import main
+from jaxtask.runs import held_out
 from jaxtask.runs.text import by_length
 from jaxtask.studies.estimate import _tuning
+from jaxtask.training import loop
+from jaxtask.training.devices import Layout
 from tests.messages import FILLERS, TOPICS, messages
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -136,13 +143,51 @@ def test_confidence_and_checks_come_from_rows_that_did_not_tune_it(run):
 
 
 def test_a_resumed_run_equals_a_whole_one_and_is_calibrated_again(run, tune, tmp_path):
-    assert tune(steps=37, out=tmp_path).held_out["step"] == 37
+    assert tune(steps=37, out=tmp_path).held_out["slope"] != run.held_out["slope"]
     stale = (tmp_path / "held-out.msgpack").read_bytes()
     resumed = tune(out=tmp_path)
     chex.assert_trees_all_equal(resumed.variables, run.variables)
     assert resumed.held_out["slope"] == pytest.approx(run.held_out["slope"])
     (tmp_path / "held-out.msgpack").write_bytes(stale)
     assert jaxtask.open_run(tmp_path).classifier.trust is None
+    shutil.rmtree(tmp_path / "checkpoints")
+    assert (
+        tune(steps=37, seed=1, out=tmp_path).held_out
+        and (tmp_path / "held-out.msgpack").read_bytes() != stale
+    )
+
+
+@pytest.mark.parametrize(("every", "split"), [(2, "test"), (4, "val")])
+def test_rows_that_chose_the_weights_or_repeat_any_training_row_do_not_calibrate(
+    every, split, table, model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(held_out, "_MOST_TRAINING_ROWS", 6)
+    rows = pd.read_csv(table)[["text", "topic"]].assign(
+        split=np.resize(["train", "train", "val", "test"], 150)
+    )
+    again = rows[rows.split == "train"].assign(split=split)
+    data = pd.concat([rows, again], ignore_index=True)
+    run = jaxtask.train(data, model=model, steps=4, validate_every=every, out=tmp_path)
+    assert (run.held_out["split"], run.classifier.trust.measured) == (split, 37)
+    assert run.classifier.trust.rows == 37 + 2 * len(again)
+
+
+def test_a_tuned_run_is_a_model_of_its_own(run, table, tmp_path):
+    published = replace(run.base, settings=run.base.settings | {"source": "owner/model"})
+    assert "source" not in replace(run, base=published).tuned.settings
+    for split, warned in ((None, True), ("test", False)):
+        head = jaxtask.train(
+            table, model=run.folder, task="topic", freeze=True, split=split, out=tmp_path / str(split)
+        )
+        assert any("was trained on these rows" in note for note in head.notes) == warned
+
+
+def test_devices_that_repeat_a_share_of_the_batch_leave_the_loss_as_it_is(tune, tmp_path, monkeypatch):
+    """Three hosts would, for a batch of 16."""
+    usual = tune(steps=2, batch_size=2, out=tmp_path / "usual")
+    monkeypatch.setattr(loop, "plan", lambda *_: Layout(tuple(jax.devices()), 2))
+    repeated = tune(steps=2, batch_size=2, out=tmp_path / "repeated")
+    assert repeated.log.loss[0] == pytest.approx(usual.log.loss[0], abs=1e-4)
 
 
 def test_sweep_and_transfer_tune_text(run, table, model, tmp_path):
@@ -206,6 +251,32 @@ def test_tuning_on_noise_gives_chance_and_keeps_groups_apart(table, model, fast,
     row = jaxtask.estimate(twice.reset_index(drop=True), model=model, group="who").tasks.iloc[0]
     assert row.tuned_low < 0.5 < row.tuned_high
     assert not np.intersect1d(*(seen[0].groups[own] for own in seen[0].splits.values())).size
+
+
+@pytest.mark.parametrize(("rate", "trend"), [(0.0003, "was still rising"), (1e-30, "had stopped rising")])
+def test_a_training_that_is_cut_short_says_how_it_was_going(rate, trend, table, model, monkeypatch):
+    monkeypatch.setattr(_tuning, "_plan", lambda rows, step, whole: _tuning.Plan(100, 400, 1, 1.0))
+    given = partial(_tuning.TrainSettings, learning_rate=rate, schedule="constant")
+    monkeypatch.setattr(_tuning, "TrainSettings", given)
+    text = " ".join(str(jaxtask.estimate(table, model=model, task="topic")).split())
+    assert f"25% of a whole training, and its accuracy {trend}" in text
+
+
+def test_a_failure_of_the_default_tuning_leaves_the_frozen_estimate(table, model, monkeypatch, caplog):
+    monkeypatch.setattr(_tuning, "train", Mock(side_effect=FloatingPointError("It diverged.")))
+    result = jaxtask.estimate(table, model=model, task="topic", seed=7)
+    assert "tuned_accuracy" not in result.tasks and "It diverged." in caplog.text
+    with pytest.raises(FloatingPointError):
+        jaxtask.estimate(table, model=model, task="topic", seed=7, tune=True)
+
+
+def test_a_fold_that_holds_out_all_of_a_rare_class_counts_it_wrong(table, model, monkeypatch):
+    rows = pd.read_csv(table)[["text"]]
+    folds = sampling.folds(np.zeros(len(rows), int)) % 5
+    monkeypatch.setattr(_tuning, "_plan", lambda rows, step, whole: _tuning.Plan(100, 100, 1, 1.0))
+    data = rows.assign(label=np.where((folds == 0) & (np.arange(len(rows)) < 75), "rare", "usual"))
+    row = jaxtask.estimate(data, model=model, tune=True, keep_copies=True).tasks.iloc[0]
+    assert row.tuned_accuracy == pytest.approx((data.label[folds == 0] == "usual").mean())
 
 
 def test_the_budget_cuts_long_training_short():

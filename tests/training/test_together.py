@@ -93,7 +93,7 @@ def test_the_faster_form_is_found_once_and_a_failing_one_passed_over(monkeypatch
 
     def trial(seconds):
         if seconds is None:
-            raise NotImplementedError
+            raise ValueError("A user's code cannot be mapped.")
         clock[0] += seconds
 
     assert devices.fastest("clear", [10, None, 7, 5], trial) == 5
