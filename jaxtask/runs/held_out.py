@@ -39,8 +39,8 @@ def measure_held_out(run: Run, dataset: Dataset, images: Any, *, leads: bool) ->
         return run
     chose = "validation" in run.log and run.log["validation"].count() > 1
     split = "test" if chose or "val" not in dataset.splits else "val"
-    labels, splits = task_labels(dataset, run.settings), {split: np.arange(0), **dataset.splits}
-    learned, held = (usable_rows(splits[name], labels, images) for name in ("train", split))
+    labels = task_labels(dataset, run.settings)
+    learned, held = (usable_rows(dataset.splits[name], labels, images) for name in ("train", split))
     labelled, keeps = np.union1d(learned, held), run.settings.keep_copies
     dataset = dataset if keeps else find_duplicates(dataset, labelled)
     held = held[dataset.sampled_at_random(held) & ~repeats_training(dataset, held)]

@@ -285,6 +285,15 @@ def test_the_budget_cuts_long_training_short():
     assert _tuning._plan(5000, 2.5e10, whole=True)[:3] == (1000, 1000, 1)
 
 
+def test_a_sheet_of_random_rows_alone_can_be_tuned(table, model, tmp_path):
+    rows = pd.read_csv(table)
+    rows[["text"]].assign(row=rows.index, label=rows.topic, reason="random").to_csv(
+        tmp_path / "s.csv", index=False
+    )
+    assert jaxtask.load(tmp_path / "s.csv").sheet
+    assert jaxtask.estimate(tmp_path / "s.csv", model=model, tune=False).minutes_to_tune > 0
+
+
 def test_tune_refuses_what_has_no_weights(table):
     with pytest.raises(InputError, match="no pretrained network"):
         jaxtask.estimate(table, model="tfidf", task="topic", tune=True)
