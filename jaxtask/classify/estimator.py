@@ -27,7 +27,12 @@ class HeadClassifier(ClassifierMixin, BaseEstimator):
         self.head = head
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fits the head. A row counts ``sample_weight`` times, and ``groups`` are as in ``fit_head``."""
+        """Fits the head. A row counts ``sample_weight`` times, and ``groups`` are as in ``fit_head``.
+
+        Fractional weights are scaled so that the smallest is 1, and rounded. Weights are scaled down if they
+        would give over four times the rows, and over 1,000. With weights or many repeated rows,
+        ``head_.held_out`` describes the fitted rows, which are not in the order of ``X``.
+        """
         require_aligned("index", X=X, y=y, sample_weight=sample_weight, groups=groups)
         x, labels = validate_data(self, X, y)
         check_classification_targets(labels)
