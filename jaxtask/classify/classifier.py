@@ -279,7 +279,7 @@ def trust_arrays(trust: Trust) -> dict[str, Any]:
     return own | trust.answers.arrays() | {"calibrated": np.array(trust.calibrated)}
 
 
-def trust_from(own: dict[str, Any]) -> Trust:
+def trust_from(own: Any) -> Trust:
     """The reverse of ``trust_arrays``."""
     answers = Answers(*(own.get(each.name) for each in fields(Answers)))
     return Trust(Scaling(**own["scaling"]), own["points"], own["novelties"], answers, bool(own["calibrated"]))
