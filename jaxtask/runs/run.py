@@ -117,7 +117,7 @@ class Run(Record, Encoder):
     @cached_property
     def tuned(self) -> SentenceEncoder | None:
         """The text encoder that it has fine-tuned, if any."""
-        if isinstance(self.base, SentenceEncoder) and self.variables and not self.settings.freeze:
+        if isinstance(self.base, SentenceEncoder) and "params" in self.variables and not self.settings.freeze:
             return tuned_encoder(self.base, self.variables)
         return None
 

@@ -45,9 +45,9 @@ class WithClassifier(Run):
         """Features by row. A supervised network is not tested on the rows that it learned from."""
         run, images = self.original, self.original.images(dataset)
         readable = images.readable.copy()
-        if dataset is None and not (run.frozen or run.settings.few_shot):
+        if dataset is None and not (run.settings.freeze or run.settings.few_shot):
             readable[_base_rows(run)] = False
-        return images if run.frozen else Encoded(run, dataset or run.dataset, readable)
+        return images if run.settings.freeze else Encoded(run.frozen or run, dataset or run.dataset, readable)
 
 
 def as_tested(run: Run, test: EvaluationSettings) -> Run:
@@ -72,7 +72,7 @@ def learned_classes(run: Run) -> np.ndarray:
 
 def _base_rows(run: Run) -> np.ndarray:
     """The rows of training. For a frozen encoder, which learned from none, the base classes stand in."""
-    if run.frozen and "base" in run.dataset.class_splits:
+    if run.settings.freeze and "base" in run.dataset.class_splits:
         return run.dataset.class_rows("base")
     return training_rows(run.dataset, run.settings)
 

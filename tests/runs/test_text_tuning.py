@@ -21,6 +21,8 @@ from jaxtask._core import sampling
 from jaxtask.cli import main
 from jaxtask.runs import held_out
 from jaxtask.runs.text import by_length
+from jaxtask.settings.few_shot import EvaluationSettings
+from jaxtask.studies._classifiers import as_tested
 from jaxtask.studies.estimate import _tuning
 from jaxtask.training import loop
 from jaxtask.training.devices import Layout
@@ -180,6 +182,13 @@ def test_a_tuned_run_is_a_model_of_its_own(run, table, tmp_path):
             table, model=run.folder, task="topic", freeze=True, split=split, out=tmp_path / str(split)
         )
         assert any("was trained on these rows" in note for note in head.notes) == warned
+
+
+def test_a_classifier_on_a_tuned_run_meets_no_row_that_tuned_it(tune, tmp_path):
+    run = tune(class_column="topic", steps=2, out=tmp_path)
+    tested = as_tested(run, EvaluationSettings(method="simpleshot"))
+    assert np.flatnonzero(tested.images().readable).tolist() == run.dataset.splits["test"].tolist()
+    assert jaxtask.evaluate(run, method="simpleshot", way=2, query=2, episodes=5).summary.episodes[0] == 5
 
 
 def test_devices_that_repeat_a_share_of_the_batch_leave_the_loss_as_it_is(tune, tmp_path, monkeypatch):
