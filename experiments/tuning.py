@@ -71,7 +71,7 @@ def by_setfit(learned, scored, seed, folder):
 
 
 def by_step(learned, scored, seed, folder):
-    """The wall time of a warm step. The peer pads each batch to its longest text, and has no dropout either."""
+    """The wall time of a warm step. The peer pads each batch to its longest text, and has no dropout."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
