@@ -67,7 +67,8 @@ def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path
         encoder = kept
     if begun and begun.base_settings:
         encoder = as_begun(encoder, begun.base_settings, begun.digests["weights"])
-    notes = _notes(settings, dataset, unseen_split([model], dataset), chosen=asked.backbone is None)
+    unseen = unseen_split([model], dataset, settings.tasks)
+    notes = _notes(settings, dataset, unseen, chosen=asked.backbone is None)
     width = encoder.hidden_size if isinstance(encoder, SentenceEncoder) else None
     tunes_text = bool(width) and not settings.freeze
     if settings.freeze or tunes_text:
@@ -156,6 +157,8 @@ def _notes(settings: TrainSettings, dataset: Dataset, unseen: str | None, *, cho
     if settings.fits_head and not settings.few_shot and unseen == "test" != settings.split:
         text = "The model was trained on these rows, which flatters a head's accuracy and its promises."
         notes.append(Note(f"{text} Predict with that run itself, or give --split test.", "warning"))
+    elif settings.fits_head and unseen == "test":
+        notes.append("The model was trained on this task, so only the 'test' rows are used; see --split.")
     names = ["augmentation", *_OF_STEPS.split()] if settings.fits_head else ["augmentation"]
     given = [name for name in names if getattr(settings, name) not in (USUAL[name], None, "none", 0)]
     if settings.freeze and given:

@@ -169,11 +169,16 @@ def text_columns_of(model: Any) -> tuple[str, ...]:
     return getattr(_record_of(model), "text", None) or ()
 
 
-def unseen_split(models: Iterable[Any], dataset: Dataset) -> str | None:
-    """If one of the models is a network that was trained on this data, the split that it has not seen."""
+def unseen_split(models: Iterable[Any], dataset: Dataset, tasks: Sequence[str] = ()) -> str | None:
+    """If one of the models is a network that was trained on this data, the split that it has not seen.
+
+    Given ``tasks``, it must have learned one of them.
+    """
     for model in models:
         with suppress(InputError):  # Data without the run's task is not its data.
             run = _record_of(model)
+            if tasks and not (run and {*tasks} & {*run.settings.tasks}):
+                continue
             if run and not run.tasks and has_own_labels(run, dataset):
                 return "novel" if run.settings.few_shot else "test"
     return None

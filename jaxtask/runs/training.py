@@ -35,7 +35,7 @@ from jaxtask.runs.data import (
 )
 from jaxtask.runs.held_out import measure_held_out
 from jaxtask.runs.network import fit_network
-from jaxtask.runs.opening import BACKBONE_FILE, at_checkpoint
+from jaxtask.runs.opening import BACKBONE_FILE, at_checkpoint, unseen_split
 from jaxtask.runs.options import with_options, with_stored_options
 from jaxtask.runs.record import (
     ROWS_FILE,
@@ -120,6 +120,11 @@ def _prepare(
             usual_tasks(given) if settings.fits_head or len(given.tasks) == 1 else (given.class_task, [])
         )
         settings = replace(settings, task=tasks)
+    open_split = settings.fits_head and not (settings.few_shot or settings.split)
+    if open_split and (
+        not stored or stored.settings.split == "test"
+    ):  # The model may have learned these rows.
+        settings = replace(settings, split=unseen_split([settings.backbone], given, settings.tasks))
     copies, on_copies = (stored.copies, []) if stored else copies_apart(given, settings)
     dataset = with_splits(given, replace(settings, split=None, draw_val=False) if kept else settings, copies)
     settings, base, encoder, on_backbone = open_backbone(dataset, settings, [store.path])

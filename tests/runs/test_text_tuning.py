@@ -177,11 +177,12 @@ def test_rows_that_chose_the_weights_or_repeat_any_training_row_do_not_calibrate
 def test_a_tuned_run_is_a_model_of_its_own(run, table, tmp_path):
     published = replace(run.base, settings=run.base.settings | {"source": "owner/model"})
     assert "source" not in replace(run, base=published).tuned.settings
-    for split, warned in ((None, True), ("test", False)):
+    for split, warned in (("all", True), (None, False), (None, False)):
         head = jaxtask.train(
             table, model=run.folder, task="topic", freeze=True, split=split, out=tmp_path / str(split)
         )
         assert any("was trained on these rows" in note for note in head.notes) == warned
+    assert head.dataset.splits["train"].tolist() == run.dataset.splits["test"].tolist()
 
 
 def test_a_classifier_on_a_tuned_run_meets_no_row_that_tuned_it(tune, tmp_path):
