@@ -66,9 +66,10 @@ def apnet(
 ) -> Method:
     """APNet: predicts attributes, and classifies by the cosine of their logits to each class's mean.
 
-    The loss is the classes' cross-entropy plus ``beta`` times the attributes'. With ``parts``, attributes
-    are read from the features at each part's location. With ``two_logits``, an attribute has a logit for no
-    and one for yes, as in the authors' code. Hu et al., NeurIPS 2023.
+    The loss is the classes' cross-entropy plus ``beta`` times the known attributes'. With ``parts``, the
+    feature map is interpolated at each part's location, where the authors round to a cell. With
+    ``two_logits``, an attribute has a logit for no and one for yes, as in their code.
+    Hu et al., NeurIPS 2023.
     """
     method = from_network(_APNet(backbone, attributes, beta, parts, two_logits), shot=shot)
     return method._replace(uses_parts=parts, embeds_attributes=True)

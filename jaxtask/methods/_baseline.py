@@ -66,7 +66,8 @@ class _Baseline(Network):
 def baseline_plus_plus(backbone: nn.Module, *, classes: int, wide_scale: float = _SCALE) -> Method:
     """Baseline++: a cosine classifier of the base classes, whose head is learned anew on each support set.
 
-    Its cosines are scaled by 2, or by ``wide_scale`` above 200 base classes.
+    Its cosines are scaled by 2, or by ``wide_scale`` above 200 base classes. By our choice, the head of
+    every task starts from the same random weights.
     Chen et al., "A closer look at few-shot classification", ICLR 2019.
     """
     return from_network(_Baseline(backbone, classes, wide_scale if classes > _MANY_CLASSES else _SCALE))

@@ -61,7 +61,8 @@ def maml(
 
     BatchNorm uses the current batch. If ``transductive`` the queries are normalised by their own statistics;
     if not, by the support set's, in training too. ``first_order`` holds the inner gradients constant.
-    Outside training the inner rate is ``test_inner_rate``, if that is given.
+    Outside training the inner rate is ``test_inner_rate``, if that is given. With another number of classes,
+    each starts from the mean of the learned classifier's weights, which is our choice.
     Finn, Abbeel and Levine, "Model-agnostic meta-learning for fast adaptation of deep networks", ICML 2017.
     """
     plain = from_network(Classifier(backbone, way))

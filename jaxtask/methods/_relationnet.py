@@ -44,6 +44,7 @@ def relationnet(backbone: nn.Module, *, shot: int, transductive: bool = True) ->
 
     The loss is the squared error of the scores' sigmoids. Give it a backbone with ``keep_resolution``.
     If ``transductive``, prediction normalises over all of an episode's pairs; if not, by running statistics.
+    By our choice, a map under 10 cells wide gets padded convolutions, and a single cell is not pooled.
     Sung et al., "Learning to compare: relation network for few-shot learning", CVPR 2018.
     """
     return from_network(_RelationNet(backbone), shot=shot, transductive=transductive)

@@ -20,6 +20,8 @@ from jax import Array
 
 from jaxtask.methods.base import episode_labels, merge_leading, unit
 
+__all__ = ["alpha_tim", "bdcspn", "laplacianshot", "logistic", "ptmap", "ridge", "simpleshot", "tim"]
+
 # Inside, scores are [way, rows]: a CPU then sums over the few classes for many rows at once.
 _softmax = partial(jax.nn.softmax, axis=0)
 _log_softmax = partial(jax.nn.log_softmax, axis=0)

@@ -46,8 +46,9 @@ def task2vec_embedder(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """A function from a task's rows to its embedding ``[filters]``, for ``jaxtask.task2vec_distance``.
 
-    A logistic head is fitted on the probe's features. The squared gradient of one image's log-likelihood, for
-    a label drawn from that model, is averaged over images and over the weights of each convolutional filter.
+    A logistic head, with C = 1 / sqrt(width), is fitted on the probe's features at an overall variance of 1.
+    The squared gradient of one image's log-likelihood, for a label drawn from that model, is averaged over
+    images and over the weights of each convolutional filter. The paper uses a variational estimate instead.
     An embedding does not depend on the calls before it, and its norm is a score of difficulty.
     Achille et al., "Task2Vec: task embedding for meta-learning", ICCV 2019.
 
