@@ -147,6 +147,9 @@ def make_backbone(
 ) -> Backbone:
     """Builds a backbone from one of the names in ``BACKBONES``. See ``Conv4`` for the other arguments.
 
+    By our choice, convolutions have He normal initialisation and no bias, which BatchNorm would cancel.
+    BatchNorm has a momentum of 0.9 (PyTorch's 0.1), and its running variance is biased, as in Flax.
+
     >>> make_backbone("resnet50v2").stages
     (3, 4, 6, 3)
     """

@@ -55,7 +55,8 @@ class Estimate(NamedTuple):
             on new rows, with its interval ``low`` to ``high``; the ``majority_accuracy``; the
             ``balanced_accuracy`` over its ``classes``; the usable ``information`` and the ``hardness`` H(Y),
             in nats; the chosen form of ``head``; and the number of duplicate rows, ``copies``. ``at`` adds
-            the ``projected`` accuracy and its interval. ``shot`` adds the head's ``linear_accuracy``.
+            the ``projected`` accuracy, from ``projected_low`` to ``projected_high``. ``shot`` adds the head's
+            ``linear_accuracy``.
             The ``accuracy`` setting adds ``accepted_share``, the share that could go unchecked. If that is
             0, ``rows_needed`` labelled rows would allow some (NaN if no number would). ``recall`` adds
             ``flagged``, the share of the rows to review. A fine-tuned task has a ``tuned_accuracy``, from

@@ -39,7 +39,7 @@ class Transfer(NamedTuple):
         sources: Per source: ``hardness`` and its own network's ``dedicated_error``; and over its targets,
             Pearson's ``r`` and ``p`` of conditional entropy against test error, of H(Y) alone against test
             error (``hardness_r``), and of mutual information against gain (``information_r``).
-            ``mean_lead`` is its mean gain over the untrained network.
+            ``mean_gain`` is over the commonest label, and ``mean_lead`` over the untrained network.
         hardness: One row: ``r`` and ``p`` of hardness against dedicated error, over the ``compared`` sources.
         unfinished: The sources that other jobs have yet to finish.
         notes: What was left out or assumed.
