@@ -18,7 +18,7 @@ import jaxtask
 from jaxtask.data import ImageArrays, load, load_images
 from jaxtask.runs import extract_features
 
-SAMPLE, TARGET, TWEETS, MOST_SINGLES = 200, 0.9, 3000, 200
+SAMPLE, TARGET, TWEETS, MOST_SINGLES, BATCHES = 200, 0.9, 3000, 100, 10
 
 
 def chatbot(root, bot):
@@ -164,8 +164,8 @@ def shares(root, rng, arguments):
     """A class has a tenth of the pilot, and three tenths of each batch."""
     for name, run, rare, features, labels, rest in unbalanced(root, rng, arguments.draws, 0.1, 1000):
         for size in (100, 500, 2000):
-            new = with_share(rng, labels, rest, rare, 0.3, size, replace=size > 500)
-            for accuracy in (0.9, 0.95):
+            for accuracy in (0.9, 0.95) * (BATCHES if size == 100 else 1):
+                new = with_share(rng, labels, rest, rare, 0.3, size, replace=size > 500)
                 rows = jaxtask.predict(run, features[new], accuracy=accuracy).rows
                 right, plain = rows.label.to_numpy() == labels[new], plainly_accepted(run, rows, accuracy)
                 yield {

@@ -72,7 +72,7 @@ def unknown(root, part, _):
 def alike(root, part, draws):
     """Pilots and batches from one pool. The accuracy that is asked for is 90% or 95%, by turns."""
     rng = np.random.default_rng(0)
-    for name in (name for name in PARTS[part] if name not in ("miniImageNet", "Omniglot")):
+    for name in (name for name in PARTS[part] if name not in ("miniImageNet", "Omniglot", "CelebA")):
         data, trials = pool(name, root, part), []
         for size in PILOTS:
             for draw in range(draws):

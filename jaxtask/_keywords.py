@@ -19,6 +19,7 @@ from jaxtask._core.files import local
 from jaxtask._core.reading import GUESSING, Reading
 from jaxtask.settings import require_choice
 from jaxtask.settings.parts import CHANGED_CODE_ALLOWED, as_part
+from jaxtask.settings.spelling import data_arguments
 
 if TYPE_CHECKING:
     from jaxtask.data import Dataset
@@ -156,9 +157,11 @@ class Loading(NamedTuple):
                 raise InputError("--calibration-features belong to the rows of --calibration. Give that too.")
             return source, model
         from jaxtask.classify.calibration import as_sample, load_sample, with_sample
-        from jaxtask.data.loading import as_dataset
+        from jaxtask.data.loading import DataSource, as_dataset
 
         pilot = as_dataset(source)
+        if isinstance(source, DataSource):
+            pilot = replace(pilot, origin=data_arguments(source.absolute()))
         first, second = (
             os.path.realpath(x) if isinstance(x, str | os.PathLike) else id(x) for x in (calibration, data)
         )

@@ -1,18 +1,18 @@
 """What held-out predictions can promise: the accuracy of accepted rows, and the recall of flagged ones."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtr, betaincinv
+from scipy.special import bdtr, betainc, betaincinv
 
 from jaxtask._core.sampling import effective_rows
 
 LEVEL = 0.9
-_BOUND = 0.98  # Each threshold's bound is stricter than the level, since the lowest of many is taken.
+BY_TASK = "confidence", "right", "labels", "predictions", "likelihood"
+_FIRST_START = 2.5  # times the fewest rows, which leaves room for two errors
 _GROWTHS = 1.05 ** np.arange(300)
 _MOST_POINTS = 500
 _MORE_THAN_LUCK = 10  # rows
@@ -47,18 +47,18 @@ def refusal(accuracy: float, enough: float) -> str:
 def too_few_to_recall(name: str, recall: float) -> str:
     """The message that says why no threshold can be set for a recall, and the remedy."""
     return (
-        f"To promise a recall of {100 * recall:g}% takes at least {fewest_rows(recall, LEVEL):,} different "
+        f"To promise a recall of {100 * recall:g}% takes at least {fewest_rows(recall):,} different "
         f"held-out rows of {name!r}. Label more of them and train again, or lower --recall."
     )
 
 
-def fewest_rows(share: float, level: float = _BOUND) -> int:
+def fewest_rows(share: float) -> int:
     """How many held-out rows must all be right to promise that this share of new ones will be.
 
     >>> fewest_rows(0.95)
-    77
+    45
     """
-    return int(np.ceil(np.log(1 - level) / np.log(share)))
+    return int(np.ceil(np.log(1 - LEVEL) / np.log(share)))
 
 
 def most_misses(rows: int, share: float) -> int:
@@ -103,15 +103,12 @@ class Answers:
     likelihood: np.ndarray
     groups: np.ndarray
     weights: np.ndarray | None = None
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The fields that are not None."""
-        return {each.name: own for each in fields(self) if (own := getattr(self, each.name)) is not None}
+    _promises: dict[tuple[float, int | None], Promise] = field(default_factory=dict, init=False)
 
     @cached_property
     def tasks(self) -> list["Answers"]:
         """Those of each task."""
-        columns = {name: own for name, own in self.arrays().items() if own.ndim == 2}
+        columns = {name: own for name in (*BY_TASK, "weights") if (own := getattr(self, name)) is not None}
         tasks = range(self.right.shape[1])
         return [replace(self, **{name: own[:, [t]] for name, own in columns.items()}) for t in tasks]
 
@@ -134,12 +131,21 @@ class Answers:
 
     @cached_property
     def _floors(self) -> np.ndarray:
-        """``[classes + 1, tasks]``: each label's least confidence, which few of a class's errors exceed."""
+        """``[classes + 1, tasks]``: each label's least confidence, which few of a class's errors exceed.
+
+        That is half of any class, and few enough of a rare one that it loses at most a quarter of its new
+        rows. Rare classes that are too small to judge alone are judged together.
+        """
         floors = np.zeros((self.predictions.max() + 2, self.right.shape[1]))
         for task, labels in enumerate(self.labels.T):
             errors = np.flatnonzero((labels >= 0) & ~self.right[:, task])
             errors = errors[np.argsort(-self.confidence[errors, task], kind="stable")]
-            for classes, allowed in _allowances(np.bincount(labels[labels >= 0])):
+            sizes = np.bincount(labels[labels >= 0])
+            rare, small = rare_classes(sizes), sizes < _MORE_THAN_LUCK
+            allowances = [(label, max(size // 2, 1)) for label, size in enumerate(sizes)]
+            for some in (np.flatnonzero(rare & small), *np.flatnonzero(rare & ~small)):
+                allowances.append((some, max(most_misses(sizes[some].sum(), _MOST_OF_RARE), 0)))
+            for classes, allowed in allowances:
                 barred = errors[np.isin(labels[errors], classes)][allowed:]
                 np.maximum.at(floors[:, task], self.predictions[barred, task], self.confidence[barred, task])
         return floors
@@ -148,8 +154,8 @@ class Answers:
         """For each ``confidence`` threshold: the ``share`` of rows that it accepts, and their ``accuracy``.
 
         The tasks' confidences multiply, and all of a row's labels must be right. ``low`` is the accuracy's
-        Clopper-Pearson lower bound, at the effective sample size ``worth``. Since ``passes`` was made to bar
-        these very errors, it gets no credit for that: the accuracy is the lower of those with and without it.
+        Clopper-Pearson bound for that one threshold, at the effective sample size ``worth``. The accuracy is
+        the lower of those with and without ``passes``, which was made to bar these very errors.
         """
         confidence, right = self.confidence.astype(float).prod(1), self.right.min(1)
         used, weights = np.isfinite(confidence), self.row_weights
@@ -162,19 +168,16 @@ class Answers:
         )
         apart = _independence(right[used], self.groups[used])
         with np.errstate(invalid="ignore"):
-            accuracy, worth = (hits / total).min(0), apart * total[1] ** 2 / squares[1]
+            accuracy, worth = (hits / total).min(0), np.nan_to_num(apart * total[1] ** 2 / squares[1])
+        low = np.nan_to_num(betaincinv(accuracy * worth, (1 - accuracy) * worth + 1, 1 - LEVEL))
         curve = {"confidence": confidence[order][ends], "share": total[1] / weights[used].sum()}
-        return pd.DataFrame(curve | {"accuracy": accuracy, "low": _bound(accuracy, worth), "worth": worth})
+        return pd.DataFrame(curve | {"accuracy": accuracy, "low": low, "worth": worth})
 
     def promise(self, accuracy: float, rows: int | None = None) -> Promise:
-        """The lowest threshold whose lower bound meets ``accuracy``. ``rows`` is how many have labels."""
+        """The lowest threshold that is shown to reach ``accuracy``. ``rows`` is how many have labels."""
         if (key := (accuracy, rows)) not in self._promises:
             self._promises[key] = _promise(self.curve(), accuracy, rows or len(self.groups))
         return self._promises[key]
-
-    @cached_property
-    def _promises(self) -> dict[Any, Promise]:
-        return {}
 
     def flagging(self, task: int, label: int, recall: float) -> float:
         """The probability of a class from which to flag rows, in order to find ``recall`` of that class.
@@ -204,33 +207,37 @@ def answers_of(
 
 
 def _promise(curve: pd.DataFrame, accuracy: float, rows: int) -> Promise:
-    if len(met := curve[curve.low >= accuracy]):
-        return Promise(met.confidence.iloc[-1], met.share.iloc[-1])
-    not_luck = (curve.worth >= _MORE_THAN_LUCK) | (curve.share > 0.5)
-    hopeful = curve[(curve.accuracy > accuracy) & not_luck]
-    bounds = _bound(hopeful.accuracy.to_numpy(), np.outer(_GROWTHS, hopeful.worth))
-    growths = _GROWTHS[(bounds >= accuracy).any(1)]
-    return Promise(np.inf, 0.0, np.ceil(rows * growths[0]) if len(growths) else np.nan)
+    reached, worth = curve.accuracy.to_numpy(), curve.worth.to_numpy()
+    if (last := _last_shown(reached, worth, accuracy)) >= 0:
+        return Promise(curve.confidence[last], curve.share[last])
+    hopeful = (reached > accuracy) & ((worth >= _MORE_THAN_LUCK) | (curve.share.to_numpy() > 0.5))
+    for growth in _GROWTHS if hopeful.any() else ():
+        if _last_shown(np.where(hopeful, reached, accuracy), growth * worth, accuracy) >= 0:
+            return Promise(np.inf, 0.0, np.ceil(rows * growth))
+    return Promise(np.inf, 0.0)
 
 
-def _allowances(sizes: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-    """Sets of classes, and how many of their held-out rows may be accepted under another label.
+def _last_shown(reached: np.ndarray, rows: np.ndarray, accuracy: float) -> int:
+    """The last of the falling thresholds whose ``rows`` pass a binomial test of this ``accuracy``, or -1.
 
-    That is half of any class, and few enough of a rare one that it loses at most a quarter of its new rows.
-    Rare classes that are too small to judge alone are judged together.
+    They are tested in order until one fails, from each of a few starts. The starts share the risk, and a
+    sequence that reaches the next start hands its part on (the fallback procedure of Wiens 2003). So the
+    chance that any threshold passes wrongly is at most ``1 - LEVEL``, however many there are.
     """
-    rare, classes = rare_classes(sizes), np.arange(len(sizes))
-    small = rare & (sizes < _MORE_THAN_LUCK)
-    for label, size in enumerate(sizes):
-        yield classes[[label]], max(size // 2, 1)
-    for some in (classes[small], *classes[rare & ~small, None]):
-        yield some, max(most_misses(sizes[some].sum(), _MOST_OF_RARE), 0)
+    if (most := rows.max(initial=0)) < (fewest := fewest_rows(accuracy)):
+        return -1
+    first = np.clip(most / 3, fewest, _FIRST_START * fewest)
+    count = 1 if most < 4 * first else 1 + int(np.ceil(np.log2(most / first)))
+    starts = np.unique(np.searchsorted(np.maximum.accumulate(rows), np.geomspace(first, most, count)))
+    chances, last, risk = betainc(reached * rows, (1 - reached) * rows + 1, accuracy), -1, 0.0
+    for start, own in zip(starts, np.split(chances, starts)[1:], strict=True):
+        risk += (1 - LEVEL) / len(starts)
+        passed = np.logical_and.accumulate(own <= risk)
+        last = start + passed.sum() - 1 if passed[0] else last
+        risk = risk if passed[-1] else 0
+    return last
 
 
 def _independence(values: np.ndarray, groups: np.ndarray) -> float:
     """The effective sample size, as a share of the rows."""
     return 1 if len(np.unique(groups)) == len(groups) else effective_rows(values, groups) / len(groups)
-
-
-def _bound(accuracy: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(betaincinv(accuracy * rows, (1 - accuracy) * rows + 1, 1 - _BOUND))

@@ -113,6 +113,7 @@ def _joined(pilot: Dataset, sample: Dataset) -> Dataset:
         sheet=Sheet(np.arange(len(reasons)), reasons),
         numbers={task: sample.numbers.get(task, {}) | own for task, own in pilot.numbers.items()},
         tags=pilot.tags,
+        origin=pilot.origin,
     )
 
 

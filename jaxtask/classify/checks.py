@@ -1,6 +1,6 @@
 """The checks on predictions, as columns and in words: unknown rows, a shift, and what to accept or flag."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from jaxtask._core.notes import Note
 from jaxtask._core.sampling import scrambled
 from jaxtask.classify.acceptance import LEVEL, Answers, refusal, too_few_to_recall
 from jaxtask.classify.classifier import Classifier
-from jaxtask.classify.monitor import FEWEST_ROWS, Reference
+from jaxtask.classify.monitor import FEWEST_ROWS
 from jaxtask.classify.scoring import accuracy_of, find_class
 from jaxtask.classify.trust import Trust
 from jaxtask.settings.pilots import PredictSettings, recalls_of
@@ -42,7 +42,10 @@ class Checks:
     They leave ``columns`` for the table of rows, those of the tasks' ``summary``, and ``notes``.
     """
 
-    def __init__(self, classifier: Classifier, trust: Trust, predicted: Predicted, right: np.ndarray):
+    def __init__(
+        self, classifier: Classifier, predicted: Predicted, right: np.ndarray, asked: PredictSettings
+    ):
+        trust = cast(Trust, classifier.trust)
         self.classifier, self.trust, self.predicted, self.right = classifier, trust, predicted, right
         self.novelty, self.read = predicted.distances.mean(1), predicted.classes[:, 0] >= 0
         self.columns, self.summary, self.notes = dict[str, Any](), dict[str, Any](), list[str]()
@@ -51,15 +54,12 @@ class Checks:
         self.reference, self.shifted = classifier.monitor.observe(oddness, probabilities)
         self.testable = trust.calibrated or oddness.shape[1] >= FEWEST_ROWS
         self.like = "the calibration sample" if trust.calibrated else "the training rows"
-
-    def run(self, settings: PredictSettings) -> None:
-        """Makes all the checks that the settings ask for."""
-        unknown = self._mark_unknown(settings.false_alarms)
+        self.unknown = self._mark_unknown(asked.false_alarms)
         self._describe_batch()
-        if settings.accuracy:
-            self._accept_tasks(settings.accuracy, unknown)
-        if settings.recall:
-            self._flag(recalls_of(settings.recall))
+        if asked.accuracy:
+            self._accept_tasks(asked.accuracy)
+        if asked.recall:
+            self._flag(recalls_of(asked.recall))
 
     def _mark_unknown(self, false_alarms: float) -> np.ndarray:
         threshold, chance = self.trust.alarm(false_alarms)
@@ -81,12 +81,13 @@ class Checks:
 
     def _describe_batch(self) -> None:
         """The accuracy to expect, any change in the class shares, and any shift."""
-        classes, tested = self.classifier.classes, np.isfinite(self.trust.answers.confidence).any(0)
-        expected = np.nansum(self.predicted.confidence, 0) / (self.read.sum() or np.nan)
-        self.summary |= {"expected_accuracy": np.where(tested, expected, np.nan), "shifted": self.shifted}
+        classes, answers = self.classifier.classes, self.trust.answers
+        excess = pd.DataFrame(answers.confidence - answers.right).mean()  # of confidence over accuracy
+        expected = (pd.DataFrame(self.predicted.confidence).mean() - excess).clip(0, 1).to_numpy()
+        self.summary |= {"expected_accuracy": expected, "shifted": self.shifted}
         if figures := ", ".join(
             f"{own:.1%}" + (f" for {task!r}" if len(classes) > 1 else "")
-            for task, own in zip(classes, self.summary["expected_accuracy"], strict=True)
+            for task, own in zip(classes, expected, strict=True)
             if np.isfinite(own)
         ):
             self.notes.append(
@@ -100,20 +101,24 @@ class Checks:
                 f"expected one. To adapt, {_SAMPLE}."
             )
             self.notes.append(Note(text, "warning"))
-        else:
-            self.notes += _changed_shares(self.reference, classes)
+            return
+        for place, (before, now) in self.reference.shares.items():
+            task, label = [*classes][place], int((now - before).argmax())
+            self.notes.append(
+                f"The class shares of {task!r} seem to have changed: {classes[task][label]!r} is about "
+                f"{now[label]:.1%} of the new rows, and {before[label]:.1%} of the held-out ones. Any "
+                "threshold for accepting rows allows for that."
+            )
 
-    def _accept_tasks(self, accuracy: float, unknown: np.ndarray) -> None:
-        (classes, confidence, *_), tasks = self.predicted, [*self.classifier.classes]
-        usual, weighted = self.trust.answers, self.reference.answers
-        eligible = usual.passes(classes, confidence) & ~unknown[:, None]
-        everything = confidence.prod(1), eligible.all(1), self.right.min(1)
-        together, note = self._accept(accuracy, *everything, usual, weighted)
+    def _accept_tasks(self, accuracy: float) -> None:
+        usual, weighted, tasks = self.trust.answers, self.reference.answers, [*self.classifier.classes]
+        together, note = self._accept(accuracy, slice(None), usual, weighted)
         accepted = [together] * len(tasks)
         if len(tasks) > 1:
-            each = zip(confidence.T, eligible.T, self.right.T, usual.tasks, weighted.tasks, strict=True)
-            for place, (task, own) in enumerate(zip(tasks, each, strict=True)):
-                accepted[place], said = self._accept(accuracy, *own)
+            for place, task in enumerate(tasks):
+                accepted[place], said = self._accept(
+                    accuracy, [place], usual.tasks[place], weighted.tasks[place]
+                )
                 self.columns[f"{task}_accepted"] = accepted[place]
                 self.notes.append(Note(f"For {task!r}: {said}", said.kind))
             note = Note(f"For all tasks together: {note}", note.kind)
@@ -128,15 +133,11 @@ class Checks:
                 f"{', '.join(f'row {row}' for row in some)} (counting from 0)."
             )
 
-    def _accept(
-        self,
-        accuracy: float,
-        confidence: np.ndarray,
-        eligible: np.ndarray,
-        right: np.ndarray,
-        *held_out: Answers,
-    ) -> tuple[np.ndarray, Note]:
-        """Marks the rows that can go unchecked, by the strictest of the ``held_out`` answers."""
+    def _accept(self, accuracy: float, tasks: Any, *held_out: Answers) -> tuple[np.ndarray, Note]:
+        """Marks the rows whose labels of these tasks need no check, by the strictest of the ``held_out``."""
+        classes, chances = self.predicted.classes[:, tasks], self.predicted.confidence[:, tasks]
+        confidence, right = chances.prod(1), self.right[:, tasks].min(1)
+        eligible = held_out[0].passes(classes, chances).all(1) & ~self.unknown
         sampled = self.trust.measured if self.trust.calibrated else None
         promise = max(own.promise(accuracy, sampled or self.trust.rows) for own in held_out)
         wanted = f"{100 * accuracy:g}%"
@@ -160,7 +161,7 @@ class Checks:
                 "the training rows are such a sample, give those."
             )
         else:
-            barred = (confidence >= promise.confidence) & ~eligible & ~self.columns["unknown"].fillna(False)
+            barred = (confidence >= promise.confidence) & ~eligible & ~self.unknown
             held = f" Another {barred.sum():,} are held back, since they could hide much of some other class."
             held = held if barred.any() else ""
             return accepted, Note(
@@ -195,15 +196,3 @@ class Checks:
 
     def _sure(self) -> str:
         return f"We can be {LEVEL:.0%} sure that, if new rows are like {self.like} and labelled alike"
-
-
-def _changed_shares(reference: Reference, classes: Any) -> list[str]:
-    notes = []
-    for place, (before, now) in reference.shares.items():
-        task, label = [*classes][place], int((now - before).argmax())
-        notes.append(
-            f"The class shares of {task!r} seem to have changed: {classes[task][label]!r} is about "
-            f"{now[label]:.1%} of the new rows, and {before[label]:.1%} of the held-out ones. Any threshold "
-            "for accepting rows allows for that."
-        )
-    return notes

@@ -1,7 +1,7 @@
 """The classifier: the heads that are fitted to a pilot, with their trust checks. All commands fit it here."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from scipy.special import softmax
 from jaxtask._core import defaults, sampling
 from jaxtask._core.errors import InputError, listing
 from jaxtask._core.notes import Note
-from jaxtask.classify.acceptance import Answers, answers_of
+from jaxtask.classify.acceptance import BY_TASK, Answers, answers_of
 from jaxtask.classify.calibration import adapted_heads
 from jaxtask.classify.monitor import Monitor
 from jaxtask.classify.pilot import Pilot, support_pilot, usual_tasks
@@ -276,12 +276,13 @@ def as_variables(classifier: Classifier) -> dict[str, Any]:
 def trust_arrays(trust: Trust) -> dict[str, Any]:
     """A ``Trust`` as a tree of arrays."""
     own = {"scaling": trust.scaling._asdict(), "points": trust.points, "novelties": trust.novelties}
-    return own | trust.answers.arrays() | {"calibrated": np.array(trust.calibrated)}
+    answers = {name: getattr(trust.answers, name) for name in (*BY_TASK, "groups")}
+    return own | answers | {"calibrated": np.array(trust.calibrated)}
 
 
 def trust_from(own: Any) -> Trust:
     """The reverse of ``trust_arrays``."""
-    answers = Answers(*(own.get(each.name) for each in fields(Answers)))
+    answers = Answers(**{name: own[name] for name in (*BY_TASK, "groups")})
     return Trust(Scaling(**own["scaling"]), own["points"], own["novelties"], answers, bool(own["calibrated"]))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtrc
 
 from jaxtask.classify.acceptance import Answers
 from jaxtask.classify.trust import Tail, Trust, is_shifted
@@ -14,30 +14,30 @@ from jaxtask.classify.trust import Tail, Trust, is_shifted
 FEWEST_ROWS = 50
 """How many different rows make a batch that can be tested by itself."""
 _POOLED = 100  # rows of smaller calls, from which their class shares are estimated
-_STEPS, _PRIOR_ROWS, _CHANGE = 100, 1, 0.05  # EM's steps, its prior per class, and the level of its test
+_STEPS = 100  # of EM
+_POSSIBLE, _CLEAR = 0.3, 0.05  # The p-values at which changed class shares are allowed for, and reported.
 _RISK = 0.005  # Of a false alarm over all calls; and again, of a sample that understates a tail.
 _ODDS = np.array([1.5, 3, 10])  # the factors on a tail's odds that the sequential test bets on
 _MEMORY = 5  # nats of evidence that are kept beyond an alarm
 _LOCK = threading.Lock()  # Monitors share it, so that they can be pickled.
 
 
-def class_shares(probabilities: np.ndarray, known: np.ndarray) -> np.ndarray | None:
-    """The class shares of new rows, by EM (Saerens et al. 2002), or None if chance explains the change.
+def class_shares(probabilities: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, float]:
+    """The class shares of new rows, by EM (Saerens et al. 2002), and the deviance of their change.
 
     ``known`` counts each class among the held-out rows, on which the ``probabilities`` are calibrated.
     """
     before = shares = (known + 0.5) / (known + 0.5).sum()
-    ratios, prior = probabilities / before[None], _PRIOR_ROWS * len(known)
+    ratios, prior = probabilities / before[None], len(known)
     for _ in range(_STEPS):
         shares = (shares * (1 / (ratios @ shares) @ ratios) + prior * before) / (len(ratios) + prior)
-    deviance = 2 * np.log(ratios @ shares).sum() / (1 + len(ratios) / known.sum())
-    return shares if deviance > chdtri(len(known) - 1, _CHANGE) else None
+    return shares, max(2 * np.log(ratios @ shares).sum() / (1 + len(ratios) / known.sum()), 0)
 
 
 class Reference(NamedTuple):
     """The held-out ``answers`` and their ``tails``, weighted to match the class ``shares`` of new rows.
 
-    ``shares`` has each task whose shares have changed, by its index, with the held-out and the new ones.
+    ``shares`` has each task whose shares have clearly changed, by its index, with the old and new ones.
     """
 
     answers: Answers
@@ -72,19 +72,18 @@ class Monitor:
         return reference, shifted
 
     def _matched_to(self, probabilities: Sequence[np.ndarray]) -> Reference:
+        """A batch tells its class shares only roughly, so the weights go one standard error beyond them."""
         answers, shares = self._trust.answers, {}
         weights = np.ones(answers.labels.shape)
         for task, (own, labels) in enumerate(zip(probabilities, answers.labels.T, strict=True)):
             known = np.bincount(labels[labels >= 0], minlength=own.shape[1])
-            if (
-                answers.complete
-                and known.any()
-                and len(own)
-                and (new := class_shares(own, known)) is not None
-            ):
+            new, deviance = class_shares(own, known) if answers.complete and known.any() else (known, 0)
+            if (chance := chdtrc(len(known) - 1, deviance)) < _POSSIBLE:
+                factors = (new * known.sum() / np.maximum(known, 1)) ** (1 + deviance**-0.5)
+                weights[labels >= 0, task] = factors[labels[labels >= 0]] * known.sum() / (factors @ known)
+            if chance < _CLEAR:
                 shares[task] = known / known.sum(), new
-                weights[labels >= 0, task] = (new * known.sum() / np.maximum(known, 1))[labels[labels >= 0]]
-        if not shares:
+        if (weights == 1).all():
             return self._usual
         weighted = replace(answers, weights=weights)
         return Reference(weighted, self._trust.tails(weighted.row_weights), shares)

@@ -103,6 +103,14 @@ class Pilot:
                 f"for a shift come from the {self.at_random.sum():,} of the calibration sample."
             )
             notes.append(Note(text))
+            sample = self.dataset.sampled_at_random(self.dataset.rows())
+            labelled = (labels_of(self.dataset, self.tasks)[sample] >= 0).any(1)
+            if skipped := int((~np.trim_zeros(labelled, "b")).sum()):  # To stop part of the way is harmless.
+                text = (
+                    f"The sample skips {counted(skipped, 'row')} with no label, which flatters the accuracy "
+                    "and any promise. Label every row, with a label such as 'other' for those of no class."
+                )
+                notes.append(Note(text, "warning"))
             if lacking := [task for task in self.tasks if (self.labels(task)[self.at_random] < 0).all()]:
                 text = f"The sample has no labels of {listing(lacking)}, so nothing is promised of those."
                 notes.append(Note(text, "warning"))

@@ -81,10 +81,7 @@ def label(encoder: Encoder, classifier: Classifier, given: Any, settings: Predic
     wanted, errors = with_text(dataset, dataset.rows())
     predicted, beyond = _predict(encoder, classifier, dataset, wanted, errors, settings)
     read = predicted.classes[:, 0] >= 0
-    labels = [
-        np.array([*own, None])[codes]
-        for own, codes in zip(classes.values(), predicted.classes.T, strict=True)
-    ]
+    labels = [np.array([*own, None])[predicted.classes[:, t]] for t, own in enumerate(classes.values())]
 
     truths = given_labels(new, classes, classifier.tags, classifier.blank)
     scores = [score(*truths[t], labels[t], own) for t, own in enumerate(classes.values())]
@@ -94,10 +91,7 @@ def label(encoder: Encoder, classifier: Classifier, given: Any, settings: Predic
         codes = np.stack([*map(indices_of, (truth for truth, _ in truths), classes.values())], 1)
         on_rare = on_rare_classes(of_classes := classifier.scores(codes, predicted.classes), "new")
     notes = [*on_rare, *dataset.notes, *classifier.notes, *encoder.input_notes(dataset, wanted)]
-    notes += [
-        *(note for _, said in scores for note in said),
-        *_doubts(new, right, predicted.distances, beyond),
-    ]
+    notes += [note for _, said in scores for note in said] + _doubts(new, right, predicted.distances, beyond)
     if errors:
         text = f"{len(errors):,} of {len(read):,} rows cannot be read: see the 'error' column."
         notes.append(Note(text, "warning"))
@@ -107,7 +101,7 @@ def label(encoder: Encoder, classifier: Classifier, given: Any, settings: Predic
     accuracies = [*map(accuracy_of, right.T)]
     summary |= {name: [own[name] for own in accuracies] for name in accuracies[0]}
     if classifier.trust:
-        (checks := Checks(classifier, classifier.trust, predicted, right)).run(settings)
+        checks = Checks(classifier, predicted, right, settings)
         columns, summary, notes = columns | checks.columns, summary | checks.summary, notes + checks.notes
     else:
         columns["unknown"] = pd.array([None] * len(read), "boolean")

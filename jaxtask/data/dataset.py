@@ -145,6 +145,7 @@ class Dataset:
         subjects: By name, its columns of ids that rows share, such as a patient's. A sheet repeats them.
         numbers: For labels that were given as numbers beside their inputs, each task's number for each name.
         tags: For each column of tags that was read, the task of each tag.
+        origin: If it has a calibration sample, the command-line arguments that read its pilot.
     """
 
     name: str
@@ -167,6 +168,7 @@ class Dataset:
     subjects: Mapping[str, np.ndarray] = field(default_factory=dict)
     numbers: dict[str, dict[str, Any]] = field(default_factory=dict)
     tags: dict[str, dict[str, str]] = field(default_factory=dict)
+    origin: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", as_notes(self.notes))

@@ -19,7 +19,7 @@ from jaxtask.report.document import Block, Canvas, Command, Figure, Gallery, Rep
 from jaxtask.report.figures import Axes, name_cells, name_rows, panels
 from jaxtask.report.text import label, with_excerpts
 from jaxtask.settings.pilots import recalls_of
-from jaxtask.settings.spelling import changed, free_folder, train_command
+from jaxtask.settings.spelling import changed, data_arguments, free_folder, train_command
 from jaxtask.settings.training import tuning_steps
 from jaxtask.studies.estimate import Estimate
 
@@ -248,8 +248,8 @@ def _automation(result: Estimate, top: int) -> Iterator[Block]:
         "estimate-automation",
         [*tasks.head(_MOST_PANELS).itertuples()],
         draw,
-        "Blue is the accuracy of the most confident predictions on held-out rows. Orange is the accuracy "
-        f"that can be guaranteed with {LEVEL:.0%} confidence."
+        "Blue is the accuracy of the most confident predictions on held-out rows. Orange is its "
+        f"{LEVEL:.0%} lower bound, for any one share that is chosen in advance."
         + (" The accepted share is shaded." if wanted else ""),
         labels=("predictions accepted, most confident first, %", "their accuracy, %"),
     )
@@ -398,5 +398,5 @@ def _training(result: Estimate, options: dict[str, Any], out: str, does: str) ->
         apart = "If you gave inputs and their labels, give both in place of data"
         apart += "" if named else ", and leave out the model if the inputs are features"
         return [f"To save it, call train with the same {same}, read in the same way. {apart}:", Command(call)]
-    command = train_command(result.source, {"model": result.model} | options)
+    command = train_command(data_arguments(result.source), {"model": result.model} | options)
     return [f"{does}, and saves it for jaxtask predict:", Command(command)]

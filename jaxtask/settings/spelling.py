@@ -4,7 +4,7 @@ import csv
 import io
 import shlex
 from collections.abc import Iterable, Mapping
-from itertools import chain, count
+from itertools import chain, count, starmap
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,16 @@ def free_folder(stem: str) -> str:
     return next(name for name in chain([stem], (f"{stem}-{n}" for n in count(2))) if not Path(name).exists())
 
 
-def train_command(source: Any, options: Mapping[str, Any]) -> str:
-    """The command that trains on a ``DataSource``, read in the same way, with these options."""
+def data_arguments(source: Any) -> list[str]:
+    """The path of a ``DataSource``, and the options that read it in the same way."""
     finding = {"attributes": source.attributes, "class_column": source.class_column}
-    options = {**changed(source.reading, vars(source.reading)), **finding, **options}
-    words = [word for name, value in options.items() if value is not None for word in _words(name, value)]
-    return shlex.join(["jaxtask", "train", source.path, *words])
+    options = changed(source.reading, vars(source.reading)) | finding
+    return [source.path, *chain(*starmap(_words, options.items()))]
+
+
+def train_command(data: Iterable[str], options: Mapping[str, Any]) -> str:
+    """The command that trains with these ``data_arguments`` and options."""
+    return shlex.join(["jaxtask", "train", *data, *chain(*starmap(_words, options.items()))])
 
 
 def _words(name: str, value: Any) -> list[str]:
@@ -41,4 +45,4 @@ def _words(name: str, value: Any) -> list[str]:
         csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
         return [flag, line.getvalue()]
     values = value if isinstance(value, list | tuple) else [value]
-    return [word for each in values for word in (flag, str(each))]
+    return [word for each in values if each is not None for word in (flag, str(each))]

@@ -17,10 +17,10 @@ from jaxtask.data.loading import Data, DataSource, NewRows, as_dataset, load_new
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs.opening import is_run, open_model
-from jaxtask.runs.record import read_record
+from jaxtask.runs.record import read_record, stored_rows
 from jaxtask.runs.run import Run, prediction_of
 from jaxtask.settings.pilots import PredictSettings
-from jaxtask.settings.spelling import changed, free_folder, train_command
+from jaxtask.settings.spelling import changed, data_arguments, free_folder, train_command
 from jaxtask.training.folder import RunFolder
 
 __all__ = ["PredictSettings", "Prediction", "predict"]
@@ -72,16 +72,18 @@ def with_next_step(result: Prediction, model: Any, support: Any, out: Any) -> Pr
     """Says how to use any ``sample``, whose sheet a report in the folder ``out`` will hold."""
     if result.sample is None:
         return result
-    source, options = support, {"model": name_of(model), "freeze": True}
+    source, options, origin = support, {"model": name_of(model), "freeze": True}, list[str]()
     if support is None:
-        record = model if isinstance(model, Run) else read_record(RunFolder(model))
-        source, settings = record.source and DataSource(*record.source, record.reading), record.settings
+        folder = model.folder if isinstance(model, Run) else Path(model).expanduser()
+        run = model if isinstance(model, Run) else read_record(RunFolder(folder))
+        source, settings = run.source and DataSource(*run.source, run.reading), run.settings
+        origin = [*kept.origin] if not source and (kept := stored_rows(run, folder, None)) else []
         options |= {"model": settings.backbone, "task": settings.tasks, **changed(settings, _OF_HEAD)}
         options |= {"image_size": None if settings.own_framing else settings.image_size}
     options["calibration"] = sheet = str(Path(out or "DIR", f"{SAMPLE}.csv"))
     options["calibration_features"] = "NEW.npy" if is_precomputed(options["model"]) else None
-    source = source if isinstance(source, DataSource) else DataSource("DATA")
-    step = f"run: {train_command(source, options | {'out': free_folder('run')})}"
+    data = data_arguments(source) if isinstance(source, DataSource) else origin or ["DATA"]
+    step = f"run: {train_command(data, options | {'out': free_folder('run')})}"
     if str(options["model"]).startswith("<"):  # It was in memory.
         step = "call train again, with calibration=(inputs, labels) for those rows."
     text = "" if out else "Add --out DIR to get a sheet to fill in. In Python, it is the result's sample. "

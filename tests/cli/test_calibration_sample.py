@@ -112,7 +112,17 @@ def test_a_shift_gives_a_sheet_and_a_command_that_works(cli):
     assert "--calibration out/sample.csv --out run-3" in said.out
     rows = jaxtask.predict("run-2", ["will it rain"]).rows
     assert rows.label[0] == "OTHER" and len(jaxtask.open_run("run-2").class_names) == 4
+    inbox.text[:60].add(" zebra").str[::-1].to_csv("odd.csv", index=False)
+    again = cli("predict", "run-2", "odd.csv", "--out", "later").err.partition("Then run: jaxtask ")[2]
+    assert shlex.split(again.split("\n")[0])[:4] == command[:4] and command[1].endswith("pilot.csv")
     assert "Add --freeze" in cli("train", "pilot.csv", "--calibration", "pilot.csv", "--out", "net").err
+
+
+def test_rows_that_a_sample_skips_are_warned_of():
+    features, labels = real(2, 100)
+    for blank, warned in [(labels == "other", True), (np.arange(100) > 80, False)]:
+        notes = jaxtask.estimate(*PILOT, calibration=(features, np.where(blank, None, labels))).notes
+        assert any("flatters" in note and note.kind == "warning" for note in notes) == warned
 
 
 def test_a_sample_may_be_photographs_or_a_file_of_features(cli):
@@ -136,7 +146,7 @@ def test_changed_class_shares_raise_the_threshold():
     )
     result = jaxtask.predict(run, features, accuracy=0.93)
     rows, right = result.rows, result.rows.label == labels
-    assert rows.accepted.mean() > 0.2 and right[rows.accepted].mean() > 0.92
+    assert rows.accepted.mean() > 0.15 and right[rows.accepted].mean() > 0.93
     assert right[rows.confidence >= run.classifier.trust.answers.promise(0.93).confidence].mean() < 0.9
     assert any("class shares" in note for note in result.notes)
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from jaxtask.data import load
-from jaxtask.runs import TrainSettings, train
+from jaxtask.runs import TrainSettings, open_run, train
 from jaxtask.studies.prediction import predict
 from tests.messages import messages
 from tests.pretrained import write_photos
@@ -47,7 +47,9 @@ def test_accepted_rows_reach_the_accuracy_in_the_share_that_the_estimate_gave(cl
     assert rows.right.mean() < 0.9 and 0.95 <= rows.right[rows.accepted].mean() < 0.985
     assert abs(rows.unknown.mean() - 0.05) < 0.02 and not (rows.unknown & rows.accepted).any()
     assert f"Marked {rows.unknown.sum()} of 4,000" in outcome.err and "about 200 (5.0%)" in outcome.err
-    assert "warning" not in outcome.err and f"accuracy of {rows.confidence.mean():.1%}" in outcome.err
+    held_out = open_run(pilot / "run").heads["class"].held_out
+    expected = rows.confidence.mean() - held_out.confidence.mean() + held_out.accuracy
+    assert "warning" not in outcome.err and f"accuracy of {expected:.1%}" in outcome.err
     assert abs(rows.confidence.mean() - rows.right.mean()) < 0.03
     (said,) = cli(
         "estimate",
@@ -62,10 +64,8 @@ def test_accepted_rows_reach_the_accuracy_in_the_share_that_the_estimate_gave(cl
     ).rows
     assert abs(said["accepted_share"] - rows.accepted.mean()) < 0.06
     curve = pd.read_csv("out/estimate-automation.csv")
-    assert (
-        curve.share[curve.low >= 0.95].max() == pytest.approx(said["accepted_share"])
-        and curve.share.max() == 1
-    )
+    (chosen,) = curve[np.isclose(curve.share, said["accepted_share"])].itertuples()
+    assert chosen.low >= 0.95 and curve.share.max() == 1
     fitted = cli(
         "predict", pilot / "old.npy", "new.npy", "--support", pilot / "old.csv", "--accuracy", "0.95", *JSON
     )
@@ -102,7 +102,7 @@ def test_a_small_pilot_promises_nothing_and_names_enough_rows(cli):
     (row,) = outcome.rows
     assert (
         row["accepted_share"] == 0
-        and 77 <= row["rows_needed"] < 120
+        and 45 <= row["rows_needed"] < 50
         and f"about {row['rows_needed']:.0f} rows" in outcome.err
     )
     outcome = cli("predict", "tfidf", "few.csv", "--support", "few.csv", "--accuracy", "0.95", *JSON)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from jaxtask.classify.acceptance import LEVEL, answers_of
+from jaxtask.classify.acceptance import LEVEL, _last_shown, answers_of
 from jaxtask.classify.monitor import Monitor, class_shares
 from jaxtask.classify.trust import is_shifted, tail_of, trust_of
 from jaxtask.studies.picking import herd
@@ -65,7 +65,7 @@ def test_the_bound_is_clopper_and_pearsons_and_ties_stay_together():
     right = np.arange(100) % 10 > 0
     curve = answers(np.repeat([0.6, 0.9], [30, 70]), right, None).curve()
     expected = [
-        stats.binomtest(k, n, alternative="greater").proportion_ci(0.98).low for k, n in ((63, 70), (90, 100))
+        stats.binomtest(k, n, alternative="greater").proportion_ci(0.9).low for k, n in ((63, 70), (90, 100))
     ]
     assert curve.share.tolist() == [0.7, 1] and curve.low.tolist() == pytest.approx(expected)
     tripled = answers(np.full(300, 0.9), right.repeat(3), np.arange(300) // 3).curve()
@@ -80,6 +80,17 @@ def test_promises_hold_as_often_as_stated(least):
         confidence = rng.uniform(least, 1, 5000)
         thresholds.append(answers(confidence, rng.random(5000) < confidence).promise(0.95, 5000).confidence)
     assert np.mean(np.array(thresholds) >= 0.9) >= LEVEL and np.median(thresholds) < 0.95
+
+
+@pytest.mark.parametrize("rows", [200, 1000, 5000])
+def test_the_stated_confidence_holds_where_no_threshold_is_any_better(rows):
+    """Every threshold falls just short of the target, so every promise is broken."""
+    rng, counts = np.random.default_rng(0), np.arange(1.0, rows + 1)
+    step = rows // 500 + 1
+    reached = (rng.random((1000, rows)) < 0.8999).cumsum(1) / counts[None]
+    assert (
+        0.02 < np.mean([_last_shown(own[::step], counts[::step], 0.9) >= 0 for own in reached]) <= 1 - LEVEL
+    )
 
 
 def test_a_small_pilot_says_how_many_rows_would_do_and_they_do():
@@ -110,8 +121,10 @@ def test_em_finds_the_likeliest_class_shares():
         return joint / joint.sum(1, keepdims=True)
 
     rng, known = np.random.default_rng(0), np.array([9000, 1000])
-    assert class_shares(chances(0.3), known) == pytest.approx([0.7, 0.3], abs=0.01)
-    assert class_shares(chances(0.1), known) is None
+    assert class_shares(chances(0.3), known)[0] == pytest.approx([0.7, 0.3], abs=0.01)
+    assert (
+        class_shares(chances(0.1), known)[1] < stats.chi2.isf(0.05, 1) < class_shares(chances(0.3), known)[1]
+    )
 
 
 def test_the_sequential_test_keeps_its_rate_however_small_the_sample():
