@@ -4,18 +4,15 @@ DATA is as for estimate.py. "shift" also needs hate/ from TweetEval, and hint3/B
 """
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import command_line, show
-from pilots import ENCODER, PARTS, classes, features_of, pool
+from pilots import PARTS, classes, features_of, pool
 from sklearn.metrics import roc_auc_score
 
 import jaxtask
-from jaxtask.data import ImageArrays, load, load_images
-from jaxtask.runs import extract_features
 from jaxtask.studies.prediction import predict
 
 BOTS = ("sofmattress", "curekart", "powerplay11")
@@ -120,26 +117,11 @@ def shifts(root):
         for kind in ("text", "labels")
     )
     yield "TweetEval hate", features_of(texts[0]), labels[0], features_of(texts[1]), labels[1]
-    for name in ("Banking77", "CLINC", "CelebA"):
+    for name in ("Banking77", "CLINC"):
         data = pool(name, root, "all")
-        labels = data.dataset.labels[:, data.dataset.task_index("Big_Lips") if name == "CelebA" else 0]
-        pilot, new = (
-            np.random.default_rng(0).choice(data.rows, 3000, replace=False),
-            data.test if data.shifted is None else data.shifted,
-        )
-        yield (
-            f"{name}, its own test set",
-            data.features[pilot],
-            labels[pilot],
-            data.features[new],
-            labels[new],
-        )
-    data = pool("CUB", root, "report")
-    pilot, new = np.split(np.random.default_rng(0).permutation(data.rows)[:1500], [1000])
-    birds = load(root / "cub-sample").subset(new)
-    small = replace(birds, images=ImageArrays(load_images(birds, size=40).pixels), parts=None)
-    features = extract_features(small, ENCODER, image_size=98).values
-    yield "CUB, shrunk to 40 px", data.features[pilot], data.dataset.classes[pilot], features, birds.classes
+        pilot = np.random.default_rng(0).choice(data.rows, 3000, replace=False)
+        parts = (own[rows] for rows in (pilot, data.test) for own in (data.features, data.dataset.classes))
+        yield f"{name}, its own test set", *parts
 
 
 def shift(root, *_):
@@ -162,6 +144,6 @@ if __name__ == "__main__":
     parser = command_line(__doc__, "all the data")
     parser.add_argument("check", choices=checks)
     parser.add_argument("--part", choices=PARTS, default="report")
-    parser.add_argument("--draws", type=int, default=60, help="pilots of each size")
+    parser.add_argument("--draws", type=int, default=20, help="pilots of each size")
     arguments = parser.parse_args()
     show(pd.DataFrame(checks[arguments.check](Path(arguments.data), arguments.part, arguments.draws)))
