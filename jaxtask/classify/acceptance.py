@@ -142,7 +142,7 @@ class Answers:
             errors = errors[np.argsort(-self.confidence[errors, task], kind="stable")]
             sizes = np.bincount(labels[labels >= 0])
             rare, small = rare_classes(sizes), sizes < _MORE_THAN_LUCK
-            allowances = [(label, max(size // 2, 1)) for label, size in enumerate(sizes)]
+            allowances = [(np.array(label), max(size // 2, 1)) for label, size in enumerate(sizes)]
             for some in (np.flatnonzero(rare & small), *np.flatnonzero(rare & ~small)):
                 allowances.append((some, max(most_misses(sizes[some].sum(), _MOST_OF_RARE), 0)))
             for classes, allowed in allowances:
