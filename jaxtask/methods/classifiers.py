@@ -36,7 +36,7 @@ def simpleshot(support: Array, query: Array) -> Array:
 
 
 def logistic(support: Array, query: Array, *, penalty: float = 0.1, iterations: int = 100) -> Array:
-    """Logistic regression without a bias: the support's summed cross-entropy + ``penalty`` |w|² / 2.
+    """Logistic regression without a bias: the support's summed cross-entropy + ``penalty |w|² / 2``.
 
     Tian et al., "Rethinking few-shot image classification: a good embedding is all you need?", ECCV 2020.
     """
