@@ -168,7 +168,7 @@ def predict(
         run: A folder written by jaxtask train. With ``support``, it may be a pretrained model instead. In
             Python, also a ``Run``.
         inputs: What to label: image or .txt files, folders of them, or a table of paths or texts. In
-            Python, also texts, PIL images or arrays, alone or in a list.
+            Python, also a list of texts, or PIL images or arrays, alone or in a list.
         support: Labelled examples to fit a classifier to first: a table, or one folder per class.
         new_images: Like ``images``, but only for the table of new rows. ``images`` then applies only to
             ``support``.
