@@ -103,7 +103,7 @@ def by_estimate(learned, scored, seed, folder, **options):
     began = time.process_time()
     row = jaxtask.estimate(pilot, tune=True, seed=seed, **options).tasks.iloc[0]
     found = {"seconds": time.process_time() - began, "estimate": row.accuracy}
-    found |= {name: float(row[f"tuned_{name}"]) for name in ("accuracy", "low", "high", "gain", "better")}
+    found |= {name: float(row[f"tuned_{name}"]) for name in ("accuracy", "low", "high", "gain")}
     brief = {"steps": tuning_steps(len(learned) - len(learned) // 5), "batch_size": 16} if data.images else {}
     for name, own in (("kept", brief), ("frozen", {"freeze": True})):
         run = jaxtask.train(pilot, out=folder / name, seed=seed + 100, **own, **options)
@@ -111,7 +111,7 @@ def by_estimate(learned, scored, seed, folder, **options):
     return found | {
         "gap": abs(found["accuracy"] - found["kept"]),
         "held": found["low"] <= found["kept"] <= found["high"],
-        "advised": found["kept" if found["better"] else "frozen"],
+        "advised": found["kept" if found["gain"] > 0 else "frozen"],
     }
 
 

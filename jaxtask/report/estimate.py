@@ -122,11 +122,12 @@ def _tuning(result: Estimate) -> Iterator[Block]:
         gain, low, high = (
             f"{100 * x:+z.1f}" for x in (row.tuned_gain, row.tuned_gain_low, row.tuned_gain_high)
         )
+        verdict = "fine-tune it" if row.tuned_gain_low > 0 else "fine-tuning is probably better"
         text = (
             f"Fine-tuned, expect {row.tuned_accuracy:.0%} on '{row.task}' (90% interval {row.tuned_low:.0%} "
             f"to {row.tuned_high:.0%}). On the same {row.tuned_rows:,.0f} held-out rows, that is {gain} "
             f"points from the frozen head ({low} to {high}), so "
-            f"{'fine-tune it' if row.tuned_better else 'the frozen head will do'}."
+            f"{verdict if row.tuned_gain > 0 else 'the frozen head will do'}."
         )
         if row.tuned_share < 1:
             trend = "was still rising" if row.tuned_rising else "had stopped rising"
@@ -371,7 +372,7 @@ def _copies(result: Estimate, top: int) -> Iterator[Block]:
 def _keeping(result: Estimate) -> list[Block]:
     """For each task that fine-tuning improves, the command that trains it; and one for all the others."""
     settings, blocks = result.settings, list[Block]()
-    better = [row for row in _tuned(result) if row.tuned_better]
+    better = [row for row in _tuned(result) if row.tuned_gain > 0]
     for number, row in enumerate(better, 1):
         brief = {"steps": tuning_steps(row.rows - row.rows // 5), "batch_size": defaults.TUNING_BATCH}
         options = {"task": row.task, **(brief if result.images else {})} | changed(settings, _FOR_TRAINING)

@@ -44,6 +44,6 @@ def test_estimate_tunes_images_only_when_asked(photos, clip, monkeypatch):
     tuned = jaxtask.estimate(photos, model=clip, tune=True)
     row = tuned.tasks.iloc[0]
     assert row.tuned_rows == 24 and row.tuned_low < row.tuned_accuracy > 0.9
-    text = str(tuned._replace(tasks=tuned.tasks.assign(tuned_better=True)))
+    text = str(tuned._replace(tasks=tuned.tasks.assign(tuned_gain=0.1)))
     advised = shlex.split(text[text.index("jaxtask train ") :].splitlines()[0])
     assert "--freeze" not in advised and advised[-6:-2] == ["--steps", "100", "--batch-size", "16"]

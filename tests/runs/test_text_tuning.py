@@ -237,7 +237,7 @@ def test_estimate_tunes_hard_text_and_advises_the_better_model(
     row = jaxtask.estimate(table, model=model, task="topic").tasks.iloc[0]
     assert row.tuned_low < row.tuned_accuracy <= row.tuned_high and row.tuned_accuracy > row.high
     assert (
-        row.tuned_better
+        row.tuned_gain > 0
         and row.tuned_gain_low < row.tuned_gain < row.tuned_gain_high
         and 20 < row.tuned_rows < 40
     )

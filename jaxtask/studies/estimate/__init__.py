@@ -61,8 +61,8 @@ class Estimate(NamedTuple):
             0, ``rows_needed`` labelled rows would allow some (NaN if no number would). ``recall`` adds
             ``flagged``, the share of the rows to review. A fine-tuned task has a ``tuned_accuracy``, from
             ``tuned_low`` to ``tuned_high``, on ``tuned_rows`` held-out rows; the ``tuned_gain`` over the head
-            on those rows, with its interval; whether that makes it ``tuned_better``; the ``tuned_share`` of
-            a whole training that it had; and, if that is under 1, whether it was still ``tuned_rising``.
+            on those rows, with its interval; the ``tuned_share`` of a whole training that it had; and, if
+            that is under 1, whether it was still ``tuned_rising``.
         curve: Each task's ``accuracy`` by its number of training ``rows``.
         classes: The ``accuracy`` of each ``label`` of each task, most ``errors`` first. From the random
             rows alone: its ``share``, its ``precision`` and ``recall``, and whether it is ``rare``.

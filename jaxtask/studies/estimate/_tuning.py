@@ -150,7 +150,6 @@ def _tuned(
     return {
         **{"accuracy": right.mean(), "low": low, "high": high, "rows": len(right)},
         **{"gain": gains.mean(), "gain_low": gain_low, "gain_high": gain_high},
-        "better": gains.mean() > error,
         "share": plan.steps / plan.usual,
         "rising": right.mean() - earlier.mean() > _RISE,
     }
