@@ -114,8 +114,8 @@ def test_features_of_a_file_count_for_rows_without_text(cli):
 @pytest.mark.parametrize(
     ("command", "remedy"),
     [
-        ("train known.csv --out run", "--freeze"),
-        ("transfer two.csv --out results", "--freeze"),
+        ("train known.csv --model conv4 --out run", "reads images"),
+        ("transfer two.csv --model conv4 --out results", "reads images"),
         ("estimate known.csv --model untrained:conv4", "needs pixels"),
         ("annotate known.csv --class-column topic --attribute red --out table.csv", "needs pixels"),
         ("estimate known.csv --text txet", "Did you mean 'text'"),

@@ -50,7 +50,7 @@ def test_conv4_gives_1600_features_at_84_px_and_a_larger_map_for_relationnet():
 
 
 def test_mistakes_name_the_remedy():
-    with pytest.raises(ValueError, match=r"'vgg'.*conv4, resnet18"):
+    with pytest.raises(ValueError, match=r"'vgg'.*conv4, resnet12, resnet18"):
         make_backbone("vgg")
     with pytest.raises(ValueError, match="16 px or more, not 8"):
         shapes(Conv4(), 8)
