@@ -131,7 +131,7 @@ def _run(name: str, /, **parsed: Any) -> None:
 def _paths(inputs: Sequence[str]) -> list[Any]:
     """What is typed after a run is paths, and never the texts themselves."""
     from jaxtask.data.loading import Typed
-    from jaxtask.runs.opening import is_run
+    from jaxtask.runs.record import is_run
 
     if other := next(filter(is_run, inputs), None):
         raise InputError(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from jaxtask._core.errors import counted
 from jaxtask.features.pytorch import PyTorchEncoder
 from jaxtask.report.document import Block, Canvas, Command, Figure, Report, Section, Table
 from jaxtask.report.figures import draw_shares
@@ -33,8 +34,8 @@ def training_report(run: "Run") -> Report:
     row |= {"loss": log["loss"].iloc[-1], "best_step": run.best_step, "validation": best}
     row |= {"seconds": log["seconds"].sum(), "waiting": log["waiting"].sum()}
     blocks: list[Block] = [
-        f"{run.step:,} steps took {row['seconds']:,.0f} s, including {row['waiting']:,.1f} s of waiting for "
-        f"input. The final training loss was {row['loss']:.3f}, and the training accuracy "
+        f"{counted(run.step, 'step')} took {row['seconds']:,.0f} s, including {row['waiting']:,.1f} s of "
+        f"waiting for input. The final training loss was {row['loss']:.3f}, and the training accuracy "
         f"{log['accuracy'].iloc[-1]:.1%}."
     ]
     if best is not None:

@@ -21,9 +21,9 @@ from jaxtask.models import BACKBONES, Conv4, Framing, ResNet, ResNet12, VisionTr
 from jaxtask.models.description import adapted
 from jaxtask.runs.building import new_backbone
 from jaxtask.runs.data import stored_framing, training_rows
-from jaxtask.runs.opening import is_run, open_model, read_base, unseen_split
+from jaxtask.runs.opening import open_model, read_base
 from jaxtask.runs.options import USUAL
-from jaxtask.runs.record import Record, read_record
+from jaxtask.runs.record import Record, is_run, read_record
 from jaxtask.runs.run import Run
 from jaxtask.settings.parts import Part
 from jaxtask.settings.training import TrainSettings, with_defaults
@@ -67,8 +67,7 @@ def open_backbone(dataset: Dataset, asked: TrainSettings, earlier: Iterable[Path
         encoder = kept
     if begun and begun.base_settings:
         encoder = as_begun(encoder, begun.base_settings, begun.digests["weights"])
-    unseen = unseen_split([model], dataset, settings.tasks)
-    notes = _notes(settings, dataset, unseen, chosen=asked.backbone is None)
+    notes = _notes(settings, dataset, chosen=asked.backbone is None)
     width = encoder.hidden_size if isinstance(encoder, SentenceEncoder) else None
     tunes_text = bool(width) and not settings.freeze
     if settings.freeze or tunes_text:
@@ -143,7 +142,7 @@ def _begun(name: str, earlier: Iterable[Path]) -> tuple[Path, Record | None]:
     return Path(), None
 
 
-def _notes(settings: TrainSettings, dataset: Dataset, unseen: str | None, *, chosen: bool) -> list[str]:
+def _notes(settings: TrainSettings, dataset: Dataset, *, chosen: bool) -> list[str]:
     """Which backbone was ``chosen`` for the user, why it may mislead, and what is left unused."""
     inputs, notes = "text" if dataset.texts else "images", list[str]()
     if chosen:
@@ -154,11 +153,6 @@ def _notes(settings: TrainSettings, dataset: Dataset, unseen: str | None, *, cho
             f"{defaults.ENCODER if settings.freeze else defaults.PROBE}."
         )
         notes.append(Note(text, "warning" if settings.freeze else "info"))
-    if settings.fits_head and not settings.few_shot and unseen == "test" != settings.split:
-        text = "The model was trained on these rows, which flatters a head's accuracy and its promises."
-        notes.append(Note(f"{text} Predict with that run itself, or give --split test.", "warning"))
-    elif settings.fits_head and unseen == "test":
-        notes.append("The model was trained on this task, so only the 'test' rows are used; see --split.")
     names = ["augmentation", *_OF_STEPS.split()] if settings.fits_head else ["augmentation"]
     given = [name for name in names if getattr(settings, name) not in (USUAL[name], None, "none", 0)]
     if settings.freeze and given:

@@ -1,6 +1,6 @@
 """The data as a run sees it: its labels, splits and images, and their digests."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,14 @@ import pandas as pd
 
 from jaxtask._core.digests import digest
 from jaxtask._core.errors import InputError
+from jaxtask._core.notes import Note
 from jaxtask._core.sampling import members_of
 from jaxtask.classify.duplicates import before_splitting, copy_notes
 from jaxtask.classify.pilot import example_rows, labels_of
 from jaxtask.data import Dataset, Images, ensure_class_splits, ensure_row_splits, load_images
-from jaxtask.data.dataset import MISSING, NO_YES
+from jaxtask.data.dataset import MISSING, NO_YES, nonempty
 from jaxtask.data.inputs import input_keys, with_present_images, without_text
-from jaxtask.data.splits import with_split
+from jaxtask.data.splits import with_groups_apart, with_split
 from jaxtask.features import Encoder
 from jaxtask.features.extraction import Encoded, readable
 from jaxtask.features.network import NetworkEncoder
@@ -102,8 +103,13 @@ def copies_apart(dataset: Dataset, settings: TrainSettings) -> tuple[Copies, lis
     return tuple(tuple(rows.tolist()) for rows in members_of(found.copies)), notes
 
 
-def with_splits(dataset: Dataset, settings: TrainSettings, copies: Copies = ()) -> Dataset:
-    """The data with something to train on and, unless a head is cross-validated, something to test on."""
+def with_splits(
+    dataset: Dataset, settings: TrainSettings, copies: Copies = (), learned: Sequence[int] = ()
+) -> Dataset:
+    """The data with something to train on and, unless a head is cross-validated, something to test on.
+
+    Rows that the backbone has ``learned`` are neither cross-validated by default, nor tested on.
+    """
     if dataset.texts and settings.few_shot and not settings.freeze:
         raise InputError(
             f"{dataset.name} holds text, on which a few-shot method needs a frozen encoder. Add --freeze."
@@ -119,12 +125,40 @@ def with_splits(dataset: Dataset, settings: TrainSettings, copies: Copies = ()) 
         dataset = with_attribute_tasks(dataset)
     labels, split = task_labels(dataset, settings), settings.split
     draws = not settings.fits_head or settings.draw_val or split == "train"
+    known = np.isin(dataset.rows(), learned)
+    if known.any() and not (draws or split):
+        dataset, split = with_test_of_rest(dataset, known), "test"
     if split == "all" or not (draws or split or dataset.splits):
         return replace(dataset, splits={"train": dataset.rows()})
     if split not in (None, "train"):
         return replace(dataset, splits={"train": with_split(dataset, split).rows(split)})
     dataset = with_test_rows(dataset, labels, draws)
-    return ensure_row_splits(dataset) if settings.draw_val else dataset
+    dataset = ensure_row_splits(dataset) if settings.draw_val else dataset
+    return _moved_to_training(dataset, known)
+
+
+def _moved_to_training(dataset: Dataset, learned: np.ndarray) -> Dataset:
+    train = dataset.splits["train"]
+    if not len(moved := np.setdiff1d(np.flatnonzero(learned), train)):
+        return dataset
+    splits = {name: np.setdiff1d(rows, moved) for name, rows in dataset.splits.items()}
+    if "test" in splits and not len(splits["test"]):
+        text = "The model was trained on all the test rows before, so their accuracy is too high. Add others."
+        return replace(dataset, notes=(*dataset.notes, Note(text, "warning")))
+    splits["train"] = np.union1d(train, moved)
+    note = f"Moved {len(moved):,} held-out rows to 'train', since the model was trained on them before."
+    return with_groups_apart(replace(dataset, splits=nonempty(splits), notes=(*dataset.notes, note)))
+
+
+def with_test_of_rest(dataset: Dataset, learned: np.ndarray) -> Dataset:
+    """The data with the rows that a model has ``learned`` as its "train" split, and the rest as "test"."""
+    if (dataset.labels[~learned] < 0).all():
+        raise InputError(
+            f"The model was trained on all the labelled rows of {dataset.name}, so they cannot measure it. "
+            "Label other rows. To use these anyway in train, estimate or rank, give --split all."
+        )
+    splits = {"train": np.flatnonzero(learned), "test": np.flatnonzero(~learned)}
+    return replace(dataset, splits=splits, class_splits={})
 
 
 def with_test_rows(dataset: Dataset, labels: np.ndarray, draw: bool = True) -> Dataset:

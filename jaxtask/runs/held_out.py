@@ -43,7 +43,9 @@ def measure_held_out(run: Run, dataset: Dataset, images: Any, *, leads: bool) ->
     learned, held = (usable_rows(dataset.splits[name], labels, images) for name in ("train", split))
     labelled, keeps = np.union1d(learned, held), run.settings.keep_copies
     dataset = dataset if keeps else find_duplicates(dataset, labelled)
-    held = held[dataset.sampled_at_random(held) & ~repeats_training(dataset, held)]
+    held = held[
+        dataset.sampled_at_random(held) & ~repeats_training(dataset, held) & ~np.isin(held, run.learned)
+    ]
     if not len(held):
         return run
     some = some_of_each(learned, labels[:, 0], max(_MOST_TRAINING_ROWS // len(run.classes), 2), seed=0)

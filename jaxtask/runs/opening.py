@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,8 +26,8 @@ from jaxtask.features.opening import Candidate, is_untrained, open_encoder, rebu
 from jaxtask.features.precomputed import Precomputed
 from jaxtask.runs.building import require_fitting_code
 from jaxtask.runs.held_out import with_held_out
-from jaxtask.runs.record import Record, edited_parts, read_record
-from jaxtask.runs.run import OF_INPUTS, Run, has_own_labels, with_notes
+from jaxtask.runs.record import Record, edited_parts, is_run, read_record
+from jaxtask.runs.run import OF_INPUTS, Run, with_notes
 from jaxtask.settings.parts import CHANGED_CODE_ALLOWED, Factory, as_part, unpacked
 from jaxtask.training.folder import REMEDY, Checkpoint, RunFolder
 
@@ -153,35 +153,10 @@ def _with_encoder(run: Run, encoder: Encoder) -> Run:
     return replace(run, encoder=encoder)
 
 
-def is_run(model: object) -> bool:
-    """Whether this is the path of a run."""
-    return isinstance(model, str | os.PathLike) and (Path(model).expanduser() / "run.json").is_file()
-
-
-def _record_of(model: Any) -> Record | None:
-    if is_run(model):
-        return read_record(RunFolder(model))
-    return model if isinstance(model, Record) else None
-
-
 def text_columns_of(model: Any) -> tuple[str, ...]:
     """The columns that a run read its text from; none for any other model."""
-    return getattr(_record_of(model), "text", None) or ()
-
-
-def unseen_split(models: Iterable[Any], dataset: Dataset, tasks: Sequence[str] = ()) -> str | None:
-    """If one of the models is a network that was trained on this data, the split that it has not seen.
-
-    Given ``tasks``, it must have learned one of them.
-    """
-    for model in models:
-        with suppress(InputError):  # Data without the run's task is not its data.
-            run = _record_of(model)
-            if tasks and not (run and {*tasks} & {*run.settings.tasks}):
-                continue
-            if run and not run.tasks and has_own_labels(run, dataset):
-                return "novel" if run.settings.few_shot else "test"
-    return None
+    record = read_record(RunFolder(model)) if is_run(model) else model
+    return (record.text or ()) if isinstance(record, Record) else ()
 
 
 def open_model(model: Any, dataset: Dataset | None = None, **options: Any) -> Encoder:
@@ -196,19 +171,11 @@ def open_for(model: Any, dataset: Dataset, rows: np.ndarray, settings: Any) -> E
     return open_model(model, own, **options)
 
 
-def model_notes(name: str, given: Any, opened: Encoder, dataset: Dataset, split: str | None) -> list[str]:
-    """Why a model's score on this split may mislead."""
+def model_notes(name: str, given: Any, opened: Encoder) -> list[str]:
+    """Why a model's score may mislead."""
     if is_untrained(given) and "untrained" not in name:
         return [f"{name} has random weights. For ImageNet's, give a name such as {defaults.PROBE}."]
-    if not isinstance(opened, Run):
-        return []
-    notes: list[str] = [note for note in opened.notes if note.kind == "unfinished"]
-    if (unseen := unseen_split([opened], dataset)) and unseen == split:
-        notes.append(f"{name} was trained on this data, so only the {unseen!r} split is used.")
-    elif unseen:
-        text = f"{name} was trained on this data, which flatters it. Give --split {unseen}."
-        notes.append(Note(text, "warning"))
-    return notes
+    return [note for note in opened.notes if note.kind == "unfinished"] if isinstance(opened, Run) else []
 
 
 class Features(NamedTuple):

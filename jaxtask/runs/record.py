@@ -61,6 +61,7 @@ class Record:
         base_settings: The kind and settings of the encoder that it is based on.
         text: If it reads text, the columns that this came from.
         copies: The sets of rows that were kept together when its splits were drawn.
+        learned: The rows that the run which it began from had learned, and that therefore test nothing.
         bits: The bit depth at which it reads 16-bit images; None if it was trained on none.
         shapes: If it has the user's own code, the shape of each array of a batch or an episode.
         code_digests: A checksum of the code of each of the user's own parts, by its name.
@@ -84,9 +85,15 @@ class Record:
     base_settings: dict[str, Any] | None = None
     text: tuple[str, ...] | None = None
     copies: Copies = ()
+    learned: tuple[int, ...] = ()
     bits: int | None = None
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     code_digests: dict[str, str] = field(default_factory=dict)
+
+
+def is_run(model: object) -> bool:
+    """Whether this is the path of a run."""
+    return isinstance(model, str | os.PathLike) and (Path(model).expanduser() / "run.json").is_file()
 
 
 def read_record(store: RunFolder) -> Record:
@@ -178,13 +185,20 @@ def rows_file(dataset: Dataset, source: Dataset | DataSource) -> bytes:
     return content.getvalue()
 
 
-def stored_rows(record: Record, folder: Path, data: Dataset | DataSource | None) -> Dataset | None:
-    """The run's own rows, unless ``data`` may be other data, or is needed for images that are no files."""
-    if isinstance(data, Dataset) or not (folder / ROWS_FILE).exists() or (data and _differs(record, data)):
+def stored_rows(
+    record: Record, folder: Path, data: Dataset | DataSource | None, *, changed: bool = False
+) -> Dataset | None:
+    """The run's own rows, unless ``data`` may be other data, or is needed for images that are no files.
+
+    With ``changed``, they are given even if the data's files have changed since.
+    """
+    if isinstance(data, Dataset) or not (folder / ROWS_FILE).exists():
+        return None
+    if data and not changed and _differs(record, data):
         return None
     fields = _read(folder / ROWS_FILE)
     if (images := fields.pop("images")) is True:
-        images = data and data.load().images
+        images = data.load().images if data and not (changed and _differs(record, data)) else None
         if images is None or len(images) != len(fields["labels"]):
             return None
     elif images:

@@ -22,11 +22,12 @@ from jaxtask.classify.classifier import (
     of_support,
     trust_from,
 )
-from jaxtask.classify.pilot import support_pilot
+from jaxtask.classify.pilot import support_pilot, usual_tasks
 from jaxtask.classify.prediction import Prediction, label
 from jaxtask.data import Dataset, Episodes, Images
 from jaxtask.data.inputs import at_depth, read_images
 from jaxtask.data.loading import Data, DataSource, as_dataset
+from jaxtask.data.splits import with_split
 from jaxtask.features import Encoder, StoredEncoder, digest_of
 from jaxtask.features.extraction import extract
 from jaxtask.features.network import NetworkEncoder, cost_of, embed_images
@@ -45,6 +46,7 @@ from jaxtask.runs.data import (
     stored_images,
     with_splits,
 )
+from jaxtask.runs.learned import has_own_labels, set_learned_apart
 from jaxtask.runs.record import Record, stored_rows
 from jaxtask.runs.text import tuned_encoder
 from jaxtask.settings.pilots import PredictSettings
@@ -315,9 +317,19 @@ def prediction_of(run: Run, images: Any, support: Dataset | None, settings: Pred
         classifier = of_support(fitted, encoder, pilot, *pilot.duplicate_notes())
     else:
         head = trained.form if trained.fits_head and usual else settings.head
+        support = _unlearned(run, support, settings)
         classifier = fit_support(encoder, support, replace(settings, head=head))
     result = label(encoder, classifier, images, settings)
     return result._replace(notes=(*(note for note in run.notes if note.kind == "unfinished"), *result.notes))
+
+
+def _unlearned(run: Run, support: Dataset, settings: PredictSettings) -> Dataset:
+    """A support without the rows that tuned the run, if a promise rests on it. Otherwise it has a warning."""
+    tasks, promises = settings.tasks or usual_tasks(support)[0], settings.accuracy or settings.recall
+    support, split = set_learned_apart([run], support, None if promises else "all", tasks)
+    if split != "test":
+        return support
+    return replace(support, splits={"train": with_split(support, split).rows(split)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -348,7 +360,7 @@ def with_own_splits(record: Record, folder: Path, given: Dataset) -> Dataset:
     if record.begun_by != VERSION:
         remedy += " If it is the original, this release reads it differently: train again in another folder."
     try:
-        dataset = with_splits(given, record.settings, record.copies)
+        dataset = with_splits(given, record.settings, record.copies, record.learned)
         now = label_digests(dataset, record.settings, record.digests)
     except InputError as error:
         raise InputError(f"{folder} was trained on other data. {error} {remedy}") from error
@@ -361,11 +373,6 @@ def with_own_splits(record: Record, folder: Path, given: Dataset) -> Dataset:
             f"{detail} {remedy}"
         )
     return dataset
-
-
-def has_own_labels(record: Record, dataset: Dataset) -> bool:
-    """Whether the data's labels are those that the run was trained on."""
-    return label_digests(dataset, record.settings)["labels"] == record.digests["labels"]
 
 
 def own_images(run: Run, dataset: Dataset) -> Images:

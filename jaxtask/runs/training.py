@@ -13,7 +13,7 @@ from jaxtask import legacy
 from jaxtask._core import defaults
 from jaxtask._core.digests import code_digest
 from jaxtask._core.errors import InputError
-from jaxtask._core.notes import as_notes
+from jaxtask._core.notes import Note, as_notes
 from jaxtask.classify.classifier import as_variables, fit_classifier, learned_tags, weak_heads
 from jaxtask.classify.pilot import make_pilot, usual_tasks
 from jaxtask.data import Dataset
@@ -31,11 +31,13 @@ from jaxtask.runs.data import (
     task_labels,
     training_rows,
     usable_rows,
+    with_images,
     with_splits,
 )
 from jaxtask.runs.held_out import measure_held_out
+from jaxtask.runs.learned import learned_notes, learned_rows
 from jaxtask.runs.network import fit_network
-from jaxtask.runs.opening import BACKBONE_FILE, at_checkpoint, unseen_split
+from jaxtask.runs.opening import BACKBONE_FILE, at_checkpoint
 from jaxtask.runs.options import with_options, with_stored_options
 from jaxtask.runs.record import (
     ROWS_FILE,
@@ -120,13 +122,12 @@ def _prepare(
             usual_tasks(given) if settings.fits_head or len(given.tasks) == 1 else (given.class_task, [])
         )
         settings = replace(settings, task=tasks)
-    open_split = settings.fits_head and not (settings.few_shot or settings.split)
-    if open_split and (
-        not stored or stored.settings.split == "test"
-    ):  # The model may have learned these rows.
-        settings = replace(settings, split=unseen_split([settings.backbone], given, settings.tasks))
     copies, on_copies = (stored.copies, []) if stored else copies_apart(given, settings)
-    dataset = with_splits(given, replace(settings, split=None, draw_val=False) if kept else settings, copies)
+    learned, on_learned = (stored.learned, []) if stored else _learned_before(given, settings)
+    if kept:
+        dataset = with_splits(given, replace(settings, split=None, draw_val=False), copies)
+    else:
+        dataset = with_splits(given, settings, copies, learned)
     settings, base, encoder, on_backbone = open_backbone(dataset, settings, [store.path])
     images, labels = stored_images(dataset, settings, base), task_labels(dataset, settings)
     rows = usable_rows(training_rows(dataset, settings), labels, images)
@@ -136,7 +137,7 @@ def _prepare(
             f"There is nothing to learn: {task!r} has {len(classes)} different labels among the training "
             f"rows of {dataset.name}."
         )
-    notes = [*given.notes, *unlearned, *dataset.notes, *on_backbone, *on_copies]
+    notes = [*given.notes, *unlearned, *dataset.notes, *on_backbone, *on_learned, *on_copies]
     if not settings.few_shot and (missing := int((labels[dataset.splits["train"]] < 0).all(1).sum())):
         notes.append(f"{missing:,} training rows have no label and are left out.")
     if skipped := int((~images.readable).sum()):
@@ -163,6 +164,7 @@ def _prepare(
         tags=learned_tags(dataset.tags, settings.tasks),
         text=dataset.texts.columns if dataset.texts else None,
         copies=copies,
+        learned=learned,
         code_digests={str(part): code_digest(part.factory) for part in settings.own_parts},
         bits=None if is_precomputed(settings.backbone) else depth_of(dataset),
     )
@@ -172,6 +174,17 @@ def _prepare(
     if stored:
         run = replace(run, begun_by=stored.begun_by, bits=stored.bits, notes=as_notes(stored.notes))
     return run, dataset, images, rows
+
+
+def _learned_before(given: Dataset, settings: TrainSettings) -> tuple[tuple[int, ...], list[Note]]:
+    """The rows from which the backbone has learned these tasks, if it is a run, and notes on them."""
+    if settings.few_shot:
+        return (), []
+    dataset, split = with_images(given, settings), settings.split or ("train" if settings.draw_val else None)
+    validated = settings.fits_head and not split  # A run that validates may do so on the same rows again.
+    learned = learned_rows([settings.backbone], dataset, settings.tasks, validated=validated)
+    notes = learned_notes(dataset, learned, split) if settings.fits_head else []
+    return tuple(np.flatnonzero(learned).tolist()), notes
 
 
 def _fit_heads(

@@ -78,8 +78,8 @@ class TrainSettings:
         head: The classifier to fit on frozen embeddings: linear, kernel, prototypes, or auto to choose by
             cross-validation.
         split: With ``freeze``, the split to fit on, or 'all'. 'train' also sets test rows aside if there are
-            none. Default: all rows that the data does not set aside, or 'test' if the backbone is a run that
-            has learned this task from them.
+            none. Default: all rows that the data does not set aside or, if the backbone is a run on this
+            task, all that it has not learned.
         schedule: The learning rate schedule: constant, cosine with a warm-up over a tenth of the steps, or
             halving every 2,000 steps. Default: constant, or cosine to fine-tune a transformer.
         weight_decay: The weight decay, which shrinks the kernels. Default: 0.05 with adamw, otherwise none.

@@ -16,8 +16,8 @@ from jaxtask.data import Dataset
 from jaxtask.data.loading import Data, DataSource, NewRows, as_dataset, load_new
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.runs.opening import is_run, open_model
-from jaxtask.runs.record import read_record, stored_rows
+from jaxtask.runs.opening import open_model
+from jaxtask.runs.record import is_run, read_record, stored_rows
 from jaxtask.runs.run import Run, prediction_of
 from jaxtask.settings.pilots import PredictSettings
 from jaxtask.settings.spelling import changed, data_arguments, free_folder, train_command

@@ -23,7 +23,8 @@ from jaxtask.data.loading import Data, as_dataset
 from jaxtask.features.opening import Candidate, name_of
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.metrics import Head, h_score, knn_accuracy, leep, logme, nce, transrate
-from jaxtask.runs.opening import Features, extract_features, model_notes, open_for, unseen_split
+from jaxtask.runs.learned import set_learned_apart
+from jaxtask.runs.opening import Features, extract_features, model_notes, open_for
 from jaxtask.settings.pilots import SCORES, RankingSettings
 
 __all__ = ["SCORES", "Ranking", "RankingSettings", "rank_models", "score_features"]
@@ -99,7 +100,8 @@ def rank_models(
     if isinstance(models, str) or not len(models):
         raise InputError("Give a list of one or more models to rank.")
     named = _named(models, dataset)
-    settings = replace(settings, split=settings.split or unseen_split(named.values(), dataset))
+    dataset, split = set_learned_apart(named.values(), dataset, settings.split)
+    settings = replace(settings, split=split)
     labelled, notes = _target(dataset, [*named.values()], settings)
     dataset, rows, (target,) = labelled.dataset, labelled.rows, labelled.tasks
     labels, halves = labelled.labels(target), _halves(labelled, settings)
@@ -124,7 +126,7 @@ def rank_models(
         width = features.values.shape[1]
         records.append({"model": name, "width": width, **scores, "error": None, "head": head.form})
         seconds.append(times | {"accuracy": fitting})
-        notes += model_notes(name, model, encoder, dataset, settings.split)
+        notes += model_notes(name, model, encoder)
         own = [*encoder.input_notes(dataset, rows), *pilot.feature_notes(), *weak_heads(classifier.heads)]
         notes += [Note(f"{name}: {note}", note.kind) for note in own]
     failures = [f"{each['model']} was not ranked: {each['error']}" for each in records if each["error"]]

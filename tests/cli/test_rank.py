@@ -23,7 +23,7 @@ def test_a_run_a_file_and_an_untrained_backbone_are_ranked(cli, tmp_path):
     assert rows["conv4"]["gflops"] == pytest.approx(
         2 * 9 * 64 * (3 * 256 + 64 * (64 + 16 + 4)) / 1e9, rel=0.3
     )
-    for warning in ("run was trained on this data", "conv4 has random weights", "absent was not ranked"):
+    for warning in ("that the model was trained on", "conv4 has random weights", "absent was not ranked"):
         assert warning in outcome.err
 
     outcome = cli(*command, "--out", tmp_path / "report")

@@ -181,8 +181,13 @@ def test_a_tuned_run_is_a_model_of_its_own(run, table, tmp_path):
         head = jaxtask.train(
             table, model=run.folder, task="topic", freeze=True, split=split, out=tmp_path / str(split)
         )
-        assert any("was trained on these rows" in note for note in head.notes) == warned
+        assert any("of these rows, which flatters" in note for note in head.notes) == warned
     assert head.dataset.splits["train"].tolist() == run.dataset.splits["test"].tolist()
+
+
+def test_a_tuned_run_knows_its_texts_in_a_sorted_and_extended_table(run, table):
+    rows = pd.concat([pd.read_csv(table), messages(10, seed=1)]).sort_values("text")[["text", "topic"]]
+    assert jaxtask.estimate(rows, model=run.folder, tune=False).tasks.rows[0] == 30 + 30
 
 
 def test_a_classifier_on_a_tuned_run_meets_no_row_that_tuned_it(tune, tmp_path):

@@ -24,7 +24,8 @@ from jaxtask.data.loading import Data, DataSource, as_dataset, as_source
 from jaxtask.features.extraction import extract
 from jaxtask.features.opening import model_or_default, name_of
 from jaxtask.features.precomputed import is_precomputed
-from jaxtask.runs.opening import model_notes, open_for, unseen_split
+from jaxtask.runs.learned import set_learned_apart
+from jaxtask.runs.opening import model_notes, open_for
 from jaxtask.settings.pilots import EstimateSettings, recalls_of
 from jaxtask.studies._intervals import reachable
 from jaxtask.studies.estimate._measuring import LEVEL, Measured, measure, projected, usable_tasks
@@ -106,11 +107,12 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
     settings = settings or EstimateSettings()
     given = as_dataset(source := as_source(dataset, settings.tasks))
     model, asked = model_or_default(settings.model, given), chosen_tasks(given, settings.tasks)
-    settings = replace(settings, model=model, split=settings.split or unseen_split([model], given))
+    settings = replace(settings, model=model)
+    given, split = set_learned_apart([model], given, settings.split)
     if settings.shot and has_sample(given) and not given.sampled_at_random(given.rows()).all():
         raise InputError("--calibration is for the head, and --shot replaces it. Give one of them.")
     most = settings.max_rows or (len(given.labels) if is_precomputed(model) else defaults.MAX_ROWS)
-    dataset, rows = choose_rows(given, asked, [model], most, settings)
+    dataset, rows = choose_rows(given, asked, [model], most, replace(settings, split=split))
     usable = partial(usable_tasks, shot=settings.shot, named=settings.tasks is not None)
     usable(Pilot(dataset, rows, asked, np.zeros(0)))  # A pilot that is too small is refused before any work.
     encoder = open_for(model, dataset, rows, settings)
@@ -133,9 +135,9 @@ def estimate(dataset: Data, settings: EstimateSettings | None = None) -> Estimat
 
     notes += pilot.feature_notes(_effect_of_copies(pilot, settings, summary) if pilot.holds_copies else "")
     if "train" in given.splits and not settings.keep_copies:
-        notes += split_notes(pilot, model, settings.split or "train", settings.seed)
+        notes += split_notes(pilot, model, split or "train", settings.seed)
     notes += [*pilot.label_notes(), *encoder.input_notes(dataset, rows)]
-    notes += model_notes(name_of(model), model, encoder, dataset, settings.split)
+    notes += model_notes(name_of(model), model, encoder)
     if not pilot.at_random.all():
         notes.append(_OF_PILOT_ROWS if pilot.calibrated else _of_picked_rows(settings))
     summary, minutes = with_tuning(summary, pilot, encoder, measured, settings)

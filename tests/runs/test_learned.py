@@ -1,0 +1,73 @@
+"""A run is never measured on the rows that it has learned, however the data has changed since."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import jaxtask
+from jaxtask import InputError
+from tests.pretrained import write_photos
+
+QUICK = {"image_size": 16, "steps": 1, "batch_size": 8}
+
+
+def contents(dataset, split):
+    return {Path(dataset.images.name(row)).read_bytes() for row in dataset.rows(split)}
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    write_photos(folder := tmp_path_factory.mktemp("photos"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(photos, tmp_path_factory):
+    """It learns 24 of 30 photographs. Then 15 more join them in their folder."""
+    run = jaxtask.train(photos, **QUICK, out=tmp_path_factory.mktemp("run"))
+    write_photos(more := tmp_path_factory.mktemp("more"), (5, 5, 5), seed=1)
+    for path in more.glob("*/*"):
+        shutil.copy(path, photos / path.parent.name / f"0-{path.name}")
+    return run
+
+
+def test_estimate_and_rank_use_the_other_rows(run, photos):
+    assert jaxtask.estimate(photos, model=run.folder).tasks.rows[0] == 6 + 15
+    assert jaxtask.rank(photos, models=[run, "untrained:conv4"], image_size=16).rows == 6 + 15
+    whole = jaxtask.estimate(photos, model=run.folder, split="all")
+    assert whole.tasks.rows[0] == 45
+    assert any(note.kind == "warning" and "trained on 24" in note for note in whole.notes)
+
+
+def test_a_head_is_fitted_to_the_other_rows_and_passes_the_knowledge_on(run, photos, tmp_path):
+    others = contents(jaxtask.load(photos), None) - contents(run.dataset, "train")
+    for _ in range(2):
+        head = jaxtask.train(photos, model=run.folder, freeze=True, out=tmp_path)
+        assert contents(head.dataset, "train") == others
+    assert jaxtask.evaluate(tmp_path).summary.rows[0] == 6 + 15
+    assert jaxtask.estimate(photos, model=tmp_path).tasks.rows[0] == 6 + 15
+
+
+def test_further_training_is_tested_on_none_of_them(run, photos, tmp_path):
+    data = jaxtask.load(photos)
+    plain = jaxtask.train(data, **QUICK, out=tmp_path / "plain")
+    jaxtask.train(data, model=run.folder, **QUICK, out=tmp_path / "further")
+    tested = contents(jaxtask.open_run(tmp_path / "further", data).dataset, "test")
+    assert tested == contents(plain.dataset, "test") - contents(run.dataset, "train")
+    assert tested != contents(plain.dataset, "test")
+
+
+def test_a_promise_from_a_support_rests_on_the_other_rows(run, photos):
+    promised = jaxtask.predict(run, photos, support=photos, accuracy=0.8, false_alarms=0.01)
+    assert any("takes 99 held-out rows, and there are 21" in note for note in promised.notes)
+    assert any("trained on 24" in note for note in jaxtask.predict(run, photos, support=photos).notes)
+
+
+def test_data_that_was_all_learned_measures_nothing(run, tmp_path):
+    learned = run.dataset.subset(run.dataset.rows("train"))
+    with pytest.raises(InputError, match=r"trained on all the labelled rows.*--split all"):
+        jaxtask.estimate(learned, model=run.folder)
+    further = jaxtask.train(learned, model=run.folder, **QUICK, out=tmp_path)
+    assert further.held_out is None
+    assert any("trained on all the test rows" in note for note in jaxtask.evaluate(further).notes)
