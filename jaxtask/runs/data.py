@@ -125,21 +125,21 @@ def with_splits(
         dataset = with_attribute_tasks(dataset)
     labels, split = task_labels(dataset, settings), settings.split
     draws = not settings.fits_head or settings.draw_val or split == "train"
-    known = np.isin(dataset.rows(), learned)
-    if known.any() and not (draws or split):
-        dataset, split = with_test_of_rest(dataset, known), "test"
+    if learned and not (draws or split):
+        dataset, split = with_test_of_rest(dataset, np.isin(dataset.rows(), learned)), "test"
     if split == "all" or not (draws or split or dataset.splits):
         return replace(dataset, splits={"train": dataset.rows()})
     if split not in (None, "train"):
         return replace(dataset, splits={"train": with_split(dataset, split).rows(split)})
     dataset = with_test_rows(dataset, labels, draws)
     dataset = ensure_row_splits(dataset) if settings.draw_val else dataset
-    return _moved_to_training(dataset, known)
+    return moved_to_training(dataset, learned)
 
 
-def _moved_to_training(dataset: Dataset, learned: np.ndarray) -> Dataset:
+def moved_to_training(dataset: Dataset, learned: Sequence[int]) -> Dataset:
+    """The data with the rows that its model has ``learned`` in "train", unless that leaves no test."""
     train = dataset.splits["train"]
-    if not len(moved := np.setdiff1d(np.flatnonzero(learned), train)):
+    if not len(moved := np.setdiff1d(learned, train)):
         return dataset
     splits = {name: np.setdiff1d(rows, moved) for name, rows in dataset.splits.items()}
     if "test" in splits and not len(splits["test"]):

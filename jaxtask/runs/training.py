@@ -179,12 +179,22 @@ def _prepare(
 def _learned_before(given: Dataset, settings: TrainSettings) -> tuple[tuple[int, ...], list[Note]]:
     """The rows from which the backbone has learned these tasks, if it is a run, and notes on them."""
     if settings.few_shot:
-        return (), []
+        return (), _familiar_test(given, settings)
     dataset, split = with_images(given, settings), settings.split or ("train" if settings.draw_val else None)
     validated = settings.fits_head and not split  # A run that validates may do so on the same rows again.
     learned = learned_rows([settings.backbone], dataset, settings.tasks, validated=validated)
     notes = learned_notes(dataset, learned, split) if settings.fits_head else []
     return tuple(np.flatnonzero(learned).tolist()), notes
+
+
+def _familiar_test(given: Dataset, settings: TrainSettings) -> list[Note]:
+    """Warns if the backbone of a few-shot run has learned examples of the classes that will test it."""
+    dataset = with_splits(given, settings)
+    tested = dataset.class_rows("novel") if "novel" in dataset.class_splits else dataset.rows()
+    if not (count := learned_rows([settings.backbone], dataset, validated=False)[tested].sum()):
+        return []
+    text = f"The model was trained on {count:,} examples of the test classes, so the accuracy is too high for"
+    return [Note(f"{text} new classes. Pretrain on the base classes alone: --method baseline++.", "warning")]
 
 
 def _fit_heads(

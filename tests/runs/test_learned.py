@@ -1,9 +1,12 @@
 """A run is never measured on the rows that it has learned, however the data has changed since."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import jaxtask
 from jaxtask import InputError
@@ -71,3 +74,48 @@ def test_data_that_was_all_learned_measures_nothing(run, tmp_path):
     further = jaxtask.train(learned, model=run.folder, **QUICK, out=tmp_path)
     assert further.held_out is None
     assert any("trained on all the test rows" in note for note in jaxtask.evaluate(further).notes)
+
+
+def test_a_transfer_is_tested_on_none_of_them_even_after_the_run_is_gone(run, photos, tmp_path):
+    data = jaxtask.load(photos)
+    data = replace(
+        data,
+        tasks=(*data.tasks, "odd"),
+        labels=np.column_stack([data.labels, data.rows() % 2]),
+        label_names=(*data.label_names, ("no", "yes")),
+    )
+    plain = contents(jaxtask.train(data, **QUICK, out=tmp_path / "plain").dataset, "test")
+    others = plain - contents(run.dataset, "train")
+    model = shutil.copytree(run.folder, tmp_path / "model")
+    for _ in range(2):
+        found = jaxtask.transfer(data, model=model, source="odd", **QUICK, out=tmp_path / "transfer")
+        assert set(found.pairs.test_rows) == {len(others)} != {len(plain)}
+        shutil.rmtree(model, ignore_errors=True)
+
+
+@pytest.mark.parametrize("options", [{"freeze": True}, {"steps": 1, "validate": False}])
+def test_a_few_shot_run_warns_of_test_classes_that_its_model_has_learned(tmp_path, options):
+    classes = np.arange(48) % 6
+    pixels = np.random.default_rng(0).integers(256, size=(48, 16, 16, 3), dtype=np.uint8)
+    for row, label in enumerate(classes):
+        (folder := tmp_path / "data" / "abcdef"[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels[row]).save(folder / f"{row}.png")
+    data = replace(
+        jaxtask.load(tmp_path / "data"), class_splits={"base": np.arange(4), "novel": np.array([4, 5])}
+    )
+    task = {"way": 2, "shot": 1, "query": 2}
+    pretrained = {
+        "all": jaxtask.train(data, **QUICK, out=tmp_path / "all"),
+        "base": jaxtask.train(
+            data, method="baseline++", validate=False, **task, **QUICK, out=tmp_path / "base"
+        ),
+    }
+    learned = np.isin(pretrained["all"].dataset.rows("train"), data.class_rows("novel")).sum()
+    for name, model in pretrained.items():
+        out = tmp_path / f"on-{name}"
+        jaxtask.train(data, method="protonet", model=model.folder, **task, **options, out=out)
+        notes = jaxtask.evaluate(jaxtask.open_run(out, data), episodes=2).notes
+        warned = [
+            note for note in notes if note.kind == "warning" and f"{learned} examples of the test" in note
+        ]
+        assert len(warned) == (name == "all")

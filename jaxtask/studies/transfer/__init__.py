@@ -23,7 +23,15 @@ from jaxtask.data import Dataset
 from jaxtask.data.loading import Data, as_dataset, as_source, portable
 from jaxtask.features.precomputed import is_precomputed
 from jaxtask.runs.backbone import open_backbone
-from jaxtask.runs.data import input_digests, stored_images, with_attribute_tasks, with_images, with_test_rows
+from jaxtask.runs.data import (
+    input_digests,
+    moved_to_training,
+    stored_images,
+    with_attribute_tasks,
+    with_images,
+    with_test_rows,
+)
+from jaxtask.runs.learned import learned_rows
 from jaxtask.settings.training import TrainSettings, with_test_split
 from jaxtask.settings.transfer import TransferSettings
 from jaxtask.studies._jobs import Place, run_all
@@ -84,9 +92,9 @@ def measure_transfer(
     if not 1 <= index <= jobs:
         raise InputError(f"There is no job {index} of {jobs}: jobs count from 1.")
     place, folder, training = Place(workers, scheduler), local(out).absolute(), settings.training
-    begun_by, stored = VERSION, dict[str, str]()
+    begun_by, stored = VERSION, None
     if first := next(iter(read_results(folder).values()), None):
-        begun_by, stored = first["begun_by"], first["fixed"]["digests"]
+        begun_by, stored = first["begun_by"], first["fixed"]
         training = replace(training, **legacy.as_begun(vars(training), first["fixed"]["training"], begun_by))
     data = as_source(data, settings.sources, settings.targets)
     dataset = with_images(as_dataset(data), training)
@@ -170,7 +178,7 @@ def _sample(dataset: Dataset, count: int, training: TrainSettings) -> Dataset:
 
 
 def _with_splits(
-    dataset: Dataset, training: TrainSettings, folder: Path, stored: dict[str, str]
+    dataset: Dataset, training: TrainSettings, folder: Path, begun: Fixed | None
 ) -> tuple[Dataset, Fixed, bool]:
     """The data with readable "train" and "test" rows, its digests, and whether those rows ignore duplicates.
 
@@ -179,9 +187,13 @@ def _with_splits(
     training, base, *_ = open_backbone(dataset, training, sorted(folder.glob("networks/*")))
     readable = stored_images(dataset, training, base).readable
     draw = partial(with_test_rows, labels=dataset.labels)
+    if begun:
+        stored, learned = begun["digests"], begun.get("learned", [])
+    else:
+        stored, learned = {}, np.flatnonzero(learned_rows([training.backbone], dataset)).tolist()
 
     def divided(dataset: Dataset) -> tuple[Dataset, str]:
-        dataset = draw(dataset)
+        dataset = moved_to_training(draw(dataset), learned)
         splits = {name: rows[readable[rows]] for name, rows in dataset.splits.items()}
         return replace(dataset, splits=splits), digest(
             *(splits[name].astype("<i8") for name in sorted(splits))
@@ -196,7 +208,10 @@ def _with_splits(
     names = np.frombuffer(json.dumps(dataset.tasks).encode(), np.uint8)
     digests = {"labels": digest(names, dataset.labels.astype("<i4")), "splits": splits}
     digests |= input_digests(dataset, training, base, stored) | ({"weights": base.digest} if base else {})
-    return chosen, {"training": asdict(training), "digests": digests}, keep_copies
+    fixed = Fixed(training=asdict(training), digests=digests)
+    if learned:
+        fixed["learned"] = learned
+    return chosen, fixed, keep_copies
 
 
 def _usable(

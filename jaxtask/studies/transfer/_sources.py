@@ -43,6 +43,7 @@ class Fixed(TypedDict):
     training: dict[str, Any]
     digests: dict[str, str]
     max_rows: NotRequired[int | None]
+    learned: NotRequired[list[int]]  # the rows on which the backbone was trained before
 
 
 class _Target(TypedDict):
