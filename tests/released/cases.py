@@ -23,7 +23,7 @@ else:
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PLACE = Path("/tmp/jaxtask-fixtures")  # Where the releases ran. Runs record their paths.
-FIRST, SECOND, THIRD = "57d67fe", "b227196", "fdf328f"
+FIRST, SECOND, THIRD, FOURTH = "57d67fe", "b227196", "fdf328f", "cb39c29"
 
 
 class Case(NamedTuple):
@@ -95,6 +95,13 @@ _PRETRAINED = {
     "features": Case("labels.csv", FEATURES, "new.npy"),
     "features-protonet": Case("labels.csv", FEATURES | {"method": "protonet"}, "new.npy"),
 }
+_SINCE_THIRD = {
+    "own-parts": Case(BIRDS, EPISODES | OWN_PARTS | {"options": {"scale": 0.5}}),
+    "unfinished-supervised": Case("photos", BATCHES | {"steps": 101}, interrupted=True),
+    "frozen-tasks": Case("tasks.csv", FROZEN | {"task": ("class", "warm")}),
+    "tfidf": Case("messages.csv", {"backbone": "tfidf", "freeze": True}, "new.csv"),
+    "text-encoder": Case("messages.csv", {"backbone": "models/bert", "freeze": True}, "new.csv"),
+}
 _UNTIDY = Case("untidy", BATCHES, differs="labels|splits|rows|classes")
 
 RUNS = {
@@ -118,13 +125,22 @@ RUNS = {
     THIRD: {
         **_EVERY_RELEASE,
         **_PRETRAINED,
+        **_SINCE_THIRD,
         "matchingnet": Case(BIRDS, EPISODES | {"method": "matchingnet", "options": {"width": 4}}),
-        "own-parts": Case(BIRDS, EPISODES | OWN_PARTS | {"options": {"scale": 0.5}}),
-        "unfinished-supervised": Case("photos", BATCHES | {"steps": 101}, interrupted=True),
-        "frozen-tasks": Case("tasks.csv", FROZEN | {"task": ("class", "warm")}),
         "frozen-no-model": Case("photos", {"freeze": True}),
-        "tfidf": Case("messages.csv", {"backbone": "tfidf", "freeze": True}, "new.csv"),
-        "text-encoder": Case("messages.csv", {"backbone": "models/bert", "freeze": True}, "new.csv"),
+    },
+    FOURTH: {
+        **_EVERY_RELEASE,
+        **_PRETRAINED,
+        **_SINCE_THIRD,
+        # New images: the novelty of a labelled one holds the square root of a rounding error.
+        "twelve-bit": Case("twelve-bit", BATCHES, "darker/dark"),
+        "frozen-twelve-bit": Case("twelve-bit", FROZEN, "darker/dark"),
+        "tuned-text": Case(
+            "messages.csv", {"backbone": "models/bert", "steps": 4, "batch_size": 8}, "new.csv"
+        ),
+        "frozen-tim": Case(BIRDS, FROZEN | {"method": "tim", "way": 2, "query": 2}),
+        "ridge": Case(BIRDS, EPISODES | {"method": "ridge"}),
     },
 }
 TRANSFERS = {
@@ -134,11 +150,24 @@ TRANSFERS = {
     },
     SECOND: {"transfer": Case("tasks.csv", BATCHES)},
     THIRD: {"transfer": Case("tasks.csv", BATCHES)},
+    FOURTH: {"transfer": Case("tasks.csv", BATCHES)},
 }
+SWEEPS = {FOURTH: {"sweep": Case(BIRDS, FROZEN | {"method": "protonet", "way": 2, "query": 2})}}
 
 
 def transfer(case, folder, sources=("odd",)):
     return measure_transfer(case.data, TransferSettings(case.settings(), list(sources)), folder)
+
+
+def swept(case, folder):
+    from jaxtask.studies.sweep import SweepSettings, sweep  # The first release has none.
+
+    vary = {"method": ["protonet", "tim"], "seed": [0, 1]}
+    return sweep(case.data, SweepSettings(case.settings(), vary, EvaluationSettings(episodes=4)), folder)
+
+
+def sweep_tables(sweep):
+    return {name: columns(getattr(sweep, name)) for name in ("summary", "differences", "episodes")}
 
 
 def episodes_of(dataset):

@@ -18,6 +18,7 @@ def write_inputs(root):
     _write_images(root, rng)
     _write_tables(root, rng)
     write_deep(root / "twelve-bit", 12)
+    write_deep(root / "darker", 11, each=2)
     (root / "models/resnet").mkdir(parents=True)
     write_probe(root / "models/resnet")
     write_clip(root / "models/transformer")

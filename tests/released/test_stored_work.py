@@ -18,9 +18,21 @@ from jaxtask.data import load, load_episodes
 from jaxtask.report import save, show
 from jaxtask.runs import open_run, train
 from jaxtask.studies.evaluation import evaluate
-from jaxtask.studies.sweep import SweepSettings, sweep
+from jaxtask.studies.sweep import SweepSettings, open_sweep, sweep
 from tests.released import cases
-from tests.released.cases import BIRDS, FIRST, FIXTURES, OWN_PARTS, PLACE, RUNS, SECOND, THIRD, TRANSFERS
+from tests.released.cases import (
+    BIRDS,
+    FIRST,
+    FIXTURES,
+    FOURTH,
+    OWN_PARTS,
+    PLACE,
+    RUNS,
+    SECOND,
+    SWEEPS,
+    THIRD,
+    TRANSFERS,
+)
 
 FOLDER = Path("stored")
 
@@ -93,17 +105,17 @@ def test_a_run_gives_its_answers_and_its_command_resumes_it(unpack, release, nam
 
     models.rename("models")
     if run.step:
-        assert_resumes_twice(run, case, answers)
+        assert_resumes_twice(run, case, answers, recomputes=release == FOURTH)
     elif "backbone" in case.options:  # Otherwise it froze a random Conv4, which is no longer the default.
         assert_is_returned_twice(case, answers)
 
 
-def assert_resumes_twice(run, case, answers):
+def assert_resumes_twice(run, case, answers, recomputes):
     """The second time, its model is gone and its record is today's."""
     resumed = train(case.data, case.settings(steps=case.next_steps), FOLDER)
     assert resumed.log.step.iloc[-1] == open_run(FOLDER).step == case.next_steps
     assert_same(resumed.log.loss.iloc[-1], answers["next_loss"])
-    assert not resumed.settings.recompute_statistics
+    assert resumed.settings.recompute_statistics == recomputes
 
     shutil.rmtree("models")
     resumed = train(case.data, case.settings(steps=case.next_steps + 1), FOLDER)
@@ -162,6 +174,13 @@ def test_a_sweep_that_an_earlier_release_began_trains_its_new_runs_alike(unpack)
         (False, False),
     ]
     assert all(run.settings.validate for run in runs)  # Baseline++'s presets once validated.
+
+
+@each(SWEEPS)
+def test_a_sweep_opens_and_its_command_gives_the_same_tables(unpack, release, name, case):
+    answers = unpack(release, name)
+    assert_same(cases.sweep_tables(open_sweep(FOLDER)), answers, 1e-9)
+    assert_same(cases.sweep_tables(cases.swept(case, FOLDER)), answers)
 
 
 @each(TRANSFERS)

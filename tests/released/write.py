@@ -59,6 +59,7 @@ def write_cases(commit):
         sys.exit(f"{jaxtask.__file__} is not the release in {PLACE}.")
     work = [(name, write_run, case) for name, case in cases.RUNS[commit].items()]
     work += [(name, write_transfer, case) for name, case in cases.TRANSFERS[commit].items()]
+    work += [(name, write_sweep, case) for name, case in cases.SWEEPS.get(commit, {}).items()]
     for name, write, case in [*work, ("episodes", write_episodes, cases.Case(cases.BIRDS, {}))]:
         if not (archive := FIXTURES / commit / f"{name}.tar.xz").exists():
             print(f"Writing {commit}/{archive.name}", flush=True)
@@ -97,6 +98,10 @@ def interrupt(step, variables):
 def write_transfer(case, folder):
     result = cases.transfer(case, folder)
     return {"pairs": cases.columns(result.pairs), "sources": cases.columns(result.sources)}
+
+
+def write_sweep(case, folder):
+    return cases.sweep_tables(cases.swept(case, folder))
 
 
 def write_episodes(case, folder):
