@@ -254,7 +254,7 @@ def encoders():
         for name, own in data.items():
             tasks = own.tasks[:40:2] if name == "CelebA" else [own.class_task]
             row[name] = estimate(
-                own, EstimateSettings(model, tasks, image_size=112, curve=False)
+                own, EstimateSettings(model, tasks, image_size=112, curve=False, split="all")
             ).tasks.accuracy.mean()
         yield row
 
