@@ -179,7 +179,7 @@ def _prepare(
 def _learned_before(given: Dataset, settings: TrainSettings) -> tuple[tuple[int, ...], list[Note]]:
     """The rows from which the backbone has learned these tasks, if it is a run, and notes on them."""
     if settings.few_shot:
-        return (), _familiar_test(given, settings)
+        return _learned_of_new_classes(given, settings)
     dataset, split = with_images(given, settings), settings.split or ("train" if settings.draw_val else None)
     validated = settings.fits_head and not split  # A run that validates may do so on the same rows again.
     learned = learned_rows([settings.backbone], dataset, settings.tasks, validated=validated)
@@ -187,14 +187,17 @@ def _learned_before(given: Dataset, settings: TrainSettings) -> tuple[tuple[int,
     return tuple(np.flatnonzero(learned).tolist()), notes
 
 
-def _familiar_test(given: Dataset, settings: TrainSettings) -> list[Note]:
-    """Warns if the backbone of a few-shot run has learned examples of the classes that will test it."""
+def _learned_of_new_classes(given: Dataset, settings: TrainSettings) -> tuple[tuple[int, ...], list[Note]]:
+    """The same for a few-shot run, outside its base classes. Their classes stay familiar, hence a warning."""
     dataset = with_splits(given, settings)
-    tested = dataset.class_rows("novel") if "novel" in dataset.class_splits else dataset.rows()
-    if not (count := learned_rows([settings.backbone], dataset, validated=False)[tested].sum()):
-        return []
-    text = f"The model was trained on {count:,} examples of the test classes, so the accuracy is too high for"
-    return [Note(f"{text} new classes. Pretrain on the base classes alone: --method baseline++.", "warning")]
+    learned = np.flatnonzero(learned_rows([settings.backbone], dataset, validated=False))
+    if "base" in dataset.class_splits:
+        learned = np.setdiff1d(learned, dataset.class_rows("base"))
+    text = (
+        f"The model was trained on {len(learned):,} examples of the test classes. Test episodes omit those, "
+        "but their classes are not new to it. Pretrain on the base classes alone: --method baseline++."
+    )
+    return tuple(learned.tolist()), [Note(text, "warning")] if len(learned) else []
 
 
 def _fit_heads(

@@ -24,7 +24,7 @@ from jaxtask.runs import open_run
 from jaxtask.runs.data import task_labels, usable_rows
 from jaxtask.runs.run import Run, require_few_shot
 from jaxtask.settings.few_shot import EvaluationSettings
-from jaxtask.settings.training import fitting_query
+from jaxtask.settings.training import fewest_queries, fitting_query
 from jaxtask.studies._classifiers import WithClassifier, as_tested, learned_classes
 from jaxtask.studies._intervals import mean_interval, reachable
 
@@ -267,6 +267,13 @@ def draw_episodes(
     dataset, notes = target or run.dataset, list[Note]()
     split, readable = class_split(dataset, settings), run.images(target).readable
     way, shot = settings.way or run.settings.way, settings.shot or run.settings.shot
+    if run.learned and target is None:
+        readable = readable & ~np.isin(dataset.rows(), run.learned)
+        if smallest_class(dataset, split, readable) < shot + (settings.query or fewest_queries(run.settings)):
+            raise InputError(
+                f"Without the rows that {run.settings.backbone} was trained on, a class is too small for an "
+                "episode. Lower --shot or --query, or give other examples with --test-data."
+            )
     if not run.settings.keep_copies:
         rows = episode_rows(dataset, split, readable)
         dataset, notes = for_episodes(dataset, rows, run.frozen, shot)

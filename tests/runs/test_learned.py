@@ -10,6 +10,7 @@ from PIL import Image
 
 import jaxtask
 from jaxtask import InputError
+from jaxtask.studies.evaluation import EvaluationSettings, evaluate
 from tests.pretrained import write_photos
 
 QUICK = {"image_size": 16, "steps": 1, "batch_size": 8}
@@ -94,9 +95,9 @@ def test_a_transfer_is_tested_on_none_of_them_even_after_the_run_is_gone(run, ph
 
 
 @pytest.mark.parametrize("options", [{"freeze": True}, {"steps": 1, "validate": False}])
-def test_a_few_shot_run_warns_of_test_classes_that_its_model_has_learned(tmp_path, options):
-    classes = np.arange(48) % 6
-    pixels = np.random.default_rng(0).integers(256, size=(48, 16, 16, 3), dtype=np.uint8)
+def test_a_few_shot_run_is_tested_on_no_row_that_its_model_has_learned(tmp_path, options):
+    classes = np.arange(240) % 6
+    pixels = np.random.default_rng(0).integers(256, size=(240, 16, 16, 3), dtype=np.uint8)
     for row, label in enumerate(classes):
         (folder := tmp_path / "data" / "abcdef"[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels[row]).save(folder / f"{row}.png")
@@ -110,12 +111,19 @@ def test_a_few_shot_run_warns_of_test_classes_that_its_model_has_learned(tmp_pat
             data, method="baseline++", validate=False, **task, **QUICK, out=tmp_path / "base"
         ),
     }
-    learned = np.isin(pretrained["all"].dataset.rows("train"), data.class_rows("novel")).sum()
+    learned = np.intersect1d(pretrained["all"].dataset.rows("train"), data.class_rows("novel"))
     for name, model in pretrained.items():
         out = tmp_path / f"on-{name}"
         jaxtask.train(data, method="protonet", model=model.folder, **task, **options, out=out)
-        notes = jaxtask.evaluate(jaxtask.open_run(out, data), episodes=2).notes
+        tested = evaluate(run := jaxtask.open_run(out, data), EvaluationSettings(episodes=8))
+        rows, notes = np.append(tested.episodes.support, tested.episodes.query), tested.notes
+        assert np.isin(rows, learned).any() == (name == "base")
         warned = [
-            note for note in notes if note.kind == "warning" and f"{learned} examples of the test" in note
+            note
+            for note in notes
+            if note.kind == "warning" and f"{len(learned)} examples of the test" in note
         ]
         assert len(warned) == (name == "all")
+        if name == "all":
+            with pytest.raises(InputError, match=r"Without the rows that .* was trained on"):
+                evaluate(run, EvaluationSettings(shot=10))
