@@ -18,8 +18,11 @@ from jaxtask.features.opening import as_begun, open_encoder
 from jaxtask.features.text import as_inputs, embed_packed, packed
 from jaxtask.models import Framing, hub
 from jaxtask.training import inference
-from tests.features.test_published import TEXTS, as_data, edit, write_text_model
 from tests.messages import messages
+
+pytest.importorskip("sentence_transformers")  # It and PyTorch write the models.
+
+from tests.features.test_published import TEXTS, as_data, edit, write_text_model
 
 
 @pytest.fixture(scope="module")
